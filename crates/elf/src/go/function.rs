@@ -1,0 +1,158 @@
+//! One function's record, `_func`, and the tables from instruction to value that it points to.
+
+use std::ops::Range;
+
+use super::{FunctionTable, u32_at};
+use crate::{Elf, VirtualAddress};
+
+/// Byte offsets in `_func`.
+const NAME: usize = 4;
+const FRAME_SIZES: usize = 16;
+const FILES: usize = 20;
+const LINES: usize = 24;
+const VALUE_TABLE_COUNT: usize = 28;
+const UNIT: usize = 32;
+
+const FLAG_TOP_FRAME: u8 = 1;
+const FLAG_WRITES_SP: u8 = 2;
+const FLAG_ASSEMBLY: u8 = 4;
+const INLINE_INDEX_TABLE: usize = 2;
+const INLINE_TREE_DATA: usize = 3;
+const MAX_INLINE_DEPTH: usize = 256;
+
+/// A function in a [`FunctionTable`].
+#[derive(Clone, Debug)]
+pub struct Function<'a> {
+    table: &'a FunctionTable,
+    addresses: Range<u64>,
+    /// The fixed fields, and the arrays that follow them.
+    fields: &'a [u8],
+    arrays: &'a [u8],
+}
+
+/// A function and a place in its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SourceFrame<'a> {
+    /// The function's name, with its package.
+    pub function: &'a str,
+    /// The source file.
+    pub file: Option<&'a str>,
+    /// The line in it.
+    pub line: Option<u32>,
+}
+
+impl<'a> Function<'a> {
+    pub(super) fn at(table: &'a FunctionTable, index: usize) -> Option<Self> {
+        let functions = &table.data[table.header.functions..];
+        let [start, record, end] = [0, 4, 8].map(|field| u32_at(functions, 8 * index + field));
+        let (fields, arrays) =
+            functions.get(record? as usize..)?.split_at_checked(if table.header.since_1_20 { 44 } else { 40 })?;
+        let addresses = table.text + u64::from(start?)..table.text + u64::from(end?);
+        (!addresses.is_empty()).then_some(Self { table, addresses, fields, arrays })
+    }
+
+    /// From its entry to the next function's, so with the padding between them.
+    pub fn addresses(&self) -> Range<u64> {
+        self.addresses.clone()
+    }
+
+    /// Its name, with its package; empty if the table is damaged.
+    pub fn name(&self) -> &'a str {
+        self.table.string(self.table.header.names + self.field(NAME)).unwrap_or_default()
+    }
+
+    /// Whether the runtime ends its own tracebacks here.
+    pub fn is_top_frame(&self) -> bool {
+        self.flags() & FLAG_TOP_FRAME != 0
+    }
+
+    /// Whether it moves the stack pointer in a way that [`Function::frame_sizes`] does not show.
+    pub fn writes_stack_pointer(&self) -> bool {
+        self.flags() & FLAG_WRITES_SP != 0
+    }
+
+    /// Whether it was written in assembly.
+    pub fn is_assembly(&self) -> bool {
+        self.flags() & FLAG_ASSEMBLY != 0
+    }
+
+    /// How far the stack pointer is below its value at entry, for each run of instructions.
+    pub fn frame_sizes(&self) -> impl Iterator<Item = (Range<u64>, i32)> + use<'a> {
+        self.values(self.field(FRAME_SIZES))
+    }
+
+    /// What runs at `address`: any inlined functions, innermost first, then this one. `file` holds the table.
+    pub fn frames(&self, file: &Elf, address: VirtualAddress) -> Vec<SourceFrame<'a>> {
+        let mut frames = Vec::new();
+        let mut address = address.0;
+        while let Some((name, call_site)) = self.inlined_at(file, address).filter(|_| frames.len() < MAX_INLINE_DEPTH) {
+            frames.push(self.source_frame(name, address));
+            address = call_site;
+        }
+        frames.push(self.source_frame(self.name(), address));
+        frames
+    }
+
+    fn source_frame(&self, function: &'a str, address: u64) -> SourceFrame<'a> {
+        let (table, header) = (self.table, &self.table.header);
+        let file = (self.value_at(self.field(FILES), address))
+            .and_then(|number| u32_at(&table.data, header.units + 4 * (self.field(UNIT) + number as usize)))
+            .and_then(|offset| table.string(header.files + offset as usize));
+        SourceFrame { function, file, line: self.value_at(self.field(LINES), address) }
+    }
+
+    /// The innermost function inlined at `address`, and an address that has its call's position.
+    fn inlined_at(&self, file: &Elf, address: u64) -> Option<(&'a str, u64)> {
+        let (value_tables, data_entries) = (self.field(VALUE_TABLE_COUNT), usize::from(*self.fields.last()?));
+        if value_tables <= INLINE_INDEX_TABLE || data_entries <= INLINE_TREE_DATA {
+            return None;
+        }
+        let index = self.value_at(u32_at(self.arrays, 4 * INLINE_INDEX_TABLE)? as usize, address)?;
+        let tree = u32_at(self.arrays, 4 * (value_tables + INLINE_TREE_DATA)).filter(|&offset| offset != u32::MAX)?;
+        // `inlinedCall`: its size, and where its name is. The call's position follows the name.
+        let (size, name) = if self.table.header.since_1_20 { (16, 4) } else { (20, 12) };
+        let at = self.table.function_data?.checked_add(u64::from(tree) + u64::from(index) * size)?;
+        let call = file.read_up_to(VirtualAddress(at), size).ok()?;
+        let function = self.table.string(self.table.header.names + u32_at(&call, name)? as usize)?;
+        Some((function, self.addresses.start + u64::from(u32_at(&call, name + 4)?)))
+    }
+
+    fn field(&self, offset: usize) -> usize {
+        u32_at(self.fields, offset).unwrap_or(0) as usize
+    }
+
+    fn flags(&self) -> u8 {
+        self.fields[self.fields.len() - 3]
+    }
+
+    fn value_at(&self, offset: usize, address: u64) -> Option<u32> {
+        self.values(offset).find(|(range, _)| range.contains(&address))?.1.try_into().ok()
+    }
+
+    /// Decodes pairs of varints: a zig-zag change of the value, which starts at -1, and how far it then holds.
+    fn values(&self, offset: usize) -> impl Iterator<Item = (Range<u64>, i32)> + use<'a> {
+        let header = &self.table.header;
+        let mut bytes = self.table.data.get(header.values + offset..).filter(|_| offset != 0).unwrap_or_default();
+        let (unit, Range { start: entry, end }) = (header.instruction_unit, self.addresses());
+        let (mut address, mut value) = (entry, -1i32);
+        std::iter::from_fn(move || {
+            let change = varint(&mut bytes).filter(|&change| change != 0 || address == entry)?;
+            value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
+            let range = address..end.min(address + u64::from(varint(&mut bytes)?) * unit);
+            address = range.end;
+            (!range.is_empty()).then_some((range, value))
+        })
+    }
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u32> {
+    let mut value = 0;
+    for shift in (0..32).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u32::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
