@@ -1,0 +1,19 @@
+//! Compiles a file's unwind information into a compact [`Table`], and walks stacks with such tables.
+//!
+//! Nothing here touches a kernel interface, so all of it can be tested and fuzzed anywhere.
+
+mod aarch64;
+mod abi;
+mod builder;
+mod compile;
+mod rule;
+mod sources;
+mod table;
+mod walker;
+mod x86_64;
+
+pub use abi::{Abi, HOST};
+pub use compile::{Compiled, SourceSummary, compile};
+pub use rule::{Base, Cfa, GoSwitch, Register, Rule, Saved, Step};
+pub use table::{Row, Table};
+pub use walker::{Cut, End, Frame, MAX_FRAMES, Memory, Registers, RuntimeAddress, Site, Verdict, Walk, vet};

@@ -1,0 +1,180 @@
+//! One row of DWARF's table, reduced to the registers that the walkers recover.
+
+use gimli::{BaseAddresses, CallFrameInstruction as Op, CommonInformationEntry, UnwindSection};
+
+use super::{Bytes, expression};
+use crate::{Abi, Base, Cfa, Register, Rule, Saved, Step};
+
+const PC: usize = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct State {
+    /// The offset of the CIE, which has a say in what an instruction does.
+    cie: usize,
+    /// These two outlive an expression: hand-written code returns from one by naming a register or an offset alone.
+    base: u16,
+    offset: i64,
+    form: Form,
+    /// The return address, then sp, fp and the extra register.
+    saved: [Saved; 4],
+    /// The register that holds a return address which has not been saved.
+    link: Option<Register>,
+    /// A bit for each other general register that has a rule.
+    others: u32,
+    is_root: bool,
+    is_signal: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Form {
+    Undefined,
+    Offset,
+    Expression(Option<Cfa>),
+}
+
+impl State {
+    /// The state that the instructions of `cie` leave; `None` if they cannot be run.
+    pub(super) fn initial<'a>(
+        cie: &CommonInformationEntry<Bytes<'a>>,
+        section: &impl UnwindSection<Bytes<'a>>,
+        bases: &BaseAddresses,
+        abi: &Abi,
+    ) -> Option<Self> {
+        let link = abi.general(cie.return_address_register().0).filter(|_| abi.has_link_register);
+        let blank = Self {
+            cie: cie.offset(),
+            base: 0,
+            offset: 0,
+            form: Form::Undefined,
+            saved: [Saved::Same; 4],
+            link,
+            others: 0,
+            is_root: false,
+            is_signal: cie.is_signal_trampoline(),
+        };
+        let (mut state, mut instructions) = (blank, cie.instructions(section, bases));
+        while let Some(instruction) = instructions.next().ok()? {
+            state.apply(instruction, cie, &blank, section, abi)?;
+        }
+        Some(state)
+    }
+
+    /// Runs an instruction that sets a rule; `None` if it cannot be run.
+    pub(super) fn apply<'a>(
+        &mut self,
+        instruction: Op<usize>,
+        cie: &CommonInformationEntry<Bytes<'a>>,
+        initial: &Self,
+        section: &impl UnwindSection<Bytes<'a>>,
+        abi: &Abi,
+    ) -> Option<()> {
+        let scaled = |factored: i64| factored.wrapping_mul(cie.data_alignment_factor());
+        let from_cfa = |factored: i64, in_memory| Saved::new(Base::Cfa, scaled(factored), in_memory);
+        let (register, saved) = match instruction {
+            Op::DefCfa { register, offset } => return self.define(register.0, offset as i64),
+            Op::DefCfaSf { register, factored_offset } => return self.define(register.0, scaled(factored_offset)),
+            Op::DefCfaRegister { register } => return self.define(register.0, self.offset),
+            Op::DefCfaOffset { offset } => return self.set_offset(offset as i64),
+            Op::DefCfaOffsetSf { factored_offset } => return self.set_offset(scaled(factored_offset)),
+            Op::DefCfaExpression { expression } => {
+                self.form = Form::Expression(expression::cfa(expression.get(section).ok()?, cie.encoding(), abi));
+                return Some(());
+            }
+            // Every return address is stripped of its authentication code, whether it has one or not.
+            Op::Nop | Op::ArgsSize { .. } | Op::NegateRaState => return Some(()),
+
+            Op::Undefined { register } => (register, Saved::Lost),
+            Op::SameValue { register } => (register, Saved::Same),
+            Op::Offset { register, factored_offset } => (register, from_cfa(factored_offset as i64, true)),
+            Op::OffsetExtendedSf { register, factored_offset } => (register, from_cfa(factored_offset, true)),
+            Op::ValOffset { register, factored_offset } => (register, from_cfa(factored_offset as i64, false)),
+            Op::ValOffsetSf { register, factored_offset } => (register, from_cfa(factored_offset, false)),
+            Op::Register { dest_register, src_register } => {
+                let source = abi.general(src_register.0);
+                (dest_register, source.map_or(Saved::Lost, |source| Saved::Value(Base::Register(source), 0)))
+            }
+            Op::Expression { register, expression } => {
+                (register, expression::saved(expression.get(section).ok()?, cie.encoding(), abi, true))
+            }
+            Op::ValExpression { register, expression } => {
+                (register, expression::saved(expression.get(section).ok()?, cie.encoding(), abi, false))
+            }
+            Op::Restore { register } => (register, initial.get(column(register, cie, abi))),
+            _ => return None,
+        };
+        match column(register, cie, abi) {
+            Column::Tracked(index) => {
+                self.saved[index] = saved;
+                if index == PC {
+                    self.is_root = matches!(instruction, Op::Undefined { .. })
+                        || matches!(instruction, Op::Restore { .. }) && initial.is_root;
+                }
+            }
+            Column::Other(bit) if saved == Saved::Same => self.others &= !bit,
+            Column::Other(bit) => self.others |= bit,
+        }
+        Some(())
+    }
+
+    fn define(&mut self, base: u16, offset: i64) -> Option<()> {
+        (self.base, self.form) = (base, Form::Offset);
+        self.set_offset(offset)
+    }
+
+    fn set_offset(&mut self, offset: i64) -> Option<()> {
+        self.offset = offset;
+        Some(())
+    }
+
+    fn get(&self, column: Column) -> Saved {
+        match column {
+            Column::Tracked(index) => self.saved[index],
+            Column::Other(bit) if self.others & bit == 0 => Saved::Same,
+            Column::Other(_) => Saved::Lost,
+        }
+    }
+
+    pub(super) fn rule(&self, abi: &Abi) -> Rule {
+        // Only an explicit `undefined` marks a root. A return address that was never mentioned is an error.
+        if self.is_root {
+            return Rule::Root;
+        }
+        let cfa = match self.form {
+            Form::Undefined => return Rule::Invalid,
+            Form::Offset => (abi.general(self.base).zip(self.offset.try_into().ok()))
+                .map(|(base, offset)| Cfa::Offset { base, offset }),
+            Form::Expression(cfa) => cfa,
+        };
+        let Some(cfa) = cfa else { return Rule::Unsupported };
+        let is_from_sp = matches!(cfa, Cfa::Plt { .. }) || self.form == Form::Offset && self.base == abi.sp.0.into();
+        let [pc, sp, fp, extra] = self.saved;
+        (abi.checked)(Step {
+            cfa,
+            pc: self.link.filter(|_| pc == Saved::Same).map_or(pc, |link| Saved::Value(Base::Register(link), 0)),
+            sp: if sp == Saved::Same { abi.entry.sp } else { sp },
+            fp,
+            extra,
+            // Frames with a frame pointer save registers without moving the CFA; tracking that would split rows.
+            keeps_others: self.others == 0 && is_from_sp,
+            interrupts_caller: self.is_signal,
+            ..abi.entry
+        })
+    }
+}
+
+enum Column {
+    Tracked(usize),
+    /// The register's bit in [`State::others`], or 0 if it is not a general register.
+    Other(u32),
+}
+
+fn column(register: gimli::Register, cie: &CommonInformationEntry<Bytes<'_>>, abi: &Abi) -> Column {
+    if register == cie.return_address_register() {
+        return Column::Tracked(PC);
+    }
+    let general = abi.general(register.0);
+    match [abi.sp, abi.fp, abi.extra].iter().position(|&column| Some(column) == general) {
+        Some(index) => Column::Tracked(index + 1),
+        None => Column::Other(general.map_or(0, |register| 1 << register.0)),
+    }
+}

@@ -1,0 +1,12 @@
+//! Compares tables and walks with what independent witnesses say: the processor, readelf, gdb and Go's linker.
+
+mod damage;
+mod expressions;
+mod go;
+mod handwritten;
+mod readelf;
+mod rows;
+mod sframe;
+mod single_step;
+mod stepping;
+mod support;
