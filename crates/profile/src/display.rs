@@ -1,0 +1,141 @@
+//! How threads, frames and stacks are shown, so that every format agrees.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Frame, FrameKind, Mapping, Profile, printable};
+
+const TRUNCATED_PREFIX: &str = "[truncated: ";
+
+/// The name of the frame that stands for the missing root of a stack.
+pub(crate) fn truncation_marker(reason: &str) -> String {
+    format!("{TRUNCATED_PREFIX}{reason}]")
+}
+
+/// The inverse of [`truncation_marker`].
+pub(crate) fn truncation_reason(marker: &str) -> Option<&str> {
+    marker.strip_prefix(TRUNCATED_PREFIX)?.strip_suffix(']')
+}
+
+/// The name of a frame with no symbol: `libfoo.so+0x1a2b`, by its offset in the file.
+pub(crate) fn placeholder(mapping: &Mapping, address: u64) -> String {
+    let offset = address.wrapping_sub(mapping.start).wrapping_add(mapping.file_offset);
+    format!("{}+{offset:#x}", short_name(&mapping.path))
+}
+
+fn short_name(path: &str) -> &str {
+    let path = path.strip_suffix(" (deleted)").unwrap_or(path);
+    if path.is_empty() {
+        "[unknown]"
+    } else if path.starts_with('[') {
+        path
+    } else if path.starts_with("/memfd:") {
+        // The rest is the program's own tag, not a path, and may be empty.
+        &path[1..]
+    } else {
+        path.rsplit_once('/').map_or(path, |(_, name)| name)
+    }
+}
+
+/// One step of a displayed stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Label {
+    /// Printable and not blank.
+    pub(crate) name: String,
+    /// `None` for a thread's name.
+    pub(crate) kind: Option<FrameKind>,
+}
+
+impl Label {
+    fn new(name: &str, kind: Option<FrameKind>) -> Self {
+        let name = match printable(name).trim() {
+            "" => "[unnamed]".to_owned(),
+            name => name.to_owned(),
+        };
+        Self { name, kind }
+    }
+}
+
+/// The labels of one frame, outermost first.
+pub(crate) fn labels_of(profile: &Profile, frame: &Frame) -> impl Iterator<Item = Label> {
+    let mapping = &profile.mappings[frame.mapping.0 as usize];
+    let kind = |depth| match depth {
+        _ if mapping.path == Mapping::KERNEL => Some(FrameKind::Kernel),
+        0 => Some(FrameKind::Native),
+        _ => Some(FrameKind::Inlined),
+    };
+    let unnamed = frame.lines.is_empty().then(|| Label::new(&placeholder(mapping, frame.address), kind(0)));
+    frame
+        .lines
+        .iter()
+        .rev()
+        .enumerate()
+        .map(move |(depth, line)| Label::new(&line.function, kind(depth)))
+        .chain(unnamed)
+}
+
+/// A displayed stack and its samples.
+pub(crate) struct Path {
+    /// Indices into [`Paths::labels`]: the thread, the truncation marker if any, then functions from root to leaf.
+    pub(crate) steps: Vec<u32>,
+    /// Never zero.
+    pub(crate) count: u64,
+}
+
+/// A profile as it is displayed: inlined functions expanded, addresses and thread ids forgotten.
+pub(crate) struct Paths {
+    pub(crate) labels: Vec<Label>,
+    /// Distinct, and sorted name by name, so that those with a common prefix are neighbours.
+    pub(crate) paths: Vec<Path>,
+}
+
+impl Paths {
+    pub(crate) fn new(profile: &Profile) -> Self {
+        let mut labels = Labels::default();
+        let threads: Vec<_> =
+            profile.threads.iter().map(|thread| labels.intern(Label::new(&thread.name, None))).collect();
+        let intern_frame = |frame| labels_of(profile, frame).map(|label| labels.intern(label)).collect();
+        let frames: Vec<Vec<_>> = profile.frames.iter().map(intern_frame).collect();
+
+        let mut counts = FxHashMap::<Vec<u32>, u64>::default();
+        for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+            let stack = &profile.stacks[sample.stack.0 as usize];
+            let mut steps = Vec::with_capacity(stack.frames.len() + 2);
+            steps.push(threads[sample.thread.0 as usize]);
+            if let Some(reason) = &stack.truncated {
+                steps.push(labels.intern(Label::new(&truncation_marker(reason), Some(FrameKind::Truncated))));
+            }
+            steps.extend(stack.frames.iter().rev().flat_map(|frame| &frames[frame.0 as usize]));
+            *counts.entry(steps).or_default() += sample.count;
+        }
+
+        let (labels, ranks) = labels.into_sorted();
+        let mut paths: Vec<_> = counts.into_iter().map(|(steps, count)| Path { steps, count }).collect();
+        for step in paths.iter_mut().flat_map(|path| &mut path.steps) {
+            *step = ranks[*step as usize];
+        }
+        paths.sort_unstable_by(|a, b| a.steps.cmp(&b.steps));
+        Self { labels, paths }
+    }
+}
+
+/// Numbers labels in the order that they are first seen.
+#[derive(Default)]
+struct Labels(FxHashMap<Label, u32>);
+
+impl Labels {
+    fn intern(&mut self, label: Label) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(label).or_insert(next)
+    }
+
+    /// The labels by name, and for each number given out, its label's place among them.
+    fn into_sorted(self) -> (Vec<Label>, Vec<u32>) {
+        let mut entries: Vec<_> = self.0.into_iter().collect();
+        entries.sort_unstable_by(|(a, a_id), (b, b_id)| (&a.name, a_id).cmp(&(&b.name, b_id)));
+        let mut ranks = vec![0; entries.len()];
+        for (rank, (_, id)) in (0..).zip(&entries) {
+            ranks[*id as usize] = rank;
+        }
+        (entries.into_iter().map(|(label, _)| label).collect(), ranks)
+    }
+}

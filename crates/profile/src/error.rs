@@ -1,0 +1,42 @@
+//! Why a format could not be chosen or a profile could not be read.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::format::known_extensions;
+
+/// Why a format could not be chosen or a profile could not be read.
+///
+/// Each message is complete, cause included. A reader does not know its file's name, so the caller adds that.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file's name ends in no known extension.
+    #[error("cannot tell the format of {} from its name; use {}", .0.display(), known_extensions())]
+    UnknownExtension(PathBuf),
+    /// The file's name asks for the Firefox Profiler's format.
+    #[error(
+        "cannot write {}: the Firefox Profiler format is not supported yet; use {}", .0.display(), known_extensions()
+    )]
+    FirefoxFormat(PathBuf),
+    /// The reader failed.
+    #[error("{0}")]
+    Io(io::Error),
+    /// The input is something other than pprof, or too damaged to tell.
+    #[error("not a pprof profile: {0}")]
+    NotPprof(String),
+    /// The input is cut short, corrupt, or contradicts itself.
+    #[error("the profile is damaged: {0}")]
+    Damaged(String),
+    /// The input is pprof, but holds something that a [`Profile`](crate::Profile) cannot represent.
+    #[error("the profile is not supported: {0}; try `go tool pprof`")]
+    Unsupported(String),
+    /// The input is larger than [`Profile::read_pprof`](crate::Profile::read_pprof) accepts.
+    #[error("the profile is too large: {what} exceeds the limit of {} MiB", .limit >> 20)]
+    TooLarge {
+        /// What was measured.
+        what: &'static str,
+        /// The limit, in bytes.
+        limit: usize,
+    },
+}

@@ -1,0 +1,22 @@
+//! The profile model and its file formats.
+//!
+//! A [`Profile`] is plain data. [`Format`] writes it out, and [`Profile::read_pprof`] reads it back.
+
+mod display;
+mod error;
+mod folded;
+mod format;
+mod hottest;
+mod html;
+mod model;
+mod pprof;
+mod printable;
+mod svg;
+
+pub use error::Error;
+pub use format::Format;
+pub use hottest::Hot;
+pub use model::{
+    Frame, FrameId, FrameKind, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId,
+};
+pub use printable::printable;

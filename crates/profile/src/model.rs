@@ -1,0 +1,132 @@
+//! A profile: weighted stacks of frames, which point into files and may have names.
+
+use std::time::{Duration, SystemTime};
+
+/// An index into [`Profile::mappings`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MappingId(pub u32);
+
+/// An index into [`Profile::frames`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FrameId(pub u32);
+
+/// An index into [`Profile::stacks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackId(pub u32);
+
+/// An index into [`Profile::threads`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId(pub u32);
+
+/// Everything that one recording found. Every id in it is in range.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    /// What was profiled, in the user's words: a command line, `pid 4211`.
+    pub title: String,
+    /// When sampling began.
+    pub start: Option<SystemTime>,
+    /// How long it went on.
+    pub duration: Duration,
+    /// The CPU time that one sample stands for.
+    pub period: Duration,
+    /// Samples that were due but are not here.
+    pub lost: u64,
+    /// The code that frames point into.
+    pub mappings: Vec<Mapping>,
+    /// Each distinct frame.
+    pub frames: Vec<Frame>,
+    /// Each distinct stack.
+    pub stacks: Vec<Stack>,
+    /// Each distinct thread and name.
+    pub threads: Vec<Thread>,
+    /// How often each thread had each stack.
+    pub samples: Vec<Sample>,
+}
+
+/// One executable segment of a file, at the addresses that its linker gave it, so that every process shares it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mapping {
+    /// The file's path as its process saw it, or a name in brackets: `[vdso]`, `[anon]`, [`Mapping::KERNEL`].
+    pub path: String,
+    /// The file's build id in hexadecimal, unchanged.
+    pub build_id: Option<String>,
+    /// A hash of the file's code, kept by profiles that are to be named later: build ids can be absent or shared.
+    pub code_hash: Option<u64>,
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// The offset in the file of the byte at `start`.
+    pub file_offset: u64,
+}
+
+impl Mapping {
+    /// The path of the mapping that holds the kernel's frames.
+    pub const KERNEL: &str = "[kernel.kallsyms]";
+}
+
+/// One address in a stack. For a caller it is the return address less one, which lies inside the call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// The mapping that holds it.
+    pub mapping: MappingId,
+    /// The address, within the mapping.
+    pub address: u64,
+    /// The inlined functions here, innermost first, then the function that holds them. Empty if it has no name.
+    pub lines: Vec<Line>,
+}
+
+/// A function and a place in its source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Line {
+    /// The demangled name.
+    pub function: String,
+    /// The source file.
+    pub file: Option<String>,
+    /// The line in it.
+    pub line: Option<u32>,
+}
+
+/// What sort of code a displayed frame is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    /// A function with a frame of its own, in user space.
+    Native,
+    /// A function inlined into its caller.
+    Inlined,
+    /// A function in the kernel.
+    Kernel,
+    /// The `[truncated: REASON]` marker.
+    Truncated,
+}
+
+/// A call stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stack {
+    /// Leaf first, so kernel frames before user frames.
+    pub frames: Vec<FrameId>,
+    /// Why it does not reach its root, if it does not.
+    pub truncated: Option<String>,
+}
+
+/// A thread, under one of the names that it had.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    /// Its process.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+    /// Its name.
+    pub name: String,
+}
+
+/// The samples of one thread that had one stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// The thread.
+    pub thread: ThreadId,
+    /// The stack.
+    pub stack: StackId,
+    /// How many there were.
+    pub count: u64,
+}

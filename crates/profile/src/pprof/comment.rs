@@ -1,0 +1,48 @@
+//! The facts that pprof has no field for, carried in its comments.
+
+use std::fmt;
+
+/// A comment of ours.
+pub(super) enum Comment<'a> {
+    Title(&'a str),
+    Lost(u64),
+    /// Tools that rewrite a profile renumber its mappings but keep its comments; the path shows when that happened.
+    CodeHash {
+        mapping_id: u64,
+        hash: u64,
+        path: &'a str,
+    },
+}
+
+const TITLE: &str = "title: ";
+const LOST: &str = "lost samples: ";
+/// pprof leaves comments that start with `#` out of its reports' headers.
+const CODE_HASH: &str = "#code hash: ";
+
+impl<'a> Comment<'a> {
+    /// `None` for any other text: comments are free-form, and anyone may add one.
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        if let Some(title) = text.strip_prefix(TITLE) {
+            return Some(Self::Title(title));
+        }
+        if let Some(lost) = text.strip_prefix(LOST) {
+            return lost.parse().ok().map(Self::Lost);
+        }
+        let mut fields = text.strip_prefix(CODE_HASH)?.splitn(3, ' ');
+        Some(Self::CodeHash {
+            mapping_id: fields.next()?.parse().ok()?,
+            hash: u64::from_str_radix(fields.next()?, 16).ok()?,
+            path: fields.next()?,
+        })
+    }
+}
+
+impl fmt::Display for Comment<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Title(title) => write!(f, "{TITLE}{title}"),
+            Self::Lost(lost) => write!(f, "{LOST}{lost}"),
+            Self::CodeHash { mapping_id, hash, path } => write!(f, "{CODE_HASH}{mapping_id} {hash:016x} {path}"),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! From pprof to the model.
+
+use std::collections::hash_map::Entry;
+use std::io::Read;
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustc_hash::FxHashMap;
+
+use super::comment::Comment;
+use super::input::{self, Strings, Table};
+use super::{CPU, PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, proto};
+use crate::display::{placeholder, truncation_reason};
+use crate::{
+    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId, printable,
+};
+
+impl Profile {
+    /// Reads a CPU profile in pprof's format, gzipped or not.
+    ///
+    /// What [`Format::Pprof`](crate::Format::Pprof) wrote comes back whole, except that stacks and threads are
+    /// numbered in the order that samples first use them. Input is refused if it exceeds 256 MiB uncompressed, or if
+    /// its frames' names and paths add up to more than 1 GiB.
+    pub fn read_pprof(reader: impl Read) -> Result<Self, Error> {
+        let message = input::decode(reader)?;
+        let mut decoder = Decoder {
+            profile: Profile::default(),
+            strings: Strings::new(&message.string_table),
+            mappings: Table::new("mapping"),
+            functions: Table::new("function"),
+            locations: Table::new("location"),
+            unknown_mapping: None,
+            stacks: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            total: 0,
+        };
+        decoder.check_types(&message)?;
+        decoder.set_times(&message)?;
+        message.mapping.iter().try_for_each(|mapping| decoder.add_mapping(mapping))?;
+        message.comment.iter().try_for_each(|&comment| decoder.apply_comment(comment))?;
+        message.function.iter().try_for_each(|function| decoder.functions.define(function.id, function))?;
+        message.location.iter().try_for_each(|location| decoder.add_location(location))?;
+        message.sample.iter().try_for_each(|sample| decoder.add_sample(sample, message.period))?;
+        Ok(decoder.profile)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Location<'a> {
+    Frame(FrameId),
+    Truncated(&'a str),
+}
+
+struct Decoder<'a> {
+    profile: Profile,
+    strings: Strings<'a>,
+    mappings: Table<MappingId>,
+    functions: Table<&'a proto::Function>,
+    locations: Table<Location<'a>>,
+    /// Holds the frames that other writers leave without a mapping.
+    unknown_mapping: Option<MappingId>,
+    /// By location ids.
+    stacks: FxHashMap<&'a [u64], StackId>,
+    /// By pid, tid and the index of the name.
+    threads: FxHashMap<(u32, u32, i64), ThreadId>,
+    /// The sum of the counts so far. If it fits, no sum that a format takes can overflow.
+    total: u64,
+}
+
+impl<'a> Decoder<'a> {
+    fn check_types(&self, message: &proto::Profile) -> Result<(), Error> {
+        let names = |value: &proto::ValueType| Ok((self.strings.get(value.r#type)?, self.strings.get(value.unit)?));
+        let types = message.sample_type.iter().map(names).collect::<Result<Vec<_>, Error>>()?;
+        if types != [SAMPLES, CPU] {
+            let found: Vec<_> = types.iter().take(8).map(|(name, unit)| format!("{name:.40}/{unit:.40}")).collect();
+            return Err(Error::Unsupported(format!(
+                "its sample types are [{}], not [samples/count, cpu/nanoseconds]",
+                printable(&found.join(", "))
+            )));
+        }
+        if message.period_type.as_ref().map(names).transpose()? != Some(CPU) {
+            return Err(Error::Unsupported("its period is not in cpu/nanoseconds".into()));
+        }
+        Ok(())
+    }
+
+    fn set_times(&mut self, message: &proto::Profile) -> Result<(), Error> {
+        let start = Duration::from_nanos(in_range(message.time_nanos, "start time")?);
+        self.profile.start = (!start.is_zero()).then(|| UNIX_EPOCH + start);
+        self.profile.duration = Duration::from_nanos(in_range(message.duration_nanos, "duration")?);
+        self.profile.period = Duration::from_nanos(in_range(message.period, "period")?);
+        Ok(())
+    }
+
+    fn add_mapping(&mut self, mapping: &proto::Mapping) -> Result<(), Error> {
+        let decoded = Mapping {
+            path: self.strings.owned(mapping.filename)?,
+            build_id: self.strings.optional(mapping.build_id)?,
+            code_hash: None,
+            start: mapping.memory_start,
+            end: mapping.memory_limit,
+            file_offset: mapping.file_offset,
+        };
+        self.mappings.define(mapping.id, MappingId(push(&mut self.profile.mappings, decoded)))
+    }
+
+    fn apply_comment(&mut self, index: i64) -> Result<(), Error> {
+        match Comment::parse(&self.strings.owned(index)?) {
+            Some(Comment::Title(title)) => self.profile.title = title.to_owned(),
+            Some(Comment::Lost(lost)) => self.profile.lost = self.profile.lost.saturating_add(lost),
+            Some(Comment::CodeHash { mapping_id, hash, path }) => {
+                let mapping = self.mappings.get(mapping_id).ok().map(|id| &mut self.profile.mappings[id.0 as usize]);
+                if let Some(mapping) = mapping.filter(|mapping| mapping.path == path) {
+                    mapping.code_hash = Some(hash);
+                }
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn add_location(&mut self, location: &proto::Location) -> Result<(), Error> {
+        let bare_name = self.bare_name(location)?;
+        let mapping = match (location.mapping_id, bare_name.and_then(truncation_reason)) {
+            (0, Some(reason)) => return self.locations.define(location.id, Location::Truncated(reason)),
+            (0, None) => *self.unknown_mapping.get_or_insert_with(|| {
+                let everything = Mapping { path: "[unknown]".into(), end: u64::MAX, ..Mapping::default() };
+                MappingId(push(&mut self.profile.mappings, everything))
+            }),
+            (id, _) => self.mappings.get(id)?,
+        };
+        let is_placeholder = |name| name == placeholder(&self.profile.mappings[mapping.0 as usize], location.address);
+        let lines = if bare_name.is_some_and(is_placeholder) {
+            Vec::new()
+        } else {
+            location.line.iter().map(|line| self.line(line)).collect::<Result<_, _>>()?
+        };
+        let frame = FrameId(push(&mut self.profile.frames, Frame { mapping, address: location.address, lines }));
+        self.locations.define(location.id, Location::Frame(frame))
+    }
+
+    /// The name of a location that has one function and no source, as placeholders and truncation markers do.
+    fn bare_name(&self, location: &proto::Location) -> Result<Option<&'a str>, Error> {
+        let [proto::Line { function_id, line: 0 }] = location.line[..] else { return Ok(None) };
+        let function = self.functions.get(function_id)?;
+        (function.filename == 0).then(|| self.strings.get(function.name)).transpose()
+    }
+
+    fn line(&self, line: &proto::Line) -> Result<Line, Error> {
+        let function = self.functions.get(line.function_id)?;
+        Ok(Line {
+            function: self.strings.owned(if function.name == 0 { function.system_name } else { function.name })?,
+            file: self.strings.optional(function.filename)?,
+            line: u32::try_from(line.line).ok().filter(|&line| line != 0),
+        })
+    }
+
+    fn add_sample(&mut self, sample: &'a proto::Sample, period: i64) -> Result<(), Error> {
+        let [count, cpu] = sample.value[..] else {
+            return Err(Error::Damaged(format!("a sample has {} values for 2 sample types", sample.value.len())));
+        };
+        if cpu != count.saturating_mul(period) {
+            return Err(Error::Unsupported("its samples stand for unequal CPU times, as when rates are mixed".into()));
+        }
+        let count = u64::try_from(count)
+            .map_err(|_| Error::Unsupported("it has negative counts, as a difference of profiles does".into()))?;
+        self.total = self.total.checked_add(count).ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
+        let sample = Sample { thread: self.thread(&sample.label)?, stack: self.stack(&sample.location_id)?, count };
+        self.profile.samples.push(sample);
+        Ok(())
+    }
+
+    fn thread(&mut self, labels: &[proto::Label]) -> Result<ThreadId, Error> {
+        let (mut pid, mut tid, mut name) = (0, 0, 0);
+        for label in labels {
+            match self.strings.get(label.key)? {
+                PID_LABEL => pid = in_range(label.num, "pid")?,
+                TID_LABEL => tid = in_range(label.num, "tid")?,
+                THREAD_LABEL => name = label.str,
+                _ => {}
+            }
+        }
+        Ok(match self.threads.entry((pid, tid, name)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let thread = Thread { pid, tid, name: self.strings.owned(name)? };
+                *new.insert(ThreadId(push(&mut self.profile.threads, thread)))
+            }
+        })
+    }
+
+    fn stack(&mut self, location_ids: &'a [u64]) -> Result<StackId, Error> {
+        if let Some(&id) = self.stacks.get(location_ids) {
+            return Ok(id);
+        }
+        let mut stack = Stack { frames: Vec::with_capacity(location_ids.len()), truncated: None };
+        for &id in location_ids {
+            if stack.truncated.is_some() {
+                return Err(Error::Damaged("a stack goes on beyond its truncation marker".into()));
+            }
+            match self.locations.get(id)? {
+                Location::Frame(frame) => stack.frames.push(frame),
+                Location::Truncated(reason) => stack.truncated = Some(self.strings.copy(reason)?),
+            }
+        }
+        let id = StackId(push(&mut self.profile.stacks, stack));
+        self.stacks.insert(location_ids, id);
+        Ok(id)
+    }
+}
+
+/// Appends an item and returns its index, which the limit on the input's size keeps within 32 bits.
+fn push<T>(items: &mut Vec<T>, item: T) -> u32 {
+    items.push(item);
+    (items.len() - 1) as u32
+}
+
+fn in_range<T: TryFrom<i64>>(value: i64, what: &str) -> Result<T, Error> {
+    T::try_from(value).map_err(|_| Error::Damaged(format!("the {what} {value} is out of range")))
+}

@@ -1,0 +1,184 @@
+//! From the model to pprof. A mapping's or frame's id is its index plus one.
+
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::comment::Comment;
+use super::{CPU, PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, proto};
+use crate::display::{placeholder, truncation_marker};
+use crate::{Frame, Mapping, Profile, Sample};
+
+pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    // The default level is much slower, and saves a tenth.
+    let mut gzip = GzEncoder::new(out, Compression::new(2));
+    gzip.write_all(&encode(profile).encode_to_vec())?;
+    gzip.finish().map(drop)
+}
+
+fn encode(profile: &Profile) -> proto::Profile {
+    let mut encoder = Encoder {
+        profile,
+        message: proto::Profile::default(),
+        strings: FxHashMap::default(),
+        functions: FxHashMap::default(),
+        markers: FxHashMap::default(),
+    };
+    encoder.string("");
+    encoder.add_header();
+    for mapping in &profile.mappings {
+        encoder.add_mapping(mapping);
+    }
+    let named = !awaits_names(profile);
+    for frame in &profile.frames {
+        encoder.add_frame(frame, named);
+    }
+    for sample in &profile.samples {
+        encoder.add_sample(sample);
+    }
+    encoder.message
+}
+
+/// Whether the profile has files to be named later, and none of them has been. The kernel's frames do not count:
+/// they can only be named while recording.
+fn awaits_names(profile: &Profile) -> bool {
+    let in_hashed_file = |frame: &Frame| profile.mappings[frame.mapping.0 as usize].code_hash.is_some();
+    profile.mappings.iter().any(|mapping| mapping.code_hash.is_some())
+        && profile.frames.iter().all(|frame| frame.lines.is_empty() || !in_hashed_file(frame))
+}
+
+fn nanoseconds(duration: Duration) -> i64 {
+    duration.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+struct Encoder<'a> {
+    profile: &'a Profile,
+    message: proto::Profile,
+    strings: FxHashMap<String, i64>,
+    /// Function ids by name and file.
+    functions: FxHashMap<(i64, i64), u64>,
+    /// Location ids by reason for truncation.
+    markers: FxHashMap<&'a str, u64>,
+}
+
+impl<'a> Encoder<'a> {
+    fn add_header(&mut self) {
+        let profile = self.profile;
+        self.message.sample_type = vec![self.value_type(SAMPLES), self.value_type(CPU)];
+        self.message.period_type = Some(self.value_type(CPU));
+        self.message.period = nanoseconds(profile.period);
+        self.message.duration_nanos = nanoseconds(profile.duration);
+        self.message.time_nanos =
+            profile.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok()).map_or(0, nanoseconds);
+        if !profile.title.is_empty() {
+            self.add_comment(Comment::Title(&profile.title));
+        }
+        if profile.lost > 0 {
+            self.add_comment(Comment::Lost(profile.lost));
+        }
+    }
+
+    fn add_comment(&mut self, comment: Comment<'_>) {
+        let text = self.string(&comment.to_string());
+        self.message.comment.push(text);
+    }
+
+    fn add_mapping(&mut self, mapping: &Mapping) {
+        let id = self.message.mapping.len() as u64 + 1;
+        if let Some(hash) = mapping.code_hash {
+            self.add_comment(Comment::CodeHash { mapping_id: id, hash, path: &mapping.path });
+        }
+        let encoded = proto::Mapping {
+            id,
+            memory_start: mapping.start,
+            memory_limit: mapping.end,
+            file_offset: mapping.file_offset,
+            filename: self.string(&mapping.path),
+            build_id: self.string(mapping.build_id.as_deref().unwrap_or_default()),
+            ..Default::default()
+        };
+        self.message.mapping.push(encoded);
+    }
+
+    fn add_frame(&mut self, frame: &Frame, named: bool) {
+        let index = frame.mapping.0 as usize;
+        let mut lines: Vec<_> =
+            frame.lines.iter().map(|line| self.line(&line.function, line.file.as_deref(), line.line)).collect();
+        if lines.is_empty() && named {
+            // Left without a name, the address would get the nearest symbol's from pprof, or only its file's.
+            lines.push(self.line(&placeholder(&self.profile.mappings[index], frame.address), None, None));
+        }
+
+        // pprof symbolizes a mapping again unless one of the first three is set.
+        let mapping = &mut self.message.mapping[index];
+        mapping.has_functions |= !lines.is_empty();
+        mapping.has_filenames |= frame.lines.iter().any(|line| line.file.is_some());
+        mapping.has_line_numbers |= frame.lines.iter().any(|line| line.line.is_some());
+        mapping.has_inline_frames |= lines.len() > 1;
+        let mapping_id = mapping.id;
+        self.add_location(mapping_id, frame.address, lines);
+    }
+
+    fn add_location(&mut self, mapping_id: u64, address: u64, line: Vec<proto::Line>) -> u64 {
+        let id = self.message.location.len() as u64 + 1;
+        self.message.location.push(proto::Location { id, mapping_id, address, line });
+        id
+    }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        let stack = &self.profile.stacks[sample.stack.0 as usize];
+        let thread = &self.profile.threads[sample.thread.0 as usize];
+        let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
+        let count = i64::try_from(sample.count).unwrap_or(i64::MAX);
+        let encoded = proto::Sample {
+            location_id: stack.frames.iter().map(|frame| u64::from(frame.0) + 1).chain(marker).collect(),
+            value: vec![count, count.saturating_mul(self.message.period)],
+            label: vec![
+                proto::Label { key: self.string(THREAD_LABEL), str: self.string(&thread.name), num: 0 },
+                proto::Label { key: self.string(PID_LABEL), str: 0, num: thread.pid.into() },
+                proto::Label { key: self.string(TID_LABEL), str: 0, num: thread.tid.into() },
+            ],
+        };
+        self.message.sample.push(encoded);
+    }
+
+    /// A truncation marker's location. Having no mapping sets it apart from a function of the same name.
+    fn marker(&mut self, reason: &'a str) -> u64 {
+        if let Some(&id) = self.markers.get(reason) {
+            return id;
+        }
+        let line = self.line(&truncation_marker(reason), None, None);
+        let id = self.add_location(0, 0, vec![line]);
+        self.markers.insert(reason, id);
+        id
+    }
+
+    fn line(&mut self, function: &str, file: Option<&str>, line: Option<u32>) -> proto::Line {
+        let (name, filename) = (self.string(function), self.string(file.unwrap_or_default()));
+        let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {
+            let id = self.message.function.len() as u64 + 1;
+            // Were `system_name` equal to `name`, pprof would strip brackets and turn `<T as Trait>::f` into `::f`.
+            self.message.function.push(proto::Function { id, name, system_name: 0, filename });
+            id
+        });
+        proto::Line { function_id, line: line.unwrap_or(0).into() }
+    }
+
+    fn value_type(&mut self, (name, unit): (&str, &str)) -> proto::ValueType {
+        proto::ValueType { r#type: self.string(name), unit: self.string(unit) }
+    }
+
+    fn string(&mut self, text: &str) -> i64 {
+        if let Some(&index) = self.strings.get(text) {
+            return index;
+        }
+        let index = self.message.string_table.len() as i64;
+        self.message.string_table.push(text.to_owned());
+        self.strings.insert(text.to_owned(), index);
+        index
+    }
+}

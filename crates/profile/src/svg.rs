@@ -1,0 +1,67 @@
+//! A flame graph as an SVG image, drawn by `inferno`.
+
+use std::io::{self, Write};
+
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use crate::display::{Label, Paths};
+use crate::{FrameKind, Profile, folded, printable};
+
+/// `inferno` treats a profile without samples as an error.
+const EMPTY: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60" style="background:white">
+<text x="50%" y="35" text-anchor="middle" font-family="monospace">No samples were recorded.</text>
+</svg>
+"#;
+
+const GREY: Color = Color { r: 205, g: 210, b: 218 };
+
+pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let Paths { labels, paths } = Paths::new(profile);
+    if paths.is_empty() {
+        return out.write_all(EMPTY.as_bytes());
+    }
+    let names: Vec<_> = labels.iter().map(folded::name).collect();
+
+    let mut palette = PaletteMap::default();
+    // The empty name is the root's.
+    palette.insert("", GREY);
+    for (label, name) in labels.iter().zip(&names) {
+        // Colours go by name alone, so a thread called `main` must give way to the function.
+        if label.kind.is_some() || palette.get(name).is_none() {
+            palette.insert(name, color(label));
+        }
+    }
+
+    let total: u64 = paths.iter().map(|path| path.count).sum();
+    let mut options = Options::default();
+    if !profile.title.is_empty() {
+        options.title = printable(&profile.title).into_owned();
+    }
+    options.subtitle = Some(format!("{total} samples in {:.2?}, {} lost", profile.duration, profile.lost));
+    options.palette_map = Some(&mut palette);
+    options.deterministic = true;
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
+    // Neighbours of one kind need an outline. A white one would hide the frames narrower than itself.
+    options.stroke_color = StrokeColor::Color(Color { r: 165, g: 165, b: 165 });
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    // Sorting lines as text would put `f.cold` between `f` and `f;g`, and draw `f` as two boxes. A flame chart takes
+    // the lines as they come, last first.
+    options.flame_chart = true;
+    let lines: Vec<_> =
+        paths.iter().rev().map(|path| format!("{} {}", folded::stack(&names, path), path.count)).collect();
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+}
+
+/// The hue tells the kind; the shade varies with the name, to set neighbours apart.
+fn color(label: &Label) -> Color {
+    let shade = label.name.bytes().fold(0u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 40;
+    match label.kind {
+        Some(FrameKind::Native) => Color { r: 250, g: 165 + shade, b: 95 + shade / 2 },
+        Some(FrameKind::Inlined) => Color { r: 120 + shade, g: 210, b: 165 + shade / 2 },
+        Some(FrameKind::Kernel) => Color { r: 125 + shade, g: 175 + shade / 2, b: 245 },
+        Some(FrameKind::Truncated) => Color { r: 245, g: 115, b: 130 },
+        None => GREY,
+    }
+}

@@ -1,0 +1,12 @@
+//! Every format, judged by readers other than our own. These tests need `go` and `chromium` on the `PATH`.
+
+mod browser;
+mod damaged;
+mod fixture;
+mod folded;
+mod format;
+mod html;
+mod pprof;
+mod round_trip;
+mod summary;
+mod svg;

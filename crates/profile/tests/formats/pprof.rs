@@ -1,0 +1,109 @@
+//! pprof, as `go tool pprof` reads it.
+
+use std::fs;
+use std::process::Command;
+
+use unspool_profile::{Format, Profile};
+
+use crate::fixture::{bytes, text, typical, unnamed};
+
+fn run(profile: &Profile, flags: &[&str]) -> Vec<u8> {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("profile.pb.gz");
+    fs::write(&path, bytes(Format::Pprof, profile)).unwrap();
+    let mut command = Command::new("go");
+    command.args(["tool", "pprof"]).args(flags).arg(path).env("TZ", "UTC");
+    let output = command.output().expect("this test needs `go` on the PATH");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "go tool pprof failed: {errors}");
+    // The fixtures' files do not exist, so any attempt to name their frames again leaves a complaint.
+    assert!(!errors.contains("symbolization"), "{errors}");
+    output.stdout
+}
+
+/// A report on one line, with single spaces.
+fn report(profile: &Profile, flags: &[&str]) -> String {
+    String::from_utf8(run(profile, flags)).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn assert_contains(report: &str, expected: &[&str]) {
+    for part in expected {
+        assert!(report.contains(part), "no `{part}` in: {report}");
+    }
+}
+
+#[test]
+fn pprof_sees_the_header_samples_and_labels() {
+    assert_contains(
+        &report(&typical(), &["-raw"]),
+        &[
+            "Comment: title: app --fast Comment: lost samples: 7",
+            "PeriodType: cpu nanoseconds Period: 1000000 Time: 2023-11-14 22:13:20 +0000 UTC Duration: 2.5s",
+            "samples/count cpu/nanoseconds 50 50000000: 2 1 thread:[app] pid:[41] tid:[41]",
+            "15 15000000: 3 6 thread:[worker] pid:[41] tid:[42]",
+        ],
+    );
+}
+
+#[test]
+fn pprof_sees_mappings_with_build_ids_and_what_is_known_of_each() {
+    assert_contains(
+        &report(&typical(), &["-raw"]),
+        &[
+            "1: 0x401000/0x409000/0x1000 /opt/app abcdef01 [FN][FL][LN][IN] 2:",
+            "2: 0x5000/0xd000/0x1000 /opt/libfoo.so [FN] 3:",
+            "3: 0xffffffff81000000/0xffffffff81008000/0x0 [kernel.kallsyms] [FN]",
+            "2: 0x401020 M=1 <u8 as Read>::next app.rs:30",
+        ],
+    );
+}
+
+#[test]
+fn pprof_keeps_our_names_for_inlined_unnamed_and_truncated_frames() {
+    assert_contains(
+        &report(&typical(), &["-traces"]),
+        &[
+            "50ms <u8 as Read>::next (inline) parse main -",
+            "25ms vfs_read libfoo.so+0x1a2b main -",
+            "15ms parse [truncated: no rule] -",
+        ],
+    );
+}
+
+#[test]
+fn pprof_ranks_functions_as_we_do() {
+    let top = report(&typical(), &["-top", "-sample_index=samples"]);
+    for hot in typical().hottest(10) {
+        assert_contains(&top, &[&format!(" {} {}.00% {}", hot.total_count, hot.total_count, hot.name)]);
+    }
+    assert_contains(&top, &["25 25.00% 75.00% 75 75.00% parse"]);
+}
+
+#[test]
+fn a_profile_to_be_named_later_carries_only_addresses() {
+    let raw = report(&unnamed(), &["-raw", "-symbolize=none"]);
+    assert_contains(
+        &raw,
+        &["1: 0x401010 M=1 2: 0x401020 M=1 3: 0x401030 M=1 4: 0x5a2b M=2 5: 0xffffffff81000040 M=3 6:"],
+    );
+    assert!(!raw.contains("[FN]"), "{raw}");
+}
+
+#[test]
+fn a_stripped_file_gets_placeholders_once_the_profile_is_named() {
+    let profile = Profile { mappings: unnamed().mappings, ..typical() };
+    assert_contains(&report(&profile, &["-traces"]), &["vfs_read libfoo.so+0x1a2b main"]);
+}
+
+#[test]
+fn pprof_reads_an_empty_profile() {
+    assert_contains(&report(&Profile::default(), &["-raw"]), &["samples/count cpu/nanoseconds"]);
+}
+
+#[test]
+fn we_read_what_pprof_rewrites() {
+    let rewritten = Profile::read_pprof(run(&typical(), &["-proto"]).as_slice()).unwrap();
+    assert_eq!(text(Format::Folded, &rewritten), text(Format::Folded, &typical()));
+    assert_eq!((rewritten.title.as_str(), rewritten.lost), ("app --fast", 7));
+}

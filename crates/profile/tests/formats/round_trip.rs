@@ -1,0 +1,65 @@
+//! Writing pprof and reading it back.
+
+use std::io::Read;
+
+use flate2::read::GzDecoder;
+use proptest::prelude::*;
+use unspool_profile::{Format, Profile};
+
+use crate::fixture::{bytes, named, typical, unnamed};
+
+fn round_trip(profile: &Profile) -> Profile {
+    Profile::read_pprof(bytes(Format::Pprof, profile).as_slice()).unwrap()
+}
+
+pub(crate) fn uncompressed(profile: &Profile) -> Vec<u8> {
+    let mut message = Vec::new();
+    GzDecoder::new(bytes(Format::Pprof, profile).as_slice()).read_to_end(&mut message).unwrap();
+    message
+}
+
+#[test]
+fn named_unnamed_and_empty_profiles_come_back_whole() {
+    for profile in [typical(), unnamed(), Profile { mappings: unnamed().mappings, ..typical() }, Profile::default()] {
+        assert_eq!(round_trip(&profile), profile);
+    }
+}
+
+#[test]
+fn gzip_is_optional() {
+    assert_eq!(Profile::read_pprof(uncompressed(&typical()).as_slice()).unwrap(), typical());
+}
+
+#[test]
+fn a_function_named_like_a_marker_or_a_placeholder_stays_a_function() {
+    let mut profile = typical();
+    profile.frames[0].lines = vec![named("[truncated: no rule]")];
+    profile.frames[2].lines = vec![named("libfoo.so+0x1a2b")];
+    assert_eq!(round_trip(&profile), profile);
+}
+
+#[test]
+fn stacks_without_frames_come_back() {
+    let mut profile = typical();
+    profile.stacks[0].frames.clear();
+    profile.stacks[3].frames.clear();
+    assert_eq!(round_trip(&profile), profile);
+}
+
+proptest! {
+    #[test]
+    fn any_text_and_numbers_come_back(text in "(?s).{0,12}", number: u64, id: u32, count in 0..1u64 << 62) {
+        let mut profile = typical();
+        profile.title.clone_from(&text);
+        profile.lost = number;
+        profile.mappings[1].path.clone_from(&text);
+        profile.mappings[1].code_hash = Some(number);
+        profile.frames[0].lines[0].function.clone_from(&text);
+        profile.frames[3].address = number;
+        profile.stacks[3].truncated = Some(text.clone());
+        profile.threads[0].name = text;
+        profile.threads[0].pid = id;
+        profile.samples[0].count = count;
+        prop_assert_eq!(round_trip(&profile), profile);
+    }
+}
