@@ -1,0 +1,20 @@
+//! Names a profile's frames after sampling: functions, inlined callers and source lines.
+//!
+//! Each file is found (`locate`), asked about all its addresses at once (`file`), and released. A name is given only
+//! on evidence: an address that no symbol covers stays unnamed, and a file that does not match is never read.
+
+mod alias;
+mod demangle;
+mod dwarf;
+mod file;
+mod frames;
+mod kernel;
+mod locate;
+mod notes;
+mod options;
+mod plt;
+mod symtab;
+
+pub use frames::{Binary, Origin, name_frames};
+pub use kernel::name_kernel_frames;
+pub use options::Options;

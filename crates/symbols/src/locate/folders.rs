@@ -1,0 +1,104 @@
+//! An index of the ELF files in the user's debug folders, whatever their names.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use unspool_elf::{BuildId, Elf, SegmentKind, VirtualAddress};
+
+use crate::notes::Notes;
+
+/// For each folder. The walk is breadth first, so the limit costs the deepest files.
+const MAX_ENTRIES: usize = 100_000;
+
+pub(super) struct Index {
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    path: PathBuf,
+    build_id: Option<BuildId>,
+    entry_point: VirtualAddress,
+    code: Vec<Range<u64>>,
+    is_package: bool,
+    is_supplement: bool,
+}
+
+impl Entry {
+    fn read(path: PathBuf) -> Option<Self> {
+        let file = Elf::open(&path).ok()?;
+        Some(Self {
+            path,
+            build_id: file.build_id().cloned(),
+            entry_point: file.entry(),
+            code: file.segments(SegmentKind::Code).map(|segment| segment.addresses()).collect(),
+            is_package: file.section(".debug_cu_index").is_some(),
+            is_supplement: file.section(".debug_sup").is_some() && file.loads().next().is_none(),
+        })
+    }
+}
+
+impl Index {
+    pub(super) fn scan(folders: &[PathBuf], notes: &Notes) -> Self {
+        let mut entries = Vec::new();
+        for top in folders {
+            let (mut queue, mut left) = (VecDeque::from([top.clone()]), MAX_ENTRIES);
+            while let Some(folder) = queue.pop_front().filter(|_| left > 0) {
+                let mut children: Vec<_> = match folder.read_dir() {
+                    Ok(children) => children.take(left).flatten().collect(),
+                    Err(error) if folder == *top => {
+                        notes.add(top.display(), format_args!("cannot read this debug folder: {error}"));
+                        break;
+                    }
+                    Err(_) => continue,
+                };
+                left -= children.len();
+                children.sort_by_cached_key(|child| child.file_name());
+                // `.build-id` needs no index. A link to a folder is not followed, since it may lead in a circle.
+                for child in children.into_iter().filter(|child| child.file_name() != ".build-id") {
+                    if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        queue.push_back(child.path());
+                    } else {
+                        entries.extend(Entry::read(child.path()));
+                    }
+                }
+            }
+            if left == 0 {
+                notes.add(top.display(), format_args!("only its first {MAX_ENTRIES} files were searched"));
+            }
+        }
+        Self { entries }
+    }
+
+    pub(super) fn with_build_id(&self, id: &BuildId) -> Vec<PathBuf> {
+        self.paths(|entry| entry.build_id.as_ref() == Some(id))
+    }
+
+    pub(super) fn with_name(&self, name: &OsStr) -> Vec<PathBuf> {
+        self.paths(|entry| entry.path.file_name() == Some(name))
+    }
+
+    /// Files without a build id that have this segment of code.
+    pub(super) fn with_segment(&self, addresses: Range<u64>) -> Vec<PathBuf> {
+        self.paths(|entry| entry.build_id.is_none() && entry.code.contains(&addresses))
+    }
+
+    /// Files without a build id that start here, as a binary and its debug file both do.
+    pub(super) fn with_entry_point(&self, address: VirtualAddress) -> Vec<PathBuf> {
+        self.paths(|entry| entry.build_id.is_none() && !entry.code.is_empty() && entry.entry_point == address)
+    }
+
+    pub(super) fn packages(&self) -> Vec<PathBuf> {
+        self.paths(|entry| entry.is_package)
+    }
+
+    /// dwz files of the DWARF 5 kind, which have no build id.
+    pub(super) fn supplements(&self) -> Vec<PathBuf> {
+        self.paths(|entry| entry.is_supplement)
+    }
+
+    fn paths(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<PathBuf> {
+        self.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.path.clone()).collect()
+    }
+}

@@ -1,0 +1,107 @@
+//! Where to look for debug information, and for how long.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Settings for [`name_frames`](crate::name_frames). The default uses no server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// Folders of binaries and debug files, laid out like `/usr/lib/debug` or in any other way.
+    pub debug_folders: Vec<PathBuf>,
+    /// debuginfod servers, asked in this order.
+    pub debuginfod_urls: Vec<String>,
+    /// Where downloads are kept. With none, each is discarded after use.
+    pub debuginfod_cache: Option<PathBuf>,
+    /// How long a server may take to connect, to answer, and to send each 100 KiB.
+    pub debuginfod_timeout: Duration,
+    /// How long all downloads together may take, from the first request.
+    pub debuginfod_deadline: Duration,
+    /// The largest download, in bytes.
+    pub debuginfod_max_size: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            debug_folders: Vec::new(),
+            debuginfod_urls: Vec::new(),
+            debuginfod_cache: None,
+            debuginfod_timeout: Duration::from_secs(5),
+            debuginfod_deadline: Duration::from_secs(30),
+            debuginfod_max_size: 4 << 30,
+        }
+    }
+}
+
+impl Options {
+    /// Reads `DEBUGINFOD_URLS`, `_CACHE_PATH`, `_TIMEOUT`, `_MAXTIME` and `_MAXSIZE`, the variables of
+    /// debuginfod-client-config(7).
+    pub fn from_env() -> Self {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let text = |name| variable(name)?.into_string().ok();
+        // Zero or less lifts a limit.
+        let limit = |name| {
+            let number: i64 = text(name)?.trim().parse().ok()?;
+            Some(if number > 0 { number as u64 } else { u64::MAX })
+        };
+        let old_cache = || path("HOME").map(|home| home.join(".debuginfod_client_cache")).filter(|old| old.is_dir());
+        let user_caches = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
+        let default = Self::default();
+        Self {
+            debug_folders: Vec::new(),
+            debuginfod_urls: text("DEBUGINFOD_URLS")
+                .unwrap_or_default()
+                .split_whitespace()
+                // elfutils keeps its signature policies in the same list.
+                .filter(|word| !word.starts_with("ima:"))
+                .map(str::to_owned)
+                .collect(),
+            debuginfod_cache: path("DEBUGINFOD_CACHE_PATH")
+                .or_else(old_cache)
+                .or_else(|| Some(user_caches()?.join("debuginfod_client"))),
+            debuginfod_timeout: limit("DEBUGINFOD_TIMEOUT").map_or(default.debuginfod_timeout, Duration::from_secs),
+            debuginfod_deadline: limit("DEBUGINFOD_MAXTIME").map_or(default.debuginfod_deadline, Duration::from_secs),
+            debuginfod_max_size: limit("DEBUGINFOD_MAXSIZE").unwrap_or(default.debuginfod_max_size),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(variables: &[(&str, &str)]) -> Options {
+        Options::from_variables(|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
+    }
+
+    #[test]
+    fn an_empty_environment_uses_no_server() {
+        assert_eq!(options(&[]), Options::default());
+    }
+
+    #[test]
+    fn the_client_variables_are_read() {
+        let options = options(&[
+            ("DEBUGINFOD_URLS", " http://a.invalid  ima:ignore https://b.invalid/ "),
+            ("DEBUGINFOD_TIMEOUT", "7"),
+            ("DEBUGINFOD_MAXTIME", "soon"),
+            ("DEBUGINFOD_MAXSIZE", "0"),
+        ]);
+        assert_eq!(options.debuginfod_urls, ["http://a.invalid", "https://b.invalid/"]);
+        assert_eq!(options.debuginfod_timeout, Duration::from_secs(7));
+        assert_eq!(options.debuginfod_deadline, Options::default().debuginfod_deadline);
+        assert_eq!(options.debuginfod_max_size, u64::MAX);
+    }
+
+    #[test]
+    fn the_cache_is_where_other_clients_keep_it() {
+        let variables = [("DEBUGINFOD_CACHE_PATH", "/own"), ("XDG_CACHE_HOME", "/xdg"), ("HOME", "/nowhere")];
+        let caches = [0, 1, 2].map(|first| options(&variables[first..]).debuginfod_cache.unwrap());
+        assert_eq!(caches, ["/own", "/xdg/debuginfod_client", "/nowhere/.cache/debuginfod_client"].map(PathBuf::from));
+    }
+}
