@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Registers and stacks on arm64.
+#pragma once
+#include "kernel.h"
+
+// DWARF numbers. The extra register is the link register.
+enum { EXTRA = 30, FP = 29, SP = 31, GOROUTINE = 28, HAS_LINK_REGISTER = 1, RED_ZONE = 0 };
+
+// struct user_pt_regs, in arch/arm64/include/uapi/asm/ptrace.h
+struct registers {
+  u64 x[31], sp, ip, pstate;
+};
+
+// struct bpf_perf_event_data. The verifier finds a context argument by this name.
+struct bpf_perf_event_data {
+  struct registers registers;
+  u64 sample_period;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct pt_regs {
+  s32 syscallno;
+};
+struct thread_struct {
+  struct {
+    unsigned long tp_value;
+  } uw;
+};
+struct task_struct___thread {
+  struct thread_struct thread;
+};
+#pragma clang attribute pop
+
+enum { PSTATE_LEVEL = 0xf, PSTATE_32_BIT = 0x10 };
+enum { SYS_CLONE = 220, SYS_EXECVE = 221, SYS_EXECVEAT = 281, SYS_CLONE3 = 435 };
+
+INLINE int in_user_mode(const volatile struct registers *from) { return !(from->pstate & PSTATE_LEVEL); }
+INLINE int is_32_bit(const volatile struct registers *from) { return from->pstate & PSTATE_32_BIT; }
+
+INLINE void copy_registers(u64 *to, const volatile struct registers *from) {
+#pragma unroll
+  for (int i = 0; i < SP; i++)
+    to[i] = from->x[i];
+  to[SP] = from->sp;
+}
+
+// Reads the registers that the current task saved when it entered the kernel. False if they belong to no user stack.
+INLINE int read_saved_registers(struct registers *to) {
+  struct pt_regs *saved;
+  if (HAS_HELPER(task_pt_regs)) {
+    saved = task_pt_regs(get_current_task_btf());
+    OPAQUE(saved);
+  } else {
+    // Before Linux 5.15: they end the kernel stack, which has 16 KiB or a page.
+    struct task_struct *task = (struct task_struct *)get_current_task();
+    saved = PROBE(task->stack) + settings.kernel_stack_bytes - SIZE_OF_TYPE(struct pt_regs);
+  }
+  probe_read_kernel(to, sizeof *to, saved);
+  s32 call = PROBE(saved->syscallno);
+  // A task that has just been given a new stack has no frame on it yet.
+  if (!to->x[0] && (call == SYS_CLONE3 || (call == SYS_CLONE && to->x[1])))
+    return 0;
+  // io_uring's workers have the kernel's level. Inside exec, the registers may be the old program's.
+  return in_user_mode(to) && (to->sp || is_32_bit(to)) && call != SYS_EXECVE && call != SYS_EXECVEAT;
+}
+
+// glibc and musl put a thread's control block just above its stack. This is its value at the last switch of tasks.
+INLINE u64 thread_pointer(struct task_struct *task) {
+  return PROBE(((struct task_struct___thread *)task)->thread.uw.tp_value);
+}
+
+// Where a Go program that calls C keeps the running goroutine, from the thread pointer.
+enum { GOROUTINE_IN_TLS = 16 };
+
+// A return address may carry an authentication code.
+INLINE u64 stripped(u64 pc) { return pc & settings.code_mask; }
+
+// The registers in the frame that a signal handler returns to.
+enum { SIGNAL_REGISTERS_AT = 312 };
+struct signal_registers {
+  u64 values[REGISTER_COUNT], ip;
+};
+
+INLINE void copy_signal_registers(u64 *to, const struct signal_registers *from) {
+  __builtin_memcpy(to, from->values, sizeof from->values);
+}
+
+// A frame in the rule cache. Its record, the caller's x29 and then the return address, can be anywhere in it.
+struct shape {
+  u16 size_and_gap;
+  u8 gap;
+} __attribute__((packed));
+
+enum { SHAPE_BITS = 12, SHAPE_LIMIT = 1 << SHAPE_BITS };
+
+// The numbers are words: the frame's size, and how far below the CFA each register is saved, or 0. False if they do not
+// fit.
+INLINE int pack_shape(struct shape *shape, u32 size, u32 pc, u32 fp, u32 extra) {
+  u32 gap = pc ? pc - 1 : 0;
+  *shape = (struct shape){.size_and_gap = size | gap << SHAPE_BITS, .gap = gap >> (16 - SHAPE_BITS)};
+  return (size | gap) < SHAPE_LIMIT && (!fp || (pc && fp == pc + 1)) && !extra;
+}
+
+INLINE u64 frame_words(const struct shape *shape) { return shape->size_and_gap % SHAPE_LIMIT; }
+
+// The words between the return address and the CFA. The other slots count down from below them.
+INLINE u64 gap_words(const struct shape *shape) {
+  return shape->size_and_gap >> SHAPE_BITS | shape->gap << (16 - SHAPE_BITS);
+}
+INLINE u64 fp_slot(const struct shape *shape) { return 2; }
+INLINE u64 extra_slot(const struct shape *shape) { return 0; }

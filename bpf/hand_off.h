@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Sends the user walker what it needs to finish a walk: the registers, and the stack from there up.
+#pragma once
+#include "process.h"
+
+enum {
+  // How far a stack is searched for touched chunks, and how many of them are sent.
+  MAX_STACK = 8 << 20,
+  MAX_CHUNKS_SENT = 512,
+  // How much is sent of a stack whose top is not known, such as a coroutine's or a signal handler's.
+  UNKNOWN_STACK = 128 << 10,
+  // x86-64's red zone, which also covers the frame pointer that Go keeps there on arm64.
+  BELOW_SP = 128,
+  CHUNKS_PER_GROUP = 32,
+  MAX_LINKS_FOLLOWED = 48,
+  GO_THREAD_WORDS = 32,
+};
+
+enum { CHUNK_SKIPPED, CHUNK_SENT, CHUNK_NO_ROOM };
+
+GLOBAL int send_chunk(u32 cpu_number, u64 time, u64 address) {
+  u64 word;
+  // A discarded record takes its room in the ring all the same, so look first.
+  if (probe_read_user(&word, sizeof word, address))
+    return CHUNK_SKIPPED;
+  struct chunk *chunk = 0;
+  if (ringbuf_query(&ring, RING_UNREAD_BYTES) < settings.copy_limit)
+    chunk = ringbuf_reserve(&ring, sizeof *chunk + CHUNK, 0);
+  if (!chunk)
+    return CHUNK_NO_ROOM;
+  *chunk = (struct chunk){.kind = RECORD_CHUNK, .cpu = cpu_number, .time = time, .address = address};
+  if (probe_read_user(chunk + 1, CHUNK, address)) {
+    ringbuf_discard(chunk, RING_NO_WAKEUP);
+    return CHUNK_SKIPPED;
+  }
+  ringbuf_submit(chunk, RING_NO_WAKEUP);
+  return CHUNK_SENT;
+}
+
+// Goes on from `cpu->copied_to` towards `end`. False when there is no more to do.
+GLOBAL int send_group(u32 cpu_number, u64 end) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  for (int i = 0; i < CHUNKS_PER_GROUP; i++) {
+    if (!cpu || cpu->copied_to >= end || cpu->chunks_sent >= MAX_CHUNKS_SENT)
+      return 0;
+    int outcome = send_chunk(cpu_number, cpu->sample.time, cpu->copied_to);
+    if (outcome == CHUNK_NO_ROOM)
+      return 0;
+    cpu->chunks_sent += outcome;
+    cpu->copied_to += CHUNK;
+  }
+  return 1;
+}
+
+// Sends the touched chunks of `start..end`, and returns how far it came.
+GLOBAL u64 send_range(u32 cpu_number, u64 start, u64 end) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  cpu->copied_to = start & -CHUNK;
+  for (int i = 0; i <= MAX_STACK / CHUNK / CHUNKS_PER_GROUP && send_group(cpu_number, end); i++)
+    ;
+  return cpu->copied_to;
+}
+
+// Where the chain of frame pointers leaves `low..high`, as it does from a coroutine to its resumer; else 0.
+GLOBAL u64 chain_exit(u64 fp, u64 low, u64 high) {
+  for (int i = 0; i < MAX_LINKS_FOLLOWED; i++) {
+    u64 next;
+    if (fp % 8 || probe_read_user(&next, sizeof next, fp))
+      break;
+    if (fp - low >= high - low)
+      return next > fp && next - fp < UNKNOWN_STACK ? fp : 0;
+    fp = next;
+  }
+  return 0;
+}
+
+// The word at `address`, or 0.
+INLINE u64 peek(u64 address) {
+  u64 word = 0;
+  if (is_user_address(address))
+    probe_read_user(&word, sizeof word, address);
+  return word;
+}
+
+// If `g` is a goroutine of `thread`, sends it and the stack that it has left.
+GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
+  if (peek(g + G_THREAD) != thread)
+    return 0;
+  send_range(cpu_number, g, g + G_SAVED_PC + 8);
+  u64 sp = peek(g + G_SAVED_SP), high = peek(g + G_STACK_HIGH);
+  if (sp && sp < high)
+    send_range(cpu_number, sp, high - sp < UNKNOWN_STACK ? high : sp + UNKNOWN_STACK);
+  return 1;
+}
+
+// A walk through Go moves among the goroutines of a thread, which its `m` lists in fields that differ between
+// releases. It is known by its first: `m.g0.m == m`. False if `g` leads to no such thread.
+GLOBAL int send_go_thread(u32 cpu_number, u64 g) {
+  u64 thread = peek(g + G_THREAD);
+  if (!thread || peek(peek(thread) + G_THREAD) != thread)
+    return 0;
+  send_range(cpu_number, thread, thread + GO_THREAD_WORDS * 8);
+  for (int i = 0; i < GO_THREAD_WORDS; i++)
+    send_goroutine(cpu_number, thread, peek(thread + i * 8));
+  return 1;
+}
+
+// False if the ring had no room for the registers.
+GLOBAL int hand_off(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  struct task_struct *task = current_task();
+  struct mm_struct *mm = LOAD(task->mm);
+  u64 sp = cpu->registers[SP], main_top = LOAD(mm->start_stack), thread_top = thread_pointer(task);
+  u64 top = main_top - sp < MAX_STACK ? main_top : thread_top - sp < MAX_STACK ? thread_top : sp + UNKNOWN_STACK;
+  cpu->chunks_sent = 0;
+  u64 copied_to = send_range(cpu_number, sp - BELOW_SP, top);
+  // C code that Go has called uses the goroutine's register for other things.
+  if (!send_go_thread(cpu_number, cpu->registers[GOROUTINE]))
+    send_go_thread(cpu_number, peek(thread_top + GOROUTINE_IN_TLS));
+  u64 other_stack = chain_exit(cpu->registers[FP], sp, copied_to);
+  if (other_stack)
+    send_range(cpu_number, other_stack, other_stack + UNKNOWN_STACK);
+  // From an alternate stack, a walk returns to the thread's own.
+  u64 own_top = cpu->sample.pid == cpu->sample.tid ? main_top : thread_top;
+  if (top != own_top && own_top > UNKNOWN_STACK)
+    send_range(cpu_number, own_top - UNKNOWN_STACK, own_top);
+
+  struct hand_off *record = &cpu->hand_off;
+  record->kind = RECORD_HAND_OFF, record->cpu = cpu_number, record->time = cpu->sample.time;
+  record->known = cpu->known, record->copied_to = copied_to;
+  read_stamp(&record->stamp, task, 1);
+  __builtin_memcpy(record->registers, cpu->registers, sizeof record->registers);
+  return !ringbuf_output(&ring, record, sizeof *record, RING_NO_WAKEUP);
+}

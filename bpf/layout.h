@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// What the kernel walker shares with user space. A test checks crates/sampler/src/kernel/layout.rs against this file.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int s32;
+typedef long long s64;
+
+enum {
+  MAX_FRAMES = 1024,
+  MAX_KERNEL_FRAMES = 128,
+#ifdef ARCH_aarch64
+  REGISTER_COUNT = 32,
+#else
+  REGISTER_COUNT = 16,
+#endif
+  // Stacks are read and copied in pieces of this size, which divides every page size.
+  CHUNK = 4096,
+};
+
+// Fixed before the program is loaded, so the verifier drops whatever they switch off.
+struct settings {
+  // With `only_targets`, a process that started after this counts as a target if its parent does.
+  u64 attach_time;
+  // The bits of a return address that are no authentication code.
+  u64 code_mask;
+  u64 kernel_stack_bytes;
+  // The inode of the profiler's pid namespace, or 0 if that is the initial one.
+  u32 pid_namespace;
+  // A CPU wakes user space each time that it has written this much.
+  u32 wake_bytes;
+  // Hand-offs copy no stack into a ring that holds more than this, to leave room for samples.
+  u32 copy_limit;
+  u16 only_targets;
+  // Follow every walk with a hand-off from the leaf, so that the user walker can repeat it.
+  u16 cross_check;
+};
+
+// ---- From user space: tables and processes ----
+
+// The arena is a growing set of slabs. A position in it is `slab << SLAB_BITS | offset`, and no object spans two.
+enum {
+  SLAB_BITS = 21,
+  // Lets the verifier accept a read of any structure at any offset.
+  SLAB_SLACK = 64,
+  MAX_SLABS = 2047,
+};
+
+enum { RULE_MISSING, RULE_UNSUPPORTED, RULE_INVALID, RULE_ROOT, RULE_SIGNAL };
+enum { RULE_OFFSET = 5, RULE_LOADED, RULE_PLT, RULE_GO_GROW, RULE_GO_SYSTEM, RULE_GO_CGO };
+enum { KEEPS_OTHERS = 1, INTERRUPTS_CALLER = 2 };
+enum { SAVED_SAME, SAVED_LOST, SAVED_AT, SAVED_VALUE };
+enum { BASE_CFA = 63 };
+
+// The equations are in crates/unwind/src/rule.rs.
+struct rule {
+  u8 kind;
+  u8 flags;
+  u8 base;
+  u8 index;
+  // The scale of `index`, 0 if there is none; or the threshold of RULE_PLT.
+  u32 scale;
+  // For Go's rules, `curg` or `slot`, and `link` or `frame`.
+  s32 offset;
+  s32 addend;
+  // Each is `offset << 8 | base << 2 | SAVED_*`.
+  s32 pc, sp, fp, extra;
+};
+
+enum { PAGE_BITS = 14, INDEX_BITS = 32 - PAGE_BITS, MAX_STEPS = 12 };
+
+// Rows, runs and their steps are described in crates/unwind/src/table/mod.rs.
+struct page {
+  u32 rows;
+  u32 count;
+};
+
+// Values of `mapping.pages` that are not positions.
+enum { TABLE_NOT_LOADED = 0xffffffff, TABLE_UNREADABLE = 0xfffffffe };
+
+struct mapping {
+  u64 start;
+  // The address that the first of the table's pages has in this mapping.
+  u64 origin;
+  u32 chunks;
+  // The position of the page index, and its length.
+  u32 pages;
+  u32 page_count;
+  // The position of the rules, and their number; then that of the steps.
+  u32 rules;
+  u32 rule_count;
+  u32 steps;
+};
+
+// Changes when a pid is reused, on exec, and with most changes to the executable mappings.
+struct stamp {
+  u64 start_time;
+  u64 exec_id;
+  u64 exec_vm;
+  // Changes with every mapping, data included; 0 before Linux 6.4.
+  u64 lock_sequence;
+};
+
+// Followed by its mappings, in address order.
+struct process {
+  // Never used twice. User space zeroes it before it frees the process or a table that it uses.
+  u64 generation;
+  struct stamp stamp;
+  u32 mapping_count;
+  // Compare `lock_sequence` too: this process has replaced one library with another before.
+  u32 strict;
+  u64 unused[2];
+};
+
+enum { BUCKETS = 4096, BUCKET_SLOTS = 8 };
+
+// A slot is `pid << 32 | position of the process`, or 0.
+struct bucket {
+  u64 slots[BUCKET_SLOTS];
+};
+
+// ---- To user space: records in the ring ----
+
+enum { RECORD_SAMPLE, RECORD_CHUNK, RECORD_HAND_OFF };
+
+// How a walk ended. The cuts are those of `Cut` in crates/unwind/src/walker/mod.rs.
+enum {
+  CUT_NO_RULE = 1,
+  CUT_UNSUPPORTED_RULE,
+  CUT_INVALID_RULE,
+  CUT_LOST_REGISTER,
+  CUT_UNREADABLE_STACK,
+  CUT_BAD_RETURN_ADDRESS,
+  CUT_TOO_DEEP,
+  CUT_NOT_64_BIT,
+  CUT_UNREADABLE_FILE = 12,
+  CUT_OVERLOADED,
+  END_ROOT = 32,
+  END_HANDED_OFF,
+  END_NO_USER_STACK,
+};
+
+// Followed by the user frames and then the kernel's, each leaf first. The top bit of a user frame is set where it was
+// interrupted.
+struct sample {
+  u16 kind;
+  u16 cpu;
+  u16 user_frames;
+  u8 kernel_frames;
+  u8 end;
+  u64 time;
+  u64 weight;
+  // Of the process that the walk used.
+  u64 generation;
+  u32 pid;
+  u32 tid;
+};
+
+// A hand-off is chunks of stack, then this, then the sample, all from one CPU and with one time.
+struct hand_off {
+  u16 kind;
+  u16 cpu;
+  u32 known;
+  u64 time;
+  struct stamp stamp;
+  // Up to here from the stack pointer, a chunk that was not sent could not be read.
+  u64 copied_to;
+  u64 registers[REGISTER_COUNT];
+};
+
+// Followed by CHUNK bytes.
+struct chunk {
+  u16 kind;
+  u16 cpu;
+  u32 unused;
+  u64 time;
+  u64 address;
+};
+
+// The start of each CPU's state.
+struct counters {
+  u64 runs;
+  u64 lost;
+};

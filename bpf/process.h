@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Which process this is, whether it is wanted, and whether what user space has published for it still holds.
+#pragma once
+#include "state.h"
+
+enum { MAX_PID_NAMESPACE_DEPTH = 32, MAX_NEW_ANCESTORS = 16 };
+
+// A task's id in the profiler's pid namespace, which is how perf reports it; 0 if it has none there.
+GLOBAL u32 visible_id(u64 address) {
+  struct task_struct *task = (struct task_struct *)address;
+  if (!settings.pid_namespace)
+    return PROBE(task->pid);
+  struct pid *pid = PROBE(task->thread_pid);
+  u32 depth = PROBE(pid->level);
+  for (u32 level = 1; level <= MAX_PID_NAMESPACE_DEPTH && level <= depth; level++) {
+    struct upid *number = (void *)pid->numbers + level * 2 * sizeof(u64);
+    struct pid_namespace *namespace = PROBE(number->ns);
+    if (PROBE(namespace->ns.inum) == settings.pid_namespace)
+      return PROBE(number->nr);
+  }
+  return 0;
+}
+
+INLINE void identify(struct sample *sample, struct task_struct *task) {
+  if (settings.pid_namespace) {
+    struct task_struct *address = (struct task_struct *)get_current_task();
+    sample->pid = visible_id((u64)PROBE(address->group_leader));
+    sample->tid = visible_id((u64)address);
+  } else {
+    sample->pid = LOAD(task->tgid);
+    sample->tid = LOAD(task->pid);
+  }
+}
+
+INLINE int is_target(u32 pid) {
+  u64 *word = element(&targets, pid / 64);
+  return word && *word >> pid % 64 & 1;
+}
+
+// Catches the children of a target until user space has read of their birth.
+GLOBAL int descends_from_target(void) {
+  struct task_struct *task = (struct task_struct *)get_current_task();
+  task = PROBE(task->group_leader);
+  for (int i = 0; i < MAX_NEW_ANCESTORS && PROBE(task->start_time) >= settings.attach_time; i++) {
+    task = PROBE(task->real_parent);
+    task = PROBE(task->group_leader);
+    if (is_target(visible_id((u64)task)))
+      return 1;
+  }
+  return 0;
+}
+
+INLINE u64 lock_sequence(struct mm_struct *mm) {
+  struct mm_struct___seqcount *newer = (void *)mm;
+  if (HAS_FIELD(newer->mm_lock_seq.sequence))
+    return PROBE(newer->mm_lock_seq.sequence);
+  return HAS_FIELD(mm->mm_lock_seq) ? (u32)PROBE(mm->mm_lock_seq) : 0;
+}
+
+INLINE void read_stamp(struct stamp *stamp, struct task_struct *task, int strict) {
+  struct task_struct *leader = LOAD(task->group_leader);
+  struct mm_struct *mm = LOAD(task->mm);
+  stamp->start_time = LOAD(leader->start_time);
+  stamp->exec_id = LOAD(task->self_exec_id);
+  stamp->exec_vm = LOAD(mm->exec_vm);
+  stamp->lock_sequence = strict ? lock_sequence(mm) : 0;
+}
+
+INLINE u32 published_position(u32 pid) {
+  struct bucket *bucket = element(&processes, pid % BUCKETS);
+  for (int i = 0; bucket && i < BUCKET_SLOTS; i++) {
+    u64 slot = READ_ONCE(bucket->slots[i]);
+    if (slot >> 32 == pid)
+      return slot;
+  }
+  return 0;
+}
+
+// Points the walk at the current process's mappings. Null if they are not published, or may be out of date.
+INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) {
+  u32 position = published_position(cpu->sample.pid);
+  OPAQUE(position);
+  struct process *process = position ? in_arena(position) : 0;
+  if (!process)
+    return 0;
+  u64 generation = READ_ONCE(process->generation);
+  struct stamp now;
+  read_stamp(&now, task, process->strict);
+  if (!generation || now.start_time != process->stamp.start_time || now.exec_id != process->stamp.exec_id ||
+      now.exec_vm != process->stamp.exec_vm || now.lock_sequence != process->stamp.lock_sequence)
+    return 0;
+  cpu->sample.generation = generation;
+  cpu->mappings = position + sizeof *process;
+  cpu->mapping_count = process->mapping_count;
+  return process;
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The maps, and the state of the walk that each CPU is on.
+#pragma once
+#ifdef ARCH_aarch64
+#include "aarch64.h"
+#else
+#include "x86_64.h"
+#endif
+
+const volatile struct settings settings;
+
+#define INTERRUPTED (1ull << 63)
+#define BIT(number) (1u << (number))
+#define ALL_KNOWN (~0u >> (32 - REGISTER_COUNT))
+
+enum { CACHE_ENTRIES = 4096, NEAR_SLOTS = 8192, SCATTERED_SLOTS = 4096, WINDOW_WORDS = 2048 };
+
+// A rule of the commonest shape, for one frame of one process: the CFA is sp or fp plus whole words, and the registers
+// are saved at whole words below it.
+struct cached {
+  u64 frame;
+  u32 generation;
+  struct shape shape;
+  // The KNOWS_* bits that the step keeps, those that it sets (shifted by 4), and the CACHED_* bits.
+  u8 flags;
+};
+enum { KNOWS_FP = 1, KNOWS_EXTRA = 2, KNOWS_OTHERS = 4, CACHED_FROM_FP = 8, CACHED_FROM_LINK = 64, CACHED_ROOT = 128 };
+
+// Ordered so that a short walk touches few cache lines and pages.
+struct cpu {
+  struct counters counters;
+  u32 unwoken_bytes;
+  u32 known;
+  // The window holds the stack from here, which is a multiple of 8.
+  u64 window_start;
+  u32 window_words;
+  u32 mappings;
+  u32 mapping_count;
+  // The cache entry to try first, and the one to replace next.
+  u16 guess;
+  u16 oldest;
+  // The stack pointer of the last root reached. Nothing above it is worth reading.
+  u64 root;
+  u32 failure;
+  // How often this walk has needed an index, and whether the last one did for most of its frames.
+  u16 surprises;
+  u16 is_unfamiliar;
+  u64 registers[REGISTER_COUNT];
+  // The fast path's fp and extra register, each after a word that takes what a frame does not save.
+  u64 recovered[2][2];
+  u64 knows;
+  // What it found missing from the window.
+  u64 wanted_start, wanted_end;
+  // The rule that step() is working on.
+  struct rule rule;
+  // How far a hand-off has come.
+  u64 copied_to;
+  u64 chunks_sent;
+  // The last call that needed an index.
+  u64 surprise;
+  struct sample sample;
+  u64 frames[MAX_FRAMES + MAX_KERNEL_FRAMES];
+  u64 window[WINDOW_WORDS] __attribute__((aligned(64)));
+  struct cached cache[CACHE_ENTRIES];
+  // These would not fit the stack of a program that calls others.
+  struct registers saved_registers;
+  struct signal_registers signal_registers;
+  struct hand_off hand_off;
+  // Positions in the cache. A scattered slot has the last two with its hash, the newer in the low half.
+  u16 near[NEAR_SLOTS];
+  u32 scattered[SCATTERED_SLOTS];
+} __attribute__((aligned(CHUNK)));
+
+#define SHARED_ARRAY(size, count)                                                                                      \
+  struct {                                                                                                             \
+    MAP_NUMBER(type, MAP_ARRAY);                                                                                       \
+    MAP_NUMBER(map_flags, MAP_MMAPABLE);                                                                               \
+    MAP_NUMBER(key_size, 4);                                                                                           \
+    MAP_NUMBER(value_size, size);                                                                                      \
+    MAP_NUMBER(max_entries, count);                                                                                    \
+  }
+
+// By CPU number, since a per-CPU array's values cannot exceed 32 KiB. perf never nests these programs on one CPU.
+SHARED_ARRAY(sizeof(struct cpu), 1) cpus SECTION(".maps");
+
+SHARED_ARRAY(sizeof(struct bucket), BUCKETS) processes SECTION(".maps");
+
+// A bit for each pid.
+SHARED_ARRAY(sizeof(u64), 1) targets SECTION(".maps");
+
+struct {
+  MAP_NUMBER(type, MAP_ARRAY_OF_MAPS);
+  MAP_NUMBER(key_size, 4);
+  MAP_NUMBER(value_size, 4);
+  MAP_NUMBER(max_entries, MAX_SLABS);
+  SHARED_ARRAY((1 << SLAB_BITS) + SLAB_SLACK, 1) * values[];
+} arena SECTION(".maps");
+
+struct {
+  MAP_NUMBER(type, MAP_RING);
+  MAP_NUMBER(max_entries, CHUNK);
+} ring SECTION(".maps");
+
+INLINE void *element(void *array, u32 index) { return map_lookup(array, &index); }
+
+INLINE u8 *slab_of(u32 position) {
+  void *slab = element(&arena, position >> SLAB_BITS);
+  return slab ? element(slab, 0) : 0;
+}
+
+// `value & (limit - 1)`, in a form that the verifier of Linux 5.10 can follow.
+INLINE u64 bounded(u64 value, u64 limit) {
+  OPAQUE(value);
+  return value & (limit - 1);
+}
+
+INLINE void *in_slab(u8 *slab, u64 position) { return slab + bounded(position, 1 << SLAB_BITS); }
+
+INLINE void *in_arena(u32 position) {
+  u8 *slab = slab_of(position);
+  return slab ? in_slab(slab, position) : 0;
+}
+
+INLINE u64 last_frame(struct cpu *cpu) { return cpu->frames[bounded(cpu->sample.user_frames - 1, MAX_FRAMES)]; }
+
+// A call can be its function's last instruction, so a return address is looked up by the byte before it.
+INLINE u64 lookup_address(u64 frame) { return (frame & ~INTERRUPTED) - 1 + (frame >> 63); }
+
+INLINE int is_user_address(u64 pc) { return pc - CHUNK < (1ull << 56) - CHUNK; }
+
+// A frame pointer further than this above the stack pointer is taken for something else.
+enum { MAX_FRAME_BYTES = 16 << 20 };
+
+// Offsets in Go's `g`.
+enum { G_STACK_LOW = 0, G_STACK_HIGH = 8, G_THREAD = 48, G_SAVED_SP = 56, G_SAVED_PC = 64 };
+
+// What the parts of the walker return, besides the ways in which a walk ends.
+enum { GO_ON = 0, NOT_CACHED = 64, NOT_SIMPLE, NOT_IN_WINDOW };

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Carries out any rule. crates/unwind/src/walker/step.rs does the same in user space, and is the reference.
+#pragma once
+#include "cache.h"
+#include "table.h"
+
+// A failure is kept in `cpu->failure`, and the first one counts. Checking once, at the end, keeps the paths few.
+INLINE void fail(struct cpu *cpu, u32 cut) {
+  if (!READ_ONCE(cpu->failure))
+    cpu->failure = cut;
+}
+
+GLOBAL u64 read_word(u32 cpu_number, u64 address) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  u64 word = 0;
+  if (!cpu)
+    return 0;
+  u64 index = window_index(cpu, address);
+  if (index < cpu->window_words)
+    return window_word(cpu, index);
+  if (probe_read_user(&word, sizeof word, address))
+    fail(cpu, CUT_UNREADABLE_STACK);
+  return word;
+}
+
+GLOBAL u64 read_register(u32 cpu_number, u32 number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  if (number >= REGISTER_COUNT || !(cpu->known >> number & 1))
+    fail(cpu, CUT_LOST_REGISTER);
+  return cpu->registers[bounded(number, REGISTER_COUNT)];
+}
+
+// The caller's value of register `own`.
+GLOBAL u64 recover(u32 cpu_number, s32 saved, u32 own, u64 cfa) {
+  u32 how = saved & 3, base = saved >> 2 & 63;
+  if (how == SAVED_SAME || how == SAVED_LOST)
+    return read_register(cpu_number, how == SAVED_SAME ? own : REGISTER_COUNT);
+  u64 address = (base == BASE_CFA ? cfa : read_register(cpu_number, base)) + (saved >> 8);
+  return how == SAVED_AT ? read_word(cpu_number, address) : address;
+}
+
+// Like recover(), for a register whose loss does not end the walk. Sets its bit in `known` on success.
+INLINE u64 recover_optional(struct cpu *cpu, u32 cpu_number, s32 saved, u32 own, u64 cfa, u32 *known) {
+  u64 value = recover(cpu_number, saved, own, cfa);
+  u32 failure = READ_ONCE(cpu->failure);
+  // A slot just below the stack pointer has been popped, so the register holds the value again.
+  if (RED_ZONE > 0 && failure == CUT_UNREADABLE_STACK &&
+      cpu->registers[SP] - recover(cpu_number, (saved & ~3) | SAVED_VALUE, own, cfa) - 1 < RED_ZONE)
+    value = cpu->registers[own], failure = !(cpu->known >> own & 1);
+  *known |= mask_if_at_most(failure, 0) & BIT(own);
+  cpu->failure = 0;
+  return value;
+}
+
+INLINE int push_caller(struct cpu *cpu, u64 pc, u64 interrupted) {
+  if (READ_ONCE(cpu->failure))
+    return cpu->failure;
+  pc = stripped(pc);
+  if (!is_user_address(pc))
+    return CUT_BAD_RETURN_ADDRESS;
+  cpu->frames[bounded(cpu->sample.user_frames++, MAX_FRAMES)] = pc | interrupted;
+  return GO_ON;
+}
+
+GLOBAL int step_by_rule(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return CUT_OVERLOADED;
+  const struct rule *rule = &cpu->rule;
+  // On arm64 a frame record can be anywhere in its frame, so a step by frame pointer loses sp. A caller that has a
+  // record of its own is found by that.
+  int by_record = HAS_LINK_REGISTER && !(cpu->known & BIT(SP)) && rule->kind == RULE_OFFSET && rule->base == SP &&
+                  (rule->fp & 0xff) == (BASE_CFA << 2 | SAVED_AT) && rule->pc == rule->fp + 8 * 256;
+  u64 cfa = by_record ? read_register(cpu_number, FP) - (rule->fp >> 8)
+                      : read_register(cpu_number, rule->base) + rule->offset;
+  if (rule->kind == RULE_LOADED) {
+    if (rule->scale)
+      cfa += read_register(cpu_number, rule->index) * rule->scale;
+    cfa = read_word(cpu_number, cfa) + rule->addend;
+  }
+  u64 pc = recover(cpu_number, rule->pc, REGISTER_COUNT, cfa), sp = recover(cpu_number, rule->sp, REGISTER_COUNT, cfa);
+  if (READ_ONCE(cpu->failure))
+    return cpu->failure;
+  if (sp == cpu->registers[SP] && pc == (last_frame(cpu) & ~INTERRUPTED))
+    return CUT_INVALID_RULE;
+
+  u32 known = BIT(SP) | (cpu->known & -(rule->flags & KEEPS_OTHERS) & ~(BIT(FP) | BIT(EXTRA)));
+  u64 fp = recover_optional(cpu, cpu_number, rule->fp, FP, cfa, &known);
+  u64 extra = recover_optional(cpu, cpu_number, rule->extra, EXTRA, cfa, &known);
+  cpu->registers[SP] = sp, cpu->registers[FP] = fp, cpu->registers[EXTRA] = extra;
+  cpu->known = known;
+  return push_caller(cpu, pc, rule->flags & INTERRUPTS_CALLER ? INTERRUPTED : 0);
+}
+
+// The rule of a function that has pointed its frame pointer at the caller's, with the return address above.
+INLINE void frame_pointer_rule(struct rule *rule) {
+  *rule = (struct rule){.kind = RULE_OFFSET,
+                        .base = FP,
+                        .offset = 16,
+                        .pc = -8 * 256 | BASE_CFA << 2 | SAVED_AT,
+                        .sp = BASE_CFA << 2 | SAVED_VALUE,
+                        .fp = -16 * 256 | BASE_CFA << 2 | SAVED_AT,
+                        .extra = SAVED_LOST};
+}
+
+INLINE int step_by_frame_pointer(struct cpu *cpu, u32 cpu_number) {
+  u64 fp = cpu->registers[FP];
+  if (!(cpu->known & BIT(FP)) || fp % 8 || fp - cpu->registers[SP] > MAX_FRAME_BYTES)
+    return CUT_NO_RULE;
+  int outcome = step_by_rule(cpu_number);
+  if (HAS_LINK_REGISTER)
+    cpu->known &= ~BIT(SP);
+  return outcome == GO_ON ? GO_ON : CUT_NO_RULE;
+}
+
+INLINE int step_through_signal(struct cpu *cpu) {
+  struct signal_registers *saved = &cpu->signal_registers;
+  if (probe_read_user(saved, sizeof *saved, cpu->registers[SP] + SIGNAL_REGISTERS_AT))
+    return CUT_UNREADABLE_STACK;
+  copy_signal_registers(cpu->registers, saved);
+  cpu->known = ALL_KNOWN;
+  return push_caller(cpu, saved->ip, INTERRUPTED);
+}
+
+GLOBAL int step_to_goroutine(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return CUT_OVERLOADED;
+  const struct rule *rule = &cpu->rule;
+  u64 sp = cpu->registers[SP], pc_at;
+  u32 known = BIT(SP);
+  if (rule->kind == RULE_GO_CGO) {
+    u64 depth = read_word(cpu_number, sp + rule->offset);
+    u64 g = read_word(cpu_number, sp + rule->offset + (HAS_LINK_REGISTER ? -8 : 8));
+    pc_at = g ? read_word(cpu_number, g + G_STACK_HIGH) - depth : depth;
+    sp = pc_at + rule->addend;
+    pc_at = HAS_LINK_REGISTER ? pc_at : sp - 8;
+  } else {
+    u64 own = cpu->registers[GOROUTINE];
+    u64 low = read_word(cpu_number, own + G_STACK_LOW), high = read_word(cpu_number, own + G_STACK_HIGH);
+    if (sp < low || sp >= high)
+      fail(cpu, CUT_LOST_REGISTER);
+    u64 g = read_word(cpu_number, read_word(cpu_number, own + G_THREAD) + rule->offset);
+    pc_at = sp = read_word(cpu_number, g + G_SAVED_SP);
+    if (rule->kind == RULE_GO_SYSTEM) {
+      sp += rule->addend;
+    } else {
+      pc_at = g + G_SAVED_PC;
+      if (HAS_LINK_REGISTER)
+        cpu->registers[EXTRA] = read_word(cpu_number, g + rule->addend), known |= BIT(EXTRA);
+    }
+  }
+  cpu->registers[SP] = sp;
+  cpu->known = known;
+  return push_caller(cpu, read_word(cpu_number, pc_at), 0);
+}
+
+GLOBAL int cache_rule(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  return cpu && remember(cpu, &cpu->rule);
+}
+
+// Looks up the last frame's rule. With `may_cache`, a simple one is left in the cache for run_cached(); any other is
+// carried out here.
+GLOBAL int step(u32 cpu_number, int may_cache) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return CUT_OVERLOADED;
+  struct rule *rule = &cpu->rule;
+  u64 address = lookup_address(last_frame(cpu));
+  int end = find_rule(cpu, address, rule);
+  if (end != GO_ON)
+    return end;
+
+  u32 kind = rule->kind;
+  if (kind == RULE_MISSING) {
+    frame_pointer_rule(rule);
+    may_cache &= !HAS_LINK_REGISTER;
+  } else if (kind == RULE_PLT) {
+    rule->offset += address % 16 >= rule->scale ? 8 : 0;
+    rule->kind = RULE_OFFSET;
+  }
+  if (may_cache && cache_rule(cpu_number))
+    return GO_ON;
+  if (kind == RULE_ROOT)
+    return END_ROOT;
+  if (cpu->sample.user_frames >= MAX_FRAMES)
+    return CUT_TOO_DEEP;
+
+  cpu->failure = 0;
+  if (HAS_LINK_REGISTER && !(cpu->known & BIT(SP)) && (kind == RULE_SIGNAL || kind >= RULE_GO_GROW))
+    return CUT_LOST_REGISTER;
+  switch (kind) {
+  case RULE_MISSING:
+    return step_by_frame_pointer(cpu, cpu_number);
+  case RULE_SIGNAL:
+    return step_through_signal(cpu);
+  case RULE_OFFSET ... RULE_PLT:
+    return step_by_rule(cpu_number);
+  case RULE_GO_GROW ... RULE_GO_CGO:
+    return step_to_goroutine(cpu_number);
+  case RULE_UNSUPPORTED:
+    return CUT_UNSUPPORTED_RULE;
+  default:
+    return CUT_INVALID_RULE;
+  }
+}

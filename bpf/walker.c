@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The kernel walker: runs on each perf sample, walks the user stack, and writes addresses to the ring.
+#include "hand_off.h"
+#include "step.h"
+
+char program_license[] SECTION("license") = "Dual MIT/GPL";
+
+// A frame takes at most three turns: one to cache its rule, one to move the window, and one to step.
+enum { TURNS_PER_ROUND = 56, ROUNDS = 3 * MAX_FRAMES / TURNS_PER_ROUND + 1 };
+
+INLINE int turn(u32 cpu_number) {
+  int outcome = run_cached(cpu_number);
+  return outcome >= NOT_CACHED ? step(cpu_number, NOT_SIMPLE - outcome) : outcome;
+}
+
+GLOBAL int walk_round(u32 cpu_number) {
+  int outcome = GO_ON;
+  for (int i = 0; i < TURNS_PER_ROUND && outcome == GO_ON; i++)
+    outcome = turn(cpu_number);
+  return outcome;
+}
+
+GLOBAL int walk_on(u32 cpu_number) {
+  int outcome = GO_ON;
+  for (int i = 0; i < ROUNDS && outcome == GO_ON; i++)
+    outcome = walk_round(cpu_number);
+  return outcome == GO_ON ? CUT_TOO_DEEP : outcome;
+}
+
+// Walks from the frames and registers in the CPU's state, and says how that ended. It knows nothing of perf.
+INLINE int walk(struct cpu *cpu, u32 cpu_number) {
+  open_window(cpu);
+  if (cpu->is_unfamiliar)
+    warm_cache(cpu_number);
+  cpu->surprises = 0;
+  // One turn is enough for most stacks, and with return thunks each level of calls costs as much as several frames.
+  int outcome = turn(cpu_number);
+  if (outcome == GO_ON)
+    outcome = walk_on(cpu_number);
+  cpu->is_unfamiliar = mask_if_at_most(MANY_SURPRISES + cpu->sample.user_frames / 2, cpu->surprises);
+  return outcome;
+}
+
+INLINE int begin_at(struct cpu *cpu, const volatile struct registers *registers) {
+  copy_registers(cpu->registers, registers);
+  cpu->known = ALL_KNOWN;
+  cpu->frames[0] = registers->ip | INTERRUPTED;
+  return is_32_bit(registers) ? CUT_NOT_64_BIT : GO_ON;
+}
+
+// Sets the walk's state to the thread's user registers. Returns GO_ON if there is a stack to walk.
+GLOBAL int begin(struct bpf_perf_event_data *context, u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return CUT_OVERLOADED;
+  if (in_user_mode(&context->registers)) {
+    int outcome = begin_at(cpu, &context->registers);
+    // The verifier wants loads from the context apart from any others, and clang would share the last ones.
+    asm volatile("" ::: "memory");
+    return outcome;
+  }
+  struct task_struct *task = current_task();
+  if (LOAD(task->flags) & (PF_KTHREAD | PF_EXITING) || !read_saved_registers(&cpu->saved_registers))
+    return END_NO_USER_STACK;
+  return begin_at(cpu, &cpu->saved_registers);
+}
+
+// arm64 would be free to load this before the tables, were its address not to depend on the last frame.
+INLINE u64 generation_after_walk(struct cpu *cpu, struct process *process) {
+  u64 zero = 0;
+  if (HAS_LINK_REGISTER) {
+    zero = last_frame(cpu);
+    asm volatile("%0 &= 0" : "+r"(zero));
+  }
+  return READ_ONCE(process[zero].generation);
+}
+
+INLINE int user_stack(struct bpf_perf_event_data *context, struct cpu *cpu, u32 cpu_number) {
+  int end = in_user_mode(&context->registers) ? begin_at(cpu, &context->registers) : begin(context, cpu_number);
+  cpu->sample.user_frames = end != END_NO_USER_STACK;
+  cpu->sample.generation = 0;
+  if (end != GO_ON)
+    return end;
+
+  struct process *process = enter_process(cpu, current_task());
+  end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
+  // User space frees tables without waiting for walks. If it did so during this one, what we read may be anything.
+  if (process && UNLIKELY(generation_after_walk(cpu, process) != cpu->sample.generation)) {
+    begin(context, cpu_number);
+    cpu->sample.user_frames = 1;
+    end = END_HANDED_OFF;
+  }
+  if (end == END_HANDED_OFF)
+    return hand_off(cpu_number) ? END_HANDED_OFF : CUT_OVERLOADED;
+  if (settings.cross_check) {
+    begin(context, cpu_number);
+    hand_off(cpu_number);
+  }
+  return end;
+}
+
+SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
+  u32 cpu_number = get_smp_processor_id();
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  struct sample *sample = &cpu->sample;
+  cpu->counters.runs++;
+  identify(sample, current_task());
+  // Pid 0 is the idle task, or one outside our pid namespace.
+  if (!sample->pid || (settings.only_targets && !is_target(sample->pid) && !descends_from_target()))
+    return 0;
+
+  sample->kind = RECORD_SAMPLE;
+  sample->cpu = cpu_number;
+  sample->time = ktime_get_ns();
+  sample->weight = context->sample_period;
+  sample->end = user_stack(context, cpu, cpu_number);
+
+  u64 frames = bounded(sample->user_frames, 2 * MAX_FRAMES);
+  if (frames > MAX_FRAMES)
+    return 0;
+  sample->kernel_frames = 0;
+  if (!in_user_mode(&context->registers)) {
+    long bytes = get_stack(context, &cpu->frames[frames], MAX_KERNEL_FRAMES * sizeof(u64), 0);
+    sample->kernel_frames = bytes > 0 ? (u64)bytes / sizeof(u64) : 0;
+  }
+  frames += READ_ONCE(sample->kernel_frames);
+  u64 size = sizeof *sample + frames * sizeof(u64);
+
+  // Waking user space costs more than a walk, so it waits for a batch, unless a process is waiting to be published.
+  cpu->unwoken_bytes += size;
+  u64 wake = RING_NO_WAKEUP;
+  if (sample->end == END_HANDED_OFF || settings.cross_check || cpu->unwoken_bytes >= settings.wake_bytes)
+    wake = RING_FORCE_WAKEUP, cpu->unwoken_bytes = 0;
+  if (ringbuf_output(&ring, sample, size, wake))
+    cpu->counters.lost++;
+  return 0;
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// The window: a copy of part of the stack, since one read of many frames costs little more than one of a word.
+#pragma once
+#include "state.h"
+
+// Beyond a frame this large, the next is likely to be large too, and little is read.
+enum { LARGE_FRAME = 2048, AFTER_LARGE_FRAME = 128 };
+
+// The index of the word at `address`. It is far too large if the address is below the window or not aligned.
+INLINE u64 window_index(struct cpu *cpu, u64 address) {
+  u64 offset = address - READ_ONCE(cpu->window_start);
+  return offset >> 3 | offset << 61;
+}
+
+INLINE u64 window_word(struct cpu *cpu, u64 index) { return cpu->window[bounded(index, WINDOW_WORDS)]; }
+
+INLINE int fill_window(struct cpu *cpu, u64 start, u64 end) {
+  u64 words = bounded((end - start) / 8, WINDOW_WORDS);
+  long failed = probe_read_user(cpu->window, words * 8, start);
+  cpu->window_start = start;
+  cpu->window_words = failed ? 0 : words;
+  return !failed;
+}
+
+// Makes the window hold `start..needed`, and as much above as is likely to be of use. False if that cannot be read.
+INLINE int move_window(struct cpu *cpu, u64 start, u64 needed, int after_large_frame) {
+  // One fault fails the whole read, and the next page may be untouched.
+  u64 end = ((needed - 1) | (CHUNK - 1)) + 1;
+  if (after_large_frame && end - needed > AFTER_LARGE_FRAME)
+    end = needed + AFTER_LARGE_FRAME;
+  else if (cpu->root - needed < end - needed)
+    end = cpu->root;
+  return fill_window(cpu, start, end);
+}
+
+// Most samples are on the stack of the sample before, and near enough to its root to read all of it at once.
+INLINE void open_window(struct cpu *cpu) {
+  u64 sp = cpu->registers[SP] & -8;
+  // A leaf's epilogue has popped registers that its rule still finds below the stack pointer.
+  u64 start = sp % CHUNK < 64 ? sp & -CHUNK : sp - 64;
+  if (cpu->root - start >= WINDOW_WORDS * 8 || !fill_window(cpu, start, cpu->root))
+    move_window(cpu, start, sp + 8, 0);
+}

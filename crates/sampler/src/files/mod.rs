@@ -1,0 +1,267 @@
+//! The files that processes have mapped, and their tables. A file is opened when it is mapped, since its process may
+//! be gone a moment later; its table is built when a walk first needs it.
+
+mod builder;
+mod content;
+mod open;
+mod vdso;
+
+pub(crate) use builder::Builder;
+pub(crate) use open::is_anonymous;
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+
+use rustc_hash::FxHashMap;
+use unspool_elf::{Elf, Source};
+use unspool_unwind::Table;
+
+use crate::kernel::PlacedTable;
+use crate::perf::Mapped;
+use crate::process::procfs;
+use builder::{Built, Job, User};
+use content::{Content, Descriptors};
+
+/// An index into [`crate::Recording::files`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId(pub u32);
+
+/// A file that a walk has entered.
+pub struct SampledFile {
+    /// Its path as its process saw it.
+    pub path: PathBuf,
+    /// Why it has no table, or only part of one.
+    pub problem: Option<String>,
+    content: Content,
+    is_foreign: bool,
+    foreign: Option<ForeignDebugInfo>,
+}
+
+/// The debug information of a file in a container, held open because the container may be gone by the time of naming.
+struct ForeignDebugInfo {
+    debug: Option<(PathBuf, Elf)>,
+    /// The container's root directory, where split DWARF and dwz files are.
+    root: Option<File>,
+}
+
+/// Where the paths that a file states are looked up. A foreign one whose root is gone gets one that holds nothing.
+fn root_path(held: Option<&File>, is_foreign: bool) -> Option<PathBuf> {
+    held.map(unspool_elf::path_of).or(is_foreign.then(|| "/proc/0/root".into()))
+}
+
+impl SampledFile {
+    /// The root directory of its process, if that is not ours.
+    pub fn root(&self) -> Option<PathBuf> {
+        root_path(self.foreign.as_ref().and_then(|foreign| foreign.root.as_ref()), self.is_foreign)
+    }
+
+    /// Its separate debug file, if that was found for a process with another root directory.
+    pub fn foreign_debug_file(&self) -> Option<(PathBuf, Elf)> {
+        self.foreign.as_ref()?.debug.clone()
+    }
+
+    /// Its bytes, unless they are no longer those that were mapped.
+    pub fn open(&self) -> io::Result<Source> {
+        self.content.open()
+    }
+}
+
+/// One version of one file, shared by all its mappings in all processes.
+pub(crate) struct MappedFile {
+    path: PathBuf,
+    content: RefCell<Content>,
+    id: Cell<Option<FileId>>,
+    pub(crate) table: RefCell<TableState>,
+    /// When its table was last used in user space, by [`Files::touch`].
+    used: Cell<u64>,
+    is_foreign: bool,
+    foreign: RefCell<Option<ForeignDebugInfo>>,
+    problem: RefCell<Option<String>>,
+}
+
+pub(crate) enum TableState {
+    Absent,
+    Building,
+    Ready(Table, Option<Box<PlacedTable>>),
+    Unreadable,
+}
+
+impl TableState {
+    /// The memory that it takes, ours and the kernel's.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Ready(table, placed) => table.bytes() * (1 + usize::from(placed.is_some())),
+            _ => 0,
+        }
+    }
+}
+
+impl MappedFile {
+    fn new(path: PathBuf, content: Content, is_foreign: bool) -> Rc<Self> {
+        Rc::new(Self {
+            path,
+            content: content.into(),
+            id: Cell::new(None),
+            table: TableState::Absent.into(),
+            used: Cell::new(0),
+            is_foreign,
+            foreign: None.into(),
+            problem: None.into(),
+        })
+    }
+
+    pub(crate) fn open(&self) -> io::Result<Source> {
+        self.content.borrow().open()
+    }
+}
+
+pub(crate) struct Files {
+    /// By device and inode. A file that is never sampled is closed with its last mapping.
+    known: FxHashMap<(u64, u64), Weak<MappedFile>>,
+    sampled: Vec<Rc<MappedFile>>,
+    vdso: Option<Rc<MappedFile>>,
+    descriptors: Descriptors,
+    builder: Builder,
+    /// Counts changes to the set of tables, so that a process can tell whether publishing it again would help.
+    pub(crate) epoch: u64,
+    pub(crate) tables_built: u64,
+    table_bytes: usize,
+    uses: Cell<u64>,
+}
+
+impl Files {
+    pub(crate) fn new(builder: Builder) -> Self {
+        let vdso = vdso::read().map(|image| MappedFile::new(vdso::NAME.into(), Content::Memory(image), false));
+        let descriptors = Descriptors::new();
+        Self {
+            known: FxHashMap::default(),
+            sampled: Vec::new(),
+            vdso,
+            descriptors,
+            builder,
+            epoch: 0,
+            tables_built: 0,
+            table_bytes: 0,
+            uses: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn builder(&self) -> &Builder {
+        &self.builder
+    }
+
+    /// The file behind a mapping that thread `tid` had at `time`; `None` if the mapping is anonymous.
+    pub(crate) fn of(&mut self, tid: u32, mapped: &Mapped, time: u64) -> Option<Rc<MappedFile>> {
+        if mapped.path == Path::new(vdso::NAME) {
+            // A 32-bit process has another.
+            return self.vdso.clone().filter(|_| mapped.addresses.start > u32::MAX.into());
+        }
+        if is_anonymous(mapped) {
+            return None;
+        }
+        let key = (mapped.device, mapped.inode);
+        if let Some(file) =
+            self.known.get(&key).and_then(Weak::upgrade).filter(|file| file.content.borrow().is_current())
+        {
+            return Some(file);
+        }
+        let is_foreign = procfs::foreign_root(tid).is_some();
+        let content = open::mapped_file(tid, mapped, time).and_then(|file| self.descriptors.keep(file, &mapped.path));
+        let file = MappedFile::new(
+            mapped.path.clone(),
+            content.unwrap_or_else(|error| Content::Lost(error.to_string())),
+            is_foreign,
+        );
+        if self.known.len() == self.known.capacity() {
+            self.known.retain(|_, file| file.strong_count() > 0);
+            self.known.reserve(self.known.len());
+        }
+        self.known.insert(key, Rc::downgrade(&file));
+        Some(file)
+    }
+
+    /// Keeps `file` until the recording ends.
+    pub(crate) fn id_of(&mut self, file: &Rc<MappedFile>) -> FileId {
+        file.id.get().unwrap_or_else(|| {
+            let id = FileId(self.sampled.len() as u32);
+            file.id.set(Some(id));
+            self.sampled.push(file.clone());
+            id
+        })
+    }
+
+    /// Has the table of `file` built, unless that is under way. Thread `tid` has it mapped.
+    pub(crate) fn request_table(&mut self, file: &Rc<MappedFile>, tid: u32) {
+        if matches!(*file.table.borrow(), TableState::Absent) {
+            let (id, content) = (self.id_of(file), file.content.borrow());
+            let snapshot = self.descriptors.wants_snapshot(&content);
+            let user = User { tid, is_foreign: file.is_foreign };
+            self.builder.submit(Job::Table { id, source: content.open(), snapshot, path: file.path.clone(), user });
+            file.table.replace(TableState::Building);
+        }
+    }
+
+    /// Takes in the tables that have been built, and says whose they are.
+    pub(crate) fn collect_tables(&mut self) -> Vec<FileId> {
+        let built = self.builder.collect();
+        let install = |Built { id, table, snapshot, foreign, problem }| {
+            let file = &self.sampled[id.0 as usize];
+            file.table.replace(
+                table.map_or(TableState::Unreadable, |(table, placed)| TableState::Ready(table, placed.map(Box::new))),
+            );
+            if foreign.is_some() && self.descriptors.allows_foreign() {
+                file.foreign.replace(foreign);
+            }
+            file.problem.replace(problem);
+            if let Some(snapshot) = snapshot {
+                file.content.borrow_mut().replace_with_snapshot(snapshot);
+            }
+            self.table_bytes += file.table.borrow().bytes();
+            self.epoch += 1;
+            self.tables_built += 1;
+            id
+        };
+        built.into_iter().map(install).collect()
+    }
+
+    /// Notes that the table of `file` is in use.
+    pub(crate) fn touch(&self, file: &MappedFile) {
+        self.uses.update(|uses| uses + 1);
+        file.used.set(self.uses.get());
+    }
+
+    /// If the tables take more than `limit`, takes those least recently used from their files, with some to spare.
+    /// The kernel walker may still be reading them.
+    pub(crate) fn evict(&mut self, limit: usize) -> Vec<TableState> {
+        if self.table_bytes <= limit {
+            return Vec::new();
+        }
+        let mut loaded: Vec<_> = self.sampled.iter().filter(|file| file.table.borrow().bytes() > 0).collect();
+        loaded.sort_unstable_by_key(|file| file.used.get());
+        self.epoch += 1;
+        let take = |file: &Rc<MappedFile>| {
+            let table = (self.table_bytes > limit - limit / 8).then(|| file.table.replace(TableState::Absent))?;
+            self.table_bytes -= table.bytes();
+            Some(table)
+        };
+        loaded.into_iter().map_while(take).collect()
+    }
+
+    pub(crate) fn sampled_count(&self) -> usize {
+        self.sampled.len()
+    }
+
+    pub(crate) fn into_sampled(self) -> Vec<SampledFile> {
+        let take = |file: &Rc<MappedFile>| SampledFile {
+            path: file.path.clone(),
+            is_foreign: file.is_foreign,
+            foreign: file.foreign.take(),
+            problem: file.problem.take(),
+            content: file.content.replace(Content::Lost(String::new())),
+        };
+        self.sampled.iter().map(take).collect()
+    }
+}

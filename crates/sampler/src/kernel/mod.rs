@@ -1,0 +1,128 @@
+//! Loads the kernel walker, and holds what we share with it.
+
+mod arena;
+mod btf;
+mod guard;
+pub(crate) mod layout;
+mod loader;
+mod publisher;
+mod ring;
+mod syscall;
+mod table;
+
+pub(crate) use arena::Arena;
+pub(crate) use publisher::{Publication, Publisher};
+pub(crate) use ring::{Outcome, Ring, Walked};
+pub(crate) use table::PlacedTable;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::error::{Context, Error, Result};
+use crate::shared_memory::{SharedMemory, page_size};
+use layout::{Counters, Settings};
+use syscall::Map;
+
+/// Built from `bpf/` by `make bpf`.
+#[cfg(target_arch = "x86_64")]
+const OBJECT: &[u8] = include_bytes!("../../objects/x86_64.bpf.o");
+#[cfg(target_arch = "aarch64")]
+const OBJECT: &[u8] = include_bytes!("../../objects/aarch64.bpf.o");
+
+/// `PROC_PID_INIT_INO`
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// `PID_MAX_LIMIT`
+const MAX_PIDS: u32 = 4 << 20;
+
+/// Room for a burst of hand-offs.
+const MIN_RING_BYTES: u64 = 8 << 20;
+/// The least that is tried where locked memory is short.
+const SMALLEST_RING_BYTES: u32 = 512 << 10;
+const MAX_RING_BYTES: u64 = 64 << 20;
+
+/// What the walker is loaded for.
+pub(crate) struct Purpose {
+    /// On all CPUs together.
+    pub(crate) samples_per_second: u64,
+    /// The events see every task, and the walker must pick out the targets.
+    pub(crate) only_targets: bool,
+    pub(crate) cross_check: bool,
+}
+
+/// The loaded program.
+pub(crate) struct Program {
+    fd: OwnedFd,
+    cpus: Map,
+    cpu_count: usize,
+    pub(crate) verified_instructions: Option<u32>,
+    /// What it has had to do without.
+    pub(crate) note: Option<String>,
+}
+
+/// Loads the walker. The error says why this machine cannot run it.
+pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
+    guard::check()?;
+    let cpu_count = crate::cpus::limit()?;
+    // A quarter of a second of samples with 60 frames each.
+    let wanted_bytes =
+        (purpose.samples_per_second * 128).next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES) as u32;
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |namespace| namespace.ino());
+    let settings = |ring_bytes: u32| Settings {
+        attach_time: crate::perf::now(),
+        code_mask: (unspool_unwind::HOST.code_mask)(),
+        kernel_stack_bytes: page_size().max(16 << 10) as u64,
+        pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
+        wake_bytes: ring_bytes / 16 / cpu_count as u32,
+        copy_limit: ring_bytes / 8 * 7,
+        only_targets: purpose.only_targets.into(),
+        cross_check: purpose.cross_check.into(),
+    };
+    let target_words = if purpose.only_targets { MAX_PIDS / 64 } else { 1 };
+    // The kernel frees maps in the background, so a size gets a second try.
+    let mut sizes =
+        (0..).map(|attempt| wanted_bytes >> (attempt / 2)).take_while(|&bytes| bytes >= SMALLEST_RING_BYTES);
+    let (mut loaded, ring_bytes) = loop {
+        let refusal = || Error("too little memory may be locked; raise `ulimit -l` to 32768 or more".into());
+        let ring_bytes = sizes.next().ok_or_else(refusal)?;
+        let lengths = [("cpus", cpu_count as u32), ("targets", target_words), ("ring", ring_bytes)];
+        match loader::load(&settings(ring_bytes), &lengths)? {
+            Some(loaded) => break (loaded, ring_bytes),
+            None => std::thread::sleep(std::time::Duration::from_millis(20)),
+        }
+    };
+    let note = (ring_bytes < wanted_bytes).then(|| {
+        format!("`ulimit -l` leaves room for a ring of only {} KiB; raise it if samples are lost", ring_bytes >> 10)
+    });
+
+    let (arena, definition) = loaded.take("arena")?;
+    let arena = Arena::new(
+        arena,
+        loaded.first_slab.take(),
+        definition.inner().ok_or("it has no slabs").cannot("use the arena")?,
+    );
+    let [processes, targets, ring, cpus] = ["processes", "targets", "ring", "cpus"].map(|name| loaded.take(name));
+    let publisher =
+        Publisher::new(arena, &processes?.0.fd, &targets?.0.fd, target_words as usize).cannot("map BPF arrays")?;
+    let ring = Ring::new(ring?.0.fd, ring_bytes as usize).cannot("map the BPF ring")?;
+    let (fd, verified_instructions) = (loaded.program, loaded.verified_instructions);
+    Ok((Program { fd, cpus: cpus?.0, cpu_count, verified_instructions, note }, ring, publisher))
+}
+
+impl Program {
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    /// The sums over all CPUs.
+    pub(crate) fn counters(&self) -> Result<Counters> {
+        let size = self.cpus.value_size;
+        let memory =
+            SharedMemory::read_only(&self.cpus.fd, 0, size * self.cpu_count).cannot("read the walker's counters")?;
+        let sum = |field| (0..self.cpu_count).map(|cpu| memory.word(cpu * size + field).load(Relaxed)).sum();
+        Ok(Counters {
+            runs: sum(std::mem::offset_of!(Counters, runs)),
+            lost: sum(std::mem::offset_of!(Counters, lost)),
+        })
+    }
+}

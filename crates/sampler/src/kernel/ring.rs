@@ -1,0 +1,156 @@
+//! Reads the walker's ring, and joins the records of a hand-off.
+//!
+//! The reader is ours because merging with perf's rings needs two things that aya's lacks: leaving a record for later,
+//! and telling an empty ring from one whose next record is still being written.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use bytemuck::Pod;
+use rustc_hash::FxHashMap;
+use unspool_unwind::{Cut, End, Registers};
+
+use super::layout::{self, *};
+use crate::shared_memory::{SharedMemory, page_size};
+use crate::stack_copy::{RecentPieces, StackCopy};
+
+/// `BPF_RINGBUF_BUSY_BIT`, `BPF_RINGBUF_DISCARD_BIT` and `BPF_RINGBUF_HDR_SZ`
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+const HEADER: u64 = 8;
+
+pub(crate) struct Ring {
+    map: OwnedFd,
+    consumer: SharedMemory,
+    /// The producer's page, then the data.
+    producer: SharedMemory,
+    data: usize,
+    size: usize,
+    spare: Vec<u64>,
+    /// By CPU, the parts of a hand-off whose sample is yet to come.
+    parts: FxHashMap<u16, Parts>,
+    recent: RecentPieces,
+}
+
+#[derive(Default)]
+struct Parts {
+    time: u64,
+    stack: StackCopy,
+    state: Option<layout::HandOff>,
+}
+
+/// A sample from the kernel walker.
+pub(crate) struct Walked<'a> {
+    pub(crate) header: &'a layout::Sample,
+    pub(crate) user_frames: &'a [u64],
+    pub(crate) kernel_frames: &'a [u64],
+    pub(crate) outcome: Outcome,
+    /// With [`Outcome::HandedOff`], the state at the last frame. When cross-checking, else the state at the first.
+    pub(crate) rest: Option<(Stamp, Registers, StackCopy)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    Ended(End),
+    HandedOff,
+    NoUserStack,
+}
+
+impl Ring {
+    pub(super) fn new(map: OwnedFd, size: usize) -> io::Result<Self> {
+        let data = page_size();
+        let (consumer, producer) =
+            (SharedMemory::writable(&map, data)?, SharedMemory::read_only(&map, data, data + size)?);
+        Ok(Self {
+            map,
+            consumer,
+            producer,
+            data,
+            size,
+            spare: Vec::new(),
+            parts: FxHashMap::default(),
+            recent: RecentPieces::default(),
+        })
+    }
+
+    /// Passes on the samples up to the first that was taken after `horizon`. False if an unfinished record hides some.
+    pub(crate) fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Walked<'_>)) -> bool {
+        let mut position = self.consumer.word(0).load(Relaxed);
+        let end = self.producer.word(0).load(Acquire);
+        while position != end {
+            let header = self.producer.half_word(self.data + position as usize % self.size).load(Acquire);
+            if header & BUSY != 0 {
+                return false;
+            }
+            let length = header & !DISCARDED;
+            let bytes = self.producer.ring_bytes(self.data, position + HEADER, length as usize, &mut self.spare);
+            match split::<u16>(bytes).filter(|_| header & DISCARDED == 0) {
+                Some((&RECORD_SAMPLE, _)) => match split::<layout::Sample>(bytes) {
+                    Some((sample, _)) if sample.time > horizon => break,
+                    Some((sample, frames)) => walked(sample, frames, &mut self.parts).into_iter().for_each(&mut visit),
+                    None => {}
+                },
+                Some((&RECORD_CHUNK, _)) => {
+                    if let Some((chunk, bytes)) = split::<Chunk>(bytes) {
+                        parts_of(&mut self.parts, chunk.cpu, chunk.time).stack.add(
+                            chunk.address,
+                            bytes,
+                            &mut self.recent,
+                        );
+                    }
+                }
+                Some((&RECORD_HAND_OFF, _)) => {
+                    if let Some((state, _)) = split::<layout::HandOff>(bytes) {
+                        parts_of(&mut self.parts, state.cpu, state.time).state = Some(*state);
+                    }
+                }
+                _ => {}
+            }
+            position += (HEADER + u64::from(length)).next_multiple_of(8);
+            self.consumer.word(0).store(position, Release);
+        }
+        true
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.map.as_fd()
+    }
+}
+
+fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::try_from_bytes(head).ok()?, rest))
+}
+
+/// Parts with another time belong to a sample that found the ring full.
+fn parts_of(parts: &mut FxHashMap<u16, Parts>, cpu: u16, time: u64) -> &mut Parts {
+    let parts = parts.entry(cpu).or_default();
+    if parts.time != time {
+        *parts = Parts { time, ..Parts::default() };
+    }
+    parts
+}
+
+fn walked<'a>(header: &'a layout::Sample, frames: &'a [u8], parts: &mut FxHashMap<u16, Parts>) -> Option<Walked<'a>> {
+    let (user_frames, kernel_frames) =
+        bytemuck::try_cast_slice(frames).ok()?.split_at_checked(header.user_frames.into())?;
+    let parts = if parts.is_empty() { None } else { parts.remove(&header.cpu) };
+    let rest = parts.filter(|parts| parts.time == header.time).and_then(|Parts { mut stack, state, .. }| {
+        let layout::HandOff { stamp, registers, known, copied_to, .. } = state?;
+        let registers = Registers { values: registers, known };
+        stack.set_searched(registers.sp()..copied_to);
+        Some((stamp, registers, stack))
+    });
+    let outcome = match header.end {
+        END_ROOT => Outcome::Ended(End::Root),
+        END_NO_USER_STACK => Outcome::NoUserStack,
+        END_HANDED_OFF => Outcome::HandedOff,
+        code => Outcome::Ended(End::Cut(
+            CUTS.iter().find(|(_, cut)| *cut as u8 == code).map_or(Cut::Overloaded, |found| found.1),
+        )),
+    };
+    Some(Walked { header, user_frames, kernel_frames, outcome, rest })
+}

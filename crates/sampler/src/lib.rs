@@ -1,0 +1,32 @@
+//! Turns perf events into a stream of samples with whole stacks.
+//!
+//! A [`Recorder`] reads the rings on the caller's thread. It follows each process's mappings, finishes the walks that
+//! the kernel hands off, and resolves addresses to offsets in files. Tables are built on other threads.
+
+mod cpus;
+mod error;
+mod examine;
+mod files;
+mod kernel;
+mod losses;
+mod perf;
+mod pipeline;
+mod process;
+mod recorder;
+mod setup;
+mod shared_memory;
+mod stack_copy;
+mod stacks;
+mod stats;
+mod target;
+mod urgency;
+
+pub use error::{Error, Result};
+pub use examine::{Finding, examine_machine};
+pub use files::{FileId, SampledFile};
+pub use pipeline::Sample;
+pub use recorder::{Recorder, Recording, Woken};
+pub use setup::{Options, Walker};
+pub use stacks::{Location, Stack};
+pub use stats::Stats;
+pub use target::{Account, Launch, Launched, Target};

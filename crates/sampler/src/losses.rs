@@ -1,0 +1,105 @@
+//! Counts the samples that were due but that no ring reports as lost.
+
+use rustc_hash::FxHashMap;
+
+use crate::Stats;
+use crate::perf::Scope;
+
+/// What the sampling clock did over a whole recording, in periods.
+pub(crate) struct ClockReport {
+    /// The CPU time that it saw.
+    pub(crate) ticks: u64,
+    pub(crate) throttled: u64,
+    pub(crate) cpus: usize,
+    /// How often the kernel walker ran, if it was used.
+    pub(crate) runs: Option<u64>,
+}
+
+impl ClockReport {
+    /// Adds what was missed to `stats`. A shortfall that cannot be counted gives a note instead.
+    pub(crate) fn settle(&self, scope: &Scope, stats: &mut Stats) -> Option<String> {
+        let accounted = stats.samples + stats.lost;
+        let missed = match (scope, self.runs) {
+            // The kernel skips our program, and counts nothing, when a tick interrupts another BPF program or a map
+            // operation. Of ticks on the whole machine, the targets get their share.
+            (Scope::Machine, Some(runs)) => {
+                (self.shortfall(runs) as f64 * (accounted as f64 / runs.max(1) as f64)) as u64
+            }
+            // A full ring reports its losses only with the next record that fits, which may never come.
+            (Scope::Cgroup(_), runs) => self.shortfall(runs.unwrap_or(accounted)),
+            (Scope::Machine | Scope::Threads(_), _) => 0,
+        };
+        stats.lost += missed.max(self.throttled);
+        stats.due = Some(self.ticks).filter(|_| !matches!(scope, Scope::Machine));
+        (matches!(scope, Scope::Threads(_)) && accounted + 5 < self.ticks - self.ticks / 10).then(|| {
+            format!(
+                "the CPU time used called for {} samples; events that follow threads miss short tasks, and without \
+                 privilege time in the kernel; see `unspool doctor`",
+                self.ticks
+            )
+        })
+    }
+
+    /// The ticks without a sample, beyond what stopping and starting the timer explains.
+    fn shortfall(&self, taken: u64) -> u64 {
+        let missing = self.ticks.saturating_sub(taken);
+        if missing > self.cpus as u64 + self.ticks / 50 { missing } else { 0 }
+    }
+}
+
+/// The nanoseconds for which the kernel stopped the clock.
+#[derive(Default)]
+pub(crate) struct Throttling {
+    since: FxHashMap<u32, u64>,
+    ended: u64,
+}
+
+impl Throttling {
+    pub(crate) fn note(&mut self, cpu: u32, time: u64, on: bool) {
+        let since = if on { self.since.insert(cpu, time) } else { self.since.remove(&cpu) };
+        self.ended += since.map_or(0, |since| Self::span(since, time));
+    }
+
+    pub(crate) fn total(&self, now: u64) -> u64 {
+        self.ended + self.since.values().map(|&since| Self::span(since, now)).sum::<u64>()
+    }
+
+    /// A running task is released at the next scheduler tick; after a longer wait it was not running.
+    fn span(since: u64, until: u64) -> u64 {
+        until.saturating_sub(since).min(10_000_000)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lost(scope: &Scope, ticks: u64, runs: Option<u64>, samples: u64) -> u64 {
+        let mut stats = Stats { samples, ..Stats::default() };
+        ClockReport { ticks, throttled: 0, cpus: 2, runs }.settle(scope, &mut stats);
+        stats.lost
+    }
+
+    #[test]
+    fn ticks_that_gave_no_sample_are_lost_unless_they_are_within_rounding() {
+        let cgroup = Scope::Cgroup(std::fs::File::open("/").unwrap());
+        assert_eq!(lost(&cgroup, 1000, Some(700), 700), 300);
+        assert_eq!(lost(&cgroup, 1000, None, 700), 300);
+        assert_eq!(lost(&cgroup, 1000, Some(995), 995), 0);
+    }
+
+    #[test]
+    fn targets_on_a_shared_clock_lose_only_their_share() {
+        assert_eq!(lost(&Scope::Machine, 2000, Some(1000), 100), 100);
+    }
+
+    #[test]
+    fn a_throttled_clock_counts_until_its_release_but_not_while_its_task_sleeps() {
+        let mut throttling = Throttling::default();
+        for (cpu, time, on) in [(0, 1_000, true), (1, 2_000, true), (0, 4_000, false)] {
+            throttling.note(cpu, time, on);
+        }
+        assert_eq!(throttling.total(7_000), 3_000 + 5_000);
+        assert_eq!(throttling.total(60_000_000_000), 3_000 + 10_000_000);
+    }
+}

@@ -1,0 +1,124 @@
+//! perf events: the clock that samples, and the records that describe tasks and their mappings.
+
+mod event;
+mod record;
+mod ring;
+
+pub(crate) use record::{Change, Mapped, Record, StackSample, Task};
+pub(crate) use ring::Ring;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use crate::process::procfs;
+use event::{Event, Kind, Owner};
+
+/// Whose activity the events see.
+pub(crate) enum Scope {
+    /// Every task, through one event per CPU.
+    Machine,
+    /// The tasks in a cgroup and below it, through one event per CPU.
+    Cgroup(File),
+    /// The threads of these processes, and whatever they start. Each new task begins a full period, so short ones are missed.
+    Threads(Vec<u32>),
+}
+
+/// The events of one kind that together cover a scope.
+pub(crate) struct Events {
+    kind: Kind,
+    events: Vec<Event>,
+}
+
+impl Events {
+    /// Starts sending records of mappings, forks, execs, exits and renamings to `rings`.
+    pub(crate) fn changes(scope: &Scope, rings: &[Ring]) -> io::Result<Self> {
+        let events = Self::open(Kind::Changes, scope, rings)?;
+        events.enable(true)?;
+        Ok(events)
+    }
+
+    /// Opens a stopped clock that ticks after each `period` nanoseconds of CPU time. With a program, that runs on each
+    /// tick and `rings` get only notices; without, they get the registers and a copy of the stack.
+    pub(crate) fn clock(
+        scope: &Scope,
+        rings: &[Ring],
+        period: u64,
+        program: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Self> {
+        let kind = |sees_kernel| Kind::Clock { period, copies_stack: program.is_none(), sees_kernel };
+        let events = match Self::open(kind(true), scope, rings) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Self::open(kind(false), scope, rings),
+            other => other,
+        }?;
+        events.running(program)
+    }
+
+    fn running(self, program: Option<BorrowedFd<'_>>) -> io::Result<Self> {
+        if let Some(program) = program {
+            self.events.iter().try_for_each(|event| event.attach(program))?;
+        }
+        Ok(self)
+    }
+
+    fn open(kind: Kind, scope: &Scope, rings: &[Ring]) -> io::Result<Self> {
+        let owners = match scope {
+            Scope::Machine => vec![Owner::Cpu],
+            Scope::Cgroup(folder) => vec![Owner::Cgroup(folder)],
+            Scope::Threads(pids) => pids.iter().flat_map(|&pid| procfs::threads(pid)).map(Owner::Thread).collect(),
+        };
+        let mut events = Vec::new();
+        for (owner, ring) in owners.iter().flat_map(|owner| rings.iter().map(move |ring| (owner, ring))) {
+            match Event::open(kind, owner, ring.cpu()) {
+                Ok(event) => {
+                    event.write_to(ring.event())?;
+                    events.push(event);
+                }
+                // The thread has exited since it was listed.
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self { kind, events })
+    }
+
+    /// Covers one more CPU, at once.
+    pub(crate) fn add(&mut self, scope: &Scope, ring: &Ring, program: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let added = Self::open(self.kind, scope, std::slice::from_ref(ring))?.running(program)?;
+        added.enable(true)?;
+        self.events.extend(added.events);
+        Ok(())
+    }
+
+    /// Whether time in the kernel is sampled.
+    pub(crate) fn sees_kernel(&self) -> bool {
+        matches!(self.kind, Kind::Clock { sees_kernel: true, .. })
+    }
+
+    pub(crate) fn enable(&self, on: bool) -> io::Result<()> {
+        self.events.iter().try_for_each(|event| event.enable(on))
+    }
+
+    /// The nanoseconds of CPU time that a clock has seen, and the records that it is known to have lost.
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        let totals = self.events.iter().filter_map(|event| event.totals().ok());
+        totals.fold((0, 0), |sums, (time, lost)| (sums.0 + time, sums.1 + lost.unwrap_or(0)))
+    }
+}
+
+/// The clock of every record, in nanoseconds.
+pub(crate) fn now() -> u64 {
+    static NAMESPACE_OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| {
+        // The kernel stamps records with its own clock, from which a time namespace shifts ours.
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let fields = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
+        fields.split_whitespace().zip([1_000_000_000, 1]).map(|(field, unit)| field.parse().unwrap_or(0) * unit).sum()
+    });
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now().map(std::time::Duration::from).unwrap_or_default();
+    (time.as_nanos() as u64).wrapping_add_signed(-*NAMESPACE_OFFSET)
+}
+
+/// A number from `/proc/sys/kernel`.
+pub(crate) fn sysctl(name: &str) -> Option<i64> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}

@@ -1,0 +1,108 @@
+//! What `/proc` says of a process. It is read on attaching and after lost records; otherwise perf's records suffice.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::perf::Mapped;
+
+pub(crate) fn folder(id: u32) -> PathBuf {
+    format!("/proc/{id}").into()
+}
+
+pub(crate) fn pids() -> Vec<u32> {
+    numbered_entries(Path::new("/proc"))
+}
+
+pub(crate) fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&folder(pid).join("task"))
+}
+
+fn numbered_entries(folder: &Path) -> Vec<u32> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+pub(crate) fn thread_name(tid: u32) -> Option<String> {
+    let name = fs::read(folder(tid).join("comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
+}
+
+/// The first word of a line in a task's `status`.
+pub(crate) fn status(id: u32, key: &str) -> Option<String> {
+    let status = fs::read(folder(id).join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    Some(status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.split_whitespace().next()?.into())
+}
+
+pub(crate) fn has_capability(number: u32) -> bool {
+    let effective = status(std::process::id(), "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+    effective.is_some_and(|bits| bits >> number & 1 != 0)
+}
+
+/// When a task started, which tells it from a later one with its id; `None` once it has exited.
+pub(crate) fn start_time(tid: u32) -> Option<u64> {
+    let stat = fs::read(folder(tid).join("stat")).ok()?;
+    // The name before the last parenthesis can hold anything.
+    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+    let is_dead = matches!(fields.next()?, "Z" | "X");
+    // A main thread that has exited before the others stays as a zombie.
+    let others: u32 = fields.nth(16)?.parse().ok()?;
+    fields.nth(1)?.parse().ok().filter(|_| !is_dead || others > 1)
+}
+
+/// The root directory of a thread, if it sees other files than we do.
+pub(crate) fn foreign_root(tid: u32) -> Option<PathBuf> {
+    let identity = |task: &Path, link| task.join(link).metadata().ok().map(|found| (found.dev(), found.ino()));
+    let task = folder(tid);
+    let differs =
+        |link| identity(&task, link).is_some_and(|theirs| Some(theirs) != identity(Path::new("/proc/self"), link));
+    (differs("ns/mnt") || differs("root")).then(|| task.join("root"))
+}
+
+/// Every mapping of a task, and whether it is executable.
+pub(crate) fn mappings(task: &Path) -> io::Result<Vec<(Mapped, bool)>> {
+    Ok(fs::read(task.join("maps"))?.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect())
+}
+
+fn parse_mapping(line: &[u8]) -> Option<(Mapped, bool)> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let [addresses, permissions, offset, device, inode] = [(); 5].map(|()| str::from_utf8(fields.next()?).ok());
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let ((start, end), (major, minor)) = (addresses?.split_once('-')?, device?.split_once(':')?);
+    let mapped = Mapped {
+        addresses: hex(start)?..hex(end)?,
+        offset: hex(offset?)?,
+        device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
+        inode: inode?.parse().ok()?,
+        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+    };
+    Some((mapped, permissions?.contains('x')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_bytes() {
+        let (mapped, executable) =
+            parse_mapping(b"7f00-7f80 r-xp 00002000 fe:01 42      /a b/\xff.so (deleted)").unwrap();
+        let path = OsStr::from_bytes(b"/a b/\xff.so (deleted)").into();
+        assert_eq!(mapped, Mapped { addresses: 0x7f00..0x7f80, offset: 0x2000, device: 0xfe01, inode: 42, path });
+        assert!(executable);
+    }
+
+    #[test]
+    fn an_anonymous_mapping_has_no_path() {
+        let (mapped, executable) = parse_mapping(b"1000-2000 rw-p 00000000 00:00 0 ").unwrap();
+        assert_eq!((mapped.inode, mapped.path, executable), (0, PathBuf::new(), false));
+    }
+}

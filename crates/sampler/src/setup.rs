@@ -1,0 +1,271 @@
+//! Chooses a walker and a scope for a target, and opens the events.
+
+use std::io;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::Target;
+use crate::cpus::Watch;
+use crate::error::{Context, Error, Result};
+use crate::kernel::{self, Program, Publisher, Purpose};
+use crate::perf::{self, Events, Ring, Scope};
+
+/// A CPU's ring of changes holds those of about 500 short processes.
+const CHANGES_RING_BYTES: usize = 512 << 10;
+
+/// Where stacks are walked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Walker {
+    /// In the kernel where this machine allows it, else in user space.
+    Auto,
+    /// In the kernel, which hands off what it cannot finish.
+    Kernel,
+    /// In user space, from perf's copies of the stack.
+    User,
+}
+
+/// How to record.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Samples per second of CPU time.
+    pub frequency: u32,
+    /// Where stacks are walked.
+    pub walker: Walker,
+    /// Further folders with separate debug files, which may hold `.debug_frame`.
+    pub debug_folders: Vec<std::path::PathBuf>,
+    /// The bytes that tables may take, in the kernel and here, together with the samples that wait for one.
+    pub memory_limit: u64,
+    /// Have the user walker repeat every walk of the kernel walker, and count the differences.
+    pub cross_check: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            frequency: 997,
+            walker: Walker::Auto,
+            debug_folders: Vec::new(),
+            memory_limit: 256 << 20,
+            cross_check: false,
+        }
+    }
+}
+
+impl Options {
+    /// The kernel's timer ticks no faster.
+    const MAX_FREQUENCY: u32 = 100_000;
+    const MIN_MEMORY_LIMIT: u64 = 4 << 20;
+
+    /// The nanoseconds of CPU time between samples.
+    pub fn period(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency.max(1))
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.memory_limit < Self::MIN_MEMORY_LIMIT {
+            return Err("the least is 4 MiB")
+                .cannot(format_args!("keep to a memory limit of {} bytes", self.memory_limit));
+        }
+        let allowed = perf::sysctl("perf_event_max_sample_rate").unwrap_or(i64::MAX);
+        match self.frequency {
+            0 => Err("the rate must be at least 1".into()),
+            rate if rate > Self::MAX_FREQUENCY => Err(format!("the highest rate is {}", Self::MAX_FREQUENCY)),
+            rate if i64::from(rate) > allowed => {
+                Err(format!("kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"))
+            }
+            _ => Ok(()),
+        }
+        .cannot(format_args!("sample at {} Hz", self.frequency))
+    }
+}
+
+/// Where samples come from.
+pub(crate) enum Samples {
+    Walked(Program, Box<kernel::Ring>),
+    Copied(Vec<Ring>),
+}
+
+/// Everything that a recording has open. The clock is stopped.
+pub(crate) struct Opened {
+    pub(crate) cpus: Watch,
+    pub(crate) scope: Scope,
+    pub(crate) change_rings: Vec<Ring>,
+    pub(crate) changes: Events,
+    pub(crate) clock: Events,
+    pub(crate) samples: Samples,
+    pub(crate) publisher: Option<Publisher>,
+    pub(crate) notes: Vec<String>,
+}
+
+pub(crate) fn open(options: &Options, target: &Target<'_>) -> Result<Opened> {
+    options.check()?;
+    target.check()?;
+    raise_limits();
+    // Without privilege, the rings of changes can take all the memory that may be locked, and leave none for samples.
+    match attempt(options, target, CHANGES_RING_BYTES) {
+        Err(Failure::Events(error)) if Ring::is_too_large(&error) => attempt(options, target, Ring::MIN_BYTES),
+        other => other,
+    }
+    .map_err(|failure| match failure {
+        Failure::Events(error) => explain(error, target),
+        Failure::Other(error) => error,
+    })
+}
+
+enum Failure {
+    Events(io::Error),
+    Other(Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Events(error)
+    }
+}
+
+fn attempt(options: &Options, target: &Target<'_>, change_bytes: usize) -> std::result::Result<Opened, Failure> {
+    let (watch_of_cpus, cpus) = Watch::start().map_err(Failure::Other)?;
+
+    let load = |only_targets| {
+        let samples_per_second = u64::from(options.frequency) * cpus.len() as u64;
+        kernel::load(&Purpose { samples_per_second, only_targets, cross_check: options.cross_check })
+    };
+    let (wants_kernel, is_pids) = (options.walker != Walker::User, matches!(target, Target::Pids(_)));
+
+    // Entering a cgroup and opening the first event each wait for an RCU grace period, as long as loading BPF takes.
+    let (mut walker, watching) = std::thread::scope(|threads| {
+        let watching = threads.spawn(|| watch(target, &cpus, change_bytes, wants_kernel));
+        (wants_kernel.then(|| load(is_pids)), watching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let mut why_not_kernel = None;
+    let mut watching = watching?;
+    let needs_filter = target.is_part_of(&watching.0);
+    if needs_filter && !is_pids {
+        drop(walker);
+        walker = Some(load(true));
+    }
+    let walker = match walker.transpose() {
+        Err(cause) if options.walker == Walker::Kernel => {
+            let message = format!("cannot use the kernel walker: {cause}; --walker user works without it");
+            return Err(Failure::Other(Error(message)));
+        }
+        Err(cause) => {
+            why_not_kernel = Some(cause);
+            if needs_filter {
+                drop(watching);
+                watching = watch(target, &cpus, change_bytes, false)?;
+            }
+            None
+        }
+        Ok(walker) => walker,
+    };
+    let (scope, change_rings, changes) = watching;
+
+    let (clock, samples, publisher) = match walker {
+        Some((program, ring, publisher)) => (
+            Events::clock(&scope, &change_rings, options.period(), Some(program.fd())),
+            Samples::Walked(program, Box::new(ring)),
+            Some(publisher),
+        ),
+        None => {
+            // Each sample takes 64 KiB, and a ring holds an eighth of a second of them.
+            let bytes = (options.frequency as usize * (8 << 10)).next_power_of_two().clamp(1 << 20, 16 << 20);
+            let rings = Ring::open_all(&cpus, bytes, false)?;
+            (Events::clock(&scope, &rings, options.period(), None), Samples::Copied(rings), None)
+        }
+    };
+    let clock = clock?;
+    let blind = if clock.sees_kernel() { "" } else { " and no time in the kernel" };
+    let note = match (why_not_kernel, &samples) {
+        (Some(cause), _) => {
+            Some(format!("using the user walker, which sees at most 64 KiB of a stack{blind}: {cause}"))
+        }
+        (None, Samples::Walked(program, _)) => program.note.clone(),
+        (None, Samples::Copied(_)) => (!clock.sees_kernel()).then(|| {
+            "time in the kernel is not sampled: that needs root, CAP_PERFMON or kernel.perf_event_paranoid below 2"
+                .into()
+        }),
+    };
+    let notes = Vec::from_iter(note);
+    Ok(Opened { cpus: watch_of_cpus, scope, change_rings, changes, clock, samples, publisher, notes })
+}
+
+pub(crate) fn raise_limits() {
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        let _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard));
+    }
+    let _ = setrlimit(Resource::RLIMIT_MEMLOCK, libc::RLIM_INFINITY, libc::RLIM_INFINITY);
+}
+
+/// Starts the records of changes in the best scope that serves `target` and is allowed.
+fn watch(target: &Target<'_>, cpus: &[u32], bytes: usize, can_filter: bool) -> io::Result<(Scope, Vec<Ring>, Events)> {
+    let (cgroup, rings) = std::thread::scope(|threads| {
+        let rings = threads.spawn(|| Ring::open_all(cpus, bytes, true));
+        let cgroup = match target {
+            Target::Launch(launch) => Some(launch.confine()),
+            Target::Cgroup(path) => Some(std::fs::File::open(path)),
+            Target::Pids(_) | Target::Machine => None,
+        };
+        (cgroup, rings.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let rings = rings?;
+    let pids = match target {
+        Target::Launch(launch) => Some(vec![launch.pid()]),
+        Target::Pids(pids) => Some(pids.clone()),
+        Target::Cgroup(_) | Target::Machine => None,
+    };
+    let machine = matches!(target, Target::Machine) || can_filter && pids.is_some();
+    let scopes = [
+        cgroup.map(|folder| folder.map(Scope::Cgroup)),
+        machine.then_some(Ok(Scope::Machine)),
+        pids.map(Scope::Threads).map(Ok),
+    ];
+    let mut failure = io::ErrorKind::Unsupported.into();
+    for scope in scopes.into_iter().flatten() {
+        match scope.and_then(|scope| Ok((Events::changes(&scope, &rings)?, scope))) {
+            Ok((events, scope)) => return Ok((scope, rings, events)),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+fn explain(error: io::Error, target: &Target<'_>) -> Error {
+    let level = if matches!(target, Target::Launch(_) | Target::Pids(_)) { 2 } else { 0 };
+    Error(format!("cannot sample {target}: {}", refusal(error, target, level)))
+}
+
+/// The cause and remedy of a failure to open events, which a `perf_event_paranoid` of `level` would allow.
+pub(crate) fn refusal(error: io::Error, target: &Target<'_>, level: i64) -> String {
+    let paranoia = perf::sysctl("perf_event_paranoid");
+    match (error.raw_os_error(), paranoia, target) {
+        (_, None, _) | (Some(libc::ENOSYS), ..) => "this kernel has no perf events".into(),
+        _ if Ring::is_too_large(&error) => {
+            "too little memory may be locked; raise `ulimit -l` or kernel.perf_event_mlock_kb".into()
+        }
+        (Some(libc::EMFILE), ..) => {
+            "each thread needs two descriptors per CPU; raise `ulimit -n`, or run with sudo".into()
+        }
+        (Some(libc::EPERM), ..) => {
+            "perf_event_open is not permitted here; in a container, add CAP_PERFMON and allow it in seccomp".into()
+        }
+        (Some(libc::EACCES), Some(..=2), Target::Pids(_)) => {
+            "it belongs to another user or is protected; run with sudo".into()
+        }
+        (Some(libc::EACCES), Some(now), _) if now > level => {
+            format!("perf_event_paranoid is {now}; run with sudo or CAP_PERFMON, or `sudo sysctl kernel.perf_event_paranoid={level}`")
+        }
+        (Some(libc::EACCES), ..) => "a security module or the kernel's lockdown forbids it".into(),
+        // A version 2 tree gives its cgroups the implicit perf_event controller only once some controller is enabled.
+        (Some(libc::ENOENT), _, Target::Cgroup(path)) if path.join("cgroup.controllers").exists() => {
+            "perf cannot watch it; write +pids to the tree's cgroup.subtree_control, or use v1's perf_event tree if that is \
+             mounted".into()
+        }
+        (Some(libc::EBADF | libc::ENOENT), _, Target::Cgroup(_)) => {
+            "it is not a cgroup that perf can watch; give a folder of the cgroup v2 tree, or of v1's perf_event tree"
+                .into()
+        }
+        _ => error.to_string(),
+    }
+}

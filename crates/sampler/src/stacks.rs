@@ -1,0 +1,166 @@
+//! Turns the addresses that a walker found into stacks of places in files, and keeps each distinct one once.
+
+use rustc_hash::FxHashMap;
+use unspool_elf::FileOffset;
+use unspool_profile::{FrameId, StackId};
+use unspool_unwind::{Cut, End, Frame, RuntimeAddress, Site, Verdict, vet};
+use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
+
+use crate::files::{FileId, Files, TableState};
+use crate::process::{AddressSpace, Mapping};
+
+/// The shortcut from addresses to stacks is dropped at this size; short-lived processes fill it with dead entries.
+const MAX_SHORTCUTS: usize = 1 << 15;
+
+/// Where a frame is. For a caller, this lies inside its call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    /// In a file.
+    File(FileId, FileOffset),
+    /// In user code that no file backs.
+    Anonymous(RuntimeAddress),
+    /// In the kernel.
+    Kernel(RuntimeAddress),
+}
+
+/// A call stack.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// Indices into [`crate::Recording::locations`], leaf first.
+    pub frames: Vec<FrameId>,
+    /// How its user frames end; `None` if the thread had no user stack.
+    pub end: Option<End>,
+    /// Whether a step in it is an inference.
+    pub inferred: bool,
+}
+
+/// What a walker found.
+#[derive(Clone, Copy)]
+pub(crate) struct Found<'a> {
+    pub(crate) user_frames: &'a [u64],
+    pub(crate) kernel_frames: &'a [u64],
+    pub(crate) end: Option<End>,
+    /// The serial number as of which the kernel walker knew the mappings, if it had a part in the walk.
+    pub(crate) generation: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Stacks {
+    pub(crate) stacks: Vec<Stack>,
+    pub(crate) locations: Vec<Location>,
+    location_ids: FxHashMap<Location, FrameId>,
+    /// By file, and offset with the top bit set for an interrupted frame, and the next for a caller of anonymous code.
+    sites: FxHashMap<(FileId, u64), (Site, FrameId)>,
+    /// These two go by 128-bit hashes, which do not collide in practice: of frame ids, and of addresses.
+    stack_ids: FxHashMap<u128, StackId>,
+    shortcuts: FxHashMap<u128, StackId>,
+    frames: Vec<u32>,
+}
+
+impl Stacks {
+    pub(crate) fn get(&self, id: StackId) -> &Stack {
+        &self.stacks[id.0 as usize]
+    }
+
+    /// `space` is the address space of the sample's own moment.
+    pub(crate) fn intern(&mut self, found: Found<'_>, space: &AddressSpace, files: &mut Files) -> StackId {
+        if found.generation.is_some_and(|generation| generation < space.version) {
+            return self.resolve(found, space, files);
+        }
+        let mut key = hash(bytemuck::cast_slice(found.user_frames), space.version << 8 | end_code(found.end));
+        if !found.kernel_frames.is_empty() {
+            key ^= hash(bytemuck::cast_slice(found.kernel_frames), u64::MAX);
+        }
+        if let Some(&id) = self.shortcuts.get(&key) {
+            return id;
+        }
+        if self.shortcuts.len() == MAX_SHORTCUTS {
+            self.shortcuts.clear();
+        }
+        let id = self.resolve(found, space, files);
+        self.shortcuts.insert(key, id);
+        id
+    }
+
+    /// Examines frames now, while their tables are sure to be loaded.
+    pub(crate) fn examine(&mut self, frames: &[Frame], space: &AddressSpace, files: &mut Files) {
+        for &frame in frames {
+            if let Some(mapping) = space.find(frame.lookup_address()) {
+                self.site(frame, mapping, false, files);
+            }
+        }
+    }
+
+    fn resolve(&mut self, found: Found<'_>, space: &AddressSpace, files: &mut Files) -> StackId {
+        self.frames.clear();
+        for (index, &address) in found.kernel_frames.iter().enumerate() {
+            let id = self.location_id(Location::Kernel(RuntimeAddress(address.saturating_sub((index > 0).into()))));
+            self.frames.push(id.0);
+        }
+        let verdict = found.end.map(|end| {
+            let (mut last, mut is_outdated): (Option<&Mapping>, _) = (None, false);
+            let verdict = vet(found.user_frames.iter().copied().map(Frame), end, |frame| {
+                // The frame in the changed mapping is right, but the step from it used another file's rule.
+                if is_outdated {
+                    return Err(Cut::MappingChanged);
+                }
+                let address = frame.lookup_address();
+                let calls_unseen = last.is_some_and(|callee| callee.file().is_none());
+                last = last.filter(|last| last.addresses.contains(&address.0)).or_else(|| space.find(address));
+                let mapping = last.ok_or(Cut::UnknownMapping)?;
+                is_outdated = found.generation.is_some_and(|generation| mapping.since > generation);
+                let (site, id) = self.site(frame, mapping, calls_unseen, files);
+                self.frames.push(id.0);
+                Ok(site)
+            });
+            if is_outdated { Verdict { end: End::Cut(Cut::MappingChanged), ..verdict } } else { verdict }
+        });
+        self.frames.truncate(found.kernel_frames.len() + verdict.map_or(0, |verdict| verdict.frames));
+
+        let (end, inferred) = (verdict.map(|verdict| verdict.end), verdict.is_some_and(|verdict| verdict.inferred));
+        let key = hash(bytemuck::cast_slice(&self.frames), end_code(end) << 1 | u64::from(inferred));
+        *self.stack_ids.entry(key).or_insert_with(|| {
+            self.stacks.push(Stack { frames: self.frames.iter().copied().map(FrameId).collect(), end, inferred });
+            StackId(self.stacks.len() as u32 - 1)
+        })
+    }
+
+    fn site(&mut self, frame: Frame, mapping: &Mapping, calls_unseen: bool, files: &mut Files) -> (Site, FrameId) {
+        let address = frame.lookup_address();
+        let offset = mapping.offset_of(address);
+        let Some(file) = mapping.file() else {
+            return (Site::unseen(offset), self.location_id(Location::Anonymous(address)));
+        };
+        let id = files.id_of(file);
+        files.touch(file);
+        let key = (id, offset.0 | u64::from(frame.is_interrupted()) << 63 | u64::from(calls_unseen) << 62);
+        if let Some(&known) = self.sites.get(&key) {
+            return known;
+        }
+        let TableState::Ready(table, _) = &*file.table.borrow() else {
+            return (Site::unseen(offset), self.location_id(Location::File(id, offset)));
+        };
+        // Only a return address is checked against the code.
+        let source = (!frame.is_interrupted()).then(|| file.open().ok()).flatten();
+        let site = Site::examine(table, source.as_ref(), offset, frame.is_interrupted());
+        let site = source.filter(|_| calls_unseen).map_or(site, |source| site.calling_unseen(table, &source));
+        let known = (site, self.location_id(Location::File(id, site.offset)));
+        self.sites.insert(key, known);
+        known
+    }
+
+    fn location_id(&mut self, location: Location) -> FrameId {
+        *self.location_ids.entry(location).or_insert_with(|| {
+            self.locations.push(location);
+            FrameId(self.locations.len() as u32 - 1)
+        })
+    }
+}
+
+fn end_code(end: Option<End>) -> u64 {
+    match end {
+        None => 0,
+        Some(End::Root) => 0xff,
+        Some(End::Cut(cut)) => cut as u64,
+    }
+}

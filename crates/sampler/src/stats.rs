@@ -1,0 +1,54 @@
+//! What became of every sample.
+
+use std::collections::BTreeMap;
+
+use unspool_unwind::End;
+
+use crate::Stack;
+
+/// Counts for one recording. Each sample is `complete`, `truncated` or has `no_user_stack`; each with a user stack was
+/// walked in the kernel or in user space.
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    /// Samples in the profile.
+    pub samples: u64,
+    /// Those whose stack reaches its root.
+    pub complete: u64,
+    /// Those whose stack does not, by reason.
+    pub truncated: BTreeMap<&'static str, u64>,
+    /// Those of a kernel thread, or of a task inside exec or exit.
+    pub no_user_stack: u64,
+    /// Those that the kernel walker finished.
+    pub walked_in_kernel: u64,
+    /// Those that the user walker finished.
+    pub walked_in_user: u64,
+    /// Those with a step that rests on a frame pointer or on instructions, not on unwind information.
+    pub inferred: u64,
+    /// Samples that are not in the profile: full rings, throttling, missed BPF runs.
+    pub lost: u64,
+    /// How many samples the targets' CPU time called for, where that is known.
+    pub due: Option<u64>,
+    /// Samples that both walkers walked, and those on which they differed.
+    pub cross_checked: u64,
+    /// See [`Stats::cross_checked`].
+    pub cross_check_failures: u64,
+    /// How many tables were built, and how many of those were evicted.
+    pub tables_built: u64,
+    /// See [`Stats::tables_built`].
+    pub tables_evicted: u64,
+    /// The instructions that the verifier went through for the kernel walker, if it runs and the kernel says.
+    pub verified_instructions: Option<u32>,
+}
+
+impl Stats {
+    pub(crate) fn count(&mut self, stack: &Stack, in_kernel: bool) {
+        self.samples += 1;
+        self.inferred += u64::from(stack.inferred);
+        match stack.end {
+            None => return self.no_user_stack += 1,
+            Some(End::Root) => self.complete += 1,
+            Some(End::Cut(cut)) => *self.truncated.entry(cut.reason()).or_default() += 1,
+        }
+        *if in_kernel { &mut self.walked_in_kernel } else { &mut self.walked_in_user } += 1;
+    }
+}

@@ -1,0 +1,134 @@
+//! Starts a command in two stages, so that the events are in place before its first instruction.
+#![allow(unsafe_code)]
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::OnceLock;
+use std::thread::JoinHandle;
+
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::{Gid, Pid, setgid, setgroups, setuid};
+
+use super::cgroup::{self, Transient};
+
+/// A user to run a command as.
+#[derive(Clone, Debug)]
+pub struct Account {
+    /// The user's id.
+    pub uid: u32,
+    /// The id of their own group.
+    pub gid: u32,
+    /// Those of their other groups.
+    pub groups: Vec<u32>,
+    /// Environment variables to set.
+    pub variables: Vec<(OsString, OsString)>,
+}
+
+/// A child process that waits just before its exec. If this is dropped, it exits without running anything.
+#[derive(Debug)]
+pub struct Launch {
+    words: Vec<OsString>,
+    pid: u32,
+    gate: PipeWriter,
+    spawning: JoinHandle<io::Result<Child>>,
+    cgroup: OnceLock<Transient>,
+}
+
+impl Launch {
+    /// Forks a child for the command `words`, which will run with the signal mask `mask`, and as `account` if given.
+    pub fn prepare(words: &[OsString], mask: SigSet, account: Option<Account>) -> io::Result<Self> {
+        let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let ((mut pid_reader, mut pid_writer), (mut gate_reader, gate)) = (io::pipe()?, io::pipe()?);
+        let our_end = gate.as_raw_fd();
+        let mut command = Command::new(program);
+        command.envs(account.iter().flat_map(|account| account.variables.clone()));
+        let ids = account
+            .map(|Account { uid, gid, groups, .. }| (uid, gid, Vec::from_iter(groups.into_iter().map(Gid::from_raw))));
+        let wait_at_gate = move || {
+            // SAFETY: this closes the child's copy, which it never uses; else it would not see us close ours.
+            unsafe { libc::close(our_end) };
+            pid_writer.write_all(&std::process::id().to_ne_bytes())?;
+            if gate_reader.read_exact(&mut [0]).is_err() {
+                // SAFETY: it ends the child at once, and runs nothing of the parent's.
+                unsafe { libc::_exit(1) };
+            }
+            if let Some((uid, gid, groups)) = &ids {
+                setgroups(groups).and_then(|()| setgid((*gid).into())).and_then(|()| setuid((*uid).into()))?;
+            }
+            Ok(mask.thread_set_mask()?)
+        };
+        // SAFETY: the closure makes only async-signal-safe system calls, and does not allocate.
+        unsafe { command.args(arguments).pre_exec(wait_at_gate) };
+        // `spawn` returns only after the exec.
+        let spawning = std::thread::Builder::new().spawn(move || command.spawn())?;
+        let mut pid = [0; 4];
+        if let Err(error) = pid_reader.read_exact(&mut pid) {
+            return Err(joined(spawning).err().unwrap_or(error));
+        }
+        Ok(Self { words: words.to_vec(), pid: u32::from_ne_bytes(pid), gate, spawning, cgroup: OnceLock::new() })
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Moves the child into a cgroup of its own, and opens that.
+    pub(crate) fn confine(&self) -> io::Result<File> {
+        if let Some(cgroup) = self.cgroup.get() {
+            return File::open(cgroup.path());
+        }
+        let cgroup = Transient::holding(self.pid)?;
+        File::open(self.cgroup.get_or_init(|| cgroup).path())
+    }
+
+    /// Lets the child exec the command.
+    pub fn release(mut self) -> io::Result<Launched> {
+        self.gate.write_all(&[1])?;
+        Ok(Launched { child: joined(self.spawning)?, cgroup: self.cgroup.into_inner() })
+    }
+}
+
+fn joined(spawning: JoinHandle<io::Result<Child>>) -> io::Result<Child> {
+    spawning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+impl fmt::Display for Launch {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.words.join(" ".as_ref()).display())
+    }
+}
+
+/// A running command. Dropping this leaves it running, in our own cgroup.
+#[derive(Debug)]
+pub struct Launched {
+    child: Child,
+    cgroup: Option<Transient>,
+}
+
+impl Launched {
+    /// The command's pid.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its exit status, once it has exited.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
+    /// Sends `signal` to the command, and to all that it has started if it has a cgroup.
+    pub fn signal(&mut self, signal: Signal) {
+        let mut pids = self.cgroup.as_ref().map(|cgroup| cgroup::members(cgroup.path())).unwrap_or_default();
+        if self.status().is_none() && !pids.contains(&self.pid()) {
+            pids.push(self.pid());
+        }
+        for pid in pids {
+            let _ = kill(Pid::from_raw(pid as i32), signal);
+        }
+    }
+}
