@@ -1,0 +1,11 @@
+//! Has glibc's allocator give large buffers back. Left alone, it keeps as much as the largest table took to build, once
+//! for each thread.
+#![allow(unsafe_code)]
+
+pub(crate) fn configure() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a parameter, and no other thread runs yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10)
+    };
+}

@@ -1,0 +1,54 @@
+//! The command line.
+
+mod allocator;
+mod destination;
+mod doctor;
+mod inspect;
+mod invoker;
+mod manuals;
+mod naming;
+mod output;
+mod record;
+mod symbolize;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Records whole call stacks of programs built without frame pointers.
+#[derive(Parser)]
+#[command(version, propagate_version = true, max_term_width = 120)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile a command, running processes, a cgroup or the whole machine
+    Record(record::Arguments),
+    /// Name the frames of a profile that was recorded with --no-symbols
+    Symbolize(symbolize::Arguments),
+    /// Show the unwind table that an ELF file compiles to
+    Inspect(inspect::Arguments),
+    /// Try what this machine allows, and give the remedy for each lack
+    Doctor(doctor::Arguments),
+    /// Write the man pages and shell completions into a folder
+    Manuals(manuals::Arguments),
+}
+
+fn main() -> ExitCode {
+    allocator::configure();
+    let outcome = match Arguments::parse().command {
+        Command::Record(arguments) => record::run(&arguments),
+        Command::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Manuals(arguments) => manuals::run(&arguments, &Arguments::command()).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::note(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,56 @@
+//! The outputs of a profile.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use unspool_profile::{Format, Profile};
+
+use crate::destination::{Destination, give_to_invoker};
+use crate::terminal;
+
+/// The files that a profile is to be written to.
+pub(crate) struct Outputs(Vec<(Destination, Format)>);
+
+impl Outputs {
+    pub(crate) fn check(paths: &[PathBuf]) -> Result<Self> {
+        let check = |path: &PathBuf| {
+            Format::from_path(path).map_err(Into::into).and_then(|format| Ok((Destination::check(path)?, format)))
+        };
+        let mut outputs: Vec<_> = paths.iter().map(check).collect::<Result<_>>()?;
+        // A pipe can block, and must not hold up the files.
+        outputs.sort_by_key(|(destination, _)| destination.is_stream());
+        Ok(Self(outputs))
+    }
+
+    pub(crate) fn would_replace(&self, other: &Destination) -> bool {
+        self.0.iter().any(|(destination, _)| destination.collides_with(other))
+    }
+
+    pub(crate) fn has(&self, format: Format) -> bool {
+        self.0.iter().any(|output| output.1 == format)
+    }
+
+    /// Writes every file that it can, and says which. If none can be written, the profile is saved elsewhere.
+    pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
+        let (mut written, mut failures) = (Vec::new(), Vec::new());
+        for (destination, format) in &self.0 {
+            match destination.write(|out| format.write(profile, out)) {
+                Ok(()) => written.push(destination.path.display().to_string()),
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+        }
+        if !written.is_empty() {
+            terminal::note(format_args!("wrote {}", written.join(", ")));
+        } else if let Some(path) = rescue(profile) {
+            terminal::note(format_args!("wrote {} instead; `unspool symbolize` converts it", path.display()));
+        }
+        if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("; "))) }
+    }
+}
+
+fn rescue(profile: &Profile) -> Option<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("unspool-").suffix(".pb.gz").tempfile().ok()?;
+    Format::Pprof.write(profile, file.as_file_mut()).ok()?;
+    give_to_invoker(file.as_file());
+    Some(file.keep().ok()?.1)
+}

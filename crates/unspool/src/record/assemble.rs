@@ -1,0 +1,183 @@
+//! Makes a profile of a recording.
+
+use rustc_hash::FxHashMap;
+use unspool_elf::{Elf, Error, FileOffset, Segment};
+use unspool_profile::{self as profile, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId, ThreadId};
+use unspool_sampler::{FileId, Location, Recording, Sample, SampledFile};
+use unspool_symbols::{Binary, Origin, name_kernel_frames};
+use unspool_unwind::End;
+
+use super::Arguments;
+use crate::terminal;
+
+/// A flood of unreadable files must not bury the summary.
+/// The mapping of all code that no file backs.
+pub(super) const ANONYMOUS: &str = "[anon]";
+
+const MAX_PROBLEMS_SHOWN: usize = 5;
+
+/// How often each thread had each stack.
+#[derive(Default)]
+pub(super) struct Tally(FxHashMap<(ThreadId, StackId), u64>);
+
+impl Tally {
+    pub(super) fn add(&mut self, sample: Sample) {
+        *self.0.entry((sample.thread, sample.stack)).or_default() += 1;
+    }
+}
+
+/// What a mapping of the profile stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Region {
+    /// The segment of a file that starts at this offset.
+    Segment(FileId, FileOffset),
+    /// A file whose segments are not known, or the parts of it outside them.
+    Bytes(FileId),
+    Anonymous,
+    Kernel,
+}
+
+/// What a file's headers say.
+struct Layout {
+    segments: Vec<Segment>,
+    build_id: Option<String>,
+}
+
+pub(super) struct Assembly {
+    profile: Profile,
+    files: Vec<SampledFile>,
+    layouts: FxHashMap<FileId, Option<Layout>>,
+    regions: Vec<Region>,
+    mapping_ids: FxHashMap<Region, MappingId>,
+}
+
+impl Assembly {
+    /// Adds the recording to `profile`, which holds only its title and times.
+    pub(super) fn new(profile: Profile, recording: Recording, tally: Tally) -> Self {
+        let Recording { threads, stacks, locations, files, .. } = recording;
+        let mut samples: Vec<_> =
+            tally.0.into_iter().map(|((thread, stack), count)| profile::Sample { thread, stack, count }).collect();
+        samples.sort_unstable_by_key(|sample| (sample.thread, sample.stack));
+        let (layouts, regions, mapping_ids) = Default::default();
+        let mut assembly =
+            Self { profile: Profile { threads, samples, ..profile }, files, layouts, regions, mapping_ids };
+
+        // Locations that failed the walk's checks are in no stack, and stay out of the profile.
+        let mut frame_ids = vec![None; locations.len()];
+        // pprof takes the first mapping for the program's own, and the hottest stack is rooted there.
+        let hottest = assembly.profile.samples.iter().max_by_key(|sample| sample.count);
+        if let Some(root) = hottest.and_then(|sample| stacks[sample.stack.0 as usize].frames.last()) {
+            frame_ids[root.0 as usize] = Some(assembly.add_frame(locations[root.0 as usize]));
+        }
+        for mut stack in stacks {
+            for id in stack.frames.iter_mut().rev() {
+                let index = id.0 as usize;
+                *id = *frame_ids[index].get_or_insert_with(|| assembly.add_frame(locations[index]));
+            }
+            let truncated = if let Some(End::Cut(cut)) = stack.end { Some(cut.reason().into()) } else { None };
+            assembly.profile.stacks.push(Stack { frames: stack.frames, truncated });
+        }
+        assembly
+    }
+
+    fn add_frame(&mut self, location: Location) -> FrameId {
+        let (region, address, segment) = match location {
+            Location::Kernel(address) => (Region::Kernel, address.0, None),
+            Location::Anonymous(address) => (Region::Anonymous, address.0, None),
+            Location::File(id, offset) => {
+                let layout = self.layouts.entry(id).or_insert_with(|| layout(&mut self.files[id.0 as usize]));
+                let mut segments = layout.iter().flat_map(|layout| &layout.segments);
+                match segments.find_map(|segment| Some((*segment, segment.address_of(offset)?))) {
+                    Some((segment, address)) => (Region::Segment(id, segment.offset), address.0, Some(segment)),
+                    None => (Region::Bytes(id), offset.0, None),
+                }
+            }
+        };
+        let mapping =
+            self.mapping_ids.get(&region).copied().unwrap_or_else(|| self.add_mapping(region, address, segment));
+        if segment.is_none() {
+            // These reach as far as their frames do, and an address in them is its own offset.
+            let mapping = &mut self.profile.mappings[mapping.0 as usize];
+            (mapping.start, mapping.end) = (mapping.start.min(address), mapping.end.max(address.saturating_add(1)));
+            mapping.file_offset = mapping.start;
+        }
+        self.profile.frames.push(Frame { mapping, address, lines: Vec::new() });
+        FrameId(self.profile.frames.len() as u32 - 1)
+    }
+
+    fn add_mapping(&mut self, region: Region, address: u64, segment: Option<Segment>) -> MappingId {
+        let path = |id: FileId| self.files[id.0 as usize].path.to_string_lossy().into_owned();
+        let (path, build_id) = match region {
+            Region::Segment(id, _) => (path(id), self.layouts[&id].as_ref().and_then(|layout| layout.build_id.clone())),
+            Region::Bytes(id) => (path(id), None),
+            Region::Anonymous => (ANONYMOUS.into(), None),
+            Region::Kernel => (Mapping::KERNEL.into(), None),
+        };
+        let (addresses, file_offset) =
+            segment.map_or((address..address, 0), |segment| (segment.addresses(), segment.offset.0));
+        let id = MappingId(self.regions.len() as u32);
+        self.profile.mappings.push(Mapping {
+            path,
+            build_id,
+            code_hash: None,
+            start: addresses.start,
+            end: addresses.end,
+            file_offset,
+        });
+        self.regions.push(region);
+        self.mapping_ids.insert(region, id);
+        id
+    }
+
+    /// Names the frames, or with `--no-symbols` only those that no other machine could name.
+    pub(super) fn finish(self, arguments: &Arguments) -> Profile {
+        let Self { mut profile, files, regions, .. } = self;
+        report_problems(&files);
+        let file_of = |mapping: usize| match regions[mapping] {
+            Region::Segment(id, _) => Some(&files[id.0 as usize]),
+            _ => None,
+        };
+        let is_left = |file: &SampledFile| arguments.no_symbols && file.path.is_absolute();
+        for (index, mapping) in profile.mappings.iter_mut().enumerate() {
+            mapping.code_hash =
+                file_of(index).filter(|file| is_left(file)).and_then(|file| parse(file).ok()?.code_hash().ok());
+        }
+        name_kernel_frames(&mut profile).into_iter().for_each(terminal::note);
+        arguments.naming.name(&mut profile, |mapping| {
+            let file = file_of(mapping.0 as usize).filter(|file| !is_left(file));
+            let Some((file, Ok(elf))) = file.map(|file| (file, parse(file))) else { return Origin::Skip };
+            Origin::Open(Binary { elf, debug: file.foreign_debug_file(), root: file.root() })
+        });
+        profile
+    }
+}
+
+fn parse(file: &SampledFile) -> unspool_elf::Result<Elf> {
+    Elf::parse(file.open()?)
+}
+
+fn layout(file: &mut SampledFile) -> Option<Layout> {
+    match parse(file) {
+        Ok(elf) => {
+            return Some(Layout {
+                segments: elf.loads().copied().collect(),
+                build_id: elf.build_id().map(ToString::to_string),
+            });
+        }
+        Err(Error::NotElf) => {}
+        Err(error) => file.problem = Some(error.to_string()),
+    }
+    None
+}
+
+fn report_problems(files: &[SampledFile]) {
+    let mut problems: Vec<_> = files.iter().filter_map(|file| Some((&file.path, file.problem.as_ref()?))).collect();
+    problems.sort();
+    problems.dedup();
+    for (path, problem) in problems.iter().take(MAX_PROBLEMS_SHOWN) {
+        terminal::note(format_args!("cannot read all of {}: {problem}", path.display()));
+    }
+    if problems.len() > MAX_PROBLEMS_SHOWN {
+        terminal::note(format_args!("{} more files could not be read", problems.len() - MAX_PROBLEMS_SHOWN));
+    }
+}

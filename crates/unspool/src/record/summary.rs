@@ -1,0 +1,85 @@
+//! What a recording came to: a few lines for the terminal, and JSON for `--stats`.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+use unspool_profile::Profile;
+use unspool_sampler::Stats;
+use unspool_unwind::Cut;
+
+use super::assemble::ANONYMOUS;
+use crate::terminal::{counted, grouped, note, say};
+
+const HOTTEST: usize = 8;
+const LONGEST_NAME: usize = 100;
+
+pub(super) fn print(profile: &Profile, stats: &Stats) {
+    let with_stack = stats.samples - stats.no_user_stack;
+    let mut line = format!("{} in {:.2} s", counted(stats.samples, "sample"), profile.duration.as_secs_f64());
+    if with_stack > 0 {
+        line += &format!(", {} of stacks complete", share(stats.complete, with_stack));
+        line += &format!(", {} walked in the kernel", share(stats.walked_in_kernel, with_stack));
+    }
+    for (count, what) in
+        [(stats.inferred, "inferred"), (stats.no_user_stack, "with no user stack"), (stats.lost, "lost")]
+    {
+        if count > 0 {
+            line += &format!(", {} {what}", grouped(count));
+        }
+    }
+    note(line);
+
+    let mut cuts: Vec<_> = stats.truncated.iter().collect();
+    cuts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    for (reason, &count) in cuts {
+        note(format_args!("{} cut ({}): {reason}", grouped(count), share(count, with_stack)));
+    }
+    if stats.truncated.get(Cut::NoRule.reason()).is_some_and(|&count| 20 * count > with_stack)
+        && profile.mappings.iter().any(|mapping| mapping.path == ANONYMOUS)
+    {
+        note("stacks cross generated code only by frame pointers; a JVM keeps them with -XX:+PreserveFramePointer");
+    }
+    if stats.samples + stats.lost == 0 {
+        note("the target used no CPU time, or too little for this rate; see -F");
+    }
+
+    let hottest: Vec<_> = profile.hottest(HOTTEST).into_iter().filter(|hot| hot.self_count > 0).collect();
+    if !hottest.is_empty() {
+        say("    self   total  function");
+    }
+    for hot in hottest {
+        let [own, total] = [hot.self_count, hot.total_count].map(|count| share(count, stats.samples));
+        let (name, more) =
+            hot.name.char_indices().nth(LONGEST_NAME).map_or((&hot.name[..], ""), |(end, _)| (&hot.name[..end], "…"));
+        say(format_args!("  {own:>6}  {total:>6}  {name}{more}{}", if hot.kernel { " [kernel]" } else { "" }));
+    }
+}
+
+/// Rounded down, so that 100.0% means all.
+fn share(part: u64, whole: u64) -> String {
+    let tenths = u128::from(part) * 1000 / u128::from(whole.max(1));
+    if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}.{}%", tenths / 10, tenths % 10) }
+}
+
+pub(super) fn write_json(profile: &Profile, stats: &Stats, out: &mut dyn Write) -> io::Result<()> {
+    let mut json = json!({
+        "samples": stats.samples,
+        "complete": stats.complete,
+        "truncated": stats.truncated,
+        "no_user_stack": stats.no_user_stack,
+        "walked_in_kernel": stats.walked_in_kernel,
+        "walked_in_user": stats.walked_in_user,
+        "inferred": stats.inferred,
+        "lost": stats.lost,
+        "due": stats.due,
+        "duration_seconds": profile.duration.as_secs_f64(),
+        "tables_built": stats.tables_built,
+        "tables_evicted": stats.tables_evicted,
+        "verified_instructions": stats.verified_instructions,
+    });
+    if stats.cross_checked + stats.cross_check_failures > 0 {
+        json["cross_checked"] = stats.cross_checked.into();
+        json["cross_check_failures"] = stats.cross_check_failures.into();
+    }
+    writeln!(out, "{json:#}")
+}

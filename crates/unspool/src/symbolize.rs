@@ -1,0 +1,36 @@
+//! `unspool symbolize`
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use unspool_profile::{Format, Profile};
+use unspool_symbols::Origin;
+
+use crate::output::Outputs;
+use crate::{naming, terminal};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A pprof file from `unspool record`
+    profile: PathBuf,
+    /// Where to write; the extension picks the format: .pb.gz, .folded, .html or .svg [repeatable]
+    #[arg(short, long = "output", value_name = "FILE", required = true)]
+    outputs: Vec<PathBuf>,
+    #[command(flatten)]
+    naming: naming::Arguments,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    let outputs = Outputs::check(&arguments.outputs)?;
+    arguments.naming.check()?;
+    let is_other = Format::from_path(&arguments.profile).is_ok_and(|format| format != Format::Pprof);
+    ensure!(!is_other, "cannot read {}: only a .pb.gz profile can be read back", arguments.profile.display());
+    let read = || anyhow::Ok(Profile::read_pprof(File::open(&arguments.profile)?)?);
+    let mut profile = read().with_context(|| format!("cannot read {}", arguments.profile.display()))?;
+    arguments.naming.name(&mut profile, |_| Origin::Search);
+    let named = profile.frames.iter().filter(|frame| !frame.lines.is_empty()).count();
+    let [named, all] = [named, profile.frames.len()].map(terminal::grouped);
+    terminal::note(format_args!("{named} of {all} addresses have a name"));
+    outputs.write(&profile)
+}

@@ -1,0 +1,161 @@
+//! Other kernels and arm64, in QEMU: their verifiers, the whole-machine mode, CPU hotplug and sysctls.
+
+mod cases;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::harness::{Recording, Scratch};
+use cases::{CHAIN, Case, EVERYWHERE, ON_ARM64, TIMER};
+
+/// A Debian suite, an architecture, and the flavour of its kernel.
+type Guest = (&'static str, &'static str, &'static str);
+
+const GUESTS: [Guest; 9] = [
+    ("bullseye", "x86_64", "cloud-amd64"),
+    ("bookworm", "x86_64", "cloud-amd64"),
+    ("trixie", "x86_64", "cloud-amd64"),
+    ("trixie-backports", "x86_64", "cloud-amd64"),
+    ("bullseye", "aarch64", "cloud-arm64"),
+    ("bookworm", "aarch64", "cloud-arm64"),
+    ("trixie", "aarch64", "cloud-arm64"),
+    ("trixie-backports", "aarch64", "cloud-arm64"),
+    ("trixie", "aarch64", "arm64-16k"),
+];
+
+/// Linux gives up at a million.
+const MOST_VERIFIED_INSTRUCTIONS: u64 = 500_000;
+
+const TOOLS: &str = r#"mkdir job; cd job
+    CC="$ARCH-linux-gnu-gcc $CFLAGS" CXX="$ARCH-linux-gnu-g++ $CFLAGS"
+    go_build() {
+        [ -f ../goapp ] || go_to $SRC/go $PWD/../goapp
+        cp ../goapp $OUT
+    }
+    go_to() {
+        (cd $1; CGO_ENABLED=1 CC=$ARCH-linux-gnu-gcc GOARCH=$(echo $ARCH | sed 's/x86_/amd/; s/aarch/arm/') \
+            ${GO:-go} build -buildvcs=false -o $2)
+    }
+    $CC $SRC/as_user.c -o as_user"#;
+
+/// The single-step oracle, and what it steps through.
+const STEPS: &str = r#"cd $SCRIPTS/..
+    oracles=$(scripts/build-static aarch64 test -p unspool-unwind --test oracles --no-run 2>&1 | grep -o 'target/.*/oracles-[0-9a-f]*')
+    $ARCH-linux-gnu-strip $oracles -o $OLDPWD/oracles
+    fixtures=$PWD/crates/unwind/tests/fixtures; cd $OLDPWD; mkdir c go
+    $CC -fstack-clash-protection -mbranch-protection=standard -Wl,-z,lazy $fixtures/frames.c -o c/signed
+    $CC -static -O0 -fno-omit-frame-pointer $fixtures/frames.c -o c/plain
+    $CC -static -fno-asynchronous-unwind-tables -fno-unwind-tables $fixtures/frames.c -o c/no_cfi
+    $CC -static $fixtures/signals.c $fixtures/restorer.S -o c/signals
+    $CC -static -pthread $fixtures/tasks.c -o c/tasks
+    for name in switches callbacks; do go_to $fixtures/go/$name $PWD/go/$name; done"#;
+
+fn cases(arch: &str) -> impl Iterator<Item = &'static Case> {
+    EVERYWHERE.iter().chain(if arch == "aarch64" { ON_ARM64 } else { &[] })
+}
+
+/// Builds the folder `job`, which each guest of one architecture gets a copy of.
+fn prepare(arch: &str, profiler: &str) -> Scratch {
+    let mut script = format!("ARCH={arch}\n{TOOLS}\n$ARCH-linux-gnu-strip {profiler} -o unspool\n");
+    for Case { name, build, arguments, is_unusual, .. } in cases(arch) {
+        let lists = if *is_unusual { "cases unusual" } else { "cases" };
+        script += &format!("OUT={name}; {build}; echo ./{name} {arguments} | tee -a {lists}\n");
+    }
+    Scratch::new(&(script + if arch == "aarch64" { STEPS } else { "" }))
+}
+
+/// Boots a guest, and gives its line of the summary and whether all went well.
+fn try_guest(scratch: &Scratch, (suite, arch, flavour): Guest) -> (String, bool) {
+    let debian_arch = if arch == "aarch64" { "arm64" } else { "amd64" };
+    scratch.run(&format!(
+        "rm -rf job/out; kernel=$($SCRIPTS/guest-file {suite} {debian_arch} linux-image-{flavour})
+        $SCRIPTS/guest-run {arch} $kernel job $SRC/guest.sh"
+    ));
+    let log = |name: &str| scratch.read(&format!("job/out/{name}.log"));
+    let recording = |name: &str| Recording::read(&scratch.path(&format!("job/out/{name}")), log(name));
+    let chain_of = |name, thread| recording(name).thread(thread).through("main").assert_stacks(CHAIN);
+    let release = scratch.read("job/out/release").trim().to_owned();
+
+    let mut outcomes = Vec::new();
+    let mut check = |name: &str, test: &dyn Fn()| {
+        outcomes.push(
+            catch_unwind(AssertUnwindSafe(test)).inspect_err(|_| println!("{release} {arch}: {name} failed")).is_ok(),
+        );
+    };
+    for case in cases(arch) {
+        check(case.name, &|| {
+            let own = recording("cases").thread(case.name);
+            own.through(case.focus).assert_stacks(case.truth);
+            assert!(own.cut() <= 2 + own.samples() / 50, "{own}");
+        });
+    }
+    check("the kernel walker", &|| {
+        let all = recording("cases");
+        println!("{release} {arch}: {} instructions verified", all.stat("verified_instructions"));
+        assert!(all.stat("walked_in_kernel") >= all.samples() / 2, "{all}");
+        assert!(all.stat("verified_instructions") <= MOST_VERIFIED_INSTRUCTIONS);
+    });
+    check("both walkers", &|| {
+        let checked = recording("checked");
+        assert!(checked.stat("cross_checked") >= 500 && checked.stat("cross_check_failures") == 0, "{checked}");
+    });
+    check("doctor", &|| {
+        assert!(!log("doctor").contains("\nno ") && log("doctor").contains("the kernel walker"), "{}", log("doctor"))
+    });
+    check("-a", &|| {
+        chain_of("all", "chain");
+        let workers = recording("all").thread("kworker/*");
+        assert!(workers.samples() > 0 && workers.count("*_[k]") == workers.samples(), "{workers}");
+    });
+    check("hotplug", &|| ["chain", "again"].into_iter().for_each(|thread| chain_of("hotplug", thread)));
+    check("two capabilities", &|| chain_of("capable", "chain"));
+    check("little locked memory", &|| {
+        chain_of("locked", "chain");
+        assert!(
+            recording("locked").stat("walked_in_kernel") > 0 || log("locked").contains("ulimit -l"),
+            "{}",
+            log("locked")
+        );
+    });
+    check("no privilege", &|| {
+        chain_of("unprivileged", "chain");
+        recording("unprivileged").thread("timer").through("spinning").assert_stacks(TIMER);
+        assert!(log("unprivileged").contains("using the user walker"));
+    });
+    check("kptr_restrict", &|| {
+        recording("restricted").through("main").assert_stacks(&[(100, "START;main;reader;...")]);
+        let is_warning = |line: &&str| line.starts_with("unspool: ") && line.contains("kallsyms");
+        assert_eq!(log("restricted").lines().filter(is_warning).count(), 1, "{}", log("restricted"));
+    });
+    if scratch.path("job/oracles").exists() {
+        check("single steps", &|| {
+            println!("{}", log("steps"));
+            assert!(log("steps").contains("ok. 2 passed"));
+        });
+        // They take minutes, and one kernel is enough.
+        scratch.run("rm -r job/oracles job/c job/go");
+    }
+    let failed = outcomes.iter().filter(|passed| !**passed).count();
+    (format!("{release} {arch}: {} passed, {failed} failed", outcomes.len() - failed), failed == 0)
+}
+
+#[test]
+fn the_oldest_kernel_passes_everything() {
+    let (summary, passed) = try_guest(&prepare("x86_64", "$(command -v unspool)"), GUESTS[0]);
+    assert!(passed, "{summary}");
+}
+
+/// `GUESTS` narrows this to those whose suite, architecture and flavour have all of its words.
+#[test]
+#[ignore = "boots nine guests"]
+fn every_kernel() {
+    let wanted = std::env::var("GUESTS").unwrap_or_default();
+    let is_wanted = |guest: &Guest| wanted.split_whitespace().all(|word| [guest.0, guest.1, guest.2].contains(&word));
+    let guests: Vec<_> = GUESTS.into_iter().filter(is_wanted).collect();
+    let mut results = Vec::new();
+    for guests in guests.chunk_by(|a, b| a.1 == b.1) {
+        let scratch = prepare(guests[0].1, "$SCRIPTS/../target/dist/unspool-*-$ARCH");
+        results.extend(guests.iter().map(|&guest| try_guest(&scratch, guest)));
+    }
+    results.iter().for_each(|(summary, _)| println!("{summary}"));
+    assert!(!results.is_empty() && results.iter().all(|&(_, passed)| passed));
+}

@@ -1,0 +1,23 @@
+//! Drives the `unspool` binary as a user would: as root, on the running kernel, over programs from real compilers.
+//!
+//! The true stacks come from the sources in `programs/`. Only processes that a test starts are profiled; whatever
+//! touches a whole machine runs in a QEMU guest.
+
+mod attach;
+mod bad_input;
+mod binaries;
+mod command;
+mod containers;
+mod files;
+mod go;
+mod guest;
+mod harness;
+mod inspect;
+mod outputs;
+mod privilege;
+mod processes;
+mod rules;
+mod signals;
+mod stacks;
+mod system_programs;
+mod walkers;

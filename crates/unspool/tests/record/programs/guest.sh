@@ -1,0 +1,58 @@
+#!/bin/sh
+# Runs in the guest, where the whole machine and its sysctls are ours. The host judges what is left in out/.
+export BURN_SECONDS=0.8
+uname -r >out/release
+chmod 777 . out
+
+# record NAME OPTIONS..., under $prefix
+record() {
+    name=$1
+    shift
+    echo "$(cut -d " " -f 1 /proc/uptime) $name"
+    # shellcheck disable=SC2086 # The prefix is several words, or none.
+    ${prefix-} ./unspool record -F 299 -o "out/$name.folded" -o "out/$name.pb.gz" --stats "out/$name.json" "$@" \
+        2>"out/$name.log" || echo "exit status $?" >>"out/$name.log"
+}
+
+record cases --walker kernel -- sh -e cases
+record checked --walker kernel --cross-check --no-symbols -- sh -e unusual
+./unspool doctor >out/doctor.log 2>&1 || true
+
+# Workers in the kernel take down each network namespace.
+mkfifo gate
+{
+    ./chain
+    for _ in $(seq 30); do unshare -n true; done
+} <gate &
+work=$!
+./unspool record -a -F 299 -o out/all.folded -o out/all.pb.gz --stats out/all.json 2>out/all.log &
+profiler=$!
+until grep -q recording out/all.log; do
+    kill -0 $profiler
+    sleep 0.1
+done
+: >gate
+wait $work
+kill $profiler
+wait $profiler
+
+second=/sys/devices/system/cpu/cpu1/online
+echo 0 >$second
+cp chain again
+record hotplug --walker kernel -- sh -ec "
+    echo 1 >$second; sleep 0.5; taskset 2 ./chain
+    echo 0 >$second; echo 1 >$second; sleep 0.5; taskset 2 ./again"
+
+# CAP_PERFMON and CAP_BPF, and Linux's usual limit on locked memory.
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+# shellcheck disable=SC3045 # busybox has it.
+(ulimit -l 8192 && prefix='./as_user 38 39' record capable --walker kernel -- ./chain)
+# shellcheck disable=SC3045
+(ulimit -l 64 && prefix='./as_user 38 39' record locked -- ./chain)
+prefix=./as_user record unprivileged -- sh -ec './chain; ./timer timer'
+
+prefix=
+echo 2 >/proc/sys/kernel/kptr_restrict
+record restricted -- ./syscall
+
+[ ! -x oracles ] || timeout 400 ./oracles --ignored --nocapture --test-threads 1 in_a_guest >out/steps.log 2>&1 || true
