@@ -1,0 +1,72 @@
+# The compiled walker is committed, so that building unspool needs no clang. This exact release reproduces it.
+CLANG_VERSION := 19.1.7
+CLANG ?= clang-19
+LLVM_STRIP ?= llvm-strip-19
+BPF_FLAGS := -target bpfel -mcpu=v3 -O2 -g -Wall -Werror -fdebug-compilation-dir=.
+BPF_OBJECTS := x86_64.bpf.o aarch64.bpf.o
+
+UNSPOOL := target/release/unspool
+AS_ROOT := $(CURDIR)/scripts/as-root
+# Tests are built by the user and run as root, since they load BPF and make cgroups and namespaces.
+CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_ROOT) cargo test --locked
+LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
+
+.PHONY: build demo test tools lint bpf check-bpf test-steps test-walkers test-programs test-kernels census fuzz bench dist
+
+build:
+	cargo build --locked --release
+
+# Profiles rustc as it compiles a small program.
+demo: build
+	$(AS_ROOT) $(UNSPOOL) record -- $(shell rustc --print sysroot)/bin/rustc -O crates/bench/workloads/heavy.rs -o target/demo
+
+test: lint check-bpf
+	$(CARGO_TEST) --workspace --no-fail-fast
+
+tools:
+	scripts/install-tools
+
+lint: tools
+	scripts/lint
+
+target/%.bpf.o: $(wildcard bpf/*.[ch]) Makefile
+	@$(CLANG) --version | grep -qF 'version $(CLANG_VERSION)' || \
+	  { echo "the walker is built with clang $(CLANG_VERSION); set CLANG and LLVM_STRIP" >&2; exit 1; }
+	@mkdir -p target
+	cd bpf && $(CLANG) $(BPF_FLAGS) -DARCH_$* -c walker.c -o ../$@.tmp
+	$(LLVM_STRIP) -g $@.tmp -o $@ && rm $@.tmp
+
+bpf: $(addprefix target/,$(BPF_OBJECTS))
+	cp $^ crates/sampler/objects/
+
+check-bpf: tools $(addprefix target/,$(BPF_OBJECTS))
+	@for object in $(BPF_OBJECTS); do cmp target/$$object crates/sampler/objects/$$object || \
+	  { echo "$$object differs from its source; run make bpf" >&2; exit 1; }; done
+
+test-steps: tools
+	$(call LONG_TEST,unspool-unwind,single_step_full)
+
+census: tools
+	$(call LONG_TEST,unspool-unwind,census)
+
+test-walkers: tools
+	$(call LONG_TEST,unspool,cross_check_100k)
+
+test-programs: tools
+	$(call LONG_TEST,unspool,real_programs)
+
+# GUESTS picks some, as in: make test-kernels GUESTS="bookworm aarch64"
+test-kernels: dist
+	@GUESTS="$(GUESTS)" $(CARGO_TEST) --quiet -p unspool --test record -- --ignored --nocapture every_kernel
+
+dist: tools
+	scripts/dist
+
+# Needs cargo-fuzz and a nightly Rust.
+fuzz:
+	fuzz/run $(FUZZ_SECONDS)
+
+# BENCH picks sections and options, as in: make bench BENCH="fast --only chain"
+bench: tools
+	cargo build --locked --release -p unspool -p unspool-bench
+	$(AS_ROOT) target/release/unspool-bench $(UNSPOOL) $(BENCH)
