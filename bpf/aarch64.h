@@ -69,6 +69,9 @@ INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.uw.tp_value);
 }
 
+// How far below that the block may start, whose address `pthread_self` gives.
+enum { THREAD_BELOW_POINTER = 4096 };
+
 // Where a Go program that calls C keeps the running goroutine, from the thread pointer.
 enum { GOROUTINE_IN_TLS = 16 };
 

@@ -122,6 +122,7 @@ INLINE int step_cached(struct cpu *cpu, u64 *frame) {
     return NOT_SIMPLE;
   cpu->frames[depth] = *frame = caller;
   cpu->sample.user_frames = depth + 1;
+  note_stack_pointer(cpu, depth, cfa);
 
   u64 flags = READ_ONCE(entry->flags);
   cpu->recovered[0][flags >> 4 & 1] = window_word(cpu, top - fp_at);

@@ -76,14 +76,6 @@ GLOBAL u64 chain_exit(u64 fp, u64 low, u64 high) {
   return 0;
 }
 
-// The word at `address`, or 0.
-INLINE u64 peek(u64 address) {
-  u64 word = 0;
-  if (is_user_address(address))
-    probe_read_user(&word, sizeof word, address);
-  return word;
-}
-
 // If `g` is a goroutine of `thread`, sends it and the stack that it has left.
 GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
   if (peek(g + G_THREAD) != thread)

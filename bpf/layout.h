@@ -6,6 +6,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+typedef short s16;
 typedef int s32;
 typedef long long s64;
 
@@ -45,7 +46,7 @@ struct settings {
 enum {
   SLAB_BITS = 21,
   // Lets the verifier accept a read of any structure at any offset.
-  SLAB_SLACK = 64,
+  SLAB_SLACK = 128,
   MAX_SLABS = 2047,
 };
 
@@ -111,9 +112,45 @@ struct process {
   struct stamp stamp;
   u32 mapping_count;
   // Compare `lock_sequence` too: this process has replaced one library with another before.
-  u32 strict;
+  u16 strict;
+  u16 has_request;
   u64 unused[2];
 };
+
+// How a release of CPython shows which evaluation loop runs a frame: not at all, as each has one loop; by a flag, and
+// a `_PyCFrame` on the loop's stack; or by a frame of the loop's own.
+enum { PYTHON_FRAME_PER_LOOP = 1, PYTHON_C_FRAMES, PYTHON_ENTRY_FRAMES };
+enum { PYTHON_ABSENT = 0xffff };
+
+// Two addresses, and offsets in CPython's structures. crates/sampler/src/runtime/python/layout.rs names the fields.
+struct python {
+  u64 interpreters, code_type;
+  u16 style, has_code_versions, object_type, interpreter_next, interpreter_threads;
+  u16 thread_previous, thread_next, thread_interpreter, thread_id, thread_frame, c_frame_frame, c_frame_previous;
+  u16 frame_bytes, frame_previous, frame_code, frame_instruction, frame_mark, frame_copy;
+  u16 code_first_line, code_name, code_file, code_lines, code_instructions, code_copies;
+  u16 text_length, string_state, string_kind_bit, string_ascii_data, string_other_data, bytes_data;
+  u16 unused[2];
+};
+
+// An interpreter whose frames are on the native stack, and have frame pointers.
+struct words {
+  // For each frame with code here, `value = [fp + value_at]` and `small = [fp or value + small_at]` are sent.
+  u64 start;
+  // A new address in here, or a new value for one, wakes user space at once.
+  u64 watched_start;
+  u32 bytes, watched_bytes;
+  s16 value_at, small_at;
+  u32 small_follows_value;
+};
+
+// What to read for a process's language runtimes. Its slot has the pid with REQUEST_KEY set.
+struct request {
+  u64 generation;
+  struct python python;
+  struct words words;
+};
+enum { REQUEST_KEY = 1 << 30 };
 
 enum { BUCKETS = 4096, BUCKET_SLOTS = 8 };
 
@@ -124,7 +161,7 @@ struct bucket {
 
 // ---- To user space: records in the ring ----
 
-enum { RECORD_SAMPLE, RECORD_CHUNK, RECORD_HAND_OFF };
+enum { RECORD_SAMPLE, RECORD_CHUNK, RECORD_HAND_OFF, RECORD_LEAF, RECORD_TEXT, RECORD_STACK_POINTERS, RECORD_CLUES };
 
 // How a walk ended. The cuts are those of `Cut` in crates/unwind/src/walker/mod.rs.
 enum {
@@ -178,6 +215,55 @@ struct chunk {
   u32 unused;
   u64 time;
   u64 address;
+};
+
+// Starts each of the other records, which come before their sample, from its CPU and with its time.
+// RECORD_STACK_POINTERS goes on with a word for each user frame, and the rest with the structures below.
+struct part {
+  u16 kind;
+  u16 cpu;
+  u32 pid;
+  u64 time;
+};
+
+enum { LEAF_CODE_BYTES = 96, LEAF_WORDS = 8 };
+
+// The interrupted frame, if it was stepped by frame pointer: the code from its pc, and the stack from its sp.
+struct leaf {
+  u64 code_bytes;
+  u64 link;
+  u64 words[LEAF_WORDS];
+  u8 code[LEAF_CODE_BYTES];
+};
+
+enum { TEXT_NAME, TEXT_FILE, TEXT_LINES, MAX_TEXT_BYTES = 16 << 10 };
+
+// Followed by one of a Python code object's texts, in characters of `width` bytes.
+struct text {
+  u64 key;
+  u32 first_line;
+  u16 which;
+  u16 width;
+};
+
+enum {
+  // What `struct words` asks for, of the native frame with index `frame`.
+  CLUE_WORDS = 1,
+  // A Python frame, innermost first: `value` is its code's key, and `small` its instruction.
+  CLUE_PYTHON,
+  // The Python frames since the last of these are run by the native frame that holds the address `value`.
+  CLUE_LOOP,
+  // These two end a list of Python frames that does not reach the outermost.
+  CLUE_BROKEN,
+  CLUE_TOO_DEEP,
+  MAX_CLUES = 2048,
+};
+
+struct clue {
+  u16 kind;
+  u16 frame;
+  u32 small;
+  u64 value;
 };
 
 // The start of each CPU's state.

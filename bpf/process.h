@@ -92,5 +92,6 @@ INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) 
   cpu->sample.generation = generation;
   cpu->mappings = position + sizeof *process;
   cpu->mapping_count = process->mapping_count;
+  cpu->keeps_pointers = process->has_request;
   return process;
 }

@@ -26,6 +26,32 @@ struct cached {
 };
 enum { KNOWS_FP = 1, KNOWS_EXTRA = 2, KNOWS_OTHERS = 4, CACHED_FROM_FP = 8, CACHED_FROM_LINK = 64, CACHED_ROOT = 128 };
 
+enum { SCRATCH_BYTES = 256, SCRATCH_WORDS = SCRATCH_BYTES / 8 + 1, KNOWN_THREADS = 64, SEEN_PAIRS = 2048 };
+
+// The state of reading a language runtime. A walk of native code alone touches none of it.
+struct reading {
+  struct request request;
+  // Tells the keys of one process, and of one request, from all others.
+  u64 salt;
+  u64 clue_count;
+  // Where the reading of Python has come to.
+  u64 thread_pointer, interpreter, thread, frame, c_frame, python_frames;
+  u64 last_code, last_key, file, file_digest, text_start, text_bytes;
+  u64 frame_head[SCRATCH_WORDS], code[SCRATCH_WORDS], scratch[SCRATCH_WORDS];
+  // By tid, the address of a Python thread state.
+  u64 threads[KNOWN_THREADS];
+  struct part leaf_part;
+  struct leaf leaf;
+  struct part clues_part;
+  struct clue clues[MAX_CLUES];
+  struct part pointers_part;
+  u64 stack_pointers[MAX_FRAMES];
+  struct part text_part;
+  struct text text;
+  u8 text_body[MAX_TEXT_BYTES];
+  u64 seen[SEEN_PAIRS][2];
+};
+
 // Ordered so that a short walk touches few cache lines and pages.
 struct cpu {
   struct counters counters;
@@ -41,7 +67,9 @@ struct cpu {
   u16 oldest;
   // The stack pointer of the last root reached. Nothing above it is worth reading.
   u64 root;
-  u32 failure;
+  u16 failure;
+  // The process has a request, which needs each frame's stack pointer.
+  u16 keeps_pointers;
   // How often this walk has needed an index, and whether the last one did for most of its frames.
   u16 surprises;
   u16 is_unfamiliar;
@@ -69,6 +97,7 @@ struct cpu {
   // Positions in the cache. A scattered slot has the last two with its hash, the newer in the low half.
   u16 near[NEAR_SLOTS];
   u32 scattered[SCATTERED_SLOTS];
+  struct reading reading;
 } __attribute__((aligned(CHUNK)));
 
 #define SHARED_ARRAY(size, count)                                                                                      \
@@ -127,6 +156,20 @@ INLINE u64 last_frame(struct cpu *cpu) { return cpu->frames[bounded(cpu->sample.
 INLINE u64 lookup_address(u64 frame) { return (frame & ~INTERRUPTED) - 1 + (frame >> 63); }
 
 INLINE int is_user_address(u64 pc) { return pc - CHUNK < (1ull << 56) - CHUNK; }
+
+// The word at `address`, or 0.
+INLINE u64 peek(u64 address) {
+  u64 word = 0;
+  if (is_user_address(address))
+    probe_read_user(&word, sizeof word, address);
+  return word;
+}
+
+// To be called for each frame, when the stack pointer is its own.
+INLINE void note_stack_pointer(struct cpu *cpu, u64 index, u64 sp) {
+  if (UNLIKELY(READ_ONCE(cpu->keeps_pointers)))
+    cpu->reading.stack_pointers[bounded(index, MAX_FRAMES)] = sp;
+}
 
 // A frame pointer further than this above the stack pointer is taken for something else.
 enum { MAX_FRAME_BYTES = 16 << 20 };

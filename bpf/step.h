@@ -2,6 +2,7 @@
 // Carries out any rule. crates/unwind/src/walker/step.rs does the same in user space, and is the reference.
 #pragma once
 #include "cache.h"
+#include "clues.h"
 #include "table.h"
 
 // A failure is kept in `cpu->failure`, and the first one counts. Checking once, at the end, keeps the paths few.
@@ -60,6 +61,7 @@ INLINE int push_caller(struct cpu *cpu, u64 pc, u64 interrupted) {
   pc = stripped(pc);
   if (!is_user_address(pc))
     return CUT_BAD_RETURN_ADDRESS;
+  note_stack_pointer(cpu, cpu->sample.user_frames, cpu->registers[SP]);
   cpu->frames[bounded(cpu->sample.user_frames++, MAX_FRAMES)] = pc | interrupted;
   return GO_ON;
 }
@@ -178,6 +180,8 @@ GLOBAL int step(u32 cpu_number, int may_cache) {
   if (kind == RULE_MISSING) {
     frame_pointer_rule(rule);
     may_cache &= !HAS_LINK_REGISTER;
+    if (cpu->sample.user_frames == 1)
+      may_cache = 0, send_leaf(cpu_number);
   } else if (kind == RULE_PLT) {
     rule->offset += address % 16 >= rule->scale ? 8 : 0;
     rule->kind = RULE_OFFSET;

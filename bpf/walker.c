@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The kernel walker: runs on each perf sample, walks the user stack, and writes addresses to the ring.
 #include "hand_off.h"
+#include "runtime.h"
 #include "step.h"
 
 char program_license[] SECTION("license") = "Dual MIT/GPL";
@@ -30,6 +31,7 @@ GLOBAL int walk_on(u32 cpu_number) {
 // Walks from the frames and registers in the CPU's state, and says how that ended. It knows nothing of perf.
 INLINE int walk(struct cpu *cpu, u32 cpu_number) {
   open_window(cpu);
+  note_stack_pointer(cpu, 0, cpu->registers[SP]);
   if (cpu->is_unfamiliar)
     warm_cache(cpu_number);
   cpu->surprises = 0;
@@ -82,6 +84,7 @@ INLINE int user_stack(struct bpf_perf_event_data *context, struct cpu *cpu, u32 
   if (end != GO_ON)
     return end;
 
+  cpu->keeps_pointers = 0;
   struct process *process = enter_process(cpu, current_task());
   end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
   // User space frees tables without waiting for walks. If it did so during this one, what we read may be anything.
@@ -90,6 +93,8 @@ INLINE int user_stack(struct bpf_perf_event_data *context, struct cpu *cpu, u32 
     cpu->sample.user_frames = 1;
     end = END_HANDED_OFF;
   }
+  if (UNLIKELY(!process || cpu->keeps_pointers))
+    read_runtimes(cpu_number);
   if (end == END_HANDED_OFF)
     return hand_off(cpu_number) ? END_HANDED_OFF : CUT_OVERLOADED;
   if (settings.cross_check) {

@@ -65,6 +65,9 @@ INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.fsbase);
 }
 
+// How far below that the block may start, whose address `pthread_self` gives.
+enum { THREAD_BELOW_POINTER = 0 };
+
 // Where a Go program keeps the running goroutine, from the thread pointer.
 enum { GOROUTINE_IN_TLS = -8 };
 

@@ -6,6 +6,7 @@
 mod address;
 mod confine;
 mod debug_file;
+mod dynamic;
 mod file;
 pub mod go;
 mod headers;
@@ -15,6 +16,7 @@ mod source;
 pub use address::{BuildId, FileOffset, VirtualAddress};
 pub use confine::{path_of, resolve};
 pub use debug_file::DebugSearch;
+pub use dynamic::Dynamic;
 pub use file::{Arch, Elf, Segment, SegmentKind};
 pub use section::Section;
 pub use source::Source;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Frame, FrameKind, Mapping, Profile, printable};
+use crate::{Frame, FrameKind, Line, Mapping, Profile, printable};
 
 const TRUNCATED_PREFIX: &str = "[truncated: ";
 
@@ -36,6 +36,12 @@ fn short_name(path: &str) -> &str {
     }
 }
 
+/// A source file's name, with its folder's where every package has one of that name.
+fn module_name(path: &str) -> &str {
+    let is_common = ["/__init__.py", "/__main__.py", "/index.js", "/index.mjs"].iter().any(|name| path.ends_with(name));
+    path.rmatch_indices('/').nth(is_common.into()).map_or(path, |(at, _)| &path[at + 1..])
+}
+
 /// One step of a displayed stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Label {
@@ -58,19 +64,22 @@ impl Label {
 /// The labels of one frame, outermost first.
 pub(crate) fn labels_of(profile: &Profile, frame: &Frame) -> impl Iterator<Item = Label> {
     let mapping = &profile.mappings[frame.mapping.0 as usize];
-    let kind = |depth| match depth {
-        _ if mapping.path == Mapping::KERNEL => Some(FrameKind::Kernel),
-        0 => Some(FrameKind::Native),
-        _ => Some(FrameKind::Inlined),
+    let kind = |depth| {
+        Some(match mapping.path.as_str() {
+            Mapping::KERNEL => FrameKind::Kernel,
+            _ if depth > 0 => FrameKind::Inlined,
+            Mapping::JIT | Mapping::JAVASCRIPT => FrameKind::Jit,
+            Mapping::PYTHON | Mapping::JAVA_BYTECODE => FrameKind::Interpreted,
+            _ => FrameKind::Native,
+        })
+    };
+    // These languages' names say nothing of their module.
+    let name = |line: &Line| match (mapping.path.as_str(), &line.file) {
+        (Mapping::PYTHON | Mapping::JAVASCRIPT, Some(file)) => format!("{} ({})", line.function, module_name(file)),
+        _ => line.function.clone(),
     };
     let unnamed = frame.lines.is_empty().then(|| Label::new(&placeholder(mapping, frame.address), kind(0)));
-    frame
-        .lines
-        .iter()
-        .rev()
-        .enumerate()
-        .map(move |(depth, line)| Label::new(&line.function, kind(depth)))
-        .chain(unnamed)
+    frame.lines.iter().rev().enumerate().map(move |(depth, line)| Label::new(&name(line), kind(depth))).chain(unnamed)
 }
 
 /// A displayed stack and its samples.

@@ -32,9 +32,10 @@ pub(crate) fn name(label: &Label) -> String {
     match label.kind {
         Some(FrameKind::Kernel) => name + "_[k]",
         Some(FrameKind::Inlined) => name + "_[i]",
+        Some(FrameKind::Jit) => name + "_[j]",
         // A line that starts with `# ` is a comment to some readers.
         None if name.starts_with("# ") => name.replacen(' ', "_", 1),
-        Some(FrameKind::Native | FrameKind::Truncated) | None => name,
+        Some(FrameKind::Native | FrameKind::Interpreted | FrameKind::Truncated) | None => name,
     }
 }
 

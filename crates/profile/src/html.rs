@@ -65,6 +65,8 @@ fn kind_name(kind: Option<FrameKind>) -> &'static str {
     match kind {
         Some(FrameKind::Native) => "native",
         Some(FrameKind::Inlined) => "inlined",
+        Some(FrameKind::Jit) => "jit",
+        Some(FrameKind::Interpreted) => "interpreted",
         Some(FrameKind::Kernel) => "kernel",
         Some(FrameKind::Truncated) => "truncated",
         None => "thread",

@@ -63,6 +63,14 @@ pub struct Mapping {
 impl Mapping {
     /// The path of the mapping that holds the kernel's frames.
     pub const KERNEL: &str = "[kernel.kallsyms]";
+    /// That of the named frames of JIT-compiled code. In this and the three below, an address only numbers a frame.
+    pub const JIT: &str = "[jit]";
+    /// That of JavaScript's frames, of any tier.
+    pub const JAVASCRIPT: &str = "[javascript]";
+    /// That of the frames of interpreted Java.
+    pub const JAVA_BYTECODE: &str = "[java bytecode]";
+    /// That of Python's frames.
+    pub const PYTHON: &str = "[python]";
 }
 
 /// One address in a stack. For a caller it is the return address less one, which lies inside the call.
@@ -94,6 +102,10 @@ pub enum FrameKind {
     Native,
     /// A function inlined into its caller.
     Inlined,
+    /// A function that a JIT compiler has made.
+    Jit,
+    /// A function that an interpreter runs.
+    Interpreted,
     /// A function in the kernel.
     Kernel,
     /// The `[truncated: REASON]` marker.

@@ -60,6 +60,8 @@ fn color(label: &Label) -> Color {
     match label.kind {
         Some(FrameKind::Native) => Color { r: 250, g: 165 + shade, b: 95 + shade / 2 },
         Some(FrameKind::Inlined) => Color { r: 120 + shade, g: 210, b: 165 + shade / 2 },
+        Some(FrameKind::Jit) => Color { r: 190 + shade / 2, g: 160 + shade, b: 240 },
+        Some(FrameKind::Interpreted) => Color { r: 235, g: 210 + shade / 2, b: 90 + shade },
         Some(FrameKind::Kernel) => Color { r: 125 + shade, g: 175 + shade / 2, b: 245 },
         Some(FrameKind::Truncated) => Color { r: 245, g: 115, b: 130 },
         None => GREY,

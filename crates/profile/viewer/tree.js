@@ -1,7 +1,7 @@
 /* exported CallTree, ROOT */
 "use strict";
 
-/** @typedef {"thread" | "native" | "inlined" | "kernel" | "truncated"} Kind */
+/** @typedef {"thread" | "native" | "inlined" | "jit" | "interpreted" | "kernel" | "truncated"} Kind */
 
 /**
  * The profile, as `src/html.rs` embeds it.

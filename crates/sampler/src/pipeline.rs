@@ -1,23 +1,29 @@
 //! Takes changes and samples in time order, and gives out samples with finished stacks.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use unspool_profile::{StackId, ThreadId};
-use unspool_unwind::{Cut, End, Frame, Registers, Rule, RuntimeAddress, Walk};
+use unspool_unwind::{Cut, End, Frame, Registers, Walk};
 
 use crate::Stats;
-use crate::files::{FileId, Files, MappedFile, TableState};
-use crate::kernel::{Outcome, Walked};
+use crate::files::{FileId, Files};
+use crate::generated::{Held, Interrupted};
+use crate::kernel::{Extras, Outcome, Walked};
 use crate::perf::{Change, StackSample, Task};
-use crate::process::{AddressSpace, Processes};
+use crate::process::Processes;
+use crate::runtime::Hosted;
 use crate::stack_copy::StackCopy;
 use crate::stacks::{Found, Stacks};
+use crate::trace::{Setting, Trace};
+use crate::unfinished::Unfinished;
 
 /// One sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    /// When it was taken, in nanoseconds of `CLOCK_MONOTONIC`. One that waited for a table comes after later ones.
+    /// When it was taken, in nanoseconds of `CLOCK_MONOTONIC`. One that waited for a table or for names comes after
+    /// later ones.
     pub time: u64,
     /// An index into [`crate::Recording::threads`], which has its pid, tid and name.
     pub thread: ThreadId,
@@ -38,19 +44,6 @@ pub(crate) struct Arrival {
     pub(crate) weight: u64,
 }
 
-/// A sample in the hands of the user walker.
-struct Unfinished {
-    arrival: Arrival,
-    thread: ThreadId,
-    walk: Walk,
-    stack: StackCopy,
-    kernel_frames: Vec<u64>,
-    space: Rc<AddressSpace>,
-    generation: Option<u64>,
-    /// When cross-checking, what the kernel walker found. The sample has been given out already.
-    expected: Option<(Vec<u64>, End)>,
-}
-
 pub(crate) struct Pipeline {
     pub(crate) processes: Processes,
     pub(crate) files: Files,
@@ -58,6 +51,7 @@ pub(crate) struct Pipeline {
     pub(crate) stats: Stats,
     /// For the caller to take.
     pub(crate) finished: Vec<Sample>,
+    held: Held,
     waiting: FxHashMap<FileId, Vec<Unfinished>>,
     waiting_bytes: usize,
     /// Three quarters are for tables. The rest is for the stacks of waiting samples; past that, they are cut.
@@ -66,8 +60,8 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(processes: Processes, files: Files, memory_limit: usize) -> Self {
-        let (stacks, stats, finished, waiting, waiting_bytes) = Default::default();
-        Self { processes, files, stacks, stats, finished, waiting, waiting_bytes, memory_limit }
+        let (stacks, stats, finished, held, waiting, waiting_bytes) = Default::default();
+        Self { processes, files, stacks, stats, finished, held, waiting, waiting_bytes, memory_limit }
     }
 
     pub(crate) fn change(&mut self, time: u64, change: Change) {
@@ -75,23 +69,14 @@ impl Pipeline {
     }
 
     /// Takes a sample from the kernel walker.
-    pub(crate) fn walked(&mut self, Walked { header, user_frames, kernel_frames, outcome, rest }: Walked<'_>) {
+    pub(crate) fn walked(&mut self, Walked { header, user_frames, kernel_frames, outcome, rest, extras }: Walked<'_>) {
         let task = Task { pid: header.pid, tid: header.tid };
         let arrival = Arrival { time: header.time, task, cpu: header.cpu.into(), weight: header.weight };
         let Some((process, thread, serials)) = self.processes.sampled(task, &mut self.files) else { return };
         let memory = &mut process.memory;
         let generation = Some(header.generation).filter(|&generation| generation != 0);
-        let mut found = Found { user_frames, kernel_frames, end: None, generation };
-        let unfinished = |frames: &[u64], registers, stack, space: &Rc<AddressSpace>| Unfinished {
-            arrival,
-            thread,
-            walk: Walk { frames: frames.iter().copied().map(Frame).collect(), registers },
-            stack,
-            kernel_frames: kernel_frames.to_vec(),
-            space: space.clone(),
-            generation: None,
-            expected: None,
-        };
+        let mut found = Found { user_frames, kernel_frames, end: None, generation, stand_ins: &[] };
+        let frames = || user_frames.iter().copied().map(Frame).collect::<Vec<_>>();
         let mut cross_check = None;
         match (outcome, rest) {
             (Outcome::NoUserStack, _) => {}
@@ -99,13 +84,18 @@ impl Pipeline {
                 let leaf = user_frames.first().map(|&frame| Frame(frame).pc());
                 if memory.prepare(task, header.time, leaf, &mut self.files, serials) {
                     memory.vouch(stamp);
-                    let mut sample = unfinished(user_frames, registers, stack, &memory.space);
+                    let Extras { leaf, mut stack_pointers, clues } = *extras.unwrap_or_default();
+                    let stepped = user_frames.len().saturating_sub(1);
+                    stack_pointers.resize(stepped, 0);
+                    stack_pointers.push(registers.sp());
+                    let walk = Walk { frames: frames(), stack_pointers, registers };
+                    let mut sample = Unfinished::new(arrival, thread, walk, stack, kernel_frames, memory);
+                    (sample.clues, sample.leaf) = (clues, leaf.as_ref().filter(|_| stepped > 0).map(Interrupted::sent));
                     // The kernel walker took no step with its mappings from the last frame.
-                    let stepped = &sample.walk.frames[..user_frames.len().saturating_sub(1)];
                     let is_outdated = |frame: &Frame| {
                         memory.space.find(frame.lookup_address()).is_none_or(|mapping| Some(mapping.since) > generation)
                     };
-                    sample.generation = generation.filter(|_| stepped.iter().any(is_outdated));
+                    sample.generation = generation.filter(|_| sample.walk.frames[..stepped].iter().any(is_outdated));
                     self.processes.queue_for_publishing(task.pid);
                     return self.advance(sample, true);
                 }
@@ -114,15 +104,30 @@ impl Pipeline {
             (Outcome::HandedOff, None) => found.end = Some(End::Cut(Cut::Overloaded)),
             (Outcome::Ended(end), rest) => {
                 found.end = Some(end);
-                cross_check =
-                    rest.filter(|_| generation >= Some(memory.space.version)).map(|(_, registers, stack)| Unfinished {
-                        expected: Some((user_frames.to_vec(), end)),
-                        ..unfinished(&user_frames[..1], registers, stack, &memory.space)
-                    });
+                cross_check = rest.filter(|_| generation >= Some(memory.space.version)).map(|(_, registers, stack)| {
+                    let walk = Walk::new(Frame(user_frames[0]).pc(), registers);
+                    let mut sample = Unfinished::new(arrival, thread, walk, stack, kernel_frames, memory);
+                    sample.expected = Some((frames(), end));
+                    sample
+                });
             }
         }
-        let stack = self.stacks.intern(found, &memory.space, &mut self.files);
-        self.give_out(arrival, thread, stack, true);
+        match outcome {
+            Outcome::Ended(end) if extras.is_some() || memory.hosted.is_some() => {
+                let Extras { leaf, stack_pointers, clues } = extras.map(|extras| *extras).unwrap_or_default();
+                let trace =
+                    Trace { frames: frames(), end, stack_pointers, clues, leaf: leaf.as_ref().map(Interrupted::sent) };
+                let (space, hosted) = (memory.space.clone(), memory.hosted.clone());
+                let setting =
+                    Setting { time: header.time, kernel_frames, generation, space: &space, has_kernel_walker: true };
+                self.conclude(trace, setting, hosted, (arrival, thread), true);
+            }
+            _ => {
+                let stack = self.stacks.intern(found, &memory.space, &mut self.files);
+                let sample = self.count(arrival, thread, stack, true);
+                self.finished.push(sample);
+            }
+        }
         cross_check.into_iter().for_each(|sample| self.advance(sample, true));
     }
 
@@ -134,7 +139,13 @@ impl Pipeline {
             sample.user.filter(|(_, registers)| !(sample.in_kernel && is_between_programs(registers, sample.stack)));
         let is_trusted =
             user.is_none_or(|(pc, _)| memory.prepare(arrival.task, arrival.time, Some(pc), &mut self.files, serials));
-        let mut found = Found { user_frames: &[], kernel_frames: sample.kernel_frames, end: None, generation: None };
+        let mut found = Found {
+            user_frames: &[],
+            kernel_frames: sample.kernel_frames,
+            end: None,
+            generation: None,
+            stand_ins: &[],
+        };
         let leaf = user.map(|(pc, _)| Frame::new(pc, true).0);
         match user {
             None => {}
@@ -143,25 +154,25 @@ impl Pipeline {
                 (found.user_frames, found.end) = (leaf.as_slice(), Some(End::Cut(Cut::Not64Bit)))
             }
             Some((pc, registers)) => {
-                let stack = StackCopy::of(registers.sp(), sample.stack);
-                let (walk, kernel_frames, space) =
-                    (Walk::new(pc, registers), sample.kernel_frames.to_vec(), memory.space.clone());
-                return self.advance(
-                    Unfinished { arrival, thread, walk, stack, kernel_frames, space, generation: None, expected: None },
-                    true,
-                );
+                let (walk, stack) = (Walk::new(pc, registers), StackCopy::of(registers.sp(), sample.stack));
+                let sample = Unfinished::new(arrival, thread, walk, stack, sample.kernel_frames, memory);
+                return self.advance(sample, true);
             }
         }
         let stack = self.stacks.intern(found, &memory.space, &mut self.files);
-        self.give_out(arrival, thread, stack, false);
+        let sample = self.count(arrival, thread, stack, false);
+        self.finished.push(sample);
     }
 
     /// Goes on with the samples whose tables have been built, keeps the tables within the limit, and publishes
     /// processes.
     pub(crate) fn catch_up(&mut self, now: u64) {
-        for id in self.files.collect_tables() {
-            self.resume(id, true);
+        let built = self.files.collect_tables();
+        if std::mem::take(&mut self.files.has_new_runtime) {
+            self.processes.look_for_runtimes();
         }
+        built.into_iter().for_each(|id| self.resume(id, true));
+        self.held.release(false, &mut self.stacks, &mut self.finished);
         let evicted = self.files.evict(self.memory_limit / 4 * 3);
         if !evicted.is_empty() {
             self.stats.tables_evicted += evicted.len() as u64;
@@ -170,6 +181,11 @@ impl Pipeline {
         drop(evicted);
         self.processes.publish(&self.files);
         self.processes.expire(now);
+    }
+
+    /// Names generated code from what has been written so far, and gives out the samples that waited for that.
+    pub(crate) fn release_held(&mut self) {
+        self.held.release(true, &mut self.stacks, &mut self.finished);
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -203,21 +219,41 @@ impl Pipeline {
                 End::Cut(Cut::Overloaded)
             }
         };
-        let user_frames: Vec<u64> = sample.walk.frames.iter().map(|frame| frame.0).collect();
         if let Some(expected) = sample.expected {
-            return self.compare(expected, (user_frames, end));
+            return self.compare(expected, (sample.walk.frames, end));
         }
-        let found = Found {
-            user_frames: &user_frames,
-            kernel_frames: &sample.kernel_frames,
-            end: Some(end),
-            generation: sample.generation,
-        };
-        let stack = self.stacks.intern(found, &sample.space, &mut self.files);
-        self.give_out(sample.arrival, sample.thread, stack, false);
+        let trace = sample.take_trace(end);
+        let Unfinished { arrival, thread, kernel_frames, generation, space, hosted, .. } = sample;
+        let has_kernel_walker = self.processes.services.publisher.is_some();
+        let setting =
+            Setting { time: arrival.time, kernel_frames: &kernel_frames, generation, space: &space, has_kernel_walker };
+        self.conclude(trace, setting, hosted, (arrival, thread), false);
     }
 
-    fn compare(&mut self, kernel: (Vec<u64>, End), user: (Vec<u64>, End)) {
+    fn conclude(
+        &mut self,
+        trace: Trace,
+        setting: Setting<'_>,
+        hosted: Option<Rc<RefCell<Hosted>>>,
+        (arrival, thread): (Arrival, ThreadId),
+        in_kernel: bool,
+    ) {
+        let mut hosted = hosted.as_ref().map(|hosted| hosted.borrow_mut());
+        let (stack, is_unread) = trace.intern(setting, hosted.as_deref_mut(), &mut self.stacks, &mut self.files);
+        self.stats.interpreter_unread += u64::from(is_unread);
+        let (sample, is_pending) = (self.count(arrival, thread, stack, in_kernel), self.stacks.get(stack).is_pending);
+        let dialect = hosted.as_ref().and_then(|hosted| hosted.dialect());
+        match hosted.as_mut().filter(|hosted| is_pending || dialect.is_some() && hosted.log().is_some()) {
+            Some(hosted) => {
+                let log = hosted.follow(&mut self.processes.services.follower);
+                self.held.add(log, dialect, is_pending.then_some(sample));
+                self.finished.extend((!is_pending).then_some(sample));
+            }
+            None => self.finished.push(sample),
+        }
+    }
+
+    fn compare(&mut self, kernel: (Vec<Frame>, End), user: (Vec<Frame>, End)) {
         // The user walker sees only the copy, so where that ends it can vouch for no more than its own frames.
         let is_partial = matches!(user.1, End::Cut(Cut::StackNotCopied | Cut::Overloaded));
         self.stats.cross_checked += u64::from(!is_partial);
@@ -225,35 +261,15 @@ impl Pipeline {
             u64::from(if is_partial { !kernel.0.starts_with(&user.0) } else { kernel != user });
     }
 
-    fn give_out(
+    fn count(
         &mut self,
         Arrival { time, cpu, weight, .. }: Arrival,
         thread: ThreadId,
         stack: StackId,
         in_kernel: bool,
-    ) {
+    ) -> Sample {
         self.stats.count(self.stacks.get(stack), in_kernel);
-        self.finished.push(Sample { time, thread, cpu, weight, stack });
-    }
-}
-
-impl Unfinished {
-    /// Walks on; the error is a file whose table is needed first.
-    fn run(&mut self, files: &Files) -> Result<End, Rc<MappedFile>> {
-        self.walk.run(&self.stack, |address: RuntimeAddress| {
-            let Some(mapping) = self.space.find(address) else { return Ok(Err(Cut::UnknownMapping)) };
-            let Some(file) = mapping.file() else { return Ok(Ok(Rule::Missing)) };
-            files.touch(file);
-            match &*file.table.borrow() {
-                TableState::Ready(table, _) => Ok(Ok(*table.rule_at(mapping.offset_of(address)))),
-                TableState::Unreadable => Ok(Err(Cut::UnreadableFile)),
-                TableState::Absent | TableState::Building => Err(file.clone()),
-            }
-        })
-    }
-
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + self.stack.bytes() + 8 * (self.walk.frames.capacity() + self.kernel_frames.capacity())
+        Sample { time, thread, cpu, weight, stack }
     }
 }
 

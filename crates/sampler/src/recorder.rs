@@ -16,13 +16,16 @@ use unspool_unwind::Cut;
 use crate::cpus::Watch;
 use crate::error::{Context, Result};
 use crate::files::{Builder, Files};
+use crate::generated::Follower;
+use crate::kernel::Arrived;
 use crate::losses::{ClockReport, Throttling};
 use crate::perf::{self, Change, Events, Record, Ring, Scope};
 use crate::pipeline::{Arrival, Pipeline};
 use crate::process::Processes;
+use crate::runtime::Services;
 use crate::setup::{self, Opened, Samples};
 use crate::urgency::Urgency;
-use crate::{Location, Options, Sample, SampledFile, Stack, Stats, Target};
+use crate::{Location, Name, Options, Sample, SampledFile, Stack, Stats, Target};
 
 /// How long the last samples may wait for their tables.
 const LAST_TABLES: Duration = Duration::from_secs(20);
@@ -55,10 +58,12 @@ pub struct Recorder {
 pub struct Recording {
     /// By [`Sample::thread`].
     pub threads: Vec<Thread>,
-    /// By [`Sample::stack`].
+    /// By [`Sample::stack`]. Some may be no sample's.
     pub stacks: Vec<Stack>,
     /// By the ids in [`Stack::frames`].
     pub locations: Vec<Location>,
+    /// By [`crate::NameId`].
+    pub names: Vec<Name>,
     /// By [`crate::FileId`].
     pub files: Vec<SampledFile>,
     /// What became of every sample.
@@ -85,7 +90,9 @@ impl Recorder {
         let builder = Builder::start(arena, options.debug_folders.clone()).cannot("start a thread")?;
         builder.make_room(1);
         let only_known = target.is_part_of(&scope);
-        let (mut processes, mut files) = (Processes::new(publisher, only_known), Files::new(builder));
+        let follower = Follower::new(Duration::from_nanos(options.period()));
+        let services = Services { publisher, follower, serials: Default::default() };
+        let (mut processes, mut files) = (Processes::new(services, only_known), Files::new(builder));
         match target {
             Target::Launch(launch) => processes.expect(launch.pid()),
             _ => target.running_pids().into_iter().for_each(|pid| processes.attach(pid, &mut files)),
@@ -207,9 +214,15 @@ impl Recorder {
         };
 
         let is_drained = match samples {
-            Samples::Walked(_, ring) => ring.drain(horizon, |walked| {
-                apply_changes(pipeline, walked.header.time);
-                pipeline.walked(walked);
+            Samples::Walked(_, ring) => ring.drain(horizon, |arrived| match arrived {
+                Arrived::Sample(walked) => {
+                    apply_changes(pipeline, walked.header.time);
+                    pipeline.walked(walked);
+                }
+                Arrived::Text(text) => {
+                    apply_changes(pipeline, text.part.time);
+                    pipeline.processes.take_text(&text);
+                }
             }),
             Samples::Copied(rings) => loop {
                 let next =
@@ -243,6 +256,7 @@ impl Recorder {
             self.poll(Duration::from_millis(100), None, &mut sink)?;
         }
         self.pipeline.give_up();
+        self.pipeline.release_held();
         self.pipeline.finished.drain(..).for_each(sink);
 
         let Pipeline { processes, files, stacks, mut stats, .. } = self.pipeline;
@@ -262,6 +276,7 @@ impl Recorder {
         }
         stats.tables_built = files.tables_built;
         let mut notes = self.late_notes;
+        notes.extend(stacks.names.notes.iter().cloned());
         notes.extend(clock.settle(&self.scope, &mut stats));
         if stats.tables_built > 2 * files.sampled_count() as u64 {
             notes.push(format!(
@@ -273,6 +288,7 @@ impl Recorder {
             notes.push("samples had no room to wait for their tables; raise --memory-limit or lower -F".into());
         }
         let (threads, files) = (processes.into_sampled_threads(), files.into_sampled());
-        Ok(Recording { threads, stacks: stacks.stacks, locations: stacks.locations, files, stats, notes })
+        let names = stacks.names.by_id();
+        Ok(Recording { threads, stacks: stacks.stacks, locations: stacks.locations, names, files, stats, notes })
     }
 }

@@ -13,6 +13,9 @@ use crate::perf::{self, Events, Ring, Scope};
 /// A CPU's ring of changes holds those of about 500 short processes.
 const CHANGES_RING_BYTES: usize = 512 << 10;
 
+/// The rings for copies of stacks are shrunk to fit this, down to 1 MiB each.
+const ALL_COPY_RINGS_BYTES: usize = 128 << 20;
+
 /// Where stacks are walked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Walker {
@@ -170,7 +173,8 @@ fn attempt(options: &Options, target: &Target<'_>, change_bytes: usize) -> std::
         ),
         None => {
             // Each sample takes 64 KiB, and a ring holds an eighth of a second of them.
-            let bytes = (options.frequency as usize * (8 << 10)).next_power_of_two().clamp(1 << 20, 16 << 20);
+            let wanted = (options.frequency as usize * (8 << 10)).next_power_of_two().min(16 << 20);
+            let bytes = wanted.min(ALL_COPY_RINGS_BYTES / cpus.len().next_power_of_two()).max(1 << 20);
             let rings = Ring::open_all(&cpus, bytes, false)?;
             (Events::clock(&scope, &rings, options.period(), None), Samples::Copied(rings), None)
         }

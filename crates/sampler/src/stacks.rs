@@ -7,7 +7,9 @@ use unspool_unwind::{Cut, End, Frame, RuntimeAddress, Site, Verdict, vet};
 use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
 
 use crate::files::{FileId, Files, TableState};
+use crate::generated::Wanted;
 use crate::process::{AddressSpace, Mapping};
+use crate::runtime::{NameId, Names, StandIn};
 
 /// The shortcut from addresses to stacks is dropped at this size; short-lived processes fill it with dead entries.
 const MAX_SHORTCUTS: usize = 1 << 15;
@@ -21,6 +23,8 @@ pub enum Location {
     Anonymous(RuntimeAddress),
     /// In the kernel.
     Kernel(RuntimeAddress),
+    /// In code that a language runtime has named.
+    Named(NameId),
 }
 
 /// A call stack.
@@ -32,6 +36,8 @@ pub struct Stack {
     pub end: Option<End>,
     /// Whether a step in it is an inference.
     pub inferred: bool,
+    /// It has frames that a perf map or a jitdump may name.
+    pub(crate) is_pending: bool,
 }
 
 /// What a walker found.
@@ -42,13 +48,19 @@ pub(crate) struct Found<'a> {
     pub(crate) end: Option<End>,
     /// The serial number as of which the kernel walker knew the mappings, if it had a part in the walk.
     pub(crate) generation: Option<u64>,
+    /// See [`crate::runtime::Overlay`].
+    pub(crate) stand_ins: &'a [(u16, StandIn)],
 }
 
 #[derive(Default)]
 pub(crate) struct Stacks {
     pub(crate) stacks: Vec<Stack>,
     pub(crate) locations: Vec<Location>,
+    pub(crate) names: Names,
     location_ids: FxHashMap<Location, FrameId>,
+    /// Frames of bytecode, by what is to be looked up and the native frame that stays if that fails; and the reverse.
+    bytecode_ids: FxHashMap<(Wanted, FrameId), FrameId>,
+    bytecode: FxHashMap<FrameId, (Wanted, FrameId)>,
     /// By file, and offset with the top bit set for an interrupted frame, and the next for a caller of anonymous code.
     sites: FxHashMap<(FileId, u64), (Site, FrameId)>,
     /// These two go by 128-bit hashes, which do not collide in practice: of frame ids, and of addresses.
@@ -70,6 +82,13 @@ impl Stacks {
         let mut key = hash(bytemuck::cast_slice(found.user_frames), space.version << 8 | end_code(found.end));
         if !found.kernel_frames.is_empty() {
             key ^= hash(bytemuck::cast_slice(found.kernel_frames), u64::MAX);
+        }
+        if !found.stand_ins.is_empty() {
+            let words = |&(frame, stand_in): &(u16, StandIn)| match stand_in {
+                StandIn::Named(name) => [frame.into(), name.0.into()],
+                StandIn::Bytecode(address, length) => [u64::from(frame) | 1 << 16 | u64::from(length) << 32, address],
+            };
+            key ^= hash(bytemuck::cast_slice(&found.stand_ins.iter().map(words).collect::<Vec<_>>()), u64::MAX - 1);
         }
         if let Some(&id) = self.shortcuts.get(&key) {
             return id;
@@ -117,12 +136,83 @@ impl Stacks {
         });
         self.frames.truncate(found.kernel_frames.len() + verdict.map_or(0, |verdict| verdict.frames));
 
-        let (end, inferred) = (verdict.map(|verdict| verdict.end), verdict.is_some_and(|verdict| verdict.inferred));
-        let key = hash(bytemuck::cast_slice(&self.frames), end_code(end) << 1 | u64::from(inferred));
-        *self.stack_ids.entry(key).or_insert_with(|| {
-            self.stacks.push(Stack { frames: self.frames.iter().copied().map(FrameId).collect(), end, inferred });
-            StackId(self.stacks.len() as u32 - 1)
+        if !found.stand_ins.is_empty() {
+            self.substitute(found.kernel_frames.len(), found.stand_ins);
+        }
+        self.stack_id(verdict.map(|verdict| verdict.end), verdict.is_some_and(|verdict| verdict.inferred))
+    }
+
+    /// The user frames start at `first` in `self.frames`.
+    fn substitute(&mut self, first: usize, mut stand_ins: &[(u16, StandIn)]) {
+        for (index, native) in self.frames.split_off(first).into_iter().map(FrameId).enumerate() {
+            let count = stand_ins.iter().take_while(|(frame, _)| usize::from(*frame) == index).count();
+            self.frames.extend((count == 0).then_some(native.0));
+            for &(_, stand_in) in stand_ins.split_off(..count).unwrap_or_default() {
+                let id = match stand_in {
+                    StandIn::Named(name) => self.location_id(Location::Named(name)),
+                    StandIn::Bytecode(address, length) => {
+                        self.bytecode_id(Wanted { address, length: Some(length) }, native)
+                    }
+                };
+                self.frames.push(id.0);
+            }
+        }
+    }
+
+    fn bytecode_id(&mut self, wanted: Wanted, native: FrameId) -> FrameId {
+        *self.bytecode_ids.entry((wanted, native)).or_insert_with(|| {
+            let id = FrameId(self.locations.len() as u32);
+            self.locations.push(self.locations[native.0 as usize]);
+            self.bytecode.insert(id, (wanted, native));
+            id
         })
+    }
+
+    /// The stack of `self.frames`.
+    fn stack_id(&mut self, end: Option<End>, inferred: bool) -> StackId {
+        let key = hash(bytemuck::cast_slice(&self.frames), end_code(end) << 1 | u64::from(inferred));
+        if let Some(&id) = self.stack_ids.get(&key) {
+            return id;
+        }
+        let (frames, id): (Vec<_>, _) =
+            (self.frames.iter().copied().map(FrameId).collect(), StackId(self.stacks.len() as u32));
+        let is_pending = frames.iter().any(|&frame| self.wanted(frame).is_some());
+        self.stacks.push(Stack { frames, end, inferred, is_pending });
+        self.stack_ids.insert(key, id);
+        id
+    }
+
+    /// What to look up for a frame that a perf map or a jitdump may name.
+    pub(crate) fn wanted(&self, frame: FrameId) -> Option<Wanted> {
+        let bytecode = if self.bytecode.is_empty() { None } else { self.bytecode.get(&frame) };
+        match self.locations[frame.0 as usize] {
+            Location::Anonymous(address) if bytecode.is_none() => Some(Wanted { address: address.0, length: None }),
+            _ => bytecode.map(|bytecode| bytecode.0),
+        }
+    }
+
+    /// The stack with the names that `name` has for its [wanted](Self::wanted) frames.
+    pub(crate) fn rename(
+        &mut self,
+        id: StackId,
+        mut name: impl FnMut(FrameId, Wanted, &mut Names) -> Option<NameId>,
+    ) -> StackId {
+        self.replace_frames(id, |stacks, frame| {
+            let name = name(frame, stacks.wanted(frame)?, &mut stacks.names)?;
+            Some(stacks.location_id(Location::Named(name)))
+        })
+    }
+
+    /// The stack with native frames where bytecode has found no name.
+    pub(crate) fn settle(&mut self, id: StackId) -> StackId {
+        let has_more = self.get(id).is_pending && !self.bytecode.is_empty();
+        if has_more { self.replace_frames(id, |stacks, frame| Some(stacks.bytecode.get(&frame)?.1)) } else { id }
+    }
+
+    fn replace_frames(&mut self, id: StackId, mut by: impl FnMut(&mut Self, FrameId) -> Option<FrameId>) -> StackId {
+        let Stack { frames, end, inferred, .. } = self.get(id).clone();
+        self.frames = frames.into_iter().map(|frame| by(self, frame).unwrap_or(frame).0).collect();
+        self.stack_id(end, inferred)
     }
 
     fn site(&mut self, frame: Frame, mapping: &Mapping, calls_unseen: bool, files: &mut Files) -> (Site, FrameId) {

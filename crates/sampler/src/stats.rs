@@ -24,6 +24,8 @@ pub struct Stats {
     pub walked_in_user: u64,
     /// Those with a step that rests on a frame pointer or on instructions, not on unwind information.
     pub inferred: u64,
+    /// Those whose interpreter's frames could not be read or placed, and which show its native frames instead.
+    pub interpreter_unread: u64,
     /// Samples that are not in the profile: full rings, throttling, missed BPF runs.
     pub lost: u64,
     /// How many samples the targets' CPU time called for, where that is known.

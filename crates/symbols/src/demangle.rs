@@ -10,7 +10,7 @@ const MAX_LENGTH: usize = 8 << 10;
 const MAX_DEPTH: u32 = 192;
 
 /// The source name: Rust's without the hash, C++'s with parameters and without a return type. Any other stays as it is.
-pub(crate) fn demangle(name: &[u8]) -> String {
+pub fn demangle(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
     rust(&name).or_else(|| cpp(&name)).or_else(|| bounded(|out| out.write_str(&name))).unwrap_or_default()
 }

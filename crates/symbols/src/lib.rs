@@ -15,6 +15,7 @@ mod options;
 mod plt;
 mod symtab;
 
+pub use demangle::demangle;
 pub use frames::{Binary, Origin, name_frames};
 pub use kernel::name_kernel_frames;
 pub use options::Options;

@@ -6,7 +6,7 @@ use unspool_elf::Arch;
 
 use crate::sources::gaps::Infer;
 use crate::sources::go::Decoder;
-use crate::{Register, Rule, Step, aarch64, x86_64};
+use crate::{Register, Rule, Step, Unframed, aarch64, x86_64};
 
 /// The architecture that this program runs on.
 pub const HOST: &Abi = if cfg!(target_arch = "aarch64") { &aarch64::ABI } else { &x86_64::ABI };
@@ -59,6 +59,8 @@ pub struct Abi {
     pub(crate) padding_length: fn(&[u8]) -> usize,
     /// Where each instruction of some code, which lies at an address, is and leads, up to the first invalid one.
     pub(crate) flow: fn(&[u8], u64) -> Flows,
+    /// See [`Unframed::of`].
+    pub(crate) unframed: fn(&[u8]) -> Option<Unframed>,
     /// Starts to deduce rules for a file with this entry point.
     pub(crate) inference: fn(u64) -> Box<dyn Infer>,
     pub(crate) go: Decoder,

@@ -6,6 +6,8 @@ mod aarch64;
 mod abi;
 mod builder;
 mod compile;
+mod generated;
+mod parts;
 mod rule;
 mod sources;
 mod table;
@@ -14,6 +16,8 @@ mod x86_64;
 
 pub use abi::{Abi, HOST};
 pub use compile::{Compiled, SourceSummary, compile};
+pub use generated::{Slot, Unframed, compile_generated};
+pub use parts::cold_part;
 pub use rule::{Base, Cfa, GoSwitch, Register, Rule, Saved, Step};
 pub use table::{Row, Table};
 pub use walker::{Cut, End, Frame, MAX_FRAMES, Memory, Registers, RuntimeAddress, Site, Verdict, Walk, vet};

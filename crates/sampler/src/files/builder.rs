@@ -15,6 +15,7 @@ use unspool_unwind::{Abi, HOST, Table, compile};
 use super::{FileId, ForeignDebugInfo, root_path};
 use crate::kernel::{Arena, PlacedTable};
 use crate::process::procfs;
+use crate::runtime::{Recognised, recognise};
 
 /// With two, a large table does not hold up the small ones.
 const THREADS: usize = 2;
@@ -37,6 +38,7 @@ pub(super) struct Built {
     pub(super) snapshot: Option<Source>,
     pub(super) foreign: Option<ForeignDebugInfo>,
     pub(super) problem: Option<String>,
+    pub(super) runtime: Option<Arc<Recognised>>,
 }
 
 pub(crate) struct Builder {
@@ -96,7 +98,8 @@ impl Shared {
                 // Without room, processes stay with the user walker.
                 Job::Room(bytes) => drop(self.arena.as_ref().map(|arena| arena.make_room(bytes))),
                 Job::Table { id, source, snapshot, path, user } => {
-                    let mut built = Built { id, table: None, snapshot: None, foreign: None, problem: None };
+                    let mut built =
+                        Built { id, table: None, snapshot: None, foreign: None, problem: None, runtime: None };
                     let outcome =
                         catch_unwind(AssertUnwindSafe(|| self.build(&mut built, source?, snapshot, &path, user)));
                     match outcome {
@@ -137,6 +140,7 @@ impl Shared {
                     .sources
                     .iter()
                     .find_map(|source| Some(format!("{}: {}", source.name, source.error.as_ref()?)));
+                built.runtime = recognise(&file);
                 let has_more = debug.is_some() || file.section(".debug_info").is_some();
                 built.foreign = search.root.filter(|_| has_more).map(|_| ForeignDebugInfo { debug, root: held });
                 compiled.table

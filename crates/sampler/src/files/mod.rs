@@ -9,11 +9,12 @@ mod vdso;
 pub(crate) use builder::Builder;
 pub(crate) use open::is_anonymous;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, Source};
@@ -22,6 +23,7 @@ use unspool_unwind::Table;
 use crate::kernel::PlacedTable;
 use crate::perf::Mapped;
 use crate::process::procfs;
+use crate::runtime::{self, Recognised};
 use builder::{Built, Job, User};
 use content::{Content, Descriptors};
 
@@ -75,6 +77,7 @@ pub(crate) struct MappedFile {
     content: RefCell<Content>,
     id: Cell<Option<FileId>>,
     pub(crate) table: RefCell<TableState>,
+    pub(crate) runtime: OnceCell<Arc<Recognised>>,
     /// When its table was last used in user space, by [`Files::touch`].
     used: Cell<u64>,
     is_foreign: bool,
@@ -106,6 +109,7 @@ impl MappedFile {
             content: content.into(),
             id: Cell::new(None),
             table: TableState::Absent.into(),
+            runtime: OnceCell::new(),
             used: Cell::new(0),
             is_foreign,
             foreign: None.into(),
@@ -128,6 +132,8 @@ pub(crate) struct Files {
     /// Counts changes to the set of tables, so that a process can tell whether publishing it again would help.
     pub(crate) epoch: u64,
     pub(crate) tables_built: u64,
+    /// A file has turned out to hold a runtime, after it was mapped.
+    pub(crate) has_new_runtime: bool,
     table_bytes: usize,
     uses: Cell<u64>,
 }
@@ -144,6 +150,7 @@ impl Files {
             builder,
             epoch: 0,
             tables_built: 0,
+            has_new_runtime: false,
             table_bytes: 0,
             uses: Cell::new(0),
         }
@@ -169,12 +176,20 @@ impl Files {
             return Some(file);
         }
         let is_foreign = procfs::foreign_root(tid).is_some();
-        let content = open::mapped_file(tid, mapped, time).and_then(|file| self.descriptors.keep(file, &mapped.path));
+        let opened = open::mapped_file(tid, mapped, time);
+        if opened.as_ref().is_ok_and(|file| open::is_shared_code(mapped, file)) {
+            return None;
+        }
+        let content = opened.and_then(|file| self.descriptors.keep(file, &mapped.path));
         let file = MappedFile::new(
             mapped.path.clone(),
             content.unwrap_or_else(|error| Content::Lost(error.to_string())),
             is_foreign,
         );
+        let elf = runtime::is_likely(&mapped.path).then(|| Elf::parse(file.open().ok()?).ok()).flatten();
+        if let Some(runtime) = elf.as_ref().and_then(runtime::recognise) {
+            file.runtime.get_or_init(|| runtime);
+        }
         if self.known.len() == self.known.capacity() {
             self.known.retain(|_, file| file.strong_count() > 0);
             self.known.reserve(self.known.len());
@@ -207,7 +222,7 @@ impl Files {
     /// Takes in the tables that have been built, and says whose they are.
     pub(crate) fn collect_tables(&mut self) -> Vec<FileId> {
         let built = self.builder.collect();
-        let install = |Built { id, table, snapshot, foreign, problem }| {
+        let install = |Built { id, table, snapshot, foreign, problem, runtime }| {
             let file = &self.sampled[id.0 as usize];
             file.table.replace(
                 table.map_or(TableState::Unreadable, |(table, placed)| TableState::Ready(table, placed.map(Box::new))),
@@ -216,6 +231,7 @@ impl Files {
                 file.foreign.replace(foreign);
             }
             file.problem.replace(problem);
+            self.has_new_runtime |= runtime.is_some_and(|runtime| file.runtime.set(runtime).is_ok());
             if let Some(snapshot) = snapshot {
                 file.content.borrow_mut().replace_with_snapshot(snapshot);
             }

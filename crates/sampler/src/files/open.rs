@@ -3,7 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -20,6 +20,13 @@ const CLOCK_SLACK: Duration = Duration::from_millis(2);
 pub(crate) fn is_anonymous(mapped: &Mapped) -> bool {
     let path = mapped.path.as_os_str().as_bytes();
     mapped.inode == 0 || [&b"/anon_hugepage"[..], b"/dev/zero", b"/SYSV"].iter().any(|name| path.starts_with(name))
+}
+
+/// Some JIT compilers write their code through one mapping of a nameless file, and run it through another.
+pub(super) fn is_shared_code(mapped: &Mapped, file: &File) -> bool {
+    let (path, mut magic) = (mapped.path.as_os_str().as_bytes(), [0; 4]);
+    let is_nameless = path.starts_with(b"/memfd:") || path.starts_with(b"/dev/shm/") && path.ends_with(b" (deleted)");
+    is_nameless && file.read_at(&mut magic, 0).is_ok() && magic != *b"\x7fELF"
 }
 
 /// Opens the file that thread `tid` had mapped at `time`.

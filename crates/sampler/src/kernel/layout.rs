@@ -11,9 +11,15 @@ macro_rules! shared {
     ) => {
         $(pub(crate) const $constant: $kind = $value;)*
         $(
-            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
             #[repr(C)]
             pub(crate) struct $name { $(pub(crate) $field: $type),* }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    Self::zeroed()
+                }
+            }
         )*
 
         #[cfg(test)]
@@ -64,9 +70,29 @@ shared! {
     const RECORD_SAMPLE: u16 = 0;
     const RECORD_CHUNK: u16 = 1;
     const RECORD_HAND_OFF: u16 = 2;
+    const RECORD_LEAF: u16 = 3;
+    const RECORD_TEXT: u16 = 4;
+    const RECORD_STACK_POINTERS: u16 = 5;
+    const RECORD_CLUES: u16 = 6;
     const END_ROOT: u8 = 32;
     const END_HANDED_OFF: u8 = 33;
     const END_NO_USER_STACK: u8 = 34;
+
+    const REQUEST_KEY: u32 = 1 << 30;
+    const PYTHON_FRAME_PER_LOOP: u16 = 1;
+    const PYTHON_C_FRAMES: u16 = 2;
+    const PYTHON_ENTRY_FRAMES: u16 = 3;
+    const PYTHON_ABSENT: u16 = 0xffff;
+    const LEAF_CODE_BYTES: usize = 96;
+    const LEAF_WORDS: usize = 8;
+    const TEXT_NAME: u16 = 0;
+    const TEXT_FILE: u16 = 1;
+    const MAX_TEXT_BYTES: usize = 16 << 10;
+    const CLUE_WORDS: u16 = 1;
+    const CLUE_PYTHON: u16 = 2;
+    const CLUE_LOOP: u16 = 3;
+    const CLUE_BROKEN: u16 = 4;
+    const CLUE_TOO_DEEP: u16 = 5;
 
     struct Settings = "settings" {
         attach_time: u64, code_mask: u64, kernel_stack_bytes: u64,
@@ -81,7 +107,24 @@ shared! {
         start: u64, origin: u64, chunks: u32, pages: u32, page_count: u32, rules: u32, rule_count: u32, steps: u32,
     }
     struct Stamp = "stamp" { start_time: u64, exec_id: u64, exec_vm: u64, lock_sequence: u64 }
-    struct Process = "process" { generation: u64, stamp: Stamp, mapping_count: u32, strict: u32, unused: [u64; 2] }
+    struct Process = "process" {
+        generation: u64, stamp: Stamp, mapping_count: u32, strict: u16, has_request: u16, unused: [u64; 2],
+    }
+    struct Python = "python" {
+        interpreters: u64, code_type: u64,
+        style: u16, has_code_versions: u16, object_type: u16, interpreter_next: u16, interpreter_threads: u16,
+        thread_previous: u16, thread_next: u16, thread_interpreter: u16, thread_id: u16, thread_frame: u16,
+        c_frame_frame: u16, c_frame_previous: u16,
+        frame_bytes: u16, frame_previous: u16, frame_code: u16, frame_instruction: u16, frame_mark: u16, frame_copy: u16,
+        code_first_line: u16, code_name: u16, code_file: u16, code_lines: u16, code_instructions: u16, code_copies: u16,
+        text_length: u16, string_state: u16, string_kind_bit: u16, string_ascii_data: u16, string_other_data: u16,
+        bytes_data: u16, unused: [u16; 2],
+    }
+    struct Words = "words" {
+        start: u64, watched_start: u64, bytes: u32, watched_bytes: u32,
+        value_at: i16, small_at: i16, small_follows_value: u32,
+    }
+    struct Request = "request" { generation: u64, python: Python, words: Words }
     struct Sample = "sample" {
         kind: u16, cpu: u16, user_frames: u16, kernel_frames: u8, end: u8,
         time: u64, weight: u64, generation: u64, pid: u32, tid: u32,
@@ -90,6 +133,10 @@ shared! {
         kind: u16, cpu: u16, known: u32, time: u64, stamp: Stamp, copied_to: u64, registers: [u64; REGISTER_COUNT],
     }
     struct Chunk = "chunk" { kind: u16, cpu: u16, unused: u32, time: u64, address: u64 }
+    struct Part = "part" { kind: u16, cpu: u16, pid: u32, time: u64 }
+    struct Leaf = "leaf" { code_bytes: u64, link: u64, words: [u64; LEAF_WORDS], code: [u8; LEAF_CODE_BYTES] }
+    struct Text = "text" { key: u64, first_line: u32, which: u16, width: u16 }
+    struct Clue = "clue" { kind: u16, frame: u16, small: u32, value: u64 }
     struct Counters = "counters" { runs: u64, lost: u64 }
 }
 

@@ -12,7 +12,7 @@ mod table;
 
 pub(crate) use arena::Arena;
 pub(crate) use publisher::{Publication, Publisher};
-pub(crate) use ring::{Outcome, Ring, Walked};
+pub(crate) use ring::{Arrived, Extras, Outcome, Ring, Text, Walked};
 pub(crate) use table::PlacedTable;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::arena::{Arena, Block, SLAB_BYTES};
-use super::layout::{BUCKET_SLOTS, BUCKETS, Mapping, Process, Stamp};
+use super::layout::{BUCKET_SLOTS, BUCKETS, Mapping, Process, REQUEST_KEY, Request};
 use crate::shared_memory::SharedMemory;
 
 pub(crate) struct Publisher {
@@ -42,19 +42,25 @@ impl Publisher {
         &self.arena
     }
 
-    /// Publishes mappings that were current when the process had `stamp`. The error is the room that the arena lacks,
-    /// if a slab could hold that much.
+    /// Publishes mappings that were current when the process had the header's stamp. The error is the room that the
+    /// arena lacks, if a slab could hold that much.
     pub(crate) fn publish(
         &self,
         pid: u32,
         generation: u64,
-        stamp: Stamp,
-        strict: bool,
+        header: Process,
         mappings: &[Mapping],
     ) -> Result<Publication, Option<usize>> {
-        let header =
-            Process { stamp, mapping_count: mappings.len() as u32, strict: strict.into(), ..Default::default() };
-        let parts = [bytemuck::bytes_of(&header), bytemuck::cast_slice(mappings)];
+        let header = Process { mapping_count: mappings.len() as u32, ..header };
+        self.list(pid, generation, [bytemuck::bytes_of(&header), bytemuck::cast_slice(mappings)])
+    }
+
+    pub(crate) fn publish_request(&self, pid: u32, generation: u64, request: Request) -> Option<Publication> {
+        self.list(pid | REQUEST_KEY, generation, [bytemuck::bytes_of(&Request { generation: 0, ..request }), &[]]).ok()
+    }
+
+    /// The first word of `parts` is the generation, which is set last.
+    fn list(&self, pid: u32, generation: u64, parts: [&[u8]; 2]) -> Result<Publication, Option<usize>> {
         let size = Arena::size_of(&parts);
         let block = self.arena.try_place(&parts).ok_or((size <= SLAB_BYTES).then_some(size))?;
         block.set_first_word(generation);

@@ -38,6 +38,28 @@ struct Parts {
     time: u64,
     stack: StackCopy,
     state: Option<layout::HandOff>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What was read for language runtimes and generated code.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub(crate) leaf: Option<Leaf>,
+    pub(crate) stack_pointers: Vec<u64>,
+    pub(crate) clues: Vec<Clue>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a value lives only while it is handled")]
+pub(crate) enum Arrived<'a> {
+    Sample(Walked<'a>),
+    Text(Text<'a>),
+}
+
+/// A text of a Python code object.
+pub(crate) struct Text<'a> {
+    pub(crate) part: &'a Part,
+    pub(crate) header: &'a layout::Text,
+    pub(crate) bytes: &'a [u8],
 }
 
 /// A sample from the kernel walker.
@@ -48,6 +70,7 @@ pub(crate) struct Walked<'a> {
     pub(crate) outcome: Outcome,
     /// With [`Outcome::HandedOff`], the state at the last frame. When cross-checking, else the state at the first.
     pub(crate) rest: Option<(Stamp, Registers, StackCopy)>,
+    pub(crate) extras: Option<Box<Extras>>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,7 +98,7 @@ impl Ring {
     }
 
     /// Passes on the samples up to the first that was taken after `horizon`. False if an unfinished record hides some.
-    pub(crate) fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Walked<'_>)) -> bool {
+    pub(crate) fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Arrived<'_>)) -> bool {
         let mut position = self.consumer.word(0).load(Relaxed);
         let end = self.producer.word(0).load(Acquire);
         while position != end {
@@ -88,7 +111,9 @@ impl Ring {
             match split::<u16>(bytes).filter(|_| header & DISCARDED == 0) {
                 Some((&RECORD_SAMPLE, _)) => match split::<layout::Sample>(bytes) {
                     Some((sample, _)) if sample.time > horizon => break,
-                    Some((sample, frames)) => walked(sample, frames, &mut self.parts).into_iter().for_each(&mut visit),
+                    Some((sample, frames)) => {
+                        walked(sample, frames, &mut self.parts).map(Arrived::Sample).into_iter().for_each(&mut visit)
+                    }
                     None => {}
                 },
                 Some((&RECORD_CHUNK, _)) => {
@@ -105,7 +130,20 @@ impl Ring {
                         parts_of(&mut self.parts, state.cpu, state.time).state = Some(*state);
                     }
                 }
-                _ => {}
+                Some(_) => match split::<Part>(bytes) {
+                    Some((part, _)) if part.time > horizon => break,
+                    Some((part, rest)) if part.kind == RECORD_TEXT => {
+                        split(rest)
+                            .into_iter()
+                            .for_each(|(header, bytes)| visit(Arrived::Text(Text { part, header, bytes })));
+                    }
+                    Some((part, rest)) => parts_of(&mut self.parts, part.cpu, part.time)
+                        .extras
+                        .get_or_insert_default()
+                        .add(part.kind, rest),
+                    None => {}
+                },
+                None => {}
             }
             position += (HEADER + u64::from(length)).next_multiple_of(8);
             self.consumer.word(0).store(position, Release);
@@ -117,6 +155,17 @@ impl Ring {
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.map.as_fd()
+    }
+}
+
+impl Extras {
+    fn add(&mut self, kind: u16, bytes: &[u8]) {
+        match kind {
+            RECORD_LEAF => self.leaf = split(bytes).map(|(leaf, _)| *leaf),
+            RECORD_STACK_POINTERS => self.stack_pointers = bytemuck::try_cast_slice(bytes).unwrap_or_default().to_vec(),
+            RECORD_CLUES => self.clues = bytemuck::try_cast_slice(bytes).unwrap_or_default().to_vec(),
+            _ => {}
+        }
     }
 }
 
@@ -138,7 +187,9 @@ fn walked<'a>(header: &'a layout::Sample, frames: &'a [u8], parts: &mut FxHashMa
     let (user_frames, kernel_frames) =
         bytemuck::try_cast_slice(frames).ok()?.split_at_checked(header.user_frames.into())?;
     let parts = if parts.is_empty() { None } else { parts.remove(&header.cpu) };
-    let rest = parts.filter(|parts| parts.time == header.time).and_then(|Parts { mut stack, state, .. }| {
+    let mut parts = parts.filter(|parts| parts.time == header.time);
+    let extras = parts.as_mut().and_then(|parts| parts.extras.take());
+    let rest = parts.and_then(|Parts { mut stack, state, .. }| {
         let layout::HandOff { stamp, registers, known, copied_to, .. } = state?;
         let registers = Registers { values: registers, known };
         stack.set_searched(registers.sp()..copied_to);
@@ -152,5 +203,5 @@ fn walked<'a>(header: &'a layout::Sample, frames: &'a [u8], parts: &mut FxHashMa
             CUTS.iter().find(|(_, cut)| *cut as u8 == code).map_or(Cut::Overloaded, |found| found.1),
         )),
     };
-    Some(Walked { header, user_frames, kernel_frames, outcome, rest })
+    Some(Walked { header, user_frames, kernel_frames, outcome, rest, extras })
 }

@@ -1,15 +1,18 @@
 //! What we know of one process's mappings, and how far that can be trusted.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use unspool_unwind::RuntimeAddress;
 
-use super::publish::Published;
+use super::publish::{Needs, Published};
 use super::{AddressSpace, Backing, Mapping, Serials, copied_text, procfs};
-use crate::files::{Files, MappedFile};
+use crate::files::Files;
+use crate::generated::open_jitdump;
 use crate::kernel::Publisher;
 use crate::kernel::layout::Stamp;
 use crate::perf::{self, Mapped, Task};
+use crate::runtime::{Hosted, Services, Sign};
 
 /// In nanoseconds: how long a possible copy of a file's code has to become one, and the least time between two
 /// readings of `/proc` for code that no record announced.
@@ -25,14 +28,45 @@ pub(crate) struct Memory {
     read_at: u64,
     /// While there is a [`Backing::MaybeCopy`], when to give up on it.
     copy_deadline: Option<u64>,
+    /// Shared with samples that wait for a table.
+    pub(crate) hosted: Option<Rc<RefCell<Hosted>>>,
+    /// What new mappings have shown, for `hosted`.
+    signs: Vec<Sign>,
 }
 
 impl Memory {
-    pub(super) fn fork(&self) -> Self {
-        Self { space: self.space.clone(), published: Published::default(), ..*self }
+    pub(super) fn fork(&self, pid: u32, time: u64) -> Self {
+        let hosted = self.hosted.as_ref().map(|hosted| Rc::new(hosted.borrow().fork(pid, time).into()));
+        Self { space: self.space.clone(), published: Published::default(), hosted, signs: Vec::new(), ..*self }
     }
 
-    pub(super) fn map(&mut self, mapped: &Mapped, file: Option<Rc<MappedFile>>, time: u64, serials: &mut Serials) {
+    /// Acts on what its mappings have shown, and keeps its runtimes' needs published.
+    pub(super) fn attend(&mut self, pid: u32, services: &mut Services) {
+        if !self.signs.is_empty() {
+            self.hosted.get_or_insert_with(|| Rc::new(Hosted::new(pid).into()));
+        }
+        let Some(mut hosted) = self.hosted.as_ref().map(|hosted| hosted.borrow_mut()) else { return };
+        self.signs.drain(..).for_each(|sign| hosted.add(sign, &mut services.follower));
+        hosted.refresh(services);
+        self.published
+            .set_needs(Needs { has_request: hosted.has_request(), hands_off_generated: hosted.needs_user_walker() });
+    }
+
+    /// Looks again for files that hold runtimes.
+    pub(super) fn look_for_runtimes(&mut self) {
+        self.signs.extend(self.space.mappings().filter_map(runtime_in));
+    }
+
+    /// Whether `mapped` is a jitdump, which is no code.
+    fn takes_jitdump(&mut self, tid: u32, mapped: &Mapped) -> bool {
+        open_jitdump(tid, mapped).map(|file| self.signs.extend(file.map(Sign::Jitdump))).is_some()
+    }
+
+    pub(super) fn map(&mut self, tid: u32, mapped: &Mapped, time: u64, files: &mut Files, serials: &mut Serials) {
+        if self.takes_jitdump(tid, mapped) {
+            return;
+        }
+        let file = files.of(tid, mapped, time);
         let (addresses, since) = (mapped.addresses.clone(), serials.next());
         let replaced = self.space.overlapping(&addresses).find_map(|old| match &old.backing {
             Backing::File(file) | Backing::MaybeCopy(file) => Some((file.clone(), old.bias)),
@@ -55,6 +89,9 @@ impl Memory {
         if matches!(mapping.backing, Backing::MaybeCopy(_)) {
             self.copy_deadline = Some(time + TIME_TO_COPY);
         }
+        // Every process has the vsyscall page, which is the kernel's.
+        let is_generated = mapping.file().is_none() && mapping.addresses.start.cast_signed() > 0;
+        self.signs.extend(runtime_in(&mapping).or(is_generated.then_some(Sign::GeneratedCode)));
         self.published.retire();
         Rc::make_mut(&mut self.space).insert(mapping);
     }
@@ -82,7 +119,7 @@ impl Memory {
             if mapped.inode != 0 && mapped.offset == 0 && !crate::files::is_anonymous(mapped) {
                 head = Some(mapped);
             }
-            if !is_executable {
+            if !is_executable || self.takes_jitdump(tid, mapped) {
                 continue;
             }
             let (backing, bias) = match files.of(tid, mapped, now) {
@@ -150,4 +187,10 @@ impl Memory {
     pub(super) fn publish(&mut self, pid: u32, publisher: &Publisher, files: &Files, serials: &mut Serials) {
         self.published.update(pid, &self.space, publisher, files, serials);
     }
+}
+
+fn runtime_in(mapping: &Mapping) -> Option<Sign> {
+    let runtime = mapping.file()?.runtime.get()?;
+    let bias = runtime.bias(&mapping.addresses, mapping.offset_of(RuntimeAddress(mapping.addresses.start)))?;
+    Some(Sign::Runtime(runtime.clone(), bias))
 }

@@ -16,8 +16,9 @@ use rustc_hash::FxHashMap;
 use unspool_profile::{Thread, ThreadId};
 
 use crate::files::Files;
-use crate::kernel::Publisher;
+use crate::kernel::Text;
 use crate::perf::{Change, Task};
+use crate::runtime::Services;
 
 /// A thread runs on in the kernel after its exit record, and is remembered for this many nanoseconds.
 const AFTER_EXIT: u64 = 1_000_000_000;
@@ -27,7 +28,7 @@ const AFTER_EXIT: u64 = 1_000_000_000;
 pub(crate) struct Serials(u64);
 
 impl Serials {
-    fn next(&mut self) -> u64 {
+    pub(crate) fn next(&mut self) -> u64 {
         self.0 += 1;
         self.0
     }
@@ -70,8 +71,7 @@ pub(crate) struct Processes {
     exits: VecDeque<(u64, Task)>,
     /// The events see tasks that are not targets, so only the processes known here, and their children, count.
     only_known: bool,
-    serials: Serials,
-    publisher: Option<Publisher>,
+    pub(crate) services: Services,
     /// Processes that have handed off a sample since [`Processes::publish`] last ran.
     waiting: Vec<u32>,
     sampled_threads: Vec<Thread>,
@@ -79,16 +79,16 @@ pub(crate) struct Processes {
 }
 
 impl Processes {
-    pub(crate) fn new(publisher: Option<Publisher>, only_known: bool) -> Self {
-        let (by_pid, exits, serials, waiting, sampled_threads) = Default::default();
-        Self { by_pid, exits, only_known, serials, publisher, waiting, sampled_threads, saw_exit: false }
+    pub(crate) fn new(services: Services, only_known: bool) -> Self {
+        let (by_pid, exits, waiting, sampled_threads) = Default::default();
+        Self { by_pid, exits, only_known, services, waiting, sampled_threads, saw_exit: false }
     }
 
     /// Starts to follow a process that is already running.
     pub(crate) fn attach(&mut self, pid: u32, files: &mut Files) {
         let mut process = Process::default();
         process.read_threads(pid);
-        process.memory.read_from_proc(pid, files, &mut self.serials);
+        process.memory.read_from_proc(pid, files, &mut self.services.serials);
         self.insert(pid, process);
     }
 
@@ -97,13 +97,14 @@ impl Processes {
         self.insert(pid, Process { is_dormant: true, ..Process::default() });
     }
 
-    fn insert(&mut self, pid: u32, process: Process) {
-        self.publisher.iter().for_each(|publisher| publisher.set_target(pid, true));
+    fn insert(&mut self, pid: u32, mut process: Process) {
+        process.memory.attend(pid, &mut self.services);
+        self.services.publisher.iter().for_each(|publisher| publisher.set_target(pid, true));
         self.by_pid.insert(pid, process);
     }
 
     fn remove(&mut self, pid: u32) {
-        self.publisher.iter().for_each(|publisher| publisher.set_target(pid, false));
+        self.services.publisher.iter().for_each(|publisher| publisher.set_target(pid, false));
         self.by_pid.remove(&pid);
     }
 
@@ -120,10 +121,11 @@ impl Processes {
         match change {
             Change::Mapped(task, mapped) => {
                 if let (true, Some(process)) = (self.follows(task.pid, files), self.by_pid.get_mut(&task.pid)) {
-                    process.memory.map(&mapped, files.of(task.tid, &mapped, time), time, &mut self.serials);
+                    process.memory.map(task.tid, &mapped, time, files, &mut self.services.serials);
+                    process.memory.attend(task.pid, &mut self.services);
                 }
             }
-            Change::Forked { child, parent } => self.fork(child, parent, files),
+            Change::Forked { child, parent } => self.fork(child, parent, time, files),
             Change::Named { task, name, by_exec } => {
                 if by_exec && (self.by_pid.contains_key(&task.pid) || !self.only_known) {
                     self.insert(task.pid, Process::default());
@@ -149,7 +151,7 @@ impl Processes {
         gone.into_iter().for_each(|task| self.exit(task, time));
     }
 
-    fn fork(&mut self, child: Task, parent: Task, files: &mut Files) {
+    fn fork(&mut self, child: Task, parent: Task, time: u64, files: &mut Files) {
         let (true, Some(process)) = (self.follows(parent.pid, files), self.by_pid.get_mut(&parent.pid)) else {
             // Whoever had this pid before is gone.
             return self.remove(child.pid);
@@ -161,7 +163,7 @@ impl Processes {
         if child.pid == parent.pid {
             return process.add_thread(child.tid, name);
         }
-        let mut forked = Process { memory: process.memory.fork(), ..Process::default() };
+        let mut forked = Process { memory: process.memory.fork(child.pid, time), ..Process::default() };
         forked.add_thread(child.tid, name);
         self.insert(child.pid, forked);
     }
@@ -202,6 +204,7 @@ impl Processes {
             self.attach(task.pid, files);
         }
         let process = self.by_pid.get_mut(&task.pid).filter(|process| !process.is_dormant)?;
+        process.memory.attend(task.pid, &mut self.services);
         if std::mem::take(&mut process.has_outdated_threads) {
             process.read_threads(task.pid);
         }
@@ -213,7 +216,20 @@ impl Processes {
             self.sampled_threads.push(Thread { pid: task.pid, tid: task.tid, name: thread.name.to_string() });
             ThreadId(self.sampled_threads.len() as u32 - 1)
         });
-        Some((process, id, &mut self.serials))
+        Some((process, id, &mut self.services.serials))
+    }
+
+    pub(crate) fn take_text(&mut self, text: &Text<'_>) {
+        let hosted = self.by_pid.get(&text.part.pid).and_then(|process| process.memory.hosted.as_ref());
+        hosted.into_iter().for_each(|hosted| hosted.borrow_mut().take_text(text));
+    }
+
+    /// For when a file has turned out to hold a runtime.
+    pub(crate) fn look_for_runtimes(&mut self) {
+        for (&pid, process) in &mut self.by_pid {
+            process.memory.look_for_runtimes();
+            process.memory.attend(pid, &mut self.services);
+        }
     }
 
     pub(crate) fn into_sampled_threads(self) -> Vec<Thread> {
@@ -231,10 +247,11 @@ impl Processes {
     }
 
     pub(crate) fn publish(&mut self, files: &Files) {
-        let Some(publisher) = &self.publisher else { return };
         for pid in self.waiting.drain(..) {
-            if let Some(process) = self.by_pid.get_mut(&pid) {
-                process.memory.publish(pid, publisher, files, &mut self.serials);
+            let Some(process) = self.by_pid.get_mut(&pid) else { continue };
+            process.memory.attend(pid, &mut self.services);
+            if let Services { publisher: Some(publisher), serials, .. } = &mut self.services {
+                process.memory.publish(pid, publisher, files, serials);
             }
         }
     }

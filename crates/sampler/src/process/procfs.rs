@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::perf::Mapped;
 
@@ -35,11 +36,17 @@ pub(crate) fn thread_name(tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
 }
 
-/// The first word of a line in a task's `status`.
-pub(crate) fn status(id: u32, key: &str) -> Option<String> {
-    let status = fs::read(folder(id).join("status")).ok()?;
+/// The words of a line in a task's `status`.
+pub(crate) fn status_words(id: u32, key: &str) -> Vec<String> {
+    let status = fs::read(folder(id).join("status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
-    Some(status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.split_whitespace().next()?.into())
+    let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+    line.unwrap_or_default().split_whitespace().map(Into::into).collect()
+}
+
+/// The first of them.
+pub(crate) fn status(id: u32, key: &str) -> Option<String> {
+    status_words(id, key).into_iter().next()
 }
 
 pub(crate) fn has_capability(number: u32) -> bool {
@@ -56,6 +63,12 @@ pub(crate) fn start_time(tid: u32) -> Option<u64> {
     // A main thread that has exited before the others stays as a zombie.
     let others: u32 = fields.nth(16)?.parse().ok()?;
     fields.nth(1)?.parse().ok().filter(|_| !is_dead || others > 1)
+}
+
+/// How long a task has lived. Its start time is in hundredths of a second since boot.
+pub(crate) fn age(tid: u32) -> Option<Duration> {
+    let now = Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
+    now.checked_sub(Duration::from_millis(10 * start_time(tid)?))
 }
 
 /// The root directory of a thread, if it sees other files than we do.

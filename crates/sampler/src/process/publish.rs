@@ -19,8 +19,16 @@ pub(super) struct Published {
     pub(super) stamp: Option<Stamp>,
     /// It has put one thing where another was, which its size in pages need not show.
     pub(super) is_strict: bool,
+    /// What its runtimes need of the kernel walker.
+    needs: Needs,
     current: Option<Current>,
     not_before: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Needs {
+    pub(super) has_request: bool,
+    pub(super) hands_off_generated: bool,
 }
 
 struct Current {
@@ -34,6 +42,12 @@ struct Current {
 impl Published {
     pub(super) fn retire(&mut self) {
         (self.stamp, self.current) = (None, None);
+    }
+
+    pub(super) fn set_needs(&mut self, needs: Needs) {
+        if std::mem::replace(&mut self.needs, needs) != needs {
+            self.current = None;
+        }
     }
 
     pub(super) fn retire_if_evicted(&mut self) {
@@ -57,7 +71,9 @@ impl Published {
         }
         self.current = None;
         self.not_before = now + WAIT_PER_MAPPING * space.mappings().len() as u64;
-        match publisher.publish(pid, serials.next(), stamp, self.is_strict, &kernel_mappings(space)) {
+        let (strict, has_request) = (self.is_strict.into(), self.needs.has_request.into());
+        let header = layout::Process { stamp, strict, has_request, ..Default::default() };
+        match publisher.publish(pid, serials.next(), header, &kernel_mappings(space, self.needs)) {
             Ok(publication) => {
                 let used = space.mappings().filter_map(Mapping::file).filter(|file| has_table(file));
                 self.current = Some(Current { publication, stamp, epoch: files.epoch, files: used.cloned().collect() });
@@ -71,7 +87,7 @@ fn has_table(file: &MappedFile) -> bool {
     matches!(*file.table.borrow(), TableState::Ready(..))
 }
 
-fn kernel_mappings(space: &AddressSpace) -> Vec<layout::Mapping> {
+fn kernel_mappings(space: &AddressSpace, needs: Needs) -> Vec<layout::Mapping> {
     let mut all: Vec<_> = space.mappings().map(kernel_mapping).collect();
     // A JIT compiler's code is many adjacent mappings, none with a table.
     all.dedup_by(|next, kept| {
@@ -79,6 +95,9 @@ fn kernel_mappings(space: &AddressSpace) -> Vec<layout::Mapping> {
         let joined = kept.chunks.checked_add(next.chunks).filter(|_| is_adjacent && kept.pages == 0 && next.pages == 0);
         joined.map(|chunks| kept.chunks = chunks).is_some()
     });
+    all.iter_mut()
+        .filter(|each| needs.hands_off_generated && each.pages == 0)
+        .for_each(|each| each.pages = TABLE_NOT_LOADED);
     all
 }
 

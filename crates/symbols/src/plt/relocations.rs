@@ -3,10 +3,9 @@
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 use rustc_hash::FxHashMap;
-use unspool_elf::{Arch, Elf, VirtualAddress};
+use unspool_elf::{Arch, Dynamic, Elf, VirtualAddress};
 
 use super::Reference;
-use crate::symtab::Dynamic;
 
 const ENTRY_SIZE: usize = size_of::<Rela64<LE>>();
 

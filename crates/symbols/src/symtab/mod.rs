@@ -1,6 +1,5 @@
 //! All the symbol tables of a file and its debug file, merged into one map from address to function.
 
-mod dynamic;
 mod mini;
 mod table;
 
@@ -11,7 +10,6 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, Result, VirtualAddress};
 
-pub(crate) use self::dynamic::Dynamic;
 use self::table::{Kind, Symbol, Table};
 use crate::alias;
 use crate::demangle::demangle;
@@ -55,7 +53,7 @@ impl Symbols {
         if let Some(binary) = &files.binary {
             let dynamic = match Table::from_section(binary, SHT_DYNSYM) {
                 Ok(Some(table)) => Ok(Some(table)),
-                Ok(None) | Err(_) => Dynamic::read(binary).and_then(|dynamic| dynamic.symbols()),
+                Ok(None) | Err(_) => Table::from_tags(binary),
             };
             symbols.dynamic = symbols.add(dynamic, binary, &files.path, notes);
             symbols.add(Table::from_section(binary, SHT_SYMTAB), binary, &files.path, notes);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf};
-use unspool_elf::{Elf, Error, Result, SegmentKind};
+use unspool_elf::{Dynamic, Elf, Error, Result, SegmentKind};
 
 use crate::alias::{self, Binding};
 
@@ -35,9 +35,9 @@ pub(super) struct Symbol {
 }
 
 pub(super) struct Table {
-    pub(super) is_64: bool,
-    pub(super) symbols: Vec<u8>,
-    pub(super) strings: Vec<u8>,
+    is_64: bool,
+    symbols: Vec<u8>,
+    strings: Vec<u8>,
 }
 
 impl Table {
@@ -48,7 +48,11 @@ impl Table {
         Ok(Some(Self { is_64: file.is_64(), symbols: symbols.data(file)?, strings: strings.data(file)? }))
     }
 
-    pub(super) fn symbol_size(is_64: bool) -> usize {
+    pub(super) fn from_tags(file: &Elf) -> Result<Option<Self>> {
+        Ok(Dynamic::read(file)?.symbols()?.map(|(symbols, strings)| Self { is_64: file.is_64(), symbols, strings }))
+    }
+
+    fn symbol_size(is_64: bool) -> usize {
         if is_64 { size_of::<elf::Sym64<LE>>() } else { size_of::<elf::Sym32<LE>>() }
     }
 

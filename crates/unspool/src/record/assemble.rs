@@ -3,17 +3,17 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, Error, FileOffset, Segment};
 use unspool_profile::{self as profile, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId, ThreadId};
-use unspool_sampler::{FileId, Location, Recording, Sample, SampledFile};
-use unspool_symbols::{Binary, Origin, name_kernel_frames};
+use unspool_sampler::{FileId, Language, Location, Name, Recording, Sample, SampledFile};
+use unspool_symbols::{Binary, Origin, demangle, name_kernel_frames};
 use unspool_unwind::End;
 
 use super::Arguments;
 use crate::terminal;
 
-/// A flood of unreadable files must not bury the summary.
 /// The mapping of all code that no file backs.
-pub(super) const ANONYMOUS: &str = "[anon]";
+const ANONYMOUS: &str = "[anon]";
 
+/// A flood of unreadable files must not bury the summary.
 const MAX_PROBLEMS_SHOWN: usize = 5;
 
 /// How often each thread had each stack.
@@ -35,6 +35,7 @@ enum Region {
     Bytes(FileId),
     Anonymous,
     Kernel,
+    Named(Language),
 }
 
 /// What a file's headers say.
@@ -46,6 +47,7 @@ struct Layout {
 pub(super) struct Assembly {
     profile: Profile,
     files: Vec<SampledFile>,
+    names: Vec<Name>,
     layouts: FxHashMap<FileId, Option<Layout>>,
     regions: Vec<Region>,
     mapping_ids: FxHashMap<Region, MappingId>,
@@ -54,13 +56,13 @@ pub(super) struct Assembly {
 impl Assembly {
     /// Adds the recording to `profile`, which holds only its title and times.
     pub(super) fn new(profile: Profile, recording: Recording, tally: Tally) -> Self {
-        let Recording { threads, stacks, locations, files, .. } = recording;
+        let Recording { threads, stacks, locations, names, files, .. } = recording;
         let mut samples: Vec<_> =
             tally.0.into_iter().map(|((thread, stack), count)| profile::Sample { thread, stack, count }).collect();
         samples.sort_unstable_by_key(|sample| (sample.thread, sample.stack));
         let (layouts, regions, mapping_ids) = Default::default();
         let mut assembly =
-            Self { profile: Profile { threads, samples, ..profile }, files, layouts, regions, mapping_ids };
+            Self { profile: Profile { threads, samples, ..profile }, files, names, layouts, regions, mapping_ids };
 
         // Locations that failed the walk's checks are in no stack, and stay out of the profile.
         let mut frame_ids = vec![None; locations.len()];
@@ -69,7 +71,10 @@ impl Assembly {
         if let Some(root) = hottest.and_then(|sample| stacks[sample.stack.0 as usize].frames.last()) {
             frame_ids[root.0 as usize] = Some(assembly.add_frame(locations[root.0 as usize]));
         }
-        for mut stack in stacks {
+        let mut stack_ids = vec![None; stacks.len()];
+        assembly.profile.samples.iter().for_each(|sample| stack_ids[sample.stack.0 as usize] = Some(StackId(0)));
+        for (mut stack, new_id) in stacks.into_iter().zip(&mut stack_ids).filter(|(_, id)| id.is_some()) {
+            *new_id = Some(StackId(assembly.profile.stacks.len() as u32));
             for id in stack.frames.iter_mut().rev() {
                 let index = id.0 as usize;
                 *id = *frame_ids[index].get_or_insert_with(|| assembly.add_frame(locations[index]));
@@ -77,11 +82,23 @@ impl Assembly {
             let truncated = if let Some(End::Cut(cut)) = stack.end { Some(cut.reason().into()) } else { None };
             assembly.profile.stacks.push(Stack { frames: stack.frames, truncated });
         }
+        for sample in &mut assembly.profile.samples {
+            sample.stack = stack_ids[sample.stack.0 as usize].unwrap_or(sample.stack);
+        }
         assembly
     }
 
     fn add_frame(&mut self, location: Location) -> FrameId {
+        let mut lines = Vec::new();
         let (region, address, segment) = match location {
+            Location::Named(id) => {
+                let name = &mut self.names[id.0 as usize];
+                lines = std::mem::take(&mut name.lines);
+                for line in lines.iter_mut().filter(|_| name.language == Language::Generated) {
+                    line.function = demangle(line.function.as_bytes());
+                }
+                (Region::Named(name.language), u64::from(id.0) + 1, None)
+            }
             Location::Kernel(address) => (Region::Kernel, address.0, None),
             Location::Anonymous(address) => (Region::Anonymous, address.0, None),
             Location::File(id, offset) => {
@@ -101,7 +118,7 @@ impl Assembly {
             (mapping.start, mapping.end) = (mapping.start.min(address), mapping.end.max(address.saturating_add(1)));
             mapping.file_offset = mapping.start;
         }
-        self.profile.frames.push(Frame { mapping, address, lines: Vec::new() });
+        self.profile.frames.push(Frame { mapping, address, lines });
         FrameId(self.profile.frames.len() as u32 - 1)
     }
 
@@ -112,6 +129,10 @@ impl Assembly {
             Region::Bytes(id) => (path(id), None),
             Region::Anonymous => (ANONYMOUS.into(), None),
             Region::Kernel => (Mapping::KERNEL.into(), None),
+            Region::Named(Language::Generated) => (Mapping::JIT.into(), None),
+            Region::Named(Language::JavaScript) => (Mapping::JAVASCRIPT.into(), None),
+            Region::Named(Language::JavaBytecode) => (Mapping::JAVA_BYTECODE.into(), None),
+            Region::Named(Language::Python) => (Mapping::PYTHON.into(), None),
         };
         let (addresses, file_offset) =
             segment.map_or((address..address, 0), |segment| (segment.addresses(), segment.offset.0));

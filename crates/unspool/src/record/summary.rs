@@ -5,9 +5,7 @@ use std::io::{self, Write};
 use serde_json::json;
 use unspool_profile::Profile;
 use unspool_sampler::Stats;
-use unspool_unwind::Cut;
 
-use super::assemble::ANONYMOUS;
 use crate::terminal::{counted, grouped, note, say};
 
 const HOTTEST: usize = 8;
@@ -20,9 +18,12 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
         line += &format!(", {} of stacks complete", share(stats.complete, with_stack));
         line += &format!(", {} walked in the kernel", share(stats.walked_in_kernel, with_stack));
     }
-    for (count, what) in
-        [(stats.inferred, "inferred"), (stats.no_user_stack, "with no user stack"), (stats.lost, "lost")]
-    {
+    for (count, what) in [
+        (stats.inferred, "inferred"),
+        (stats.no_user_stack, "with no user stack"),
+        (stats.interpreter_unread, "without their Python frames"),
+        (stats.lost, "lost"),
+    ] {
         if count > 0 {
             line += &format!(", {} {what}", grouped(count));
         }
@@ -33,11 +34,6 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
     cuts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     for (reason, &count) in cuts {
         note(format_args!("{} cut ({}): {reason}", grouped(count), share(count, with_stack)));
-    }
-    if stats.truncated.get(Cut::NoRule.reason()).is_some_and(|&count| 20 * count > with_stack)
-        && profile.mappings.iter().any(|mapping| mapping.path == ANONYMOUS)
-    {
-        note("stacks cross generated code only by frame pointers; a JVM keeps them with -XX:+PreserveFramePointer");
     }
     if stats.samples + stats.lost == 0 {
         note("the target used no CPU time, or too little for this rate; see -F");
@@ -70,6 +66,7 @@ pub(super) fn write_json(profile: &Profile, stats: &Stats, out: &mut dyn Write) 
         "walked_in_kernel": stats.walked_in_kernel,
         "walked_in_user": stats.walked_in_user,
         "inferred": stats.inferred,
+        "interpreter_unread": stats.interpreter_unread,
         "lost": stats.lost,
         "due": stats.due,
         "duration_seconds": profile.duration.as_secs_f64(),

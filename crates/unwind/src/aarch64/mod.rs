@@ -4,6 +4,7 @@ mod frame;
 mod go;
 mod infer;
 mod instruction;
+mod unframed;
 
 use crate::abi::{Abi, Flow, Flows};
 use crate::{Base, Cfa, Register, Rule, Saved, Step};
@@ -56,6 +57,7 @@ pub(crate) const ABI: Abi = Abi {
     starts_trampoline: |code| words(code).find(|word| word & !0xfe0 != NOP) == Some(0xaa13_03e0),
     padding_length: |code| 4 * words(code).take_while(|word| [0, NOP].contains(word)).count(),
     flow,
+    unframed: unframed::unframed,
     inference: infer::start,
     go: go::DECODER,
 };

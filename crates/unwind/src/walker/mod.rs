@@ -77,6 +77,8 @@ pub enum Cut {
     UnreadableFile,
     /// The sample could not wait for a table.
     Overloaded,
+    /// Generated code was interrupted while it made or took down its frame, and its caller cannot be found.
+    HalfBuiltFrame,
 }
 
 impl Cut {
@@ -96,6 +98,7 @@ impl Cut {
             Self::MappingChanged => "mapping changed",
             Self::UnreadableFile => "unreadable file",
             Self::Overloaded => "profiler overloaded",
+            Self::HalfBuiltFrame => "half-built frame",
         }
     }
 }
@@ -120,6 +123,8 @@ pub trait Memory {
 pub struct Walk {
     /// The frames so far, leaf first.
     pub frames: Vec<Frame>,
+    /// The stack pointer of each, as [`Registers::sp`] gives it.
+    pub stack_pointers: Vec<u64>,
     /// The registers of the last of them.
     pub registers: Registers,
 }
@@ -127,7 +132,7 @@ pub struct Walk {
 impl Walk {
     /// A walk of a thread that was interrupted at `pc`.
     pub fn new(pc: RuntimeAddress, registers: Registers) -> Self {
-        Self { frames: vec![Frame::new(pc, true)], registers }
+        Self { frames: vec![Frame::new(pc, true)], stack_pointers: vec![registers.sp()], registers }
     }
 
     /// Walks to the end. `rule_at` gives the rule at an address, or why the walk ends there. Its outer error, such as a
@@ -146,7 +151,10 @@ impl Walk {
                 return Ok(End::Cut(Cut::TooDeep));
             }
             match step::step(&rule, frame, &mut self.registers, memory) {
-                Ok(caller) => self.frames.push(caller),
+                Ok(caller) => {
+                    self.frames.push(caller);
+                    self.stack_pointers.push(self.registers.sp());
+                }
                 Err(end) => return Ok(end),
             }
         }

@@ -4,6 +4,7 @@ mod frame;
 mod go;
 mod infer;
 mod stubs;
+mod unframed;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
@@ -47,6 +48,7 @@ pub(crate) const ABI: Abi = Abi {
     starts_trampoline: |code| code.starts_with(&[0x48, 0x89, 0xdc]),
     padding_length,
     flow,
+    unframed: unframed::unframed,
     inference: infer::start,
     go: go::DECODER,
 };

@@ -69,6 +69,23 @@ pub(crate) fn read_debug_frame(file: &Elf, builder: &mut Builder) -> Result<Opti
     Ok(Some(Read { bytes: data.len() as u64, damaged }))
 }
 
+/// perf's convention puts the section at the next multiple of 8 after `size` bytes of code. Writers differ on that,
+/// so the first FDE is taken to start where the code does.
+pub(crate) fn read_generated(data: &[u8], size: u64, builder: &mut Builder) {
+    let (records, mut section) = (scan(data, |id, _| id == 0), EhFrame::new(data, LittleEndian));
+    section.set_address_size(8);
+    section.set_vendor(Vendor::AArch64);
+    let start_if_at = |address| {
+        let (bases, first) = (BaseAddresses::default().set_eh_frame(address), *records.offsets.first()?);
+        Some(section.fde_from_offset(&bases, first.into(), EhFrame::cie_from_offset).ok()?.initial_address())
+    };
+    // Far enough that no FDE starts below 0.
+    let address = size + (1 << 32);
+    if let Some(start) = start_if_at(address) {
+        records.run(section, Some(address.wrapping_sub(start)), builder);
+    }
+}
+
 /// Takes `B` (signed with the second key) and `G` (a tagged stack) out of the augmentation of an FDE's CIE. They change
 /// no rule, and gimli refuses them. The rest moves up, and ends with a no-op.
 fn drop_arm_letters(section: &mut [u8], fde: usize) -> Option<()> {

@@ -1,0 +1,39 @@
+//! Code that a JIT compiler has made, and lists in a perf map or a jitdump.
+//!
+//! A thread follows those files as they grow, and notes when each entry was written. Writers buffer, so a sample with
+//! such code is [held](Held) until its process has ended or the caller asks, and is then named as of its own time.
+
+mod entries;
+mod follower;
+mod held;
+mod jitdump;
+mod leaf;
+mod log;
+mod perf_map;
+mod tail;
+
+pub(crate) use entries::Entries;
+pub(crate) use follower::{Follower, Following};
+pub(crate) use held::{Held, Wanted};
+pub(crate) use jitdump::open as open_jitdump;
+pub(crate) use leaf::Interrupted;
+pub(crate) use log::Log;
+
+use unspool_profile::Line;
+
+use crate::runtime::Language;
+
+/// A file and a line in it.
+pub(crate) type SourceLine<'a> = (&'a str, u32);
+
+type Namer = fn(&str, Option<SourceLine<'_>>) -> Option<(Language, Line)>;
+
+/// How one runtime writes its entries.
+pub(crate) struct Dialect {
+    /// The frame for an entry's text and a jitdump's line. `None` leaves them as they are.
+    pub(crate) name: Namer,
+    /// What the user must do to get the names that are missing.
+    pub(crate) advice: fn(&Entries) -> Option<&'static str>,
+    /// What it adds to the addresses of source lines.
+    pub(crate) line_shift: u64,
+}

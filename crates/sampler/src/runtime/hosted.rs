@@ -1,0 +1,168 @@
+//! What one process runs besides its files' code: language runtimes, and generated code. A process with neither has
+//! no such thing.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::sync::Arc;
+
+use unspool_unwind::{Frame, Rule, Unframed};
+
+use super::remote::Remote;
+use super::{Evidence, Names, Overlay, Recognised, Runtime};
+use crate::generated::{Dialect, Follower, Following, Log};
+use crate::kernel::layout::{CLUE_WORDS, Clue, LEAF_CODE_BYTES, Request};
+use crate::kernel::{Publication, Publisher, Text};
+use crate::process::Serials;
+use crate::stack_copy::StackCopy;
+
+/// What a mapping has shown of a process.
+pub(crate) enum Sign {
+    /// With its load bias.
+    Runtime(Arc<Recognised>, u64),
+    GeneratedCode,
+    Jitdump(File),
+}
+
+/// What all processes share.
+pub(crate) struct Services {
+    pub(crate) publisher: Option<Publisher>,
+    pub(crate) follower: Follower,
+    pub(crate) serials: Serials,
+}
+
+pub(crate) struct Hosted {
+    pid: u32,
+    runtimes: Vec<(Arc<Recognised>, u64, Box<dyn Runtime>)>,
+    /// Its generation is a runtime's to change, which makes the kernel walker send all texts again.
+    request: Request,
+    publication: Option<Publication>,
+    log: Option<Following>,
+    /// The log of the process that it was forked from, and when that was.
+    inherited: Option<(Log, u64)>,
+    memory: OnceCell<Option<Remote>>,
+    /// Its generated code needs more than frame pointers.
+    needs_user_walker: bool,
+}
+
+impl Hosted {
+    pub(crate) fn new(pid: u32) -> Self {
+        let (runtimes, request, publication, log, inherited, memory) = Default::default();
+        Self { pid, runtimes, request, publication, log, inherited, memory, needs_user_walker: false }
+    }
+
+    pub(crate) fn fork(&self, pid: u32, time: u64) -> Self {
+        let restart =
+            |(file, bias, _): &(Arc<Recognised>, u64, _)| (file.clone(), *bias, file.program.start(pid, *bias));
+        Self {
+            runtimes: self.runtimes.iter().map(restart).collect(),
+            inherited: self.log().map(|log| (log.clone(), time)).or(self.inherited.clone()),
+            needs_user_walker: self.needs_user_walker,
+            ..Self::new(pid)
+        }
+    }
+
+    pub(crate) fn add(&mut self, sign: Sign, follower: &mut Follower) {
+        match sign {
+            Sign::Runtime(file, bias) => {
+                if !self.runtimes.iter().any(|known| Arc::ptr_eq(&known.0, &file) && known.1 == bias) {
+                    self.runtimes.retain(|known| !Arc::ptr_eq(&known.0, &file));
+                    let runtime = file.program.start(self.pid, bias);
+                    self.runtimes.push((file, bias, runtime));
+                }
+            }
+            Sign::GeneratedCode => _ = self.follow(follower),
+            Sign::Jitdump(file) => {
+                self.follow(follower).add_jitdump(file);
+                self.needs_user_walker = true;
+            }
+        }
+    }
+
+    /// The log of its generated code, which is followed from now on.
+    pub(crate) fn follow(&mut self, follower: &mut Follower) -> &Log {
+        self.log.get_or_insert_with(|| follower.follow(self.pid, self.inherited.take())).log()
+    }
+
+    pub(crate) fn log(&self) -> Option<&Log> {
+        self.log.as_ref().map(Following::log)
+    }
+
+    pub(crate) fn dialect(&self) -> Option<&'static Dialect> {
+        self.runtimes.iter().find_map(|(.., runtime)| runtime.dialect())
+    }
+
+    /// Brings the kernel walker's request up to date.
+    pub(crate) fn refresh(&mut self, services: &mut Services) {
+        let (mut request, log) = (Request::default(), self.log.as_ref().map(Following::log));
+        self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.request(&mut request, log));
+        if request != self.request || self.publication.as_ref().is_some_and(|old| !old.is_listed()) {
+            (self.request, self.publication) = (request, None);
+        }
+        if let (true, None, Some(publisher)) = (self.has_request(), &self.publication, &services.publisher) {
+            self.publication = publisher.publish_request(self.pid, services.serials.next(), request);
+        }
+    }
+
+    pub(crate) fn has_request(&self) -> bool {
+        self.request.python.style != 0 || self.request.words.bytes != 0
+    }
+
+    /// Whether the kernel walker is to hand off at generated code.
+    pub(crate) fn needs_user_walker(&self) -> bool {
+        self.needs_user_walker && !self.runtimes.iter().any(|(.., runtime)| runtime.generates_code())
+    }
+
+    /// Notes that a frame pointer was not enough for its generated code.
+    pub(crate) fn ask_for_user_walker(&mut self) {
+        self.needs_user_walker = true;
+    }
+
+    pub(crate) fn take_text(&mut self, text: &Text<'_>) {
+        self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.take_text(text));
+    }
+
+    /// The rule that a jitdump gives for generated code at `address`.
+    pub(crate) fn rule_at(&self, address: u64, time: u64) -> Rule {
+        let inherited = self.inherited.as_ref().map(|(log, forked)| (log, *forked));
+        let log = self.log().map(|log| (log, time)).or(inherited).filter(|_| self.needs_user_walker());
+        log.and_then(|(log, time)| log.rule_at(address, time)).unwrap_or(Rule::Missing)
+    }
+
+    fn memory(&self) -> Option<&Remote> {
+        self.memory.get_or_init(|| Remote::open(self.pid).ok()).as_ref()
+    }
+
+    /// The code that a frame interrupted at `pc` was about to run.
+    pub(crate) fn code_at(&self, pc: u64) -> Option<Vec<u8>> {
+        self.memory()?.up_to(pc, LEAF_CODE_BYTES)
+    }
+
+    pub(crate) fn unframed(&mut self, pc: u64, time: u64) -> Option<Unframed> {
+        self.runtimes.iter_mut().find_map(|(.., runtime)| runtime.unframed(pc, time))
+    }
+
+    /// Adds the clues that the kernel walker would have left for the frames from `first` on.
+    pub(crate) fn add_clues(
+        &self,
+        clues: &mut Vec<Clue>,
+        frames: &[Frame],
+        pointers: &[u64],
+        first: usize,
+        stack: &StackCopy,
+    ) {
+        let words = &self.request.words;
+        let stepped = frames.iter().zip(pointers.iter().skip(1)).enumerate().skip(first);
+        let wanted = stepped.filter(|&(index, (&frame, _))| words.bytes != 0 && (index == 0 || words.covers(frame)));
+        let own =
+            wanted.filter_map(|(index, (_, &above))| words.read(index, above, stack, |at| self.memory()?.get(at)));
+        let end = clues.iter().take_while(|clue| clue.kind == CLUE_WORDS).count();
+        clues.splice(end..end, own);
+    }
+
+    pub(crate) fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names) {
+        self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.rewrite(sample, overlay, names));
+        if self.runtimes.len() > 1 {
+            overlay.stand_ins.sort_by_key(|&(frame, _)| frame);
+        }
+    }
+}

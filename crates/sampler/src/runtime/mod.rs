@@ -1,0 +1,158 @@
+//! The seam for language runtimes. A runtime is one module with a [`Program`] and a [`Runtime`], and a line in
+//! [`recognise`]. It may ask the kernel walker for clues, and then says which frames stand in for native ones.
+
+mod hosted;
+mod hotspot;
+mod names;
+mod python;
+mod remote;
+mod v8;
+
+pub(crate) use hosted::{Hosted, Services, Sign};
+pub(crate) use names::Names;
+pub use names::{Language, Name, NameId};
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use unspool_elf::{Dynamic, Elf, FileOffset, Segment, SegmentKind};
+use unspool_unwind::{Cut, End, Frame, Memory, RuntimeAddress, Unframed};
+
+use crate::generated::{Dialect, Log};
+use crate::kernel::Text;
+use crate::kernel::layout::{CLUE_WORDS, Clue, Request, Words};
+
+/// A runtime's library or executable.
+trait Program: Send + Sync {
+    /// Its runtime in a process where its link-time addresses are `bias` below the real ones.
+    fn start(&self, pid: u32, bias: u64) -> Box<dyn Runtime>;
+}
+
+/// One runtime in one process.
+trait Runtime {
+    /// Fills in its part of what the kernel walker is to read. It is asked again with every sample.
+    fn request(&mut self, request: &mut Request, log: Option<&Log>);
+
+    /// Says what stands in for the sample's native frames.
+    fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names);
+
+    /// Takes a text that the kernel walker has sent.
+    fn take_text(&mut self, _: &Text<'_>) {}
+
+    /// What it knows of an interrupted frame at `pc`, beyond what the instructions there show.
+    fn unframed(&mut self, _pc: u64, _time: u64) -> Option<Unframed> {
+        None
+    }
+
+    /// Whether it generates code, which then has frame pointers or nothing that we could use.
+    fn generates_code(&self) -> bool {
+        false
+    }
+
+    /// How it writes a perf map or a jitdump.
+    fn dialect(&self) -> Option<&'static Dialect> {
+        None
+    }
+}
+
+/// A file that holds a runtime.
+pub(crate) struct Recognised {
+    program: Box<dyn Program>,
+    /// Its first segment of code, by whose mapping a process gets the runtime.
+    code: Segment,
+}
+
+/// The runtime that `file` holds, going by what it exports.
+pub(crate) fn recognise(file: &Elf) -> Option<Arc<Recognised>> {
+    let tags = Dynamic::read(file).ok().filter(|_| file.is_64())?;
+    let program = [python::recognise, hotspot::recognise, v8::recognise].iter().find_map(|each| each(file, &tags))?;
+    Some(Arc::new(Recognised { program, code: *file.segments(SegmentKind::Code).next()? }))
+}
+
+/// Whether a file is worth [`recognise`] as soon as it is mapped. Any other waits for its first sample.
+pub(crate) fn is_likely(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    ["python", "jvm", "node"]
+        .iter()
+        .any(|start| name.strip_prefix(b"lib").unwrap_or(name).starts_with(start.as_bytes()))
+}
+
+impl Recognised {
+    /// The load bias, if a mapping at `addresses` that starts at `offset` in the file holds the start of its code.
+    pub(crate) fn bias(&self, addresses: &Range<u64>, offset: FileOffset) -> Option<u64> {
+        let into = self.code.offset.0.checked_sub(offset.0).filter(|&into| into < addresses.end - addresses.start)?;
+        Some((addresses.start + into).wrapping_sub(self.code.address.0))
+    }
+}
+
+/// A finished walk, with what was read for the runtimes.
+pub(crate) struct Evidence<'a> {
+    pub(crate) time: u64,
+    pub(crate) frames: &'a [Frame],
+    pub(crate) end: End,
+    /// Of each frame; 0 or absent where that is not known.
+    pub(crate) stack_pointers: &'a [u64],
+    pub(crate) clues: &'a [Clue],
+    pub(crate) has_kernel_walker: bool,
+}
+
+impl Evidence<'_> {
+    /// The clues of [`Words`], with the index of each one's frame.
+    fn words(&self) -> impl Iterator<Item = (usize, &Clue)> {
+        self.clues.iter().filter(|clue| clue.kind == CLUE_WORDS).map(|clue| (clue.frame.into(), clue))
+    }
+}
+
+/// Changes to the frames of a walk.
+#[derive(Default)]
+pub(crate) struct Overlay {
+    /// The index of a native frame, and one that takes its place. Several for one index are innermost first.
+    pub(crate) stand_ins: Vec<(u16, StandIn)>,
+    /// How many native frames are left, and why the stack ends there.
+    pub(crate) cut: Option<(usize, Cut)>,
+    /// There were frames to read, but they did not fit the native stack.
+    pub(crate) is_unread: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum StandIn {
+    Named(NameId),
+    /// An interpreter runs the bytecode in the object at this address, of this length, which a perf map may name.
+    Bytecode(u64, u32),
+}
+
+impl Overlay {
+    fn name(&mut self, frame: usize, name: NameId) {
+        self.stand_ins.push((frame as u16, StandIn::Named(name)));
+    }
+
+    fn cut_after(&mut self, frame: usize, cut: Cut) {
+        self.cut = self.cut.into_iter().chain([(frame + 1, cut)]).min();
+    }
+}
+
+impl Words {
+    fn covers(&self, frame: Frame) -> bool {
+        frame.lookup_address().0.wrapping_sub(self.start) < self.bytes.into()
+    }
+
+    /// The clue for the frame with `index`, whose caller has the stack pointer `above`, from a copy of the stack.
+    /// Twin of `read_frame` in `bpf/runtime.h`.
+    fn read(
+        &self,
+        index: usize,
+        above: u64,
+        stack: &impl Memory,
+        heap: impl FnOnce(u64) -> Option<u32>,
+    ) -> Option<Clue> {
+        let at = |base: u64, offset: i16| base.wrapping_add_signed(offset.into());
+        let fp = above.wrapping_sub(16);
+        let value = stack.read(RuntimeAddress(at(fp, self.value_at))).ok()?;
+        let small = match self.small_follows_value {
+            0 => stack.read(RuntimeAddress(at(fp, self.small_at))).ok()? as u32,
+            _ => heap(at(value, self.small_at))?,
+        };
+        Some(Clue { kind: CLUE_WORDS, frame: index as u16, small, value })
+    }
+}

@@ -1,0 +1,61 @@
+//! The frames that are named while recording, since what names them does not outlive their process.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use unspool_profile::Line;
+
+/// An index into [`crate::Recording::names`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NameId(pub u32);
+
+/// What sort of code a [`Name`] is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Language {
+    /// Machine code from a JIT compiler, Java's included.
+    Generated,
+    /// JavaScript, of any tier.
+    JavaScript,
+    /// Java that the interpreter runs.
+    JavaBytecode,
+    /// Python.
+    Python,
+}
+
+/// A frame that a runtime has named.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    /// What sort of code it is.
+    pub language: Language,
+    /// The inlined functions, innermost first, then the function that holds them.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Default)]
+pub(crate) struct Names {
+    ids: FxHashMap<Name, NameId>,
+    /// What the user should know of the names that are missing.
+    pub(crate) notes: BTreeSet<String>,
+}
+
+impl Names {
+    /// Notes name a process's files, and a storm of processes must not bury the summary.
+    const MAX_NOTES: usize = 8;
+
+    pub(crate) fn intern(&mut self, language: Language, lines: Vec<Line>) -> NameId {
+        let next = NameId(self.ids.len() as u32);
+        *self.ids.entry(Name { language, lines }).or_insert(next)
+    }
+
+    pub(crate) fn note(&mut self, text: &str) {
+        if self.notes.len() < Self::MAX_NOTES && !self.notes.contains(text) {
+            self.notes.insert(text.into());
+        }
+    }
+
+    pub(crate) fn by_id(&self) -> Vec<Name> {
+        let mut names: Vec<_> = self.ids.iter().collect();
+        names.sort_unstable_by_key(|(_, id)| id.0);
+        names.into_iter().map(|(name, _)| name.clone()).collect()
+    }
+}
