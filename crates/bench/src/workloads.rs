@@ -13,12 +13,13 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
 pub(crate) enum Workload {
     /// The shape and depth for `stacks.c`, and whether it thrashes the caches.
     Stacks(&'static str, u32, bool),
-    Python,
+    /// A release in `target/toolchains`, or none for Debian's; and a script.
+    Python(Option<&'static str>, &'static str),
     Clang,
     Rustc,
 }
 
-pub(crate) const ALL: [(&str, Workload); 11] = [
+pub(crate) const ALL: [(&str, Workload); 14] = [
     ("chain of 8", Workload::Stacks("chain", 8, false)),
     ("chain of 32", Workload::Stacks("chain", 32, false)),
     ("chain of 120", Workload::Stacks("chain", 120, false)),
@@ -28,7 +29,10 @@ pub(crate) const ALL: [(&str, Workload); 11] = [
     ("cold random paths", Workload::Stacks("random", 32, true)),
     ("32 frames of 64 KiB", Workload::Stacks("large", 32, false)),
     ("fork and exec storm", Workload::Stacks("storm", 32, false)),
-    ("python3", Workload::Python),
+    ("python3", Workload::Python(None, "busy.py")),
+    ("30 frames of Python 3.9", Workload::Python(Some("3.9"), "chain.py")),
+    ("30 frames of Python 3.11", Workload::Python(None, "chain.py")),
+    ("30 frames of Python 3.14", Workload::Python(Some("3.14"), "chain.py")),
     ("clang++", Workload::Clang),
 ];
 
@@ -72,7 +76,11 @@ impl Workloads {
                 return Some(words.into_iter().chain(cold.then(|| "cold".into())).collect());
             }
             _ if frame_pointers => return None,
-            Workload::Python => "exec /usr/bin/python3 \"$0/busy.py\"",
+            Workload::Python(release, script) => {
+                let prefix =
+                    release.map_or("/usr".into(), |release| format!("$0/../../../target/toolchains/python-{release}"));
+                &format!("exec \"{prefix}/bin/python3\" \"$0/{script}\"")
+            }
             Workload::Clang => "while :; do clang++ -O2 -c \"$0/heavy.cc\" -o \"$1/heavy.o\"; done",
             Workload::Rustc => "while :; do rustc -O \"$0/heavy.rs\" -o \"$1/heavy\"; done",
         };

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use unspool_profile::ThreadId;
-use unspool_unwind::{Cut, End, Frame, Rule, RuntimeAddress, Step, Walk};
+use unspool_unwind::{Cut, End, Frame, Rule, RuntimeAddress, Step, Unframed, Walk};
 
 use crate::files::{Files, MappedFile, TableState};
 use crate::generated::Interrupted;
@@ -81,13 +81,17 @@ impl Unfinished {
                 }
             };
             let Some(registers) = interrupted.take().filter(|_| rule == Rule::Missing) else { return Ok(Ok(rule)) };
-            let code = match mapping.file() {
-                None => hosted.as_ref().and_then(|hosted| hosted.code_at(address.0)),
+            let unframed = match mapping.file() {
+                None => hosted.as_ref().and_then(|hosted| hosted.examine(address.0)),
                 Some(file) => {
-                    file.open().ok().and_then(|file| file.read(mapping.offset_of(address), LEAF_CODE_BYTES as u64).ok())
+                    let code = file
+                        .open()
+                        .ok()
+                        .and_then(|file| file.read(mapping.offset_of(address), LEAF_CODE_BYTES as u64).ok());
+                    code.and_then(|code| Unframed::of(&code))
                 }
             };
-            let found = Interrupted::copied(&code.unwrap_or_default(), &registers, stack);
+            let found = Interrupted::copied(unframed, &registers, stack);
             let step = found.unframed.and_then(|unframed| unframed.step);
             *leaf = step.is_none().then_some(found);
             Ok(Ok(step.map_or(rule, |step| Rule::Step(Step { inferred: true, ..step }))))

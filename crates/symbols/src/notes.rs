@@ -9,6 +9,8 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) struct Notes {
     lines: Mutex<BTreeSet<String>>,
     without_package: Mutex<BTreeSet<String>>,
+    /// The debug files that other files link to.
+    missing_links: Mutex<BTreeSet<String>>,
 }
 
 impl Notes {
@@ -21,13 +23,26 @@ impl Notes {
         self.without_package.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_string());
     }
 
+    /// A JDK has dozens of these, so they share a line too.
+    pub(crate) fn add_missing_link(&self, name: impl Display) {
+        self.missing_links.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_string());
+    }
+
     pub(crate) fn into_lines(self) -> Vec<String> {
-        let [lines, names] =
-            [self.lines, self.without_package].map(|set| set.into_inner().unwrap_or_else(PoisonError::into_inner));
+        let [lines, names, links] = [self.lines, self.without_package, self.missing_links]
+            .map(|set| set.into_inner().unwrap_or_else(PoisonError::into_inner));
         let remedy = "install their debug packages or set DEBUGINFOD_URLS for more names";
-        let merged = (!names.is_empty()).then(|| format!("no debug files for {}; {remedy}", first_few(&names)));
+        let merged = [
+            (!links.is_empty())
+                .then(|| format!("missing debug files: {}; give their folder with --debug-dir", first_few(&links))),
+            (!names.is_empty()).then(|| format!("no debug files for {}; {remedy}", first_few(&names))),
+        ];
         // Names of files come from files, and must not steer a terminal.
-        lines.into_iter().chain(merged).map(|line| line.replace(char::is_control, "\u{fffd}")).collect()
+        lines
+            .into_iter()
+            .chain(merged.into_iter().flatten())
+            .map(|line| line.replace(char::is_control, "\u{fffd}"))
+            .collect()
     }
 }
 

@@ -56,9 +56,10 @@ impl Rule {
 /// The table of a generated function of `size` bytes, by offset from its start, from an `.eh_frame` that is written
 /// as if it followed the code.
 pub fn compile_generated(eh_frame: &[u8], size: u32) -> Table {
+    // A record for address 0 would count as discarded.
     let code =
-        Segment { kind: SegmentKind::Code, offset: FileOffset(0), address: VirtualAddress(0), size: size.into() };
+        Segment { kind: SegmentKind::Code, offset: FileOffset(0), address: VirtualAddress(16), size: size.into() };
     let mut builder = Builder::new(HOST, vec![code]);
-    cfi::read_generated(eh_frame, code.size, &mut builder);
+    cfi::read_generated(eh_frame, code.addresses(), &mut builder);
     builder.finish()
 }

@@ -1,7 +1,7 @@
 //! What a process has published of its code, and when.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use unspool_elf::FileOffset;
@@ -13,6 +13,7 @@ use super::SourceLine;
 pub(super) const MAX_BYTES: usize = 256 << 20;
 /// A name is cut here.
 const MAX_NAME_BYTES: usize = 4096;
+const MAX_REPLACED: usize = 256;
 
 /// An entry was written after the first of these times, and by the second.
 #[derive(Clone, Copy, Default)]
@@ -54,6 +55,8 @@ pub(crate) struct Entries {
     pub(super) given_up_at: Option<u64>,
     text: Vec<u8>,
     described: BTreeMap<u64, Described>,
+    /// The last few to be replaced, with their starts and when that was, for the samples that are still to be walked.
+    replaced: VecDeque<(u64, u64, Described)>,
     described_bytes: usize,
 }
 
@@ -93,11 +96,13 @@ impl Entries {
     pub(super) fn describe(&mut self, entry: &Entry, eh_frame: Option<Vec<u8>>) {
         let cost = |described: &Described| size_of::<Described>() + described.eh_frame.len();
         let overlaps = |(start, old): &(&u64, &Described)| **start + u64::from(old.size) > entry.start;
-        while let Some((&start, old)) =
+        while let Some((&start, _)) =
             self.described.range(..entry.start + u64::from(entry.size)).next_back().filter(overlaps)
         {
-            self.described_bytes -= cost(old);
-            self.described.remove(&start);
+            self.replaced.extend(self.described.remove(&start).map(|old| (start, entry.written.0, old)));
+            if self.replaced.len() > MAX_REPLACED {
+                self.described_bytes -= self.replaced.pop_front().map_or(0, |oldest| cost(&oldest.2));
+            }
         }
         if let Some(eh_frame) = eh_frame {
             let new = Described { size: entry.size, since: entry.written.0, eh_frame, table: OnceCell::new() };
@@ -111,15 +116,14 @@ impl Entries {
     }
 
     pub(super) fn rule_at(&self, address: u64, time: u64) -> Option<Rule> {
-        let (start, found) = self.described.range(..=address).next_back()?;
-        let is_valid = found.since <= time && self.given_up_at.is_none();
-        let offset = Some(address - start).filter(|&offset| offset < found.size.into() && is_valid)?;
-        Some(
-            *found
-                .table
-                .get_or_init(|| compile_generated(&found.eh_frame, found.size).into())
-                .rule_at(FileOffset(offset)),
-        )
+        let current = self.described.range(..=address).next_back().map(|(start, found)| (*start, found));
+        let earlier = self.replaced.iter().filter(|old| time < old.1).map(|(start, _, found)| (*start, found));
+        let holds = |(start, found): &(u64, &Described)| {
+            found.since <= time && address.wrapping_sub(*start) < found.size.into()
+        };
+        let (start, found) = current.into_iter().chain(earlier).find(holds).filter(|_| self.given_up_at.is_none())?;
+        let table = found.table.get_or_init(|| compile_generated(&found.eh_frame, found.size).into());
+        Some(*table.rule_at(FileOffset(address - start)))
     }
 
     /// The one of `candidates`, which are in the order of writing, that held at `time`, if that can be told. With none

@@ -18,10 +18,10 @@ impl Interrupted {
         Self { unframed, words: leaf.words, link: leaf.link }
     }
 
-    pub(crate) fn copied(code: &[u8], registers: &Registers, stack: &impl Memory) -> Self {
+    pub(crate) fn copied(unframed: Option<Unframed>, registers: &Registers, stack: &impl Memory) -> Self {
         let word = |index| stack.read(RuntimeAddress(registers.sp().wrapping_add(8 * index as u64))).unwrap_or(0);
         let link = registers.values[usize::from(HOST.extra.0)] & (HOST.code_mask)();
-        Self { unframed: Unframed::of(code), words: std::array::from_fn(word), link }
+        Self { unframed, words: std::array::from_fn(word), link }
     }
 
     /// Puts the skipped caller back. The rest of the walk was that caller's, if it `has_frame_pointer`; else the stack

@@ -1,10 +1,12 @@
 //! What one process runs besides its files' code: language runtimes, and generated code. A process with neither has
 //! no such thing.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use unspool_unwind::{Frame, Rule, Unframed};
 
 use super::remote::Remote;
@@ -14,6 +16,8 @@ use crate::kernel::layout::{CLUE_WORDS, Clue, LEAF_CODE_BYTES, Request};
 use crate::kernel::{Publication, Publisher, Text};
 use crate::process::Serials;
 use crate::stack_copy::StackCopy;
+
+const MAX_EXAMINED: usize = 1 << 14;
 
 /// What a mapping has shown of a process.
 pub(crate) enum Sign {
@@ -39,15 +43,16 @@ pub(crate) struct Hosted {
     log: Option<Following>,
     /// The log of the process that it was forked from, and when that was.
     inherited: Option<(Log, u64)>,
-    memory: OnceCell<Option<Remote>>,
+    memory: OnceCell<io::Result<Remote>>,
+    examined: RefCell<FxHashMap<u64, Option<Unframed>>>,
     /// Its generated code needs more than frame pointers.
     needs_user_walker: bool,
 }
 
 impl Hosted {
     pub(crate) fn new(pid: u32) -> Self {
-        let (runtimes, request, publication, log, inherited, memory) = Default::default();
-        Self { pid, runtimes, request, publication, log, inherited, memory, needs_user_walker: false }
+        let (runtimes, request, publication, log, inherited, memory, examined) = Default::default();
+        Self { pid, runtimes, request, publication, log, inherited, memory, examined, needs_user_walker: false }
     }
 
     pub(crate) fn fork(&self, pid: u32, time: u64) -> Self {
@@ -129,12 +134,22 @@ impl Hosted {
     }
 
     fn memory(&self) -> Option<&Remote> {
-        self.memory.get_or_init(|| Remote::open(self.pid).ok()).as_ref()
+        self.memory.get_or_init(|| Remote::open(self.pid)).as_ref().ok()
     }
 
-    /// The code that a frame interrupted at `pc` was about to run.
-    pub(crate) fn code_at(&self, pc: u64) -> Option<Vec<u8>> {
-        self.memory()?.up_to(pc, LEAF_CODE_BYTES)
+    /// What the code shows of a frame that was interrupted at `pc`. Once the process is gone, it is what was last seen.
+    pub(crate) fn examine(&self, pc: u64) -> Option<Unframed> {
+        let memory = match self.memory.get_or_init(|| Remote::open(self.pid)) {
+            Ok(memory) => Some(memory),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return None,
+            Err(_) => None,
+        };
+        let mut examined = self.examined.borrow_mut();
+        if examined.len() == MAX_EXAMINED {
+            examined.clear();
+        }
+        examined.extend(memory.and_then(|memory| Some((pc, Unframed::of(&memory.up_to(pc, LEAF_CODE_BYTES)?)))));
+        examined.get(&pc).copied().unwrap_or(Some(Unframed::LOST))
     }
 
     pub(crate) fn unframed(&mut self, pc: u64, time: u64) -> Option<Unframed> {

@@ -70,8 +70,7 @@ impl Locator<'_> {
         if PACKAGED.iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/usr/local") {
             self.notes.add_without_package(path.file_name().unwrap_or_default().display());
         } else {
-            let problem = format!("its debug file {} is missing; give its folder with --debug-dir", link.display());
-            self.notes.add(path.display(), problem);
+            self.notes.add_missing_link(link.display());
         }
     }
 }

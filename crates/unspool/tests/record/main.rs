@@ -17,6 +17,7 @@ mod outputs;
 mod privilege;
 mod processes;
 mod rules;
+mod runtimes;
 mod signals;
 mod stacks;
 mod system_programs;

@@ -17,7 +17,7 @@ use crate::sources::gaps::Infer;
 use crate::{Rule, Step};
 
 /// How many instructions are followed for one file. Samples wait for its table.
-const BUDGET: usize = 1_500_000;
+const BUDGET: usize = 8_000_000;
 
 /// `mov x8, #139` (`rt_sigreturn`), `svc #0`
 const SIGNAL_TRAMPOLINE: [u32; 2] = [0xd280_1168, 0xd400_0001];

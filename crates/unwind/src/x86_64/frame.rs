@@ -44,7 +44,7 @@ impl Frame {
     pub(super) const ROOT: Self = Self { height: None, saved: [Saved::Lost; 2], is_root: true, ..Self::ENTRY };
 
     pub(super) fn rule(&self) -> Rule {
-        let anchor = self.anchor.and_then(|(register, offset)| Some((scratch(register)?, offset)));
+        let anchor = self.anchor.and_then(|(register, offset)| Some((by_name(register)?, offset)));
         let (base, offset) = match (self.fp_height, self.height, anchor) {
             _ if self.is_root => return Rule::Root,
             (Some(offset), ..) => (FP, offset),
@@ -128,6 +128,11 @@ impl Frame {
         let constant = immediate(instruction).map(|constant| constant as i64);
         let added = constant.map(|constant| if mnemonic == Sub { constant.wrapping_neg() } else { constant });
         let copies_address = mnemonic == Lea || mnemonic == Mov && source != Reg::None && !has_memory;
+        // OpenBLAS keeps rsp itself in a register that it has saved.
+        let is_anchor = scratch(target).is_some()
+            || source == Reg::RSP
+                && self.anchor.is_none()
+                && matches!(target, Reg::RBX | Reg::R12 | Reg::R14 | Reg::R15);
 
         match (mnemonic, target, added) {
             // The ABI marks the deepest frame with a zero rbp, and a function that destroys rbp cannot return.
@@ -175,7 +180,7 @@ impl Frame {
                 self.load(target, None);
                 self.fp_height = pointed;
             }
-            _ if copies_address && self.height.is_some() && self.fp_height.is_none() && scratch(target).is_some() => {
+            _ if copies_address && self.height.is_some() && self.fp_height.is_none() && is_anchor => {
                 self.load(target, None);
                 self.anchor = pointed.map(|height| (target, height)).or(self.anchor);
             }

@@ -19,6 +19,7 @@ use super::{Evidence, Language, NameId, Names, Overlay, Program, Runtime};
 use crate::generated::Log;
 use crate::kernel::layout::{Clue, Request, Words};
 use crate::perf;
+use crate::process::procfs;
 use blob::{Blob, Content};
 use method::Method;
 use structs::{Exports, Structs};
@@ -41,8 +42,8 @@ pub(super) fn recognise(_: &Elf, tags: &Dynamic<'_>) -> Option<Box<dyn Program>>
 
 impl Program for Exports {
     fn start(&self, pid: u32, bias: u64) -> Box<dyn Runtime> {
-        let (vm, refusal, not_before, blobs, methods) = Default::default();
-        Box::new(Running { exports: *self, pid, bias, vm, refusal, not_before, blobs, methods })
+        let (vm, refusal, advice, not_before, blobs, methods) = Default::default();
+        Box::new(Running { exports: *self, pid, bias, vm, refusal, advice, not_before, blobs, methods })
     }
 }
 
@@ -79,6 +80,7 @@ struct Running {
     bias: u64,
     vm: Option<Rc<Vm>>,
     refusal: Option<String>,
+    advice: Option<String>,
     not_before: u64,
     /// By the start of their code.
     blobs: BTreeMap<u64, Cached<Blob, Frame>>,
@@ -107,7 +109,10 @@ impl Runtime for Running {
             (self.blobs, self.methods) = Default::default();
         }
         if !vm.keeps_frame_pointers {
-            names.note("Java stacks are cut at compiled methods; run java with -XX:+PreserveFramePointer");
+            names.note(self.advice.get_or_insert_with(|| {
+                let program = procfs::thread_name(self.pid).unwrap_or_else(|| "java".into());
+                format!("the Java stacks of {program} are cut at compiled methods; give it -XX:+PreserveFramePointer")
+            }));
         }
         let mut words = sample.words().peekable();
         for (index, &frame) in sample.frames.iter().enumerate() {

@@ -33,7 +33,26 @@ const fn unusual(case: Case, focus: &'static str) -> Case {
 const SIGNALS: &str = "$CC $SRC/signals.c -o $OUT";
 const PLT: &str = "$CC -fno-builtin -Wl,-z,lazy $SRC/plt.c -o $OUT";
 
+/// One release for each way of telling which evaluation loop runs a frame.
+const fn python(name: &'static str, build: &'static str) -> Case {
+    const TRUTH: Truth = &[
+        (40, "_start;...;<module> (bare.py);*{0,9};outer (bare.py);*{1,12};inner (bare.py);..."),
+        (40, "*{2,20};worker (bare.py);*{1,12};producer (bare.py);*{0,9};inner (bare.py);..."),
+    ];
+    Case { focus: "inner (bare.py)", ..case(name, build, "-S bare.py", TRUTH) }
+}
+
+const JIT: &str = "$CC -fno-omit-frame-pointer $SRC/runtimes/jit.c -o $OUT";
+
 pub(super) const EVERYWHERE: &[Case] = &[
+    python("python3.9", "python_build 3.9"),
+    python("python3.11", "python_build 3.11"),
+    python("python3.14", "python_build 3.14"),
+    Case { focus: "callee_[j]", ..case("perf_map", JIT, "calls", &[(5, "START;main;enter;caller_[j];callee_[j]")]) },
+    Case {
+        focus: "second",
+        ..case("jitdump", "$CC $SRC/runtimes/jit.c -o $OUT", "dump", &[(50, "START;main;enter;bare_[j];second")])
+    },
     case("chain", "$CC $SRC/chain.c -o $OUT", "", CHAIN),
     case("static", "$CC -static $SRC/chain.c -o $OUT", "", CHAIN),
     case("lld", "clang-19 --target=$ARCH-linux-gnu $CFLAGS -fuse-ld=lld $SRC/chain.c -o $OUT", "", CHAIN),

@@ -35,6 +35,13 @@ const TOOLS: &str = r#"mkdir job; cd job
         (cd $1; CGO_ENABLED=1 CC=$ARCH-linux-gnu-gcc GOARCH=$(echo $ARCH | sed 's/x86_/amd/; s/aarch/arm/') \
             ${GO:-go} build -buildvcs=false -o $2)
     }
+    python_build() {
+        prefix=$($SCRIPTS/toolchains python $1 $ARCH)
+        $ARCH-linux-gnu-strip $prefix/bin/python$1 -o $OUT
+        mkdir -p lib/python$1/encodings; cp $SRC/runtimes/bare.py .
+        for module in __init__ aliases utf_8 latin_1; do cp $prefix/lib/python$1/encodings/$module.py lib/python$1/encodings; done
+        for module in codecs io abc; do cp $prefix/lib/python$1/$module.py lib/python$1; done
+    }
     $CC $SRC/as_user.c -o as_user"#;
 
 /// The single-step oracle, and what it steps through.

@@ -19,7 +19,7 @@ pub(crate) struct Job {
 }
 
 /// How a script ended.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Outcome {
     pub(crate) script: String,
     /// As a shell would report it.

@@ -111,6 +111,26 @@ impl Recording {
         self.profile.threads.iter().filter(|thread| thread.name == name).map(|thread| thread.pid).collect()
     }
 
+    /// The distinct stacks through `function`, from the root, by what `show` makes of their frames in `mappings`.
+    pub(crate) fn sources_below(
+        &self,
+        function: &str,
+        mappings: &[&str],
+        show: impl Fn(&unspool_profile::Line) -> String,
+    ) -> BTreeSet<String> {
+        let Profile { stacks, frames, mappings: all, .. } = &self.profile;
+        let stacks = stacks.iter().map(|stack| stack.frames.iter().map(|id| &frames[id.0 as usize]));
+        let through =
+            stacks.filter(|stack| stack.clone().flat_map(|frame| &frame.lines).any(|line| line.function == function));
+        through
+            .map(|stack| {
+                let own = stack.filter(|frame| mappings.contains(&&all[frame.mapping.0 as usize].path[..]));
+                let shown = own.flat_map(|frame| &frame.lines).rev().map(&show);
+                shown.filter(|text| !text.is_empty()).collect::<Vec<_>>().join(";")
+            })
+            .collect()
+    }
+
     /// Checks that each true stack has its samples, that no stack through a true one's last named frame differs from
     /// the truth, and that hardly any is cut.
     #[track_caller]

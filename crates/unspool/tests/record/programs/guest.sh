@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs in the guest, where the whole machine and its sysctls are ours. The host judges what is left in out/.
-export BURN_SECONDS=0.8
+export BURN_SECONDS=0.8 PYTHONHOME=/job PYTHONUTF8=1
 uname -r >out/release
 chmod 777 . out
 

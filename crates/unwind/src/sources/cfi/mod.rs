@@ -69,9 +69,9 @@ pub(crate) fn read_debug_frame(file: &Elf, builder: &mut Builder) -> Result<Opti
     Ok(Some(Read { bytes: data.len() as u64, damaged }))
 }
 
-/// perf's convention puts the section at the next multiple of 8 after `size` bytes of code. Writers differ on that,
+/// perf's convention puts the section at the next multiple of 8 after the code. Writers differ on that,
 /// so the first FDE is taken to start where the code does.
-pub(crate) fn read_generated(data: &[u8], size: u64, builder: &mut Builder) {
+pub(crate) fn read_generated(data: &[u8], code: std::ops::Range<u64>, builder: &mut Builder) {
     let (records, mut section) = (scan(data, |id, _| id == 0), EhFrame::new(data, LittleEndian));
     section.set_address_size(8);
     section.set_vendor(Vendor::AArch64);
@@ -80,9 +80,9 @@ pub(crate) fn read_generated(data: &[u8], size: u64, builder: &mut Builder) {
         Some(section.fde_from_offset(&bases, first.into(), EhFrame::cie_from_offset).ok()?.initial_address())
     };
     // Far enough that no FDE starts below 0.
-    let address = size + (1 << 32);
+    let address = code.end + (1 << 32);
     if let Some(start) = start_if_at(address) {
-        records.run(section, Some(address.wrapping_sub(start)), builder);
+        records.run(section, Some(address.wrapping_sub(start).wrapping_add(code.start)), builder);
     }
 }
 

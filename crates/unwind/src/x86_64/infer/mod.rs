@@ -18,8 +18,8 @@ use code::Code;
 use guess::{Guess, Start};
 use marks::{Fact, Mark, Marks};
 
-/// How many instructions are decoded for one file. Samples wait for its table.
-const BUDGET: usize = 750_000;
+/// How many instructions are decoded for one file. Samples wait for its table. OpenBLAS's kernels take half of this.
+const BUDGET: usize = 8_000_000;
 
 pub(super) fn start(entry_point: u64) -> Box<dyn Infer> {
     Box::new(Inference { entry_point, budget: BUDGET, marks: Marks::default(), info: InstructionInfoFactory::new() })

@@ -1,0 +1,125 @@
+// A JIT compiler that publishes its code in a perf map or a jitdump. The argument picks what it does.
+#include "../burn.h"
+
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+typedef void (*generated)(void (*)(void));
+
+#ifdef __aarch64__
+// stp x29, x30, [sp, #-16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #16; ret
+static const uint32_t framed[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
+// The same, calling the function 64 bytes on a thousand times: stp; mov; mov x9, #1000; bl; subs; b.ne; ldp; ret
+static const uint32_t looping[] = {0xa9bf7bfd, 0x910003fd, 0xd2807d09, 0x9400000d,
+                                   0xf1000529, 0x54ffffc1, 0xa8c17bfd, 0xd65f03c0};
+static const uint32_t empty[] = {0xa9bf7bfd, 0x910003fd, 0xa8c17bfd, 0xd65f03c0};
+// str x30, [sp, #-16]!; blr x0; ldr x30, [sp], #16; ret
+static const uint32_t frameless[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
+// The CIE's return address column and rules, then the FDE's: the CFA is sp + 16 between the store and the load.
+#define CIE_RULES 30, 1, 0x1b, 0x0c, 31, 0, 0, 0, 0, 0
+#define FDE_RULES 0x44, 0x0e, 16, 0x9e, 2, 0x48, 0x0e, 0, 0xde, 0, 0
+#else
+// push rbp; mov rbp, rsp; call rdi; pop rbp; ret
+static const uint8_t framed[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
+// The same, calling the function 64 bytes on a thousand times: push; mov; mov ecx, 1000; call; dec ecx; jnz; pop; ret
+static const uint8_t looping[] = {0x55, 0x48, 0x89, 0xe5, 0xb9, 0xe8, 3,    0,    0,    0xe8,
+                                  50,   0,    0,    0,    0xff, 0xc9, 0x75, 0xf7, 0x5d, 0xc3};
+static const uint8_t empty[] = {0x55, 0x48, 0x89, 0xe5, 0x5d, 0xc3};
+// sub rsp, 8; call rdi; add rsp, 8; ret
+static const uint8_t frameless[] = {0x48, 0x83, 0xec, 8, 0xff, 0xd7, 0x48, 0x83, 0xc4, 8, 0xc3};
+#define CIE_RULES 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1, 0, 0
+#define FDE_RULES 0x44, 0x0e, 16, 0x46, 0x0e, 8, 0, 0, 0, 0, 0
+#endif
+
+// As perf lays it out, `.eh_frame` follows the code at a multiple of 8, and the FDE's address is relative to itself.
+static const uint8_t eh_frame[] = {
+    20,   0,         0, 0, 0,        0, 0, 0, 1,        'z',  'R',  0,    1,
+    0x78, CIE_RULES, //
+    24,   0,         0, 0, 28,       0, 0, 0, 256 - 48, 0xff, 0xff, 0xff, sizeof frameless,
+    0,    0,         0, 0, FDE_RULES};
+
+static char *page, map_path[64];
+static FILE *file;
+
+FRAME void first(void) { BURN(0.5); }
+FRAME void second(void) { BURN(0.5); }
+FRAME void enter(void *code, void (*callback)(void)) { ((generated)code)(callback); }
+
+static char *emit(int offset, const void *code, size_t size) {
+  memcpy(page + offset, code, size);
+  __builtin___clear_cache(page + offset, page + offset + size);
+  return page + offset;
+}
+
+static char *list(char *code, size_t size, const char *name) {
+  REQUIRE(file || (file = fopen(map_path, "w")));
+  REQUIRE(fprintf(file, "%lx %zx %s\n", (uintptr_t)code, size, name) > 0 && fflush(file) == 0);
+  return code;
+}
+
+static void record(uint32_t kind, const uint64_t *words, size_t bytes, const void *rest, size_t rest_bytes) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  uint64_t header[] = {kind | (16 + bytes + rest_bytes) << 32, now.tv_sec * 1000000000ull + now.tv_nsec};
+  fwrite(header, 1, sizeof header, file), fwrite(words, 1, bytes, file), fwrite(rest, 1, rest_bytes, file);
+  REQUIRE(fflush(file) == 0);
+}
+
+static void dump(char *code, size_t size, const char *name, uint64_t line) {
+  if (!file) {
+    char path[64];
+    sprintf(path, "jit-%d.dump", getpid());
+    REQUIRE(file = fopen(path, "w+"));
+    uint32_t header[10] = {0x4a695444, 1, sizeof header, 0, 0, getpid()};
+    REQUIRE(fwrite(header, sizeof header, 1, file) && fflush(file) == 0);
+    REQUIRE(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0) != MAP_FAILED);
+  }
+  uint64_t at = (uintptr_t)code, lines[] = {at, 1, at, line}, unwinding[] = {sizeof eh_frame, 0, sizeof eh_frame};
+  record(2, lines, sizeof lines, "made.x", 7);
+  record(4, unwinding, sizeof unwinding, eh_frame, sizeof eh_frame);
+  char rest[64];
+  memcpy(stpcpy(rest, name) + 1, code, size);
+  record(0, (uint64_t[]){0, at, at, size, 0}, 40, rest, strlen(name) + 1 + size);
+}
+
+int main(int argc, char **argv) {
+  const char *how = argv[1];
+  sprintf(map_path, "/tmp/perf-%d.map", getpid());
+  page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(page != MAP_FAILED);
+  char *code = emit(0, framed, sizeof framed);
+  if (!strcmp(how, "reuse")) {
+    enter(list(code, sizeof framed, "old"), first);
+    usleep(100000);
+    list(code, sizeof framed, "new one");
+    usleep(100000);
+    enter(code, second);
+  } else if (!strcmp(how, "calls")) {
+    list(emit(128, empty, sizeof empty), sizeof empty, "callee");
+    list(emit(64, looping, sizeof looping), sizeof looping, "caller");
+    REPEAT(1, 100) enter(page + 64, NULL);
+  } else if (!strcmp(how, "dump")) {
+    dump(emit(0, frameless, sizeof frameless), sizeof frameless, "bare", 7);
+    enter(code, first);
+    uint64_t to = (uintptr_t)emit(256, frameless, sizeof frameless);
+    record(1, (uint64_t[]){0, to, (uintptr_t)code, to, sizeof frameless, 0}, 48, "", 0);
+    dump(code, sizeof frameless, "successor", 9);
+    enter(page + 256, second);
+  } else {
+    if (!strcmp(how, "fifo"))
+      REQUIRE(mkfifo(map_path, 0600) == 0);
+    else
+      REQUIRE(file = fopen(map_path, "w"));
+    if (!strcmp(how, "malformed"))
+      fputs("what\n\xff\xfe 12 x\n", file);
+    if (!strcmp(how, "gigantic"))
+      REQUIRE(ftruncate(fileno(file), 1ull << 40) == 0);
+    if (file)
+      list(code, sizeof framed, "made");
+    if (!strcmp(how, "stale"))
+      REQUIRE(futimens(fileno(file), (struct timespec[]){{1000}, {1000}}) == 0);
+    enter(code, first), enter(code, second);
+  }
+  puts(map_path);
+}

@@ -1,0 +1,28 @@
+// Runs hot functions, and cold ones that reach an add-on through a builtin and through the add-on's own callback.
+const native = require(`${process.cwd()}/native.node`);
+
+function hot(count) {
+  let sum = 0;
+  for (let i = 0; i < count; i++) sum = (sum * 31 + i) | 0;
+  return sum;
+}
+
+function heat() {
+  const end = process.cpuUsage().user + 400000;
+  while (process.cpuUsage().user < end) hot(2000000);
+}
+
+function leaf() {
+  native.spin();
+}
+
+function calledBack() {
+  [1].forEach(leaf);
+}
+
+function cold() {
+  native.relay(calledBack);
+}
+
+heat();
+cold();

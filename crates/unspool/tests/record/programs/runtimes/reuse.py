@@ -1,0 +1,19 @@
+"""Frees each function before it makes the next, which then gets its memory. One named n<I> calls only c<I % 2>."""
+
+import time
+
+
+def c0():
+    return sum(range(20000))
+
+
+def c1():
+    return sum(range(20000))
+
+
+end, index = time.process_time() + 0.6, 10000
+while time.process_time() < end:
+    index += 1
+    scope = {"c": (c0, c1)[index % 2]}
+    exec(compile(f"def n{index}():\n c()\nn{index}()", "made.py", "exec"), scope)
+    scope.clear()

@@ -1,0 +1,65 @@
+//! Node, with each of the flags that make it publish its code.
+
+use std::collections::BTreeSet;
+
+use super::{assert_each, toolchain};
+use crate::harness::Scratch;
+
+const HOT: &str = "_start;...;(anonymous:1) (known.js)_[j];heat (known.js)_[j];hot (known.js)_[j]";
+const COLD: &str = "_start;...;(anonymous:1) (known.js)_[j];cold (known.js)_[j];*{1,9};addon_relay;\
+                    napi_call_function;*{1,9};calledBack (known.js)_[j];*ArrayForEach*;leaf (known.js)_[j];*{1,9};addon_spin;spin";
+
+fn prepare(prefix: &str) -> Scratch {
+    Scratch::new(&format!("$CC -shared -fPIC -DADDON -I {prefix}/include/node $SRC/runtimes/native.c -o native.node"))
+}
+
+/// Node writes its map to `/tmp`, so it gets one of its own.
+fn command(prefix: &str, flags: &str) -> String {
+    let node = format!("{prefix}/bin/node {flags} --no-turbo-inlining $SRC/runtimes/known.js");
+    format!("unshare -m sh -ec \"mount --no-canonicalize --bind . /tmp; cd /tmp; {node}\"")
+}
+
+fn check(prefix: &str) {
+    let scratch = prepare(prefix);
+    for flags in ["--perf-basic-prof", "--perf-prof --interpreted-frames-native-stack"] {
+        let outcome = scratch.run(&format!("$RECORD -- {}", command(prefix, flags)));
+        assert!(!outcome.stderr.contains("no names"), "{}", outcome.stderr);
+        let recording = scratch.recording(outcome);
+        let (hot, spinning) = (recording.through("hot (known.js)_[j]"), recording.through("spin"));
+        assert!(hot.count(HOT) >= 200.max(hot.samples() * 9 / 10), "{hot}");
+        assert!(spinning.samples() >= 50 && spinning.count(COLD) == spinning.samples(), "{spinning}");
+        assert!(recording.cut() <= 2 + recording.samples() / 100, "{recording}");
+
+        let lines = recording.profile.frames.iter().flat_map(|frame| &frame.lines);
+        let lines: BTreeSet<_> = lines.filter(|line| line.function == "hot").filter_map(|line| line.line).collect();
+        let expected = if flags == "--perf-basic-prof" { 4 } else { 6 };
+        assert!(lines.contains(&expected) && lines.iter().all(|line| (4..=8).contains(line)), "{flags}: {lines:?}");
+    }
+
+    // V8 leaves interpreted functions out of a jitdump.
+    let outcome = scratch.run(&format!("$RECORD -- {}", command(prefix, "--perf-prof")));
+    outcome.assert_said(&["interpreted JavaScript", "--interpreted-frames-native-stack"]);
+    let recording = scratch.recording(outcome);
+    assert!(recording.count("_start;...;hot (known.js)_[j]") >= 200, "{recording}");
+}
+
+#[test]
+fn javascript_is_named_through_builtins_and_an_addon() {
+    check(&toolchain("node-24"));
+}
+
+#[test]
+#[ignore = "runs under make test-runtimes"]
+fn every_runtime_of_node() {
+    assert_each("node", &["20", "22", "24", "25", "26"], check);
+}
+
+#[test]
+fn without_a_flag_the_stacks_are_whole_and_the_summary_names_the_flag() {
+    let prefix = toolchain("node-24");
+    let scratch = prepare(&prefix);
+    let outcome = scratch.run(&format!("$RECORD -- {}", command(&prefix, "")));
+    outcome.assert_said(&["JavaScript", "--perf-basic-prof"]);
+    let spinning = scratch.recording(outcome).through("spin");
+    assert_eq!(spinning.count("_start;...;addon_relay;...;addon_spin;spin"), spinning.samples().max(1), "{spinning}");
+}
