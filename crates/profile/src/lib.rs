@@ -8,6 +8,7 @@ mod folded;
 mod format;
 mod hottest;
 mod html;
+mod measure;
 mod model;
 mod pprof;
 mod printable;
@@ -16,7 +17,9 @@ mod svg;
 pub use error::Error;
 pub use format::Format;
 pub use hottest::Hot;
+pub use measure::Measure;
 pub use model::{
-    Frame, FrameId, FrameKind, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId,
+    Baseline, Frame, FrameId, FrameKind, Line, Mapping, MappingId, Moment, Profile, Sample, Stack, StackId, Thread,
+    ThreadId,
 };
 pub use printable::printable;

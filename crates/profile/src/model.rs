@@ -1,6 +1,9 @@
 //! A profile: weighted stacks of frames, which point into files and may have names.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
+
+use crate::Measure;
 
 /// An index into [`Profile::mappings`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +22,7 @@ pub struct StackId(pub u32);
 pub struct ThreadId(pub u32);
 
 /// Everything that one recording found. Every id in it is in range.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     /// What was profiled, in the user's words: a command line, `pid 4211`.
     pub title: String,
@@ -27,7 +30,9 @@ pub struct Profile {
     pub start: Option<SystemTime>,
     /// How long it went on.
     pub duration: Duration,
-    /// The CPU time that one sample stands for.
+    /// What the samples' counts are of.
+    pub measure: Measure,
+    /// With [`Measure::Samples`], the CPU time that one stands for, or zero if that is not known.
     pub period: Duration,
     /// Samples that were due but are not here.
     pub lost: u64,
@@ -41,6 +46,34 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     /// How often each thread had each stack.
     pub samples: Vec<Sample>,
+    /// When that was, in time order. It is empty, or its counts add up to each sample's.
+    pub timeline: Vec<Moment>,
+    /// The text of some source lines, by file and line. No file format keeps it, but the HTML page shows it.
+    pub sources: BTreeMap<(String, u32), String>,
+    /// In a comparison, what `samples` are compared with.
+    pub baseline: Option<Baseline>,
+}
+
+/// A part of a sample's count, and its place in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    /// Microseconds since [`Profile::start`]. With a measure of time, it lasts from then for `count`.
+    pub time: u64,
+    /// An index into [`Profile::samples`].
+    pub sample: u32,
+    /// Never zero.
+    pub count: u64,
+}
+
+/// The earlier side of a comparison. It shares the profile's threads, stacks and frames.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Baseline {
+    /// What was profiled.
+    pub title: String,
+    /// Its samples, with their counts as recorded.
+    pub samples: Vec<Sample>,
+    /// What those counts are multiplied by, to be compared with the profile's.
+    pub scale: f64,
 }
 
 /// One executable segment of a file, at the addresses that its linker gave it, so that every process shares it.
@@ -71,6 +104,13 @@ impl Mapping {
     pub const JAVA_BYTECODE: &str = "[java bytecode]";
     /// That of Python's frames.
     pub const PYTHON: &str = "[python]";
+
+    /// Whether this is the kernel or the C library. A wait is charged to the innermost function outside them.
+    pub fn is_system(&self) -> bool {
+        let name = self.path.rsplit('/').next().unwrap_or_default();
+        let starts = [Self::KERNEL, "[vdso]", "libc.so", "libc-", "libpthread", "ld-linux", "ld-musl"];
+        starts.iter().any(|start| name.starts_with(start))
+    }
 }
 
 /// One address in a stack. For a caller it is the return address less one, which lies inside the call.
@@ -139,6 +179,8 @@ pub struct Sample {
     pub thread: ThreadId,
     /// The stack.
     pub stack: StackId,
-    /// How many there were.
+    /// How many there were, or how much, by [`Profile::measure`].
     pub count: u64,
+    /// The thread was off the CPU.
+    pub is_waiting: bool,
 }

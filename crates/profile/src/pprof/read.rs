@@ -164,7 +164,12 @@ impl<'a> Decoder<'a> {
         let count = u64::try_from(count)
             .map_err(|_| Error::Unsupported("it has negative counts, as a difference of profiles does".into()))?;
         self.total = self.total.checked_add(count).ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
-        let sample = Sample { thread: self.thread(&sample.label)?, stack: self.stack(&sample.location_id)?, count };
+        let sample = Sample {
+            thread: self.thread(&sample.label)?,
+            stack: self.stack(&sample.location_id)?,
+            count,
+            is_waiting: false,
+        };
         self.profile.samples.push(sample);
         Ok(())
     }

@@ -42,7 +42,8 @@ pub(crate) fn typical() -> Profile {
         frames: frames.iter().copied().map(FrameId).collect(),
         truncated: truncated.map(Into::into),
     };
-    let sample = |thread, stack, count| Sample { thread: ThreadId(thread), stack: StackId(stack), count };
+    let sample =
+        |thread, stack, count| Sample { thread: ThreadId(thread), stack: StackId(stack), count, is_waiting: false };
     Profile {
         title: "app --fast".into(),
         start: Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000)),
@@ -67,6 +68,7 @@ pub(crate) fn typical() -> Profile {
             Thread { pid: 41, tid: 42, name: "worker".into() },
         ],
         samples: vec![sample(0, 0, 50), sample(0, 1, 10), sample(0, 2, 25), sample(1, 3, 15)],
+        ..Profile::default()
     }
 }
 
@@ -97,7 +99,7 @@ pub(crate) fn from_stacks<S: AsRef<str>>(stacks: &[(&[S], u64)]) -> Profile {
         });
         profile.stacks.push(Stack { frames: frames.collect(), truncated: None });
         profile.threads.push(Thread { pid: 1, tid: index, name: names[0].as_ref().into() });
-        profile.samples.push(Sample { thread: ThreadId(index), stack: StackId(index), count });
+        profile.samples.push(Sample { thread: ThreadId(index), stack: StackId(index), count, is_waiting: false });
     }
     profile
 }

@@ -57,8 +57,11 @@ impl Assembly {
     /// Adds the recording to `profile`, which holds only its title and times.
     pub(super) fn new(profile: Profile, recording: Recording, tally: Tally) -> Self {
         let Recording { threads, stacks, locations, names, files, .. } = recording;
-        let mut samples: Vec<_> =
-            tally.0.into_iter().map(|((thread, stack), count)| profile::Sample { thread, stack, count }).collect();
+        let mut samples: Vec<_> = tally
+            .0
+            .into_iter()
+            .map(|((thread, stack), count)| profile::Sample { thread, stack, count, is_waiting: false })
+            .collect();
         samples.sort_unstable_by_key(|sample| (sample.thread, sample.stack));
         let (layouts, regions, mapping_ids) = Default::default();
         let mut assembly =
