@@ -44,6 +44,8 @@ INLINE void copy_registers(u64 *to, const volatile struct registers *from) {
   to[SP] = from->sp;
 }
 
+INLINE u64 saved_registers_bytes(void) { return SIZE_OF_TYPE(struct pt_regs); }
+
 // Reads the registers that the current task saved when it entered the kernel. False if they belong to no user stack.
 INLINE int read_saved_registers(struct registers *to) {
   struct pt_regs *saved;
@@ -53,7 +55,7 @@ INLINE int read_saved_registers(struct registers *to) {
   } else {
     // Before Linux 5.15: they end the kernel stack, which has 16 KiB or a page.
     struct task_struct *task = (struct task_struct *)get_current_task();
-    saved = PROBE(task->stack) + settings.kernel_stack_bytes - SIZE_OF_TYPE(struct pt_regs);
+    saved = PROBE(task->stack) + settings.kernel_stack_bytes - saved_registers_bytes();
   }
   probe_read_kernel(to, sizeof *to, saved);
   s32 call = PROBE(saved->syscallno);

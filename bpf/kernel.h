@@ -69,6 +69,7 @@ enum bpf_func_id { BPF_FUNC_get_current_task_btf = 158, BPF_FUNC_task_pt_regs = 
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static u64 (*const ktime_get_ns)(void) = (void *)5;
+static u32 (*const get_prandom_u32)(void) = (void *)7;
 static u32 (*const get_smp_processor_id)(void) = (void *)8;
 static u64 (*const get_current_task)(void) = (void *)35;
 static long (*const get_stack)(void *context, void *to, u32 size, u64 flags) = (void *)67;

@@ -38,7 +38,17 @@ struct settings {
   u16 only_targets;
   // Follow every walk with a hand-off from the leaf, so that the user walker can repeat it.
   u16 cross_check;
+  // One call of a probed function in this many is a sample.
+  u64 call_period;
+  // The profiler's own calls are none, or handling one could make the next.
+  u32 own_pid;
+  // An event with a period of 1 is a context switch.
+  u16 sees_switches;
+  u16 cpu_count;
 };
+
+// A probe's program can be preempted, so each CPU has several states for it: `cpu + n * cpu_count`.
+enum { STATES_FOR_PROBES = 4 };
 
 // ---- From user space: tables and processes ----
 
@@ -264,6 +274,13 @@ struct clue {
   u16 frame;
   u32 small;
   u64 value;
+};
+
+// What stopped.h finds. The registers are by DWARF number.
+struct stopped {
+  u64 pc;
+  u64 thread_pointer;
+  u64 registers[REGISTER_COUNT];
 };
 
 // The start of each CPU's state.

@@ -52,6 +52,13 @@ struct reading {
   u64 seen[SEEN_PAIRS][2];
 };
 
+enum { PACED_THREADS = 256 };
+
+// How many context switches there have been in the current window of time, and in the one before.
+struct pace {
+  u32 window, count, before;
+};
+
 // Ordered so that a short walk touches few cache lines and pages.
 struct cpu {
   struct counters counters;
@@ -98,6 +105,9 @@ struct cpu {
   u16 near[NEAR_SLOTS];
   u32 scattered[SCATTERED_SLOTS];
   struct reading reading;
+  struct pace pace, thread_paces[PACED_THREADS];
+  // How many runs of a probe's program want this state, and the calls since its last sample.
+  u64 claims, calls;
 } __attribute__((aligned(CHUNK)));
 
 #define SHARED_ARRAY(size, count)                                                                                      \
@@ -113,6 +123,8 @@ struct cpu {
 SHARED_ARRAY(sizeof(struct cpu), 1) cpus SECTION(".maps");
 
 SHARED_ARRAY(sizeof(struct bucket), BUCKETS) processes SECTION(".maps");
+
+SHARED_ARRAY(sizeof(struct stopped), 1) stopped SECTION(".maps");
 
 // A bit for each pid.
 SHARED_ARRAY(sizeof(u64), 1) targets SECTION(".maps");

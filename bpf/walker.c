@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The kernel walker: runs on each perf sample, walks the user stack, and writes addresses to the ring.
+// The kernel walker: runs on each perf sample or probed call, walks the user stack, and writes addresses to the ring.
 #include "hand_off.h"
 #include "runtime.h"
 #include "step.h"
+#include "stopped.h"
+#include "thinning.h"
 
 char program_license[] SECTION("license") = "Dual MIT/GPL";
 
@@ -77,8 +79,13 @@ INLINE u64 generation_after_walk(struct cpu *cpu, struct process *process) {
   return READ_ONCE(process[zero].generation);
 }
 
-INLINE int user_stack(struct bpf_perf_event_data *context, struct cpu *cpu, u32 cpu_number) {
-  int end = in_user_mode(&context->registers) ? begin_at(cpu, &context->registers) : begin(context, cpu_number);
+// `context` is a probe's registers, or perf's structure that starts with them.
+INLINE int begin_again(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {
+  return is_probe ? begin_at(cpu, context) : begin(context, cpu_number);
+}
+
+INLINE int user_stack(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {
+  int end = is_probe || in_user_mode(context) ? begin_at(cpu, context) : begin(context, cpu_number);
   cpu->sample.user_frames = end != END_NO_USER_STACK;
   cpu->sample.generation = 0;
   if (end != GO_ON)
@@ -89,7 +96,7 @@ INLINE int user_stack(struct bpf_perf_event_data *context, struct cpu *cpu, u32 
   end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
   // User space frees tables without waiting for walks. If it did so during this one, what we read may be anything.
   if (process && UNLIKELY(generation_after_walk(cpu, process) != cpu->sample.generation)) {
-    begin(context, cpu_number);
+    begin_again(context, is_probe, cpu, cpu_number);
     cpu->sample.user_frames = 1;
     end = END_HANDED_OFF;
   }
@@ -98,35 +105,27 @@ INLINE int user_stack(struct bpf_perf_event_data *context, struct cpu *cpu, u32 
   if (end == END_HANDED_OFF)
     return hand_off(cpu_number) ? END_HANDED_OFF : CUT_OVERLOADED;
   if (settings.cross_check) {
-    begin(context, cpu_number);
+    begin_again(context, is_probe, cpu, cpu_number);
     hand_off(cpu_number);
   }
   return end;
 }
 
-SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
-  u32 cpu_number = get_smp_processor_id();
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
-    return 0;
-  struct sample *sample = &cpu->sample;
-  cpu->counters.runs++;
-  identify(sample, current_task());
-  // Pid 0 is the idle task, or one outside our pid namespace.
-  if (!sample->pid || (settings.only_targets && !is_target(sample->pid) && !descends_from_target()))
-    return 0;
+// Pid 0 is the idle task, or one outside our pid namespace.
+INLINE int is_wanted(u32 pid) { return pid && (!settings.only_targets || is_target(pid) || descends_from_target()); }
 
+// The sample has its task, time and weight.
+INLINE void take_sample(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {
+  struct sample *sample = &cpu->sample;
   sample->kind = RECORD_SAMPLE;
   sample->cpu = cpu_number;
-  sample->time = ktime_get_ns();
-  sample->weight = context->sample_period;
-  sample->end = user_stack(context, cpu, cpu_number);
+  sample->end = user_stack(context, is_probe, cpu, cpu_number);
 
   u64 frames = bounded(sample->user_frames, 2 * MAX_FRAMES);
   if (frames > MAX_FRAMES)
-    return 0;
+    return;
   sample->kernel_frames = 0;
-  if (!in_user_mode(&context->registers)) {
+  if (!is_probe && !in_user_mode(context)) {
     long bytes = get_stack(context, &cpu->frames[frames], MAX_KERNEL_FRAMES * sizeof(u64), 0);
     sample->kernel_frames = bytes > 0 ? (u64)bytes / sizeof(u64) : 0;
   }
@@ -140,5 +139,58 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
     wake = RING_FORCE_WAKEUP, cpu->unwoken_bytes = 0;
   if (ringbuf_output(&ring, sample, size, wake))
     cpu->counters.lost++;
+}
+
+SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
+  u32 cpu_number = get_smp_processor_id();
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  struct sample *sample = &cpu->sample;
+  cpu->counters.runs++;
+  identify(sample, current_task());
+  if (!is_wanted(sample->pid))
+    return 0;
+  sample->time = ktime_get_ns();
+  sample->weight = context->sample_period;
+  if (!settings.sees_switches || sample->weight != 1 || !is_thinned_out(cpu_number))
+    take_sample(context, 0, cpu, cpu_number);
+  return 0;
+}
+
+// Gives the number of a state that is this run's alone, or -1. The run stays on its CPU, so of two that want one
+// state, the later sees both claims.
+GLOBAL int claim_state(void) {
+  u32 number = get_smp_processor_id();
+  for (int i = 0; i < STATES_FOR_PROBES; i++, number += settings.cpu_count) {
+    struct cpu *cpu = element(&cpus, number);
+    if (!cpu)
+      break;
+    __sync_fetch_and_add(&cpu->claims, 1);
+    if (READ_ONCE(cpu->claims) == 1)
+      return number;
+    __sync_fetch_and_add(&cpu->claims, -1);
+    if (i == STATES_FOR_PROBES - 1)
+      __sync_fetch_and_add(&cpu->counters.lost, 1);
+  }
+  return -1;
+}
+
+// Runs for a call in any process, whatever its event is narrowed to.
+SECTION("uprobe") int on_call(struct registers *context) {
+  u32 cpu_number = claim_state();
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  struct sample *sample = &cpu->sample;
+  identify(sample, current_task());
+  if (sample->pid != settings.own_pid && is_wanted(sample->pid) && ++cpu->calls >= settings.call_period) {
+    cpu->calls = 0;
+    cpu->counters.runs++;
+    sample->time = ktime_get_ns();
+    sample->weight = settings.call_period;
+    take_sample(context, 1, cpu, cpu_number);
+  }
+  __sync_fetch_and_add(&cpu->claims, -1);
   return 0;
 }

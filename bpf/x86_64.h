@@ -60,6 +60,8 @@ INLINE int read_saved_registers(struct registers *to) {
   return in_user_mode(to) && to->sp && to->orig_ax != SYS_EXECVE && to->orig_ax != SYS_EXECVEAT;
 }
 
+INLINE u64 saved_registers_bytes(void) { return sizeof(struct registers); }
+
 // glibc and musl put a thread's control block just above its stack.
 INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.fsbase);

@@ -2,6 +2,7 @@
 //!
 //! A [`Profile`] is plain data. [`Format`] writes it out, and [`Profile::read_pprof`] reads it back.
 
+mod calls;
 mod display;
 mod error;
 mod folded;
@@ -14,6 +15,7 @@ mod pprof;
 mod printable;
 mod svg;
 
+pub use calls::Call;
 pub use error::Error;
 pub use format::Format;
 pub use hottest::Hot;

@@ -7,7 +7,7 @@ use std::path::Path;
 use nix::sys::signal::SigSet;
 
 use crate::kernel::{self, Purpose};
-use crate::perf::{self, Events, Ring, Scope};
+use crate::perf::{self, Events, Occasion, Ring, Scope};
 use crate::process::procfs;
 use crate::setup::refusal;
 use crate::{Launch, Options, Target, cpus};
@@ -50,7 +50,7 @@ pub fn examine_machine() -> Vec<Finding> {
 
 fn clock(scope: &Scope) -> io::Result<Events> {
     let rings = Ring::open_all(&cpus::online().map_err(io::Error::other)?, Ring::MIN_BYTES, false)?;
-    Events::clock(scope, &rings, Options::default().period(), None)
+    Events::sampler(scope, &rings, Occasion::Clock, Options::default().period(), None)
 }
 
 fn command_cgroup() -> Result<String, String> {
@@ -69,7 +69,7 @@ fn command_cgroup() -> Result<String, String> {
 
 fn kernel_walker() -> Result<String, String> {
     let purpose =
-        Purpose { samples_per_second: Options::default().frequency.into(), only_targets: true, cross_check: false };
+        Purpose { samples_per_second: Options::default().frequency.into(), only_targets: true, ..Purpose::default() };
     let (program, ..) = kernel::load(&purpose).map_err(|error| match std::env::current_exe() {
         Ok(path) if error.0.contains("CAP_BPF") => {
             format!("{error}; use sudo, or `sudo setcap cap_bpf,cap_perfmon=ep {}`", path.display())

@@ -1,10 +1,6 @@
-//! Drains the rings, in an order that puts every change before the samples that depend on it.
-//!
-//! Each round first reads the clock, and then handles only what happened before that horizon. A record is in its ring
-//! before the system call that caused it returns, so whatever a sample before the horizon depends on has been read.
-//! No delay is needed to be sure of that.
+//! A recording, from its start to its results.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -17,35 +13,35 @@ use crate::cpus::Watch;
 use crate::error::{Context, Result};
 use crate::files::{Builder, Files};
 use crate::generated::Follower;
-use crate::kernel::Arrived;
-use crate::losses::{ClockReport, Throttling};
-use crate::perf::{self, Change, Events, Record, Ring, Scope};
-use crate::pipeline::{Arrival, Pipeline};
+use crate::losses::ClockReport;
+use crate::perf::{self, Occasion};
+use crate::pipeline::Pipeline;
 use crate::process::Processes;
 use crate::runtime::Services;
-use crate::setup::{self, Opened, Samples};
+use crate::setup::{self, Opened};
+use crate::sources::Sources;
 use crate::urgency::Urgency;
-use crate::{Location, Name, Options, Sample, SampledFile, Stack, Stats, Target};
+use crate::waits::Waits;
+use crate::{FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target};
 
 /// How long the last samples may wait for their tables.
 const LAST_TABLES: Duration = Duration::from_secs(20);
-
+/// How long perf maps and jitdumps are read for at the end of a recording, and of a part of one.
+const LAST_READING: [Duration; 2] = [Duration::from_secs(5), Duration::from_millis(100)];
 /// How often the CPUs are listed when nothing announces a change.
 const BETWEEN_CPU_CHECKS: Duration = Duration::from_secs(2);
+/// The longest sleep while there are waits without a stack.
+const WATCHFUL: Duration = Duration::from_millis(4);
+const BETWEEN_LOOKS_FOR_WAITS: Duration = Duration::from_millis(40);
 
 /// A recording in progress.
 pub struct Recorder {
-    clock: Events,
-    changes: Events,
+    sources: Sources,
     cpus: Watch,
     cpus_checked: Instant,
-    change_rings: Vec<Ring>,
-    samples: Samples,
-    scope: Scope,
+    started_at: u64,
+    /// Of the event whose count says how many samples were due.
     period: u64,
-    /// Changes that have been read but not applied, in time order.
-    queue: VecDeque<(u64, Change)>,
-    throttling: Throttling,
     pipeline: Pipeline,
     notes: Vec<String>,
     /// Those that are for the end.
@@ -53,7 +49,7 @@ pub struct Recorder {
     _urgency: Urgency,
 }
 
-/// What the ids in a recording's samples stand for.
+/// What the ids in the samples of a recording, or of a part of one, stand for.
 #[non_exhaustive]
 pub struct Recording {
     /// By [`Sample::thread`].
@@ -64,9 +60,9 @@ pub struct Recording {
     pub locations: Vec<Location>,
     /// By [`crate::NameId`].
     pub names: Vec<Name>,
-    /// By [`crate::FileId`].
-    pub files: Vec<SampledFile>,
-    /// What became of every sample.
+    /// Those of the locations, and others that walks have entered.
+    pub files: BTreeMap<FileId, SampledFile>,
+    /// What became of every sample since the recording began.
     pub stats: Stats,
     /// What the user should know of how it went.
     pub notes: Vec<String>,
@@ -84,12 +80,11 @@ pub struct Woken {
 impl Recorder {
     /// Starts sampling. A [`crate::Launch`] is to be released afterwards.
     pub fn start(options: &Options, target: &Target<'_>) -> Result<Self> {
-        let Opened { cpus, scope, change_rings, changes, clock, samples, publisher, notes } =
-            setup::open(options, target)?;
+        let Opened { cpus, mut sources, publisher, notes } = setup::open(options, target)?;
         let arena = publisher.as_ref().map(|publisher| publisher.arena().clone());
         let builder = Builder::start(arena, options.debug_folders.clone()).cannot("start a thread")?;
         builder.make_room(1);
-        let only_known = target.is_part_of(&scope);
+        let only_known = target.is_part_of(&sources.scope);
         let follower = Follower::new(Duration::from_nanos(options.period()));
         let services = Services { publisher, follower, serials: Default::default() };
         let (mut processes, mut files) = (Processes::new(services, only_known), Files::new(builder));
@@ -97,23 +92,29 @@ impl Recorder {
             Target::Launch(launch) => processes.expect(launch.pid()),
             _ => target.running_pids().into_iter().for_each(|pid| processes.attach(pid, &mut files)),
         }
-        clock.enable(true).cannot("start the clock")?;
+        sources.enable(true).cannot("start sampling")?;
+        let mut waits = options.trigger.sees_waits().then(Waits::default);
+        if let Some((events, _)) = &sources.switches {
+            events.enable(true).cannot("follow context switches")?;
+        }
+        let started_at = perf::now();
+        waits.iter_mut().for_each(|waits| processes.tasks().for_each(|task| waits.assume(task, started_at)));
         Ok(Self {
-            clock,
-            changes,
+            sources,
             cpus,
             cpus_checked: Instant::now(),
-            change_rings,
-            samples,
-            scope,
-            period: options.period(),
-            queue: VecDeque::new(),
-            throttling: Throttling::default(),
-            pipeline: Pipeline::new(processes, files, options.memory_limit as usize),
+            started_at,
+            period: options.trigger.event_period().unwrap_or(options.period()),
+            pipeline: Pipeline::new(processes, files, waits, options.memory_limit as usize),
             notes,
             late_notes: Vec::new(),
             _urgency: Urgency::raise(),
         })
+    }
+
+    /// When sampling began, by the clock of [`Sample::time`].
+    pub fn started_at(&self) -> u64 {
+        self.started_at
     }
 
     /// What the user should know of how this machine is being sampled.
@@ -121,7 +122,7 @@ impl Recorder {
         &self.notes
     }
 
-    /// The counts so far. Some losses are known only at the end.
+    /// The counts so far, but for losses.
     pub fn stats(&self) -> &Stats {
         &self.pipeline.stats
     }
@@ -134,16 +135,16 @@ impl Recorder {
         interrupt: Option<BorrowedFd<'_>>,
         sink: impl FnMut(Sample),
     ) -> Result<Woken> {
-        let mut sources: Vec<_> =
-            interrupt.into_iter().chain(self.change_rings.iter().map(|ring| ring.event().as_fd())).collect();
-        sources.push(self.pipeline.files.builder().as_fd());
-        match &self.samples {
-            Samples::Walked(_, ring) => sources.push(ring.as_fd()),
-            Samples::Copied(rings) => sources.extend(rings.iter().map(|ring| ring.event().as_fd())),
-        }
-        sources.extend(self.cpus.source());
-        let mut sources: Vec<_> = sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-        let timeout = if self.queue.is_empty() { timeout + Duration::from_micros(999) } else { Duration::ZERO };
+        let ours = self.sources.descriptors().chain([self.pipeline.files.builder().as_fd()]);
+        let sources = interrupt.into_iter().chain(ours).chain(self.cpus.source());
+        let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        let timeout = match &self.pipeline.waits {
+            _ if self.sources.has_backlog() => Duration::ZERO,
+            Some(waits) if waits.is_watching() || self.sources.is_resting() => timeout.min(WATCHFUL),
+            Some(_) => timeout.min(BETWEEN_LOOKS_FOR_WAITS),
+            None => timeout,
+        };
+        let timeout = if timeout.is_zero() { timeout } else { timeout.saturating_add(Duration::from_micros(999)) };
         match poll(&mut sources, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX)) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error).cannot("wait for samples"),
@@ -154,14 +155,23 @@ impl Recorder {
         if is_announced || self.cpus_checked.elapsed() >= BETWEEN_CPU_CHECKS {
             self.follow_cpus();
         }
-        self.pipeline.finished.drain(..).for_each(sink);
+        self.pipeline.give_out(sink);
         Ok(Woken { by_interrupt, saw_exit: self.pipeline.processes.take_saw_exit() })
+    }
+
+    /// Gives the number of stopped threads that it read.
+    fn drain(&mut self) -> usize {
+        let horizon = perf::now();
+        self.sources.drain(horizon, &mut self.pipeline);
+        let read = self.pipeline.read_stopped(horizon, self.sources.program());
+        self.pipeline.catch_up(horizon);
+        read
     }
 
     fn follow_cpus(&mut self) {
         self.cpus_checked = Instant::now();
         for cpu in self.cpus.newly_online().unwrap_or_default() {
-            let note = match self.cover(cpu) {
+            let note = match self.sources.cover(cpu) {
                 Ok(()) => format!("CPU {cpu} came online, and was sampled from when that was noticed"),
                 Err(error) => format!("CPU {cpu} came online, and cannot be sampled: {error}"),
             };
@@ -171,114 +181,37 @@ impl Recorder {
         }
     }
 
-    fn cover(&mut self, cpu: u32) -> std::io::Result<()> {
-        // Events that follow threads outlive a CPU's absence.
-        if matches!(self.scope, Scope::Threads(_)) && self.change_rings.iter().any(|ring| ring.cpu() == cpu) {
-            return Ok(());
-        }
-        let ring = Ring::of(cpu, &mut self.change_rings, true)?;
-        self.changes.add(&self.scope, ring, None)?;
-        self.queue.push_back((perf::now(), Change::Lost));
-        match &mut self.samples {
-            Samples::Walked(program, _) => self.clock.add(&self.scope, ring, Some(program.fd())),
-            Samples::Copied(rings) => self.clock.add(&self.scope, Ring::of(cpu, rings, false)?, None),
-        }
-    }
-
-    fn drain(&mut self) {
-        let horizon = perf::now();
-        let Self { change_rings, samples, queue, throttling, pipeline, period, .. } = self;
-        for ring in change_rings {
-            let (was_full, mut last) = (ring.is_full(), 0);
-            // Stopping at the horizon keeps a storm of changes from holding up the samples.
-            while let Some(time) = ring.next_time() {
-                let cpu = ring.cpu();
-                ring.take(|record| match record {
-                    Record::Change(change) => queue.push_back((time, change)),
-                    Record::Lost(_) => queue.push_back((time, Change::Lost)),
-                    Record::Throttled(on) => throttling.note(cpu, time, on),
-                    Record::Sample(_) => {}
-                });
-                if time > horizon {
-                    break;
-                }
-                last = time;
-            }
-            queue.extend(was_full.then_some((last, Change::Lost)));
-        }
-        queue.make_contiguous().sort_by_key(|&(time, _)| time);
-        let mut apply_changes = |pipeline: &mut Pipeline, until: u64| {
-            while let Some((time, change)) = queue.pop_front_if(|(time, _)| *time <= until) {
-                pipeline.change(time, change);
-            }
-        };
-
-        let is_drained = match samples {
-            Samples::Walked(_, ring) => ring.drain(horizon, |arrived| match arrived {
-                Arrived::Sample(walked) => {
-                    apply_changes(pipeline, walked.header.time);
-                    pipeline.walked(walked);
-                }
-                Arrived::Text(text) => {
-                    apply_changes(pipeline, text.part.time);
-                    pipeline.processes.take_text(&text);
-                }
-            }),
-            Samples::Copied(rings) => loop {
-                let next =
-                    rings.iter_mut().filter_map(|ring| Some((ring.next_time()?, ring))).min_by_key(|next| next.0);
-                let Some((time, ring)) = next.filter(|&(time, _)| time <= horizon) else { break true };
-                apply_changes(pipeline, time);
-                let cpu = ring.cpu();
-                ring.take(|record| match record {
-                    // Pid 0 is outside our pid namespace.
-                    Record::Sample(sample) if sample.task.pid != 0 => {
-                        pipeline.copied(Arrival { time, task: sample.task, cpu, weight: *period }, sample);
-                    }
-                    Record::Lost(count) => pipeline.stats.lost += count,
-                    Record::Throttled(on) => throttling.note(cpu, time, on),
-                    _ => {}
-                });
-            },
-        };
-        if is_drained {
-            apply_changes(pipeline, horizon);
-        }
-        pipeline.catch_up(horizon);
+    /// Ends a part of the recording, and passes its last samples to `sink`. Later samples have other ids, and what
+    /// only earlier ones needed is let go. This is not for a recording of waits.
+    pub fn take(&mut self, sink: impl FnMut(Sample)) -> Result<Recording> {
+        self.drain();
+        self.pipeline.release_held(LAST_READING[1]);
+        self.pipeline.give_out(sink);
+        self.results(perf::now())
     }
 
     /// Stops sampling, and passes the last samples to `sink`.
     pub fn finish(mut self, mut sink: impl FnMut(Sample)) -> Result<Recording> {
-        self.clock.enable(false).cannot("stop the clock")?;
-        let (stopped_at, deadline) = (perf::now(), Instant::now() + LAST_TABLES);
+        let deadline = Instant::now() + LAST_TABLES;
+        while self.drain() > 0
+            && self.pipeline.waits.as_ref().is_some_and(Waits::is_watching)
+            && Instant::now() < deadline
+        {}
+        self.sources.enable(false).cannot("stop sampling")?;
+        let stopped_at = perf::now();
+        self.sources.drain(stopped_at, &mut self.pipeline);
+        self.pipeline.end_waits(stopped_at);
         self.poll(Duration::ZERO, None, &mut sink)?;
         while self.pipeline.is_waiting() && Instant::now() < deadline {
             self.poll(Duration::from_millis(100), None, &mut sink)?;
         }
         self.pipeline.give_up();
-        self.pipeline.release_held();
-        self.pipeline.finished.drain(..).for_each(sink);
+        self.pipeline.release_held(LAST_READING[0]);
+        self.pipeline.give_out(sink);
 
-        let Pipeline { processes, files, stacks, mut stats, .. } = self.pipeline;
-        let (time, dropped) = self.clock.totals();
-        // A ring reports its losses only with the next record that fits, which may never come.
-        stats.lost = stats.lost.max(dropped);
-        let mut clock = ClockReport {
-            ticks: time / self.period,
-            throttled: self.throttling.total(stopped_at) / self.period,
-            cpus: self.change_rings.len(),
-            runs: None,
-        };
-        if let Samples::Walked(program, _) = &self.samples {
-            let counters = program.counters()?;
-            (stats.lost, clock.runs) = (stats.lost + counters.lost, Some(counters.runs));
-            stats.verified_instructions = program.verified_instructions;
-        }
-        stats.tables_built = files.tables_built;
-        let mut notes = self.late_notes;
-        notes.extend(stacks.names.notes.iter().cloned());
-        notes.extend(clock.settle(&self.scope, &mut stats));
-        if stats.tables_built > 2 * files.sampled_count() as u64 {
+        let mut recording = self.results(stopped_at)?;
+        let Recording { stats, notes, files, .. } = &mut recording;
+        if stats.tables_built > 2 * files.len() as u64 && stats.tables_evicted > 0 {
             notes.push(format!(
                 "tables were evicted {} times, and built again; raise --memory-limit",
                 stats.tables_evicted
@@ -287,8 +220,43 @@ impl Recorder {
         if stats.truncated.get(Cut::Overloaded.reason()).is_some_and(|&count| 100 * count > stats.samples) {
             notes.push("samples had no room to wait for their tables; raise --memory-limit or lower -F".into());
         }
-        let (threads, files) = (processes.into_sampled_threads(), files.into_sampled());
-        let names = stacks.names.by_id();
+        Ok(recording)
+    }
+
+    fn results(&mut self, now: u64) -> Result<Recording> {
+        let (mut stats, mut notes) = (self.pipeline.stats.clone(), std::mem::take(&mut self.late_notes));
+        notes.extend(self.count_losses(now, &mut stats)?);
+        stats.tables_built = self.pipeline.files.tables_built;
+        stats.verified_instructions = self.sources.program().and_then(|program| program.verified_instructions);
+        let (threads, stacks) = self.pipeline.take();
+        notes.extend(stacks.names.notes.iter().cloned());
+        let (names, files) = (stacks.names.by_id(), self.pipeline.files.share_sampled());
+        self.pipeline.retire_files(now);
         Ok(Recording { threads, stacks: stacks.stacks, locations: stacks.locations, names, files, stats, notes })
+    }
+
+    fn count_losses(&self, now: u64, stats: &mut Stats) -> Result<Option<String>> {
+        let Sources { samplers, switches, state, scope, change_rings, .. } = &self.sources;
+        let counters = self.sources.program().map(|program| program.counters()).transpose()?;
+        let (occasion, (count, dropped)) = (samplers[0].0, samplers[0].1.totals());
+        // A ring reports its losses only with the next record that fits, which may never come.
+        stats.lost = state.lost.max(dropped) + counters.map_or(0, |counters| counters.lost);
+        if let Some((events, _)) = switches {
+            // A switch whose stack is lost still has its time counted. Each has two records.
+            let lost_switches = events.totals().1.div_ceil(2).max(self.pipeline.losses_of_switches);
+            stats.lost = lost_switches + if occasion == Occasion::Clock { stats.lost } else { 0 };
+            return Ok(None);
+        }
+        // A uprobe with a program counts nothing, and misses no run.
+        if matches!(occasion, Occasion::Call { .. }) && counters.is_some() {
+            return Ok(None);
+        }
+        let clock = ClockReport {
+            ticks: count / self.period,
+            throttled: if occasion == Occasion::Clock { state.throttling.total(now) / self.period } else { 0 },
+            cpus: change_rings.len(),
+            runs: counters.map(|counters| counters.runs),
+        };
+        Ok(clock.settle(scope, stats).filter(|_| occasion == Occasion::Clock))
     }
 }

@@ -4,99 +4,28 @@ use std::io;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::Target;
 use crate::cpus::Watch;
-use crate::error::{Context, Error, Result};
-use crate::kernel::{self, Program, Publisher, Purpose};
+use crate::error::{Error, Result};
+use crate::kernel::{self, Publisher, Purpose};
 use crate::perf::{self, Events, Ring, Scope};
+use crate::sources::{Samples, Sources};
+use crate::{Options, Target, Trigger, Walker};
 
 /// A CPU's ring of changes holds those of about 500 short processes.
 const CHANGES_RING_BYTES: usize = 512 << 10;
 
+/// A CPU's ring of context switches holds 30 ms of the worst storm.
+const SWITCHES_RING_BYTES: usize = 2 << 20;
+/// The rate that rings are sized for when the program decides it.
+const BURST_RATE: u64 = 250_000;
+
 /// The rings for copies of stacks are shrunk to fit this, down to 1 MiB each.
 const ALL_COPY_RINGS_BYTES: usize = 128 << 20;
 
-/// Where stacks are walked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Walker {
-    /// In the kernel where this machine allows it, else in user space.
-    Auto,
-    /// In the kernel, which hands off what it cannot finish.
-    Kernel,
-    /// In user space, from perf's copies of the stack.
-    User,
-}
-
-/// How to record.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// Samples per second of CPU time.
-    pub frequency: u32,
-    /// Where stacks are walked.
-    pub walker: Walker,
-    /// Further folders with separate debug files, which may hold `.debug_frame`.
-    pub debug_folders: Vec<std::path::PathBuf>,
-    /// The bytes that tables may take, in the kernel and here, together with the samples that wait for one.
-    pub memory_limit: u64,
-    /// Have the user walker repeat every walk of the kernel walker, and count the differences.
-    pub cross_check: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            frequency: 997,
-            walker: Walker::Auto,
-            debug_folders: Vec::new(),
-            memory_limit: 256 << 20,
-            cross_check: false,
-        }
-    }
-}
-
-impl Options {
-    /// The kernel's timer ticks no faster.
-    const MAX_FREQUENCY: u32 = 100_000;
-    const MIN_MEMORY_LIMIT: u64 = 4 << 20;
-
-    /// The nanoseconds of CPU time between samples.
-    pub fn period(&self) -> u64 {
-        1_000_000_000 / u64::from(self.frequency.max(1))
-    }
-
-    fn check(&self) -> Result<()> {
-        if self.memory_limit < Self::MIN_MEMORY_LIMIT {
-            return Err("the least is 4 MiB")
-                .cannot(format_args!("keep to a memory limit of {} bytes", self.memory_limit));
-        }
-        let allowed = perf::sysctl("perf_event_max_sample_rate").unwrap_or(i64::MAX);
-        match self.frequency {
-            0 => Err("the rate must be at least 1".into()),
-            rate if rate > Self::MAX_FREQUENCY => Err(format!("the highest rate is {}", Self::MAX_FREQUENCY)),
-            rate if i64::from(rate) > allowed => {
-                Err(format!("kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"))
-            }
-            _ => Ok(()),
-        }
-        .cannot(format_args!("sample at {} Hz", self.frequency))
-    }
-}
-
-/// Where samples come from.
-pub(crate) enum Samples {
-    Walked(Program, Box<kernel::Ring>),
-    Copied(Vec<Ring>),
-}
-
-/// Everything that a recording has open. The clock is stopped.
+/// Everything that a recording has open.
 pub(crate) struct Opened {
     pub(crate) cpus: Watch,
-    pub(crate) scope: Scope,
-    pub(crate) change_rings: Vec<Ring>,
-    pub(crate) changes: Events,
-    pub(crate) clock: Events,
-    pub(crate) samples: Samples,
+    pub(crate) sources: Sources,
     pub(crate) publisher: Option<Publisher>,
     pub(crate) notes: Vec<String>,
 }
@@ -130,9 +59,17 @@ impl From<io::Error> for Failure {
 fn attempt(options: &Options, target: &Target<'_>, change_bytes: usize) -> std::result::Result<Opened, Failure> {
     let (watch_of_cpus, cpus) = Watch::start().map_err(Failure::Other)?;
 
-    let load = |only_targets| {
-        let samples_per_second = u64::from(options.frequency) * cpus.len() as u64;
-        kernel::load(&Purpose { samples_per_second, only_targets, cross_check: options.cross_check })
+    let trigger = &options.trigger;
+    let rate = if matches!(trigger, Trigger::Cpu) { options.frequency.into() } else { BURST_RATE };
+    let call_period = trigger.event_period().filter(|_| matches!(trigger, Trigger::Call(..)));
+    let load = |only_targets: bool| {
+        kernel::load(&Purpose {
+            samples_per_second: rate * cpus.len() as u64,
+            only_targets: only_targets || call_period.is_some() && !matches!(target, Target::Machine),
+            cross_check: options.cross_check,
+            sees_switches: trigger.sees_waits(),
+            call_period,
+        })
     };
     let (wants_kernel, is_pids) = (options.walker != Walker::User, matches!(target, Target::Pids(_)));
 
@@ -165,21 +102,32 @@ fn attempt(options: &Options, target: &Target<'_>, change_bytes: usize) -> std::
     };
     let (scope, change_rings, changes) = watching;
 
-    let (clock, samples, publisher) = match walker {
-        Some((program, ring, publisher)) => (
-            Events::clock(&scope, &change_rings, options.period(), Some(program.fd())),
-            Samples::Walked(program, Box::new(ring)),
-            Some(publisher),
-        ),
+    let (samples, publisher) = match walker {
+        Some((program, ring, publisher)) => (Samples::Walked(program, Box::new(ring)), Some(publisher)),
         None => {
             // Each sample takes 64 KiB, and a ring holds an eighth of a second of them.
-            let wanted = (options.frequency as usize * (8 << 10)).next_power_of_two().min(16 << 20);
+            let most = if matches!(trigger, Trigger::Cpu) { 16 << 20 } else { 64 << 20 };
+            let wanted = (rate as usize * (8 << 10)).next_power_of_two().min(most);
             let bytes = wanted.min(ALL_COPY_RINGS_BYTES / cpus.len().next_power_of_two()).max(1 << 20);
-            let rings = Ring::open_all(&cpus, bytes, false)?;
-            (Events::clock(&scope, &rings, options.period(), None), Samples::Copied(rings), None)
+            (Samples::Copied(Ring::open_all(&cpus, bytes, false)?), None)
         }
     };
-    let clock = clock?;
+    let (rings, program) = match &samples {
+        Samples::Walked(program, _) => (&change_rings, Some(program.fd())),
+        Samples::Copied(rings) => (rings, None),
+    };
+    let open = |(occasion, period)| Ok((occasion, Events::sampler(&scope, rings, occasion, period, program)?));
+    let samplers: io::Result<Vec<_>> =
+        trigger.occasions(options.period()).and_then(|all| all.into_iter().map(open).collect());
+    let samplers = samplers.map_err(|error| match trigger.refusal(&error) {
+        Some(cause) => Failure::Other(Error(format!("cannot sample {target}: {cause}"))),
+        None => error.into(),
+    })?;
+    let switches = trigger.sees_waits().then(|| {
+        let rings = Ring::open_all(&cpus, SWITCHES_RING_BYTES, false)?;
+        io::Result::Ok((Events::switches(&scope, &rings)?, rings))
+    });
+    let clock = &samplers[0].1;
     let blind = if clock.sees_kernel() { "" } else { " and no time in the kernel" };
     let note = match (why_not_kernel, &samples) {
         (Some(cause), _) => {
@@ -191,8 +139,12 @@ fn attempt(options: &Options, target: &Target<'_>, change_bytes: usize) -> std::
                 .into()
         }),
     };
-    let notes = Vec::from_iter(note);
-    Ok(Opened { cpus: watch_of_cpus, scope, change_rings, changes, clock, samples, publisher, notes })
+    let misses_tasks = call_period.is_some() && publisher.is_none() && matches!(scope, Scope::Threads(_));
+    let blind_spot = "without the kernel walker, calls are seen only in the threads that exist now";
+    let notes = note.into_iter().chain(misses_tasks.then(|| blind_spot.into())).collect();
+    let (switches, weight, state) = (switches.transpose()?, trigger.event_period(), Default::default());
+    let sources = Sources { scope, change_rings, changes, switches, samplers, samples, weight, state };
+    Ok(Opened { cpus: watch_of_cpus, sources, publisher, notes })
 }
 
 pub(crate) fn raise_limits() {

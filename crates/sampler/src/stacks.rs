@@ -13,6 +13,8 @@ use crate::runtime::{NameId, Names, StandIn};
 
 /// The shortcut from addresses to stacks is dropped at this size; short-lived processes fill it with dead entries.
 const MAX_SHORTCUTS: usize = 1 << 15;
+/// How many sites are kept for the next part of a recording.
+const MAX_KEPT_SITES: usize = 1 << 16;
 
 /// Where a frame is. For a caller, this lies inside its call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +43,7 @@ pub struct Stack {
 }
 
 /// What a walker found.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Found<'a> {
     pub(crate) user_frames: &'a [u64],
     pub(crate) kernel_frames: &'a [u64],
@@ -62,7 +64,8 @@ pub(crate) struct Stacks {
     bytecode_ids: FxHashMap<(Wanted, FrameId), FrameId>,
     bytecode: FxHashMap<FrameId, (Wanted, FrameId)>,
     /// By file, and offset with the top bit set for an interrupted frame, and the next for a caller of anonymous code.
-    sites: FxHashMap<(FileId, u64), (Site, FrameId)>,
+    /// They outlast [`Stacks::take`], but for their frames.
+    sites: FxHashMap<(FileId, u64), (Site, Option<FrameId>)>,
     /// These two go by 128-bit hashes, which do not collide in practice: of frame ids, and of addresses.
     stack_ids: FxHashMap<u128, StackId>,
     shortcuts: FxHashMap<u128, StackId>,
@@ -72,6 +75,31 @@ pub(crate) struct Stacks {
 impl Stacks {
     pub(crate) fn get(&self, id: StackId) -> &Stack {
         &self.stacks[id.0 as usize]
+    }
+
+    /// Takes all that has an id.
+    pub(crate) fn take(&mut self) -> Self {
+        let mut sites =
+            Some(std::mem::take(&mut self.sites)).filter(|all| all.len() <= MAX_KEPT_SITES).unwrap_or_default();
+        sites.values_mut().for_each(|(_, frame)| *frame = None);
+        let names = self.names.successor();
+        std::mem::replace(self, Self { sites, names, ..Self::default() })
+    }
+
+    /// `files` are in order.
+    pub(crate) fn forget_files(&mut self, files: &[FileId]) {
+        self.sites.retain(|(file, _), _| files.binary_search(file).is_err());
+    }
+
+    /// The stack with these frames, innermost first, beyond its leaf.
+    pub(crate) fn with_leaf(&mut self, id: StackId, names: &[NameId]) -> StackId {
+        if names.is_empty() {
+            return id;
+        }
+        let Stack { frames, end, inferred, .. } = self.get(id).clone();
+        let leaf: Vec<_> = names.iter().map(|&name| self.location_id(Location::Named(name))).collect();
+        self.frames = leaf.iter().chain(&frames).map(|frame| frame.0).collect();
+        self.stack_id(end, inferred)
     }
 
     /// `space` is the address space of the sample's own moment.
@@ -224,8 +252,10 @@ impl Stacks {
         let id = files.id_of(file);
         files.touch(file);
         let key = (id, offset.0 | u64::from(frame.is_interrupted()) << 63 | u64::from(calls_unseen) << 62);
-        if let Some(&known) = self.sites.get(&key) {
-            return known;
+        match self.sites.get(&key) {
+            Some(&(site, Some(frame))) => return (site, frame),
+            Some(&(site, None)) => return self.keep_site(key, site),
+            None => {}
         }
         let TableState::Ready(table, _) = &*file.table.borrow() else {
             return (Site::unseen(offset), self.location_id(Location::File(id, offset)));
@@ -234,9 +264,13 @@ impl Stacks {
         let source = (!frame.is_interrupted()).then(|| file.open().ok()).flatten();
         let site = Site::examine(table, source.as_ref(), offset, frame.is_interrupted());
         let site = source.filter(|_| calls_unseen).map_or(site, |source| site.calling_unseen(table, &source));
-        let known = (site, self.location_id(Location::File(id, site.offset)));
-        self.sites.insert(key, known);
-        known
+        self.keep_site(key, site)
+    }
+
+    fn keep_site(&mut self, key: (FileId, u64), site: Site) -> (Site, FrameId) {
+        let frame = self.location_id(Location::File(key.0, site.offset));
+        self.sites.insert(key, (site, Some(frame)));
+        (site, frame)
     }
 
     fn location_id(&mut self, location: Location) -> FrameId {

@@ -10,7 +10,7 @@ use crate::Stack;
 /// walked in the kernel or in user space.
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
-    /// Samples in the profile.
+    /// Samples in the profile. With waits, these and the counts below are of the stacks that were taken.
     pub samples: u64,
     /// Those whose stack reaches its root.
     pub complete: u64,
@@ -28,6 +28,10 @@ pub struct Stats {
     pub interpreter_unread: u64,
     /// Samples that are not in the profile: full rings, throttling, missed BPF runs.
     pub lost: u64,
+    /// The waits whose time is in the profile.
+    pub waits: u64,
+    /// Those of them that had no stack taken, and were given that of a like one, or none.
+    pub waits_estimated: u64,
     /// How many samples the targets' CPU time called for, where that is known.
     pub due: Option<u64>,
     /// Samples that both walkers walked, and those on which they differed.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use unspool_profile::{Frame, Line, Mapping, Profile};
 
@@ -23,7 +23,55 @@ pub fn name_kernel_frames(profile: &mut Profile) -> Option<String> {
     let needed = addresses().min()?..=addresses().max()?;
     match File::open(KALLSYMS).and_then(|file| read_covering(needed, BufReader::new(file))) {
         Ok(text) => name_from(&text, frames.into_iter()),
-        Err(error) => Some(format!("kernel frames have no names: cannot read {KALLSYMS}: {error}")),
+        Err(error) => Some(unreadable(error)),
+    }
+}
+
+fn unreadable(error: io::Error) -> String {
+    format!("kernel frames have no names: cannot read {KALLSYMS}: {error}")
+}
+
+/// The running kernel's functions, kept small, for a recording that is named part by part.
+pub struct KernelNames {
+    /// Where each starts, and where its name ends in `names`. One with no name ends the one before.
+    starts: Vec<(u64, u32)>,
+    names: String,
+    core: Range<u64>,
+}
+
+impl KernelNames {
+    /// The error is a note for the user.
+    pub fn read() -> Result<Self, String> {
+        let text = File::open(KALLSYMS)
+            .and_then(|file| read_covering(0..=u64::MAX, BufReader::new(file)))
+            .map_err(unreadable)?;
+        let (symbols, text_end) = parse(&text)?;
+        let (mut starts, mut names) = (Vec::<(u64, u32)>::new(), String::new());
+        for aliases in symbols.chunk_by(|a, b| a.address == b.address) {
+            let name = find(aliases, text_end, aliases[0].address).unwrap_or_default();
+            let before = starts.len().checked_sub(2).map_or(0, |index| starts[index].1 as usize);
+            if names[before..] != *name || aliases[0].address >= text_end.unwrap_or(0) {
+                names += name;
+                starts.push((aliases[0].address, names.len() as u32));
+            }
+        }
+        starts.shrink_to_fit();
+        names.shrink_to_fit();
+        let first = symbols.iter().find(|symbol| symbol.name == "_stext").map(|symbol| symbol.address);
+        Ok(Self { starts, names, core: first.zip(text_end).map_or(0..0, |(first, end)| first..end) })
+    }
+
+    /// Whether `address` is in the kernel's own code, which does not change.
+    pub fn is_core(&self, address: u64) -> bool {
+        self.core.contains(&address)
+    }
+
+    /// The function that holds `address`.
+    pub fn name(&self, address: u64) -> Option<String> {
+        let (&(start, end), earlier) =
+            self.starts[..self.starts.partition_point(|each| each.0 <= address)].split_last()?;
+        let name = &self.names[earlier.last().map_or(0, |before| before.1 as usize)..end as usize];
+        (!name.is_empty() && (self.is_core(address) || address - start < MAX_REACH)).then(|| demangle(name.as_bytes()))
     }
 }
 
@@ -42,14 +90,23 @@ fn read_covering(needed: RangeInclusive<u64>, mut list: impl BufRead) -> io::Res
     Ok(String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
-fn name_from<'a>(kallsyms: &str, frames: impl Iterator<Item = &'a mut Frame>) -> Option<String> {
+/// The symbols in order, and where the kernel's own code ends.
+fn parse(kallsyms: &str) -> Result<(Vec<Symbol<'_>>, Option<u64>), String> {
     let mut symbols: Vec<Symbol> = kallsyms.lines().filter_map(Symbol::parse).collect();
     if symbols.is_empty() {
         let remedy = "run with sudo or CAP_SYSLOG, with kernel.kptr_restrict below 2";
-        return Some(format!("kernel frames have no names: {KALLSYMS} hides its addresses; {remedy}"));
+        return Err(format!("kernel frames have no names: {KALLSYMS} hides its addresses; {remedy}"));
     }
     symbols.sort_by_key(|symbol| symbol.address);
     let text_end = symbols.iter().find(|symbol| symbol.name == "_etext" && symbol.is_core).map(|end| end.address);
+    Ok((symbols, text_end))
+}
+
+fn name_from<'a>(kallsyms: &str, frames: impl Iterator<Item = &'a mut Frame>) -> Option<String> {
+    let (symbols, text_end) = match parse(kallsyms) {
+        Ok(parsed) => parsed,
+        Err(note) => return Some(note),
+    };
     for frame in frames {
         let function = find(&symbols, text_end, frame.address).map(|name| demangle(name.as_bytes()));
         frame.lines.extend(function.map(|function| Line { function, ..Line::default() }));

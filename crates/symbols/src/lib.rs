@@ -10,6 +10,7 @@ mod file;
 mod frames;
 mod kernel;
 mod locate;
+mod lookup;
 mod notes;
 mod options;
 mod plt;
@@ -17,5 +18,6 @@ mod symtab;
 
 pub use demangle::demangle;
 pub use frames::{Binary, Origin, name_frames};
-pub use kernel::name_kernel_frames;
+pub use kernel::{KernelNames, name_kernel_frames};
+pub use lookup::find_function;
 pub use options::Options;

@@ -1,16 +1,22 @@
 //! The command line.
 
 mod allocator;
+mod assemble;
 mod destination;
 mod doctor;
+mod ending;
 mod inspect;
 mod invoker;
+mod known_names;
 mod manuals;
 mod naming;
 mod output;
 mod record;
+mod sampling;
 mod symbolize;
+mod tally;
 mod terminal;
+mod top;
 
 use std::process::ExitCode;
 
@@ -27,7 +33,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Profile a command, running processes, a cgroup or the whole machine
+    #[command(mut_group(sampling::TARGET, |group| group.required(true)))]
     Record(record::Arguments),
+    /// Watch the hottest functions and their callers, live
+    #[command(mut_group(sampling::TARGET, |group| group.required(true)))]
+    Top(top::Arguments),
     /// Name the frames of a profile that was recorded with --no-symbols
     Symbolize(symbolize::Arguments),
     /// Show the unwind table that an ELF file compiles to
@@ -42,6 +52,7 @@ fn main() -> ExitCode {
     allocator::configure();
     let outcome = match Arguments::parse().command {
         Command::Record(arguments) => record::run(&arguments),
+        Command::Top(arguments) => top::run(&arguments),
         Command::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),

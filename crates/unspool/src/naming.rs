@@ -24,11 +24,14 @@ impl Arguments {
         Ok(())
     }
 
+    pub(crate) fn options(&self) -> Options {
+        Options { debug_folders: self.debug_folders.clone(), ..Options::from_env() }
+    }
+
     /// Names the frames in files, and prints what was missing.
     pub(crate) fn name(&self, profile: &mut Profile, origin: impl Fn(MappingId) -> Origin + Sync) {
-        let options = Options { debug_folders: self.debug_folders.clone(), ..Options::from_env() };
         let progress = Progress::new();
-        let notes = name_frames(profile, &options, origin, |done, all| {
+        let notes = name_frames(profile, &self.options(), origin, |done, all| {
             progress.show(format_args!("naming, {done} of {all} files"))
         });
         drop(progress);

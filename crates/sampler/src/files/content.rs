@@ -32,6 +32,7 @@ impl From<Metadata> for Version {
     }
 }
 
+#[derive(Clone)]
 pub(super) enum Content {
     Open { file: Arc<File>, version: Version, snapshot: Option<Source>, _counted: Arc<()> },
     Closed { path: PathBuf, version: Version },
@@ -60,6 +61,12 @@ impl Content {
             Self::Closed { path, version } => path.metadata().is_ok_and(|now| *version == now.into()),
             Self::Memory(_) | Self::Lost(_) => false,
         }
+    }
+
+    /// Whether it still has a name and these bytes.
+    pub(super) fn can_be_mapped(&self) -> bool {
+        let is_deleted = matches!(self, Self::Open { file, .. } if file.metadata().is_ok_and(|now| now.nlink() == 0));
+        self.is_current() && !is_deleted
     }
 
     pub(super) fn replace_with_snapshot(&mut self, bytes: Source) {
@@ -103,8 +110,17 @@ impl Descriptors {
 
     /// Whether one more file in a container may keep its debug file and root directory open.
     pub(super) fn allows_foreign(&mut self) -> bool {
-        self.foreign += 2;
-        self.foreign <= self.usual
+        let has_room = self.foreign + 2 <= self.usual;
+        self.foreign += 2 * u64::from(has_room);
+        has_room
+    }
+
+    /// Takes back what a file was allowed.
+    pub(super) fn release(&mut self, content: &Content, had_foreign: bool) {
+        self.foreign -= 2 * u64::from(had_foreign);
+        if let Content::Open { version, snapshot: Some(_), .. } = content {
+            self.snapshot_bytes -= version.size;
+        }
     }
 
     pub(super) fn wants_snapshot(&mut self, content: &Content) -> bool {

@@ -10,6 +10,7 @@ pub(crate) use builder::Builder;
 pub(crate) use open::is_anonymous;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -27,11 +28,15 @@ use crate::runtime::{self, Recognised};
 use builder::{Built, Job, User};
 use content::{Content, Descriptors};
 
-/// An index into [`crate::Recording::files`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A file that no process has mapped is kept for this many nanoseconds, in case it is run again.
+const IDLE_FILE: u64 = 30_000_000_000;
+
+/// A key of [`crate::Recording::files`]. It stands for one file in all parts of a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub u32);
 
 /// A file that a walk has entered.
+#[derive(Clone)]
 pub struct SampledFile {
     /// Its path as its process saw it.
     pub path: PathBuf,
@@ -39,7 +44,7 @@ pub struct SampledFile {
     pub problem: Option<String>,
     content: Content,
     is_foreign: bool,
-    foreign: Option<ForeignDebugInfo>,
+    foreign: Option<Arc<ForeignDebugInfo>>,
 }
 
 /// The debug information of a file in a container, held open because the container may be gone by the time of naming.
@@ -80,8 +85,10 @@ pub(crate) struct MappedFile {
     pub(crate) runtime: OnceCell<Arc<Recognised>>,
     /// When its table was last used in user space, by [`Files::touch`].
     used: Cell<u64>,
+    /// That count, and since when it has stood still with the file unmapped.
+    idle: Cell<Option<(u64, u64)>>,
     is_foreign: bool,
-    foreign: RefCell<Option<ForeignDebugInfo>>,
+    foreign: RefCell<Option<Arc<ForeignDebugInfo>>>,
     problem: RefCell<Option<String>>,
 }
 
@@ -111,6 +118,7 @@ impl MappedFile {
             table: TableState::Absent.into(),
             runtime: OnceCell::new(),
             used: Cell::new(0),
+            idle: Cell::new(None),
             is_foreign,
             foreign: None.into(),
             problem: None.into(),
@@ -125,7 +133,8 @@ impl MappedFile {
 pub(crate) struct Files {
     /// By device and inode. A file that is never sampled is closed with its last mapping.
     known: FxHashMap<(u64, u64), Weak<MappedFile>>,
-    sampled: Vec<Rc<MappedFile>>,
+    sampled: BTreeMap<FileId, Rc<MappedFile>>,
+    next_id: u32,
     vdso: Option<Rc<MappedFile>>,
     descriptors: Descriptors,
     builder: Builder,
@@ -144,7 +153,8 @@ impl Files {
         let descriptors = Descriptors::new();
         Self {
             known: FxHashMap::default(),
-            sampled: Vec::new(),
+            sampled: BTreeMap::new(),
+            next_id: 0,
             vdso,
             descriptors,
             builder,
@@ -198,12 +208,13 @@ impl Files {
         Some(file)
     }
 
-    /// Keeps `file` until the recording ends.
+    /// Keeps `file` until it is [retired](Self::retire).
     pub(crate) fn id_of(&mut self, file: &Rc<MappedFile>) -> FileId {
         file.id.get().unwrap_or_else(|| {
-            let id = FileId(self.sampled.len() as u32);
+            let id = FileId(self.next_id);
+            self.next_id = self.next_id.wrapping_add(1);
             file.id.set(Some(id));
-            self.sampled.push(file.clone());
+            self.sampled.insert(id, file.clone());
             id
         })
     }
@@ -223,12 +234,12 @@ impl Files {
     pub(crate) fn collect_tables(&mut self) -> Vec<FileId> {
         let built = self.builder.collect();
         let install = |Built { id, table, snapshot, foreign, problem, runtime }| {
-            let file = &self.sampled[id.0 as usize];
+            let file = &self.sampled[&id];
             file.table.replace(
                 table.map_or(TableState::Unreadable, |(table, placed)| TableState::Ready(table, placed.map(Box::new))),
             );
-            if foreign.is_some() && self.descriptors.allows_foreign() {
-                file.foreign.replace(foreign);
+            if foreign.is_some() && file.foreign.borrow().is_none() && self.descriptors.allows_foreign() {
+                file.foreign.replace(foreign.map(Arc::new));
             }
             file.problem.replace(problem);
             self.has_new_runtime |= runtime.is_some_and(|runtime| file.runtime.set(runtime).is_ok());
@@ -255,7 +266,7 @@ impl Files {
         if self.table_bytes <= limit {
             return Vec::new();
         }
-        let mut loaded: Vec<_> = self.sampled.iter().filter(|file| file.table.borrow().bytes() > 0).collect();
+        let mut loaded: Vec<_> = self.sampled.values().filter(|file| file.table.borrow().bytes() > 0).collect();
         loaded.sort_unstable_by_key(|file| file.used.get());
         self.epoch += 1;
         let take = |file: &Rc<MappedFile>| {
@@ -266,18 +277,30 @@ impl Files {
         loaded.into_iter().map_while(take).collect()
     }
 
-    pub(crate) fn sampled_count(&self) -> usize {
-        self.sampled.len()
-    }
-
-    pub(crate) fn into_sampled(self) -> Vec<SampledFile> {
-        let take = |file: &Rc<MappedFile>| SampledFile {
+    pub(crate) fn share_sampled(&self) -> BTreeMap<FileId, SampledFile> {
+        let share = |file: &MappedFile| SampledFile {
             path: file.path.clone(),
             is_foreign: file.is_foreign,
-            foreign: file.foreign.take(),
-            problem: file.problem.take(),
-            content: file.content.replace(Content::Lost(String::new())),
+            foreign: file.foreign.borrow().clone(),
+            problem: file.problem.borrow().clone(),
+            content: file.content.borrow().clone(),
         };
-        self.sampled.iter().map(take).collect()
+        self.sampled.iter().map(|(&id, file)| (id, share(file))).collect()
+    }
+
+    /// Lets go of the files that nothing has mapped or used for a while, or that cannot be mapped again, and says which.
+    pub(crate) fn retire(&mut self, now: u64) -> Vec<FileId> {
+        let is_due = |_: &FileId, file: &mut Rc<MappedFile>| {
+            let is_idle = Rc::strong_count(file) == 1 && !matches!(*file.table.borrow(), TableState::Building);
+            let idle = file.idle.get().filter(|idle| idle.0 == file.used.get()).unwrap_or((file.used.get(), now));
+            file.idle.set(is_idle.then_some(idle));
+            is_idle && (now >= idle.1 + IDLE_FILE || !file.content.borrow().can_be_mapped())
+        };
+        let retire = |(id, file): (FileId, Rc<MappedFile>)| {
+            self.table_bytes -= file.table.borrow().bytes();
+            self.descriptors.release(&file.content.borrow(), file.foreign.borrow().is_some());
+            id
+        };
+        self.sampled.extract_if(.., is_due).map(retire).collect()
     }
 }

@@ -15,8 +15,6 @@ use crate::stacks::Stacks;
 
 /// Past this many, the samples are named from what has been written so far.
 const MAX_SAMPLES: usize = 1 << 20;
-/// A process that writes as fast as we read is not waited for.
-const LAST_READING: Duration = Duration::from_secs(5);
 /// How far a V8 object's bytecode may lie from its start.
 const BYTECODE_HEADER: std::ops::RangeInclusive<u64> = 24..=96;
 /// Entries that all cover every address would take for ever.
@@ -54,9 +52,11 @@ impl Held {
         self.samples += usize::from(sample.is_some());
     }
 
-    /// Names the samples of the processes that have ended, or `all`, and moves them to `named`.
-    pub(crate) fn release(&mut self, all: bool, stacks: &mut Stacks, named: &mut Vec<Sample>) {
-        let (is_full, deadline) = (self.samples > MAX_SAMPLES, Instant::now() + LAST_READING);
+    /// Names the samples of the processes that have ended, and moves them to `named`. With a `patience`, that is done
+    /// for all, after reading their logs for at most so long.
+    pub(crate) fn release(&mut self, patience: Option<Duration>, stacks: &mut Stacks, named: &mut Vec<Sample>) {
+        let (all, is_full) = (patience.is_some(), self.samples > MAX_SAMPLES);
+        let deadline = Instant::now() + patience.unwrap_or_default();
         let is_due = |_: &usize, batch: &mut Batch| all || is_full || batch.log.0.is_closed.load(Relaxed);
         for (_, mut batch) in self.batches.extract_if(is_due) {
             let ancestors = std::iter::successors(batch.log.0.inherited.clone(), |(log, _)| log.0.inherited.clone());

@@ -95,7 +95,10 @@ impl Parser {
                 let Some(old) = self.by_start.remove(&from) else { return Some(()) };
                 (Entry { start, written, ..entries.dumped.as_ref()?[old].clone() }, entries.eh_frame_at(from))
             }
-            DEBUG_INFO => return self.read_lines(fields, entries),
+            DEBUG_INFO => {
+                self.lines = read_lines(fields, entries);
+                return Some(());
+            }
             UNWINDING_INFO => {
                 let [size, header, _mapped] = fields.take::<[u64; 3]>()?;
                 let (data, size) = (fields.0.get(..size as usize)?, size.checked_sub(header)? as usize);
@@ -113,22 +116,31 @@ impl Parser {
         all.push(entry);
         Some(())
     }
+}
 
-    fn read_lines(&mut self, mut fields: Fields<'_>, entries: &mut Entries) -> Option<()> {
-        let ([start, count], first, mut file) = (fields.take::<[u64; 2]>()?, entries.lines.len(), 0..0);
-        for _ in 0..count {
-            let (address, [line, _column], name) = (fields.take::<u64>()?, fields.take::<[u32; 2]>()?, fields.text()?);
-            // One byte of 0xff repeats the name before.
-            if name != [0xff] && name != entries.text(&file) {
-                file = entries.keep(name);
-            }
-            let offset = address.checked_sub(start).and_then(|offset| offset.try_into().ok());
-            entries.lines.extend(offset.map(|offset| LineStart { offset, line, file: file.clone() }));
+/// The address of a function, and the range of its lines in `entries`. A damaged record costs only those.
+fn read_lines(mut fields: Fields<'_>, entries: &mut Entries) -> Option<(u64, Range<u32>)> {
+    let ([start, count], first, mut file) = (fields.take::<[u64; 2]>()?, entries.lines.len(), 0..0);
+    let place = |fields: &mut Fields<'_>| {
+        let (address, [line, _column]) = (fields.take::<u64>()?, fields.take::<[u32; 2]>()?);
+        Some((u32::try_from(address.checked_sub(start)?).ok()?, line))
+    };
+    let body = fields.0;
+    let stated: Option<Vec<_>> = (0..count).map(|_| Some((place(&mut fields)?, fields.text()?))).collect();
+    // Some releases of V8 write freed memory for the file's name, zeros and all, but of the right length.
+    let evenly_spaced = |padding: usize| {
+        let size = body.len().checked_sub(padding)?.checked_div(count as usize).filter(|&size| size > 16)?;
+        body.chunks_exact(size).take(count as usize).map(|line| Some((place(&mut Fields(line))?, &[][..]))).collect()
+    };
+    for ((offset, line), name) in stated.or_else(|| (0..8).find_map(evenly_spaced))? {
+        // One byte of 0xff repeats the name before.
+        if name != [0xff] && name != entries.text(&file) {
+            file = entries.keep(name);
         }
-        entries.lines[first..].sort_by_key(|line| line.offset);
-        self.lines = Some((start, first as u32..entries.lines.len() as u32));
-        Some(())
+        entries.lines.push(LineStart { offset, line, file: file.clone() });
     }
+    entries.lines[first..].sort_by_key(|line| line.offset);
+    Some((start, first as u32..entries.lines.len() as u32))
 }
 
 struct Fields<'a>(&'a [u8]);

@@ -43,6 +43,7 @@ shared! {
     const CHUNK: usize = 4096;
     const SLAB_BITS: u32 = 21;
     const MAX_SLABS: usize = 2047;
+    const STATES_FOR_PROBES: usize = 4;
     const BUCKETS: usize = 4096;
     const BUCKET_SLOTS: usize = 8;
     const TABLE_NOT_LOADED: u32 = u32::MAX;
@@ -87,6 +88,7 @@ shared! {
     const LEAF_WORDS: usize = 8;
     const TEXT_NAME: u16 = 0;
     const TEXT_FILE: u16 = 1;
+    const TEXT_LINES: u16 = 2;
     const MAX_TEXT_BYTES: usize = 16 << 10;
     const CLUE_WORDS: u16 = 1;
     const CLUE_PYTHON: u16 = 2;
@@ -97,6 +99,7 @@ shared! {
     struct Settings = "settings" {
         attach_time: u64, code_mask: u64, kernel_stack_bytes: u64,
         pid_namespace: u32, wake_bytes: u32, copy_limit: u32, only_targets: u16, cross_check: u16,
+        call_period: u64, own_pid: u32, sees_switches: u16, cpu_count: u16,
     }
     struct Rule = "rule" {
         kind: u8, flags: u8, base: u8, index: u8, scale: u32, offset: i32, addend: i32,
@@ -137,6 +140,7 @@ shared! {
     struct Leaf = "leaf" { code_bytes: u64, link: u64, words: [u64; LEAF_WORDS], code: [u8; LEAF_CODE_BYTES] }
     struct Text = "text" { key: u64, first_line: u32, which: u16, width: u16 }
     struct Clue = "clue" { kind: u16, frame: u16, small: u32, value: u64 }
+    struct Stopped = "stopped" { pc: u64, thread_pointer: u64, registers: [u64; REGISTER_COUNT] }
     struct Counters = "counters" { runs: u64, lost: u64 }
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use aya_obj::btf::{Btf, BtfFeatures};
+use aya_obj::generated::bpf_prog_type::{BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_PERF_EVENT, BPF_PROG_TYPE_RAW_TRACEPOINT};
 use aya_obj::{EbpfSectionKind, Object};
 
 use super::layout::Settings;
@@ -18,6 +19,8 @@ const OLDEST_BTF: BtfFeatures = BtfFeatures::new(true, true, true, false, false,
 
 pub(super) struct Loaded {
     pub(super) program: OwnedFd,
+    /// The program of `bpf/stopped.h`, if waits are recorded and the kernel takes it.
+    pub(super) register_reader: Option<OwnedFd>,
     pub(super) verified_instructions: Option<u32>,
     /// The map that showed the arena what its slabs are like.
     pub(super) first_slab: Option<Map>,
@@ -61,16 +64,25 @@ pub(super) fn load(settings: &Settings, lengths: &[(&str, u32)]) -> Result<Optio
     (object.relocate_maps(descriptors, &code).and_then(|()| object.relocate_calls(&code)))
         .map_err(|error| with_causes(&error))?;
 
-    let program = object.programs.get("on_sample").ok_or_else(|| missing("on_sample"))?;
-    let (loaded, log) =
-        syscall::load_program(&object.functions[&program.function_key()], &program.license, &loaded_types);
+    let load = |name, kind| {
+        let program = object.programs.get(name).ok_or_else(|| missing(name))?;
+        Ok(syscall::load_program(kind, &object.functions[&program.function_key()], &program.license, &loaded_types))
+    };
+    let (loaded, log) = match settings.call_period {
+        0 => load("on_sample", BPF_PROG_TYPE_PERF_EVENT)?,
+        _ => load("on_call", BPF_PROG_TYPE_KPROBE)?,
+    };
+    let register_reader = match settings.sees_switches {
+        0 => None,
+        _ => load("read_stopped", BPF_PROG_TYPE_RAW_TRACEPOINT)?.0.ok(),
+    };
     let program = loaded.map_err(|error| match log.trim() {
         _ if error.raw_os_error() == Some(libc::EPERM) => refused("load the walker", error),
         "" => refused("load the walker", error),
         log => Error(format!("the kernel's verifier rejected it: {}", reasons(log))),
     })?;
     let count = log.lines().find_map(|line| line.strip_prefix("processed ")?.split(' ').next()?.parse().ok());
-    Ok(Some(Loaded { program, verified_instructions: count, first_slab, maps }))
+    Ok(Some(Loaded { program, register_reader, verified_instructions: count, first_slab, maps }))
 }
 
 fn create(definition: &aya_obj::Map, template: &mut Option<Map>) -> io::Result<Map> {

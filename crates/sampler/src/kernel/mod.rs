@@ -15,13 +15,14 @@ pub(crate) use publisher::{Publication, Publisher};
 pub(crate) use ring::{Arrived, Extras, Outcome, Ring, Text, Walked};
 pub(crate) use table::PlacedTable;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Context, Error, Result};
 use crate::shared_memory::{SharedMemory, page_size};
-use layout::{Counters, Settings};
+use layout::{Counters, STATES_FOR_PROBES, Settings, Stopped};
 use syscall::Map;
 
 /// Built from `bpf/` by `make bpf`.
@@ -42,12 +43,16 @@ const SMALLEST_RING_BYTES: u32 = 512 << 10;
 const MAX_RING_BYTES: u64 = 64 << 20;
 
 /// What the walker is loaded for.
+#[derive(Default)]
 pub(crate) struct Purpose {
     /// On all CPUs together.
     pub(crate) samples_per_second: u64,
     /// The events see every task, and the walker must pick out the targets.
     pub(crate) only_targets: bool,
     pub(crate) cross_check: bool,
+    pub(crate) sees_switches: bool,
+    /// It runs on a uprobe, and takes one call in this many.
+    pub(crate) call_period: Option<u64>,
 }
 
 /// The loaded program.
@@ -55,6 +60,8 @@ pub(crate) struct Program {
     fd: OwnedFd,
     cpus: Map,
     cpu_count: usize,
+    states: usize,
+    register_reader: Option<(OwnedFd, SharedMemory)>,
     pub(crate) verified_instructions: Option<u32>,
     /// What it has had to do without.
     pub(crate) note: Option<String>,
@@ -77,7 +84,12 @@ pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
         copy_limit: ring_bytes / 8 * 7,
         only_targets: purpose.only_targets.into(),
         cross_check: purpose.cross_check.into(),
+        call_period: purpose.call_period.unwrap_or(0),
+        own_pid: std::process::id(),
+        sees_switches: purpose.sees_switches.into(),
+        cpu_count: cpu_count as u16,
     };
+    let states = cpu_count * if purpose.call_period.is_some() { STATES_FOR_PROBES } else { 1 };
     let target_words = if purpose.only_targets { MAX_PIDS / 64 } else { 1 };
     // The kernel frees maps in the background, so a size gets a second try.
     let mut sizes =
@@ -85,7 +97,7 @@ pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
     let (mut loaded, ring_bytes) = loop {
         let refusal = || Error("too little memory may be locked; raise `ulimit -l` to 32768 or more".into());
         let ring_bytes = sizes.next().ok_or_else(refusal)?;
-        let lengths = [("cpus", cpu_count as u32), ("targets", target_words), ("ring", ring_bytes)];
+        let lengths = [("cpus", states as u32), ("targets", target_words), ("ring", ring_bytes)];
         match loader::load(&settings(ring_bytes), &lengths)? {
             Some(loaded) => break (loaded, ring_bytes),
             None => std::thread::sleep(std::time::Duration::from_millis(20)),
@@ -105,8 +117,16 @@ pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
     let publisher =
         Publisher::new(arena, &processes?.0.fd, &targets?.0.fd, target_words as usize).cannot("map BPF arrays")?;
     let ring = Ring::new(ring?.0.fd, ring_bytes as usize).cannot("map the BPF ring")?;
+    let stopped = loaded.take("stopped")?.0;
+    let register_reader = loaded
+        .register_reader
+        .and_then(|program| Some((program, SharedMemory::read_only(&stopped.fd, 0, page_size()).ok()?)));
     let (fd, verified_instructions) = (loaded.program, loaded.verified_instructions);
-    Ok((Program { fd, cpus: cpus?.0, cpu_count, verified_instructions, note }, ring, publisher))
+    Ok((
+        Program { fd, cpus: cpus?.0, cpu_count, states, register_reader, verified_instructions, note },
+        ring,
+        publisher,
+    ))
 }
 
 impl Program {
@@ -114,12 +134,25 @@ impl Program {
         self.fd.as_fd()
     }
 
+    /// The CPU that a record's `cpu` stands for.
+    pub(crate) fn cpu_of(&self, state: u16) -> u32 {
+        (usize::from(state) % self.cpu_count) as u32
+    }
+
+    /// What the thread whose folder in `/proc` is `folder` saved when it last entered the kernel.
+    pub(crate) fn registers_of(&self, folder: &File) -> Option<Stopped> {
+        let (program, memory) = self.register_reader.as_ref()?;
+        syscall::run_program(program, folder.as_raw_fd() as u64).ok()?;
+        let words: [u64; size_of::<Stopped>() / 8] = std::array::from_fn(|index| memory.word(8 * index).load(Relaxed));
+        Some(bytemuck::cast(words))
+    }
+
     /// The sums over all CPUs.
     pub(crate) fn counters(&self) -> Result<Counters> {
         let size = self.cpus.value_size;
         let memory =
-            SharedMemory::read_only(&self.cpus.fd, 0, size * self.cpu_count).cannot("read the walker's counters")?;
-        let sum = |field| (0..self.cpu_count).map(|cpu| memory.word(cpu * size + field).load(Relaxed)).sum();
+            SharedMemory::read_only(&self.cpus.fd, 0, size * self.states).cannot("read the walker's counters")?;
+        let sum = |field| (0..self.states).map(|cpu| memory.word(cpu * size + field).load(Relaxed)).sum();
         Ok(Counters {
             runs: sum(std::mem::offset_of!(Counters, runs)),
             lost: sum(std::mem::offset_of!(Counters, lost)),

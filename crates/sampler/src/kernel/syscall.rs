@@ -81,8 +81,18 @@ pub(super) fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
     unsafe { open(bpf_cmd::BPF_BTF_LOAD, attributes) }
 }
 
-/// Loads a `perf_event` program, and gives what the verifier wrote.
+/// Runs a `raw_tracepoint` program here and now, with one argument.
+pub(super) fn run_program(program: &OwnedFd, argument: u64) -> io::Result<()> {
+    let mut attributes = blank();
+    attributes.test.prog_fd = program.as_raw_fd() as u32;
+    (attributes.test.ctx_in, attributes.test.ctx_size_in) = (&raw const argument as u64, size_of::<u64>() as u32);
+    // SAFETY: the address and the size are those of `argument`.
+    unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, attributes) }.map(drop)
+}
+
+/// Loads a program, and gives what the verifier wrote.
 pub(super) fn load_program(
+    kind: bpf_prog_type,
     program: &Function,
     license: &std::ffi::CStr,
     types: &OwnedFd,
@@ -92,7 +102,7 @@ pub(super) fn load_program(
     // SAFETY: each address and length is that of a slice which outlives the call.
     let loaded = unsafe {
         let load = &mut attributes.__bindgen_anon_3;
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT as u32;
+        load.prog_type = kind as u32;
         load.prog_name.iter_mut().zip(b"unspool").for_each(|(to, &letter)| *to = letter as _);
         (load.insns, load.insn_cnt) = (program.instructions.as_ptr() as u64, program.instructions.len() as u32);
         (load.license, load.prog_btf_fd) = (license.as_ptr() as u64, types.as_raw_fd() as u32);

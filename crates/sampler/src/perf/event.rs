@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 
 use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
 
@@ -16,10 +16,29 @@ pub(super) enum Kind {
         wake_bytes: u32,
     },
     Changes,
-    Clock {
+    /// A record each time that a task is put on a CPU or taken off.
+    Switches,
+    Sampler {
+        occasion: Occasion,
         period: u64,
         copies_stack: bool,
         sees_kernel: bool,
+    },
+}
+
+/// What a sampling event counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    /// Nanoseconds of CPU time.
+    Clock,
+    Switch,
+    /// By perf's `type` and `config`.
+    Counted(u32, u64),
+    /// A uprobe, of the PMU with this number, at an offset in an open file.
+    Call {
+        pmu: u32,
+        file: RawFd,
+        offset: u64,
     },
 }
 
@@ -36,7 +55,14 @@ impl Event {
     /// Opens a disabled event.
     pub(super) fn open(kind: Kind, owner: &Owner<'_>, cpu: u32) -> io::Result<Self> {
         let mut attributes = attributes(kind);
-        attributes.set_inherit(matches!(owner, Owner::Thread(_)).into());
+        let path;
+        if let Kind::Sampler { occasion: Occasion::Call { file, .. }, .. } = kind {
+            path = format!("/proc/self/fd/{file}\0");
+            attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+        } else {
+            // A uprobe that is inherited makes its task's `fork` fail.
+            attributes.set_inherit(matches!(owner, Owner::Thread(_)).into());
+        }
         let (pid, flags) = match owner {
             Owner::Ourselves => (std::process::id() as i32, 0),
             Owner::Cpu => (-1, 0),
@@ -44,7 +70,7 @@ impl Event {
             Owner::Thread(tid) => (*tid as i32, 0),
         };
         let open = |mut attributes| {
-            // SAFETY: `attributes` is a whole structure that states its own size.
+            // SAFETY: `attributes` is a whole structure that states its own size, and `path` outlives the call.
             let fd = unsafe {
                 perf_event_open(&mut attributes, pid, cpu as i32, -1, (flags | sys::PERF_FLAG_FD_CLOEXEC).into())
             };
@@ -118,13 +144,26 @@ fn attributes(kind: Kind) -> sys::perf_event_attr {
             attributes.set_comm(1);
             attributes.set_comm_exec(1);
         }
-        Kind::Clock { period, copies_stack, sees_kernel } => {
-            attributes.config = sys::PERF_COUNT_SW_CPU_CLOCK.into();
+        Kind::Switches => attributes.set_context_switch(1),
+        Kind::Sampler { occasion, period, copies_stack, sees_kernel } => {
+            match occasion {
+                Occasion::Clock => attributes.config = sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+                Occasion::Switch => attributes.config = sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
+                Occasion::Counted(kind, config) => (attributes.type_, attributes.config) = (kind, config),
+                Occasion::Call { pmu, offset, .. } => {
+                    (attributes.type_, attributes.config) = (pmu, 0);
+                    attributes.__bindgen_anon_4.probe_offset = offset;
+                }
+            }
             attributes.__bindgen_anon_1.sample_period = period;
             attributes.set_exclude_kernel((!sees_kernel).into());
             if copies_stack {
                 let user = sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
-                attributes.sample_type |= u64::from(sys::PERF_SAMPLE_CALLCHAIN | user);
+                // The period tells a tick from a switch. A software event that is asked for it ignores the period that
+                // it was given, so the others fill that word with their address.
+                let is_timed = matches!(occasion, Occasion::Clock | Occasion::Switch);
+                let word = if is_timed { sys::PERF_SAMPLE_PERIOD } else { sys::PERF_SAMPLE_ADDR };
+                attributes.sample_type |= u64::from(word | sys::PERF_SAMPLE_CALLCHAIN | user);
                 attributes.sample_regs_user = REGISTERS.0;
                 attributes.sample_stack_user = STACK_BYTES;
                 attributes.set_exclude_callchain_user(1);
@@ -143,8 +182,8 @@ mod tests {
     /// That release's `perf_event_attr` has 112 bytes, and flags up to `namespaces`, the 29th.
     #[test]
     fn linux_4_15_knows_every_attribute_that_is_not_retried() {
-        let clock = Kind::Clock { period: 1, copies_stack: true, sees_kernel: false };
-        for attributes in [Kind::RingOwner { wake_bytes: 1 }, Kind::Changes, clock].map(attributes) {
+        let clock = Kind::Sampler { occasion: Occasion::Clock, period: 1, copies_stack: true, sees_kernel: false };
+        for attributes in [Kind::RingOwner { wake_bytes: 1 }, Kind::Changes, Kind::Switches, clock].map(attributes) {
             // SAFETY: the structure is numbers with no padding.
             let words = unsafe {
                 std::slice::from_raw_parts((&raw const attributes).cast::<u64>(), size_of_val(&attributes) / 8)

@@ -1,9 +1,10 @@
-//! perf events: the clock that samples, and the records that describe tasks and their mappings.
+//! perf events: those that sample, and the records that describe tasks and their mappings.
 
 mod event;
 mod record;
 mod ring;
 
+pub(crate) use event::Occasion;
 pub(crate) use record::{Change, Mapped, Record, StackSample, Task};
 pub(crate) use ring::Ring;
 
@@ -33,22 +34,37 @@ pub(crate) struct Events {
 impl Events {
     /// Starts sending records of mappings, forks, execs, exits and renamings to `rings`.
     pub(crate) fn changes(scope: &Scope, rings: &[Ring]) -> io::Result<Self> {
-        let events = Self::open(Kind::Changes, scope, rings)?;
-        events.enable(true)?;
-        Ok(events)
+        Self::open(Kind::Changes, scope, rings)?.enabled()
     }
 
-    /// Opens a stopped clock that ticks after each `period` nanoseconds of CPU time. With a program, that runs on each
-    /// tick and `rings` get only notices; without, they get the registers and a copy of the stack.
-    pub(crate) fn clock(
+    /// Opens stopped events that send records of context switches to `rings`.
+    pub(crate) fn switches(scope: &Scope, rings: &[Ring]) -> io::Result<Self> {
+        Self::open(Kind::Switches, scope, rings)
+    }
+
+    fn enabled(self) -> io::Result<Self> {
+        self.enable(true).map(|()| self)
+    }
+
+    /// Opens a stopped event that samples once in `period` occasions. With a program, that runs each time and `rings`
+    /// get only notices; without, they get the registers and a copy of the stack.
+    pub(crate) fn sampler(
         scope: &Scope,
         rings: &[Ring],
+        occasion: Occasion,
         period: u64,
         program: Option<BorrowedFd<'_>>,
     ) -> io::Result<Self> {
-        let kind = |sees_kernel| Kind::Clock { period, copies_stack: program.is_none(), sees_kernel };
+        let kind = |sees_kernel| Kind::Sampler { occasion, period, copies_stack: program.is_none(), sees_kernel };
+        if matches!(occasion, Occasion::Call { .. }) && program.is_some() {
+            // Each event's program would run for every call, on any CPU.
+            return Self::open(kind(true), &Scope::Machine, &rings[..1])?.running(program);
+        }
         let events = match Self::open(kind(true), scope, rings) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Self::open(kind(false), scope, rings),
+            // A switch happens in the kernel, so an event that is blind to that would never fire.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && occasion != Occasion::Switch => {
+                Self::open(kind(false), scope, rings)
+            }
             other => other,
         }?;
         events.running(program)
@@ -84,22 +100,24 @@ impl Events {
 
     /// Covers one more CPU, at once.
     pub(crate) fn add(&mut self, scope: &Scope, ring: &Ring, program: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let added = Self::open(self.kind, scope, std::slice::from_ref(ring))?.running(program)?;
-        added.enable(true)?;
+        if matches!(self.kind, Kind::Sampler { occasion: Occasion::Call { .. }, copies_stack: false, .. }) {
+            return Ok(());
+        }
+        let added = Self::open(self.kind, scope, std::slice::from_ref(ring))?.running(program)?.enabled()?;
         self.events.extend(added.events);
         Ok(())
     }
 
     /// Whether time in the kernel is sampled.
     pub(crate) fn sees_kernel(&self) -> bool {
-        matches!(self.kind, Kind::Clock { sees_kernel: true, .. })
+        matches!(self.kind, Kind::Sampler { sees_kernel: true, .. })
     }
 
     pub(crate) fn enable(&self, on: bool) -> io::Result<()> {
         self.events.iter().try_for_each(|event| event.enable(on))
     }
 
-    /// The nanoseconds of CPU time that a clock has seen, and the records that it is known to have lost.
+    /// The occasions that it has seen, and the records that it is known to have lost.
     pub(crate) fn totals(&self) -> (u64, u64) {
         let totals = self.events.iter().filter_map(|event| event.totals().ok());
         totals.fold((0, 0), |sums, (time, lost)| (sums.0 + time, sums.1 + lost.unwrap_or(0)))

@@ -35,6 +35,11 @@ pub(crate) struct Task {
 pub(crate) enum Record<'a> {
     Change(Change),
     Sample(StackSample<'a>),
+    /// A task has left its CPU, or else come onto one.
+    Switched {
+        task: Task,
+        is_out: bool,
+    },
     /// This many records found the ring full.
     Lost(u64),
     /// The kernel has stopped or restarted a clock that ticked too fast.
@@ -70,6 +75,8 @@ pub(crate) struct Mapped {
 /// A sample that no BPF program has walked.
 pub(crate) struct StackSample<'a> {
     pub(crate) task: Task,
+    /// That of the clock, or 1 for a context switch. It means nothing for other events.
+    pub(crate) period: u64,
     pub(crate) in_kernel: bool,
     pub(crate) kernel_frames: &'a [u64],
     pub(crate) user: Option<(RuntimeAddress, Registers)>,
@@ -96,6 +103,10 @@ impl<'a> Record<'a> {
             sys::PERF_RECORD_LOST => Self::Lost(fields.words(2)?[1]),
             sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_UNTHROTTLE => {
                 Self::Throttled(kind == sys::PERF_RECORD_THROTTLE)
+            }
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
+                let _other_task = fields.words((kind == sys::PERF_RECORD_SWITCH_CPU_WIDE).into())?;
+                Self::Switched { task: fields.task()?, is_out: flags & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 }
             }
             sys::PERF_RECORD_MMAP2 => Self::Change(Change::Mapped(fields.task()?, fields.mapped()?)),
             sys::PERF_RECORD_COMM => Self::Change(Change::Named {
@@ -149,7 +160,7 @@ impl<'a> Fields<'a> {
     }
 
     fn sample(&mut self, flags: u32) -> Option<StackSample<'a>> {
-        let (task, _time, depth) = (self.task()?, self.u64()?, self.u64()?);
+        let (task, _time, period, depth) = (self.task()?, self.u64()?, self.u64()?, self.u64()?);
         let chain = self.words(depth)?;
         let markers = chain.iter().take_while(|&&address| address >= sys::PERF_CONTEXT_MAX).count();
         let abi = self.u64()?;
@@ -165,6 +176,7 @@ impl<'a> Fields<'a> {
         let filled = if room == 0 { 0 } else { self.u64()? };
         Some(StackSample {
             task,
+            period,
             in_kernel: flags & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL,
             kernel_frames: &chain[markers..],
             user,

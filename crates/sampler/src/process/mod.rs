@@ -232,8 +232,29 @@ impl Processes {
         }
     }
 
-    pub(crate) fn into_sampled_threads(self) -> Vec<Thread> {
-        self.sampled_threads
+    /// Takes the threads that have an id.
+    pub(crate) fn take_sampled_threads(&mut self) -> Vec<Thread> {
+        for Thread { pid, tid, .. } in &self.sampled_threads {
+            let state = self.by_pid.get_mut(pid).and_then(|process| process.threads.get_mut(tid));
+            state.into_iter().for_each(|state| state.id = None);
+        }
+        std::mem::take(&mut self.sampled_threads)
+    }
+
+    pub(crate) fn add_sampled_thread(&mut self, thread: Thread) -> ThreadId {
+        self.sampled_threads.push(thread);
+        ThreadId(self.sampled_threads.len() as u32 - 1)
+    }
+
+    /// Every thread that is followed.
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = Task> {
+        self.by_pid.iter().flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| Task { pid, tid }))
+    }
+
+    /// Whether `task` is followed, and has not exited.
+    pub(crate) fn is_live(&self, task: Task) -> bool {
+        let process = self.by_pid.get(&task.pid).filter(|process| !process.is_dormant);
+        process.and_then(|process| process.threads.get(&task.tid)).is_some_and(|thread| thread.exited_at.is_none())
     }
 
     /// Retires the processes that were published with a table that has since been evicted.

@@ -47,12 +47,25 @@ pub(crate) struct Hosted {
     examined: RefCell<FxHashMap<u64, Option<Unframed>>>,
     /// Its generated code needs more than frame pointers.
     needs_user_walker: bool,
+    /// Of the names that its runtimes have cached.
+    epoch: u64,
 }
 
 impl Hosted {
     pub(crate) fn new(pid: u32) -> Self {
         let (runtimes, request, publication, log, inherited, memory, examined) = Default::default();
-        Self { pid, runtimes, request, publication, log, inherited, memory, examined, needs_user_walker: false }
+        Self {
+            pid,
+            runtimes,
+            request,
+            publication,
+            log,
+            inherited,
+            memory,
+            examined,
+            needs_user_walker: false,
+            epoch: 0,
+        }
     }
 
     pub(crate) fn fork(&self, pid: u32, time: u64) -> Self {
@@ -126,6 +139,10 @@ impl Hosted {
         self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.take_text(text));
     }
 
+    pub(crate) fn read_stopped(&mut self, memory: &Remote, thread_pointer: u64) -> Vec<Clue> {
+        self.runtimes.iter_mut().flat_map(|(.., runtime)| runtime.read_stopped(memory, thread_pointer)).collect()
+    }
+
     /// The rule that a jitdump gives for generated code at `address`.
     pub(crate) fn rule_at(&self, address: u64, time: u64) -> Rule {
         let inherited = self.inherited.as_ref().map(|(log, forked)| (log, *forked));
@@ -175,6 +192,9 @@ impl Hosted {
     }
 
     pub(crate) fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names) {
+        if std::mem::replace(&mut self.epoch, names.epoch) != names.epoch {
+            self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.forget_names());
+        }
         self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.rewrite(sample, overlay, names));
         if self.runtimes.len() > 1 {
             overlay.stand_ins.sort_by_key(|&(frame, _)| frame);

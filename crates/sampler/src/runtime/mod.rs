@@ -11,6 +11,7 @@ mod v8;
 pub(crate) use hosted::{Hosted, Services, Sign};
 pub(crate) use names::Names;
 pub use names::{Language, Name, NameId};
+pub(crate) use remote::Remote;
 
 use std::ops::Range;
 use std::path::Path;
@@ -39,6 +40,14 @@ trait Runtime {
 
     /// Takes a text that the kernel walker has sent.
     fn take_text(&mut self, _: &Text<'_>) {}
+
+    /// The clues that the kernel walker would leave for a thread that is waiting, but for [`Words`].
+    fn read_stopped(&mut self, _memory: &Remote, _thread_pointer: u64) -> Vec<Clue> {
+        Vec::new()
+    }
+
+    /// Forgets every [`NameId`].
+    fn forget_names(&mut self) {}
 
     /// What it knows of an interrupted frame at `pc`, beyond what the instructions there show.
     fn unframed(&mut self, _pc: u64, _time: u64) -> Option<Unframed> {

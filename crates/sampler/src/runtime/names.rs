@@ -20,6 +20,8 @@ pub enum Language {
     JavaBytecode,
     /// Python.
     Python,
+    /// The kernel's, as `/proc` names it for a thread that is waiting.
+    Kernel,
 }
 
 /// A frame that a runtime has named.
@@ -36,11 +38,17 @@ pub(crate) struct Names {
     ids: FxHashMap<Name, NameId>,
     /// What the user should know of the names that are missing.
     pub(crate) notes: BTreeSet<String>,
+    /// An id holds only as long as this does.
+    pub(crate) epoch: u64,
 }
 
 impl Names {
     /// Notes name a process's files, and a storm of processes must not bury the summary.
     const MAX_NOTES: usize = 8;
+
+    pub(crate) fn successor(&self) -> Self {
+        Self { epoch: self.epoch + 1, ..Self::default() }
+    }
 
     pub(crate) fn intern(&mut self, language: Language, lines: Vec<Line>) -> NameId {
         let next = NameId(self.ids.len() as u32);

@@ -9,12 +9,12 @@ use bytemuck::Pod;
 use crate::process::procfs;
 
 /// It stays with the program that the process ran when it was opened, and fails once that has ended.
-pub(super) struct Remote(File);
+pub(crate) struct Remote(File);
 
 impl Remote {
     const LONGEST_C_STRING: usize = 128;
 
-    pub(super) fn open(pid: u32) -> io::Result<Self> {
+    pub(crate) fn open(pid: u32) -> io::Result<Self> {
         File::open(procfs::folder(pid).join("mem")).map(Self)
     }
 
@@ -29,7 +29,7 @@ impl Remote {
     }
 
     /// `length` bytes, or as many as are mapped.
-    pub(super) fn up_to(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+    pub(crate) fn up_to(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
         let read = self.0.read_at(&mut bytes, address).ok().filter(|&read| read > 0 || length == 0)?;
         bytes.truncate(read);

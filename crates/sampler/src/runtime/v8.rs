@@ -87,7 +87,7 @@ fn name(text: &str, source: Option<SourceLine<'_>>) -> Option<(Language, Line)> 
     let (file, line): (_, u32) = (&file[1..], line.parse().ok()?);
     let function = if function.is_empty() { format!("(anonymous:{line})") } else { function.into() };
     // A line in another file is that of a function which was inlined.
-    let line = source.filter(|source| source.0 == file).map_or(line, |source| source.1);
+    let line = source.filter(|source| source.0 == file || source.0.is_empty()).map_or(line, |source| source.1);
     Some((
         Language::JavaScript,
         Line { function, file: Some(file.into()).filter(|_| !file.is_empty()), line: Some(line) },

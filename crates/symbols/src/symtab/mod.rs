@@ -4,6 +4,7 @@ mod mini;
 mod table;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
@@ -31,6 +32,11 @@ pub(crate) struct Symbols {
     spans: Vec<Span>,
     /// The name of each span that has been hit.
     names: FxHashMap<usize, String>,
+}
+
+pub(crate) struct Candidate {
+    pub(crate) name: String,
+    pub(crate) is_indirect: bool,
 }
 
 struct Entry {
@@ -132,6 +138,28 @@ impl Symbols {
         let here = from.iter().take(MAX_ALIASES).take_while(|entry| entry.symbol.start == address);
         let indirect = here.clone().filter(|entry| entry.symbol.kind == Kind::Indirect);
         self.best(indirect).or_else(|| self.best(here)).map(demangle)
+    }
+
+    /// By address, the functions with the symbol `name`, or else those that a profile would call so.
+    pub(crate) fn called(&self, name: &str) -> BTreeMap<u64, Candidate> {
+        // A mangled name holds each identifier as it is.
+        let word = name.split(['(', '<']).next().unwrap_or(name).rsplit("::").next().unwrap_or(name);
+        let fits = |symbol: &[u8]| {
+            let shown = String::from_utf8_lossy(symbol).contains(word).then(|| demangle(symbol)).unwrap_or_default();
+            let rest = shown.strip_prefix(name).filter(|rest| !rest.contains(".cold"));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        };
+        let matching = |test: &dyn Fn(&[u8]) -> bool| -> BTreeMap<_, _> {
+            let candidate = |Entry { symbol, table }: &Entry| {
+                let text = Some(alias::plain(self.tables[usize::from(*table)].string(symbol.name)))
+                    .filter(|text| test(text))?;
+                Some((symbol.start, Candidate { name: demangle(text), is_indirect: symbol.kind == Kind::Indirect }))
+            };
+            self.entries.iter().filter_map(candidate).collect()
+        };
+        Some(matching(&|symbol| symbol == name.as_bytes()))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| matching(&fits))
     }
 
     /// The dynamic symbol that a relocation refers to by `index`.

@@ -1,17 +1,19 @@
 //! The flags of `unspool record`.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, ValueEnum};
-use unspool_sampler::{Options, Target, Walker};
+use anyhow::Result;
+use clap::ArgGroup;
+use unspool_profile::Measure;
+use unspool_sampler::{Options, Trigger};
 
-use crate::naming;
+use super::event;
+use crate::{naming, sampling};
 
 #[derive(clap::Args)]
 #[command(
-    group(ArgGroup::new("target").required(true).args(["command", "pids", "cgroup", "all"])),
+    group(ArgGroup::new("trigger").args(["off_cpu", "wall", "event"])),
     override_usage = "unspool record [OPTIONS] (-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a)"
 )]
 pub(crate) struct Arguments {
@@ -19,15 +21,24 @@ pub(crate) struct Arguments {
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = Options::default().frequency)]
     frequency: u32,
     /// Stop after this long, such as 30, 1.5s, 500ms or 2m. A command is then sent SIGTERM
-    #[arg(short, long, value_parser = parse_duration)]
+    #[arg(short, long, value_parser = sampling::parse_duration)]
     pub(super) duration: Option<Duration>,
-    /// Where to write; the extension picks the format: .pb.gz, .folded, .html or .svg [repeatable; default:
-    /// profile.pb.gz and profile.html]
+    /// Where to write; the extension picks the format: .pb.gz, .folded, .html, .svg, or .json and .json.gz for the
+    /// Firefox Profiler [repeatable; default: profile.pb.gz and profile.html]
     #[arg(short, long = "output", value_name = "FILE")]
-    pub(super) outputs: Vec<PathBuf>,
-    /// Where stacks are walked
-    #[arg(long, value_enum, default_value_t = WalkerName::Auto)]
-    walker: WalkerName,
+    outputs: Vec<PathBuf>,
+    /// Record where threads wait, and for how long
+    #[arg(long)]
+    off_cpu: bool,
+    /// Record running and waiting together
+    #[arg(long)]
+    wall: bool,
+    /// Record page-faults, a hardware counter such as cycles or cache-misses, or the calls of uprobe:FILE:SYMBOL
+    #[arg(short, long)]
+    event: Option<String>,
+    /// Take one event in this many [default: every one, but for hardware counters]
+    #[arg(short = 'c', long, value_name = "COUNT", requires = "event", value_parser = clap::value_parser!(u64).range(1..1 << 48))]
+    period: Option<u64>,
     /// Keep build ids and offsets only, for `unspool symbolize` to name later
     #[arg(long)]
     pub(super) no_symbols: bool,
@@ -36,39 +47,11 @@ pub(crate) struct Arguments {
     /// Write what became of every sample, as JSON
     #[arg(long, value_name = "FILE")]
     pub(super) stats: Option<PathBuf>,
-    /// The memory for unwind tables, in the kernel and in this process together, such as 64M or 1G. The least
-    /// recently used are evicted, and built again when needed [default: 256M]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    memory_limit: Option<u64>,
-    /// Under sudo, run the command as root, and not as the user who ran sudo
-    #[arg(long, requires = "command")]
-    pub(super) as_root: bool,
     /// Repeat every walk of the kernel walker in the user walker, and count the differences in --stats
     #[arg(long, hide = true)]
     cross_check: bool,
-
-    /// Running processes, with the children that they start from now on
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', help_heading = "Targets")]
-    pids: Vec<u32>,
-    /// The folder of a cgroup, with the cgroups below it
-    #[arg(long, value_name = "PATH", help_heading = "Targets")]
-    cgroup: Option<PathBuf>,
-    /// The whole machine
-    #[arg(short, long, help_heading = "Targets")]
-    pub(super) all: bool,
-    /// A command to run, with its threads and children
-    #[arg(trailing_var_arg = true, help_heading = "Targets")]
-    pub(super) command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum WalkerName {
-    /// In the kernel where this machine allows it, else in user space
-    Auto,
-    /// In the kernel, with eBPF
-    Kernel,
-    /// In user space, from a copy of at most 64 KiB of the stack
-    User,
+    #[command(flatten)]
+    pub(super) sampling: sampling::Arguments,
 }
 
 impl Arguments {
@@ -76,48 +59,20 @@ impl Arguments {
         if self.outputs.is_empty() { vec!["profile.pb.gz".into(), "profile.html".into()] } else { self.outputs.clone() }
     }
 
-    pub(super) fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.frequency = self.frequency;
-        options.walker = match self.walker {
-            WalkerName::Auto => Walker::Auto,
-            WalkerName::Kernel => Walker::Kernel,
-            WalkerName::User => Walker::User,
-        };
-        options.debug_folders.clone_from(&self.naming.debug_folders);
-        options.memory_limit = self.memory_limit.unwrap_or(options.memory_limit);
+    /// With what the profile counts, and how much of a sample's weight makes one of that.
+    pub(super) fn options(&self) -> Result<(Options, Measure, u64)> {
+        let mut options = self.sampling.options(self.frequency, &self.naming.debug_folders);
         options.cross_check = self.cross_check;
-        options
+        let (trigger, measure, unit) = match &self.event {
+            Some(text) => {
+                let (trigger, name) = event::parse(text, self.period, &self.naming)?;
+                (trigger, Measure::events(name), 1)
+            }
+            None if self.off_cpu => (Trigger::OffCpu, Measure::time("off-cpu"), 1000),
+            None if self.wall => (Trigger::Wall, Measure::time("wall"), 1000),
+            None => (Trigger::Cpu, Measure::Samples, options.period()),
+        };
+        options.trigger = trigger;
+        Ok((options, measure, unit))
     }
-
-    /// The target, when there is no command.
-    pub(super) fn running_target(&self) -> Target<'static> {
-        let mut pids = self.pids.clone();
-        pids.sort_unstable();
-        pids.dedup();
-        match &self.cgroup {
-            Some(path) => Target::Cgroup(path.clone()),
-            None if self.all => Target::Machine,
-            None => Target::Pids(pids),
-        }
-    }
-}
-
-/// A bare number is seconds.
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|_| "it is out of range".into()),
-        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    };
-    let positive =
-        duration.and_then(|duration| if duration.is_zero() { Err("it is zero".into()) } else { Ok(duration) });
-    positive.map_err(|cause| format!("{cause}; write it like 30, 1.5s, 500ms or 2m"))
-}
-
-/// K, M and G are powers of 1,024, with or without `B` or `iB`.
-fn parse_size(text: &str) -> Result<u64, String> {
-    parse_size::Config::new()
-        .with_binary()
-        .parse_size(text)
-        .map_err(|cause| format!("{cause}; write it like 64M or 1G"))
 }

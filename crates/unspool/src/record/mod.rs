@@ -1,27 +1,25 @@
 //! `unspool record`
 
 mod arguments;
-mod assemble;
-mod ending;
+mod event;
 mod summary;
 
 pub(crate) use arguments::Arguments;
 
-use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use unspool_profile::{Format, Profile};
-use unspool_sampler::{Launch, Recorder, Target};
+use unspool_profile::{Format, Measure, Profile};
+use unspool_sampler::Recorder;
 
+use crate::assemble::Assembly;
 use crate::destination::Destination;
-use crate::invoker;
+use crate::ending::{Ending, Reason, Signals};
 use crate::output::Outputs;
+use crate::tally::Tally;
 use crate::terminal::{self, Progress};
-use assemble::{Assembly, Tally};
-use ending::{Ending, Reason, Signals};
 
 /// Waking costs as much as dozens of samples, so we do it this rarely unless the rings or a signal ask for it.
 const SLOW_TICK: Duration = Duration::from_secs(2);
@@ -41,31 +39,30 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 
     let signals = Signals::take_over().context("cannot handle signals")?;
-    let account = invoker::find().filter(|_| !arguments.as_root);
-    let is_demoted = account.is_some();
-    let launch =
-        (!arguments.command.is_empty()).then(|| Launch::prepare(&arguments.command, signals.original_mask, account));
-    let launch = launch.transpose().context("cannot start a process")?;
-    let target = launch.as_ref().map_or_else(|| arguments.running_target(), Target::Launch);
-    let (options, title) = (arguments.options(), target.to_string());
+    let (options, measure, unit) = arguments.options()?;
+    let launch = arguments.sampling.prepare(&signals)?;
+    let target = arguments.sampling.target(launch.as_ref());
+    let title = target.to_string();
     let has_gone = target.end_test(arguments.duration.is_none());
     let mut recorder = Recorder::start(&options, &target)?;
     recorder.notes().iter().for_each(terminal::note);
 
     let (start, started) = (SystemTime::now(), Instant::now());
-    let command = match launch.map(Launch::release).transpose() {
+    let command = match arguments.sampling.release(launch) {
         Ok(command) => command,
-        Err(error) => return Ok(refuse_command(arguments, &error, is_demoted)),
+        Err(status) => return Ok(status),
     };
+    let is_cpu = measure == Measure::Samples;
     if command.is_none() {
-        let otherwise = if arguments.all { "until Ctrl-C" } else { "until its end or Ctrl-C" };
+        let otherwise = if arguments.sampling.all { "until Ctrl-C" } else { "until its end or Ctrl-C" };
         let end =
             arguments.duration.map_or(otherwise.into(), |time| format!("for {}", humantime::format_duration(time)));
-        terminal::note(format_args!("recording {title} at {} Hz {end}", options.frequency));
+        let what = if is_cpu { format!("at {} Hz", options.frequency) } else { format!("({})", measure.name()) };
+        terminal::note(format_args!("recording {title} {what} {end}"));
     }
     let mut ending =
         Ending::new(signals, command, has_gone, arguments.duration.and_then(|time| started.checked_add(time)));
-    let mut tally = Tally::default();
+    let mut tally = Tally::new(unit).timed_from(recorder.started_at());
     let reason = sample_until_ended(&mut recorder, &mut ending, &mut tally, started)?;
     let duration = started.elapsed();
     let recording = recorder.finish(|sample| tally.add(sample))?;
@@ -73,9 +70,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     recording.notes.iter().for_each(terminal::note);
 
     let stats = recording.stats.clone();
-    let period = Duration::from_nanos(options.period());
-    let heading = Profile { title, start: Some(start), duration, period, lost: stats.lost, ..Profile::default() };
-    let profile = Assembly::new(heading, recording, tally).finish(arguments);
+    let period = Duration::from_nanos(if is_cpu { options.period() } else { 0 });
+    let heading =
+        Profile { title, start: Some(start), duration, measure, period, lost: stats.lost, ..Profile::default() };
+    let profile = Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
     summary::print(&profile, &stats);
     let write_stats = |file: Destination| file.write(|out| summary::write_json(&profile, &stats, out));
     let written = outputs.write(&profile).and(stats_file.map_or(Ok(()), write_stats));
@@ -112,20 +110,4 @@ fn sample_until_ended(
             next_tick = next_tick.min(now + pause);
         }
     }
-}
-
-/// Says why the command did not start, and gives the status that a shell would.
-fn refuse_command(arguments: &Arguments, error: &io::Error, is_demoted: bool) -> ExitCode {
-    let (cause, status) = match error.kind() {
-        io::ErrorKind::NotFound => {
-            ("no such command, or its interpreter is missing; check its name and PATH".into(), 127)
-        }
-        io::ErrorKind::PermissionDenied if is_demoted => {
-            ("permission denied; under sudo it runs as you, unless you give --as-root".into(), 126)
-        }
-        io::ErrorKind::PermissionDenied => ("permission denied; it must be an executable file".into(), 126),
-        _ => (error.to_string(), 126),
-    };
-    terminal::note(format_args!("cannot run {}: {cause}", arguments.command[0].display()));
-    ExitCode::from(status)
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use unspool_profile::Profile;
+use unspool_profile::{Measure, Profile};
 use unspool_sampler::Stats;
 
 use crate::terminal::{counted, grouped, note, say};
@@ -13,7 +13,15 @@ const LONGEST_NAME: usize = 100;
 
 pub(super) fn print(profile: &Profile, stats: &Stats) {
     let with_stack = stats.samples - stats.no_user_stack;
-    let mut line = format!("{} in {:.2} s", counted(stats.samples, "sample"), profile.duration.as_secs_f64());
+    let total: u64 = profile.samples.iter().map(|sample| sample.count).sum();
+    let what = match (&profile.measure, profile.measure.seconds()) {
+        (Measure::Samples, _) => counted(stats.samples, "sample"),
+        (measure, Some(unit)) => {
+            format!("{:.3} s of {} time, with {},", total as f64 * unit, measure.name(), counted(stats.waits, "wait"))
+        }
+        (measure, None) => format!("{} {}", grouped(total), measure.name()),
+    };
+    let mut line = format!("{what} in {:.2} s", profile.duration.as_secs_f64());
     if with_stack > 0 {
         line += &format!(", {} of stacks complete", share(stats.complete, with_stack));
         line += &format!(", {} walked in the kernel", share(stats.walked_in_kernel, with_stack));
@@ -22,6 +30,7 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
         (stats.inferred, "inferred"),
         (stats.no_user_stack, "with no user stack"),
         (stats.interpreter_unread, "without their Python frames"),
+        (stats.waits_estimated, "waits without a stack of their own"),
         (stats.lost, "lost"),
     ] {
         if count > 0 {
@@ -35,7 +44,7 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
     for (reason, &count) in cuts {
         note(format_args!("{} cut ({}): {reason}", grouped(count), share(count, with_stack)));
     }
-    if stats.samples + stats.lost == 0 {
+    if stats.samples + stats.lost == 0 && profile.measure == Measure::Samples {
         note("the target used no CPU time, or too little for this rate; see -F");
     }
 
@@ -69,6 +78,8 @@ pub(super) fn write_json(profile: &Profile, stats: &Stats, out: &mut dyn Write) 
         "interpreter_unread": stats.interpreter_unread,
         "lost": stats.lost,
         "due": stats.due,
+        "waits": stats.waits,
+        "waits_estimated": stats.waits_estimated,
         "duration_seconds": profile.duration.as_secs_f64(),
         "tables_built": stats.tables_built,
         "tables_evicted": stats.tables_evicted,

@@ -6,8 +6,10 @@
 mod attach;
 mod bad_input;
 mod binaries;
+mod cargo;
 mod command;
 mod containers;
+mod events;
 mod files;
 mod go;
 mod guest;
@@ -21,4 +23,6 @@ mod runtimes;
 mod signals;
 mod stacks;
 mod system_programs;
+mod top;
+mod waits;
 mod walkers;

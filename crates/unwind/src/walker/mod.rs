@@ -79,6 +79,8 @@ pub enum Cut {
     Overloaded,
     /// Generated code was interrupted while it made or took down its frame, and its caller cannot be found.
     HalfBuiltFrame,
+    /// The length of a wait is known, but no stack was taken.
+    WaitNotSampled,
 }
 
 impl Cut {
@@ -99,6 +101,7 @@ impl Cut {
             Self::UnreadableFile => "unreadable file",
             Self::Overloaded => "profiler overloaded",
             Self::HalfBuiltFrame => "half-built frame",
+            Self::WaitNotSampled => "wait not sampled",
         }
     }
 }

@@ -143,6 +143,11 @@ impl Runtime for Running {
         }
     }
 
+    fn forget_names(&mut self) {
+        self.blobs.values_mut().for_each(|cached| cached.frames.clear());
+        self.methods.values_mut().for_each(|cached| cached.frames.clear());
+    }
+
     fn generates_code(&self) -> bool {
         true
     }

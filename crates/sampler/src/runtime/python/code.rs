@@ -4,8 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_profile::Line;
 
 use super::lines::line_at;
-use crate::kernel::Text;
-use crate::kernel::layout::{MAX_TEXT_BYTES, TEXT_FILE, TEXT_NAME};
+use crate::kernel::layout::{MAX_TEXT_BYTES, TEXT_FILE, TEXT_NAME, Text};
 use crate::runtime::{Language, NameId, Names};
 
 /// A process that makes code without end starts a new collection at this size, and the one before last is dropped.
@@ -32,7 +31,7 @@ pub(super) struct Codes {
 }
 
 impl Codes {
-    pub(super) fn add(&mut self, Text { header, bytes, .. }: &Text<'_>) {
+    pub(super) fn add(&mut self, header: &Text, bytes: &[u8]) {
         if header.which == TEXT_NAME && self.bytes > MAX_BYTES {
             (self.previous, self.bytes, self.epoch) = (std::mem::take(&mut self.current), 0, self.epoch + 1);
         }
@@ -46,6 +45,10 @@ impl Codes {
             TEXT_FILE => code.file = decode(bytes, header.width),
             _ => (code.lines, code.first_line) = (Some(bytes.to_vec()), header.first_line),
         }
+    }
+
+    pub(super) fn forget_names(&mut self) {
+        self.current.values_mut().chain(self.previous.values_mut()).for_each(|code| code.frames.clear());
     }
 
     /// The frame of the code with `key` at `place`, unless it is one that Python hides. The error is an unknown key.

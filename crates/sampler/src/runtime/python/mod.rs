@@ -3,6 +3,7 @@
 mod code;
 mod layout;
 mod lines;
+mod stopped;
 
 use std::ops::Range;
 
@@ -10,11 +11,11 @@ use unspool_elf::{Dynamic, Elf, VirtualAddress};
 use unspool_unwind::{Cut, End, cold_part};
 
 use super::remote::field;
-use super::{Evidence, Names, Overlay, Program, Runtime};
+use super::{Evidence, Names, Overlay, Program, Remote, Runtime};
 use crate::generated::Log;
 use crate::kernel::Text;
 use crate::kernel::layout::{
-    CLUE_BROKEN, CLUE_LOOP, CLUE_PYTHON, CLUE_TOO_DEEP, PYTHON_FRAME_PER_LOOP, Python, Request,
+    CLUE_BROKEN, CLUE_LOOP, CLUE_PYTHON, CLUE_TOO_DEEP, Clue, PYTHON_FRAME_PER_LOOP, Python, Request,
 };
 use code::Codes;
 
@@ -87,7 +88,15 @@ impl Runtime for Running {
     }
 
     fn take_text(&mut self, text: &Text<'_>) {
-        self.codes.add(text);
+        self.codes.add(text.header, text.bytes);
+    }
+
+    fn read_stopped(&mut self, memory: &Remote, thread_pointer: u64) -> Vec<Clue> {
+        stopped::Reader { python: &self.build.layout, memory, codes: &mut self.codes }.read(thread_pointer)
+    }
+
+    fn forget_names(&mut self) {
+        self.codes.forget_names();
     }
 
     fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names) {

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use serde_json::Value;
-use unspool_profile::Profile;
+use unspool_profile::{Measure, Profile};
 
 use super::BURN_SECONDS;
 use super::pattern::{Pattern, fits};
@@ -65,14 +65,19 @@ impl Recording {
         };
         let stat = |name| recording.stat(name);
         let cut: u64 = recording.stats["truncated"].as_object().unwrap().values().flat_map(Value::as_u64).sum();
-        let totals = [
+        assert_eq!(
             recording.samples(),
             recording.profile.samples.iter().map(|sample| sample.count).sum(),
+            "{recording}"
+        );
+        let totals = [
             stat("complete") + cut + stat("no_user_stack"),
             stat("walked_in_kernel") + stat("walked_in_user") + stat("no_user_stack"),
         ];
-        assert_eq!(totals, [stat("samples"); 4], "{recording}");
-        assert_eq!(recording.cut(), cut, "{recording}");
+        assert_eq!(totals, [stat("samples"); 2], "{recording}");
+        if recording.profile.measure == Measure::Samples {
+            assert_eq!((recording.samples(), recording.cut()), (stat("samples"), cut), "{recording}");
+        }
         recording
     }
 

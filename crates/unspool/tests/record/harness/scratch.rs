@@ -34,16 +34,22 @@ impl Scratch {
     /// - `$RECORD`, which is `unspool record` with the outputs that [`Scratch::recording`] reads.
     pub(crate) fn start(&self, script: &str) -> Job {
         let binaries = Path::new(env!("CARGO_BIN_EXE_unspool")).parent().unwrap();
-        let mut shell = Command::new("sh");
-        shell.arg("-ec").current_dir(self.0.path()).env_remove("DEBUGINFOD_URLS").env_remove("SUDO_UID").envs([
-            ("PATH", &format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap())[..]),
-            ("SRC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs")),
-            ("SCRIPTS", concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts")),
-            ("CFLAGS", FLAGS),
-            ("CC", &format!("gcc {FLAGS}")),
-            ("RECORD", "unspool record -o out.folded -o out.pb.gz --stats out.json"),
-            ("BURN_SECONDS", &BURN_SECONDS.to_string()),
-        ]);
+        // A shell that runs the tests in the background has them ignore these signals.
+        let mut shell = Command::new("env");
+        shell
+            .args(["--default-signal=INT,QUIT", "sh", "-ec"])
+            .current_dir(self.0.path())
+            .env_remove("DEBUGINFOD_URLS")
+            .env_remove("SUDO_UID")
+            .envs([
+                ("PATH", &format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap())[..]),
+                ("SRC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs")),
+                ("SCRIPTS", concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts")),
+                ("CFLAGS", FLAGS),
+                ("CC", &format!("gcc {FLAGS}")),
+                ("RECORD", "unspool record -o out.folded -o out.pb.gz --stats out.json"),
+                ("BURN_SECONDS", &BURN_SECONDS.to_string()),
+            ]);
         Job::start(&mut shell, script)
     }
 

@@ -8,7 +8,7 @@ mod python;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Where `scripts/toolchains` has put a release, as a word of a script.
-fn toolchain(name: &str) -> String {
+pub(crate) fn toolchain(name: &str) -> String {
     format!("${{UNSPOOL_TOOLCHAINS:-$SCRIPTS/../target/toolchains}}/{name}")
 }
 

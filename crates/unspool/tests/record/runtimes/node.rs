@@ -15,7 +15,8 @@ fn prepare(prefix: &str) -> Scratch {
 
 /// Node writes its map to `/tmp`, so it gets one of its own.
 fn command(prefix: &str, flags: &str) -> String {
-    let node = format!("{prefix}/bin/node {flags} --no-turbo-inlining $SRC/runtimes/known.js");
+    let node =
+        format!("{prefix}/bin/node {flags} --no-turbo-inlining --no-concurrent-recompilation $SRC/runtimes/known.js");
     format!("unshare -m sh -ec \"mount --no-canonicalize --bind . /tmp; cd /tmp; {node}\"")
 }
 

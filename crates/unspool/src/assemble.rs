@@ -1,30 +1,22 @@
 //! Makes a profile of a recording.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, Error, FileOffset, Segment};
-use unspool_profile::{self as profile, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId, ThreadId};
-use unspool_sampler::{FileId, Language, Location, Name, Recording, Sample, SampledFile};
+use unspool_profile::{Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId};
+use unspool_sampler::{FileId, Language, Location, Name, Recording, SampledFile};
 use unspool_symbols::{Binary, Origin, demangle, name_kernel_frames};
 use unspool_unwind::End;
 
-use super::Arguments;
-use crate::terminal;
+use crate::tally::Tally;
+use crate::{naming, terminal};
 
 /// The mapping of all code that no file backs.
 const ANONYMOUS: &str = "[anon]";
 
 /// A flood of unreadable files must not bury the summary.
 const MAX_PROBLEMS_SHOWN: usize = 5;
-
-/// How often each thread had each stack.
-#[derive(Default)]
-pub(super) struct Tally(FxHashMap<(ThreadId, StackId), u64>);
-
-impl Tally {
-    pub(super) fn add(&mut self, sample: Sample) {
-        *self.0.entry((sample.thread, sample.stack)).or_default() += 1;
-    }
-}
 
 /// What a mapping of the profile stands for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,9 +36,9 @@ struct Layout {
     build_id: Option<String>,
 }
 
-pub(super) struct Assembly {
-    profile: Profile,
-    files: Vec<SampledFile>,
+pub(crate) struct Assembly {
+    pub(crate) profile: Profile,
+    files: BTreeMap<FileId, SampledFile>,
     names: Vec<Name>,
     layouts: FxHashMap<FileId, Option<Layout>>,
     regions: Vec<Region>,
@@ -55,17 +47,18 @@ pub(super) struct Assembly {
 
 impl Assembly {
     /// Adds the recording to `profile`, which holds only its title and times.
-    pub(super) fn new(profile: Profile, recording: Recording, tally: Tally) -> Self {
+    pub(crate) fn new(profile: Profile, recording: Recording, tally: Tally) -> Self {
         let Recording { threads, stacks, locations, names, files, .. } = recording;
-        let mut samples: Vec<_> = tally
-            .0
-            .into_iter()
-            .map(|((thread, stack), count)| profile::Sample { thread, stack, count, is_waiting: false })
-            .collect();
-        samples.sort_unstable_by_key(|sample| (sample.thread, sample.stack));
+        let (samples, timeline) = tally.finish();
         let (layouts, regions, mapping_ids) = Default::default();
-        let mut assembly =
-            Self { profile: Profile { threads, samples, ..profile }, files, names, layouts, regions, mapping_ids };
+        let mut assembly = Self {
+            profile: Profile { threads, samples, timeline, ..profile },
+            files,
+            names,
+            layouts,
+            regions,
+            mapping_ids,
+        };
 
         // Locations that failed the walk's checks are in no stack, and stay out of the profile.
         let mut frame_ids = vec![None; locations.len()];
@@ -105,7 +98,7 @@ impl Assembly {
             Location::Kernel(address) => (Region::Kernel, address.0, None),
             Location::Anonymous(address) => (Region::Anonymous, address.0, None),
             Location::File(id, offset) => {
-                let layout = self.layouts.entry(id).or_insert_with(|| layout(&mut self.files[id.0 as usize]));
+                let layout = self.layouts.entry(id).or_insert_with(|| layout(self.files.get_mut(&id)?));
                 let mut segments = layout.iter().flat_map(|layout| &layout.segments);
                 match segments.find_map(|segment| Some((*segment, segment.address_of(offset)?))) {
                     Some((segment, address)) => (Region::Segment(id, segment.offset), address.0, Some(segment)),
@@ -126,12 +119,12 @@ impl Assembly {
     }
 
     fn add_mapping(&mut self, region: Region, address: u64, segment: Option<Segment>) -> MappingId {
-        let path = |id: FileId| self.files[id.0 as usize].path.to_string_lossy().into_owned();
+        let path = |id: FileId| self.files[&id].path.to_string_lossy().into_owned();
         let (path, build_id) = match region {
             Region::Segment(id, _) => (path(id), self.layouts[&id].as_ref().and_then(|layout| layout.build_id.clone())),
             Region::Bytes(id) => (path(id), None),
             Region::Anonymous => (ANONYMOUS.into(), None),
-            Region::Kernel => (Mapping::KERNEL.into(), None),
+            Region::Kernel | Region::Named(Language::Kernel) => (Mapping::KERNEL.into(), None),
             Region::Named(Language::Generated) => (Mapping::JIT.into(), None),
             Region::Named(Language::JavaScript) => (Mapping::JAVASCRIPT.into(), None),
             Region::Named(Language::JavaBytecode) => (Mapping::JAVA_BYTECODE.into(), None),
@@ -153,25 +146,28 @@ impl Assembly {
         id
     }
 
-    /// Names the frames, or with `--no-symbols` only those that no other machine could name.
-    pub(super) fn finish(self, arguments: &Arguments) -> Profile {
-        let Self { mut profile, files, regions, .. } = self;
-        report_problems(&files);
-        let file_of = |mapping: usize| match regions[mapping] {
-            Region::Segment(id, _) => Some(&files[id.0 as usize]),
-            _ => None,
-        };
-        let is_left = |file: &SampledFile| arguments.no_symbols && file.path.is_absolute();
-        for (index, mapping) in profile.mappings.iter_mut().enumerate() {
-            mapping.code_hash =
-                file_of(index).filter(|file| is_left(file)).and_then(|file| parse(file).ok()?.code_hash().ok());
+    /// The file whose segment a mapping is.
+    pub(crate) fn file_of(&self, mapping: MappingId) -> Option<FileId> {
+        if let Region::Segment(id, _) = self.regions[mapping.0 as usize] { Some(id) } else { None }
+    }
+
+    pub(crate) fn origin(&self, mapping: MappingId) -> Origin {
+        let file = self.file_of(mapping).map(|id| &self.files[&id]);
+        let Some((file, Ok(elf))) = file.map(|file| (file, parse(file))) else { return Origin::Skip };
+        Origin::Open(Binary { elf, debug: file.foreign_debug_file(), root: file.root() })
+    }
+
+    /// Names the frames, or with `no_symbols` only those that no other machine could name.
+    pub(crate) fn finish(mut self, naming: &naming::Arguments, no_symbols: bool) -> Profile {
+        report_problems(&self.files);
+        let mut profile = std::mem::take(&mut self.profile);
+        let left =
+            |mapping| Some(&self.files[&self.file_of(mapping)?]).filter(|file| no_symbols && file.path.is_absolute());
+        for (id, mapping) in (0..).map(MappingId).zip(&mut profile.mappings) {
+            mapping.code_hash = left(id).and_then(|file| parse(file).ok()?.code_hash().ok());
         }
         name_kernel_frames(&mut profile).into_iter().for_each(terminal::note);
-        arguments.naming.name(&mut profile, |mapping| {
-            let file = file_of(mapping.0 as usize).filter(|file| !is_left(file));
-            let Some((file, Ok(elf))) = file.map(|file| (file, parse(file))) else { return Origin::Skip };
-            Origin::Open(Binary { elf, debug: file.foreign_debug_file(), root: file.root() })
-        });
+        naming.name(&mut profile, |mapping| left(mapping).map_or_else(|| self.origin(mapping), |_| Origin::Skip));
         profile
     }
 }
@@ -194,8 +190,8 @@ fn layout(file: &mut SampledFile) -> Option<Layout> {
     None
 }
 
-fn report_problems(files: &[SampledFile]) {
-    let mut problems: Vec<_> = files.iter().filter_map(|file| Some((&file.path, file.problem.as_ref()?))).collect();
+fn report_problems(files: &BTreeMap<FileId, SampledFile>) {
+    let mut problems: Vec<_> = files.values().filter_map(|file| Some((&file.path, file.problem.as_ref()?))).collect();
     problems.sort();
     problems.dedup();
     for (path, problem) in problems.iter().take(MAX_PROBLEMS_SHOWN) {

@@ -16,14 +16,14 @@ use crate::terminal;
 const GRACE: Duration = Duration::from_secs(5);
 
 /// The signals that end a recording, and `SIGCHLD`, as a descriptor.
-pub(super) struct Signals {
+pub(crate) struct Signals {
     queue: SignalFd,
-    pub(super) original_mask: SigSet,
+    pub(crate) original_mask: SigSet,
 }
 
 impl Signals {
     /// Must come before any thread is started.
-    pub(super) fn take_over() -> nix::Result<Self> {
+    pub(crate) fn take_over() -> nix::Result<Self> {
         let mut wanted = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGCHLD]);
         // A blocked signal is delivered even if it is ignored, which would defeat `nohup`.
         if !is_ignored(Signal::SIGHUP) {
@@ -53,21 +53,21 @@ fn is_ignored(signal: Signal) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reason {
+pub(crate) enum Reason {
     TargetGone,
     TimeUp,
     Signalled { signal: Signal, by_terminal: bool },
 }
 
-pub(super) struct Ending {
+pub(crate) struct Ending {
     signals: Signals,
     command: Option<Launched>,
     has_gone: Box<dyn FnMut() -> bool>,
-    pub(super) deadline: Option<Instant>,
+    pub(crate) deadline: Option<Instant>,
 }
 
 impl Ending {
-    pub(super) fn new(
+    pub(crate) fn new(
         signals: Signals,
         command: Option<Launched>,
         has_gone: Box<dyn FnMut() -> bool>,
@@ -77,12 +77,12 @@ impl Ending {
     }
 
     /// Whether the target is not our child, so that no signal will tell of its end.
-    pub(super) fn awaits_others(&self) -> bool {
+    pub(crate) fn awaits_others(&self) -> bool {
         self.command.is_none()
     }
 
     /// Why the recording should end now, if it should.
-    pub(super) fn reason(&mut self) -> Option<Reason> {
+    pub(crate) fn reason(&mut self) -> Option<Reason> {
         let mut request = self.signals.next_request();
         // That is for the command: a JVM answers it with a dump of its threads, and runs on.
         if let (Some(quit @ Reason::Signalled { signal: Signal::SIGQUIT, .. }), true) =
@@ -97,7 +97,7 @@ impl Ending {
         request.or(self.deadline.filter(|&deadline| deadline <= Instant::now()).map(|_| Reason::TimeUp))
     }
 
-    pub(super) fn stop_command(&mut self, reason: Reason) {
+    pub(crate) fn stop_command(&mut self, reason: Reason) {
         let signal = match reason {
             // A terminal signals its whole foreground group.
             Reason::TargetGone | Reason::Signalled { by_terminal: true, .. } => return,
@@ -108,7 +108,7 @@ impl Ending {
     }
 
     /// The command's status, once it has stopped. Dying of the signal that `-d` sent counts as success.
-    pub(super) fn exit_status(mut self, reason: Reason) -> ExitCode {
+    pub(crate) fn exit_status(mut self, reason: Reason) -> ExitCode {
         let Some(pid) = self.command.as_ref().map(Launched::pid) else { return ExitCode::SUCCESS };
         let deadline = Instant::now() + GRACE;
         while self.status().is_none() && Instant::now() < deadline && self.signals.next_request().is_none() {

@@ -1,38 +1,46 @@
 //! Takes changes and samples in time order, and gives out samples with finished stacks.
 
+mod waiting;
+
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{StackId, ThreadId};
+use unspool_profile::{StackId, Thread, ThreadId};
 use unspool_unwind::{Cut, End, Frame, Registers, Walk};
 
 use crate::Stats;
 use crate::files::{FileId, Files};
 use crate::generated::{Held, Interrupted};
 use crate::kernel::{Extras, Outcome, Walked};
-use crate::perf::{Change, StackSample, Task};
+use crate::perf::{StackSample, Task};
 use crate::process::Processes;
 use crate::runtime::Hosted;
+use crate::sources::Notice;
 use crate::stack_copy::StackCopy;
 use crate::stacks::{Found, Stacks};
 use crate::trace::{Setting, Trace};
 use crate::unfinished::Unfinished;
+use crate::waits::Waits;
 
 /// One sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    /// When it was taken, in nanoseconds of `CLOCK_MONOTONIC`. One that waited for a table or for names comes after
-    /// later ones.
+    /// When it was taken or its wait began, in nanoseconds of `CLOCK_MONOTONIC`. Samples do not come in this order.
     pub time: u64,
     /// An index into [`crate::Recording::threads`], which has its pid, tid and name.
     pub thread: ThreadId,
     /// The CPU that it ran on.
     pub cpu: u32,
-    /// The nanoseconds of CPU time that it stands for.
+    /// What it stands for, by [`crate::Trigger`].
     pub weight: u64,
     /// An index into [`crate::Recording::stacks`].
     pub stack: StackId,
+    /// It stands for time off the CPU.
+    pub is_waiting: bool,
+    /// It is only the stack of a wait, for [`Waits`] to take.
+    pub(crate) ticket: Option<u64>,
 }
 
 /// A sample as it arrives, before its stack.
@@ -41,7 +49,14 @@ pub(crate) struct Arrival {
     pub(crate) time: u64,
     pub(crate) task: Task,
     pub(crate) cpu: u32,
-    pub(crate) weight: u64,
+    weight: u64,
+    ticket: Option<u64>,
+}
+
+impl Arrival {
+    pub(crate) fn new(time: u64, task: Task, cpu: u32, weight: u64) -> Self {
+        Self { time, task, cpu, weight, ticket: None }
+    }
 }
 
 pub(crate) struct Pipeline {
@@ -49,8 +64,10 @@ pub(crate) struct Pipeline {
     pub(crate) files: Files,
     pub(crate) stacks: Stacks,
     pub(crate) stats: Stats,
-    /// For the caller to take.
-    pub(crate) finished: Vec<Sample>,
+    pub(crate) waits: Option<Waits>,
+    waits_have_ended: bool,
+    pub(crate) losses_of_switches: u64,
+    finished: Vec<Sample>,
     held: Held,
     waiting: FxHashMap<FileId, Vec<Unfinished>>,
     waiting_bytes: usize,
@@ -59,19 +76,61 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(crate) fn new(processes: Processes, files: Files, memory_limit: usize) -> Self {
-        let (stacks, stats, finished, held, waiting, waiting_bytes) = Default::default();
-        Self { processes, files, stacks, stats, finished, held, waiting, waiting_bytes, memory_limit }
+    pub(crate) fn new(processes: Processes, files: Files, waits: Option<Waits>, memory_limit: usize) -> Self {
+        let (stacks, stats, waits_have_ended, losses_of_switches, finished, held, waiting, waiting_bytes) =
+            Default::default();
+        Self {
+            processes,
+            files,
+            stacks,
+            stats,
+            waits,
+            waits_have_ended,
+            losses_of_switches,
+            finished,
+            held,
+            waiting,
+            waiting_bytes,
+            memory_limit,
+        }
     }
 
-    pub(crate) fn change(&mut self, time: u64, change: Change) {
-        self.processes.apply(time, change, &mut self.files);
+    pub(crate) fn notice(&mut self, time: u64, notice: Notice) {
+        self.note_for_waits(time, &notice);
+        if let Notice::Change(change) = notice {
+            self.processes.apply(time, change, &mut self.files);
+        }
+    }
+
+    /// Passes the finished samples to `sink`.
+    pub(crate) fn give_out(&mut self, mut sink: impl FnMut(Sample)) {
+        for sample in self.finished.drain(..) {
+            match sample.ticket.zip(self.waits.as_mut()) {
+                Some((ticket, waits)) => waits.resolve(ticket, sample, &mut self.stacks),
+                None => sink(sample),
+            }
+        }
+        self.waits.iter_mut().flat_map(|waits| waits.finished.drain(..)).for_each(sink);
+    }
+
+    /// Takes what the ids in the samples so far stand for, and starts them anew.
+    pub(crate) fn take(&mut self) -> (Vec<Thread>, Stacks) {
+        let threads = self.processes.take_sampled_threads();
+        for sample in self.waiting.values_mut().flatten() {
+            sample.thread = self.processes.add_sampled_thread(threads[sample.thread.0 as usize].clone());
+        }
+        (threads, self.stacks.take())
+    }
+
+    /// Lets go of the files that no process has mapped for some time.
+    pub(crate) fn retire_files(&mut self, now: u64) {
+        self.stacks.forget_files(&self.files.retire(now));
     }
 
     /// Takes a sample from the kernel walker.
-    pub(crate) fn walked(&mut self, Walked { header, user_frames, kernel_frames, outcome, rest, extras }: Walked<'_>) {
-        let task = Task { pid: header.pid, tid: header.tid };
-        let arrival = Arrival { time: header.time, task, cpu: header.cpu.into(), weight: header.weight };
+    pub(crate) fn walked(&mut self, arrival: Arrival, walked: Walked<'_>) {
+        let Some(arrival @ Arrival { task, .. }) = self.admit(arrival) else { return };
+        let Walked { header, user_frames, kernel_frames, outcome, rest, extras } = walked;
         let Some((process, thread, serials)) = self.processes.sampled(task, &mut self.files) else { return };
         let memory = &mut process.memory;
         let generation = Some(header.generation).filter(|&generation| generation != 0);
@@ -133,19 +192,14 @@ impl Pipeline {
 
     /// Takes a sample with perf's own copy of the stack.
     pub(crate) fn copied(&mut self, arrival: Arrival, sample: StackSample<'_>) {
+        let Some(arrival) = self.admit(arrival) else { return };
         let Some((process, thread, serials)) = self.processes.sampled(arrival.task, &mut self.files) else { return };
         let memory = &mut process.memory;
         let user =
             sample.user.filter(|(_, registers)| !(sample.in_kernel && is_between_programs(registers, sample.stack)));
         let is_trusted =
             user.is_none_or(|(pc, _)| memory.prepare(arrival.task, arrival.time, Some(pc), &mut self.files, serials));
-        let mut found = Found {
-            user_frames: &[],
-            kernel_frames: sample.kernel_frames,
-            end: None,
-            generation: None,
-            stand_ins: &[],
-        };
+        let mut found = Found { kernel_frames: sample.kernel_frames, ..Found::default() };
         let leaf = user.map(|(pc, _)| Frame::new(pc, true).0);
         match user {
             None => {}
@@ -172,7 +226,7 @@ impl Pipeline {
             self.processes.look_for_runtimes();
         }
         built.into_iter().for_each(|id| self.resume(id, true));
-        self.held.release(false, &mut self.stacks, &mut self.finished);
+        self.held.release(None, &mut self.stacks, &mut self.finished);
         let evicted = self.files.evict(self.memory_limit / 4 * 3);
         if !evicted.is_empty() {
             self.stats.tables_evicted += evicted.len() as u64;
@@ -184,8 +238,8 @@ impl Pipeline {
     }
 
     /// Names generated code from what has been written so far, and gives out the samples that waited for that.
-    pub(crate) fn release_held(&mut self) {
-        self.held.release(true, &mut self.stacks, &mut self.finished);
+    pub(crate) fn release_held(&mut self, patience: Duration) {
+        self.held.release(Some(patience), &mut self.stacks, &mut self.finished);
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -263,13 +317,13 @@ impl Pipeline {
 
     fn count(
         &mut self,
-        Arrival { time, cpu, weight, .. }: Arrival,
+        Arrival { time, cpu, weight, ticket, .. }: Arrival,
         thread: ThreadId,
         stack: StackId,
         in_kernel: bool,
     ) -> Sample {
         self.stats.count(self.stacks.get(stack), in_kernel);
-        Sample { time, thread, cpu, weight, stack }
+        Sample { time, thread, cpu, weight, stack, is_waiting: false, ticket }
     }
 }
 

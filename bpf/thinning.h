@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Bounds the walks under a storm of context switches. User space knows the length of every wait, and gives those that
+// were not walked to like ones that were. That is fair because the choice is random, and blind to the stack.
+#pragma once
+#include "state.h"
+
+// In a window of 17 ms, about this many switches are walked.
+enum { WINDOW_BITS = 24, WALKS_PER_THREAD = 32, WALKS_PER_CPU = 192 };
+
+// Counts a switch, and gives the higher of this window's count and the last one's.
+INLINE u32 count_switch(struct pace *pace, u32 window) {
+  if (pace->window != window) {
+    pace->before = pace->window + 1 == window ? pace->count : 0;
+    pace->window = window, pace->count = 0;
+  }
+  pace->count++;
+  return pace->count > pace->before ? pace->count : pace->before;
+}
+
+GLOBAL int is_thinned_out(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 1;
+  u32 window = cpu->sample.time >> WINDOW_BITS;
+  u32 odds = count_switch(&cpu->thread_paces[bounded(cpu->sample.tid, PACED_THREADS)], window) / WALKS_PER_THREAD + 1;
+  return get_prandom_u32() % odds || get_prandom_u32() % (count_switch(&cpu->pace, window) / WALKS_PER_CPU + 1);
+}

@@ -1,0 +1,76 @@
+//! How to record.
+
+use crate::Trigger;
+use crate::error::{Context, Result};
+use crate::perf;
+
+/// Where stacks are walked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Walker {
+    /// In the kernel where this machine allows it, else in user space.
+    Auto,
+    /// In the kernel, which hands off what it cannot finish.
+    Kernel,
+    /// In user space, from perf's copies of the stack.
+    User,
+}
+
+/// How to record.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// What makes a sample.
+    pub trigger: Trigger,
+    /// Samples per second of CPU time.
+    pub frequency: u32,
+    /// Where stacks are walked.
+    pub walker: Walker,
+    /// Further folders with separate debug files, which may hold `.debug_frame`.
+    pub debug_folders: Vec<std::path::PathBuf>,
+    /// The bytes that tables may take, in the kernel and here, together with the samples that wait for one.
+    pub memory_limit: u64,
+    /// Have the user walker repeat every walk of the kernel walker, and count the differences.
+    pub cross_check: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            trigger: Trigger::Cpu,
+            frequency: 997,
+            walker: Walker::Auto,
+            debug_folders: Vec::new(),
+            memory_limit: 256 << 20,
+            cross_check: false,
+        }
+    }
+}
+
+impl Options {
+    /// The kernel's timer ticks no faster.
+    const MAX_FREQUENCY: u32 = 100_000;
+    const MIN_MEMORY_LIMIT: u64 = 4 << 20;
+
+    /// The nanoseconds of CPU time between samples.
+    pub fn period(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency.max(1))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.memory_limit < Self::MIN_MEMORY_LIMIT {
+            return Err("the least is 4 MiB")
+                .cannot(format_args!("keep to a memory limit of {} bytes", self.memory_limit));
+        }
+        let allowed = perf::sysctl("perf_event_max_sample_rate").unwrap_or(i64::MAX);
+        match self.frequency {
+            _ if !matches!(self.trigger, Trigger::Cpu | Trigger::Wall) => Ok(()),
+            0 => Err("the rate must be at least 1".into()),
+            rate if rate > Self::MAX_FREQUENCY => Err(format!("the highest rate is {}", Self::MAX_FREQUENCY)),
+            rate if i64::from(rate) > allowed => {
+                Err(format!("kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"))
+            }
+            _ => Ok(()),
+        }
+        .cannot(format_args!("sample at {} Hz", self.frequency))
+    }
+}
