@@ -31,6 +31,14 @@ pub enum Error {
     /// The input is pprof, but holds something that a [`Profile`](crate::Profile) cannot represent.
     #[error("the profile is not supported: {0}; try `go tool pprof`")]
     Unsupported(String),
+    /// The profile does not have the sample type that was asked for.
+    #[error("it has no sample type called {wanted}, only {found}")]
+    NoSampleType {
+        /// What was asked for.
+        wanted: String,
+        /// The types that it has, as a list.
+        found: String,
+    },
     /// The input is larger than [`Profile::read_pprof`](crate::Profile::read_pprof) accepts.
     #[error("the profile is too large: {what} exceeds the limit of {} MiB", .limit >> 20)]
     TooLarge {

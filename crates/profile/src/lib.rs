@@ -2,12 +2,14 @@
 //!
 //! A [`Profile`] is plain data. [`Format`] writes it out, and [`Profile::read_pprof`] reads it back.
 
+mod amount;
 mod display;
 mod error;
 mod folded;
 mod format;
 mod hottest;
 mod html;
+mod input;
 mod measure;
 mod model;
 mod pprof;

@@ -34,12 +34,13 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         }
     }
 
-    let total: u64 = paths.iter().map(|path| path.count).sum();
     let mut options = Options::default();
     if !profile.title.is_empty() {
         options.title = printable(&profile.title).into_owned();
     }
-    options.subtitle = Some(format!("{total} samples in {:.2?}, {} lost", profile.duration, profile.lost));
+    options.subtitle = Some(subtitle(profile));
+    let measure = &profile.measure;
+    options.count_name = printable(if measure.unit() == "count" { measure.name() } else { measure.unit() }).into();
     options.palette_map = Some(&mut palette);
     options.deterministic = true;
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
@@ -52,6 +53,17 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let lines: Vec<_> =
         paths.iter().rev().map(|path| format!("{} {}", folded::stack(&names, path), path.count)).collect();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
+}
+
+fn subtitle(profile: &Profile) -> String {
+    let mut text = profile.total_in_words();
+    if !profile.duration.is_zero() {
+        text += &format!(" in {:.2?}", profile.duration);
+    }
+    if profile.lost > 0 {
+        text += &format!(", {} samples lost", profile.lost);
+    }
+    text
 }
 
 /// The hue tells the kind; the shade varies with the name, to set neighbours apart.

@@ -6,6 +6,8 @@ use std::fmt;
 pub(super) enum Comment<'a> {
     Title(&'a str),
     Lost(u64),
+    /// As [`super::timeline`] encodes it.
+    Timeline(&'a str),
     /// Tools that rewrite a profile renumber its mappings but keep its comments; the path shows when that happened.
     CodeHash {
         mapping_id: u64,
@@ -18,6 +20,7 @@ const TITLE: &str = "title: ";
 const LOST: &str = "lost samples: ";
 /// pprof leaves comments that start with `#` out of its reports' headers.
 const CODE_HASH: &str = "#code hash: ";
+const TIMELINE: &str = "#timeline: ";
 
 impl<'a> Comment<'a> {
     /// `None` for any other text: comments are free-form, and anyone may add one.
@@ -27,6 +30,9 @@ impl<'a> Comment<'a> {
         }
         if let Some(lost) = text.strip_prefix(LOST) {
             return lost.parse().ok().map(Self::Lost);
+        }
+        if let Some(timeline) = text.strip_prefix(TIMELINE) {
+            return Some(Self::Timeline(timeline));
         }
         let mut fields = text.strip_prefix(CODE_HASH)?.splitn(3, ' ');
         Some(Self::CodeHash {
@@ -42,6 +48,7 @@ impl fmt::Display for Comment<'_> {
         match self {
             Self::Title(title) => write!(f, "{TITLE}{title}"),
             Self::Lost(lost) => write!(f, "{LOST}{lost}"),
+            Self::Timeline(timeline) => write!(f, "{TIMELINE}{timeline}"),
             Self::CodeHash { mapping_id, hash, path } => write!(f, "{CODE_HASH}{mapping_id} {hash:016x} {path}"),
         }
     }

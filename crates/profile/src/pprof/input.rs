@@ -1,45 +1,30 @@
 //! Untrusted bytes as a pprof message, and checked access to its tables.
 
 use std::cell::Cell;
-use std::io::{self, Read};
 
-use flate2::bufread::MultiGzDecoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::proto;
+use super::{footprint, proto};
 use crate::Error;
 
-const SIZE_LIMIT: usize = 256 << 20;
 /// The model holds a copy of a name for each use, so a small file could otherwise fill any memory.
 const TEXT_LIMIT: usize = 1 << 30;
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-
-pub(super) fn decode(reader: impl Read) -> Result<proto::Profile, Error> {
-    let mut bytes = read_limited(reader, Error::Io)?;
-    if bytes.starts_with(&GZIP_MAGIC) {
-        bytes = read_limited(MultiGzDecoder::new(bytes.as_slice()), |error| {
-            Error::Damaged(format!("its gzip stream is cut short or corrupt ({error})"))
-        })?;
-    }
+/// The message, and its string table apart.
+pub(super) fn decode(bytes: &[u8]) -> Result<(proto::Profile, Vec<String>), Error> {
     if bytes.is_empty() {
         return Err(Error::NotPprof("it is empty".into()));
     }
-    let message = proto::Profile::decode(bytes.as_slice()).map_err(|error| Error::NotPprof(error.to_string()))?;
-    if !message.string_table.first().is_some_and(String::is_empty) {
+    footprint::check(bytes)?;
+    let mut message = proto::Profile::decode(bytes).map_err(|error| Error::NotPprof(error.to_string()))?;
+    if !message.string_table.first().is_some_and(Vec::is_empty) {
         return Err(Error::NotPprof("it has no string table that starts with the empty string".into()));
     }
-    Ok(message)
-}
-
-fn read_limited(reader: impl Read, on_error: fn(io::Error) -> Error) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    reader.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes).map_err(on_error)?;
-    if bytes.len() > SIZE_LIMIT {
-        return Err(Error::TooLarge { what: "its uncompressed size", limit: SIZE_LIMIT });
-    }
-    Ok(bytes)
+    let text =
+        |bytes| String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+    let strings = std::mem::take(&mut message.string_table).into_iter().map(text).collect();
+    Ok((message, strings))
 }
 
 /// The string table.
@@ -58,13 +43,18 @@ impl<'a> Strings<'a> {
         text.map(String::as_str).ok_or_else(|| Error::Damaged(format!("string {index} is used but not defined")))
     }
 
-    /// Copies text for the model, counting it against the limit.
-    pub(super) fn copy(&self, text: &str) -> Result<String, Error> {
+    /// Counts text against the limit.
+    pub(super) fn count(&self, text: &str) -> Result<(), Error> {
         self.copied.set(self.copied.get() + text.len());
         if self.copied.get() > TEXT_LIMIT {
             return Err(Error::TooLarge { what: "the text of its frames", limit: TEXT_LIMIT });
         }
-        Ok(text.to_owned())
+        Ok(())
+    }
+
+    /// Copies text for the model.
+    pub(super) fn copy(&self, text: &str) -> Result<String, Error> {
+        self.count(text).map(|()| text.to_owned())
     }
 
     pub(super) fn owned(&self, index: i64) -> Result<String, Error> {

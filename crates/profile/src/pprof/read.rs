@@ -6,42 +6,50 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
 
+use super::column::Column;
 use super::comment::Comment;
 use super::input::{self, Strings, Table};
-use super::{CPU, PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, proto};
+use super::{PID_LABEL, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline};
 use crate::display::{placeholder, truncation_reason};
-use crate::{
-    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId, printable,
-};
+use crate::input::{Budget, uncompressed};
+use crate::{Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
 
 impl Profile {
-    /// Reads a CPU profile in pprof's format, gzipped or not.
+    /// Reads a profile in pprof's format, gzipped or not, by its default sample type.
     ///
-    /// What [`Format::Pprof`](crate::Format::Pprof) wrote comes back whole, except that stacks and threads are
-    /// numbered in the order that samples first use them. Input is refused if it exceeds 256 MiB uncompressed, or if
-    /// its frames' names and paths add up to more than 1 GiB.
+    /// What [`Format::Pprof`](crate::Format::Pprof) wrote comes back whole, except for its sources, and that stacks and
+    /// threads are numbered in the order that samples first use them. Input is refused if it exceeds 256 MiB
+    /// uncompressed, or if its tables, or its frames' names and paths, would take more than 1 GiB.
     pub fn read_pprof(reader: impl Read) -> Result<Self, Error> {
-        let message = input::decode(reader)?;
-        let mut decoder = Decoder {
-            profile: Profile::default(),
-            strings: Strings::new(&message.string_table),
-            mappings: Table::new("mapping"),
-            functions: Table::new("function"),
-            locations: Table::new("location"),
-            unknown_mapping: None,
-            stacks: FxHashMap::default(),
-            threads: FxHashMap::default(),
-            total: 0,
-        };
-        decoder.check_types(&message)?;
-        decoder.set_times(&message)?;
-        message.mapping.iter().try_for_each(|mapping| decoder.add_mapping(mapping))?;
-        message.comment.iter().try_for_each(|&comment| decoder.apply_comment(comment))?;
-        message.function.iter().try_for_each(|function| decoder.functions.define(function.id, function))?;
-        message.location.iter().try_for_each(|location| decoder.add_location(location))?;
-        message.sample.iter().try_for_each(|sample| decoder.add_sample(sample, message.period))?;
-        Ok(decoder.profile)
+        read(&uncompressed(reader)?, None)
     }
+}
+
+pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error> {
+    let (message, strings) = input::decode(bytes)?;
+    let strings = Strings::new(&strings);
+    let Column { index, measure, period } = Column::choose(&message, &strings, sample_type)?;
+    let mut decoder = Decoder {
+        profile: Profile { measure, period, ..Profile::default() },
+        strings,
+        mappings: Table::new("mapping"),
+        functions: Table::new("function"),
+        locations: Table::new("location"),
+        unknown_mapping: None,
+        stacks: FxHashMap::default(),
+        threads: FxHashMap::default(),
+        timeline: None,
+        total: 0,
+        expanded: Budget::default(),
+    };
+    decoder.set_times(&message)?;
+    message.mapping.iter().try_for_each(|mapping| decoder.add_mapping(mapping))?;
+    message.comment.iter().try_for_each(|&comment| decoder.apply_comment(comment))?;
+    message.function.iter().try_for_each(|function| decoder.functions.define(function.id, function))?;
+    message.location.iter().try_for_each(|location| decoder.add_location(location))?;
+    message.sample.iter().try_for_each(|sample| decoder.add_sample(sample, sample.value[index]))?;
+    let timeline = decoder.timeline.and_then(|text| timeline::decode(text, &decoder.profile.samples));
+    Ok(Profile { timeline: timeline.unwrap_or_default(), ..decoder.profile })
 }
 
 #[derive(Clone, Copy)]
@@ -62,32 +70,18 @@ struct Decoder<'a> {
     stacks: FxHashMap<&'a [u64], StackId>,
     /// By pid, tid and the index of the name.
     threads: FxHashMap<(u32, u32, i64), ThreadId>,
+    timeline: Option<&'a str>,
     /// The sum of the counts so far. If it fits, no sum that a format takes can overflow.
     total: u64,
+    /// The stacks as they are shown, with a step for each inlined function.
+    expanded: Budget,
 }
 
 impl<'a> Decoder<'a> {
-    fn check_types(&self, message: &proto::Profile) -> Result<(), Error> {
-        let names = |value: &proto::ValueType| Ok((self.strings.get(value.r#type)?, self.strings.get(value.unit)?));
-        let types = message.sample_type.iter().map(names).collect::<Result<Vec<_>, Error>>()?;
-        if types != [SAMPLES, CPU] {
-            let found: Vec<_> = types.iter().take(8).map(|(name, unit)| format!("{name:.40}/{unit:.40}")).collect();
-            return Err(Error::Unsupported(format!(
-                "its sample types are [{}], not [samples/count, cpu/nanoseconds]",
-                printable(&found.join(", "))
-            )));
-        }
-        if message.period_type.as_ref().map(names).transpose()? != Some(CPU) {
-            return Err(Error::Unsupported("its period is not in cpu/nanoseconds".into()));
-        }
-        Ok(())
-    }
-
     fn set_times(&mut self, message: &proto::Profile) -> Result<(), Error> {
         let start = Duration::from_nanos(in_range(message.time_nanos, "start time")?);
         self.profile.start = (!start.is_zero()).then(|| UNIX_EPOCH + start);
         self.profile.duration = Duration::from_nanos(in_range(message.duration_nanos, "duration")?);
-        self.profile.period = Duration::from_nanos(in_range(message.period, "period")?);
         Ok(())
     }
 
@@ -104,7 +98,11 @@ impl<'a> Decoder<'a> {
     }
 
     fn apply_comment(&mut self, index: i64) -> Result<(), Error> {
-        match Comment::parse(&self.strings.owned(index)?) {
+        let text = self.strings.get(index)?;
+        // One long comment can be listed any number of times.
+        self.strings.count(text)?;
+        match Comment::parse(text) {
+            Some(Comment::Timeline(timeline)) => self.timeline = Some(timeline),
             Some(Comment::Title(title)) => self.profile.title = title.to_owned(),
             Some(Comment::Lost(lost)) => self.profile.lost = self.profile.lost.saturating_add(lost),
             Some(Comment::CodeHash { mapping_id, hash, path }) => {
@@ -154,22 +152,17 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    fn add_sample(&mut self, sample: &'a proto::Sample, period: i64) -> Result<(), Error> {
-        let [count, cpu] = sample.value[..] else {
-            return Err(Error::Damaged(format!("a sample has {} values for 2 sample types", sample.value.len())));
-        };
-        if cpu != count.saturating_mul(period) {
-            return Err(Error::Unsupported("its samples stand for unequal CPU times, as when rates are mixed".into()));
-        }
+    fn add_sample(&mut self, sample: &'a proto::Sample, count: i64) -> Result<(), Error> {
         let count = u64::try_from(count)
             .map_err(|_| Error::Unsupported("it has negative counts, as a difference of profiles does".into()))?;
         self.total = self.total.checked_add(count).ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
-        let sample = Sample {
-            thread: self.thread(&sample.label)?,
-            stack: self.stack(&sample.location_id)?,
-            count,
-            is_waiting: false,
-        };
+        let stack = self.stack(&sample.location_id)?;
+        let frames = self.profile.stacks[stack.0 as usize].frames.iter();
+        let steps: usize = frames.map(|frame| self.profile.frames[frame.0 as usize].lines.len().max(1)).sum();
+        self.expanded.spend(steps.saturating_mul(size_of::<u32>()))?;
+        let is = |index, text| self.strings.get(index).is_ok_and(|found| found == text);
+        let is_waiting = sample.label.iter().any(|label| is(label.key, STATE_LABEL) && is(label.str, WAITING));
+        let sample = Sample { thread: self.thread(&sample.label)?, stack, count, is_waiting };
         self.profile.samples.push(sample);
         Ok(())
     }
@@ -177,10 +170,13 @@ impl<'a> Decoder<'a> {
     fn thread(&mut self, labels: &[proto::Label]) -> Result<ThreadId, Error> {
         let (mut pid, mut tid, mut name) = (0, 0, 0);
         for label in labels {
+            // Another writer's labels may mean something else, which is no reason to refuse its profile.
+            let id = u32::try_from(label.num).unwrap_or(0);
             match self.strings.get(label.key)? {
-                PID_LABEL => pid = in_range(label.num, "pid")?,
-                TID_LABEL => tid = in_range(label.num, "tid")?,
+                PID_LABEL => pid = id,
+                TID_LABEL => tid = id,
                 THREAD_LABEL => name = label.str,
+                "thread_name" | "thread name" | "comm" if name == 0 => name = label.str,
                 _ => {}
             }
         }

@@ -9,9 +9,9 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::comment::Comment;
-use super::{CPU, PID_LABEL, SAMPLES, THREAD_LABEL, TID_LABEL, proto};
+use super::{CPU, PID_LABEL, RUNNING, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline};
 use crate::display::{placeholder, truncation_marker};
-use crate::{Frame, Mapping, Profile, Sample};
+use crate::{Frame, Mapping, Measure, Profile, Sample};
 
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     // The default level is much slower, and saves a tenth.
@@ -37,8 +37,9 @@ fn encode(profile: &Profile) -> proto::Profile {
     for frame in &profile.frames {
         encoder.add_frame(frame, named);
     }
+    let some_wait = profile.samples.iter().any(|sample| sample.is_waiting);
     for sample in &profile.samples {
-        encoder.add_sample(sample);
+        encoder.add_sample(sample, some_wait);
     }
     encoder.message
 }
@@ -68,9 +69,17 @@ struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     fn add_header(&mut self) {
         let profile = self.profile;
-        self.message.sample_type = vec![self.value_type(SAMPLES), self.value_type(CPU)];
-        self.message.period_type = Some(self.value_type(CPU));
-        self.message.period = nanoseconds(profile.period);
+        let measure = (profile.measure.name(), profile.measure.unit());
+        self.message.sample_type = vec![self.value_type(measure)];
+        if profile.measure == Measure::Samples && !profile.period.is_zero() {
+            let cpu = self.value_type(CPU);
+            self.message.sample_type.push(cpu);
+            self.message.period_type = Some(self.value_type(CPU));
+            self.message.period = nanoseconds(profile.period);
+        } else {
+            self.message.period_type = Some(self.value_type(measure));
+            self.message.period = 1;
+        }
         self.message.duration_nanos = nanoseconds(profile.duration);
         self.message.time_nanos =
             profile.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok()).map_or(0, nanoseconds);
@@ -79,6 +88,9 @@ impl<'a> Encoder<'a> {
         }
         if profile.lost > 0 {
             self.add_comment(Comment::Lost(profile.lost));
+        }
+        if let Some(timeline) = timeline::encode(&profile.timeline) {
+            self.add_comment(Comment::Timeline(&timeline));
         }
     }
 
@@ -129,20 +141,24 @@ impl<'a> Encoder<'a> {
         id
     }
 
-    fn add_sample(&mut self, sample: &Sample) {
+    fn add_sample(&mut self, sample: &Sample, with_state: bool) {
         let stack = &self.profile.stacks[sample.stack.0 as usize];
         let thread = &self.profile.threads[sample.thread.0 as usize];
         let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
         let count = i64::try_from(sample.count).unwrap_or(i64::MAX);
-        let encoded = proto::Sample {
+        let mut encoded = proto::Sample {
             location_id: stack.frames.iter().map(|frame| u64::from(frame.0) + 1).chain(marker).collect(),
-            value: vec![count, count.saturating_mul(self.message.period)],
+            value: [count, count.saturating_mul(self.message.period)][..self.message.sample_type.len()].to_vec(),
             label: vec![
                 proto::Label { key: self.string(THREAD_LABEL), str: self.string(&thread.name), num: 0 },
                 proto::Label { key: self.string(PID_LABEL), str: 0, num: thread.pid.into() },
                 proto::Label { key: self.string(TID_LABEL), str: 0, num: thread.tid.into() },
             ],
         };
+        if with_state {
+            let state = if sample.is_waiting { WAITING } else { RUNNING };
+            encoded.label.push(proto::Label { key: self.string(STATE_LABEL), str: self.string(state), num: 0 });
+        }
         self.message.sample.push(encoded);
     }
 
@@ -177,7 +193,7 @@ impl<'a> Encoder<'a> {
             return index;
         }
         let index = self.message.string_table.len() as i64;
-        self.message.string_table.push(text.to_owned());
+        self.message.string_table.push(text.into());
         self.strings.insert(text.to_owned(), index);
         index
     }

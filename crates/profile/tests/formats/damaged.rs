@@ -115,15 +115,24 @@ fn contradictions_are_named() {
 }
 
 #[test]
-fn values_that_the_model_cannot_hold_are_refused() {
-    for (fields, cause) in [
-        (vec![nested(6, b"inuse\x1b"), nested(6, b"bytes"), numbers(1, &[(1, 5), (2, 6)])], r"inuse\u{1b}/bytes]"),
-        (vec![numbers(11, &[(1, 1)])], "its period is not in cpu/nanoseconds"),
-        (vec![numbers(2, &[(2, -1), (2, -1)])], "negative counts"),
-        (vec![numbers(2, &[(2, 1), (2, 2)])], "unequal CPU times"),
-    ] {
-        assert_refused(with(&fields).as_slice(), cause);
-    }
+fn negative_counts_are_refused() {
+    assert_refused(with(&[numbers(2, &[(2, -1), (2, -1)])]).as_slice(), "negative counts");
+}
+
+#[test]
+fn merged_rates_are_read_as_cpu_time() {
+    let input = with(&[numbers(2, &[(2, 1), (2, 1)]), numbers(2, &[(2, 1), (2, 5)])]);
+    let profile = Profile::read_pprof(input.as_slice()).unwrap();
+    assert_eq!(profile.total_in_words(), "6.00 ns of cpu time");
+}
+
+#[test]
+fn tiny_messages_cannot_fill_memory() {
+    let cause = "the memory for its stacks and frames exceeds the limit of 1024 MiB";
+    assert_refused(with(&[nested(2, &[]).repeat(5 << 20)]).as_slice(), cause);
+    assert_refused(with(&[nested(4, &nested(4, &[]).repeat(8 << 20))]).as_slice(), cause);
+    let sample = nested(2, &[nested(1, &[1; 20_000]), number(2, 1), number(2, 1)].concat());
+    assert_refused(with(&[numbers(5, &[(1, 1), (2, 1)]), location(1, 1, 20_000), sample]).as_slice(), cause);
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use unspool_profile::{
-    Format, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId,
+    Format, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample, Stack, StackId, Thread,
+    ThreadId,
 };
 
 pub(crate) const HOSTILE: &str = "</script><img src=x onerror=alert(1)><!--<script>&amp\"'{{profile}}";
@@ -70,6 +71,15 @@ pub(crate) fn typical() -> Profile {
         samples: vec![sample(0, 0, 50), sample(0, 1, 10), sample(0, 2, 25), sample(1, 3, 15)],
         ..Profile::default()
     }
+}
+
+/// [`typical`] in microseconds of wall time, with a timeline. The 25 in `vfs_read` are a wait.
+pub(crate) fn wall() -> Profile {
+    let moments = [(0, 0, 49), (10, 3, 15), (1000, 2, 25), (2000, 0, 1), (2_000_000, 1, 10)];
+    let timeline = moments.map(|(time, sample, count)| Moment { time, sample, count }).into();
+    let mut profile = Profile { measure: Measure::time("wall"), period: Duration::ZERO, timeline, ..typical() };
+    profile.samples[2].is_waiting = true;
+    profile
 }
 
 /// [`typical`], as `--no-symbols` would have recorded it.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use unspool_profile::{Format, Profile};
 
-use crate::fixture::{bytes, text, typical, unnamed};
+use crate::fixture::{bytes, text, typical, unnamed, wall};
 
 fn run(profile: &Profile, flags: &[&str]) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
@@ -98,7 +98,22 @@ fn a_stripped_file_gets_placeholders_once_the_profile_is_named() {
 
 #[test]
 fn pprof_reads_an_empty_profile() {
-    assert_contains(&report(&Profile::default(), &["-raw"]), &["samples/count cpu/nanoseconds"]);
+    assert_contains(&report(&Profile::default(), &["-raw"]), &["samples/count"]);
+}
+
+#[test]
+fn pprof_sees_the_unit_and_the_state_but_no_timeline() {
+    let top = report(&wall(), &["-top", "-tagfocus=state=waiting"]);
+    assert_contains(&top, &["Type: wall", "accounting for 25us, 25.00% of 100us total"]);
+    assert!(!top.contains("timeline"), "{top}");
+    assert_contains(&report(&wall(), &["-top", "-tagfocus=state=running"]), &["accounting for 75us"]);
+    assert!(!report(&typical(), &["-raw"]).contains("state"));
+}
+
+#[test]
+fn a_timeline_is_dropped_once_pprof_has_filtered_the_samples() {
+    let filtered = Profile::read_pprof(run(&wall(), &["-proto", "-focus=main"]).as_slice()).unwrap();
+    assert_eq!((filtered.total(), filtered.timeline.len()), (85, 0));
 }
 
 #[test]

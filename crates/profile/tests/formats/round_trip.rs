@@ -6,7 +6,7 @@ use flate2::read::GzDecoder;
 use proptest::prelude::*;
 use unspool_profile::{Format, Profile};
 
-use crate::fixture::{bytes, named, typical, unnamed};
+use crate::fixture::{bytes, named, typical, unnamed, wall};
 
 fn round_trip(profile: &Profile) -> Profile {
     Profile::read_pprof(bytes(Format::Pprof, profile).as_slice()).unwrap()
@@ -21,6 +21,14 @@ pub(crate) fn uncompressed(profile: &Profile) -> Vec<u8> {
 #[test]
 fn named_unnamed_and_empty_profiles_come_back_whole() {
     for profile in [typical(), unnamed(), Profile { mappings: unnamed().mappings, ..typical() }, Profile::default()] {
+        assert_eq!(round_trip(&profile), profile);
+    }
+}
+
+#[test]
+fn measures_waits_and_the_timeline_come_back() {
+    let untimed = Profile { period: Default::default(), ..typical() };
+    for profile in [wall(), Profile { timeline: wall().timeline, ..typical() }, untimed] {
         assert_eq!(round_trip(&profile), profile);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use roxmltree::{Document, ParsingOptions};
 use unspool_profile::{Format, Profile};
 
-use crate::fixture::{HOSTILE, from_stacks, text, typical};
+use crate::fixture::{HOSTILE, from_stacks, text, typical, wall};
 
 fn parse(svg: &str) -> Document<'_> {
     let document = Document::parse_with_options(svg, ParsingOptions { allow_dtd: true, ..Default::default() }).unwrap();
@@ -48,6 +48,12 @@ fn every_frame_has_a_box_with_its_share() {
             "worker (15 samples, 15.00%)",
         ]
     );
+}
+
+#[test]
+fn the_unit_is_stated() {
+    assert!(titles(&wall()).contains(&"main (85 microseconds, 85.00%)".into()));
+    assert!(text(Format::Svg, &wall()).contains("100 µs of wall time in 2.50s"));
 }
 
 #[test]
