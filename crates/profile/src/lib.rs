@@ -2,6 +2,7 @@
 //!
 //! A [`Profile`] is plain data. [`Format`] writes it out, and [`Profile::read_pprof`] reads it back.
 
+mod amount;
 mod calls;
 mod display;
 mod error;
@@ -9,6 +10,7 @@ mod folded;
 mod format;
 mod hottest;
 mod html;
+mod input;
 mod measure;
 mod model;
 mod pprof;
