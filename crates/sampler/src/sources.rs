@@ -26,7 +26,7 @@ pub(crate) enum Samples {
 /// What has happened, other than a sample.
 pub(crate) enum Notice {
     Change(Change),
-    Switched { task: Task, cpu: u32, is_out: bool },
+    Switched { task: Task, cpu: u32, is_out: bool, is_preempted: bool },
     SwitchesLost,
 }
 
@@ -167,8 +167,8 @@ impl Sources {
             while let Some(time) = ring.next_time() {
                 ring.take(|record| match record {
                     Record::Change(change) => queue.push_back((time, Notice::Change(change))),
-                    Record::Switched { task, is_out } => {
-                        queue.push_back((time, Notice::Switched { task, cpu, is_out }))
+                    Record::Switched { task, is_out, is_preempted } => {
+                        queue.push_back((time, Notice::Switched { task, cpu, is_out, is_preempted }))
                     }
                     Record::Lost(_) => queue.push_back((time, loss())),
                     Record::Throttled(on) => throttling.note(cpu, time, on),

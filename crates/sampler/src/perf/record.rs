@@ -39,6 +39,7 @@ pub(crate) enum Record<'a> {
     Switched {
         task: Task,
         is_out: bool,
+        is_preempted: bool,
     },
     /// This many records found the ring full.
     Lost(u64),
@@ -106,7 +107,11 @@ impl<'a> Record<'a> {
             }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
                 let _other_task = fields.words((kind == sys::PERF_RECORD_SWITCH_CPU_WIDE).into())?;
-                Self::Switched { task: fields.task()?, is_out: flags & sys::PERF_RECORD_MISC_SWITCH_OUT != 0 }
+                Self::Switched {
+                    task: fields.task()?,
+                    is_out: flags & sys::PERF_RECORD_MISC_SWITCH_OUT != 0,
+                    is_preempted: flags & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
+                }
             }
             sys::PERF_RECORD_MMAP2 => Self::Change(Change::Mapped(fields.task()?, fields.mapped()?)),
             sys::PERF_RECORD_COMM => Self::Change(Change::Named {

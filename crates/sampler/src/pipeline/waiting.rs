@@ -15,8 +15,10 @@ impl Pipeline {
     pub(super) fn note_for_waits(&mut self, time: u64, notice: &Notice) {
         let Some(waits) = self.waits.as_mut().filter(|_| !self.waits_have_ended) else { return };
         match *notice {
-            Notice::Switched { task, cpu, is_out: true } if waits.knows(task) || self.processes.is_live(task) => {
-                waits.left(task, time, cpu);
+            Notice::Switched { task, cpu, is_out: true, is_preempted }
+                if waits.knows(task) || self.processes.is_live(task) =>
+            {
+                waits.left(task, time, cpu, is_preempted);
             }
             Notice::Switched { task, is_out: false, .. } => waits.returned(task, time),
             Notice::SwitchesLost => {

@@ -54,6 +54,8 @@ struct Wait {
     /// It was not seen to begin, and there was none if the thread turns out to be running.
     is_assumed: bool,
     was_read: bool,
+    /// The thread was seen to want a CPU. Such waits are not like those of a sleeper, and cannot be read.
+    is_ready: bool,
 }
 
 /// A thread's waits of about one length.
@@ -128,12 +130,12 @@ impl Waits {
 
     /// Takes `task` to be waiting from `time` on, until a record says more.
     pub(crate) fn assume(&mut self, task: Task, time: u64) {
-        self.begin(task, Wait { since: time, cpu: 0, walk: None, is_assumed: true, was_read: false });
+        self.begin(task, Wait { since: time, cpu: 0, walk: None, is_assumed: true, was_read: false, is_ready: false });
     }
 
-    pub(crate) fn left(&mut self, task: Task, time: u64, cpu: u32) {
+    pub(crate) fn left(&mut self, task: Task, time: u64, cpu: u32, is_preempted: bool) {
         let walk = self.waiter(task).leaving.take();
-        self.begin(task, Wait { since: time, cpu, walk, is_assumed: false, was_read: false });
+        self.begin(task, Wait { since: time, cpu, walk, is_assumed: false, was_read: false, is_ready: is_preempted });
     }
 
     fn begin(&mut self, task: Task, wait: Wait) {
@@ -153,7 +155,7 @@ impl Waits {
             Some(walk) if wait.is_assumed => walk.charge(span, &mut self.finished),
             None if wait.is_assumed || span.length >= LONG => self.without_stack.push((task, span)),
             walk => {
-                let class = waiter.classes.entry(class_of(span.length)).or_default();
+                let class = waiter.classes.entry(class_of(span.length) | u32::from(wait.is_ready) << 16).or_default();
                 (class.unclaimed, class.until) = (class.unclaimed + span.length, time);
                 if let Some(walk) = walk {
                     walk.charge(class.claim(span.cpu), &mut self.finished);
@@ -194,7 +196,7 @@ impl Waits {
         let mut due = Vec::new();
         self.listed.retain(|&tid| {
             let Some(waiter) = self.by_tid.get_mut(&tid) else { return false };
-            let wait = waiter.wait.as_mut().filter(|wait| wait.walk.is_none() && !wait.was_read);
+            let wait = waiter.wait.as_mut().filter(|wait| wait.walk.is_none() && !wait.was_read && !wait.is_ready);
             waiter.is_listed = wait.is_some_and(|wait| {
                 let age = now.saturating_sub(wait.since);
                 let room = if wait.is_assumed || age >= LONG / 2 {
@@ -213,7 +215,9 @@ impl Waits {
 
     /// Notes that a thread which [`Waits::due`] named was running.
     pub(crate) fn found_running(&mut self, task: Task) {
-        self.waiter(task).wait.take_if(|wait| wait.is_assumed);
+        let wait = &mut self.waiter(task).wait;
+        wait.take_if(|wait| wait.is_assumed);
+        wait.iter_mut().for_each(|wait| wait.is_ready = true);
     }
 }
 
@@ -260,7 +264,7 @@ mod tests {
                     let (ticket, span) = (waits.expect(TASK), Span { start: 0, length: 0, cpu: 0 });
                     waits.resolve(ticket, span.sample(ThreadId(0), StackId(site)), &mut stacks);
                 }
-                waits.left(TASK, now, 0);
+                waits.left(TASK, now, 0, false);
                 now += length;
                 waits.returned(TASK, now);
             }

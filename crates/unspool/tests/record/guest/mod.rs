@@ -42,6 +42,7 @@ const TOOLS: &str = r#"mkdir job; cd job
         for module in __init__ aliases utf_8 latin_1; do cp $prefix/lib/python$1/encodings/$module.py lib/python$1/encodings; done
         for module in codecs io abc; do cp $prefix/lib/python$1/$module.py lib/python$1; done
     }
+    $CC $SRC/waits.c -o waits; $CC -DCALLS=500 $SRC/events.c -o events
     $CC $SRC/as_user.c -o as_user"#;
 
 /// The single-step oracle, and what it steps through.
@@ -113,6 +114,15 @@ fn try_guest(scratch: &Scratch, (suite, arch, flavour): Guest) -> (String, bool)
         let workers = recording("all").thread("kworker/*");
         assert!(workers.samples() > 0 && workers.count("*_[k]") == workers.samples(), "{workers}");
     });
+    check("waits", &|| {
+        let (waits, standing) = (recording("waits"), recording("standing"));
+        assert!(waits.count("START;main;sleep_long;...") >= 700_000, "{waits}");
+        assert!(
+            standing.count("START;main;stands;*pause*").min(standing.count("*{2};stands;*pause*")) >= 400_000,
+            "{standing}"
+        );
+    });
+    check("uprobe", &|| assert_eq!(recording("calls").count("START;main;often;probed"), 500, "{}", recording("calls")));
     check("hotplug", &|| ["chain", "again"].into_iter().for_each(|thread| chain_of("hotplug", thread)));
     check("two capabilities", &|| chain_of("capable", "chain"));
     check("little locked memory", &|| {

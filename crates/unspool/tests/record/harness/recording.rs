@@ -67,7 +67,7 @@ impl Recording {
         let cut: u64 = recording.stats["truncated"].as_object().unwrap().values().flat_map(Value::as_u64).sum();
         assert_eq!(
             recording.samples(),
-            recording.profile.samples.iter().map(|sample| sample.count).sum(),
+            recording.profile.samples.iter().map(|sample| sample.count).sum::<u64>(),
             "{recording}"
         );
         let totals = [

@@ -16,6 +16,12 @@ record() {
 
 record cases --walker kernel -- sh -e cases
 record checked --walker kernel --cross-check --no-symbols -- sh -e unusual
+record calls --walker kernel -e uprobe:./events:probed -- ./events
+record waits --walker kernel --wall -- ./waits calm
+./waits stand >ready &
+until [ -s ready ]; do sleep 0.1; done
+record standing --walker kernel --off-cpu -d 0.5 -p $!
+kill $!
 ./unspool doctor >out/doctor.log 2>&1 || true
 
 # Workers in the kernel take down each network namespace.
