@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Frame, FrameKind, Line, Mapping, Profile, printable};
+use crate::{Baseline, Frame, FrameKind, Line, Mapping, Profile, Sample, printable};
 
 const TRUNCATED_PREFIX: &str = "[truncated: ";
 
@@ -22,7 +22,8 @@ pub(crate) fn placeholder(mapping: &Mapping, address: u64) -> String {
     format!("{}+{offset:#x}", short_name(&mapping.path))
 }
 
-fn short_name(path: &str) -> &str {
+/// A mapping's name without its folder.
+pub(crate) fn short_name(path: &str) -> &str {
     let path = path.strip_suffix(" (deleted)").unwrap_or(path);
     if path.is_empty() {
         "[unknown]"
@@ -52,7 +53,7 @@ pub(crate) struct Label {
 }
 
 impl Label {
-    fn new(name: &str, kind: Option<FrameKind>) -> Self {
+    pub(crate) fn new(name: &str, kind: Option<FrameKind>) -> Self {
         let name = match printable(name).trim() {
             "" => "[unnamed]".to_owned(),
             name => name.to_owned(),
@@ -82,11 +83,20 @@ pub(crate) fn labels_of(profile: &Profile, frame: &Frame) -> impl Iterator<Item 
     frame.lines.iter().rev().enumerate().map(move |(depth, line)| Label::new(&name(line), kind(depth))).chain(unnamed)
 }
 
+impl Profile {
+    /// The first field of a folded line that has no other. Other tools put a function there, and this is its own count.
+    pub(crate) fn bare_root(&self, sample: &Sample) -> Option<Label> {
+        let (thread, stack) = (&self.threads[sample.thread.0 as usize], &self.stacks[sample.stack.0 as usize]);
+        let is_bare = thread.pid == 0 && stack.frames.is_empty() && stack.truncated.is_none();
+        is_bare.then(|| Label::new(&thread.name, Some(FrameKind::Native)))
+    }
+}
+
 /// A displayed stack and its samples.
 pub(crate) struct Path {
     /// Indices into [`Paths::labels`]: the thread, the truncation marker if any, then functions from root to leaf.
     pub(crate) steps: Vec<u32>,
-    /// Never zero.
+    /// Zero only in a comparison.
     pub(crate) count: u64,
 }
 
@@ -99,14 +109,25 @@ pub(crate) struct Paths {
 
 impl Paths {
     pub(crate) fn new(profile: &Profile) -> Self {
+        Self::with_earlier(profile, &[]).0
+    }
+
+    /// The paths of either side of a comparison, and the baseline's scaled count for each.
+    pub(crate) fn compared(profile: &Profile, baseline: &Baseline) -> (Self, Vec<f64>) {
+        let (paths, earlier) = Self::with_earlier(profile, &baseline.samples);
+        (paths, earlier.into_iter().map(|count| count as f64 * baseline.scale).collect())
+    }
+
+    fn with_earlier(profile: &Profile, earlier: &[Sample]) -> (Self, Vec<u64>) {
         let mut labels = Labels::default();
         let threads: Vec<_> =
             profile.threads.iter().map(|thread| labels.intern(Label::new(&thread.name, None))).collect();
         let intern_frame = |frame| labels_of(profile, frame).map(|label| labels.intern(label)).collect();
         let frames: Vec<Vec<_>> = profile.frames.iter().map(intern_frame).collect();
 
-        let mut counts = FxHashMap::<Vec<u32>, u64>::default();
-        for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+        let mut counts = FxHashMap::<Vec<u32>, [u64; 2]>::default();
+        let sides = earlier.iter().map(|sample| (0, sample)).chain(profile.samples.iter().map(|sample| (1, sample)));
+        for (side, sample) in sides.filter(|(_, sample)| sample.count > 0) {
             let stack = &profile.stacks[sample.stack.0 as usize];
             let mut steps = Vec::with_capacity(stack.frames.len() + 2);
             steps.push(threads[sample.thread.0 as usize]);
@@ -114,16 +135,18 @@ impl Paths {
                 steps.push(labels.intern(Label::new(&truncation_marker(reason), Some(FrameKind::Truncated))));
             }
             steps.extend(stack.frames.iter().rev().flat_map(|frame| &frames[frame.0 as usize]));
-            *counts.entry(steps).or_default() += sample.count;
+            counts.entry(steps).or_default()[side] += sample.count;
         }
 
         let (labels, ranks) = labels.into_sorted();
-        let mut paths: Vec<_> = counts.into_iter().map(|(steps, count)| Path { steps, count }).collect();
-        for step in paths.iter_mut().flat_map(|path| &mut path.steps) {
+        let mut counts = Vec::from_iter(counts);
+        for step in counts.iter_mut().flat_map(|(steps, _)| steps) {
             *step = ranks[*step as usize];
         }
-        paths.sort_unstable_by(|a, b| a.steps.cmp(&b.steps));
-        Self { labels, paths }
+        counts.sort_unstable();
+        let (paths, earlier) =
+            counts.into_iter().map(|(steps, [earlier, count])| (Path { steps, count }, earlier)).unzip();
+        (Self { labels, paths }, earlier)
     }
 }
 

@@ -14,17 +14,26 @@ pub enum Error {
     /// The file's name ends in no known extension.
     #[error("cannot tell the format of {} from its name; use {}", .0.display(), known_extensions())]
     UnknownExtension(PathBuf),
-    /// The file's name asks for the Firefox Profiler's format.
-    #[error(
-        "cannot write {}: the Firefox Profiler format is not supported yet; use {}", .0.display(), known_extensions()
-    )]
-    FirefoxFormat(PathBuf),
     /// The reader failed.
     #[error("{0}")]
     Io(io::Error),
     /// The input is something other than pprof, or too damaged to tell.
     #[error("not a pprof profile: {0}")]
     NotPprof(String),
+    /// The input is in no format that can be read, or holds nothing.
+    #[error("{0}")]
+    Unreadable(String),
+    /// A line of folded text is malformed.
+    #[error("line {number}: {problem}")]
+    BadLine {
+        /// The first line is 1.
+        number: usize,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Two profiles cannot be compared.
+    #[error("{0}")]
+    Incomparable(String),
     /// The input is cut short, corrupt, or contradicts itself.
     #[error("the profile is damaged: {0}")]
     Damaged(String),
@@ -39,7 +48,7 @@ pub enum Error {
         /// The types that it has, as a list.
         found: String,
     },
-    /// The input is larger than [`Profile::read_pprof`](crate::Profile::read_pprof) accepts.
+    /// The input is larger than [`Profile::read`](crate::Profile::read) accepts.
     #[error("the profile is too large: {what} exceeds the limit of {} MiB", .limit >> 20)]
     TooLarge {
         /// What was measured.

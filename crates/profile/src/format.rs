@@ -3,13 +3,16 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use crate::{Error, Profile, folded, html, pprof, svg};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::{Error, Profile, firefox, folded, html, pprof, svg};
 
 /// A file format that a profile can be written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Format {
-    /// `.pb.gz`: pprof's protocol buffer, the only format that can be read back.
+    /// `.pb.gz`: pprof's protocol buffer, which keeps the most.
     Pprof,
     /// `.folded`: a line of text for each stack.
     Folded,
@@ -17,12 +20,20 @@ pub enum Format {
     Html,
     /// `.svg`: a flame graph as an image.
     Svg,
+    /// `.json`: the Firefox Profiler's format, with threads and times.
+    Firefox,
+    /// `.json.gz`: the same, gzipped.
+    FirefoxGzip,
 }
 
-const EXTENSIONS: [(&str, Format); 4] =
-    [(".pb.gz", Format::Pprof), (".folded", Format::Folded), (".html", Format::Html), (".svg", Format::Svg)];
-
-const FIREFOX_EXTENSIONS: [&str; 2] = [".json", ".json.gz"];
+const EXTENSIONS: [(&str, Format); 6] = [
+    (".pb.gz", Format::Pprof),
+    (".folded", Format::Folded),
+    (".html", Format::Html),
+    (".svg", Format::Svg),
+    (".json", Format::Firefox),
+    (".json.gz", Format::FirefoxGzip),
+];
 
 impl Format {
     /// The format that a file's extension asks for.
@@ -30,19 +41,33 @@ impl Format {
         let ends_in = |extension: &str| path.as_os_str().as_encoded_bytes().ends_with(extension.as_bytes());
         match EXTENSIONS.into_iter().find(|(extension, _)| ends_in(extension)) {
             Some((_, format)) => Ok(format),
-            None if FIREFOX_EXTENSIONS.into_iter().any(ends_in) => Err(Error::FirefoxFormat(path.to_owned())),
             None => Err(Error::UnknownExtension(path.to_owned())),
         }
     }
 
+    /// Whether the format can hold a profile that has a [`baseline`](Profile::baseline).
+    pub fn can_compare(self) -> bool {
+        matches!(self, Self::Folded | Self::Html | Self::Svg)
+    }
+
     /// Writes a whole file, buffered, and flushes it. Equal profiles give equal bytes.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+        if profile.baseline.is_some() && !self.can_compare() {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "the format cannot hold a comparison"));
+        }
         let mut out = BufWriter::new(out);
         match self {
             Self::Pprof => pprof::write(profile, &mut out)?,
             Self::Folded => folded::write(profile, &mut out)?,
             Self::Html => html::write(profile, &mut out)?,
             Self::Svg => svg::write(profile, &mut out)?,
+            Self::Firefox => firefox::write(profile, &mut out)?,
+            Self::FirefoxGzip => {
+                let mut gzip = GzEncoder::new(&mut out, Compression::new(2));
+                let mut buffered = BufWriter::new(&mut gzip);
+                firefox::write(profile, &mut buffered)?;
+                buffered.into_inner()?.try_finish()?;
+            }
         }
         out.flush()
     }

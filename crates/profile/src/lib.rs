@@ -1,10 +1,12 @@
 //! The profile model and its file formats.
 //!
-//! A [`Profile`] is plain data. [`Format`] writes it out, and [`Profile::read_pprof`] reads it back.
+//! A [`Profile`] is plain data. [`Format`] writes it out, and [`Profile::read`] reads it back.
 
 mod amount;
+mod compare;
 mod display;
 mod error;
+mod firefox;
 mod folded;
 mod format;
 mod hottest;
@@ -14,8 +16,10 @@ mod measure;
 mod model;
 mod pprof;
 mod printable;
+mod read;
 mod svg;
 
+pub use compare::{Change, Comparison, Normalization};
 pub use error::Error;
 pub use format::Format;
 pub use hottest::Hot;

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
-use crate::display::{Label, Paths};
-use crate::{FrameKind, Profile, folded, printable};
+use crate::display::Label;
+use crate::folded::Folded;
+use crate::{FrameKind, Profile, printable};
 
 /// `inferno` treats a profile without samples as an error.
 const EMPTY: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -15,19 +16,24 @@ const EMPTY: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 </svg>
 "#;
 
+/// `inferno` multiplies a difference by 150, in 64 bits.
+const LARGEST_COMPARED: f64 = 5e16;
+
 const GREY: Color = Color { r: 205, g: 210, b: 218 };
 
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let Paths { labels, paths } = Paths::new(profile);
-    if paths.is_empty() {
+    let Folded { names, lines } = Folded::new(profile)?;
+    if lines.iter().all(|line| line.count == 0) {
         return out.write_all(EMPTY.as_bytes());
     }
-    let names: Vec<_> = labels.iter().map(folded::name).collect();
+    if lines.iter().any(|line| line.earlier.is_some_and(|earlier| earlier.max(line.count as f64) > LARGEST_COMPARED)) {
+        return Err(io::Error::other("its counts are too large to draw"));
+    }
 
     let mut palette = PaletteMap::default();
     // The empty name is the root's.
     palette.insert("", GREY);
-    for (label, name) in labels.iter().zip(&names) {
+    for (label, name) in &names {
         // Colours go by name alone, so a thread called `main` must give way to the function.
         if label.kind.is_some() || palette.get(name).is_none() {
             palette.insert(name, color(label));
@@ -50,8 +56,7 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     // Sorting lines as text would put `f.cold` between `f` and `f;g`, and draw `f` as two boxes. A flame chart takes
     // the lines as they come, last first.
     options.flame_chart = true;
-    let lines: Vec<_> =
-        paths.iter().rev().map(|path| format!("{} {}", folded::stack(&names, path), path.count)).collect();
+    let lines: Vec<_> = lines.into_iter().rev().map(|line| line.into_text()).collect();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
 }
 
@@ -62,6 +67,9 @@ fn subtitle(profile: &Profile) -> String {
     }
     if profile.lost > 0 {
         text += &format!(", {} samples lost", profile.lost);
+    }
+    if profile.baseline.is_some() {
+        text += "; a function's own cost grew where it is red, and fell where it is blue";
     }
     text
 }

@@ -9,6 +9,7 @@ mod read;
 mod timeline;
 mod write;
 
+pub(crate) use read::read;
 pub(crate) use write::write;
 
 /// The type and unit of a CPU profile's first value.

@@ -11,7 +11,7 @@ use super::comment::Comment;
 use super::input::{self, Strings, Table};
 use super::{PID_LABEL, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline};
 use crate::display::{placeholder, truncation_reason};
-use crate::input::{Budget, uncompressed};
+use crate::input::{Budget, push, uncompressed};
 use crate::{Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
 
 impl Profile {
@@ -126,6 +126,8 @@ impl<'a> Decoder<'a> {
             }),
             (id, _) => self.mappings.get(id)?,
         };
+        // A frame with no name is shown by its file's.
+        self.strings.count(&self.profile.mappings[mapping.0 as usize].path)?;
         let is_placeholder = |name| name == placeholder(&self.profile.mappings[mapping.0 as usize], location.address);
         let lines = if bare_name.is_some_and(is_placeholder) {
             Vec::new()
@@ -157,9 +159,9 @@ impl<'a> Decoder<'a> {
             .map_err(|_| Error::Unsupported("it has negative counts, as a difference of profiles does".into()))?;
         self.total = self.total.checked_add(count).ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
         let stack = self.stack(&sample.location_id)?;
-        let frames = self.profile.stacks[stack.0 as usize].frames.iter();
-        let steps: usize = frames.map(|frame| self.profile.frames[frame.0 as usize].lines.len().max(1)).sum();
-        self.expanded.spend(steps.saturating_mul(size_of::<u32>()))?;
+        let Stack { frames, truncated } = &self.profile.stacks[stack.0 as usize];
+        let steps: usize = frames.iter().map(|frame| self.profile.frames[frame.0 as usize].lines.len().max(1)).sum();
+        self.expanded.spend(steps * size_of::<u32>() + truncated.as_ref().map_or(0, String::len))?;
         let is = |index, text| self.strings.get(index).is_ok_and(|found| found == text);
         let is_waiting = sample.label.iter().any(|label| is(label.key, STATE_LABEL) && is(label.str, WAITING));
         let sample = Sample { thread: self.thread(&sample.label)?, stack, count, is_waiting };
@@ -207,12 +209,6 @@ impl<'a> Decoder<'a> {
         self.stacks.insert(location_ids, id);
         Ok(id)
     }
-}
-
-/// Appends an item and returns its index, which the limit on the input's size keeps within 32 bits.
-fn push<T>(items: &mut Vec<T>, item: T) -> u32 {
-    items.push(item);
-    (items.len() - 1) as u32
 }
 
 fn in_range<T: TryFrom<i64>>(value: i64, what: &str) -> Result<T, Error> {

@@ -33,7 +33,7 @@ fn encode(profile: &Profile) -> proto::Profile {
     for mapping in &profile.mappings {
         encoder.add_mapping(mapping);
     }
-    let named = !awaits_names(profile);
+    let named = !profile.awaits_names();
     for frame in &profile.frames {
         encoder.add_frame(frame, named);
     }
@@ -44,12 +44,14 @@ fn encode(profile: &Profile) -> proto::Profile {
     encoder.message
 }
 
-/// Whether the profile has files to be named later, and none of them has been. The kernel's frames do not count:
-/// they can only be named while recording.
-fn awaits_names(profile: &Profile) -> bool {
-    let in_hashed_file = |frame: &Frame| profile.mappings[frame.mapping.0 as usize].code_hash.is_some();
-    profile.mappings.iter().any(|mapping| mapping.code_hash.is_some())
-        && profile.frames.iter().all(|frame| frame.lines.is_empty() || !in_hashed_file(frame))
+impl Profile {
+    /// Whether the profile has files to be named later, and none of them has been. The kernel's frames do not count:
+    /// they can only be named while recording.
+    pub fn awaits_names(&self) -> bool {
+        let in_hashed_file = |frame: &Frame| self.mappings[frame.mapping.0 as usize].code_hash.is_some();
+        self.mappings.iter().any(|mapping| mapping.code_hash.is_some())
+            && self.frames.iter().all(|frame| frame.lines.is_empty() || !in_hashed_file(frame))
+    }
 }
 
 fn nanoseconds(duration: Duration) -> i64 {

@@ -162,7 +162,7 @@ proptest! {
         }
         if let Ok(profile) = Profile::read_pprof(message.as_slice()) {
             profile.hottest(5);
-            for format in [Format::Pprof, Format::Folded, Format::Svg] {
+            for format in [Format::Pprof, Format::Folded, Format::Svg, Format::Firefox] {
                 bytes(format, &profile);
             }
         }

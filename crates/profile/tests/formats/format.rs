@@ -7,7 +7,8 @@ use unspool_profile::Format;
 
 use crate::fixture::{bytes, typical};
 
-const ALL: [Format; 4] = [Format::Pprof, Format::Folded, Format::Html, Format::Svg];
+const ALL: [Format; 6] =
+    [Format::Pprof, Format::Folded, Format::Html, Format::Svg, Format::Firefox, Format::FirefoxGzip];
 
 fn error(path: &str) -> String {
     Format::from_path(Path::new(path)).unwrap_err().to_string()
@@ -15,22 +16,18 @@ fn error(path: &str) -> String {
 
 #[test]
 fn the_extension_picks_the_format() {
-    let formats = ["a.pb.gz", "out/a.b.folded", "a.svg.html", "/a.svg"].map(|path| Format::from_path(path.as_ref()));
+    let formats = ["a.pb.gz", "out/a.b.folded", "a.svg.html", "/a.svg", "a.json", "a.json.gz"]
+        .map(|path| Format::from_path(path.as_ref()));
     assert_eq!(formats.map(Result::unwrap), ALL);
 }
 
 #[test]
 fn an_unknown_extension_is_refused_with_the_known_ones() {
     for path in ["a.txt", "a.gz", "a.pb", "html", "a.html/"] {
-        let expected = format!("cannot tell the format of {path} from its name; use .pb.gz, .folded, .html or .svg");
+        let expected = format!(
+            "cannot tell the format of {path} from its name; use .pb.gz, .folded, .html, .svg, .json or .json.gz"
+        );
         assert_eq!(error(path), expected);
-    }
-}
-
-#[test]
-fn the_firefox_format_is_refused_by_name() {
-    for path in ["a.json", "a.json.gz"] {
-        assert!(error(path).contains(&format!("{path}: the Firefox Profiler format is not supported yet")));
     }
 }
 

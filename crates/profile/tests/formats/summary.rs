@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use unspool_profile::{Profile, printable};
+use unspool_profile::{Hot, Profile, printable};
 
-use crate::fixture::{from_stacks, named, typical};
+use crate::fixture::{from_stacks, named, typical, wall};
 
 fn hottest(profile: &Profile, limit: usize) -> Vec<String> {
     let rows = profile.hottest(limit).into_iter();
@@ -32,6 +32,43 @@ fn inlined_uses_join_their_function_but_the_kernel_stays_apart() {
     profile.frames[4].lines[0] = named("parse");
     assert_eq!(hottest(&profile, 2), ["parse 75 75", "parse 25 25"]);
     assert_eq!(profile.hottest(2).iter().map(|hot| hot.kernel).collect::<Vec<_>>(), [false, true]);
+}
+
+#[test]
+fn a_wait_goes_to_the_innermost_function_outside_the_system() {
+    let mut profile = wall();
+    assert_eq!(hottest(&profile, 3)[2], "libfoo.so+0x1a2b 25 25");
+    profile.mappings[1].path = "/lib/libc.so.6".into();
+    assert_eq!(hottest(&profile, 2)[1], "main 25 85");
+    profile.stacks[2].frames.pop();
+    assert_eq!(hottest(&profile, 3)[2], "vfs_read 25 25");
+}
+
+#[test]
+fn lines_take_the_cost_of_callees_that_have_none() {
+    let row =
+        |hot: Hot| format!("{} {:?} {} {}", hot.name, hot.line.map(|(_, line)| line), hot.self_count, hot.total_count);
+    assert_eq!(
+        Vec::from_iter(typical().hottest_lines(9).into_iter().map(row)),
+        ["<u8 as Read>::next Some(30) 50 50", "main Some(3) 25 85", "parse Some(14) 25 25", "parse Some(12) 0 50"]
+    );
+    assert_eq!(
+        Vec::from_iter(typical().hottest(3).into_iter().map(row))[1..],
+        ["parse Some(14) 25 75", "vfs_read None 25 25"]
+    );
+}
+
+#[test]
+fn amounts_are_in_the_unit_of_the_measure() {
+    let of = |name: &str, unit: &str| Profile {
+        measure: unspool_profile::Measure::Other { name: name.into(), unit: unit.into() },
+        ..typical()
+    };
+    assert_eq!([0.0, 7.0, 1250.0, -30.0].map(|count| typical().amount(count)), ["0", "7.00 ms", "1.25 s", "-30.0 ms"]);
+    assert_eq!([5.0, 3_145_728.0].map(|count| of("space", "bytes").amount(count)), ["5 B", "3.00 MiB"]);
+    assert_eq!(of("page-faults", "count").amount(1_234_567.0), "1,234,567");
+    assert_eq!(of("page-faults", "count").total_in_words(), "100 page-faults");
+    assert_eq!(typical().total_in_words(), "100 ms of CPU time (100 samples)");
 }
 
 #[test]

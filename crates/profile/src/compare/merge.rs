@@ -1,0 +1,98 @@
+//! The stacks of two profiles over one table of frames, which has one frame for each function.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::names::without_compiler_suffixes;
+use crate::display::{Label, labels_of, placeholder, short_name};
+use crate::input::push;
+use crate::{Frame, FrameId, FrameKind, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
+
+pub(super) struct Merger<'a> {
+    /// All but its samples.
+    pub(super) profile: Profile,
+    /// The files that both sides have, by build id, with their paths on the later side.
+    unchanged: FxHashMap<&'a str, &'a str>,
+    mappings: FxHashMap<&'a str, MappingId>,
+    /// By name, and whether it is the kernel's.
+    frames: FxHashMap<(String, bool), FrameId>,
+    stacks: FxHashMap<Stack, StackId>,
+}
+
+impl<'a> Merger<'a> {
+    pub(super) fn new(before: &'a Profile, after: &'a Profile) -> Self {
+        let earlier: FxHashSet<_> = before.mappings.iter().filter_map(|mapping| mapping.build_id.as_deref()).collect();
+        let later = after.mappings.iter().filter_map(|mapping| Some((mapping.build_id.as_deref()?, &*mapping.path)));
+        Self {
+            profile: Profile {
+                threads: vec![Thread { pid: 0, tid: 0, name: "all threads".into() }],
+                ..Profile::default()
+            },
+            unchanged: later.filter(|(id, _)| earlier.contains(id)).collect(),
+            mappings: FxHashMap::default(),
+            frames: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+        }
+    }
+
+    /// One side's samples, over the shared tables.
+    pub(super) fn add(&mut self, side: &'a Profile) -> Vec<Sample> {
+        let frames: Vec<_> = side.frames.iter().map(|frame| self.functions_of(side, frame)).collect();
+        let (mut samples, mut indices) = (Vec::<Sample>::new(), FxHashMap::default());
+        for sample in side.samples.iter().filter(|sample| sample.count > 0) {
+            let stack = &side.stacks[sample.stack.0 as usize];
+            let root = side.bare_root(sample).map(|label| self.function(label.name, ""));
+            let frames = stack.frames.iter().flat_map(|frame| &frames[frame.0 as usize]).copied().chain(root).collect();
+            let stack = *self
+                .stacks
+                .entry(Stack { frames, truncated: stack.truncated.clone() })
+                .or_insert_with_key(|stack| StackId(push(&mut self.profile.stacks, stack.clone())));
+            match indices.entry((stack, sample.is_waiting)) {
+                Entry::Vacant(new) => {
+                    new.insert(push(&mut samples, Sample { thread: ThreadId(0), stack, ..*sample }));
+                }
+                Entry::Occupied(known) => samples[*known.get() as usize].count += sample.count,
+            }
+        }
+        samples
+    }
+
+    /// Innermost first.
+    fn functions_of(&mut self, side: &'a Profile, frame: &Frame) -> Vec<FrameId> {
+        let mapping = &side.mappings[frame.mapping.0 as usize];
+        if frame.lines.is_empty() {
+            // An offset means the same only in the same build.
+            let name = match mapping.build_id.as_deref().and_then(|id| self.unchanged.get(id)) {
+                Some(&path) => placeholder(&Mapping { path: path.into(), ..mapping.clone() }, frame.address),
+                None => short_name(&mapping.path).into(),
+            };
+            return vec![self.function(Label::new(&name, None).name, &mapping.path)];
+        }
+        let mut functions = Vec::new();
+        for (label, line) in labels_of(side, frame).zip(frame.lines.iter().rev()) {
+            let is_managed = matches!(label.kind, Some(FrameKind::Jit | FrameKind::Interpreted));
+            let name = if is_managed { &label.name } else { shared_name(&label.name, line.file.as_deref()) };
+            functions.push(self.function(name.into(), &mapping.path));
+        }
+        functions.reverse();
+        functions
+    }
+
+    fn function(&mut self, name: String, path: &'a str) -> FrameId {
+        *self.frames.entry((name, path == Mapping::KERNEL)).or_insert_with_key(|(name, _)| {
+            let mapping = *self.mappings.entry(path).or_insert_with(|| {
+                let mapping = Mapping { path: path.into(), end: u64::MAX, ..Mapping::default() };
+                MappingId(push(&mut self.profile.mappings, mapping))
+            });
+            let lines = vec![Line { function: name.clone(), ..Line::default() }];
+            let address = self.profile.frames.len() as u64;
+            FrameId(push(&mut self.profile.frames, Frame { mapping, address, lines }))
+        })
+    }
+}
+
+/// In Go, `main.cold` is a function of its own.
+pub(super) fn shared_name<'n>(name: &'n str, file: Option<&str>) -> &'n str {
+    if file.is_some_and(|file| file.ends_with(".go")) { name } else { without_compiler_suffixes(name) }
+}

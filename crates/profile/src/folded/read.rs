@@ -1,0 +1,142 @@
+//! From folded text to the model.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::{INLINED_SUFFIX, JIT_SUFFIX, KERNEL_SUFFIX, line};
+use crate::display::{placeholder, truncation_reason};
+use crate::input::{Budget, push};
+use crate::{Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
+
+pub(crate) fn read(text: &str) -> Result<Profile, Error> {
+    let mut reader = Reader::default();
+    let (mut total, mut stacks, mut with_two_counts) = (0u64, 0, 0);
+    for (number, text) in (1..).zip(line::lines(text)) {
+        let bad = |problem| Error::BadLine { number, problem };
+        let Some((stack, count)) = line::parse(text).map_err(bad)? else { continue };
+        total = total.checked_add(count).ok_or_else(|| bad("the sum of the counts is too large".into()))?;
+        stacks += 1;
+        with_two_counts += usize::from(line::split(stack).is_ok());
+        reader.add(stack, count)?;
+    }
+    match stacks {
+        0 => Err(Error::Unreadable("it has no stacks".into())),
+        // One such line proves nothing, as a name can end in a number.
+        2.. if with_two_counts == stacks => Err(Error::Unreadable(
+            "every line has two counts, as in a comparison; give one of the profiles that were compared".into(),
+        )),
+        _ => Ok(reader.profile),
+    }
+}
+
+/// Each table is keyed by the text that its entries were read from.
+#[derive(Default)]
+struct Reader<'a> {
+    profile: Profile,
+    budget: Budget,
+    mappings: FxHashMap<&'a str, MappingId>,
+    frames: FxHashMap<&'a str, FrameId>,
+    stacks: FxHashMap<&'a str, StackId>,
+    threads: FxHashMap<&'a str, ThreadId>,
+    samples: FxHashMap<(ThreadId, StackId), u32>,
+}
+
+impl<'a> Reader<'a> {
+    fn add(&mut self, text: &'a str, count: u64) -> Result<(), Error> {
+        let (thread, stack) = text.split_once(';').unwrap_or((text, ""));
+        let (thread, stack) = (self.thread(thread.trim())?, self.stack(stack)?);
+        match self.samples.entry((thread, stack)) {
+            Entry::Occupied(known) => self.profile.samples[*known.get() as usize].count += count,
+            Entry::Vacant(new) => {
+                self.budget.spend(Budget::ENTRY)?;
+                new.insert(push(&mut self.profile.samples, Sample { thread, stack, count, is_waiting: false }));
+            }
+        }
+        Ok(())
+    }
+
+    fn thread(&mut self, name: &'a str) -> Result<ThreadId, Error> {
+        Ok(match self.threads.entry(name) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                self.budget.spend(Budget::ENTRY + name.len())?;
+                *new.insert(ThreadId(push(&mut self.profile.threads, Thread { pid: 0, tid: 0, name: name.into() })))
+            }
+        })
+    }
+
+    fn stack(&mut self, text: &'a str) -> Result<StackId, Error> {
+        if let Some(&id) = self.stacks.get(text) {
+            return Ok(id);
+        }
+        let (first, others) = text.split_once(';').unwrap_or((text, ""));
+        let truncated = truncation_reason(first.trim());
+        let mut rest = if truncated.is_some() { others } else { text };
+        let mut stack = Stack { frames: Vec::new(), truncated: truncated.map(Into::into) };
+        self.budget.spend(Budget::ENTRY + first.len())?;
+        while !rest.is_empty() {
+            // A frame is a field and the inlined ones after it.
+            let mut fields = rest.split(';');
+            let holder = fields.next().unwrap_or_default();
+            let inlined = fields.take_while(|field| field.trim_end().ends_with(INLINED_SUFFIX));
+            let end = inlined.fold(holder.len(), |end, field| end + 1 + field.len());
+            self.budget.spend(2 * size_of::<FrameId>())?;
+            stack.frames.push(self.frame(&rest[..end])?);
+            rest = rest.get(end + 1..).unwrap_or_default();
+        }
+        stack.frames.reverse();
+        let id = StackId(push(&mut self.profile.stacks, stack));
+        self.stacks.insert(text, id);
+        Ok(id)
+    }
+
+    fn frame(&mut self, text: &'a str) -> Result<FrameId, Error> {
+        if let Some(&id) = self.frames.get(text) {
+            return Ok(id);
+        }
+        self.budget.spend(Budget::ENTRY * text.split(';').count() + text.len())?;
+        let fields = || text.split(';').map(str::trim);
+        let (holder, path) = without_suffix(fields().next().unwrap_or_default());
+        let unnamed =
+            file_and_offset(holder).filter(|&(file, _)| !text.contains(';') && (path.is_empty() || path == file));
+        let frame = match unnamed {
+            Some((file, address)) => Frame { mapping: self.mapping(file)?, address, lines: Vec::new() },
+            None => {
+                let line = |field| Line { function: without_suffix(field).0.into(), ..Line::default() };
+                let address = self.profile.frames.len() as u64;
+                Frame { mapping: self.mapping(path)?, address, lines: fields().rev().map(line).collect() }
+            }
+        };
+        let id = FrameId(push(&mut self.profile.frames, frame));
+        self.frames.insert(text, id);
+        Ok(id)
+    }
+
+    fn mapping(&mut self, path: &'a str) -> Result<MappingId, Error> {
+        Ok(match self.mappings.entry(path) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                self.budget.spend(Budget::ENTRY + path.len())?;
+                *new.insert(MappingId(push(&mut self.profile.mappings, everything_in(path))))
+            }
+        })
+    }
+}
+
+fn everything_in(path: &str) -> Mapping {
+    Mapping { path: path.into(), end: u64::MAX, ..Mapping::default() }
+}
+
+/// A field's name, and the path of the mapping that its suffix stands for.
+fn without_suffix(field: &str) -> (&str, &'static str) {
+    let suffixes = [(KERNEL_SUFFIX, Mapping::KERNEL), (JIT_SUFFIX, Mapping::JIT), (INLINED_SUFFIX, "")];
+    suffixes.into_iter().find_map(|(suffix, path)| Some((field.strip_suffix(suffix)?, path))).unwrap_or((field, ""))
+}
+
+/// The inverse of [`placeholder`].
+fn file_and_offset(name: &str) -> Option<(&str, u64)> {
+    let (file, offset) = name.rsplit_once("+0x")?;
+    let offset = u64::from_str_radix(offset, 16).ok()?;
+    (placeholder(&everything_in(file), offset) == name).then_some((file, offset))
+}
