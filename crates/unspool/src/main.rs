@@ -2,14 +2,19 @@
 
 mod allocator;
 mod destination;
+mod diff;
 mod doctor;
+mod input;
 mod inspect;
 mod invoker;
 mod manuals;
 mod naming;
 mod output;
 mod record;
+mod report;
+mod sources;
 mod symbolize;
+mod table;
 mod terminal;
 
 use std::process::ExitCode;
@@ -28,6 +33,10 @@ struct Arguments {
 enum Command {
     /// Profile a command, running processes, a cgroup or the whole machine
     Record(record::Arguments),
+    /// Show a profile's hottest functions and lines, or convert it to another format
+    Report(report::Arguments),
+    /// Compare two profiles, and show which functions grew
+    Diff(diff::Arguments),
     /// Name the frames of a profile that was recorded with --no-symbols
     Symbolize(symbolize::Arguments),
     /// Show the unwind table that an ELF file compiles to
@@ -42,6 +51,8 @@ fn main() -> ExitCode {
     allocator::configure();
     let outcome = match Arguments::parse().command {
         Command::Record(arguments) => record::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Diff(arguments) => Ok(diff::run(&arguments)),
         Command::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),

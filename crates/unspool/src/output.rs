@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use unspool_profile::{Format, Profile};
 
 use crate::destination::{Destination, give_to_invoker};
-use crate::terminal;
+use crate::{sources, terminal};
 
 /// The files that a profile is to be written to.
 pub(crate) struct Outputs(Vec<(Destination, Format)>);
@@ -31,7 +31,10 @@ impl Outputs {
     }
 
     /// Writes every file that it can, and says which. If none can be written, the profile is saved elsewhere.
-    pub(crate) fn write(&self, profile: &Profile) -> Result<()> {
+    pub(crate) fn write(&self, profile: &mut Profile) -> Result<()> {
+        if self.has(Format::Html) {
+            sources::fill_hottest(profile);
+        }
         let (mut written, mut failures) = (Vec::new(), Vec::new());
         for (destination, format) in &self.0 {
             match destination.write(|out| format.write(profile, out)) {
@@ -42,7 +45,7 @@ impl Outputs {
         if !written.is_empty() {
             terminal::note(format_args!("wrote {}", written.join(", ")));
         } else if let Some(path) = rescue(profile) {
-            terminal::note(format_args!("wrote {} instead; `unspool symbolize` converts it", path.display()));
+            terminal::note(format_args!("wrote {} instead; `unspool report` converts it", path.display()));
         }
         if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("; "))) }
     }

@@ -75,10 +75,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let stats = recording.stats.clone();
     let period = Duration::from_nanos(options.period());
     let heading = Profile { title, start: Some(start), duration, period, lost: stats.lost, ..Profile::default() };
-    let profile = Assembly::new(heading, recording, tally).finish(arguments);
+    let mut profile = Assembly::new(heading, recording, tally).finish(arguments);
     summary::print(&profile, &stats);
+    let written = outputs.write(&mut profile);
     let write_stats = |file: Destination| file.write(|out| summary::write_json(&profile, &stats, out));
-    let written = outputs.write(&profile).and(stats_file.map_or(Ok(()), write_stats));
+    let written = written.and(stats_file.map_or(Ok(()), write_stats));
     let status = ending.exit_status(reason);
     written.map(|()| status)
 }

@@ -6,6 +6,8 @@ use serde_json::json;
 use unspool_profile::Profile;
 use unspool_sampler::Stats;
 
+use crate::report::text::function_table;
+use crate::table::share;
 use crate::terminal::{counted, grouped, note, say};
 
 const HOTTEST: usize = 8;
@@ -40,21 +42,7 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
     }
 
     let hottest: Vec<_> = profile.hottest(HOTTEST).into_iter().filter(|hot| hot.self_count > 0).collect();
-    if !hottest.is_empty() {
-        say("    self   total  function");
-    }
-    for hot in hottest {
-        let [own, total] = [hot.self_count, hot.total_count].map(|count| share(count, stats.samples));
-        let (name, more) =
-            hot.name.char_indices().nth(LONGEST_NAME).map_or((&hot.name[..], ""), |(end, _)| (&hot.name[..end], "…"));
-        say(format_args!("  {own:>6}  {total:>6}  {name}{more}{}", if hot.kernel { " [kernel]" } else { "" }));
-    }
-}
-
-/// Rounded down, so that 100.0% means all.
-fn share(part: u64, whole: u64) -> String {
-    let tenths = u128::from(part) * 1000 / u128::from(whole.max(1));
-    if tenths == 0 && part > 0 { "<0.1%".into() } else { format!("{}.{}%", tenths / 10, tenths % 10) }
+    function_table(profile, &hottest, LONGEST_NAME).into_iter().for_each(say);
 }
 
 pub(super) fn write_json(profile: &Profile, stats: &Stats, out: &mut dyn Write) -> io::Result<()> {

@@ -1,0 +1,158 @@
+//! A profile as text.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use unspool_profile::{Hot, Profile, Sample};
+
+use crate::sources;
+use crate::table::{self, lay_out, share};
+use crate::terminal::counted;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Options {
+    /// How many functions to show, and half as many lines and threads; 0 shows all
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 20)]
+    pub(crate) limit: usize,
+    /// What to rank functions and lines by
+    #[arg(long, value_enum, default_value_t = Order::Own)]
+    pub(crate) sort: Order,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Order {
+    /// Their own cost
+    #[value(name = "self")]
+    Own,
+    /// Their cost with all that they call
+    Total,
+}
+
+impl Order {
+    fn first(self, mut rows: Vec<Hot>, limit: usize) -> Vec<Hot> {
+        if matches!(self, Self::Total) {
+            rows.sort_by_key(|hot| Reverse(hot.total_count));
+        }
+        rows.truncate(limit);
+        rows
+    }
+}
+
+/// The lines of the whole report. It adds the sources that it shows to the profile.
+pub(crate) fn report(profile: &mut Profile, options: &Options) -> Vec<String> {
+    let limit = if options.limit == 0 { usize::MAX } else { options.limit };
+    let functions = options.sort.first(profile.hottest(usize::MAX), limit);
+    let mut lines = profile.hottest_lines(usize::MAX);
+    lines.retain(|hot| hot.self_count > 0 || matches!(options.sort, Order::Total));
+    let lines = options.sort.first(lines, limit.div_ceil(2));
+    sources::fill(profile, &lines);
+    let sections = [
+        heading(profile),
+        function_table(profile, &functions, usize::MAX),
+        line_table(profile, &lines),
+        thread_table(profile, limit.div_ceil(2)),
+        cut_table(profile),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join(&String::new())
+}
+
+/// `1.25 s of CPU time (1,250 samples) in 2.50 s`
+pub(crate) fn totals(profile: &Profile) -> String {
+    let mut text = profile.total_in_words();
+    if !profile.duration.is_zero() {
+        text += &format!(" in {:.2} s", profile.duration.as_secs_f64());
+    }
+    let waiting: u64 = profile.samples.iter().filter(|sample| sample.is_waiting).map(|sample| sample.count).sum();
+    if waiting > 0 {
+        text += &format!(", {} of it waiting", share(waiting, profile.total()));
+    }
+    if profile.lost > 0 {
+        text += &format!(", {} lost", counted(profile.lost, "sample"));
+    }
+    text
+}
+
+fn heading(profile: &Profile) -> Vec<String> {
+    [profile.title.clone(), totals(profile)].into_iter().filter(|line| !line.is_empty()).collect()
+}
+
+/// A heading and a row for each function, with names cut after `longest` characters.
+pub(crate) fn function_table(profile: &Profile, functions: &[Hot], longest: usize) -> Vec<String> {
+    let costs = costs(profile);
+    let row = |hot: &Hot| {
+        let ([own, own_amount], [total, total_amount]) = (costs(hot.self_count), costs(hot.total_count));
+        let name = table::function(&hot.name, hot.kernel, longest);
+        [own, own_amount, total, total_amount, name, table::place(hot.line.as_ref())]
+    };
+    lay_out(["self", "", "total", "", "function", "hottest line"], 4, functions.iter().map(row))
+}
+
+fn line_table(profile: &Profile, lines: &[Hot]) -> Vec<String> {
+    let (costs, here) = (costs(profile), std::env::current_dir().unwrap_or_default());
+    let row = |hot: &Hot| {
+        let ([own, own_amount], [total, total_amount]) = (costs(hot.self_count), costs(hot.total_count));
+        let key = hot.line.as_ref()?;
+        let file = Path::new(&key.0);
+        let file = file.strip_prefix(&here).ok().filter(|_| here.parent().is_some()).unwrap_or(file);
+        let text = profile.sources.get(key).cloned().unwrap_or_default();
+        let name = table::function(&hot.name, hot.kernel, 40);
+        Some([own, own_amount, total, total_amount, format!("{}:{}", file.display(), key.1), name, text])
+    };
+    lay_out(["self", "", "total", "", "line", "function", "source"], 4, lines.iter().filter_map(row))
+}
+
+/// Threads of one name are merged, as in the flame graphs.
+fn thread_table(profile: &Profile, limit: usize) -> Vec<String> {
+    let mut ids = BTreeMap::<_, BTreeSet<_>>::new();
+    for thread in &profile.threads {
+        ids.entry(thread.name.as_str()).or_default().insert((thread.pid, thread.tid));
+    }
+    if ids.keys().all(|name| name.is_empty()) {
+        return Vec::new();
+    }
+    let threads = sums(profile, |sample| Some(&profile.threads[sample.thread.0 as usize].name));
+    let costs = costs(profile);
+    let row = |&(name, count): &(&str, u64)| {
+        let [part, amount] = costs(count);
+        let many = Some(ids[name].len() as u64).filter(|&count| count > 1).map(|count| counted(count, "thread"));
+        [part, amount, if name.is_empty() { "[unnamed]" } else { name }.into(), many.unwrap_or_default()]
+    };
+    // Folded text does not say which of the two its first field is.
+    let what = if profile.threads.iter().all(|thread| thread.tid == 0) { "thread or root" } else { "thread" };
+    let mut lines = lay_out(["total", "", what, ""], 2, threads.iter().take(limit).map(row));
+    if threads.len() > limit {
+        lines.push(format!("  and {} more; see -n", threads.len() - limit));
+    }
+    lines
+}
+
+fn cut_table(profile: &Profile) -> Vec<String> {
+    let costs = costs(profile);
+    let row = |(reason, count): (&str, u64)| {
+        let [part, amount] = costs(count);
+        [part, amount, reason.into()]
+    };
+    let cuts = sums(profile, |sample| profile.stacks[sample.stack.0 as usize].truncated.as_ref());
+    lay_out(["total", "", "stacks cut short by"], 2, cuts.into_iter().map(row))
+}
+
+/// The counts of the samples that have each key, largest first.
+fn sums<'a>(profile: &Profile, key: impl Fn(&Sample) -> Option<&'a String>) -> Vec<(&'a str, u64)> {
+    let mut sums = BTreeMap::new();
+    for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+        if let Some(key) = key(sample) {
+            *sums.entry(key.as_str()).or_default() += sample.count;
+        }
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|&(_, count)| Reverse(count));
+    sums
+}
+
+/// Makes a count into its share of the profile, and its amount.
+fn costs(profile: &Profile) -> impl Fn(u64) -> [String; 2] {
+    let total = profile.total();
+    move |count| [share(count, total), profile.amount(count as f64)]
+}
