@@ -3,8 +3,10 @@
 mod allocator;
 mod assemble;
 mod destination;
+mod diff;
 mod doctor;
 mod ending;
+mod input;
 mod inspect;
 mod invoker;
 mod known_names;
@@ -12,8 +14,11 @@ mod manuals;
 mod naming;
 mod output;
 mod record;
+mod report;
 mod sampling;
+mod sources;
 mod symbolize;
+mod table;
 mod tally;
 mod terminal;
 mod top;
@@ -38,6 +43,10 @@ enum Command {
     /// Watch the hottest functions and their callers, live
     #[command(mut_group(sampling::TARGET, |group| group.required(true)))]
     Top(top::Arguments),
+    /// Show a profile's hottest functions and lines, or convert it to another format
+    Report(report::Arguments),
+    /// Compare two profiles, and show which functions grew
+    Diff(diff::Arguments),
     /// Name the frames of a profile that was recorded with --no-symbols
     Symbolize(symbolize::Arguments),
     /// Show the unwind table that an ELF file compiles to
@@ -53,6 +62,8 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Record(arguments) => record::run(&arguments),
         Command::Top(arguments) => top::run(&arguments),
+        Command::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Diff(arguments) => Ok(diff::run(&arguments)),
         Command::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),

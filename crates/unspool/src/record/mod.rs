@@ -73,10 +73,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let period = Duration::from_nanos(if is_cpu { options.period() } else { 0 });
     let heading =
         Profile { title, start: Some(start), duration, measure, period, lost: stats.lost, ..Profile::default() };
-    let profile = Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
+    let mut profile = Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
     summary::print(&profile, &stats);
+    let written = outputs.write(&mut profile);
     let write_stats = |file: Destination| file.write(|out| summary::write_json(&profile, &stats, out));
-    let written = outputs.write(&profile).and(stats_file.map_or(Ok(()), write_stats));
+    let written = written.and(stats_file.map_or(Ok(()), write_stats));
     let status = ending.exit_status(reason);
     written.map(|()| status)
 }
