@@ -42,8 +42,9 @@ struct settings {
   u64 call_period;
   // The profiler's own calls are none, or handling one could make the next.
   u32 own_pid;
+  u8 has_exclusions;
   // An event with a period of 1 is a context switch.
-  u16 sees_switches;
+  u8 sees_switches;
   u16 cpu_count;
 };
 
@@ -161,6 +162,9 @@ struct request {
   struct words words;
 };
 enum { REQUEST_KEY = 1 << 30 };
+
+// The map of targets has a bit for each pid, and then one for each that is excluded.
+enum { MAX_PIDS = 4 << 20 };
 
 enum { BUCKETS = 4096, BUCKET_SLOTS = 8 };
 

@@ -126,7 +126,6 @@ SHARED_ARRAY(sizeof(struct bucket), BUCKETS) processes SECTION(".maps");
 
 SHARED_ARRAY(sizeof(struct stopped), 1) stopped SECTION(".maps");
 
-// A bit for each pid.
 SHARED_ARRAY(sizeof(u64), 1) targets SECTION(".maps");
 
 struct {

@@ -112,7 +112,11 @@ INLINE int user_stack(void *context, int is_probe, struct cpu *cpu, u32 cpu_numb
 }
 
 // Pid 0 is the idle task, or one outside our pid namespace.
-INLINE int is_wanted(u32 pid) { return pid && (!settings.only_targets || is_target(pid) || descends_from_target()); }
+INLINE int is_wanted(u32 pid) {
+  if (!pid || (settings.has_exclusions && is_target(MAX_PIDS + pid)))
+    return 0;
+  return !settings.only_targets || is_target(pid) || descends_from_target();
+}
 
 // The sample has its task, time and weight.
 INLINE void take_sample(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {

@@ -44,6 +44,8 @@ pub struct Profile {
     pub stacks: Vec<Stack>,
     /// Each distinct thread and name.
     pub threads: Vec<Thread>,
+    /// Further labels of each thread, such as its host and cgroup. It may be shorter than `threads`.
+    pub labels: Vec<BTreeMap<String, String>>,
     /// How often each thread had each stack.
     pub samples: Vec<Sample>,
     /// When that was, in time order. It is empty, or its counts add up to each sample's.

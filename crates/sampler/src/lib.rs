@@ -34,6 +34,7 @@ pub use examine::{Finding, examine_machine};
 pub use files::{FileId, SampledFile};
 pub use options::{Options, Walker};
 pub use pipeline::Sample;
+pub use process::{Description, Filter};
 pub use recorder::{Recorder, Recording, Woken};
 pub use runtime::{Language, Name, NameId};
 pub use stacks::{Location, Stack};

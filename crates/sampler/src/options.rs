@@ -1,8 +1,8 @@
 //! How to record.
 
-use crate::Trigger;
 use crate::error::{Context, Result};
 use crate::perf;
+use crate::{Filter, Trigger};
 
 /// Where stacks are walked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,10 @@ pub struct Options {
     pub debug_folders: Vec<std::path::PathBuf>,
     /// The bytes that tables may take, in the kernel and here, together with the samples that wait for one.
     pub memory_limit: u64,
+    /// Fill in [`crate::Recording::descriptions`].
+    pub describes: bool,
+    /// With `describes`, leave out the processes that this rejects.
+    pub filter: Option<Filter>,
     /// Have the user walker repeat every walk of the kernel walker, and count the differences.
     pub cross_check: bool,
 }
@@ -41,6 +45,8 @@ impl Default for Options {
             walker: Walker::Auto,
             debug_folders: Vec::new(),
             memory_limit: 256 << 20,
+            describes: false,
+            filter: None,
             cross_check: false,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -22,7 +23,7 @@ use crate::setup::{self, Opened};
 use crate::sources::Sources;
 use crate::urgency::Urgency;
 use crate::waits::Waits;
-use crate::{FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target};
+use crate::{Description, FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target};
 
 /// How long the last samples may wait for their tables.
 const LAST_TABLES: Duration = Duration::from_secs(20);
@@ -54,6 +55,8 @@ pub struct Recorder {
 pub struct Recording {
     /// By [`Sample::thread`].
     pub threads: Vec<Thread>,
+    /// Of the process of each thread; blank without [`Options::describes`].
+    pub descriptions: Vec<Arc<Description>>,
     /// By [`Sample::stack`]. Some may be no sample's.
     pub stacks: Vec<Stack>,
     /// By the ids in [`Stack::frames`].
@@ -87,7 +90,7 @@ impl Recorder {
         let only_known = target.is_part_of(&sources.scope);
         let follower = Follower::new(Duration::from_nanos(options.period()));
         let services = Services { publisher, follower, serials: Default::default() };
-        let (mut processes, mut files) = (Processes::new(services, only_known), Files::new(builder));
+        let (mut processes, mut files) = (Processes::new(services, only_known, options), Files::new(builder));
         match target {
             Target::Launch(launch) => processes.expect(launch.pid()),
             _ => target.running_pids().into_iter().for_each(|pid| processes.attach(pid, &mut files)),
@@ -228,11 +231,21 @@ impl Recorder {
         notes.extend(self.count_losses(now, &mut stats)?);
         stats.tables_built = self.pipeline.files.tables_built;
         stats.verified_instructions = self.sources.program().and_then(|program| program.verified_instructions);
-        let (threads, stacks) = self.pipeline.take();
+        let (threads, stacks) = self.pipeline.take(now);
+        let (threads, descriptions) = threads.into_iter().unzip();
         notes.extend(stacks.names.notes.iter().cloned());
         let (names, files) = (stacks.names.by_id(), self.pipeline.files.share_sampled());
         self.pipeline.retire_files(now);
-        Ok(Recording { threads, stacks: stacks.stacks, locations: stacks.locations, names, files, stats, notes })
+        Ok(Recording {
+            threads,
+            descriptions,
+            stacks: stacks.stacks,
+            locations: stacks.locations,
+            names,
+            files,
+            stats,
+            notes,
+        })
     }
 
     fn count_losses(&self, now: u64, stats: &mut Stats) -> Result<Option<String>> {

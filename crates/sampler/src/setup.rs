@@ -67,6 +67,7 @@ fn attempt(options: &Options, target: &Target<'_>, change_bytes: usize) -> std::
             samples_per_second: rate * cpus.len() as u64,
             only_targets: only_targets || call_period.is_some() && !matches!(target, Target::Machine),
             cross_check: options.cross_check,
+            has_exclusions: options.filter.is_some(),
             sees_switches: trigger.sees_waits(),
             call_period,
         })

@@ -157,6 +157,9 @@ impl<'a> Encoder<'a> {
                 proto::Label { key: self.string(TID_LABEL), str: 0, num: thread.tid.into() },
             ],
         };
+        for (key, value) in self.profile.labels.get(sample.thread.0 as usize).into_iter().flatten() {
+            encoded.label.push(proto::Label { key: self.string(key), str: self.string(value), num: 0 });
+        }
         if with_state {
             let state = if sample.is_waiting { WAITING } else { RUNNING };
             encoded.label.push(proto::Label { key: self.string(STATE_LABEL), str: self.string(state), num: 0 });

@@ -63,6 +63,11 @@ impl Content {
         }
     }
 
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        let (Self::Open { version, .. } | Self::Closed { version, .. }) = self else { return false };
+        path.metadata().is_ok_and(|found| *version == found.into())
+    }
+
     /// Whether it still has a name and these bytes.
     pub(super) fn can_be_mapped(&self) -> bool {
         let is_deleted = matches!(self, Self::Open { file, .. } if file.metadata().is_ok_and(|now| now.nlink() == 0));

@@ -42,6 +42,8 @@ pub struct SampledFile {
     pub path: PathBuf,
     /// Why it has no table, or only part of one.
     pub problem: Option<String>,
+    /// Some process still has it mapped.
+    pub is_mapped: bool,
     content: Content,
     is_foreign: bool,
     foreign: Option<Arc<ForeignDebugInfo>>,
@@ -68,6 +70,11 @@ impl SampledFile {
     /// Its separate debug file, if that was found for a process with another root directory.
     pub fn foreign_debug_file(&self) -> Option<(PathBuf, Elf)> {
         self.foreign.as_ref()?.debug.clone()
+    }
+
+    /// Whether anyone could open it by its path now.
+    pub fn is_at_its_path(&self) -> bool {
+        self.content.is_at(&self.path)
     }
 
     /// Its bytes, unless they are no longer those that were mapped.
@@ -278,7 +285,8 @@ impl Files {
     }
 
     pub(crate) fn share_sampled(&self) -> BTreeMap<FileId, SampledFile> {
-        let share = |file: &MappedFile| SampledFile {
+        let share = |file: &Rc<MappedFile>| SampledFile {
+            is_mapped: Rc::strong_count(file) > 1,
             path: file.path.clone(),
             is_foreign: file.is_foreign,
             foreign: file.foreign.borrow().clone(),

@@ -44,6 +44,7 @@ shared! {
     const SLAB_BITS: u32 = 21;
     const MAX_SLABS: usize = 2047;
     const STATES_FOR_PROBES: usize = 4;
+    const MAX_PIDS: u32 = 4 << 20;
     const BUCKETS: usize = 4096;
     const BUCKET_SLOTS: usize = 8;
     const TABLE_NOT_LOADED: u32 = u32::MAX;
@@ -99,7 +100,7 @@ shared! {
     struct Settings = "settings" {
         attach_time: u64, code_mask: u64, kernel_stack_bytes: u64,
         pid_namespace: u32, wake_bytes: u32, copy_limit: u32, only_targets: u16, cross_check: u16,
-        call_period: u64, own_pid: u32, sees_switches: u16, cpu_count: u16,
+        call_period: u64, own_pid: u32, has_exclusions: u8, sees_switches: u8, cpu_count: u16,
     }
     struct Rule = "rule" {
         kind: u8, flags: u8, base: u8, index: u8, scale: u32, offset: i32, addend: i32,

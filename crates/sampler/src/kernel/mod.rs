@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Context, Error, Result};
 use crate::shared_memory::{SharedMemory, page_size};
-use layout::{Counters, STATES_FOR_PROBES, Settings, Stopped};
+use layout::{Counters, MAX_PIDS, STATES_FOR_PROBES, Settings, Stopped};
 use syscall::Map;
 
 /// Built from `bpf/` by `make bpf`.
@@ -33,8 +33,6 @@ const OBJECT: &[u8] = include_bytes!("../../objects/aarch64.bpf.o");
 
 /// `PROC_PID_INIT_INO`
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-/// `PID_MAX_LIMIT`
-const MAX_PIDS: u32 = 4 << 20;
 
 /// Room for a burst of hand-offs.
 const MIN_RING_BYTES: u64 = 8 << 20;
@@ -50,6 +48,7 @@ pub(crate) struct Purpose {
     /// The events see every task, and the walker must pick out the targets.
     pub(crate) only_targets: bool,
     pub(crate) cross_check: bool,
+    pub(crate) has_exclusions: bool,
     pub(crate) sees_switches: bool,
     /// It runs on a uprobe, and takes one call in this many.
     pub(crate) call_period: Option<u64>,
@@ -86,11 +85,12 @@ pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
         cross_check: purpose.cross_check.into(),
         call_period: purpose.call_period.unwrap_or(0),
         own_pid: std::process::id(),
+        has_exclusions: purpose.has_exclusions.into(),
         sees_switches: purpose.sees_switches.into(),
         cpu_count: cpu_count as u16,
     };
     let states = cpu_count * if purpose.call_period.is_some() { STATES_FOR_PROBES } else { 1 };
-    let target_words = if purpose.only_targets { MAX_PIDS / 64 } else { 1 };
+    let target_words = (MAX_PIDS / 64 * if purpose.has_exclusions { 2 } else { purpose.only_targets.into() }).max(1);
     // The kernel frees maps in the background, so a size gets a second try.
     let mut sizes =
         (0..).map(|attempt| wanted_bytes >> (attempt / 2)).take_while(|&bytes| bytes >= SMALLEST_RING_BYTES);

@@ -82,6 +82,11 @@ impl Publisher {
             None => 0,
         };
     }
+
+    /// Has the walker leave a process alone.
+    pub(crate) fn set_excluded(&self, pid: u32, is_excluded: bool) {
+        self.set_target(super::layout::MAX_PIDS + pid, is_excluded);
+    }
 }
 
 impl Publication {

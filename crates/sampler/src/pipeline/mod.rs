@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{StackId, Thread, ThreadId};
+use unspool_profile::{StackId, ThreadId};
 use unspool_unwind::{Cut, End, Frame, Registers, Walk};
 
 use crate::Stats;
@@ -15,7 +15,7 @@ use crate::files::{FileId, Files};
 use crate::generated::{Held, Interrupted};
 use crate::kernel::{Extras, Outcome, Walked};
 use crate::perf::{StackSample, Task};
-use crate::process::Processes;
+use crate::process::{Processes, SampledThread};
 use crate::runtime::Hosted;
 use crate::sources::Notice;
 use crate::stack_copy::StackCopy;
@@ -114,8 +114,8 @@ impl Pipeline {
     }
 
     /// Takes what the ids in the samples so far stand for, and starts them anew.
-    pub(crate) fn take(&mut self) -> (Vec<Thread>, Stacks) {
-        let threads = self.processes.take_sampled_threads();
+    pub(crate) fn take(&mut self, now: u64) -> (Vec<SampledThread>, Stacks) {
+        let threads = self.processes.take_sampled_threads(now);
         for sample in self.waiting.values_mut().flatten() {
             sample.thread = self.processes.add_sampled_thread(threads[sample.thread.0 as usize].clone());
         }

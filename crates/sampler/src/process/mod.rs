@@ -1,27 +1,38 @@
 //! Follows processes and their threads through perf's records.
 
 mod copied_text;
+mod description;
 mod memory;
 pub(crate) mod procfs;
 mod publish;
 mod space;
 
+pub use description::{Description, Filter};
 pub(crate) use memory::Memory;
 pub(crate) use space::{AddressSpace, Backing, Mapping};
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_profile::{Thread, ThreadId};
 
+use crate::Options;
 use crate::files::Files;
 use crate::kernel::Text;
 use crate::perf::{Change, Task};
 use crate::runtime::Services;
+use description::Described;
 
 /// A thread runs on in the kernel after its exit record, and is remembered for this many nanoseconds.
 const AFTER_EXIT: u64 = 1_000_000_000;
+
+/// Excluded processes are looked at again this often, since they may have been moved to another cgroup.
+const BETWEEN_REVIEWS: u64 = 60_000_000_000;
+
+/// A thread with an id, and what its process was then.
+pub(crate) type SampledThread = (Thread, Arc<Description>);
 
 /// Numbers changes and publications in one order. No number is 0.
 #[derive(Default)]
@@ -42,6 +53,7 @@ pub(crate) struct Process {
     has_outdated_threads: bool,
     /// It is our own child, and has not yet become the command.
     is_dormant: bool,
+    described: Described,
 }
 
 struct ThreadState {
@@ -74,14 +86,18 @@ pub(crate) struct Processes {
     pub(crate) services: Services,
     /// Processes that have handed off a sample since [`Processes::publish`] last ran.
     waiting: Vec<u32>,
-    sampled_threads: Vec<Thread>,
+    sampled_threads: Vec<SampledThread>,
     saw_exit: bool,
+    describes: bool,
+    filter: Option<Filter>,
+    reviewed_at: u64,
 }
 
 impl Processes {
-    pub(crate) fn new(services: Services, only_known: bool) -> Self {
-        let (by_pid, exits, waiting, sampled_threads) = Default::default();
-        Self { by_pid, exits, only_known, services, waiting, sampled_threads, saw_exit: false }
+    pub(crate) fn new(services: Services, only_known: bool, options: &Options) -> Self {
+        let (by_pid, exits, waiting, sampled_threads, saw_exit, reviewed_at) = Default::default();
+        let (describes, filter) = (options.describes, options.filter.clone());
+        Self { by_pid, exits, only_known, services, waiting, sampled_threads, saw_exit, describes, filter, reviewed_at }
     }
 
     /// Starts to follow a process that is already running.
@@ -90,6 +106,16 @@ impl Processes {
         process.read_threads(pid);
         process.memory.read_from_proc(pid, files, &mut self.services.serials);
         self.insert(pid, process);
+        self.describe(pid);
+    }
+
+    /// Reads what `pid` is, unless that is fresh, and tells the walker whether the filter wants it.
+    fn describe(&mut self, pid: u32) {
+        let described = self.by_pid.get_mut(&pid).map(|process| &mut process.described);
+        let Some(described) = described.filter(|described| self.describes && !described.is_fresh) else { return };
+        described.refresh(pid);
+        described.is_excluded = self.filter.as_ref().is_some_and(|wants| !wants.0(pid, &described.description));
+        self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, described.is_excluded));
     }
 
     /// Starts to follow our own child, from its exec on.
@@ -100,11 +126,13 @@ impl Processes {
     fn insert(&mut self, pid: u32, mut process: Process) {
         process.memory.attend(pid, &mut self.services);
         self.services.publisher.iter().for_each(|publisher| publisher.set_target(pid, true));
+        self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, false));
         self.by_pid.insert(pid, process);
     }
 
     fn remove(&mut self, pid: u32) {
         self.services.publisher.iter().for_each(|publisher| publisher.set_target(pid, false));
+        self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, false));
         self.by_pid.remove(&pid);
     }
 
@@ -123,12 +151,22 @@ impl Processes {
                 if let (true, Some(process)) = (self.follows(task.pid, files), self.by_pid.get_mut(&task.pid)) {
                     process.memory.map(task.tid, &mapped, time, files, &mut self.services.serials);
                     process.memory.attend(task.pid, &mut self.services);
+                    if std::mem::take(&mut process.described.awaits_executable) {
+                        process.described.set_executable(mapped.path);
+                        self.describe(task.pid);
+                    }
                 }
             }
             Change::Forked { child, parent } => self.fork(child, parent, time, files),
             Change::Named { task, name, by_exec } => {
                 if by_exec && (self.by_pid.contains_key(&task.pid) || !self.only_known) {
-                    self.insert(task.pid, Process::default());
+                    let before = self.by_pid.get(&task.pid).map(|process| process.described.description.clone());
+                    let described = Described {
+                        description: before.unwrap_or_default(),
+                        awaits_executable: self.describes,
+                        ..Described::default()
+                    };
+                    self.insert(task.pid, Process { described, ..Process::default() });
                 }
                 if let Some(process) = self.by_pid.get_mut(&task.pid) {
                     process.add_thread(task.tid, name.into());
@@ -163,7 +201,8 @@ impl Processes {
         if child.pid == parent.pid {
             return process.add_thread(child.tid, name);
         }
-        let mut forked = Process { memory: process.memory.fork(child.pid, time), ..Process::default() };
+        let described = Described { description: process.described.description.clone(), ..Described::default() };
+        let mut forked = Process { memory: process.memory.fork(child.pid, time), described, ..Process::default() };
         forked.add_thread(child.tid, name);
         self.insert(child.pid, forked);
     }
@@ -203,7 +242,14 @@ impl Processes {
         if !self.by_pid.contains_key(&task.pid) {
             self.attach(task.pid, files);
         }
-        let process = self.by_pid.get_mut(&task.pid).filter(|process| !process.is_dormant)?;
+        if self.describes && self.by_pid.get(&task.pid).is_some_and(|process| !process.described.awaits_executable) {
+            self.describe(task.pid);
+        }
+        let process =
+            self.by_pid.get_mut(&task.pid).filter(|process| !process.is_dormant && !process.described.is_excluded)?;
+        if self.filter.is_some() && process.described.awaits_executable {
+            return None;
+        }
         process.memory.attend(task.pid, &mut self.services);
         if std::mem::take(&mut process.has_outdated_threads) {
             process.read_threads(task.pid);
@@ -213,7 +259,8 @@ impl Processes {
         }
         let thread = process.threads.get_mut(&task.tid)?;
         let id = *thread.id.get_or_insert_with(|| {
-            self.sampled_threads.push(Thread { pid: task.pid, tid: task.tid, name: thread.name.to_string() });
+            let named = Thread { pid: task.pid, tid: task.tid, name: thread.name.to_string() };
+            self.sampled_threads.push((named, process.described.description.clone()));
             ThreadId(self.sampled_threads.len() as u32 - 1)
         });
         Some((process, id, &mut self.services.serials))
@@ -233,15 +280,23 @@ impl Processes {
     }
 
     /// Takes the threads that have an id.
-    pub(crate) fn take_sampled_threads(&mut self) -> Vec<Thread> {
-        for Thread { pid, tid, .. } in &self.sampled_threads {
-            let state = self.by_pid.get_mut(pid).and_then(|process| process.threads.get_mut(tid));
-            state.into_iter().for_each(|state| state.id = None);
+    pub(crate) fn take_sampled_threads(&mut self, now: u64) -> Vec<SampledThread> {
+        for (Thread { pid, tid, .. }, _) in &self.sampled_threads {
+            let Some(process) = self.by_pid.get_mut(pid) else { continue };
+            process.described.is_fresh = false;
+            process.threads.get_mut(tid).into_iter().for_each(|state| state.id = None);
+        }
+        if self.filter.is_some() && now > self.reviewed_at + BETWEEN_REVIEWS {
+            self.reviewed_at = now;
+            for (&pid, process) in self.by_pid.iter_mut().filter(|(_, process)| process.described.is_excluded) {
+                process.described.is_fresh = false;
+                self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, false));
+            }
         }
         std::mem::take(&mut self.sampled_threads)
     }
 
-    pub(crate) fn add_sampled_thread(&mut self, thread: Thread) -> ThreadId {
+    pub(crate) fn add_sampled_thread(&mut self, thread: SampledThread) -> ThreadId {
         self.sampled_threads.push(thread);
         ThreadId(self.sampled_threads.len() as u32 - 1)
     }
