@@ -8,6 +8,7 @@ mod probe;
 mod scale;
 mod tables;
 mod tools;
+mod waits;
 mod whole;
 mod workloads;
 
@@ -42,6 +43,8 @@ enum Section {
     Slowdown,
     /// CPU time, memory and delay of a whole recording
     Whole,
+    /// Storms of context switches and of probed calls
+    Waits,
     /// Size and build time of tables
     Tables,
     /// Our table beside SFrame and a perfect hash
@@ -76,6 +79,7 @@ fn main() -> Result<()> {
             Section::Slow => per_sample::costs(&bench, 19, 4.0),
             Section::Slowdown => per_sample::slowdown(&bench),
             Section::Whole => whole::run(&bench),
+            Section::Waits => waits::run(&bench),
             Section::Tables => tables::run(&bench),
             Section::Formats => formats::run(&bench),
             Section::Scale => scale::run(&bench),

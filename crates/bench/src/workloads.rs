@@ -42,9 +42,10 @@ impl Workloads {
     pub(crate) fn build() -> Result<Self> {
         let workloads = Self(tempfile::tempdir()?);
         let include = format!("-I{SOURCES}/../../../bpf");
-        let builds: [(&str, &str, &str, &[&str]); 5] = [
+        let builds: [(&str, &str, &str, &[&str]); 6] = [
             ("gcc", "stacks.c", "stacks", &["-fomit-frame-pointer"]),
             ("gcc", "stacks.c", "stacks-fp", &["-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer"]),
+            ("gcc", "switches.c", "switches", &[]),
             ("gcc", "scale.c", "scale", &[]),
             ("gcc", "scale.c", "scale.so", &["-DLIBRARY", "-shared", "-fPIC"]),
             ("clang-19", "frame_pointers.c", "baseline.o", &["-target", "bpfel", "-g", "-c", &include]),

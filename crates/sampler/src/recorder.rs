@@ -264,6 +264,10 @@ impl Recorder {
         if matches!(occasion, Occasion::Call { .. }) && counters.is_some() {
             return Ok(None);
         }
+        // What a filter has left out is not missing.
+        if counters.is_none() && self.pipeline.processes.has_filter() {
+            return Ok(None);
+        }
         let clock = ClockReport {
             ticks: count / self.period,
             throttled: if occasion == Occasion::Clock { state.throttling.total(now) / self.period } else { 0 },

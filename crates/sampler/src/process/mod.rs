@@ -301,6 +301,10 @@ impl Processes {
         ThreadId(self.sampled_threads.len() as u32 - 1)
     }
 
+    pub(crate) fn has_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
     /// Every thread that is followed.
     pub(crate) fn tasks(&self) -> impl Iterator<Item = Task> {
         self.by_pid.iter().flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| Task { pid, tid }))
