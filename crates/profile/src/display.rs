@@ -52,7 +52,7 @@ pub(crate) struct Label {
 }
 
 impl Label {
-    fn new(name: &str, kind: Option<FrameKind>) -> Self {
+    pub(crate) fn new(name: &str, kind: Option<FrameKind>) -> Self {
         let name = match printable(name).trim() {
             "" => "[unnamed]".to_owned(),
             name => name.to_owned(),

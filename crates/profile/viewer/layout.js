@@ -4,81 +4,90 @@
 /**
  * A rectangle in a row: one node, or a run of siblings each too narrow to draw.
  * @typedef {object} Box
- * @property {number} node The node, or the first of the run.
- * @property {number} end The end of the range of nodes that the box stands for. A run includes its descendants.
+ * @property {TreeNode} node The node, or the widest of the run.
+ * @property {TreeNode[] | null} run
  * @property {number} left
  * @property {number} right
- * @property {"ancestor" | "frame" | "run"} role
  */
 
 /** A frame narrower than this many CSS pixels joins a run, which bounds the boxes in a row by the graph's width. */
 const MIN_FRAME_WIDTH = 1;
 
-/** The boxes of a flame graph in which one node fills the width. */
+/** The boxes of a flame graph in which one node fills the width. A node's row is its depth. */
 class Layout {
-  #tree;
-  #origin;
   #scale;
+  /** @type {Box[][]} */
+  rows = [];
 
   /**
    * @param {CallTree} tree
-   * @param {number} focus
+   * @param {TreeNode} focus
    * @param {number} width In CSS pixels.
    */
   constructor(tree, focus, width) {
-    this.#tree = tree;
-    this.#origin = tree.before[focus];
-    this.#scale = width / tree.total(focus);
-    /** @type {Box[][]} */
-    this.rows = tree.ancestors(focus).map((node) => [{ node, end: node + 1, left: 0, right: width, role: "ancestor" }]);
-    this.focusRow = this.rows.length;
-    if (tree.total(focus) === 0) return;
+    this.tree = tree;
+    this.focus = focus;
+    this.#scale = width / tree.width(focus);
+    if (tree.width(focus) === 0) return;
 
-    /** @type {Box[]} */
-    let row = [{ node: focus, end: focus + 1, left: 0, right: width, role: "frame" }];
+    /** @type {(node: TreeNode) => Box[]} */
+    const fullRow = (node) => [{ node, run: null, left: 0, right: width }];
+    for (let node = focus.parent; node; node = node.parent) this.rows.push(fullRow(node));
+    this.rows.reverse();
+    let row = fullRow(focus);
     while (row.length > 0) {
       this.rows.push(row);
-      row = row.flatMap((box) => (box.role === "frame" ? this.#children(box.node) : []));
+      row = row.flatMap((box) => (box.run ? [] : this.#children(box)));
     }
   }
 
   /**
-   * The node at a point and the box that holds it, if any.
    * @param {number} row
    * @param {number} x
    */
   hit(row, x) {
-    const box = this.rows[row]?.find(({ left, right }) => left <= x && x < right);
-    if (!box) return null;
-    const { end } = this.#tree;
-    let { node } = box;
-    while (end[node] < box.end && this.#edge(end[node]) <= x) node = end[node];
-    return { node, box };
+    return this.rows[row]?.find(({ left, right }) => left <= x && x < right);
   }
 
-  /** @param {number} parent */
-  #children(parent) {
-    const { end } = this.#tree;
+  /** @param {TreeNode | null} node */
+  boxOf(node) {
+    return node ? this.rows[node.depth]?.find((box) => box.node === node) : undefined;
+  }
+
+  /**
+   * Where an arrow key leads: to the caller, the widest callee, or the next box in the row.
+   * @param {Box} box
+   * @param {string} key
+   */
+  neighbour(box, key) {
+    const { node } = box;
+    if (key === "ArrowUp") return this.boxOf(node.parent);
+    if (key === "ArrowDown") {
+      const below = this.rows[node.depth + 1]?.filter((box) => box.node.parent === node) ?? [];
+      return below.sort((a, b) => this.tree.width(b.node) - this.tree.width(a.node)).at(0);
+    }
+    const row = this.rows[node.depth];
+    return row[row.indexOf(box) + (key === "ArrowLeft" ? -1 : 1)];
+  }
+
+  /** @param {Box} parent */
+  #children({ node: parent, left }) {
+    const { tree } = this;
     /** @type {Box[]} */
     const boxes = [];
-    for (let node = parent + 1; node < end[parent]; node = end[node]) {
-      const left = this.#edge(node);
-      const right = this.#edge(end[node]);
+    for (const node of tree.children(parent)) {
+      const width = tree.width(node) * this.#scale;
+      if (width === 0) continue;
       const last = boxes.at(-1);
-      if (right - left >= MIN_FRAME_WIDTH) {
-        boxes.push({ node, end: node + 1, left, right, role: "frame" });
-      } else if (last?.role === "run" && last.right - last.left < MIN_FRAME_WIDTH) {
-        last.end = end[node];
-        last.right = right;
+      if (width < MIN_FRAME_WIDTH && last?.run && last.right - last.left < MIN_FRAME_WIDTH) {
+        last.run.push(node);
+        last.right += width;
+        if (tree.width(node) > tree.width(last.node)) last.node = node;
       } else {
-        boxes.push({ node, end: end[node], left, right, role: "run" });
+        boxes.push({ node, run: width < MIN_FRAME_WIDTH ? [node] : null, left, right: left + width });
       }
+      left += width;
     }
     return boxes;
-  }
-
-  /** @param {number} node */
-  #edge(node) {
-    return (this.#tree.before[node] - this.#origin) * this.#scale;
   }
 }

@@ -1,61 +1,84 @@
-/* global CallTree, FlameGraph, Matches, ROOT, describeSamples, element, showDetails, showHeader */
+/* global CallTree, Controls, Costs, FlameGraph, FunctionTable, Matches, Model, NONE, Palette, SidePanel, Store,
+   Timeline, Units, Weights, bindCommands, element, filterSamples, memoize, search, showMatched, showTitle,
+   showTotals */
 "use strict";
 
 function main() {
-  /** @type {ProfileData} */
-  const data = JSON.parse(element("profile").textContent ?? "");
-  const tree = new CallTree(data);
-  showHeader(data, tree);
+  const model = new Model(JSON.parse(element("profile").textContent ?? ""));
+  const units = new Units(model.data.measure);
+  const store = new Store(model);
+  const controls = new Controls(store, model);
+  const timeline = model.data.timeline && new Timeline(store, model, model.data.timeline);
+  const graph = new FlameGraph(store, units);
+  const table = new FunctionTable(store, model, units, reveal);
+  const systemTheme = matchMedia("(prefers-color-scheme: dark)");
 
-  const reset = /** @type {HTMLButtonElement} */ (element("reset"));
-  const search = /** @type {HTMLInputElement} */ (element("search"));
-  const canvas = /** @type {HTMLCanvasElement} */ (element("graph"));
-  const graph = new FlameGraph(
-    tree,
-    { viewport: element("viewport"), extent: element("extent"), canvas },
-    {
-      hovered: (node, x, y) => showDetails(tree, node, x, y),
-      zoomed: (node) => (reset.disabled = node === ROOT),
-    },
-  );
-
-  reset.addEventListener("click", () => graph.zoom(ROOT));
-  search.addEventListener("input", () => graph.highlight(runSearch(tree, search)));
-  addEventListener("keydown", (event) => {
-    // In the search box, `/` is text and Escape clears it.
-    if (event.target === search) return;
-    if (event.key === "Escape") graph.zoom(ROOT);
-    if (event.key === "/") {
-      event.preventDefault();
-      search.focus();
-      search.select();
-    }
+  // Each stage runs again only when its own inputs change.
+  const passesOf = memoize(filterSamples);
+  const weightsOf = memoize((passes, from, to) => new Weights(model, passes, from, to));
+  const costsOf = memoize((weights) => new Costs(weights));
+  const treeOf = memoize((weights, isInverted, widths) => new CallTree(weights, isInverted, widths));
+  const matchesOf = memoize(search);
+  const paletteOf = memoize((/** @type {string} */ theme) => {
+    document.documentElement.style.colorScheme = theme;
+    return new Palette();
   });
-}
+  const updateTotals = memoize(showTotals);
+  const updateMatched = memoize(showMatched);
+  const updatePanel = memoize((costs, fn) => new SidePanel(store, units, costs).show(fn));
 
-/**
- * Matches the search box's pattern against the tree, and reports the outcome beside the box.
- * @param {CallTree} tree
- * @param {HTMLInputElement} search
- */
-function runSearch(tree, search) {
-  const outcome = element("matched");
-  outcome.textContent = "";
-  search.setAttribute("aria-invalid", "false");
-  if (search.value === "") return null;
-
-  /** @type {RegExp} */
-  let pattern;
-  try {
-    pattern = new RegExp(search.value);
-  } catch {
-    search.setAttribute("aria-invalid", "true");
-    outcome.textContent = "Not a valid regular expression";
-    return null;
+  /** @param {State} state */
+  function filter({ pid, thread, activity, from, to }) {
+    const passes = passesOf(model, pid, thread, activity);
+    return { passes, weights: weightsOf(passes, from, to) };
   }
-  const matches = new Matches(tree, (name) => pattern.test(name));
-  outcome.textContent = `Matched ${describeSamples(tree, matches.samples)}`;
-  return matches;
+
+  /** Zooms the flame graph to the selected function. */
+  function reveal() {
+    const { fn, widths } = store.state;
+    if (fn === NONE) return;
+    const tree = treeOf(filter(store.state).weights, false, widths);
+    const node = tree.heaviest(new Matches(model, (other) => other === fn));
+    // In a comparison it may have a width on the other side only.
+    const other = widths === "after" ? "before" : "after";
+    const side = model.isComparison && tree.width(node) === 0 ? other : widths;
+    store.update({ view: "flame", zoom: tree.pathTo(node), widths: side });
+    element("viewport").focus();
+  }
+
+  /** @param {State} state */
+  function render(state) {
+    const { passes, weights } = filter(state);
+    const costs = costsOf(weights);
+    const matches = matchesOf(model, state.search);
+    const palette = paletteOf(state.theme === "auto" ? (systemTheme.matches ? "dark" : "light") : state.theme);
+    controls.show(state);
+    updateTotals(costs, units);
+    updateMatched(weights, units, state.search, matches);
+    updatePanel(costs, state.fn);
+    timeline?.show(passes, palette);
+
+    const isInverted = state.view === "inverted";
+    const tree = state.view === "table" ? null : treeOf(weights, isInverted, state.widths);
+    const focus = tree?.find(isInverted ? state.invertedZoom : state.zoom);
+    element("reset").toggleAttribute("disabled", !focus?.parent);
+    element("empty").hidden = tree ? tree.width(tree.root) > 0 : weights.samples.length > 0;
+    element("empty").textContent = model.size > 0 ? "No samples are in this selection." : "No samples were recorded.";
+    if (tree && focus) {
+      table.hide();
+      graph.show(tree, focus, { palette, matches, selected: state.fn });
+    } else {
+      graph.hide();
+      table.show(costs, matches, state);
+    }
+  }
+
+  showTitle(model);
+  document.body.classList.toggle("comparison", model.isComparison);
+  bindCommands(store, (key) => graph.press(key) || table.press(key));
+  element("reveal").addEventListener("click", reveal);
+  systemTheme.addEventListener("change", () => render(store.state));
+  store.watch(render);
 }
 
 main();

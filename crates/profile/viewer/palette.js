@@ -1,38 +1,67 @@
+/* global changeOf, element */
 /* exported Palette */
 "use strict";
 
 /** How much lighter or darker than its kind's colour a frame may be, to set neighbours apart. */
 const SHADES = [0.93, 0.955, 0.98, 1, 1.02, 1.045, 1.07];
+const CHANGE_STEPS = 12;
 
-/** The style sheet's current colours and font, for the canvas. */
+/** The style sheet's current colours and font, for canvases. */
 class Palette {
-  #style = getComputedStyle(document.documentElement);
-  /** @type {Map<Kind, string[]>} */
-  #shades = new Map();
+  /** @type {Map<string, string[]>} */
+  #ramps = new Map();
 
-  text = this.#property("text");
-  match = this.#property("match");
-  font = `12px ${this.#property("mono")}`;
+  text = this.color("text");
+  match = this.color("match");
+  font = `12px ${getComputedStyle(document.body).getPropertyValue("--mono")}`;
+
+  /**
+   * Only an element resolves `light-dark()`.
+   * @param {string} name
+   */
+  color(name) {
+    const probe = element("probe");
+    probe.style.color = `var(--${name})`;
+    return getComputedStyle(probe).color;
+  }
 
   /**
    * A function has the same colour wherever it appears.
    * @param {Kind} kind
    * @param {number} label
    */
-  fill(kind, label) {
-    let shades = this.#shades.get(kind);
-    if (!shades) {
-      const hex = this.#property(kind);
-      const channels = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
-      shades = SHADES.map((shade) => `rgb(${channels.map((channel) => Math.round(channel * shade)).join()})`);
-      this.#shades.set(kind, shades);
-    }
+  ofKind(kind, label) {
+    const ramp = this.#ramps.get(kind) ?? this.#addRamp(kind, [0, 0, 0], SHADES);
     // Siblings often have consecutive labels; a stride of 3 keeps their shades well apart.
-    return shades[((label + 1) * 3) % shades.length];
+    return ramp[((label + 1) * 3) % ramp.length];
+  }
+
+  /**
+   * Strongest for what is new or gone.
+   * @param {Cost} cost
+   */
+  ofChange(cost) {
+    const change = changeOf(cost) / Math.max(cost.after, cost.before);
+    const name = change > 0 ? "growth" : "shrinkage";
+    const steps = () => Array.from({ length: CHANGE_STEPS + 1 }, (_, step) => (step / CHANGE_STEPS) ** 0.75);
+    const ramp = this.#ramps.get(name) ?? this.#addRamp(name, this.#channels("unchanged"), steps());
+    return ramp[Math.round(Math.abs(change) * CHANGE_STEPS)];
+  }
+
+  /**
+   * @param {string} name The colour at a strength of 1.
+   * @param {number[]} base The channels at a strength of 0.
+   * @param {number[]} strengths
+   */
+  #addRamp(name, base, strengths) {
+    const full = this.#channels(name);
+    const ramp = strengths.map((part) => `rgb(${base.map((it, at) => Math.round(it + (full[at] - it) * part))})`);
+    this.#ramps.set(name, ramp);
+    return ramp;
   }
 
   /** @param {string} name */
-  #property(name) {
-    return this.#style.getPropertyValue(`--${name}`).trim();
+  #channels(name) {
+    return Array.from(this.color(name).match(/\d+/g) ?? [], Number);
   }
 }

@@ -1,38 +1,71 @@
-/* exported Matches */
+/* global NONE */
+/* exported Matches, search */
 "use strict";
 
-/** The nodes of a tree whose labels pass a test. */
+/** Some functions, and where they are in each sample's stack. */
 class Matches {
-  /** For each node, how many earlier nodes match, so that asking about a range takes constant time. */
-  #before;
+  /** @type {Model} */
+  #model;
 
   /**
-   * @param {CallTree} tree
-   * @param {(name: string, kind: Kind) => boolean} test Asked once for each label, not for each node.
+   * @param {Model} model
+   * @param {(fn: number) => boolean} test Asked once for each function and thread name.
    */
-  constructor(tree, test) {
-    const passes = tree.names.map((name, label) => test(name, tree.kinds[label]));
-    this.#before = new Uint32Array(tree.size + 1);
-    /** The samples with a match anywhere in their stack, each counted once. */
-    this.samples = 0;
+  constructor(model, test) {
+    const { data, steps, start, end, size } = model;
+    this.#model = model;
+    /** @type {Uint8Array} */
+    this.functions = Uint8Array.from(data.functions, (_, fn) => Number(test(fn)));
+    const sites = model.siteFunction.map((fn) => this.functions[fn]);
 
-    let countedUntil = 0;
-    for (let node = 1; node < tree.size; node++) {
-      const match = passes[tree.label[node]];
-      this.#before[node + 1] = this.#before[node] + Number(match);
-      if (match && node >= countedUntil) {
-        this.samples += tree.total(node);
-        countedUntil = tree.end[node];
+    /** The level of each sample's innermost match, where its thread is at 0 and its root function at 1. */
+    this.innermost = new Int32Array(size).fill(NONE);
+    this.outermost = new Int32Array(size).fill(NONE);
+    for (let sample = 0; sample < size; sample++) {
+      if (!model.isComparison && this.hasLabel(model.threadLabel[model.thread[sample]])) this.#found(sample, 0);
+      for (let at = start[sample]; at < end[sample]; at++) {
+        if (sites[steps[at]]) this.#found(sample, at - start[sample] + 1);
       }
     }
   }
 
+  /** @param {number} label */
+  hasLabel(label) {
+    return label !== NONE && this.functions[this.#model.data.labels[label][0]] === 1;
+  }
+
   /**
-   * Whether any node from `first` up to, but not including, `end` matches.
-   * @param {number} first
-   * @param {number} end
+   * The cost of the samples with a match anywhere in their stack, each counted once.
+   * @param {Weights} weights
    */
-  within(first, end) {
-    return this.#before[end] > this.#before[first];
+  cost(weights) {
+    const cost = { after: 0, before: 0 };
+    for (const sample of weights.samples) if (this.innermost[sample] !== NONE) weights.addTo(cost, sample);
+    return cost;
+  }
+
+  /**
+   * @param {number} sample
+   * @param {number} level
+   */
+  #found(sample, level) {
+    this.innermost[sample] = level;
+    if (this.outermost[sample] === NONE) this.outermost[sample] = level;
+  }
+}
+
+/**
+ * Null if the text is empty or no regular expression. Case matters only if it has a capital letter.
+ * @param {Model} model
+ * @param {string} text
+ */
+function search(model, text) {
+  if (text === "") return null;
+  try {
+    const pattern = new RegExp(text, /\p{Lu}/u.test(text.replace(/\\./g, "")) ? "" : "i");
+    return new Matches(model, (fn) => pattern.test(model.functionName(fn)));
+  } catch (error) {
+    if (error instanceof SyntaxError) return null;
+    throw error;
   }
 }

@@ -1,0 +1,101 @@
+//! The steps of displayed stacks. A site is a function at a line of its source, whatever the address.
+
+use std::borrow::Cow;
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+use serde::{Serialize, Serializer};
+
+use crate::display::{Label, labels_of, truncation_marker};
+use crate::{Frame, FrameKind, Line, Profile, Stack, printable};
+
+/// A function, a file, a line's number and its text.
+type SourceLine<'a> = (u32, u32, u32, Option<Cow<'a, str>>);
+
+/// Tables that point into each other. `ProfileData` in `viewer/model.js` documents them.
+#[derive(Default, Serialize)]
+pub(super) struct Sites<'a> {
+    functions: Table<(String, &'static str)>,
+    labels: Table<(u32, &'static str)>,
+    files: Table<Cow<'a, str>>,
+    lines: Table<SourceLine<'a>>,
+    sites: Table<(u32, Option<u32>, bool)>,
+}
+
+impl<'a> Sites<'a> {
+    pub(super) fn thread_label(&mut self, name: &str) -> u32 {
+        self.label(Label::new(name, None)).1
+    }
+
+    /// The sites of each of the profile's stacks, root first.
+    pub(super) fn of_stacks(&mut self, profile: &'a Profile) -> Vec<Vec<u32>> {
+        let frames: Vec<_> = profile.frames.iter().map(|frame| self.of_frame(profile, frame)).collect();
+        let of_stack = |stack: &Stack| {
+            let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
+            marker.iter().chain(stack.frames.iter().rev().flat_map(|id| &frames[id.0 as usize])).copied().collect()
+        };
+        profile.stacks.iter().map(of_stack).collect()
+    }
+
+    fn of_frame(&mut self, profile: &'a Profile, frame: &'a Frame) -> Vec<u32> {
+        let takes_waits = !profile.mappings[frame.mapping.0 as usize].is_system();
+        let mut lines = frame.lines.iter().rev();
+        let site = |label| {
+            let (function, label) = self.label(label);
+            let line = lines.next().and_then(|line| self.line(profile, function, line));
+            self.sites.intern((label, line, takes_waits))
+        };
+        labels_of(profile, frame).map(site).collect()
+    }
+
+    fn marker(&mut self, reason: &str) -> u32 {
+        let (_, label) = self.label(Label::new(&truncation_marker(reason), Some(FrameKind::Truncated)));
+        self.sites.intern((label, None, false))
+    }
+
+    /// The numbers of a label's function and of the label.
+    fn label(&mut self, Label { name, kind }: Label) -> (u32, u32) {
+        let (realm, kind) = match kind {
+            Some(FrameKind::Native) => ("user", "native"),
+            Some(FrameKind::Inlined) => ("user", "inlined"),
+            Some(FrameKind::Jit) => ("user", "jit"),
+            Some(FrameKind::Interpreted) => ("user", "interpreted"),
+            Some(FrameKind::Kernel) => ("kernel", "kernel"),
+            Some(FrameKind::Truncated) => ("truncated", "truncated"),
+            None => ("thread", "thread"),
+        };
+        let function = self.functions.intern((name, realm));
+        (function, self.labels.intern((function, kind)))
+    }
+
+    fn line(&mut self, profile: &'a Profile, function: u32, line: &'a Line) -> Option<u32> {
+        let (file, number) = (line.file.as_ref()?, line.line?);
+        let text = profile.sources.get(&(file.clone(), number)).map(|text| printable(text.trim()));
+        let file = self.files.intern(printable(file));
+        Some(self.lines.intern((function, file, number, text)))
+    }
+}
+
+/// Numbers values in the order that they are first seen, and is written as an array in that order.
+struct Table<T>(FxHashMap<T, u32>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<T: Eq + Hash> Table<T> {
+    fn intern(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(value).or_insert(next)
+    }
+}
+
+impl<T: Serialize> Serialize for Table<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut entries: Vec<_> = self.0.iter().collect();
+        entries.sort_unstable_by_key(|&(_, &number)| number);
+        serializer.collect_seq(entries.into_iter().map(|(value, _)| value))
+    }
+}

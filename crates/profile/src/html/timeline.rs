@@ -1,0 +1,77 @@
+//! A profile's moments, merged into equal slices of time. Each sample's count in each slice is exact.
+
+use serde::Serialize;
+
+use super::numbers::Numbers;
+use crate::{Moment, Profile};
+
+/// About one for each pixel of a wide window.
+const MOST_SLICES: u64 = 2000;
+/// Slices are widened while there are more runs than this, until they number no more than [`FEW_SLICES`].
+const MOST_RUNS: usize = 400_000;
+const FEW_SLICES: u64 = 100;
+
+/// `TimelineData` in `viewer/model.js`, which documents the fields.
+#[derive(Serialize)]
+pub(super) struct Timeline {
+    microseconds: u64,
+    slices: u64,
+    runs: Numbers,
+}
+
+impl Timeline {
+    /// `places` gives each sample's number in the page.
+    pub(super) fn new(profile: &Profile, places: &[u64]) -> Option<Self> {
+        let lasts = profile.measure.unit() == "microseconds";
+        let end_of = |moment: &Moment| moment.time.saturating_add(if lasts { moment.count } else { 1 });
+        let duration = u64::try_from(profile.duration.as_micros()).unwrap_or(u64::MAX);
+        let end = profile.timeline.iter().map(end_of).max()?.max(duration);
+
+        let mut moments: Vec<_> = profile.timeline.iter().collect();
+        moments.sort_unstable_by_key(|moment| places[moment.sample as usize]);
+        let widths = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+        widths.filter(|&width| end.div_ceil(width) <= MOST_SLICES).find_map(|width| {
+            let slices = end.div_ceil(width);
+            let mut runs = Vec::new();
+            for moments in moments.chunk_by(|a, b| a.sample == b.sample) {
+                push_runs(&mut runs, places[moments[0].sample as usize], steps(moments, width, lasts));
+                if runs.len() > MOST_RUNS && slices > FEW_SLICES {
+                    return None;
+                }
+            }
+            Some(Self { microseconds: width, slices, runs: runs.into_iter().flatten().collect() })
+        })
+    }
+}
+
+/// The slices at which the moments' count per slice changes, and by how much. A long wait takes no more than a short.
+fn steps(moments: &[&Moment], width: u64, lasts: bool) -> Vec<(u64, i128)> {
+    let mut steps = Vec::new();
+    let mut add = |first: u64, end: u64, each: u64| steps.extend([(first, i128::from(each)), (end, -i128::from(each))]);
+    for &&Moment { time, count, .. } in moments {
+        let first = time / width;
+        let head = if lasts { count.min(width - time % width) } else { count };
+        add(first, first + 1, head);
+        if head < count {
+            let last = first + 1 + (count - head) / width;
+            add(first + 1, last, width);
+            add(last, last + 1, (count - head) % width);
+        }
+    }
+    steps
+}
+
+/// Writes each stretch of slices in which the sample has one count other than zero.
+fn push_runs(runs: &mut Vec<[u64; 4]>, sample: u64, mut steps: Vec<(u64, i128)>) {
+    steps.sort_unstable_by_key(|&(slice, _)| slice);
+    let (mut first, mut each) = (0, 0);
+    for steps in steps.chunk_by(|a, b| a.0 == b.0) {
+        let (slice, change) = (steps[0].0, steps.iter().map(|&(_, change)| change).sum::<i128>());
+        if change != 0 {
+            if each != 0 {
+                runs.push([sample, first, slice - first, each as u64]);
+            }
+            (first, each) = (slice, each + change);
+        }
+    }
+}

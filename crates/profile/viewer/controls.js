@@ -1,0 +1,110 @@
+/* global NONE, element, formatShare, memoize */
+/* exported Controls */
+"use strict";
+
+/** A menu lists only the busiest, since browsers are slow with a long one. */
+const MOST_OPTIONS = 1000;
+
+/** @typedef {{value: number, text: string, count: number}} Choice */
+
+/** The toolbar: views, search and filters. */
+class Controls {
+  #model;
+  #search = /** @type {HTMLInputElement} */ (element("search"));
+  /** @type {Choice[]} Busiest first. */
+  #threads;
+  #processes;
+  #whole;
+  #fillMenus = memoize(this.#fill.bind(this));
+
+  /**
+   * @param {Store} store
+   * @param {Model} model
+   */
+  constructor(store, model) {
+    this.#model = model;
+    const threads = model.data.threads.map(([, tid, label], value) => {
+      return { value, text: `${model.labelName(label)} ${tid}`, count: 0 };
+    });
+    model.after.forEach((count, sample) => (threads[model.thread[sample]].count += count));
+    this.#threads = threads.filter(({ count }) => count > 0).sort((a, b) => b.count - a.count);
+    this.#processes = processesOf(model, this.#threads);
+    this.#whole = threads.reduce((sum, { count }) => sum + count, 0);
+
+    element("process").hidden = this.#processes.length < 2;
+    element("thread").hidden = this.#threads.length < 2;
+    element("activity").hidden = !(model.waiting.includes(0) && model.waiting.includes(1));
+    element("widths").hidden = !model.isComparison;
+
+    for (const button of stateButtons()) {
+      button.addEventListener("click", () => store.update({ [button.name]: button.value }));
+    }
+    this.#search.addEventListener("input", () => store.update({ search: this.#search.value }, "typing"));
+    const [processMenu, threadMenu] = [menu("process"), menu("thread")];
+    processMenu.addEventListener("change", () => store.update({ pid: Number(processMenu.value), thread: NONE }));
+    threadMenu.addEventListener("change", () => store.update({ thread: Number(threadMenu.value) }));
+  }
+
+  /** @param {State} state */
+  show(state) {
+    for (const button of stateButtons()) {
+      button.ariaPressed = String(state[/** @type {keyof State} */ (button.name)] === button.value);
+    }
+    if (this.#search.value !== state.search) this.#search.value = state.search;
+    this.#fillMenus(state.pid, state.thread);
+  }
+
+  /**
+   * @param {number} pid
+   * @param {number} thread
+   */
+  #fill(pid, thread) {
+    const threads = this.#threads.filter(({ value }) => pid === NONE || this.#model.data.threads[value][0] === pid);
+    this.#fillMenu(menu("process"), "All processes", this.#processes, pid);
+    this.#fillMenu(menu("thread"), "All threads", threads, thread);
+  }
+
+  /**
+   * @param {HTMLSelectElement} select
+   * @param {string} all
+   * @param {Choice[]} choices
+   * @param {number} chosen
+   */
+  #fillMenu(select, all, choices, chosen) {
+    const options = choices
+      .filter(({ value }, at) => at < MOST_OPTIONS || value === chosen)
+      .map(({ value, text, count }) => new Option(`${text} (${formatShare(count, this.#whole)})`, String(value)));
+    select.replaceChildren(new Option(all, String(NONE)), ...options);
+    select.value = String(chosen);
+    select.classList.toggle("active", chosen !== NONE);
+  }
+}
+
+/** The buttons whose name is a field of the state. */
+function stateButtons() {
+  return /** @type {NodeListOf<HTMLButtonElement>} */ (document.querySelectorAll("button[name]"));
+}
+
+/** @param {string} id */
+function menu(id) {
+  return /** @type {HTMLSelectElement} */ (element(id));
+}
+
+/**
+ * A process takes the name of its main thread, or else of its busiest.
+ * @param {Model} model
+ * @param {Choice[]} threads Busiest first.
+ */
+function processesOf(model, threads) {
+  /** @type {Map<number, Choice & {hasMain: boolean}>} */
+  const processes = new Map();
+  for (const { value, count } of threads) {
+    const [pid, tid, label] = model.data.threads[value];
+    const process = processes.get(pid) ?? { value: pid, text: "", count: 0, hasMain: false };
+    if (!process.text || (tid === pid && !process.hasMain)) process.text = `${model.labelName(label)} ${pid}`;
+    process.hasMain ||= tid === pid;
+    process.count += count;
+    processes.set(pid, process);
+  }
+  return [...processes.values()].sort((a, b) => b.count - a.count);
+}

@@ -1,0 +1,121 @@
+/* global decodeNumbers, decodeStacks */
+/* exported Model, NONE */
+"use strict";
+
+/** @typedef {"thread" | "native" | "inlined" | "jit" | "interpreted" | "kernel" | "truncated"} Kind */
+
+/**
+ * The profile, as `src/html/data.rs` embeds it. `stacks`, `samples` and `runs` are for `decodeNumbers`.
+ * @typedef {object} ProfileData
+ * @property {string} title
+ * @property {number} seconds How long the recording went on.
+ * @property {number} lost Samples that were due but are missing.
+ * @property {MeasureData} measure
+ * @property {[name: string, realm: "user" | "kernel" | "truncated" | "thread"][]} functions What tables have rows for.
+ * @property {[fn: number, kind: Kind][]} labels What graphs have boxes for.
+ * @property {string[]} files
+ * @property {[fn: number, file: number, line: number, text: string | null][]} lines
+ * @property {[label: number, line: number | null, takesWaits: boolean][]} sites The steps of stacks.
+ * @property {[pid: number, tid: number, label: number][]} threads
+ * @property {string} stacks Stacks of sites, root first, one after another. Each is the number of sites that it
+ *   shares with the stack before, the number that follow, and those sites.
+ * @property {string} samples Four numbers each: a stack, a thread, 1 if it was waiting, and a count.
+ * @property {TimelineData | null} timeline
+ * @property {{title: string, scale: number, samples: string} | null} baseline
+ */
+
+/**
+ * @typedef {object} MeasureData
+ * @property {string} name
+ * @property {string} unit
+ * @property {number | null} seconds The length of a unit of time.
+ * @property {number} period The seconds of CPU time that a sample stands for, or 0.
+ */
+
+/**
+ * @typedef {object} TimelineData
+ * @property {number} microseconds The length of a slice.
+ * @property {number} slices
+ * @property {string} runs Four numbers each: a sample, a first slice, a number of slices, and the count in each.
+ */
+
+/** In place of an index. */
+const NONE = -1;
+
+/** The profile in flat arrays. In a comparison the baseline's samples follow the others. */
+class Model {
+  /** @param {ProfileData} data */
+  constructor(data) {
+    const { labels, sites, baseline } = data;
+    this.data = data;
+    this.isComparison = baseline !== null;
+    this.siteLabel = Int32Array.from(sites, ([label]) => label);
+    this.siteFunction = this.siteLabel.map((label) => labels[label][0]);
+    this.siteLine = Int32Array.from(sites, ([, line]) => line ?? NONE);
+    this.threadLabel = Int32Array.from(data.threads, ([, , label]) => label);
+
+    /** @type {Kind[]} A function is inlined only if it is never called. */
+    this.functionKinds = data.functions.map(() => "inlined");
+    for (const [fn, kind] of labels) if (kind !== "inlined") this.functionKinds[fn] = kind;
+
+    const { steps, starts } = decodeStacks(decodeNumbers(data.stacks));
+    const [own, earlier] = [data.samples, baseline?.samples ?? ""].map(decodeNumbers);
+    const samples = new Float64Array(own.length + earlier.length);
+    samples.set(own);
+    samples.set(earlier, own.length);
+    this.runs = decodeNumbers(data.timeline?.runs ?? "");
+    /** The sites of all stacks. A sample's are those from its `start` up to its `end`. */
+    this.steps = steps;
+    this.size = samples.length / 4;
+    this.start = new Int32Array(this.size);
+    this.end = new Int32Array(this.size);
+    this.thread = new Int32Array(this.size);
+    this.waiting = new Uint8Array(this.size);
+    /** The site that takes each sample's self cost. */
+    this.selfSite = new Int32Array(this.size);
+    this.after = new Float64Array(this.size);
+    this.before = new Float64Array(this.size);
+    for (let sample = 0, at = 0; sample < this.size; sample++, at += 4) {
+      this.start[sample] = starts[samples[at]];
+      this.end[sample] = starts[samples[at] + 1];
+      this.thread[sample] = samples[at + 1];
+      this.waiting[sample] = samples[at + 2];
+      this.selfSite[sample] = this.#findSelfSite(sample);
+      if (baseline && at >= own.length) this.before[sample] = samples[at + 3] * baseline.scale;
+      else this.after[sample] = samples[at + 3];
+    }
+  }
+
+  /** @param {number} fn */
+  functionName(fn) {
+    return this.data.functions[fn][0];
+  }
+
+  /** @param {number} label `NONE` is the root of a graph. */
+  labelName(label) {
+    return label === NONE ? "all" : this.functionName(this.data.labels[label][0]);
+  }
+
+  /**
+   * @param {number} label
+   * @returns {Kind}
+   */
+  labelKind(label) {
+    return label === NONE ? "thread" : this.data.labels[label][1];
+  }
+
+  /** @param {number} label A thread or a root has no function. */
+  labelFunction(label) {
+    return this.labelKind(label) === "thread" ? NONE : this.data.labels[label][0];
+  }
+
+  /** @param {number} sample */
+  #findSelfSite(sample) {
+    const start = this.start[sample];
+    const end = this.end[sample];
+    if (this.waiting[sample]) {
+      for (let at = end - 1; at >= start; at--) if (this.data.sites[this.steps[at]][2]) return this.steps[at];
+    }
+    return end > start ? this.steps[end - 1] : NONE;
+  }
+}

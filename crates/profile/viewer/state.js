@@ -1,0 +1,115 @@
+/* global NONE */
+/* exported Store */
+"use strict";
+
+/**
+ * All that the URL's fragment keeps.
+ * @typedef {object} State
+ * @property {string} view `flame`, `inverted` or `table`.
+ * @property {string} zoom The labels on the way to the frame that fills the flame graph, joined by dots.
+ * @property {string} invertedZoom The same for the inverted graph.
+ * @property {number} fn The selected function.
+ * @property {string} search
+ * @property {number} pid
+ * @property {number} thread
+ * @property {string} activity `all`, `running` or `waiting`.
+ * @property {number} from The first slice of the range.
+ * @property {number} to The slice after its last.
+ * @property {string} widths `after` or `before`.
+ * @property {string} sort The key of the table's sorted column.
+ * @property {string} order `usual` or `reversed`.
+ * @property {string} theme `auto`, `light` or `dark`.
+ */
+
+/** Holds the state, and keeps it and the browser's history in step. */
+class Store {
+  #model;
+  /** @type {string | undefined} */
+  #gesture;
+  /** @type {(state: State) => void} */
+  #listener = () => {};
+
+  /** @param {Model} model */
+  constructor(model) {
+    this.#model = model;
+    this.defaults = this.#parse("");
+    this.state = this.#parse(location.hash.slice(1));
+    addEventListener("hashchange", () => {
+      this.#gesture = undefined;
+      this.state = this.#parse(location.hash.slice(1));
+      this.#listener(this.state);
+    });
+  }
+
+  /** @param {(state: State) => void} listener Is called now and after every change. */
+  watch(listener) {
+    this.#listener = listener;
+    listener(this.state);
+  }
+
+  /**
+   * @param {Partial<State>} changes
+   * @param {string} [gesture] Changes in a row with one gesture, such as typing, are one step for Back.
+   */
+  update(changes, gesture) {
+    const previous = this.#format();
+    this.state = { ...this.state, ...changes };
+    const fragment = this.#format();
+    if (fragment === previous) return;
+    const method = gesture && gesture === this.#gesture ? "replaceState" : "pushState";
+    this.#gesture = gesture;
+    try {
+      history[method](null, "", `${location.href.split("#")[0]}#${fragment}`);
+    } catch {
+      // Some browsers throw when a held key changes the URL too often. The next change catches up.
+    }
+    this.#listener(this.state);
+  }
+
+  #format() {
+    const entries = Object.entries(this.state);
+    const changed = entries.filter(([key, value]) => value !== this.defaults[/** @type {keyof State} */ (key)]);
+    return String(new URLSearchParams(changed.map(([key, value]) => [key, String(value)])));
+  }
+
+  /**
+   * Whatever makes no sense for this profile takes its default.
+   * @param {string} fragment
+   * @returns {State}
+   */
+  #parse(fragment) {
+    const { data, isComparison, waiting } = this.#model;
+    const fields = new URLSearchParams(fragment);
+    /** @type {(key: keyof State, pattern: RegExp) => string} */
+    const text = (key, pattern) => fields.get(key)?.match(pattern)?.[0] ?? "";
+    /** @type {(key: keyof State, choices: string[], isOffered?: boolean) => string} */
+    const choice = (key, choices, isOffered = true) =>
+      choices.find((choice) => isOffered && choice === fields.get(key)) ?? choices[0];
+    /** @type {(key: keyof State, isValid: (value: number) => boolean) => number} */
+    const index = (key, isValid) => {
+      const value = parseInt(text(key, /^\d+$/));
+      return value >= 0 && isValid(value) ? value : NONE;
+    };
+
+    const slices = data.timeline?.slices ?? 0;
+    const from = Math.max(index("from", (slice) => slice < slices), 0);
+    const to = index("to", (slice) => from < slice && slice <= slices);
+    const pid = index("pid", (pid) => data.threads.some((thread) => thread[0] === pid));
+    return {
+      view: choice("view", ["flame", "inverted", "table"]),
+      zoom: text("zoom", /^[\d.]+$/),
+      invertedZoom: text("invertedZoom", /^[\d.]+$/),
+      fn: index("fn", (fn) => fn < data.functions.length && data.functions[fn][1] !== "thread"),
+      search: fields.get("search") ?? "",
+      pid,
+      thread: index("thread", (at) => at < data.threads.length && [NONE, data.threads[at][0]].includes(pid)),
+      activity: choice("activity", ["all", "running", "waiting"], waiting.includes(0) && waiting.includes(1)),
+      from,
+      to: to === NONE ? slices : to,
+      widths: choice("widths", ["after", "before"], isComparison),
+      sort: text("sort", /^[a-z-]+$/),
+      order: choice("order", ["usual", "reversed"]),
+      theme: choice("theme", ["auto", "light", "dark"]),
+    };
+  }
+}

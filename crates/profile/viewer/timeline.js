@@ -1,0 +1,169 @@
+/* global clearCanvas, element, formatDuration, memoize, snap, watchSize */
+/* exported Timeline */
+"use strict";
+
+const AXIS_HEIGHT = 15;
+const MIN_BAR_WIDTH = 3;
+const MIN_TICK_GAP = 70;
+/** A shorter drag, in CSS pixels, is a click. */
+const MIN_DRAG = 3;
+
+/** Shows the filtered samples over time, and lets a range be chosen. */
+class Timeline {
+  #store;
+  #model;
+  #data;
+  #track = element("track");
+  #sum = memoize(this.#sumBySlice.bind(this));
+  #paint = memoize(this.#draw.bind(this));
+  #repaint = () => {};
+  /** @type {number | null} Where a drag began. */
+  #anchor = null;
+
+  /**
+   * @param {Store} store
+   * @param {Model} model
+   * @param {TimelineData} data
+   */
+  constructor(store, model, data) {
+    this.#store = store;
+    this.#model = model;
+    this.#data = data;
+    element("timeline").hidden = false;
+    element("activities").hidden = !model.waiting.includes(1);
+
+    const track = this.#track;
+    track.addEventListener("pointerdown", (event) => {
+      if (event.button !== 0) return;
+      this.#anchor = event.clientX;
+      track.setPointerCapture(event.pointerId);
+    });
+    track.addEventListener("pointermove", (event) => {
+      if (this.#anchor !== null) this.#showRange(this.#dragged(this.#anchor, event.clientX));
+    });
+    track.addEventListener("pointerup", (event) => {
+      if (this.#anchor !== null) store.update(this.#dragged(this.#anchor, event.clientX));
+    });
+    track.addEventListener("lostpointercapture", () => {
+      this.#anchor = null;
+      this.#showRange(store.state);
+    });
+    track.addEventListener("keydown", (event) => this.#press(event));
+    element("clear-range").addEventListener("click", () => store.update({ from: 0, to: data.slices }));
+    watchSize(track, () => this.#repaint());
+  }
+
+  /**
+   * @param {Uint8Array} passes
+   * @param {Palette} palette
+   */
+  show(passes, palette) {
+    this.#repaint = () => this.#paint(this.#sum(passes), palette, this.#track.clientWidth, devicePixelRatio);
+    this.#repaint();
+    this.#showRange(this.#store.state);
+  }
+
+  /**
+   * @param {number} anchor
+   * @param {number} x
+   */
+  #dragged(anchor, x) {
+    const { slices } = this.#data;
+    if (Math.abs(x - anchor) < MIN_DRAG) return { from: 0, to: slices };
+    const { left, width } = this.#track.getBoundingClientRect();
+    const [first, last] = [anchor, x].map((x) => Math.round(((x - left) / width) * slices)).sort((a, b) => a - b);
+    const from = Math.max(0, Math.min(first, slices - 1));
+    return { from, to: Math.max(from + 1, Math.min(last, slices)) };
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    const { slices } = this.#data;
+    const direction = Number(event.key === "ArrowRight") - Number(event.key === "ArrowLeft");
+    let { from, to } = this.#store.state;
+    const step = direction * Math.ceil(slices / 50);
+    if (event.altKey || event.metaKey) return;
+    if (event.key === "Escape" && to - from < slices) {
+      [from, to] = [0, slices];
+    } else if (direction === 0) {
+      return;
+    } else if (event.shiftKey) {
+      to = Math.max(from + 1, Math.min(to + step, slices));
+    } else if (to - from === slices) {
+      const length = Math.ceil(slices / 10);
+      [from, to] = direction > 0 ? [0, length] : [slices - length, slices];
+    } else {
+      const shift = Math.max(-from, Math.min(step, slices - to));
+      [from, to] = [from + shift, to + shift];
+    }
+    event.preventDefault();
+    this.#store.update({ from, to }, "range");
+  }
+
+  /** @param {{from: number, to: number}} range */
+  #showRange({ from, to }) {
+    const { slices, microseconds } = this.#data;
+    const isAll = to - from === slices;
+    const [start, end] = [from, to].map((slice) => (slice * microseconds) / 1e6);
+    const text = `${start} s to ${end} s (${formatDuration(end - start)})`;
+    element("range-text").textContent = isAll ? "Drag to select a range" : text;
+    element("range").hidden = element("clear-range").hidden = isAll;
+    element("range").style.left = `${(100 * from) / slices}%`;
+    element("range").style.width = `${(100 * (to - from)) / slices}%`;
+  }
+
+  /**
+   * The running and the waiting count in each slice.
+   * @param {Uint8Array} passes
+   */
+  #sumBySlice(passes) {
+    const { slices } = this.#data;
+    const { runs } = this.#model;
+    const sums = [new Float64Array(slices + 1), new Float64Array(slices + 1)];
+    for (let at = 0; at < runs.length; at += 4) {
+      if (!passes[runs[at]]) continue;
+      const changes = sums[this.#model.waiting[runs[at]]];
+      changes[runs[at + 1]] += runs[at + 3];
+      changes[runs[at + 1] + runs[at + 2]] -= runs[at + 3];
+    }
+    for (const sum of sums) for (let slice = 1; slice <= slices; slice++) sum[slice] += sum[slice - 1];
+    return sums;
+  }
+
+  /** @type {(sums: Float64Array[], palette: Palette, width: number, pixelRatio: number) => void} */
+  #draw(sums, palette, width) {
+    if (width === 0) return;
+    const { slices, microseconds } = this.#data;
+    const height = this.#track.clientHeight;
+    const context = clearCanvas(element("chart"), width, height);
+    // Whole slices, and several periods, to a bar: anything else shows patterns that are not in the profile.
+    const periods = (3e6 * this.#model.data.measure.period) / microseconds;
+    const stride = Math.ceil(Math.max((MIN_BAR_WIDTH * slices) / width, Math.min(periods, slices / 20)));
+    const bars = Array.from({ length: Math.ceil(slices / stride) }, (_, bar) => {
+      const [from, to] = [bar * stride, Math.min((bar + 1) * stride, slices)];
+      const means = sums.map((sum) => sum.subarray(from, to).reduce((a, b) => a + b) / (to - from));
+      return { left: snap((from * width) / slices), right: snap((to * width) / slices), means };
+    });
+    const scale = (height - AXIS_HEIGHT) / Math.max(...bars.map(({ means }) => means[0] + means[1]));
+    const colors = [palette.color("running"), palette.color("waiting")];
+    for (const { left, right, means } of bars) {
+      let top = height;
+      means.forEach((mean, activity) => {
+        context.fillStyle = colors[activity];
+        context.fillRect(left, (top -= mean * scale), right - left, mean * scale);
+      });
+    }
+
+    const span = slices * microseconds;
+    const least = Math.max((MIN_TICK_GAP * span) / width, 1);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const gap = power * ([1, 2, 5].find((digit) => digit * power >= least) ?? 10);
+    context.font = "10px system-ui, sans-serif";
+    context.fillStyle = palette.color("muted");
+    for (let time = 0; time < span; time += gap) {
+      const x = snap((time * width) / span);
+      context.fillRect(x, 2, 1, 10);
+      if (x + 40 < width) context.fillText(span < 1e6 ? `${time / 1e3} ms` : `${time / 1e6} s`, x + 4, 11);
+    }
+  }
+}

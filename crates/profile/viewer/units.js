@@ -1,0 +1,108 @@
+/* exported Units, changeOf, formatCount, formatDuration, formatShare */
+"use strict";
+
+/**
+ * An amount of the profile's measure. `before` is zero except in a comparison.
+ * @typedef {{after: number, before: number}} Cost
+ */
+
+const COUNT_FORMAT = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+
+/** @param {number} count A scaled baseline's need not be whole. */
+function formatCount(count) {
+  return COUNT_FORMAT.format(count < 100 ? count : Math.round(count));
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+function formatShare(part, whole) {
+  if (part === 0) return "0%";
+  if (part === whole) return "100%";
+  // Rounding must not make some look like none, or most like all.
+  const percent = (100 * part) / whole;
+  if (percent < 0.01) return "<0.01%";
+  return percent > 99.99 && percent < 100 ? ">99.99%" : `${percent.toFixed(2)}%`;
+}
+
+/** @param {number} value Is given three significant digits, or all of its whole part. */
+function formatDigits(value) {
+  return value < 99.95 ? value.toPrecision(3) : formatCount(Math.round(value));
+}
+
+/** @param {number} seconds */
+function formatDuration(seconds) {
+  if (seconds === 0) return "0 s";
+  if (seconds < 0.9995e-6) return `${formatDigits(seconds * 1e9)} ns`;
+  if (seconds < 0.9995e-3) return `${formatDigits(seconds * 1e6)} µs`;
+  return seconds < 0.9995 ? `${formatDigits(seconds * 1e3)} ms` : `${formatDigits(seconds)} s`;
+}
+
+/** @param {number} bytes */
+function formatBytes(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes) / 10), 4);
+  return power < 1 ? `${formatCount(bytes)} B` : `${formatDigits(bytes / 1024 ** power)} ${"KMGT"[power - 1]}iB`;
+}
+
+/** @param {Cost} cost A scaled baseline's rounding error is no change. */
+function changeOf({ after, before }) {
+  return Math.abs(after - before) <= 1e-9 * before ? 0 : after - before;
+}
+
+/** Writes amounts of one measure. */
+class Units {
+  #measure;
+
+  /** @param {MeasureData} measure */
+  constructor(measure) {
+    this.#measure = measure;
+    this.name = measure.name;
+    this.hasCpuTime = measure.period > 0;
+    const hasSymbol = measure.seconds !== null || measure.unit === "bytes";
+    /** What a bare number counts. Empty for times and bytes, which carry a symbol. */
+    this.noun = hasSymbol ? "" : measure.unit === "count" ? measure.name : measure.unit;
+  }
+
+  /** @param {number} count For a column whose heading has the noun. */
+  short(count) {
+    const { seconds, unit } = this.#measure;
+    if (seconds !== null) return formatDuration(count * seconds);
+    return unit === "bytes" ? formatBytes(count) : formatCount(count);
+  }
+
+  /** @param {number} count */
+  long(count) {
+    const noun = count === 1 && this.noun === "samples" ? "sample" : this.noun;
+    return `${this.short(count)} ${noun}`.trim();
+  }
+
+  /** @param {number} count */
+  cpuTime(count) {
+    return formatDuration(count * this.#measure.period);
+  }
+
+  /**
+   * @param {number} count
+   * @param {number} whole
+   */
+  describe(count, whole) {
+    const cpu = this.hasCpuTime ? `, ${this.cpuTime(count)} CPU` : "";
+    return `${this.long(count)} (${formatShare(count, whole)})${cpu}`;
+  }
+
+  /** @param {Cost} cost */
+  change(cost) {
+    const change = changeOf(cost);
+    return `${["−", "", "+"][Math.sign(change) + 1]}${this.short(Math.abs(change))}`;
+  }
+
+  /** @param {Cost} cost */
+  describeChange(cost) {
+    const change = changeOf(cost);
+    const amount = `${this.change(cost)} ${this.noun}`.trim();
+    if (change === 0) return amount;
+    if (cost.before === 0 || cost.after === 0) return `${amount} (${change > 0 ? "new" : "gone"})`;
+    return `${amount} (${amount[0]}${((100 * Math.abs(change)) / cost.before).toFixed(1)}%)`;
+  }
+}

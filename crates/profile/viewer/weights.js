@@ -1,0 +1,67 @@
+/* global NONE */
+/* exported Weights, filterSamples */
+"use strict";
+
+/**
+ * For each sample, 1 if it passes the filters.
+ * @param {Model} model
+ * @param {number} pid
+ * @param {number} thread
+ * @param {string} activity
+ */
+function filterSamples(model, pid, thread, activity) {
+  const threads = model.data.threads.map(([own], at) => [NONE, own].includes(pid) && [NONE, at].includes(thread));
+  const activities = [activity !== "waiting", activity !== "running"];
+  return model.waiting.map((waiting, sample) => Number(activities[waiting] && threads[model.thread[sample]]));
+}
+
+/** How much of each sample the filters and the range leave. Every view is computed from this. */
+class Weights {
+  /**
+   * @param {Model} model
+   * @param {Uint8Array} passes
+   * @param {number} from
+   * @param {number} to
+   */
+  constructor(model, passes, from, to) {
+    const { timeline } = model.data;
+    this.model = model;
+    this.after = timeline && to - from < timeline.slices ? countsInRange(model, from, to) : model.after;
+    this.before = model.before;
+    /** @type {Cost} */
+    this.whole = { after: 0, before: 0 };
+
+    const samples = new Int32Array(model.size);
+    let length = 0;
+    for (let sample = 0; sample < model.size; sample++) {
+      if (!passes[sample] || this.after[sample] + this.before[sample] === 0) continue;
+      samples[length++] = sample;
+      this.addTo(this.whole, sample);
+    }
+    /** The samples that are left. The counts of the others mean nothing. */
+    this.samples = samples.subarray(0, length);
+  }
+
+  /**
+   * @param {Cost} cost
+   * @param {number} sample
+   */
+  addTo(cost, sample) {
+    cost.after += this.after[sample];
+    cost.before += this.before[sample];
+  }
+}
+
+/**
+ * @param {Model} model
+ * @param {number} from
+ * @param {number} to
+ */
+function countsInRange({ runs, size }, from, to) {
+  const counts = new Float64Array(size);
+  for (let at = 0; at < runs.length; at += 4) {
+    const overlap = Math.min(runs[at + 1] + runs[at + 2], to) - Math.max(runs[at + 1], from);
+    if (overlap > 0) counts[runs[at]] += overlap * runs[at + 3];
+  }
+  return counts;
+}
