@@ -25,7 +25,7 @@ const FLAGS: [&str; 8] = [
 /// Turns a hang into a failure; no test is meant to come near it.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-/// A browser that shows one page. An exception, a dialog, a logged error or a request for another file fails the test.
+/// A browser that shows one page at a time. An exception, a dialog, a logged error or a request for another file fails the test.
 pub(crate) struct Browser {
     process: Child,
     messages: Receiver<Value>,
@@ -37,19 +37,24 @@ pub(crate) struct Browser {
 impl Browser {
     pub(crate) fn open(html: &[u8]) -> Self {
         let mut browser = Self::launch();
-        let page = browser.directory.path().join("profile.html");
-        fs::write(&page, html).unwrap();
         let target = browser.call("Target.createTarget", json!({ "url": "about:blank" }));
         let attach = json!({ "targetId": target["targetId"], "flatten": true });
         browser.session = Some(browser.call("Target.attachToTarget", attach)["sessionId"].take());
         for domain in ["Page", "Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.resize(1000, 600, 1);
-        browser.call("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
-        browser.eval("new Promise(done => document.readyState === 'complete' ? done() : onload = () => done())");
-        browser.settle();
+        browser.resize(1200, 700, 1);
+        browser.load(html, "");
         browser
+    }
+
+    /// Shows another page, which is much quicker than starting another browser.
+    pub(crate) fn load(&mut self, html: &[u8], fragment: &str) {
+        let page = self.directory.path().join(format!("{}.html", self.last_id));
+        fs::write(&page, html).unwrap();
+        self.call("Page.navigate", json!({ "url": format!("file://{}{fragment}", page.display()) }));
+        self.eval("new Promise(done => document.readyState === 'complete' ? done() : onload = () => done())");
+        self.settle();
     }
 
     fn launch() -> Self {
@@ -125,17 +130,33 @@ impl Browser {
         self.settle();
     }
 
-    pub(crate) fn click(&mut self, [x, y]: [f64; 2]) {
-        for step in ["mousePressed", "mouseReleased"] {
+    pub(crate) fn click(&mut self, point: [f64; 2]) {
+        self.drag(point, point);
+    }
+
+    pub(crate) fn drag(&mut self, from: [f64; 2], to: [f64; 2]) {
+        for (step, [x, y]) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
             let event = json!({ "type": step, "x": x, "y": y, "button": "left", "clickCount": 1 });
             self.call("Input.dispatchMouseEvent", event);
         }
         self.settle();
     }
 
-    pub(crate) fn press(&mut self, key: &str) {
-        for step in ["keyDown", "keyUp"] {
-            self.call("Input.dispatchKeyEvent", json!({ "type": step, "key": key }));
+    /// Presses keys in turn, such as `/ ArrowDown Shift+ArrowLeft`.
+    pub(crate) fn press(&mut self, keys: &str) {
+        const SHIFT: u8 = 8;
+        for key in keys.split(' ') {
+            let (key, modifiers) = key.strip_prefix("Shift+").map_or((key, 0), |key| (key, SHIFT));
+            // The browser's own controls go by these codes.
+            let codes = [("Tab", 9), ("Enter", 13), ("Escape", 27), ("ArrowUp", 38), ("ArrowDown", 40)];
+            let code = codes.iter().find(|&&(name, _)| name == key).map_or(0, |&(_, code)| code);
+            let text = if key == "Enter" { "\r" } else { "" };
+            for step in ["keyDown", "keyUp"] {
+                let event = json!({
+                    "type": step, "key": key, "text": text, "modifiers": modifiers, "windowsVirtualKeyCode": code
+                });
+                self.call("Input.dispatchKeyEvent", event);
+            }
         }
         self.settle();
     }
