@@ -101,7 +101,7 @@ class Units {
   describeChange(cost) {
     const change = changeOf(cost);
     const amount = `${this.change(cost)} ${this.noun}`.trim();
-    if (change === 0) return amount;
+    if (change === 0) return "unchanged";
     if (cost.before === 0 || cost.after === 0) return `${amount} (${change > 0 ? "new" : "gone"})`;
     return `${amount} (${amount[0]}${((100 * Math.abs(change)) / cost.before).toFixed(1)}%)`;
   }
