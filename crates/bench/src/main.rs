@@ -6,9 +6,11 @@ mod formats;
 mod per_sample;
 mod probe;
 mod scale;
+mod soak;
 mod tables;
 mod tools;
 mod waits;
+mod week;
 mod whole;
 mod workloads;
 
@@ -23,7 +25,7 @@ use workloads::Workloads;
 struct Arguments {
     /// The release binary
     unspool: PathBuf,
-    /// What to measure [default: everything]
+    /// What to measure [default: all but the soak]
     sections: Vec<Section>,
     /// How often each figure is measured
     #[arg(long, default_value_t = 5)]
@@ -51,6 +53,10 @@ enum Section {
     Formats,
     /// Growth at ten times the work, and overload
     Scale,
+    /// Queries over a generated week; `UNSPOOL_WEEK` names a folder to keep it in
+    Week,
+    /// The agent over half an hour; only if asked for
+    Soak,
 }
 
 /// What every section needs.
@@ -72,7 +78,9 @@ fn main() -> Result<()> {
     let bench =
         Bench { unspool: unspool.canonicalize()?, repeats: repeats.max(1), only, workloads: Workloads::build()? };
     println!("Medians of {repeats} runs, with the lowest and highest in brackets.");
-    for section in Section::value_variants().iter().filter(|section| sections.is_empty() || sections.contains(section))
+    for section in Section::value_variants()
+        .iter()
+        .filter(|section| sections.is_empty() && **section != Section::Soak || sections.contains(section))
     {
         match section {
             Section::Fast => per_sample::costs(&bench, 997, 1.5),
@@ -83,6 +91,8 @@ fn main() -> Result<()> {
             Section::Tables => tables::run(&bench),
             Section::Formats => formats::run(&bench),
             Section::Scale => scale::run(&bench),
+            Section::Week => week::run(&bench),
+            Section::Soak => soak::run(&bench),
         }?;
     }
     Ok(())

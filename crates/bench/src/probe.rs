@@ -54,10 +54,15 @@ fn field(text: &str, name: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
 }
 
+/// Over all the threads that a process has had.
+pub(crate) fn cpu_seconds(pid: u32) -> Option<f64> {
+    let time = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok()?.now().ok()?;
+    Some(std::time::Duration::from(time).as_secs_f64())
+}
+
 /// The CPU seconds of a process that has exited and not been reaped: its own, and those of the children it waited for.
 pub(crate) fn final_seconds(pid: u32) -> Option<(f64, f64)> {
-    let own = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok()?.now().ok()?;
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let children = stat.rsplit(") ").next()?.split(' ').skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok());
-    Some((std::time::Duration::from(own).as_secs_f64(), children.sum::<f64>() / 100.0))
+    Some((cpu_seconds(pid)?, children.sum::<f64>() / 100.0))
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use crate::display::{Label, labels_of};
+use crate::nearness::Nearness;
 use crate::{FrameKind, Profile, Sample};
 
 /// A function's share of a profile, over all threads, whether it was inlined or called.
@@ -15,7 +16,7 @@ pub struct Hot {
     pub name: String,
     /// Whether it is the kernel's. A user function of the same name is counted apart.
     pub kernel: bool,
-    /// The count of the function itself. A wait goes to the innermost function outside the kernel and the C library.
+    /// The count of the function itself. A wait goes to the innermost function that is the user's own.
     pub self_count: u64,
     /// That of the samples with the function anywhere in their stack, each counted once however deep the recursion.
     pub total_count: u64,
@@ -31,7 +32,7 @@ impl Profile {
 
     /// At most `limit` source lines in the same order, each as the part of its function that is on that line.
     ///
-    /// A line's self count includes callees without line numbers, so that time in `memcpy` shows at the call.
+    /// A line's self count includes callees that are not the user's own or have no lines, so that time in `memcpy` shows at the call.
     pub fn hottest_lines(&self, limit: usize) -> Vec<Hot> {
         let Tally { functions, lines, .. } = Tally::of(self, &self.samples);
         let hot = |(&(function, file, line), cost): (&(usize, &str, u32), &Cost)| {
@@ -124,7 +125,7 @@ impl<K: Clone + Eq + std::hash::Hash> Costs<K> {
 struct Step {
     function: usize,
     line: Option<usize>,
-    is_system: bool,
+    nearness: Nearness,
 }
 
 struct Tally<'a> {
@@ -141,7 +142,7 @@ impl<'a> Tally<'a> {
         for sample in samples {
             if let Some(label) = profile.bare_root(sample) {
                 let function = tally.functions.index(Function::of(label));
-                roots[sample.thread.0 as usize] = Some(Step { function, line: None, is_system: false });
+                roots[sample.thread.0 as usize] = Some(Step { function, line: None, nearness: Nearness::System });
             }
         }
         for (index, sample) in samples.iter().enumerate() {
@@ -154,15 +155,16 @@ impl<'a> Tally<'a> {
 
     /// For each frame, its steps from the innermost.
     fn steps_of_frames(&mut self, profile: &'a Profile) -> Vec<Vec<Step>> {
-        let are_system: Vec<_> = profile.mappings.iter().map(|mapping| mapping.is_system()).collect();
         let mut frames = Vec::with_capacity(profile.frames.len());
         for frame in &profile.frames {
             let (mut steps, mut lines) = (Vec::new(), frame.lines.iter().rev());
             for label in labels_of(profile, frame) {
                 let function = self.functions.index(Function::of(label));
-                let line = lines.next().and_then(|line| Some((function, line.file.as_deref()?, line.line?)));
+                let source = lines.next();
+                let nearness = Nearness::of(&profile.mappings[frame.mapping.0 as usize], source);
+                let line = source.and_then(|line| Some((function, line.file.as_deref()?, line.line?)));
                 let line = line.map(|line| self.lines.index(line));
-                steps.push(Step { function, line, is_system: are_system[frame.mapping.0 as usize] });
+                steps.push(Step { function, line, nearness });
             }
             steps.reverse();
             frames.push(steps);
@@ -172,11 +174,13 @@ impl<'a> Tally<'a> {
 
     /// `steps` are leaf first.
     fn add<'s>(&mut self, index: usize, sample: &Sample, steps: impl Iterator<Item = &'s Step> + Clone) {
-        let skipped = if sample.is_waiting { steps.clone().position(|step| !step.is_system).unwrap_or(0) } else { 0 };
-        if let Some(step) = steps.clone().nth(skipped) {
+        let nearest = |step: &&Step| Reverse(step.nearness);
+        if let Some(step) = if sample.is_waiting { steps.clone().min_by_key(nearest) } else { steps.clone().next() } {
             self.functions.costs[step.function].own += sample.count;
         }
-        if let Some(line) = steps.clone().skip(skipped).find_map(|step| step.line) {
+        if let Some(line) =
+            steps.clone().filter(|step| step.line.is_some()).min_by_key(nearest).and_then(|step| step.line)
+        {
             self.lines.costs[line].own += sample.count;
         }
         for step in steps {

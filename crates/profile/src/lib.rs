@@ -15,6 +15,7 @@ mod html;
 mod input;
 mod measure;
 mod model;
+mod nearness;
 mod pprof;
 mod printable;
 mod read;

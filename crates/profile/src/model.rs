@@ -106,13 +106,6 @@ impl Mapping {
     pub const JAVA_BYTECODE: &str = "[java bytecode]";
     /// That of Python's frames.
     pub const PYTHON: &str = "[python]";
-
-    /// Whether this is the kernel or the C library. A wait is charged to the innermost function outside them.
-    pub fn is_system(&self) -> bool {
-        let name = self.path.rsplit('/').next().unwrap_or_default();
-        let starts = [Self::KERNEL, "[vdso]", "libc.so", "libc-", "libpthread", "ld-linux", "ld-musl"];
-        starts.iter().any(|start| name.starts_with(start))
-    }
 }
 
 /// One address in a stack. For a caller it is the return address less one, which lies inside the call.

@@ -67,7 +67,7 @@ class Tally {
 class Costs {
   /** @param {Weights} weights */
   constructor(weights) {
-    const { data, selfSite, siteFunction, siteLine } = weights.model;
+    const { data, selfSite, lineSite, siteFunction, siteLine } = weights.model;
     this.weights = weights;
     this.self = new Tally(weights, data.functions.length);
     this.total = new Tally(weights, data.functions.length);
@@ -75,7 +75,7 @@ class Costs {
     for (const sample of weights.samples) {
       if (selfSite[sample] === NONE) continue;
       this.self.add(siteFunction[selfSite[sample]], sample);
-      this.lines.add(siteLine[selfSite[sample]], sample);
+      this.lines.add(siteLine[lineSite[sample]], sample);
       this.total.addStack(sample);
     }
   }

@@ -15,7 +15,8 @@
  * @property {[fn: number, kind: Kind][]} labels What graphs have boxes for.
  * @property {string[]} files
  * @property {[fn: number, file: number, line: number, text: string | null][]} lines
- * @property {[label: number, line: number | null, takesWaits: boolean][]} sites The steps of stacks.
+ * @property {[label: number, line: number | null, nearness: number][]} sites The steps of stacks. The higher its
+ *   nearness, the more surely a site is the user's own code.
  * @property {[pid: number, tid: number, label: number][]} threads
  * @property {string} stacks Stacks of sites, root first, one after another. Each is the number of sites that it
  *   shares with the stack before, the number that follow, and those sites.
@@ -73,6 +74,8 @@ class Model {
     this.waiting = new Uint8Array(this.size);
     /** The site that takes each sample's self cost. */
     this.selfSite = new Int32Array(this.size);
+    /** The site whose line does. */
+    this.lineSite = new Int32Array(this.size);
     this.after = new Float64Array(this.size);
     this.before = new Float64Array(this.size);
     for (let sample = 0, at = 0; sample < this.size; sample++, at += 4) {
@@ -80,7 +83,7 @@ class Model {
       this.end[sample] = starts[samples[at] + 1];
       this.thread[sample] = samples[at + 1];
       this.waiting[sample] = samples[at + 2];
-      this.selfSite[sample] = this.#findSelfSite(sample);
+      this.#findSelfSites(sample);
       if (baseline && at >= own.length) this.before[sample] = samples[at + 3] * baseline.scale;
       else this.after[sample] = samples[at + 3];
     }
@@ -109,13 +112,20 @@ class Model {
     return this.labelKind(label) === "thread" ? NONE : this.data.labels[label][0];
   }
 
-  /** @param {number} sample */
-  #findSelfSite(sample) {
-    const start = this.start[sample];
-    const end = this.end[sample];
-    if (this.waiting[sample]) {
-      for (let at = end - 1; at >= start; at--) if (this.data.sites[this.steps[at]][2]) return this.steps[at];
+  /**
+   * A wait, and a line's self cost, go to the innermost of the nearest sites.
+   * @param {number} sample
+   */
+  #findSelfSites(sample) {
+    const { sites } = this.data;
+    let [own, lined] = [NONE, NONE];
+    for (let at = this.end[sample] - 1; at >= this.start[sample]; at--) {
+      const site = this.steps[at];
+      const nearness = sites[site][2];
+      if (own === NONE || (this.waiting[sample] && nearness > sites[own][2])) own = site;
+      if (sites[site][1] !== null && (lined === NONE || nearness > sites[lined][2])) lined = site;
     }
-    return end > start ? this.steps[end - 1] : NONE;
+    this.selfSite[sample] = own;
+    this.lineSite[sample] = lined === NONE ? own : lined;
   }
 }

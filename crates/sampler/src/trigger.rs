@@ -96,9 +96,10 @@ impl Trigger {
     pub(crate) fn refusal(&self, error: &io::Error) -> Option<String> {
         let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
         let is_absent = matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP));
+        let needs_kernel = self.occasions(1).is_ok_and(|all| all.iter().any(|(occasion, _)| occasion.is_switch()));
         Some(match self {
-            Self::OffCpu | Self::Wall if is_denied => {
-                "waits are seen in the kernel; run with sudo or CAP_PERFMON, or set kernel.perf_event_paranoid to 1"
+            _ if is_denied && needs_kernel => {
+                "context switches are seen in the kernel; run with sudo or CAP_PERFMON, or set kernel.perf_event_paranoid to 1"
                     .into()
             }
             Self::Counter(counter, _) if is_absent => {

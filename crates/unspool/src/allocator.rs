@@ -9,3 +9,12 @@ pub(crate) fn configure() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10)
     };
 }
+
+/// Gives back what has been freed among what has not.
+pub(crate) fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: any thread may call it at any time.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

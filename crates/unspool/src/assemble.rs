@@ -152,9 +152,16 @@ impl Assembly {
     }
 
     pub(crate) fn origin(&self, mapping: MappingId) -> Origin {
-        let file = self.file_of(mapping).map(|id| &self.files[&id]);
-        let Some((file, Ok(elf))) = file.map(|file| (file, parse(file))) else { return Origin::Skip };
-        Origin::Open(Binary { elf, debug: file.foreign_debug_file(), root: file.root() })
+        self.file_of(mapping).map_or(Origin::Skip, |id| origin_of(&self.files[&id]))
+    }
+
+    pub(crate) fn files(&self) -> &BTreeMap<FileId, SampledFile> {
+        &self.files
+    }
+
+    /// By which a mapping's file can be known later.
+    pub(crate) fn code_hash(&self, mapping: MappingId) -> Option<u64> {
+        parse(&self.files[&self.file_of(mapping)?]).ok()?.code_hash().ok()
     }
 
     /// Names the frames, or with `no_symbols` only those that no other machine could name.
@@ -164,12 +171,17 @@ impl Assembly {
         let left =
             |mapping| Some(&self.files[&self.file_of(mapping)?]).filter(|file| no_symbols && file.path.is_absolute());
         for (id, mapping) in (0..).map(MappingId).zip(&mut profile.mappings) {
-            mapping.code_hash = left(id).and_then(|file| parse(file).ok()?.code_hash().ok());
+            mapping.code_hash = left(id).and_then(|_| self.code_hash(id));
         }
         name_kernel_frames(&mut profile).into_iter().for_each(terminal::note);
         naming.name(&mut profile, |mapping| left(mapping).map_or_else(|| self.origin(mapping), |_| Origin::Skip));
         profile
     }
+}
+
+pub(crate) fn origin_of(file: &SampledFile) -> Origin {
+    parse(file)
+        .map_or(Origin::Skip, |elf| Origin::Open(Binary { elf, debug: file.foreign_debug_file(), root: file.root() }))
 }
 
 fn parse(file: &SampledFile) -> unspool_elf::Result<Elf> {

@@ -42,7 +42,8 @@ fn ancestors() -> impl Iterator<Item = u32> {
     std::iter::successors(Some(std::process::id()), |&pid| status(pid, "PPid").first().copied()).take(64)
 }
 
-fn status(pid: u32, key: &str) -> Vec<u32> {
+/// The numbers in a line of a process's `status`.
+pub(crate) fn status(pid: u32, key: &str) -> Vec<u32> {
     let text = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
     let line = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')).unwrap_or_default();

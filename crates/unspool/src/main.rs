@@ -1,11 +1,13 @@
 //! The command line.
 
+mod agent;
 mod allocator;
 mod assemble;
 mod destination;
 mod diff;
 mod doctor;
 mod ending;
+mod http;
 mod input;
 mod inspect;
 mod invoker;
@@ -13,9 +15,11 @@ mod known_names;
 mod manuals;
 mod naming;
 mod output;
+mod query;
 mod record;
 mod report;
 mod sampling;
+mod serve;
 mod sources;
 mod symbolize;
 mod table;
@@ -47,6 +51,12 @@ enum Command {
     Report(report::Arguments),
     /// Compare two profiles, and show which functions grew
     Diff(diff::Arguments),
+    /// Profile the machine, or some of it, for as long as it runs, into a store
+    Agent(agent::Arguments),
+    /// Get a profile from the agent's store, by time and label
+    Query(query::Arguments),
+    /// Show the agent's store, or one profile, in a browser
+    Serve(serve::Arguments),
     /// Name the frames of a profile that was recorded with --no-symbols
     Symbolize(symbolize::Arguments),
     /// Show the unwind table that an ELF file compiles to
@@ -64,6 +74,9 @@ fn main() -> ExitCode {
         Command::Top(arguments) => top::run(&arguments),
         Command::Report(arguments) => report::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Diff(arguments) => Ok(diff::run(&arguments)),
+        Command::Agent(arguments) => agent::run(&arguments),
+        Command::Query(arguments) => query::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Serve(arguments) => serve::run(&arguments).map(|never| match never {}),
         Command::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),

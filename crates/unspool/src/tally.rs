@@ -82,7 +82,8 @@ mod tests {
     fn a_long_timeline_gets_coarser_and_keeps_its_totals() {
         let mut timeline = Timeline { start: 0, moments: Vec::new(), limit: 1000, grain: 500 };
         (0..300_000).for_each(|tick| timeline.add(Moment { time: 1000 * tick, sample: tick as u32 % 3, count: 1 }));
-        let total = |sample| timeline.moments.iter().filter(|each| each.sample == sample).map(|each| each.count).sum();
+        let total =
+            |sample| timeline.moments.iter().filter(|each| each.sample == sample).map(|each| each.count).sum::<u64>();
         assert_eq!([0, 1, 2].map(total), [100_000u64; 3]);
         assert!(timeline.moments.len() < 10_000);
     }

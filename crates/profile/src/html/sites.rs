@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 
 use crate::display::{Label, labels_of, truncation_marker};
+use crate::nearness::Nearness;
 use crate::{Frame, FrameKind, Line, Profile, Stack, printable};
 
 /// A function, a file, a line's number and its text.
@@ -19,7 +20,7 @@ pub(super) struct Sites<'a> {
     labels: Table<(u32, &'static str)>,
     files: Table<Cow<'a, str>>,
     lines: Table<SourceLine<'a>>,
-    sites: Table<(u32, Option<u32>, bool)>,
+    sites: Table<(u32, Option<u32>, u8)>,
 }
 
 impl<'a> Sites<'a> {
@@ -38,19 +39,20 @@ impl<'a> Sites<'a> {
     }
 
     fn of_frame(&mut self, profile: &'a Profile, frame: &'a Frame) -> Vec<u32> {
-        let takes_waits = !profile.mappings[frame.mapping.0 as usize].is_system();
+        let mapping = &profile.mappings[frame.mapping.0 as usize];
         let mut lines = frame.lines.iter().rev();
         let site = |label| {
             let (function, label) = self.label(label);
-            let line = lines.next().and_then(|line| self.line(profile, function, line));
-            self.sites.intern((label, line, takes_waits))
+            let source = lines.next();
+            let line = source.and_then(|line| self.line(profile, function, line));
+            self.sites.intern((label, line, Nearness::of(mapping, source) as u8))
         };
         labels_of(profile, frame).map(site).collect()
     }
 
     fn marker(&mut self, reason: &str) -> u32 {
         let (_, label) = self.label(Label::new(&truncation_marker(reason), Some(FrameKind::Truncated)));
-        self.sites.intern((label, None, false))
+        self.sites.intern((label, None, 0))
     }
 
     /// The numbers of a label's function and of the label.

@@ -31,6 +31,8 @@ pub(crate) struct Browser {
     messages: Receiver<Value>,
     session: Option<Value>,
     last_id: u64,
+    /// That of a page from a server, which may ask it for more.
+    origin: Option<String>,
     directory: TempDir,
 }
 
@@ -52,7 +54,13 @@ impl Browser {
     pub(crate) fn load(&mut self, html: &[u8], fragment: &str) {
         let page = self.directory.path().join(format!("{}.html", self.last_id));
         fs::write(&page, html).unwrap();
-        self.call("Page.navigate", json!({ "url": format!("file://{}{fragment}", page.display()) }));
+        self.visit(&format!("file://{}{fragment}", page.display()));
+    }
+
+    pub(crate) fn visit(&mut self, url: &str) {
+        self.origin =
+            url.strip_prefix("http://").and_then(|rest| rest.split('/').next()).map(|host| format!("http://{host}/"));
+        self.call("Page.navigate", json!({ "url": url }));
         self.eval("new Promise(done => document.readyState === 'complete' ? done() : onload = () => done())");
         self.settle();
     }
@@ -78,7 +86,7 @@ impl Browser {
             let mut replies = replies.split(0).map_while(|reply| serde_json::from_slice(&reply.ok()?).ok());
             replies.try_for_each(|reply| sender.send(reply))
         });
-        Self { process, messages, session: None, last_id: 0, directory }
+        Self { process, messages, session: None, last_id: 0, origin: None, directory }
     }
 
     pub(crate) fn call(&mut self, method: &str, params: Value) -> Value {
@@ -97,7 +105,11 @@ impl Browser {
             let unwanted = match message["method"].as_str() {
                 Some("Runtime.exceptionThrown" | "Page.javascriptDialogOpening") => true,
                 Some("Log.entryAdded") => message["params"]["entry"]["level"] == "error",
-                Some("Network.requestWillBeSent") => message["params"]["type"] != "Document",
+                Some("Network.requestWillBeSent") => {
+                    let url = message["params"]["request"]["url"].as_str().unwrap_or_default();
+                    let is_own = self.origin.as_ref().is_some_and(|origin| url.starts_with(origin) || url == "data:,");
+                    message["params"]["type"] != "Document" && !is_own
+                }
                 _ => message.get("error").is_some(),
             };
             assert!(!unwanted, "during {method}: {message}");

@@ -84,3 +84,33 @@ fn control_characters_are_spelled_out() {
 fn ordinary_text_is_not_copied() {
     assert!(matches!(printable(r#"größe::<'a, "名前"> \"#), Cow::Borrowed(_)));
 }
+
+#[test]
+fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
+    let mut profile = typical();
+    let at = |function: &str, file: &str| unspool_profile::Line {
+        function: function.into(),
+        file: Some(file.into()),
+        line: Some(1),
+    };
+    profile.mappings[1].path = "/lib/libc.so.6".into();
+    profile.frames[3].lines = vec![at("read", "read.c")];
+    profile.frames[1].lines[0].file = Some("/rustc/0123/library/core/src/slice.rs".into());
+    let lines =
+        |profile: &Profile| Vec::from_iter(profile.hottest_lines(2).into_iter().map(|hot| (hot.name, hot.self_count)));
+    assert_eq!(lines(&profile), [("parse".into(), 50), ("main".into(), 25)]);
+
+    // Python's own `Event.wait` and the interpreter's `lock` lie between `serve` and the wait.
+    profile.mappings.push(unspool_profile::Mapping { path: "[python]".into(), ..Default::default() });
+    for line in [at("serve", "/app/a.py"), at("Event.wait", "/usr/lib/python3.11/threading.py")] {
+        profile.stacks[2].frames.insert(2, unspool_profile::FrameId(profile.frames.len() as u32));
+        profile.frames.push(unspool_profile::Frame {
+            mapping: unspool_profile::MappingId(3),
+            address: 1,
+            lines: vec![line],
+        });
+    }
+    profile.stacks[2].frames.insert(2, unspool_profile::FrameId(2));
+    profile.samples = vec![unspool_profile::Sample { is_waiting: true, ..profile.samples[2] }];
+    assert_eq!(hottest(&profile, 1), ["serve (a.py) 25 25"]);
+}

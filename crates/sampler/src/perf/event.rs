@@ -42,6 +42,13 @@ pub(crate) enum Occasion {
     },
 }
 
+impl Occasion {
+    pub(crate) fn is_switch(self) -> bool {
+        self == Self::Switch
+            || self == Self::Counted(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into())
+    }
+}
+
 pub(super) enum Owner<'a> {
     Ourselves,
     Cpu,

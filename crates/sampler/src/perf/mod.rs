@@ -62,7 +62,7 @@ impl Events {
         }
         let events = match Self::open(kind(true), scope, rings) {
             // A switch happens in the kernel, so an event that is blind to that would never fire.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && occasion != Occasion::Switch => {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !occasion.is_switch() => {
                 Self::open(kind(false), scope, rings)
             }
             other => other,

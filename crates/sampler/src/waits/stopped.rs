@@ -31,7 +31,7 @@ pub(crate) struct UserState {
     pub(crate) memory: Remote,
 }
 
-/// `None` if the thread is running, or ready to.
+/// `None` if the thread is running, ready to, or done.
 pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<Stopped>> {
     let folder = procfs::folder(task.tid);
     // The line ends with the stack pointer and the pc.
@@ -45,7 +45,9 @@ pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<S
     let kernel_frames =
         listed.unwrap_or_default().lines().filter_map(name).filter(|name| !name.starts_with('0')).collect();
     if pc == 0 || sp == 0 {
-        return Ok(Some(Stopped { kernel_frames, user: None }));
+        // A main thread that has exited stays listed for as long as the others run.
+        let has_exited = matches!(procfs::status(task.tid, "State").as_deref(), None | Some("Z" | "X"));
+        return Ok((!has_exited).then_some(Stopped { kernel_frames, user: None }));
     }
 
     let (sp_number, opened) = (usize::from(HOST.sp.0), File::open(&folder)?);

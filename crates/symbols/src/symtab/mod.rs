@@ -145,7 +145,7 @@ impl Symbols {
         // A mangled name holds each identifier as it is.
         let word = name.split(['(', '<']).next().unwrap_or(name).rsplit("::").next().unwrap_or(name);
         let fits = |symbol: &[u8]| {
-            let shown = String::from_utf8_lossy(symbol).contains(word).then(|| demangle(symbol)).unwrap_or_default();
+            let shown = if String::from_utf8_lossy(symbol).contains(word) { demangle(symbol) } else { String::new() };
             let rest = shown.strip_prefix(name).filter(|rest| !rest.contains(".cold"));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
         };

@@ -1,5 +1,6 @@
 //! What a recording came to: a few lines for the terminal, and JSON for `--stats`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::json;
@@ -24,8 +25,17 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
         (measure, None) => format!("{} {}", grouped(total), measure.name()),
     };
     let mut line = format!("{what} in {:.2} s", profile.duration.as_secs_f64());
+    // Stacks count by their weight, which for waits is not that of their number.
+    let mut cuts = BTreeMap::<_, u64>::new();
+    for sample in &profile.samples {
+        profile.stacks[sample.stack.0 as usize]
+            .truncated
+            .iter()
+            .for_each(|reason| *cuts.entry(reason).or_default() += sample.count);
+    }
+    let whole = if profile.measure == Measure::Samples { with_stack } else { total };
     if with_stack > 0 {
-        line += &format!(", {} of stacks complete", share(stats.complete, with_stack));
+        line += &format!(", {} of stacks complete", share(whole - cuts.values().sum::<u64>(), whole));
         line += &format!(", {} walked in the kernel", share(stats.walked_in_kernel, with_stack));
     }
     for (count, what) in [
@@ -41,10 +51,14 @@ pub(super) fn print(profile: &Profile, stats: &Stats) {
     }
     note(line);
 
-    let mut cuts: Vec<_> = stats.truncated.iter().collect();
+    let mut cuts = Vec::from_iter(cuts);
     cuts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    for (reason, &count) in cuts {
-        note(format_args!("{} cut ({}): {reason}", grouped(count), share(count, with_stack)));
+    for (reason, count) in cuts {
+        let amount = if profile.measure.seconds().is_some() { profile.amount(count as f64) } else { grouped(count) };
+        note(format_args!("{amount} cut ({}): {reason}", share(count, whole)));
+    }
+    if profile.measure.unit() == "count" && profile.measure != Measure::Samples && 100 * stats.lost > stats.samples {
+        note("the events came faster than their stacks could be taken; raise --period");
     }
     if stats.samples + stats.lost == 0 && profile.measure == Measure::Samples {
         note("the target used no CPU time, or too little for this rate; see -F");

@@ -3,9 +3,13 @@
 //! The true stacks come from the sources in `programs/`. Only processes that a test starts are profiled; whatever
 //! touches a whole machine runs in a QEMU guest.
 
+mod agent;
 mod attach;
 mod bad_input;
 mod binaries;
+#[path = "../../../profile/tests/formats/browser.rs"]
+#[expect(dead_code, reason = "the viewer's own tests use the rest")]
+mod browser;
 mod cargo;
 mod command;
 mod containers;
@@ -20,6 +24,7 @@ mod privilege;
 mod processes;
 mod rules;
 mod runtimes;
+mod serve;
 mod signals;
 mod stacks;
 mod system_programs;

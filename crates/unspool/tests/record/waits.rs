@@ -83,3 +83,17 @@ fn a_python_that_was_waiting_already_shows_its_own_frames() {
         assert_eq!(found, recording.samples().max(1), "{recording}");
     }
 }
+
+#[test]
+fn a_main_thread_that_has_exited_is_not_waiting() {
+    let source = "#include <pthread.h>\n#include <unistd.h>\nvoid *idle(void *_) { pause(); return 0; }
+        int main() { pthread_t other; pthread_create(&other, 0, idle, 0); write(1, \"ready\", 5); pthread_exit(0); }";
+    let scratch = Scratch::new(&format!("echo '{source}' | gcc -w -xc - -o app"));
+    let target = scratch.start_gated("./app");
+    let script = format!(
+        "until grep -q zombie /proc/{0}/status; do sleep 0.01; done; $RECORD --wall -d 0.2 -p {0}",
+        target.pid()
+    );
+    let recording = scratch.recording(scratch.run(&script));
+    assert_eq!(recording.count("THREAD;idle;..."), recording.samples().max(1), "{recording}");
+}

@@ -30,7 +30,7 @@ impl Reader<'_> {
             interpreters.flat_map(|each| list(self.pointer(each, python.interpreter_threads), python.thread_next));
         let is_own = |&thread: &u64| {
             self.pointer(thread, python.thread_id)
-                .is_some_and(|id| thread_pointer.wrapping_sub(id) <= THREAD_BELOW_POINTER)
+                .is_some_and(|id| (0..=THREAD_BELOW_POINTER).contains(&thread_pointer.wrapping_sub(id)))
         };
         let start = threads.take(MAX_THREADS).filter(is_own).find_map(|thread| {
             let first = self.pointer(thread, python.thread_frame)?;

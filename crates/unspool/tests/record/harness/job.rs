@@ -80,7 +80,8 @@ impl Job {
         }
     }
 
-    fn printed(&self) -> [String; 2] {
+    /// Its standard output and error so far.
+    pub(crate) fn printed(&self) -> [String; 2] {
         self.streams.each_ref().map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned())
     }
 }

@@ -49,8 +49,21 @@ record hotplug --walker kernel -- sh -ec "
     echo 1 >$second; sleep 0.5; taskset 2 ./chain
     echo 0 >$second; echo 1 >$second; sleep 0.5; taskset 2 ./again"
 
-# CAP_PERFMON and CAP_BPF, and Linux's usual limit on locked memory.
+# The whole machine, with the capabilities of the systemd unit.
 echo 2 >/proc/sys/kernel/perf_event_paranoid
+# shellcheck disable=SC3045
+(ulimit -l unlimited && exec ./as_user 2 19 23 34 38 39 40 ./unspool agent --data store -F 99 --interval 1) 2>out/agent.log &
+agent=$!
+until grep -q recording out/agent.log; do
+    kill -0 $agent
+    sleep 0.1
+done
+./chain && ./syscall && ./python3.11 -S bare.py
+kill $agent
+wait $agent
+./unspool query --data store -o out/agent.folded 2>>out/agent.log
+
+# CAP_PERFMON and CAP_BPF, and Linux's usual limit on locked memory.
 # shellcheck disable=SC3045 # busybox has it.
 (ulimit -l 8192 && prefix='./as_user 38 39' record capable --walker kernel -- ./chain)
 # shellcheck disable=SC3045

@@ -1,0 +1,124 @@
+// CPUs busy over time, stacked by the values of a label, with a range that can be dragged out.
+
+/**
+ * What `/api/series` answers.
+ * @typedef {object} Series
+ * @property {number} start In seconds since 1970.
+ * @property {number} step
+ * @property {number[]} covered
+ * @property {{value: string | null, seconds: number[]}[]} values
+ */
+
+/** @typedef {[from: number, to: number]} Range In seconds since 1970. */
+
+const COLORS = ["#e8833a", "#4c8fe0", "#3fae7f", "#a374e0", "#d9b425", "#e0607e", "#35b3c2", "#9c7a54"];
+const REST = "#98a1ae";
+const [LEFT, TOP, BOTTOM] = [44, 8, 20];
+const TICKS = [1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 7 * 86400];
+
+/**
+ * @param {Series} series
+ * @param {number} index
+ */
+export function colorOf(series, index) {
+  return series.values[index].value === null ? REST : COLORS[index % COLORS.length];
+}
+
+export class Chart {
+  #svg;
+  /** @type {Series | null} */
+  #series = null;
+  /** @type {{selected: Range | null, baseline: Range | null}} */
+  #marks = { selected: null, baseline: null };
+
+  /**
+   * @param {Element} svg
+   * @param {(range: Range | null) => void} selected
+   */
+  constructor(svg, selected) {
+    this.#svg = svg;
+    new ResizeObserver(() => this.#draw()).observe(svg);
+    /** @type {MouseEvent | null} */
+    let pressed = null;
+    /** @param {MouseEvent} event */
+    const drag = (event) => {
+      if (!pressed || !this.#series) return;
+      const [from, to] = [pressed, event].map((end) => this.#stepAt(end)).sort((a, b) => a - b);
+      const { start, step } = this.#series;
+      // A click selects everything again.
+      this.#marks.selected = Math.abs(event.clientX - pressed.clientX) < 3 ? null : [start + from * step, start + (to + 1) * step];
+      this.#draw();
+    };
+    svg.addEventListener("pointerdown", (event) => (pressed = /** @type {MouseEvent} */ (event)));
+    addEventListener("pointermove", drag);
+    addEventListener("pointerup", (event) => {
+      drag(event);
+      if (pressed) selected(this.#marks.selected);
+      pressed = null;
+    });
+  }
+
+  /**
+   * @param {Series} series
+   * @param {Range | null} selected
+   * @param {Range | null} baseline
+   */
+  show(series, selected, baseline) {
+    this.#series = series;
+    this.#marks = { selected, baseline };
+    this.#draw();
+  }
+
+  /** @param {MouseEvent} event */
+  #stepAt({ clientX }) {
+    const { left, width } = this.#svg.getBoundingClientRect();
+    const count = this.#series?.covered.length ?? 1;
+    return Math.min(count - 1, Math.max(0, Math.floor(((clientX - left - LEFT) / (width - LEFT)) * count)));
+  }
+
+  /**
+   * @param {string} tag
+   * @param {Record<string, string | number>} attributes
+   */
+  #add(tag, attributes, text = "") {
+    const node = this.#svg.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
+    node.textContent = text;
+  }
+
+  #draw() {
+    const series = this.#series;
+    this.#svg.replaceChildren();
+    if (!series?.covered.length) return;
+    const { width, height } = this.#svg.getBoundingClientRect();
+    const { start, step, covered, values } = series;
+    const length = step * covered.length;
+    // A step in which the agent ran only briefly would otherwise look quiet, or show its few samples as a spike.
+    const busy = values.map(({ seconds }) => seconds.map((spent, at) => spent / Math.max(covered[at], step / 4)));
+    const peak = Math.max(0.01, ...covered.map((_, at) => busy.reduce((sum, row) => sum + row[at], 0)));
+    const x = (/** @type {number} */ time) => LEFT + Math.min(1, Math.max(0, (time - start) / length)) * (width - LEFT);
+    const y = (/** @type {number} */ cpus) => height - BOTTOM - (cpus / peak) * (height - BOTTOM - TOP);
+
+    for (const cpus of [0, peak / 2, peak]) {
+      this.#add("line", { x1: LEFT, x2: width, y1: y(cpus), y2: y(cpus) });
+      this.#add("text", { x: LEFT - 6, y: y(cpus) + 4, "text-anchor": "end" }, cpus ? cpus.toPrecision(2) : "CPUs");
+    }
+    const tick = TICKS.find((each) => (each / length) * width > 110) ?? length;
+    const zone = new Date(1000 * start).getTimezoneOffset() * 60;
+    for (let time = Math.ceil((start - zone) / tick) * tick + zone; time < start + length; time += tick) {
+      const date = new Date(1000 * time);
+      const day = date.toLocaleDateString([], { month: "short", day: "numeric" });
+      const clock = date.toTimeString().slice(0, tick < 60 ? 8 : 5);
+      this.#add("text", { x: x(time), y: height - 5, "text-anchor": "middle" }, clock === "00:00" ? day : clock);
+    }
+    const below = covered.map(() => 0);
+    busy.forEach((row, index) => {
+      const bar = (/** @type {number} */ cpus, /** @type {number} */ at) =>
+        cpus ? `M${x(start + at * step)},${y(below[at])}V${y((below[at] += cpus))}H${x(start + (at + 1) * step)}V${y(below[at] - cpus)}Z` : "";
+      this.#add("path", { d: row.map(bar).join(""), fill: colorOf(series, index), "shape-rendering": "crispEdges" });
+    });
+    for (const [name, range] of Object.entries(this.#marks)) {
+      if (range) this.#add("rect", { class: name, x: x(range[0]), width: x(range[1]) - x(range[0]), y: 1, height: height - BOTTOM });
+    }
+  }
+}

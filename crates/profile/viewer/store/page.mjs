@@ -1,0 +1,160 @@
+// The page over a store. Its whole state is its URL's query, and text from profiles reaches it as text nodes alone.
+import { Chart, colorOf } from "./chart.mjs";
+
+/** @typedef {import("./chart.mjs").Range} Range */
+
+/** @param {string} id */
+const field = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
+const state = () => new URLSearchParams(location.search);
+
+const chart = new Chart(field("chart"), (range) => change((next) => setRange(next, "range", range)));
+/** The times of what the viewer shows. */
+let shown = /** @type {Range | null} */ (null);
+/** Counts refreshes, so that a slow answer cannot replace a later one. */
+let turn = 0;
+
+/** @param {(next: URLSearchParams) => void} edit */
+function change(edit) {
+  const next = state();
+  edit(next);
+  history.pushState(null, "", `?${next}`);
+  refresh();
+}
+
+/**
+ * @param {URLSearchParams} query
+ * @param {string} name
+ * @param {Range | null} range
+ */
+function setRange(query, name, range) {
+  if (range) query.set(name, range.map((time) => time.toFixed(6)).join("-"));
+  else query.delete(name);
+}
+
+/**
+ * @param {string} name
+ * @returns {Range | null}
+ */
+function getRange(name) {
+  const [from, to] = (state().get(name) ?? "").split("-").map(Number);
+  return from < to ? [from, to] : null;
+}
+
+/** @param {string} path */
+async function ask(path) {
+  const response = await fetch(path);
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+/**
+ * @param {string} text
+ * @param {(next: URLSearchParams) => void} edit
+ */
+function button(text, edit) {
+  const made = Object.assign(document.createElement("button"), { type: "button", textContent: text, title: text });
+  made.addEventListener("click", () => change(edit));
+  return made;
+}
+
+function showControls() {
+  const now = state();
+  field("since").value = field("preset").value = now.get("since") ?? "1h";
+  if (!field("preset").value || now.get("until")) field("preset").value = "";
+  field("until").value = now.get("until") ?? "";
+  const chips = now.getAll("where").map((filter) => button(`${filter} ×`, (next) => next.delete("where", filter)));
+  const baseline = getRange("base")?.map((time) => new Date(1000 * time).toLocaleString());
+  if (baseline) {
+    const text = ["Baseline", baseline.join(" to "), ...now.getAll("base_where"), "×"].join(" ");
+    chips.push(button(text, (next) => ["base", "base_where"].forEach((name) => next.delete(name))));
+  }
+  field("filters").replaceChildren(...chips);
+}
+
+/**
+ * @param {import("./chart.mjs").Series} series
+ * @param {string} by
+ */
+function showLegend(series, by) {
+  const covered = series.covered.reduce((sum, seconds) => sum + seconds, 0);
+  const rows = series.values.map(({ value, seconds }, index) => {
+    const row = button("", (next) => next.append("where", `${by}=${value?.replaceAll("*", "\\*")}`));
+    const [swatch, name] = [document.createElement("i"), document.createElement("span")];
+    swatch.style.background = colorOf(series, index);
+    name.textContent = row.title = value === null ? "others" : value || "none";
+    row.append(swatch, name, (seconds.reduce((sum, spent) => sum + spent, 0) / covered).toFixed(2));
+    row.disabled = value === null;
+    return row;
+  });
+  field("legend").replaceChildren(...rows);
+}
+
+/** @param {Range} range */
+function showProfile(range) {
+  const query = new URLSearchParams({ since: `@${range[0]}`, until: `@${range[1]}` });
+  for (const filter of state().getAll("where")) query.append("where", filter);
+  field("download").setAttribute("href", `profile.pb.gz?${query}`);
+  const baseline = getRange("base");
+  if (baseline) {
+    query.set("base_since", `@${baseline[0]}`);
+    query.set("base_until", `@${baseline[1]}`);
+    for (const filter of state().getAll("base_where")) query.append("base_where", filter);
+  }
+  // Setting `src` would add to the history.
+  const frame = /** @type {HTMLIFrameElement} */ (document.getElementById("view"));
+  frame.contentWindow?.location.replace(new URL(`${baseline ? "diff" : "profile"}.html?${query}`, location.href));
+}
+
+async function refresh() {
+  const own = ++turn;
+  const by = state().get("by") ?? "executable";
+  const query = new URLSearchParams([...state()].filter(([name, value]) => ["until", "where"].includes(name) && value));
+  const since = state().get("since") ?? "1h";
+  if (since) query.set("since", since);
+  showControls();
+  let message;
+  try {
+    const [series, labels] = await Promise.all([ask(`api/series?${query}&by=${encodeURIComponent(by)}`), ask(`api/labels?${query}`)]);
+    if (own !== turn) return;
+    field("by").replaceChildren(...[...new Set([...Object.keys(labels), by])].map((name) => new Option(name, name, false, name === by)));
+    const filters = Object.keys(labels).flatMap((name) => labels[name].map((/** @type {{value: string}} */ each) => `${name}=${each.value}`));
+    field("values").replaceChildren(...filters.map((filter) => new Option(filter)));
+    chart.show(series, getRange("range"), getRange("base"));
+    showLegend(series, by);
+    shown = getRange("range") ?? [series.start, series.start + series.step * Math.max(1, series.covered.length)];
+    showProfile(shown);
+    message = series.values.length ? "" : "No samples match this range and these filters.";
+  } catch (error) {
+    message = error instanceof Error ? error.message : String(error);
+  }
+  if (own === turn) Object.assign(field("message"), { textContent: message, hidden: !message });
+}
+
+/** @param {URLSearchParams} next */
+function readForm(next) {
+  for (const [name, usual] of [["since", "1h"], ["until", ""]]) {
+    if (field(name).value !== (next.get(name) ?? usual)) next.delete("range");
+    next.set(name, field(name).value);
+  }
+  if (field("where").value) next.append("where", field("where").value);
+  field("where").value = "";
+}
+
+field("form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  change(readForm);
+});
+field("preset").addEventListener("change", () => {
+  [field("since").value, field("until").value] = [field("preset").value, ""];
+  change(readForm);
+});
+field("by").addEventListener("change", () => change((next) => next.set("by", field("by").value)));
+field("pin").addEventListener("click", () =>
+  change((next) => {
+    setRange(next, "base", shown);
+    next.delete("base_where");
+    for (const filter of next.getAll("where")) next.append("base_where", filter);
+  }),
+);
+addEventListener("popstate", refresh);
+refresh();

@@ -1,0 +1,50 @@
+//! The flags of `unspool agent`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use unspool_store::Matcher;
+
+use super::labels;
+use crate::{http, naming, sampling};
+
+#[derive(clap::Args)]
+#[command(override_usage = "unspool agent --data DIR [OPTIONS] [-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a]")]
+pub(crate) struct Arguments {
+    /// The folder of the store, which is made if need be
+    #[arg(long, value_name = "DIR")]
+    pub(super) data: PathBuf,
+    /// Samples per second of CPU time
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19)]
+    pub(super) frequency: u32,
+    /// Close a profile this often
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
+    pub(super) interval: Duration,
+    /// Delete profiles that are older than this
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = sampling::parse_duration)]
+    pub(super) max_age: Duration,
+    /// Delete the oldest profiles when the store is larger than this
+    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = sampling::parse_size)]
+    pub(super) max_size: u64,
+    /// Give every sample this label [repeatable]
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = labels::parse)]
+    pub(super) labels: Vec<(String, String)>,
+    /// Sample only the processes with this label, such as unit='web*' or executable!=sshd [repeatable]
+    #[arg(long = "where", value_name = "LABEL=VALUE")]
+    pub(super) matchers: Vec<Matcher>,
+    /// Serve /healthz and Prometheus's /metrics here; a port alone is on loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = http::parse_address)]
+    pub(super) listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub(super) naming: naming::Arguments,
+    #[command(flatten)]
+    pub(super) sampling: sampling::Arguments,
+}
+
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_millis(100)..=Duration::from_secs(3600);
+    Some(sampling::parse_duration(text)?)
+        .filter(|interval| range.contains(interval))
+        .ok_or("it must be from 100ms to 1h".into())
+}

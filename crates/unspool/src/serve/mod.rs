@@ -1,0 +1,56 @@
+//! `unspool serve`
+
+mod api;
+mod token;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ArgGroup;
+
+use crate::http::{self, Server};
+use crate::{input, naming, query, terminal};
+use api::Source;
+use token::Token;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("source").required(true).args(["data", "profile"])))]
+pub(crate) struct Arguments {
+    /// The folder that `unspool agent` writes to
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// One profile instead: pprof or folded text
+    profile: Option<PathBuf>,
+    /// A port alone is on loopback. Any other address needs a token
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7171", value_parser = http::parse_address)]
+    listen: SocketAddr,
+    /// A file with a secret that every request must have [default: the variable UNSPOOL_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    input: input::Arguments,
+    #[command(flatten)]
+    naming: naming::Arguments,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<Infallible> {
+    arguments.naming.check()?;
+    let token = Token::find(arguments.token_file.as_deref())?;
+    ensure!(
+        token.is_some() || arguments.listen.ip().is_loopback(),
+        "other machines could reach {}, so it needs a token; give --token-file or set UNSPOOL_TOKEN",
+        arguments.listen
+    );
+    let source = match (&arguments.data, &arguments.profile) {
+        (Some(folder), _) => query::open(folder).map(|_| Source::Store(folder.clone(), arguments.naming.options()))?,
+        (None, profile) => Source::File(arguments.input.read(&profile.clone().unwrap_or_default())?.into()),
+    };
+    let server = Server::bind(arguments.listen)?;
+    let rest = if token.is_some() { "?token=TOKEN" } else { "" };
+    terminal::note(format_args!("serving http://{}/{rest} until Ctrl-C", server.address));
+    server.run(move |request| {
+        token.as_ref().and_then(|token| token.intercept(request)).unwrap_or_else(|| source.answer(request))
+    })
+}
