@@ -120,7 +120,7 @@ INLINE int step_cached(struct cpu *cpu, u64 *frame) {
   caller = stripped(caller);
   if (UNLIKELY(!is_user_address(caller) || depth >= MAX_FRAMES))
     return NOT_SIMPLE;
-  cpu->frames[depth] = *frame = caller;
+  cpu->frames[bounded(depth, MAX_FRAMES)] = *frame = caller;
   cpu->sample.user_frames = depth + 1;
   note_stack_pointer(cpu, depth, cfa);
 

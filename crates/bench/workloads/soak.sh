@@ -15,7 +15,7 @@ services="$services $!"
 
 count=0
 while sleep 0.5; do
-    [ -e "$scratch/churn" ] || continue
+    until [ -e "$scratch/churn" ]; do sleep 20; done
     count=$((count + 1))
     echo "int main(void) { for (volatile int i = 0; i < 30000000 + $count; i++); }" | gcc -g -xc - -o "$scratch/new$count"
     "$scratch/new$count"
