@@ -11,7 +11,7 @@ AS_ROOT := $(CURDIR)/scripts/as-root
 CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_ROOT) cargo test --locked
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
-.PHONY: build demo test tools lint bpf check-bpf test-steps test-walkers test-programs test-runtimes test-kernels census fuzz bench dist
+.PHONY: build demo test tools lint bpf check-bpf test-steps test-walkers test-programs test-runtimes test-backends test-kernels census fuzz bench dist
 
 build:
 	cargo build --locked --release
@@ -58,6 +58,9 @@ test-programs: tools
 test-runtimes: tools
 	scripts/toolchains runtimes
 	$(CARGO_TEST) --workspace --no-fail-fast -- --ignored --nocapture every_runtime
+
+test-backends: tools
+	$(CARGO_TEST) -p unspool --test record -- --ignored --nocapture the_collectors
 
 # GUESTS picks some, as in: make test-kernels GUESTS="bookworm aarch64"
 test-kernels: dist

@@ -17,7 +17,17 @@ const STAGES: [(u64, bool); 7] = [(2, false), (4, false), (4, false), (5, true),
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     let (script, churn) = (concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/soak.sh"), bench.workloads.path("churn"));
     let mut agent = Command::new(&bench.unspool);
-    agent.args(["agent", "--data", &bench.workloads.text("soak"), "--", "nice", "-19", "sh", script, &bench.workloads.text("")]);
+    agent.args([
+        "agent",
+        "--data",
+        &bench.workloads.text("soak"),
+        "--",
+        "nice",
+        "-19",
+        "sh",
+        script,
+        &bench.workloads.text(""),
+    ]);
     let mut agent = agent.env_remove("DEBUGINFOD_URLS").env_remove("SUDO_UID").stdout(Stdio::null()).spawn()?;
     let columns = [
         "Minutes",

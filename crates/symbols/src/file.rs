@@ -23,7 +23,7 @@ pub(crate) fn name(mut files: Files, mut frames: Vec<&mut Frame>, locator: &Loca
     }
     locator.find_debug_file(&mut files);
     name_functions(&files, &mut frames, locator.notes);
-    if let Some((path, file)) = files.with_dwarf() {
+    if let Some((path, file)) = files.with_dwarf().filter(|_| !locator.options.skips_dwarf) {
         contain_panic(path, locator.notes, || dwarf::add_lines(path, file, &files, &mut frames, locator));
     }
 }

@@ -19,6 +19,8 @@ pub struct Options {
     pub debuginfod_deadline: Duration,
     /// The largest download, in bytes.
     pub debuginfod_max_size: u64,
+    /// Give only the names in symbol tables, which is far cheaper than lines and inlined functions.
+    pub skips_dwarf: bool,
 }
 
 impl Default for Options {
@@ -30,6 +32,7 @@ impl Default for Options {
             debuginfod_timeout: Duration::from_secs(5),
             debuginfod_deadline: Duration::from_secs(30),
             debuginfod_max_size: 4 << 30,
+            skips_dwarf: false,
         }
     }
 }
@@ -67,6 +70,7 @@ impl Options {
             debuginfod_timeout: limit("DEBUGINFOD_TIMEOUT").map_or(default.debuginfod_timeout, Duration::from_secs),
             debuginfod_deadline: limit("DEBUGINFOD_MAXTIME").map_or(default.debuginfod_deadline, Duration::from_secs),
             debuginfod_max_size: limit("DEBUGINFOD_MAXSIZE").unwrap_or(default.debuginfod_max_size),
+            skips_dwarf: false,
         }
     }
 }

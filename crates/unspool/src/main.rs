@@ -52,7 +52,7 @@ enum Command {
     /// Compare two profiles, and show which functions grew
     Diff(diff::Arguments),
     /// Profile the machine, or some of it, for as long as it runs, into a store
-    Agent(agent::Arguments),
+    Agent(Box<agent::Arguments>),
     /// Get a profile from the agent's store, by time and label
     Query(query::Arguments),
     /// Show the agent's store, or one profile, in a browser

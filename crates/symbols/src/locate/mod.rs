@@ -40,7 +40,7 @@ impl Files {
 /// The search for all the files of one profile.
 pub(crate) struct Locator<'a> {
     pub(crate) notes: &'a Notes,
-    options: &'a Options,
+    pub(crate) options: &'a Options,
     index: OnceLock<Index>,
     client: Client<'a>,
 }

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use unspool_store::Matcher;
 
-use super::labels;
+use super::{labels, push};
 use crate::{http, naming, sampling};
 
 #[derive(clap::Args)]
-#[command(override_usage = "unspool agent --data DIR [OPTIONS] [-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a]")]
+#[command(
+    group(clap::ArgGroup::new("destination").required(true).multiple(true).args(["data", "push"])),
+    override_usage = "unspool agent (--data DIR | --push URL)... [OPTIONS] [-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a]"
+)]
 pub(crate) struct Arguments {
     /// The folder of the store, which is made if need be
     #[arg(long, value_name = "DIR")]
-    pub(super) data: PathBuf,
+    pub(super) data: Option<PathBuf>,
     /// Samples per second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19)]
     pub(super) frequency: u32,
@@ -40,6 +43,8 @@ pub(crate) struct Arguments {
     pub(super) naming: naming::Arguments,
     #[command(flatten)]
     pub(super) sampling: sampling::Arguments,
+    #[command(flatten)]
+    pub(super) pushing: push::Arguments,
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {

@@ -1,10 +1,10 @@
-//! The thread that makes a profile of each interval, and stores it.
+//! The thread that makes a profile of each interval, for the store and for a backend.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rustc_hash::FxHashMap;
@@ -15,7 +15,9 @@ use unspool_symbols::Options;
 
 use super::labels::Labeller;
 use super::metrics::Metrics;
-use super::namer::{Named, Namer};
+use super::namer::Named;
+use super::push::Inlet;
+use super::storing::Storing;
 use crate::assemble::Assembly;
 use crate::known_names::KnownNames;
 use crate::tally::Tally;
@@ -53,18 +55,24 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) fn start(
-        store: Writer,
-        retention: Retention,
+        store: Option<(Writer, Retention)>,
+        push: Option<Inlet>,
         labeller: Arc<Labeller>,
         naming: Options,
         metrics: Arc<Metrics>,
     ) -> Result<Self> {
         let (messages, inbox) = channel();
-        let namer = Namer::start(naming.clone(), store.unnamed().unwrap_or_default(), messages.clone())?;
-        let (hashes, said, dropped, failure) = Default::default();
-        let names = KnownNames::new(naming);
-        let work =
-            Work { store, retention, labeller, names, namer, metrics: metrics.clone(), hashes, said, dropped, failure };
+        let start =
+            |(store, retention)| Storing::start(store, retention, naming.clone(), messages.clone(), metrics.clone());
+        let storing = store.map(start).transpose()?;
+        let work = Work {
+            storing,
+            push,
+            labeller,
+            names: KnownNames::new(naming),
+            hashes: FxHashMap::default(),
+            notes: Notes::default(),
+        };
         let thread = std::thread::Builder::new().name("unspool-store".into()).spawn(move || work.run(&inbox))?;
         Ok(Self { messages, waiting: Arc::new(()), thread, metrics, before: (0, 0), dropped: 0 })
     }
@@ -99,41 +107,32 @@ impl Keeper {
 }
 
 struct Work {
-    store: Writer,
-    retention: Retention,
+    storing: Option<Storing>,
+    push: Option<Inlet>,
     labeller: Arc<Labeller>,
     names: KnownNames,
-    namer: Namer,
-    metrics: Arc<Metrics>,
     /// Of each file's code.
     hashes: FxHashMap<FileId, Option<u64>>,
-    said: BTreeSet<String>,
-    /// The samples that the store has refused since it last took some, and why.
-    dropped: u64,
-    failure: Option<String>,
+    notes: Notes,
 }
 
 impl Work {
     fn run(mut self, inbox: &Receiver<Message>) -> Result<()> {
         for message in inbox {
-            match message {
-                Message::Interval(interval, _waiting) => self.keep(*interval),
-                Message::Named(named) => self.keep_names(*named),
-                Message::End => break,
+            match (message, &mut self.storing) {
+                (Message::Interval(interval, _waiting), _) => self.keep(*interval),
+                (Message::Named(named), Some(storing)) => storing.keep_names(&named, &mut self.notes),
+                _ => break,
             }
         }
-        let deadline = Instant::now() + PATIENCE[1];
-        while let Some(named) = self.namer.name_one_now().filter(|_| Instant::now() < deadline) {
-            self.keep_names(named);
-        }
-        self.failure.map_or(Ok(()), |cause| Err(anyhow!("the last profile was not stored: {cause}")))
+        drop(self.push);
+        self.storing.map_or(Ok(()), |storing| storing.finish(Instant::now() + PATIENCE[1], &mut self.notes))
     }
 
     fn keep(&mut self, Interval { heading, mut recording, tally }: Interval) {
         let labels = recording.descriptions.iter().map(|description| self.labeller.of(description)).collect();
-        std::mem::take(&mut recording.notes).into_iter().for_each(|note| self.say(note));
-        let lost = heading.lost + self.dropped;
-        let mut assembly = Assembly::new(Profile { labels, lost, ..heading }, recording, tally);
+        self.notes.say(std::mem::take(&mut recording.notes));
+        let mut assembly = Assembly::new(Profile { labels, ..heading }, recording, tally);
         self.hashes.retain(|id, _| assembly.files().contains_key(id));
         for id in (0..assembly.profile.mappings.len() as u32).map(MappingId) {
             let hash = assembly
@@ -141,41 +140,25 @@ impl Work {
                 .and_then(|file| *self.hashes.entry(file).or_insert_with(|| assembly.code_hash(id)));
             assembly.profile.mappings[id.0 as usize].code_hash = hash;
         }
-        self.names.name_kernel(&mut assembly.profile).err().into_iter().for_each(|note| self.say(note));
-
-        // Pruning comes first, since it is what a full disk needs.
-        let pruned = self.store.prune(self.retention, SystemTime::now());
-        pruned.err().into_iter().for_each(|error| self.say(format!("cannot delete old profiles: {error}")));
-        let added = self.store.add(&assembly.profile);
-        let failure = added.as_ref().err().map(ToString::to_string);
-        match &failure {
-            Some(cause) if self.failure.is_none() => {
-                terminal::note(format_args!("cannot store a profile: {cause}; sampling goes on"))
-            }
-            None if self.failure.is_some() => terminal::note("profiles are being stored again"),
-            _ => {}
+        self.notes.say(self.names.name_kernel(&mut assembly.profile).err());
+        self.storing.iter_mut().for_each(|storing| storing.keep(&mut assembly, &mut self.notes));
+        match &self.push {
+            Some(push) => push.give(assembly),
+            None => drop(assembly),
         }
-        self.dropped = if failure.is_some() { lost + assembly.profile.total() } else { 0 };
-        if failure.is_some() {
-            self.metrics.dropped("store", assembly.profile.total());
-        }
-        self.namer.add(&assembly, &added.unwrap_or_default());
-        self.metrics.stored(failure.clone(), self.store.bytes().ok(), self.namer.counts());
-        self.failure = failure;
-        drop(assembly);
         allocator::trim();
     }
+}
 
-    fn keep_names(&mut self, named: Named) {
-        let is_kept = self.store.set_names(&named.profile).is_ok();
-        named.notes.iter().for_each(|note| self.say(note.clone()));
-        self.namer.settle(&named, is_kept);
-    }
+/// What has been said, so that each thing is said once.
+#[derive(Default)]
+pub(super) struct Notes(BTreeSet<String>);
 
-    /// Says each thing once.
-    fn say(&mut self, note: String) {
-        if self.said.len() < MAX_NOTES && self.said.insert(note.clone()) {
-            terminal::note(note);
-        }
+impl Notes {
+    pub(super) fn say(&mut self, notes: impl IntoIterator<Item = String>) {
+        notes
+            .into_iter()
+            .filter(|note| self.0.len() < MAX_NOTES && self.0.insert(note.clone()))
+            .for_each(terminal::note);
     }
 }

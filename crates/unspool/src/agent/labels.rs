@@ -6,8 +6,11 @@ use anyhow::{Result, ensure};
 use unspool_sampler::{Description, Filter};
 use unspool_store::{Labels, Matcher};
 
+use super::pods::{self, Pods};
+
 /// Those that come from a process.
-const FOUND: [&str; 6] = ["executable", "pid", "cgroup", "unit", "container_id", "pod_uid"];
+const FOUND: [&str; 9] =
+    ["executable", "pid", "cgroup", "unit", "container_id", "pod_uid", "pod", "namespace", "container"];
 
 /// A `--label`.
 pub(super) fn parse(text: &str) -> Result<(String, String), String> {
@@ -24,12 +27,13 @@ pub(super) fn parse(text: &str) -> Result<(String, String), String> {
 
 pub(super) struct Labeller {
     fixed: Labels,
+    pods: Pods,
 }
 
 impl Labeller {
     pub(super) fn new(given: &[(String, String)]) -> Self {
         let host = nix::sys::utsname::uname().map(|names| ("host".into(), names.nodename().to_string_lossy().into()));
-        Self { fixed: host.into_iter().chain(given.iter().cloned()).collect() }
+        Self { fixed: host.into_iter().chain(given.iter().cloned()).collect(), pods: Pods::default() }
     }
 
     /// All but the pid and the thread's name.
@@ -43,7 +47,13 @@ impl Labeller {
         ];
         let found =
             found.into_iter().filter_map(|(name, value)| Some((name.into(), value.filter(|value| !value.is_empty())?)));
-        self.fixed.clone().into_iter().chain(found).collect()
+        let in_pod = container_id(cgroup).and_then(|id| self.pods.names(id)).into_iter().flatten();
+        self.fixed
+            .clone()
+            .into_iter()
+            .chain(found)
+            .chain(pods::LABELS.map(String::from).into_iter().zip(in_pod))
+            .collect()
     }
 
     pub(super) fn filter(self: &Arc<Self>, matchers: &[Matcher]) -> Result<Option<Filter>> {

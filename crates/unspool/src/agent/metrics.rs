@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
 use nix::time::ClockId;
+use unspool_push::{Counts, Pusher};
 use unspool_sampler::Stats;
 
 use crate::http::{self, Request, Response};
@@ -17,6 +18,7 @@ const GRACE: Duration = Duration::from_secs(30);
 
 pub(super) struct Metrics {
     interval: Duration,
+    pusher: Option<Arc<Pusher>>,
     state: Mutex<State>,
 }
 
@@ -33,11 +35,12 @@ struct State {
 }
 
 impl Metrics {
-    pub(super) fn new(interval: Duration) -> Self {
+    pub(super) fn new(interval: Duration, pusher: Option<Arc<Pusher>>) -> Self {
         let (stats, intervals, failure, store_bytes, unnamed) = Default::default();
         let dropped = [("backlog", 0), ("store", 0)].into();
         Self {
             interval,
+            pusher,
             state: State { stats, intervals, closed_at: Instant::now(), dropped, failure, store_bytes, unnamed }.into(),
         }
     }
@@ -87,6 +90,7 @@ impl Metrics {
     fn text(&self) -> String {
         let mut page = Page::default();
         page.add_process();
+        self.pusher.iter().for_each(|pusher| page.add_push(pusher.counts()));
         let State { stats, intervals, dropped, store_bytes, unnamed, .. } = &*self.state();
         page.add("unspool_samples_total", "Samples taken.", stats.samples);
         page.add("unspool_complete_stacks_total", "Samples whose stack reaches its root.", stats.complete);
@@ -96,7 +100,7 @@ impl Metrics {
         page.add("unspool_lost_samples_total", "Samples that were due and not taken.", stats.lost);
         page.add_each(
             "unspool_dropped_samples_total",
-            "Samples that were taken and not stored.",
+            "Samples that were taken, and went no further.",
             "reason",
             dropped.clone(),
         );
@@ -132,6 +136,23 @@ impl Page {
     fn add_each(&mut self, name: &str, help: &str, label: &str, values: impl IntoIterator<Item = (&'static str, u64)>) {
         self.describe(name, help);
         values.into_iter().for_each(|(key, value)| _ = writeln!(self.0, "{name}{{{label}=\"{key}\"}} {value}"));
+    }
+
+    fn add_push(&mut self, counts: Counts) {
+        self.add("unspool_push_samples_total", "Samples that the backend has taken.", counts.sent);
+        self.add("unspool_push_bytes_total", "The bodies of the requests that it took them in.", counts.sent_bytes);
+        self.add_each(
+            "unspool_push_dropped_samples_total",
+            "Samples that it will never get.",
+            "reason",
+            counts.dropped,
+        );
+        self.add("unspool_push_failures_total", "Requests with profiles that failed.", counts.failures);
+        self.add("unspool_spool_samples", "Samples that wait for the backend.", counts.waiting);
+        self.add("unspool_spool_bytes", "The size of the spool.", counts.waiting_bytes);
+        self.add("unspool_uploads_total", "Files uploaded for the backend to name frames.", counts.uploads[0]);
+        self.add("unspool_upload_bytes_total", "Their size.", counts.uploads[1]);
+        self.add("unspool_upload_failures_total", "Files whose upload was given up for now.", counts.uploads[2]);
     }
 
     fn add_process(&mut self) {

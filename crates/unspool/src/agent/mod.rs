@@ -6,10 +6,14 @@ mod keeper;
 mod labels;
 mod metrics;
 mod namer;
+mod pods;
+mod push;
+mod storing;
 
 pub(crate) use arguments::Arguments;
 
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -37,16 +41,24 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let labeller = Arc::new(Labeller::new(&arguments.labels));
     let mut options = arguments.sampling.options(arguments.frequency, &arguments.naming.debug_folders);
     (options.describes, options.filter) = (true, labeller.filter(&arguments.matchers)?);
+    let settings = arguments.pushing.settings()?;
     let signals = Signals::take_over().context("cannot handle signals")?;
     let launch = arguments.sampling.prepare(&signals)?;
-    let store = Writer::open(&arguments.data)
-        .with_context(|| format!("cannot use the store in {}", arguments.data.display()))?;
+    let open = |data: &Path| Writer::open(data).with_context(|| format!("cannot use the store in {}", data.display()));
+    let store = arguments.data.as_deref().map(open).transpose()?;
     let server = arguments.listen.map(Server::bind).transpose()?;
 
     // Threads that start before the recorder do not share its priority.
-    let metrics = Arc::new(Metrics::new(arguments.interval));
-    let retention = Retention { age: arguments.max_age, bytes: arguments.max_size };
-    let mut keeper = Keeper::start(store, retention, labeller, arguments.naming.options(), metrics.clone())?;
+    let places =
+        arguments.data.iter().map(|data| data.display().to_string()).chain(settings.iter().map(ToString::to_string));
+    let places = places.collect::<Vec<_>>().join(" and ");
+    let push = settings
+        .map(|settings| arguments.pushing.start(settings, arguments.data.as_deref(), arguments.naming.options()));
+    let push = push.transpose()?;
+    let inlet = push.as_ref().map(|push| push.inlet.clone());
+    let metrics = Arc::new(Metrics::new(arguments.interval, inlet.as_ref().map(|inlet| inlet.pusher.clone())));
+    let store = store.map(|store| (store, Retention { age: arguments.max_age, bytes: arguments.max_size }));
+    let mut keeper = Keeper::start(store, inlet, labeller, arguments.naming.options(), metrics.clone())?;
     if let Some(server) = server {
         terminal::note(format_args!("metrics are at http://{}/metrics", server.address));
         let metrics = metrics.clone();
@@ -63,7 +75,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Ok(command) => command,
         Err(status) => return Ok(status),
     };
-    terminal::note(format_args!("recording {title} at {} Hz into {}", options.frequency, arguments.data.display()));
+    terminal::note(format_args!("recording {title} at {} Hz into {places}", options.frequency));
 
     let (mut ending, period) = (Ending::new(signals, command, has_gone, None), options.period());
     let mut tally = Tally::new(period);
@@ -92,6 +104,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     ending.stop_command(reason);
     let finished = keeper.finish();
     terminal::note(format_args!("stopped after {}", metrics.summary()));
+    push.into_iter().for_each(push::Push::finish);
     let status = ending.exit_status(reason);
     finished.map(|()| status)
 }

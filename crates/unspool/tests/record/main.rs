@@ -22,6 +22,7 @@ mod inspect;
 mod outputs;
 mod privilege;
 mod processes;
+mod push;
 mod rules;
 mod runtimes;
 mod serve;

@@ -1,0 +1,96 @@
+//! Parts of a profile, and a profile as the spool keeps it.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+use unspool_profile::{Format, Frame, FrameId, MappingId, Profile, Sample, Stack, StackId, ThreadId};
+
+/// The profile of these samples alone, with only what they use.
+pub(crate) fn part<'a>(whole: &Profile, samples: impl IntoIterator<Item = &'a Sample>) -> Profile {
+    let Profile { start, duration, period, .. } = *whole;
+    let mut part = Profile { start, duration, period, ..Profile::default() };
+    let [mut threads, mut stacks, mut frames, mut mappings] = <[FxHashMap<u32, u32>; 4]>::default();
+    fn add<T>(all: &mut Vec<T>, item: T) -> u32 {
+        all.push(item);
+        all.len() as u32 - 1
+    }
+    for sample in samples {
+        let thread = *threads.entry(sample.thread.0).or_insert_with_key(|&old| {
+            part.labels.push(whole.labels.get(old as usize).cloned().unwrap_or_default());
+            add(&mut part.threads, whole.threads[old as usize].clone())
+        });
+        let mut frame = |id: &FrameId| {
+            FrameId(*frames.entry(id.0).or_insert_with(|| {
+                let old = &whole.frames[id.0 as usize];
+                let mapping = *mappings
+                    .entry(old.mapping.0)
+                    .or_insert_with_key(|&old| add(&mut part.mappings, whole.mappings[old as usize].clone()));
+                add(&mut part.frames, Frame { mapping: MappingId(mapping), ..old.clone() })
+            }))
+        };
+        let stack = *stacks.entry(sample.stack.0).or_insert_with_key(|&old| {
+            let Stack { frames, truncated } = &whole.stacks[old as usize];
+            add(
+                &mut part.stacks,
+                Stack { frames: frames.iter().map(&mut frame).collect(), truncated: truncated.clone() },
+            )
+        });
+        part.samples.push(Sample { thread: ThreadId(thread), stack: StackId(stack), ..*sample });
+    }
+    part
+}
+
+/// The samples by a key of their thread's index, in the order of the keys.
+pub(crate) fn grouped<K: Ord>(profile: &Profile, key: impl Fn(usize) -> K) -> BTreeMap<K, Vec<&Sample>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    profile.samples.iter().for_each(|sample| groups.entry(key(sample.thread.0 as usize)).or_default().push(sample));
+    groups
+}
+
+/// Gzipped.
+pub(crate) fn pprof(profile: &Profile) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    // Writing to memory does not fail.
+    let _ = Format::Pprof.write(profile, &mut bytes);
+    bytes
+}
+
+/// Version 1 of a spool's file. In its pprof, a thread's id is its index in `threads`.
+#[derive(Message)]
+struct Spooled {
+    #[prost(bytes, tag = "1")]
+    pprof: Vec<u8>,
+    #[prost(message, repeated, tag = "2")]
+    threads: Vec<SpooledThread>,
+}
+
+#[derive(Message)]
+struct SpooledThread {
+    #[prost(uint32, tag = "1")]
+    tid: u32,
+    #[prost(btree_map = "string, string", tag = "2")]
+    labels: BTreeMap<String, String>,
+}
+
+pub(crate) fn pack(mut profile: Profile) -> Vec<u8> {
+    let mut labels = std::mem::take(&mut profile.labels).into_iter();
+    let threads = (0..).zip(&mut profile.threads);
+    let threads = threads.map(|(index, thread)| SpooledThread {
+        tid: std::mem::replace(&mut thread.tid, index),
+        labels: labels.next().unwrap_or_default(),
+    });
+    Spooled { threads: threads.collect(), pprof: pprof(&profile) }.encode_to_vec()
+}
+
+/// `None` if it is damaged.
+pub(crate) fn unpack(bytes: &[u8]) -> Option<Profile> {
+    let Spooled { pprof, threads } = Spooled::decode(bytes).ok()?;
+    let mut profile = Profile::read_pprof(&pprof[..]).ok()?;
+    for thread in &mut profile.threads {
+        let SpooledThread { tid, labels } = threads.get(thread.tid as usize)?;
+        thread.tid = *tid;
+        profile.labels.push(labels.clone());
+    }
+    Some(profile)
+}

@@ -1,0 +1,42 @@
+//! Reads protocol buffers by field number, apart from the code under test.
+
+use prost::encoding::{decode_varint, encode_varint};
+
+#[derive(Clone)]
+pub(crate) struct Wire(pub(crate) Vec<u8>);
+
+impl Wire {
+    /// A number is given as its own bytes.
+    pub(crate) fn all(&self, wanted: u64) -> Vec<Self> {
+        let (mut rest, mut found) = (&self.0[..], Vec::new());
+        while !rest.is_empty() {
+            let tag = decode_varint(&mut rest).unwrap();
+            let length = match tag & 7 {
+                0 => rest.iter().position(|byte| byte & 0x80 == 0).unwrap() + 1,
+                1 => 8,
+                _ => decode_varint(&mut rest).unwrap() as usize,
+            };
+            found.extend(rest.split_off(..length).filter(|_| tag >> 3 == wanted).map(|bytes| Self(bytes.into())));
+        }
+        found
+    }
+
+    /// Every field at the end of a path of field numbers.
+    pub(crate) fn at(&self, path: &[u64]) -> Vec<Self> {
+        path.iter().fold(vec![self.clone()], |found, &field| found.iter().flat_map(|each| each.all(field)).collect())
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        decode_varint(&mut &self.0[..]).unwrap()
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8(self.0.clone()).unwrap()
+    }
+}
+
+pub(crate) fn nested(field: u8, body: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![field << 3 | 2];
+    encode_varint(body.len() as u64, &mut bytes);
+    [&bytes, body].concat()
+}
