@@ -213,7 +213,9 @@ fn tls(settings: &Settings) -> Result<ClientConfig, String> {
         }
         None => {}
     }
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let builder = builder.with_root_certificates(roots);
     let Some((certificate, key)) = &settings.identity else { return Ok(builder.with_no_client_auth()) };
     let secret =
         PrivateKeyDer::from_pem_file(key).map_err(|_| format!("cannot read a private key in {}", key.display()))?;

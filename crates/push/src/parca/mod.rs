@@ -47,9 +47,19 @@ fn id_of(mapping: &Mapping) -> Option<String> {
     mapping.build_id.clone().or(mapping.code_hash.map(|hash| format!("{hash:016x}")))
 }
 
+/// The server places a mapping by the program headers of the file that it names from. A separate debug file's have
+/// other offsets than its binary's, which would give wrong names. A mapping of the whole address space is pprof's way
+/// to say that the addresses are the linker's already.
+fn adapt(mapping: &mut Mapping) {
+    mapping.build_id = id_of(mapping);
+    if mapping.code_hash.is_some() {
+        (mapping.start, mapping.end, mapping.file_offset) = (0, u64::MAX, 0);
+    }
+}
+
 pub(crate) fn encode(profile: &Profile) -> Encoded {
     let one = |(labels, mut part): (Vec<Pair>, Profile)| {
-        part.mappings.iter_mut().for_each(|mapping| mapping.build_id = id_of(mapping));
+        part.mappings.iter_mut().for_each(adapt);
         Series { labels: Some(LabelSet { labels }), samples: vec![RawSample { raw_profile: batch::pprof(&part) }] }
     };
     let bytes = Request { series: series(profile).map(one).collect(), normalized: true }.encode_to_vec();

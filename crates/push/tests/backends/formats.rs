@@ -90,7 +90,7 @@ fn calls(server: &Server) -> Vec<String> {
 }
 
 #[test]
-fn parca_gets_addresses_with_true_mappings_and_each_file_once() {
+fn parca_gets_the_linkers_addresses_and_each_file_once() {
     let bucket = Server::start(|_, _| TAKEN);
     for strategy in [1, 2] {
         let url = format!("http://{}/signed", bucket.address);
@@ -113,7 +113,8 @@ fn parca_gets_addresses_with_true_mappings_and_each_file_once() {
         assert_eq!(calls(&server).iter().filter(|name| *name == "InitiateUpload").count(), 1);
 
         let sent = Profile::read_pprof(&seen("/WriteRaw")[0].at(&[2, 2, 1])[0].0[..]).unwrap();
-        assert_eq!((sent.mappings, sent.frames), (in_file().mappings, in_file().frames));
+        let whole = Mapping { start: 0, end: u64::MAX, file_offset: 0, ..in_file().mappings.remove(0) };
+        assert_eq!((sent.mappings, sent.frames), (vec![whole], in_file().frames));
     }
 }
 
