@@ -213,6 +213,7 @@ fn tls(settings: &Settings) -> Result<ClientConfig, String> {
         }
         None => {}
     }
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, as docs/push.md says")]
     let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
     let builder = builder.with_root_certificates(roots);

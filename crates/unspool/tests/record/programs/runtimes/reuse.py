@@ -15,5 +15,5 @@ end, index = time.process_time() + 0.6, 10000
 while time.process_time() < end:
     index += 1
     scope = {"c": (c0, c1)[index % 2]}
-    exec(compile(f"def n{index}():\n c()\nn{index}()", "made.py", "exec"), scope)
+    exec(compile(f"def n{index}():\n c()\nn{index}()", "made.py", "exec"), scope)  # noqa: S102
     scope.clear()
