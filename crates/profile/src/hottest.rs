@@ -34,26 +34,17 @@ impl Profile {
     ///
     /// A line's self count includes callees that are not the user's own or have no lines, so that time in `memcpy` shows at the call.
     pub fn hottest_lines(&self, limit: usize) -> Vec<Hot> {
-        let Tally { functions, lines, .. } = Tally::of(self, &self.samples);
-        let hot = |(&(function, file, line), cost): (&(usize, &str, u32), &Cost)| {
-            functions.keys[function].with(cost, Some((file, line)))
-        };
-        ranked(lines.keys.iter().zip(&lines.costs), limit, |&(function, file, line)| {
-            (&functions.keys[function].name, file, line)
-        })
-        .map(hot)
-        .collect()
+        Tally::of(self, &self.samples).hottest_lines(limit)
+    }
+
+    /// All functions and all lines, in half the time of asking for each.
+    pub fn hottest_functions_and_lines(&self) -> (Vec<Hot>, Vec<Hot>) {
+        let tally = Tally::of(self, &self.samples);
+        (tally.hottest(usize::MAX), tally.hottest_lines(usize::MAX))
     }
 
     pub(crate) fn hottest_in(&self, samples: &[Sample], limit: usize) -> Vec<Hot> {
-        let Tally { functions, lines } = Tally::of(self, samples);
-        let mut hottest_line = vec![None; functions.keys.len()];
-        for (&(function, file, line), _) in ranked(lines.keys.iter().zip(&lines.costs), usize::MAX, |&key| key) {
-            hottest_line[function].get_or_insert((file, line));
-        }
-        ranked(functions.costs.iter().enumerate(), limit, |index| &functions.keys[index].name)
-            .map(|(index, cost)| functions.keys[index].with(cost, hottest_line[index]))
-            .collect()
+        Tally::of(self, samples).hottest(limit)
     }
 }
 
@@ -151,6 +142,29 @@ impl<'a> Tally<'a> {
             tally.add(index, sample, steps);
         }
         tally
+    }
+
+    fn hottest(&self, limit: usize) -> Vec<Hot> {
+        let Self { functions, lines } = self;
+        let mut hottest_line = vec![None; functions.keys.len()];
+        for (&(function, file, line), _) in ranked(lines.keys.iter().zip(&lines.costs), usize::MAX, |&key| key) {
+            hottest_line[function].get_or_insert((file, line));
+        }
+        ranked(functions.costs.iter().enumerate(), limit, |index| &functions.keys[index].name)
+            .map(|(index, cost)| functions.keys[index].with(cost, hottest_line[index]))
+            .collect()
+    }
+
+    fn hottest_lines(&self, limit: usize) -> Vec<Hot> {
+        let Self { functions, lines } = self;
+        let hot = |(&(function, file, line), cost): (&(usize, &str, u32), &Cost)| {
+            functions.keys[function].with(cost, Some((file, line)))
+        };
+        ranked(lines.keys.iter().zip(&lines.costs), limit, |&(function, file, line)| {
+            (&functions.keys[function].name, file, line)
+        })
+        .map(hot)
+        .collect()
     }
 
     /// For each frame, its steps from the innermost.

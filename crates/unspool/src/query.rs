@@ -1,5 +1,6 @@
 //! `unspool query`
 
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -54,7 +55,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         });
         return table::print(&table::lay_out(["CPU", "label"], 1, rows));
     }
-    let (mut profile, notes) = profile(&store, &query, &arguments.naming.options()).with_context(failure)?;
+    let (profile, notes) = profile(&store, &query, &arguments.naming.options()).with_context(failure)?;
     notes.into_iter().for_each(terminal::note);
     if profile.samples.is_empty() {
         terminal::note(match store.span().with_context(failure)? {
@@ -67,6 +68,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             ),
         });
     }
+    // Freeing a large one would take a twentieth of the time.
+    let mut profile = ManuallyDrop::new(profile);
     if arguments.outputs.is_empty() {
         table::print(&report::text::report(&mut profile, &arguments.text))
     } else {

@@ -33,7 +33,10 @@ impl<'a> Sites<'a> {
         let frames: Vec<_> = profile.frames.iter().map(|frame| self.of_frame(profile, frame)).collect();
         let of_stack = |stack: &Stack| {
             let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
-            marker.iter().chain(stack.frames.iter().rev().flat_map(|id| &frames[id.0 as usize])).copied().collect()
+            let mut sites = Vec::with_capacity(stack.frames.len() + 1);
+            sites.extend(marker);
+            stack.frames.iter().rev().for_each(|id| sites.extend_from_slice(&frames[id.0 as usize]));
+            sites
         };
         profile.stacks.iter().map(of_stack).collect()
     }

@@ -27,14 +27,15 @@ impl Timeline {
         let duration = u64::try_from(profile.duration.as_micros()).unwrap_or(u64::MAX);
         let end = profile.timeline.iter().map(end_of).max()?.max(duration);
 
-        let mut moments: Vec<_> = profile.timeline.iter().collect();
-        moments.sort_unstable_by_key(|moment| places[moment.sample as usize]);
+        let placed = |moment: &Moment| Moment { sample: places[moment.sample as usize] as u32, ..*moment };
+        let mut moments: Vec<_> = profile.timeline.iter().map(placed).collect();
+        moments.sort_unstable_by_key(|moment| moment.sample);
         let widths = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
         widths.filter(|&width| end.div_ceil(width) <= MOST_SLICES).find_map(|width| {
             let slices = end.div_ceil(width);
             let mut runs = Vec::new();
             for moments in moments.chunk_by(|a, b| a.sample == b.sample) {
-                push_runs(&mut runs, places[moments[0].sample as usize], steps(moments, width, lasts));
+                push_runs(&mut runs, moments[0].sample.into(), steps(moments, width, lasts));
                 if runs.len() > MOST_RUNS && slices > FEW_SLICES {
                     return None;
                 }
@@ -45,10 +46,10 @@ impl Timeline {
 }
 
 /// The slices at which the moments' count per slice changes, and by how much. A long wait takes no more than a short.
-fn steps(moments: &[&Moment], width: u64, lasts: bool) -> Vec<(u64, i128)> {
-    let mut steps = Vec::new();
+fn steps(moments: &[Moment], width: u64, lasts: bool) -> Vec<(u64, i128)> {
+    let mut steps = Vec::with_capacity(2 * moments.len());
     let mut add = |first: u64, end: u64, each: u64| steps.extend([(first, i128::from(each)), (end, -i128::from(each))]);
-    for &&Moment { time, count, .. } in moments {
+    for &Moment { time, count, .. } in moments {
         let first = time / width;
         let head = if lasts { count.min(width - time % width) } else { count };
         add(first, first + 1, head);

@@ -1,11 +1,14 @@
 //! From the model to pprof. A mapping's or frame's id is its index plus one.
 
 use std::io::{self, Write};
+use std::sync::mpsc::sync_channel;
+use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
+use prost::encoding::{bytes, encode_varint};
 use rustc_hash::FxHashMap;
 
 use super::comment::Comment;
@@ -13,14 +16,28 @@ use super::{CPU, PID_LABEL, RUNNING, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITI
 use crate::display::{placeholder, truncation_marker};
 use crate::{Frame, Mapping, Measure, Profile, Sample};
 
+/// Samples are compressed in pieces of about this many bytes.
+const PIECE: usize = 128 << 10;
+/// With this many, encoding and compressing take a thread each.
+const MANY_SAMPLES: usize = 20_000;
+
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     // The default level is much slower, and saves a tenth.
     let mut gzip = GzEncoder::new(out, Compression::new(2));
-    gzip.write_all(&encode(profile).encode_to_vec())?;
+    if profile.samples.len() < MANY_SAMPLES {
+        encode(profile, |piece| gzip.write_all(&piece))?;
+    } else {
+        thread::scope(|scope| {
+            let (pieces, queue) = sync_channel(16);
+            let work = move || encode(profile, |piece| pieces.send(piece).map_err(io::Error::other));
+            thread::Builder::new().spawn_scoped(scope, work)?;
+            queue.into_iter().try_for_each(|piece| gzip.write_all(&piece))
+        })?;
+    }
     gzip.finish().map(drop)
 }
 
-fn encode(profile: &Profile) -> proto::Profile {
+fn encode(profile: &Profile, mut take: impl FnMut(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
     let mut encoder = Encoder {
         profile,
         message: proto::Profile::default(),
@@ -37,11 +54,8 @@ fn encode(profile: &Profile) -> proto::Profile {
     for frame in &profile.frames {
         encoder.add_frame(frame, named);
     }
-    let some_wait = profile.samples.iter().any(|sample| sample.is_waiting);
-    for sample in &profile.samples {
-        encoder.add_sample(sample, some_wait);
-    }
-    encoder.message
+    encoder.encode_samples(&mut take)?;
+    take(encoder.message.encode_to_vec())
 }
 
 impl Profile {
@@ -56,6 +70,15 @@ impl Profile {
 
 fn nanoseconds(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+/// Adds a packed field to `message`.
+fn add_numbers(tag: u32, numbers: impl Iterator<Item = u64>, scratch: &mut Vec<u8>, message: &mut Vec<u8>) {
+    scratch.clear();
+    numbers.for_each(|number| encode_varint(number, scratch));
+    if !scratch.is_empty() {
+        bytes::encode(tag, scratch, message);
+    }
 }
 
 struct Encoder<'a> {
@@ -143,28 +166,47 @@ impl<'a> Encoder<'a> {
         id
     }
 
-    fn add_sample(&mut self, sample: &Sample, with_state: bool) {
-        let stack = &self.profile.stacks[sample.stack.0 as usize];
+    /// They are most of a profile, so they go out at once. The parts of a message can be encoded apart, in any order.
+    fn encode_samples(&mut self, take: &mut impl FnMut(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+        let profile = self.profile;
+        let some_wait = profile.samples.iter().any(|sample| sample.is_waiting);
+        let mut labels = FxHashMap::default();
+        let (mut piece, mut body, mut ids) = (Vec::new(), Vec::new(), Vec::new());
+        for sample in &profile.samples {
+            let stack = &profile.stacks[sample.stack.0 as usize];
+            let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
+            let count = i64::try_from(sample.count).unwrap_or(i64::MAX);
+            let values = [count, count.saturating_mul(self.message.period)].map(i64::cast_unsigned);
+            let locations = stack.frames.iter().map(|frame| u64::from(frame.0) + 1).chain(marker);
+            body.clear();
+            add_numbers(1, locations, &mut ids, &mut body);
+            add_numbers(2, values.into_iter().take(self.message.sample_type.len()), &mut ids, &mut body);
+            let own = labels.entry((sample.thread, sample.is_waiting));
+            body.extend_from_slice(own.or_insert_with(|| self.labels(sample, some_wait).encode_to_vec()));
+            bytes::encode(2, &body, &mut piece);
+            if piece.len() >= PIECE {
+                take(std::mem::replace(&mut piece, Vec::with_capacity(PIECE + PIECE / 8)))?;
+            }
+        }
+        take(piece)
+    }
+
+    /// A sample with nothing but its labels.
+    fn labels(&mut self, sample: &Sample, with_state: bool) -> proto::Sample {
         let thread = &self.profile.threads[sample.thread.0 as usize];
-        let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
-        let count = i64::try_from(sample.count).unwrap_or(i64::MAX);
-        let mut encoded = proto::Sample {
-            location_id: stack.frames.iter().map(|frame| u64::from(frame.0) + 1).chain(marker).collect(),
-            value: [count, count.saturating_mul(self.message.period)][..self.message.sample_type.len()].to_vec(),
-            label: vec![
-                proto::Label { key: self.string(THREAD_LABEL), str: self.string(&thread.name), num: 0 },
-                proto::Label { key: self.string(PID_LABEL), str: 0, num: thread.pid.into() },
-                proto::Label { key: self.string(TID_LABEL), str: 0, num: thread.tid.into() },
-            ],
-        };
+        let mut label = vec![
+            proto::Label { key: self.string(THREAD_LABEL), str: self.string(&thread.name), num: 0 },
+            proto::Label { key: self.string(PID_LABEL), str: 0, num: thread.pid.into() },
+            proto::Label { key: self.string(TID_LABEL), str: 0, num: thread.tid.into() },
+        ];
         for (key, value) in self.profile.labels.get(sample.thread.0 as usize).into_iter().flatten() {
-            encoded.label.push(proto::Label { key: self.string(key), str: self.string(value), num: 0 });
+            label.push(proto::Label { key: self.string(key), str: self.string(value), num: 0 });
         }
         if with_state {
             let state = if sample.is_waiting { WAITING } else { RUNNING };
-            encoded.label.push(proto::Label { key: self.string(STATE_LABEL), str: self.string(state), num: 0 });
+            label.push(proto::Label { key: self.string(STATE_LABEL), str: self.string(state), num: 0 });
         }
-        self.message.sample.push(encoded);
+        proto::Sample { label, ..Default::default() }
     }
 
     /// A truncation marker's location. Having no mapping sets it apart from a function of the same name.

@@ -122,3 +122,12 @@ fn we_read_what_pprof_rewrites() {
     assert_eq!(text(Format::Folded, &rewritten), text(Format::Folded, &typical()));
     assert_eq!((rewritten.title.as_str(), rewritten.lost), ("app --fast", 7));
 }
+
+#[test]
+fn a_profile_that_is_written_by_two_threads_is_whole_or_an_error() {
+    let mut profile = typical();
+    profile.samples = profile.samples.repeat(20_000);
+    let rewritten = Profile::read_pprof(run(&profile, &["-proto"]).as_slice()).unwrap();
+    assert_eq!(text(Format::Folded, &rewritten), text(Format::Folded, &profile));
+    assert!(Format::Pprof.write(&profile, &mut &mut [0; 100][..]).is_err());
+}

@@ -1,6 +1,9 @@
 //! From rows to the parts of a profile.
 
-use rusqlite::Connection;
+use std::ops::Range;
+
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Row};
 use rustc_hash::FxHashMap;
 use unspool_profile::{Frame, FrameId, Line, Mapping, MappingId, Profile, Stack};
 
@@ -15,102 +18,107 @@ pub(super) fn labels(connection: &Connection, id: u64) -> Result<Labels> {
 }
 
 pub(crate) fn unnamed(connection: &Connection) -> Result<Profile> {
-    let mut loader = Loader::new(connection, Profile::default());
-    for id in
-        connection.prepare("SELECT id FROM frames WHERE lines IS NULL")?.query_map([], |row| row.get::<_, i64>(0))?
-    {
-        loader.frame(id? as u64)?;
-    }
-    Ok(loader.profile)
+    let (connection, mut profile) = (connection.unchecked_transaction()?, Profile::default());
+    let mut select = connection.prepare("SELECT id FROM frames WHERE lines IS NULL")?;
+    let ids = select.query_map([], |row| row.get(0).map(i64::cast_unsigned))?;
+    frames(&connection, &ids.collect::<rusqlite::Result<Vec<_>>>()?, &mut profile)?;
+    Ok(profile)
 }
 
-pub(super) struct Loader<'a> {
-    connection: &'a Connection,
-    pub(super) profile: Profile,
-    /// The frames whose names have not been looked up.
-    pub(super) unnamed: Vec<FrameId>,
-    mappings: FxHashMap<i64, MappingId>,
-    frames: FxHashMap<u64, FrameId>,
-    functions: FxHashMap<u64, Line>,
+/// Gives a profile the stacks with these ids, and says which of their frames' names have not been looked up.
+pub(super) fn stacks(connection: &Connection, ids: &[u64], profile: &mut Profile) -> Result<Vec<FrameId>> {
+    let (mut used, mut own) = (Numbering::default(), Vec::new());
+    profile.stacks = rows(connection, "stacks", "frames, cut", ids, |row| {
+        let mut numbers = list(row, 1)?;
+        own.clear();
+        while !numbers.is_empty() {
+            own.push(FrameId(used.index(numbers.take()?)));
+        }
+        Ok(Stack { frames: own.clone(), truncated: row.get(2)? })
+    })?;
+    frames(connection, &used.ids, profile)
 }
 
-impl<'a> Loader<'a> {
-    pub(super) fn new(connection: &'a Connection, profile: Profile) -> Self {
-        let (unnamed, mappings, frames, functions) = Default::default();
-        Self { connection, profile, unnamed, mappings, frames, functions }
-    }
+fn frames(connection: &Connection, ids: &[u64], profile: &mut Profile) -> Result<Vec<FrameId>> {
+    let (mut mappings, mut functions, mut lines) = (Numbering::default(), Numbering::default(), Vec::new());
+    let stored = rows(connection, "frames", "mapping, address, lines", ids, |row| {
+        let (mut numbers, first) = (list(row, 3)?, lines.len());
+        while !numbers.is_empty() {
+            lines.push((functions.index(numbers.take()?), numbers.take()? as u32));
+        }
+        let mapping = MappingId(mappings.index(row.get::<_, i64>(1)? as u64));
+        let frame = Frame { mapping, address: row.get::<_, i64>(2)? as u64, lines: Vec::new() };
+        Ok((frame, (row.get_ref(3)? != ValueRef::Null).then_some(first..lines.len())))
+    })?;
+    let functions = rows(connection, "functions", "name, file", &functions.ids, |row| {
+        Ok(Line { function: row.get(1)?, file: row.get(2)?, line: None })
+    })?;
+    let columns = "path, build_id, code_hash, start, end, file_offset";
+    profile.mappings = rows(connection, "mappings", columns, &mappings.ids, |row| {
+        let (_, path, build_id, code_hash, start, end, file_offset): (i64, _, _, Option<i64>, i64, i64, i64) =
+            row.try_into()?;
+        let [start, end, file_offset] = [start, end, file_offset].map(i64::cast_unsigned);
+        Ok(Mapping { path, build_id, code_hash: code_hash.map(i64::cast_unsigned), start, end, file_offset })
+    })?;
+    let unnamed = (0..).map(FrameId).zip(&stored).filter(|(_, (_, lines))| lines.is_none()).map(|(id, _)| id).collect();
+    let line = |&(function, line): &(u32, u32)| Line {
+        line: Some(line).filter(|&line| line > 0),
+        ..functions[function as usize].clone()
+    };
+    let name = |(frame, own): (Frame, Option<Range<usize>>)| Frame {
+        lines: lines[own.unwrap_or_default()].iter().map(line).collect(),
+        ..frame
+    };
+    profile.frames = stored.into_iter().map(name).collect();
+    Ok(unnamed)
+}
 
-    /// Adds the stacks with these ids, which are in order.
-    pub(super) fn stacks(&mut self, ids: &[u64]) -> Result<()> {
-        /// Stepping over this many rows costs about as much as searching for one.
-        const NEAR: u64 = 16;
-        let mut statement =
-            self.connection.prepare("SELECT id, frames, cut FROM stacks WHERE id BETWEEN ? AND ? ORDER BY id")?;
-        let mut frames = Vec::new();
-        for mut run in ids.chunk_by(|a, b| b - a <= NEAR) {
-            let mut rows = statement.query([run[0] as i64, run[run.len() - 1] as i64])?;
-            while let Some(&wanted) = run.first() {
-                let row = rows.next()?.ok_or_else(|| Error::Damaged(format!("stack {wanted} is missing")))?;
-                if row.get::<_, i64>(0)? as u64 == wanted {
-                    let mut numbers = list(row, 1)?;
-                    frames.clear();
-                    while !numbers.is_empty() {
-                        frames.push(self.frame(numbers.take()?)?);
-                    }
-                    self.profile.stacks.push(Stack { frames: frames.clone(), truncated: row.get(2)? });
-                    run = &run[1..];
-                }
+/// What `read` makes of the row with each of these distinct ids, which has `columns` after its id. They are read in the
+/// table's order, and given in that of `ids`.
+fn rows<T>(
+    connection: &Connection,
+    table: &str,
+    columns: &str,
+    ids: &[u64],
+    mut read: impl FnMut(&Row<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
+    /// Stepping over this many rows costs about as much as searching for one.
+    const NEAR: u64 = 16;
+    let mut statement =
+        connection.prepare(&format!("SELECT id, {columns} FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"))?;
+    let mut order: Vec<_> = ids.iter().copied().zip(0..).collect();
+    order.sort_unstable();
+    let mut found: Vec<_> = ids.iter().map(|_| None).collect();
+    for mut run in order.chunk_by(|a, b| b.0 - a.0 <= NEAR) {
+        let mut rows = statement.query([run[0].0 as i64, run[run.len() - 1].0 as i64])?;
+        while let Some(&(wanted, place)) = run.first() {
+            let row = rows.next()?.ok_or_else(|| Error::Damaged(format!("row {wanted} of {table} is missing")))?;
+            if row.get::<_, i64>(0)? as u64 == wanted {
+                found[place] = Some(read(row)?);
+                run = &run[1..];
             }
         }
-        Ok(())
     }
+    Ok(found.into_iter().flatten().collect())
+}
 
-    fn frame(&mut self, id: u64) -> Result<FrameId> {
-        if let Some(&known) = self.frames.get(&id) {
-            return Ok(known);
-        }
-        let mut statement =
-            self.connection.prepare_cached("SELECT mapping, address, lines FROM frames WHERE id = ?")?;
-        let (mapping, address, stored) =
-            statement.query_row([id as i64], |row| <(i64, i64, Option<Vec<u8>>)>::try_from(row))?;
-        let (new, mut lines) = (FrameId(self.profile.frames.len() as u32), Vec::new());
-        let mut numbers = crate::numbers::Numbers(stored.as_deref().unwrap_or_default());
-        while !numbers.is_empty() {
-            let function = self.function(numbers.take()?)?;
-            lines.push(Line { line: Some(numbers.take()? as u32).filter(|&line| line > 0), ..function });
-        }
-        let mapping = self.mapping(mapping)?;
-        self.profile.frames.push(Frame { mapping, address: address as u64, lines });
-        self.unnamed.extend(stored.is_none().then_some(new));
-        self.frames.insert(id, new);
-        Ok(new)
-    }
+/// Numbers ids in the order that they are first seen. They come in runs, so pages of them take less of the processor's
+/// caches than an entry for each would.
+#[derive(Default)]
+struct Numbering {
+    ids: Vec<u64>,
+    /// Each number is there plus one.
+    pages: FxHashMap<u64, Box<[u32; 64]>>,
+}
 
-    fn function(&mut self, id: u64) -> Result<Line> {
-        if !self.functions.contains_key(&id) {
-            let mut statement = self.connection.prepare_cached("SELECT name, file FROM functions WHERE id = ?")?;
-            let (function, file) = statement.query_row([id as i64], |row| row.try_into())?;
-            self.functions.insert(id, Line { function, file, line: None });
+impl Numbering {
+    #[inline]
+    fn index(&mut self, id: u64) -> u32 {
+        let place = &mut self.pages.entry(id / 64).or_insert_with(|| Box::new([0; 64]))[id as usize % 64];
+        if *place == 0 {
+            self.ids.push(id);
+            *place = self.ids.len() as u32;
         }
-        Ok(self.functions[&id].clone())
-    }
-
-    fn mapping(&mut self, id: i64) -> Result<MappingId> {
-        if !self.mappings.contains_key(&id) {
-            let select = "SELECT path, build_id, code_hash, start, end, file_offset FROM mappings WHERE id = ?";
-            let (path, build_id, code_hash, start, end, file_offset): (_, _, Option<i64>, i64, i64, i64) =
-                self.connection.prepare_cached(select)?.query_row([id], |row| row.try_into())?;
-            let [start, end, file_offset] = [start, end, file_offset].map(i64::cast_unsigned);
-            self.mappings.insert(id, MappingId(self.profile.mappings.len() as u32));
-            self.profile.mappings.push(Mapping {
-                path,
-                build_id,
-                code_hash: code_hash.map(i64::cast_unsigned),
-                start,
-                end,
-                file_offset,
-            });
-        }
-        Ok(self.mappings[&id])
+        *place - 1
     }
 }

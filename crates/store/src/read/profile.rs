@@ -6,8 +6,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_profile::{FrameId, Moment, Profile, Sample, StackId, Thread, ThreadId};
 
-use super::load::Loader;
-use super::{Reader, Scan, Wanted};
+use super::{Reader, Scan, Wanted, load};
 use crate::schema::from_microseconds;
 use crate::select::THREAD;
 use crate::{Query, Result};
@@ -48,6 +47,31 @@ impl Survey {
     }
 }
 
+/// One thread's counts by stack id. All threads' together do not fit the processor's caches, so each adds up many at once.
+#[derive(Default)]
+struct Sums {
+    by_stack: FxHashMap<u64, u64>,
+    waiting: Vec<(u64, u64)>,
+}
+
+impl Sums {
+    fn add(&mut self, stack: u64, count: u64) {
+        self.waiting.push((stack, count));
+        if self.waiting.len() > 4 * self.by_stack.len() {
+            self.catch_up();
+        }
+    }
+
+    fn catch_up(&mut self) {
+        self.waiting.drain(..).for_each(|(stack, count)| *self.by_stack.entry(stack).or_default() += count);
+    }
+
+    fn finish(mut self) -> FxHashMap<u64, u64> {
+        self.catch_up();
+        self.by_stack
+    }
+}
+
 impl Reader {
     /// The samples that `query` wants, and those of their frames whose names have not been looked up. Its duration is
     /// the time that was sampled, and its period the shortest in that, to which other intervals' counts are scaled.
@@ -64,7 +88,7 @@ impl Reader {
         };
         let (keeps_pids, is_timed) = (threads.len() <= MAX_THREADS, samples <= MAX_TIMED_SAMPLES);
         // For each thread, counts by stack id. Until the end, a moment has its thread in place of its sample.
-        let (mut ids, mut sums, mut moments) = (FxHashMap::default(), Vec::<FxHashMap<u64, u64>>::new(), Vec::new());
+        let (mut ids, mut sums, mut moments) = (FxHashMap::default(), Vec::<Sums>::new(), Vec::new());
         scan.run(true, |interval, groups| {
             let (time, scale) = ((interval.times.start - start) as u64, interval.period as f64 / period as f64);
             for Wanted { group, labels, counts } in groups {
@@ -73,7 +97,7 @@ impl Reader {
                     let mut labels = (*labels).clone();
                     profile.threads.push(Thread { pid, tid: 0, name: labels.remove(THREAD).unwrap_or_default() });
                     profile.labels.push(labels);
-                    sums.push(FxHashMap::default());
+                    sums.push(Sums::default());
                     sums.len() - 1
                 });
                 let (sums, mut rest) = (&mut sums[thread], 0.5);
@@ -84,37 +108,35 @@ impl Reader {
                     }
                     // No real count comes near, and no sum of such can overflow.
                     let count = count.clamp(1, u32::MAX.into());
-                    *sums.entry(stack).or_default() += count;
+                    sums.add(stack, count);
                     moments.extend(is_timed.then_some((stack, Moment { time, sample: thread as u32, count })));
                 })?;
             }
             Ok(())
         })?;
 
+        let mut sums: Vec<_> = sums.into_iter().map(Sums::finish).collect();
         let each = (0..)
-            .zip(sums)
-            .flat_map(|(thread, sums)| sums.into_iter().map(move |(stack, count)| (stack, thread, count)));
-        let mut all: Vec<(u64, u32, u64)> = each.collect();
-        all.sort_unstable();
-        let mut stacks = Vec::new();
-        for &(stack, thread, count) in &all {
+            .zip(&mut sums)
+            .flat_map(|(thread, sums)| sums.iter_mut().map(move |(&stack, sum)| (stack, thread, sum)));
+        let (mut all, mut stacks): (Vec<(u64, u32, &mut u64)>, _) = (each.collect(), Vec::new());
+        all.sort_unstable_by_key(|&(stack, thread, _)| (stack, thread));
+        for (index, (stack, thread, sum)) in (0..).zip(all) {
             stacks.extend((stacks.last() != Some(&stack)).then_some(stack));
             profile.samples.push(Sample {
                 thread: ThreadId(thread),
                 stack: StackId(stacks.len() as u32 - 1),
-                count,
+                // The moments find their sample's index in its place.
+                count: std::mem::replace(sum, index),
                 is_waiting: false,
             });
         }
-        let place = |(stack, moment): (u64, Moment)| Moment {
-            sample: all.partition_point(|each| (each.0, each.1) < (stack, moment.sample)) as u32,
-            ..moment
-        };
+        let place =
+            |(stack, moment): (u64, Moment)| Moment { sample: sums[moment.sample as usize][&stack] as u32, ..moment };
         profile.timeline = moments.into_iter().map(place).collect();
         profile.timeline.sort_by_key(|moment| moment.time);
 
-        let mut loader = Loader::new(&scan.transaction, profile);
-        loader.stacks(&stacks)?;
-        Ok((loader.profile, loader.unnamed))
+        let unnamed = load::stacks(&scan.transaction, &stacks, &mut profile)?;
+        Ok((profile, unnamed))
     }
 }

@@ -43,8 +43,8 @@ impl Order {
 /// The lines of the whole report. It adds the sources that it shows to the profile.
 pub(crate) fn report(profile: &mut Profile, options: &Options) -> Vec<String> {
     let limit = if options.limit == 0 { usize::MAX } else { options.limit };
-    let functions = options.sort.first(profile.hottest(usize::MAX), limit);
-    let mut lines = profile.hottest_lines(usize::MAX);
+    let (functions, mut lines) = profile.hottest_functions_and_lines();
+    let functions = options.sort.first(functions, limit);
     lines.retain(|hot| hot.self_count > 0 || matches!(options.sort, Order::Total));
     let lines = options.sort.first(lines, limit.div_ceil(2));
     sources::fill(profile, &lines);
