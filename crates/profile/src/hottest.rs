@@ -192,8 +192,10 @@ impl<'a> Tally<'a> {
         if let Some(step) = if sample.is_waiting { steps.clone().min_by_key(nearest) } else { steps.clone().next() } {
             self.functions.costs[step.function].own += sample.count;
         }
-        if let Some(line) =
-            steps.clone().filter(|step| step.line.is_some()).min_by_key(nearest).and_then(|step| step.line)
+        // A program without lines must not leave its cost at the C library's call of `main`.
+        let is_system = |step: &&Step| step.nearness == Nearness::System;
+        let candidates = steps.clone().take_while(is_system).chain(steps.clone().filter(|step| !is_system(step)));
+        if let Some(line) = candidates.filter(|step| step.line.is_some()).min_by_key(nearest).and_then(|step| step.line)
         {
             self.lines.costs[line].own += sample.count;
         }

@@ -113,17 +113,20 @@ class Model {
   }
 
   /**
-   * A wait, and a line's self cost, go to the innermost of the nearest sites.
+   * A wait, and a line's self cost, go to the innermost of the nearest sites. No line of the system's gets the cost of
+   * the user's code that it calls.
    * @param {number} sample
    */
   #findSelfSites(sample) {
     const { sites } = this.data;
-    let [own, lined] = [NONE, NONE];
+    let [own, lined, pastOwn] = [NONE, NONE, false];
     for (let at = this.end[sample] - 1; at >= this.start[sample]; at--) {
       const site = this.steps[at];
       const nearness = sites[site][2];
       if (own === NONE || (this.waiting[sample] && nearness > sites[own][2])) own = site;
-      if (sites[site][1] !== null && (lined === NONE || nearness > sites[lined][2])) lined = site;
+      pastOwn ||= nearness > 0;
+      const hasLine = sites[site][1] !== null && !(pastOwn && nearness === 0);
+      if (hasLine && (lined === NONE || nearness > sites[lined][2])) lined = site;
     }
     this.selfSite[sample] = own;
     this.lineSite[sample] = lined === NONE ? own : lined;

@@ -114,3 +114,13 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
     profile.samples = vec![unspool_profile::Sample { is_waiting: true, ..profile.samples[2] }];
     assert_eq!(hottest(&profile, 1), ["serve (a.py) 25 25"]);
 }
+
+#[test]
+fn the_c_librarys_call_of_main_does_not_get_the_cost_of_a_program_without_lines() {
+    let mut profile = typical();
+    profile.mappings[1].path = "/lib/libc.so.6".into();
+    profile.frames[3].lines = std::mem::replace(&mut profile.frames[0].lines, vec![crate::fixture::named("main")]);
+    profile.stacks[0].frames = [0, 3].map(unspool_profile::FrameId).into();
+    profile.samples.truncate(1);
+    assert_eq!(Vec::from_iter(profile.hottest_lines(9).iter().map(|hot| (hot.self_count, hot.total_count))), [(0, 50)]);
+}
