@@ -68,7 +68,8 @@ impl Transport {
             .extend(self.settings.compresses.then_some((header::CONTENT_ENCODING, HeaderValue::from_static("gzip"))));
         let body = if self.settings.compresses { gzip(body) } else { body.to_vec() };
         let (size, url) = (body.len(), self.url(path));
-        Ok((self.exchange(Method::POST, &url, headers, whole(body), self.settings.timeout)?.1.into(), size))
+        let (headers, answer) = self.exchange(Method::POST, &url, headers, whole(body), self.settings.timeout)?;
+        Failure::of_page(&headers, &answer).map_or(Ok((answer.into(), size)), Err)
     }
 
     /// Calls a gRPC method, and gives its answer and the size of the request.
@@ -180,7 +181,9 @@ impl Transport {
 
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(error.source().or(Some(error)), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    let hints = [("InvalidContentType", "does it speak TLS?"), ("frame with invalid size", "does it speak gRPC?")];
+    hints.iter().find(|(sign, _)| text.contains(sign)).map_or(text.clone(), |(_, hint)| format!("{text} ({hint})"))
 }
 
 fn pools(tls: &ClientConfig) -> [Pool; 2] {

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use hyper::StatusCode;
-use hyper::header::{HeaderMap, RETRY_AFTER};
+use hyper::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use prost::Message;
 
-/// How often a batch is tried that meets an error which may be the server's or its own, and one that is not let in. The
-/// token may just have been replaced.
+/// How often a batch is tried that meets an error which may be the server's or its own, and one that is not let in or finds
+/// nobody. A token may just have been replaced, or a proxy not know the backend yet.
 const SERVER_ERRORS: u32 = 8;
 const REFUSALS: u32 = 3;
 
@@ -35,6 +35,12 @@ impl Failure {
         Self { verdict: Verdict::Later(None), cause: cause.to_string() }
     }
 
+    /// `None` unless a success has come from a web page, such as a proxy's for logging in.
+    pub(crate) fn of_page(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
+        let is_page = headers.get(CONTENT_TYPE)?.as_bytes().starts_with(b"text/html") && !body.is_empty();
+        is_page.then(|| Self { verdict: Verdict::Doubtful(REFUSALS), cause: "the answer is a web page".into() })
+    }
+
     pub(crate) fn of_http(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         let stated = Status::decode(body).ok().map(|status| status.message).filter(|message| !message.is_empty());
         let text = stated.unwrap_or_else(|| String::from_utf8_lossy(body).trim().into());
@@ -43,7 +49,7 @@ impl Failure {
             400 | 429 if is_about_size(&text) => Verdict::TooLarge,
             408 | 429 | 502..=504 => Verdict::Later(retry_after(headers)),
             500.. => Verdict::Doubtful(SERVER_ERRORS),
-            401 | 403 => Verdict::Doubtful(REFUSALS),
+            300..=399 | 401 | 403..=405 => Verdict::Doubtful(REFUSALS),
             _ => Verdict::Rejected,
         };
         Self { verdict, cause: format!("HTTP {status}{}{text}", if text.is_empty() { "" } else { ": " }) }
@@ -67,8 +73,8 @@ impl Failure {
             1 | 4 | 10 | 11 | 14 | 15 => Verdict::Later(delay),
             // UNKNOWN, RESOURCE_EXHAUSTED, INTERNAL
             2 | 8 | 13 => Verdict::Doubtful(SERVER_ERRORS),
-            // PERMISSION_DENIED, UNAUTHENTICATED
-            7 | 16 => Verdict::Doubtful(REFUSALS),
+            // PERMISSION_DENIED, UNIMPLEMENTED, UNAUTHENTICATED
+            7 | 12 | 16 => Verdict::Doubtful(REFUSALS),
             _ => Verdict::Rejected,
         };
         Some(Self { verdict, cause: format!("gRPC status {code}: {message}") })

@@ -3,6 +3,7 @@
 use std::io;
 
 use rusqlite::ErrorCode;
+use rusqlite::ffi::SQLITE_IOERR_SHMSIZE;
 
 /// Why a store could not be used. The caller adds which store it was.
 #[derive(Debug, thiserror::Error)]
@@ -21,8 +22,11 @@ pub enum Error {
     #[error("its schema is version {0}, and this release knows only up to {known}; upgrade unspool", known = crate::schema::VERSION)]
     Newer(i32),
     /// It contradicts itself.
-    #[error("it is damaged: {0}")]
+    #[error("it is damaged ({0}); move it away, and the agent starts a new one")]
     Damaged(String),
+    /// It may be read, and not written.
+    #[error("it is read-only")]
+    ReadOnly,
     /// There is no room to write.
     #[error("the disk is full")]
     Full,
@@ -31,7 +35,7 @@ pub enum Error {
     UnknownLabel(String, String),
     /// The folder or its file cannot be used.
     #[error("{0}{remedy}", remedy = if .0.kind() == io::ErrorKind::PermissionDenied { "; a store is private to its owner, so try sudo" } else { "" })]
-    Io(#[from] io::Error),
+    Io(io::Error),
     /// Any other failure of SQLite.
     #[error("{0}")]
     Database(String),
@@ -40,10 +44,21 @@ pub enum Error {
 /// The result of using a store.
 pub type Result<T> = std::result::Result<T, Error>;
 
+// Not a source, or its words would be shown twice.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match (error.sqlite_error_code(), &error) {
             (Some(ErrorCode::DiskFull), _) => Self::Full,
+            // Even a reader must make the log's index.
+            (_, rusqlite::Error::SqliteFailure(failure, _)) if failure.extended_code.get() == SQLITE_IOERR_SHMSIZE => {
+                Self::Full
+            }
             (Some(ErrorCode::NotADatabase), _) => Self::Foreign,
             (Some(ErrorCode::DatabaseCorrupt), _) => Self::Damaged(error.to_string()),
             (_, rusqlite::Error::QueryReturnedNoRows) => {

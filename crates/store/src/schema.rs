@@ -71,6 +71,10 @@ pub(crate) fn open_to_read(path: &Path) -> Result<Connection> {
 
 pub(crate) fn open_to_write(path: &Path) -> Result<Connection> {
     let (connection, has_tables) = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // SQLite settles for reading a file that it cannot write.
+    if connection.is_readonly(rusqlite::MAIN_DB)? {
+        return Err(Error::ReadOnly);
+    }
     if !has_tables {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }

@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use jiff::civil::{DateTime, Time};
+use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ToSpan, Zoned};
 
-const FORMS: &str = "write it like 1h, 03:12, yesterday 03:12, 2026-12-25 03:12 or 2026-12-25T03:12:00Z";
+const FORMS: &str = "write it like 1h, 03:12, yesterday 03:12, 2026-12-25 03:12, 2026-12-25T03:12:00Z or @1798168320";
 
 /// The two ends of a range. A time of day alone is its latest occurrence, but for an end, its first after the start.
 pub fn parse_range(since: Option<&str>, until: Option<&str>) -> Result<[Option<SystemTime>; 2], String> {
@@ -35,6 +36,16 @@ fn parse(text: &str, now: &Zoned, after: Option<Timestamp>) -> Option<Timestamp>
         let padding = if text.find(':')? == 1 { "0" } else { "" };
         format!("{padding}{text}").parse::<Time>().ok().filter(|_| !text.contains('-'))
     };
+    // As `format_time` writes it.
+    if let Some(time) = text.strip_suffix(" UTC") {
+        return Some(TimeZone::UTC.to_zoned(time.parse().ok()?).ok()?.timestamp());
+    }
+    let as_written = text.rsplit_once(' ').and_then(|(time, zone)| Some((local(time.parse().ok()?)?, zone)));
+    if let Some((time, _)) =
+        as_written.filter(|&(time, zone)| now.time_zone().to_offset_info(time).abbreviation() == zone)
+    {
+        return Some(time);
+    }
     for (word, back) in [("today", 0), ("yesterday", 1)] {
         if let Some(rest) = text.strip_prefix(word).map(str::trim) {
             let time = if rest.is_empty() { Time::midnight() } else { time_of_day(rest)? };
@@ -71,7 +82,7 @@ pub fn format_time(time: SystemTime) -> String {
 
 #[cfg(test)]
 mod tests {
-    use jiff::tz::{TimeZone, offset};
+    use jiff::tz::offset;
 
     use super::*;
 
@@ -96,6 +107,8 @@ mod tests {
             ("2026-12-01", "2026-11-30T22:00:00Z"),
             ("2026-12-01 03:12", "2026-12-01T01:12:00Z"),
             ("2026-12-01T03:12:00-05:00", "2026-12-01T08:12:00Z"),
+            ("2026-12-01 03:12:00 UTC", "2026-12-01T03:12:00Z"),
+            ("2026-12-01 03:12:00 +02", "2026-12-01T01:12:00Z"),
             ("@1000000000.5", "2001-09-09T01:46:40.5Z"),
         ] {
             assert_eq!(range(Some(text), None).unwrap()[0], moment, "{text}");

@@ -1,9 +1,10 @@
 //! Adds intervals, and names.
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::fs::{DirBuilder, File, Metadata, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
@@ -25,23 +26,57 @@ pub struct Writer {
     pub(crate) known: FxHashMap<u128, i64>,
     /// The intervals that have been deleted since their stacks last were.
     pub(crate) unswept: Option<u64>,
-    _lock: File,
+    folder: PathBuf,
+    /// That of the file which `connection` has open.
+    identity: Option<Identity>,
+    lock: File,
+}
+
+/// A device and an inode.
+type Identity = (u64, u64);
+
+fn identify(file: io::Result<Metadata>) -> Option<Identity> {
+    file.ok().map(|file| (file.dev(), file.ino()))
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let lock = File::open(folder)?;
+    lock.try_lock()
+        .map_err(|error| if let TryLockError::Error(error) = error { error.into() } else { Error::InUse })?;
+    Ok(lock)
+}
+
+fn connect(folder: &Path) -> Result<(Connection, Option<Identity>)> {
+    let path = schema::path_in(folder)?;
+    // SQLite gives its other files the mode of this one.
+    match File::options().write(true).create_new(true).mode(0o600).open(&path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
+        _ => Ok((schema::open_to_write(&path)?, identify(path.metadata()))),
+    }
 }
 
 impl Writer {
     /// Opens the store in `folder`, or makes both, for their owner alone.
     pub fn open(folder: &Path) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let lock = File::open(folder)?;
-        lock.try_lock()
-            .map_err(|error| if let TryLockError::Error(error) = error { error.into() } else { Error::InUse })?;
-        let path = schema::path_in(folder)?;
-        // SQLite gives its other files the mode of this one.
-        match File::options().write(true).create_new(true).mode(0o600).open(&path) {
-            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => {}
+        let (lock, (connection, identity)) = (lock(folder)?, connect(folder)?);
+        Ok(Self { connection, known: FxHashMap::default(), unswept: None, folder: folder.into(), identity, lock })
+    }
+
+    /// If the store has been deleted, moved or replaced, opens or makes the one at its path, and says so.
+    pub fn reopen_if_gone(&mut self) -> Result<bool> {
+        if self.identity.is_some() && self.identity == identify(self.folder.join(schema::FILE).metadata()) {
+            return Ok(false);
         }
-        Ok(Self { connection: schema::open_to_write(&path)?, known: FxHashMap::default(), unswept: None, _lock: lock })
+        // What is in the log belongs to the file that has gone, and would damage another.
+        let _ = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+        (self.connection, self.identity, self.unswept) = (Connection::open_in_memory()?, None, None);
+        self.known.clear();
+        if identify(self.lock.metadata()) != identify(self.folder.metadata()) {
+            self.lock = lock(&self.folder)?;
+        }
+        (self.connection, self.identity) = connect(&self.folder)?;
+        Ok(true)
     }
 
     /// Adds a profile of CPU samples as one interval, whole or not at all. A frame that has no names is kept by its

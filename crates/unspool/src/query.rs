@@ -60,7 +60,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     if profile.samples.is_empty() {
         terminal::note(match store.span().with_context(failure)? {
             None => "the store has no profiles yet".into(),
-            Some(_) if profile.start.is_some() => "no sample matches; --labels lists what there is".into(),
+            Some(_) if profile.start.is_some() => {
+                "no sample matches; --labels lists what there is, and * fits the rest of a value".into()
+            }
             Some(span) => format!(
                 "nothing was recorded then; the store runs from {} to {}",
                 format_time(span.start),

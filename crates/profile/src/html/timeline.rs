@@ -30,7 +30,8 @@ impl Timeline {
         let placed = |moment: &Moment| Moment { sample: places[moment.sample as usize] as u32, ..*moment };
         let mut moments: Vec<_> = profile.timeline.iter().map(placed).collect();
         moments.sort_unstable_by_key(|moment| moment.sample);
-        let widths = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+        let unit = if lasts || profile.labels.is_empty() { 1 } else { usual_gap(&profile.timeline, end) };
+        let widths = (0..19).flat_map(|power| [1, 2, 5].map(|digit| unit.saturating_mul(digit * 10u64.pow(power))));
         widths.filter(|&width| end.div_ceil(width) <= MOST_SLICES).find_map(|width| {
             let slices = end.div_ceil(width);
             let mut runs = Vec::new();
@@ -43,6 +44,15 @@ impl Timeline {
             Some(Self { microseconds: width, slices, runs: runs.into_iter().flatten().collect() })
         })
     }
+}
+
+/// The agent's profiles, which alone have labels, have their moments at the starts of intervals. Narrower slices than
+/// those would show a steady load as spikes.
+fn usual_gap(timeline: &[Moment], end: u64) -> u64 {
+    let times = timeline.iter().map(|moment| moment.time).chain([end]);
+    let mut gaps: Vec<_> = times.clone().skip(1).zip(times).filter(|(b, a)| b > a).map(|(b, a)| b - a).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied().unwrap_or(1)
 }
 
 /// The slices at which the moments' count per slice changes, and by how much. A long wait takes no more than a short.

@@ -63,7 +63,7 @@ function showControls() {
   if (!field("preset").value || now.get("until")) field("preset").value = "";
   field("until").value = now.get("until") ?? "";
   const chips = now.getAll("where").map((filter) => button(`${filter} ×`, (next) => next.delete("where", filter)));
-  const baseline = getRange("base")?.map((time) => new Date(1000 * time).toLocaleString());
+  const baseline = getRange("base")?.map((time) => new Date(1000 * time).toLocaleString("sv-SE"));
   if (baseline) {
     const text = ["Baseline", baseline.join(" to "), ...now.getAll("base_where"), "×"].join(" ");
     chips.push(button(text, (next) => ["base", "base_where"].forEach((name) => next.delete(name))));

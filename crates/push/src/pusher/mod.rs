@@ -55,6 +55,8 @@ struct State {
     under_way: Option<Key>,
     uploads: Uploads,
     counts: Counts,
+    /// Since the backend last took a batch.
+    has_overflowed: bool,
     is_ending: bool,
     /// The threads that have not finished.
     threads: usize,
@@ -65,9 +67,12 @@ impl State {
         *self.counts.dropped.entry(reason).or_default() += samples;
     }
 
-    fn trim(&mut self) {
+    /// Gives a note if the spool has only now begun to overflow.
+    fn trim(&mut self) -> Option<String> {
         let dropped = self.spool.trim(self.under_way);
         self.drop_samples("spool full", dropped);
+        let is_new = dropped > 0 && !std::mem::replace(&mut self.has_overflowed, true);
+        is_new.then(|| "the spool is full, so its oldest profiles are dropped".into())
     }
 }
 
@@ -134,11 +139,12 @@ impl Pusher {
             under_way: None,
             uploads: Uploads::default(),
             counts: Counts::default(),
+            has_overflowed: false,
             is_ending: false,
             threads: works.len(),
         };
         ["backlog", "damaged", "rejected", "too large"].into_iter().for_each(|reason| state.drop_samples(reason, 0));
-        state.trim();
+        state.trim().into_iter().for_each(&say);
         let shared = Arc::new(Shared { transport, state: state.into(), changed: Condvar::new(), say: Box::new(say) });
         for &work in works {
             let shared = shared.clone();
@@ -175,8 +181,10 @@ impl Pusher {
         let (samples, bytes) = (profile.total(), batch::pack(profile));
         let mut state = self.0.lock();
         state.spool.add(time, samples, bytes);
-        state.trim();
+        let note = state.trim();
+        drop(state);
         self.0.changed.notify_all();
+        note.into_iter().for_each(&self.0.say);
     }
 
     /// Counts samples that were meant for the backend, but never reached [`Pusher::push`].

@@ -92,6 +92,7 @@ impl Sender<'_> {
         (state.counts.sent, state.counts.sent_bytes) =
             (state.counts.sent + samples - dropped, state.counts.sent_bytes + bytes as u64);
         state.drop_samples("rejected", dropped);
+        state.has_overflowed = false;
         drop(state);
         let settings = &self.shared.transport.settings;
         match rejected {

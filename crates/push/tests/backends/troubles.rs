@@ -19,11 +19,13 @@ fn each<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
 
 #[test]
 fn a_passing_failure_is_retried_and_nothing_is_sent_twice() {
-    let failures: [fn() -> Reply; 5] = [
+    let failures: [fn() -> Reply; 7] = [
         || Reply::Http(429, &[], ""),
         || Reply::Http(500, &[], ""),
         || Reply::Http(503, &[], ""),
         || Reply::Http(401, &[], ""),
+        || Reply::Http(404, &[], ""),
+        || Reply::Http(200, &[("content-type", "text/html; charset=utf-8")], "Log in"),
         || Reply::Hang,
     ];
     let unavailable: (_, fn() -> Reply) = ("parca+grpc", || Reply::Grpc(14, "", Vec::new()));

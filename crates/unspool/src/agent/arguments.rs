@@ -25,10 +25,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
     pub(super) interval: Duration,
     /// Delete profiles that are older than this
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = sampling::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = parse_age)]
     pub(super) max_age: Duration,
     /// Delete the oldest profiles when the store is larger than this
-    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = sampling::parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = parse_limit)]
     pub(super) max_size: u64,
     /// Give every sample this label [repeatable]
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = labels::parse)]
@@ -45,6 +45,21 @@ pub(crate) struct Arguments {
     pub(super) sampling: sampling::Arguments,
     #[command(flatten)]
     pub(super) pushing: push::Arguments,
+}
+
+/// A slip in this or the next would delete what is kept.
+fn parse_age(text: &str) -> Result<Duration, String> {
+    if text.parse::<f64>().is_ok() {
+        Err("it needs a unit, as in 12h or 30d".into())
+    } else {
+        sampling::parse_duration(text)
+    }
+}
+
+pub(super) fn parse_limit(text: &str) -> Result<u64, String> {
+    Some(sampling::parse_size(text)?)
+        .filter(|&size| size >= 64 << 10)
+        .ok_or("it must be 64K or more, as in 500M".into())
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {

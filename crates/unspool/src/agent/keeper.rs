@@ -81,10 +81,14 @@ impl Keeper {
         let now = (interval.recording.stats.samples, interval.recording.stats.lost.max(self.before.1));
         let (samples, lost) = (now.0 - self.before.0, now.1 - self.before.1);
         self.before = now;
+        let was_dropping = self.dropped > 0;
         interval.heading.lost = lost + std::mem::take(&mut self.dropped);
         let lost = interval.heading.lost;
         let has_room = Arc::strong_count(&self.waiting) <= MAX_WAITING;
         if !has_room || self.messages.send(Message::Interval(interval.into(), self.waiting.clone())).is_err() {
+            if !was_dropping {
+                terminal::note("the store is too slow or is locked, so profiles are dropped; sampling goes on");
+            }
             self.dropped = lost + samples;
             self.metrics.dropped("backlog", samples);
         }

@@ -52,7 +52,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "DIR", requires = "push")]
     spool: Option<PathBuf>,
     /// Past this, the oldest that wait are dropped
-    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = sampling::parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = super::arguments::parse_limit)]
     spool_size: u64,
 }
 

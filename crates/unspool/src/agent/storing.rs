@@ -38,11 +38,16 @@ impl Storing {
     }
 
     pub(super) fn keep(&mut self, assembly: &mut Assembly, notes: &mut Notes) {
-        // Pruning comes first, since it is what a full disk needs.
-        let pruned = self.store.prune(self.retention, SystemTime::now());
-        notes.say(pruned.err().map(|error| format!("cannot delete old profiles: {error}")));
         assembly.profile.lost += std::mem::take(&mut self.dropped);
-        let added = self.store.add(&assembly.profile);
+        let added = self.store.reopen_if_gone().and_then(|was_gone| {
+            if was_gone {
+                terminal::note("the store was deleted or moved; profiles go to the one at its path");
+            }
+            // Pruning comes first, since it is what a full disk needs.
+            let pruned = self.store.prune(self.retention, SystemTime::now());
+            notes.say(pruned.err().map(|error| format!("cannot delete old profiles: {error}")));
+            self.store.add(&assembly.profile)
+        });
         let failure = added.as_ref().err().map(ToString::to_string);
         match &failure {
             Some(cause) if self.failure.is_none() => {

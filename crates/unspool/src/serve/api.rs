@@ -28,7 +28,7 @@ const FILES: [(&str, &str, &str); 4] = [
 ];
 const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
 
-/// `go tool pprof` may add `seconds`.
+/// `seconds` is `go tool pprof`'s way to say `since`.
 const PARAMETERS: [&str; 11] =
     ["since", "until", "where", "base_since", "base_until", "base_where", "by", "steps", "limit", "token", "seconds"];
 
@@ -83,7 +83,9 @@ impl Parameters {
 
     fn query(&self, prefix: &str) -> Result<Query> {
         let names = ["since", "until", "where"].map(|name| format!("{prefix}{name}"));
-        let [since, until] = parse_range(self.all(&names[0]).last(), self.all(&names[1]).last()).map_err(refused)?;
+        let last = self.all("seconds").last().filter(|_| prefix.is_empty()).map(|count| format!("{count}s"));
+        let since = self.all(&names[0]).last().or(last.as_deref());
+        let [since, until] = parse_range(since, self.all(&names[1]).last()).map_err(refused)?;
         let matcher =
             |text: &str| text.parse().map_err(|cause| refused(format_args!("cannot read the filter {text}: {cause}")));
         Ok(Query { since, until, matchers: self.all(&names[2]).map(matcher).collect::<Result<_>>()? })
@@ -144,8 +146,11 @@ impl Source {
     }
 
     fn comparison(&self, given: &Parameters) -> Result<Comparison> {
-        Comparison::new(&*self.profile(given, "base_")?, &*self.profile(given, "")?, Normalization::Duration)
-            .map_err(refused)
+        let (base, profile) = (self.profile(given, "base_")?, self.profile(given, "")?);
+        match [("base", &base), ("range", &profile)].iter().find(|(_, side)| side.samples.is_empty()) {
+            Some((name, _)) => Err(refused(format_args!("the {name} has no samples to compare"))),
+            None => Comparison::new(&base, &profile, Normalization::Duration).map_err(refused),
+        }
     }
 }
 
@@ -181,7 +186,9 @@ fn functions(profile: &Profile, limit: u32) -> Value {
 }
 
 fn changes(comparison: &Comparison, limit: u32) -> Value {
-    let rows = comparison.changes.iter().take(limit as usize);
+    let mut rows = Vec::from_iter(comparison.changes.iter().filter(|each| each.before + each.after > 0.0));
+    rows.sort_by(|a, b| b.growth().abs().total_cmp(&a.growth().abs()));
+    let rows = rows.into_iter().take(limit as usize);
     let rows = rows
         .map(|each| json!({ "name": each.name, "kernel": each.kernel, "before": each.before, "after": each.after }));
     json!({ "before": comparison.earlier_total, "after": comparison.profile.total(), "functions": Value::from_iter(rows) })

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 
 use crate::http::{self, Server};
@@ -45,6 +45,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<Infallible> {
     );
     let source = match (&arguments.data, &arguments.profile) {
         (Some(folder), _) => query::open(folder).map(|_| Source::Store(folder.clone(), arguments.naming.options()))?,
+        (None, Some(folder)) if folder.is_dir() => {
+            bail!("{0} is a folder; for a store, give --data {0}", folder.display())
+        }
         (None, profile) => Source::File(arguments.input.read(&profile.clone().unwrap_or_default())?.into()),
     };
     let server = Server::bind(arguments.listen)?;

@@ -228,6 +228,21 @@ fn a_query_that_never_ends_or_a_locked_store_does_not_stop_sampling() {
 }
 
 #[test]
+fn a_store_that_is_moved_or_deleted_is_made_anew() {
+    let scratch = Scratch::new(&format!("{CHAIN}; mkdir old"));
+    let target = scratch.start("BURN_SECONDS=999 exec ./app");
+    let agent = Agent::start(&scratch, &format!("--data data -p {}", target.pid()));
+    for removal in ["true", "mv data/profiles.db old/", "rm data/profiles.db*", "mv data gone"] {
+        scratch.run(removal);
+        let has_stacks = "unspool query --data data 2>/dev/null | grep -c inner || true";
+        agent.await_metric("unspool_samples_total", |_| scratch.run(has_stacks).stdout.trim() != "0");
+    }
+    scratch.start("unspool agent --data data -- true").finish().expect_status(1).assert_said(&["another agent"]);
+    assert_eq!(agent.stop()[2], 0);
+    assert!(scratch.run("unspool query --data old").stdout.contains("inner"));
+}
+
+#[test]
 fn old_profiles_are_deleted_and_a_deleted_binary_is_let_go() {
     let scratch = Scratch::new(CHAIN);
     let group = Group::new(&scratch);
@@ -251,6 +266,8 @@ fn what_cannot_work_is_refused_with_its_cause() {
         (format!("agent --data more --listen {} -- touch ran", agent.address), 1, &["cannot listen", "in use"]),
         ("agent --data more --where thread=a -- touch ran".into(), 1, &["by thread"]),
         ("agent --data more --label pid=1 -- touch ran".into(), 2, &["sets pid itself"]),
+        ("agent --data more --max-age 30 -- touch ran".into(), 2, &["needs a unit"]),
+        ("agent --data more --max-size 500 -- touch ran".into(), 2, &["64K or more"]),
         ("query --data absent".into(), 1, &["absent", "no profiles"]),
         ("query --data data --since soon".into(), 1, &["soon", "03:12"]),
         ("query --data data --where unti=a".into(), 1, &["no label called unti", "unit"]),
