@@ -202,7 +202,7 @@ fn a_token_is_read_anew_and_goes_to_neither_a_log_nor_another_place() {
     let seen = server.seen();
     let sent = [
         &seen[0].headers["authorization"],
-        &seen[1].headers["authorization"],
+        &seen[seen.len() - 1].headers["authorization"],
         &seen[0].headers["x-scope-orgid"],
         &seen[0].headers["x-extra"],
     ];

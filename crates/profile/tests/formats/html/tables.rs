@@ -49,7 +49,7 @@ fn the_panel_leads_from_the_overview_to_lines_callers_and_callees() {
         page.list("hottest"),
         ["<u8 as Read>::next 50.00% 50", "parse 25.00% 25", "vfs_read [kernel] 25.00% 25"]
     );
-    assert_eq!(page.list("lines")[1], "app.rs:14 parse 25.00% 25 total += digit;");
+    assert_eq!(page.list("lines")[1..], ["app.rs:3 main 25.00% 25", "app.rs:14 parse 25.00% 25 total += digit;"]);
     assert_eq!(page.list("cuts"), ["bad return address 15.00% 15 The rule gave something that no call pushed."]);
 
     page.click_on("#hottest > :nth-child(2)");
