@@ -81,6 +81,9 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
         let emit = &mut |address, rule| builder.row(address, rule);
         if starts_process || function.is_top_frame() && name != "runtime.sigtramp" {
             emit(entry, Rule::Root);
+        } else if name == "runtime.(*sigctxt).pushCall" {
+            // It rewrites the signal's frame, whose registers disagree until it is done.
+            emit(entry, Rule::Unsupported);
         } else if interrupts_caller {
             (abi.go.plain_rules)(&sizes, true, emit);
         } else if function.writes_stack_pointer() || is_odd || sizes.iter().any(|&(_, size)| size < 0) {

@@ -74,6 +74,7 @@ fn assert_agrees_with_debug_frame(file: &Binary) {
                 Rule::Root | Rule::Signal => {
                     assert!(["runtime.", "_rt0_"].iter().any(|start| function.name().starts_with(start)))
                 }
+                Rule::Unsupported if function.name() == "runtime.(*sigctxt).pushCall" => {}
                 other => panic!("{other} in {} at {:#x}", function.name(), addresses.start),
             }
         }
