@@ -99,7 +99,9 @@ fn try_guest(scratch: &Scratch, (suite, arch, flavour): Guest) -> (String, bool)
             // A starved emulator misses ticks in bursts, which the whole recording has counted as lost.
             let is_starved = own.stat("lost") > own.stat("samples") / 10;
             own.through(case.focus).assert_stacks(&if is_starved { quartered(case.truth) } else { case.truth.into() });
-            assert!(own.cut() <= 2 + own.samples() / 50, "{own}");
+            // docs/accuracy.md lists libgcc's unwinder, which on arm64 is long at overwriting its return address.
+            let percent = if (case.name, arch) == ("throw", "aarch64") { 6 } else { 2 };
+            assert!(own.cut() <= 2 + own.samples() * percent / 100, "{own}");
         });
     }
     check("the kernel walker", &|| {
