@@ -20,7 +20,10 @@ build:
 demo: build
 	$(AS_ROOT) $(UNSPOOL) record -- $(shell rustc --print sysroot)/bin/rustc -O crates/bench/workloads/heavy.rs -o target/demo
 
-test: lint check-bpf
+# The tests are built while the tools download. An error in that shows again when they are run.
+test:
+	$(CARGO_TEST) --workspace --no-run --quiet 2>/dev/null & scripts/install-tools; status=$$?; wait; exit $$status
+	$(MAKE) --no-print-directory lint check-bpf
 	$(CARGO_TEST) --workspace --no-fail-fast
 
 tools:

@@ -1,9 +1,11 @@
 //! Requests over HTTP and gRPC, each with a deadline. No redirect is followed, so secrets go only where they were meant.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -40,7 +42,9 @@ pub(crate) struct Transport {
     runtime: Runtime,
     tls: ClientConfig,
     /// For HTTP/1.1 and for HTTP/2. They are replaced when a request hangs, since its connection may be dead.
-    pools: std::sync::Mutex<[Pool; 2]>,
+    pools: Mutex<[Pool; 2]>,
+    /// The last few that were sent, since a token can be replaced while its answer is on the way.
+    authorizations: Mutex<VecDeque<HeaderValue>>,
 }
 
 impl Transport {
@@ -52,7 +56,7 @@ impl Transport {
             .enable_all()
             .build()
             .map_err(|error| error.to_string())?;
-        Ok(Self { settings, runtime, pools: pools(&tls).into(), tls })
+        Ok(Self { settings, runtime, pools: pools(&tls).into(), tls, authorizations: Default::default() })
     }
 
     /// Gives the answer's body, and the size of the request's.
@@ -146,7 +150,13 @@ impl Transport {
             .headers_mut()
             .insert(header::USER_AGENT, HeaderValue::from_static(concat!("unspool/", env!("CARGO_PKG_VERSION"))));
         request.headers_mut().extend(headers.clone());
-        let pools_now = || self.pools.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut recent = self.authorizations.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(new) = headers.get(header::AUTHORIZATION).filter(|&sent| !recent.contains(sent)) {
+            recent.push_front(new.clone());
+            recent.truncate(4);
+        }
+        drop(recent);
+        let pools_now = || self.pools.lock().unwrap_or_else(PoisonError::into_inner);
         let pool = pools_now()[usize::from(headers.contains_key(header::TE))].clone();
         let exchange = async {
             let (mut head, body) =
@@ -172,7 +182,8 @@ impl Transport {
     /// A server's words, made fit for a log: it may quote what it was sent.
     pub(crate) fn without_secrets(&self, mut text: String) -> String {
         let sent = self.settings.headers().unwrap_or_default();
-        let secrets = sent.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        let recent = self.authorizations.lock().unwrap_or_else(PoisonError::into_inner);
+        let secrets = sent.values().chain(&*recent).filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
         secrets.filter(|secret| secret.len() > 3).for_each(|secret| text = text.replace(secret, "[secret]"));
         text.truncate(text.floor_char_boundary(LONGEST_CAUSE));
         text

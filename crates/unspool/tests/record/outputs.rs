@@ -138,8 +138,8 @@ fn stats_cannot_share_a_file_with_the_profile() {
 fn man_pages_and_completions_know_the_flags() {
     let scratch = Scratch::new("unspool manuals .");
     assert!(scratch.read("man/man1/unspool-record.1").contains(r"\-\-memory\-limit"));
-    let script = ". bash-completion/completions/unspool; COMP_WORDS=(unspool record --wal) COMP_CWORD=2
-        _unspool unspool --wal record; echo $COMPREPLY";
+    let script = ". bash-completion/completions/unspool; COMP_WORDS=(unspool record --walk) COMP_CWORD=2
+        _unspool unspool --walk record; echo $COMPREPLY";
     assert_eq!(scratch.run(&format!("bash -c '{script}'")).stdout, "--walker\n");
 }
 

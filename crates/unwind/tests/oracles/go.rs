@@ -50,7 +50,10 @@ fn assert_stacks_are_possible(folder: &Path) {
     for (command, part) in RUNS {
         assert!(calls.whole.keys().any(|stack| stack.contains(part)), "no stack of {command} has {part}");
     }
-    assert!(cut * 100 < whole);
+    // A signal that happens to arrive inside a stack switch has its whole handler cut.
+    let in_handlers: u64 =
+        calls.cut.iter().filter(|(stack, _)| stack.contains("igtramp")).map(|(_, count)| count).sum();
+    assert!((cut - in_handlers) * 100 < whole && in_handlers * 20 < whole);
 }
 
 /// Go's `.debug_frame` has frame sizes alone, and is wrong wherever a function writes the stack pointer.

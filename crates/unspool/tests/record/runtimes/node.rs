@@ -17,7 +17,7 @@ fn prepare(prefix: &str) -> Scratch {
 fn command(prefix: &str, flags: &str) -> String {
     let node =
         format!("{prefix}/bin/node {flags} --no-turbo-inlining --no-concurrent-recompilation $SRC/runtimes/known.js");
-    format!("unshare -m sh -ec \"mount --no-canonicalize --bind . /tmp; cd /tmp; {node}\"")
+    format!("unshare -m sh $SRC/runtimes/own_tmp.sh {node}")
 }
 
 fn check(prefix: &str) {
