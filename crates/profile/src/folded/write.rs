@@ -82,6 +82,8 @@ fn name(label: &Label) -> String {
         Some(FrameKind::Jit) => name + JIT_SUFFIX,
         // A line that starts with `# ` is a comment to some readers.
         None if name.starts_with("# ") => name.replacen(' ', "_", 1),
+        // The space would be the one before the count, in a stack without frames.
+        None if name == "#" => name + "_",
         Some(FrameKind::Native | FrameKind::Interpreted | FrameKind::Truncated) | None => name,
     }
 }

@@ -6,6 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
 use unspool_profile::{Format, Profile};
 
 use crate::fixture::{bytes, text, typical};
@@ -152,7 +153,7 @@ fn a_long_name_used_many_times_cannot_fill_memory() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(2000))]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
 
     #[test]
     fn changed_bytes_give_an_error_or_a_usable_profile(changes in prop::collection::vec(any::<(Index, u8)>(), 1..4)) {

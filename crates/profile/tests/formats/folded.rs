@@ -46,8 +46,8 @@ fn blank_names_get_a_stand_in() {
 #[test]
 fn no_line_reads_as_a_comment_or_as_having_two_counts() {
     assert_eq!(
-        folded(&[(&["# t", "f"], 1), (&["pool 2"], 3), (&["pool 2", "step 1.5"], 4)]),
-        "#_t;f 1\npool 2;step_1.5 4\npool_2 3\n"
+        folded(&[(&["# t", "f"], 1), (&["#"], 2), (&["pool 2"], 3), (&["pool 2", "step 1.5"], 4)]),
+        "#_ 2\n#_t;f 1\npool 2;step_1.5 4\npool_2 3\n"
     );
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use unspool_profile::{Format, Profile};
 
 use crate::fixture::{bytes, text, typical};
@@ -103,12 +104,18 @@ fn endless_and_expanding_text_is_refused_at_a_limit() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
     #[test]
     fn any_text_gives_an_error_or_a_usable_profile(input in r"((;|é|#| |f|\+0x1|_\[[ikj]\]|\[truncated: x\]){1,8} [0-9]\n){1,4}") {
         if let Ok(profile) = Profile::read(input.as_bytes(), None) {
             profile.hottest(5);
             for format in [Format::Pprof, Format::Folded, Format::Svg, Format::Firefox] {
                 bytes(format, &profile);
+            }
+            if profile.total() > 0 {
+                let again = Profile::read(bytes(Format::Folded, &profile).as_slice(), None).unwrap();
+                prop_assert_eq!(again.total(), profile.total());
             }
         }
     }

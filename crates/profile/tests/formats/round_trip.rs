@@ -4,6 +4,7 @@ use std::io::Read;
 
 use flate2::read::GzDecoder;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use unspool_profile::{Format, Profile};
 
 use crate::fixture::{bytes, named, typical, unnamed, wall};
@@ -55,6 +56,8 @@ fn stacks_without_frames_come_back() {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
     #[test]
     fn any_text_and_numbers_come_back(text in "(?s).{0,12}", number: u64, id: u32, count in 0..1u64 << 62) {
         let mut profile = typical();
