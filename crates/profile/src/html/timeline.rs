@@ -27,10 +27,19 @@ impl Timeline {
         let duration = u64::try_from(profile.duration.as_micros()).unwrap_or(u64::MAX);
         let end = profile.timeline.iter().map(end_of).max()?.max(duration);
 
-        let placed = |moment: &Moment| Moment { sample: places[moment.sample as usize] as u32, ..*moment };
+        let unit = if lasts || profile.labels.is_empty() { 1 } else { usual_gap(&profile.timeline, end) };
+        // An agent's first interval is short. The lead puts each of the others a little after the start of its slice.
+        let last = profile.timeline.iter().map(|moment| moment.time).max()?;
+        let lead = (unit - last % unit).saturating_add(unit / 20) % unit;
+        let end = end.max(last.saturating_add(lead).saturating_add(1));
+
+        let placed = |&Moment { time, sample, count }| Moment {
+            time: time.saturating_add(lead),
+            sample: places[sample as usize] as u32,
+            count,
+        };
         let mut moments: Vec<_> = profile.timeline.iter().map(placed).collect();
         moments.sort_unstable_by_key(|moment| moment.sample);
-        let unit = if lasts || profile.labels.is_empty() { 1 } else { usual_gap(&profile.timeline, end) };
         let widths = (0..19).flat_map(|power| [1, 2, 5].map(|digit| unit.saturating_mul(digit * 10u64.pow(power))));
         widths.filter(|&width| end.div_ceil(width) <= MOST_SLICES).find_map(|width| {
             let slices = end.div_ceil(width);
@@ -83,6 +92,29 @@ fn push_runs(runs: &mut Vec<[u64; 4]>, sample: u64, mut steps: Vec<(u64, i128)>)
                 runs.push([sample, first, slice - first, each as u64]);
             }
             (first, each) = (slice, each + change);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn each_of_an_agents_intervals_has_a_slice_of_its_own() {
+        for milliseconds in
+            [[0, 6_000, 16_001, 26_000, 36_002], [0, 1_000, 11_000, 21_003, 31_000], [0, 9_999, 20_001, 30_000, 39_999]]
+        {
+            let profile = Profile {
+                duration: Duration::from_millis(milliseconds[4] + 10_000),
+                labels: vec![Default::default()],
+                timeline: milliseconds.map(|time| Moment { time: 1000 * time, sample: 0, count: 7 }).into(),
+                ..Profile::default()
+            };
+            let timeline = serde_json::to_value(Timeline::new(&profile, &[0])).unwrap();
+            assert_eq!(timeline["runs"], serde_json::to_value(Numbers::from_iter([0, 0, 5, 7])).unwrap());
         }
     }
 }
