@@ -9,7 +9,7 @@ use unspool_profile::Measure;
 use unspool_sampler::{Options, Trigger};
 
 use super::event;
-use crate::{naming, sampling};
+use crate::{naming, sampling, terminal};
 
 #[derive(clap::Args)]
 #[command(
@@ -17,9 +17,9 @@ use crate::{naming, sampling};
     override_usage = "unspool record [OPTIONS] (-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a)"
 )]
 pub(crate) struct Arguments {
-    /// Samples per second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = Options::default().frequency)]
-    frequency: u32,
+    /// Samples per second of CPU time [default: 997]
+    #[arg(short = 'F', long, value_name = "HZ")]
+    frequency: Option<u32>,
     /// Stop after this long, such as 30, 1.5s, 500ms or 2m. A command is then sent SIGTERM
     #[arg(short, long, value_parser = sampling::parse_duration)]
     pub(super) duration: Option<Duration>,
@@ -61,7 +61,8 @@ impl Arguments {
 
     /// With what the profile counts, and how much of a sample's weight makes one of that.
     pub(super) fn options(&self) -> Result<(Options, Measure, u64)> {
-        let mut options = self.sampling.options(self.frequency, &self.naming.debug_folders);
+        let frequency = self.frequency.unwrap_or(Options::default().frequency);
+        let mut options = self.sampling.options(frequency, &self.naming.debug_folders);
         options.cross_check = self.cross_check;
         let (trigger, measure, unit) = match &self.event {
             Some(text) => {
@@ -72,6 +73,11 @@ impl Arguments {
             None if self.wall => (Trigger::Wall, Measure::time("wall"), 1000),
             None => (Trigger::Cpu, Measure::Samples, options.period()),
         };
+        if self.frequency.is_some() && self.event.is_some() {
+            terminal::note("-F does not apply to --event; --period takes one event in so many");
+        } else if self.frequency.is_some() && self.off_cpu {
+            terminal::note("-F does not apply to --off-cpu, which measures every wait");
+        }
         options.trigger = trigger;
         Ok((options, measure, unit))
     }

@@ -41,6 +41,17 @@ fn a_period_takes_fewer_stacks_and_keeps_the_count() {
 }
 
 #[test]
+fn a_frequency_is_said_not_to_apply_where_no_clock_samples() {
+    let scratch = Scratch::new("");
+    scratch.run("$RECORD -F 99 -e page-faults -- true").assert_said(&["-F does not apply", "--period"]);
+    scratch.run("$RECORD -F 99 --off-cpu -- true").assert_said(&["-F does not apply", "--off-cpu"]);
+    for options in ["-F 99 --wall", "--off-cpu"] {
+        let outcome = scratch.run(&format!("$RECORD {options} -- true"));
+        assert!(!outcome.stderr.contains("-F"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn a_cpp_function_is_found_by_the_name_that_a_profile_shows() {
     let source =
         "namespace a { [[gnu::noipa]] void f(int) {} [[gnu::noipa]] void f(char) {} [[gnu::noipa]] void g() {} }
