@@ -75,9 +75,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Profile { title, start: Some(start), duration, measure, period, lost: stats.lost, ..Profile::default() };
     let mut profile = Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
     summary::print(&profile, &stats);
-    let written = outputs.write(&mut profile);
-    let write_stats = |file: Destination| file.write(|out| summary::write_json(&profile, &stats, out));
-    let written = written.and(stats_file.map_or(Ok(()), write_stats));
+    // A pipe can block, so a file of figures goes before the outputs and a pipe after them.
+    let write_stats = |profile: &Profile, is_stream: bool| {
+        let file = stats_file.as_ref().filter(|file| file.is_stream() == is_stream);
+        file.map_or(Ok(()), |file| file.write(|out| summary::write_json(profile, &stats, out)))
+    };
+    let filed = write_stats(&profile, false);
+    let written = outputs.write(&mut profile).and(filed).and(write_stats(&profile, true));
     let status = ending.exit_status(reason);
     written.map(|()| status)
 }

@@ -119,11 +119,11 @@ fn output_is_whole_or_absent_on_a_full_disk() {
 #[test]
 fn pipe_with_no_reader_holds_up_no_file_and_yields_to_a_signal() {
     let scratch = Scratch::new("mkfifo pipe.folded");
-    let mut profiler = scratch.start("exec unspool record -o pipe.folded -o file.svg -- true");
+    let mut profiler = scratch.start("exec unspool record -o pipe.folded -o file.svg --stats file.json -- true");
     profiler.await_text("waiting for a reader of pipe.folded");
     profiler.signal(nix::sys::signal::Signal::SIGTERM);
     profiler.finish().expect_status(143);
-    assert_eq!(scratch.files(), ["file.svg", "pipe.folded"]);
+    assert_eq!(scratch.files(), ["file.json", "file.svg", "pipe.folded"]);
 }
 
 #[test]
