@@ -191,7 +191,7 @@ fn walked<'a>(header: &'a layout::Sample, frames: &'a [u8], parts: &mut FxHashMa
     let extras = parts.as_mut().and_then(|parts| parts.extras.take());
     let rest = parts.and_then(|Parts { mut stack, state, .. }| {
         let layout::HandOff { stamp, registers, known, copied_to, .. } = state?;
-        let registers = Registers { values: registers, known };
+        let registers = Registers::some(registers, known);
         stack.set_searched(registers.sp()..copied_to);
         Some((stamp, registers, stack))
     });

@@ -53,7 +53,7 @@ pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<S
     let (sp_number, opened) = (usize::from(HOST.sp.0), File::open(&folder)?);
     let saved = program.and_then(|program| program.registers_of(&opened));
     let saved = saved.filter(|saved| (saved.pc, saved.registers[sp_number]) == (pc, sp));
-    let mut registers = Registers { values: [0; Registers::COUNT], known: 1 << sp_number };
+    let mut registers = Registers::some([0; Registers::COUNT], 1 << sp_number);
     registers.values[sp_number] = sp;
     let registers = saved.map_or(registers, |saved| Registers::all(saved.registers));
     let thread_pointer = saved.map(|saved| saved.thread_pointer);

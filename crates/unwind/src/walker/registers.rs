@@ -9,6 +9,8 @@ pub struct Registers {
     pub values: [u64; Self::COUNT],
     /// A bit for each value that holds in this frame.
     pub known: u32,
+    /// A bit for each that is unknown only because it was saved outside the copy of the stack.
+    not_copied: u32,
 }
 
 impl Registers {
@@ -17,7 +19,12 @@ impl Registers {
 
     /// The registers of an interrupted frame, which are all known.
     pub fn all(values: [u64; Self::COUNT]) -> Self {
-        Self { values, known: u32::MAX >> (32 - Self::COUNT) }
+        Self::some(values, u32::MAX >> (32 - Self::COUNT))
+    }
+
+    /// Registers of which only those with a bit in `known` hold.
+    pub fn some(values: [u64; Self::COUNT], known: u32) -> Self {
+        Self { values, known, not_copied: 0 }
     }
 
     /// The stack pointer, or if that is not known, an address that it is not below.
@@ -26,13 +33,18 @@ impl Registers {
     }
 
     pub(super) fn get(&self, register: Register) -> Result<u64, Cut> {
-        let value = self.values.get(usize::from(register.0)).filter(|_| self.known >> register.0 & 1 != 0);
-        value.copied().ok_or(Cut::LostRegister)
+        match self.values.get(usize::from(register.0)) {
+            Some(&value) if self.known >> register.0 & 1 != 0 => Ok(value),
+            Some(_) if self.not_copied >> register.0 & 1 != 0 => Err(Cut::StackNotCopied),
+            _ => Err(Cut::LostRegister),
+        }
     }
 
-    pub(super) fn set(&mut self, register: Register, value: Option<u64>) {
-        self.known = self.known & !(1 << register.0) | u32::from(value.is_some()) << register.0;
-        if let Some(value) = value {
+    pub(super) fn set(&mut self, register: Register, value: Result<u64, Cut>) {
+        let with_bit = |bits: u32, is_set: bool| bits & !(1 << register.0) | u32::from(is_set) << register.0;
+        self.known = with_bit(self.known, value.is_ok());
+        self.not_copied = with_bit(self.not_copied, value == Err(Cut::StackNotCopied));
+        if let Ok(value) = value {
             self.values[usize::from(register.0)] = value;
         }
     }

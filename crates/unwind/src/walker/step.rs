@@ -50,12 +50,11 @@ impl<M: Memory> Stepper<'_, M> {
         if sp == self.registers.sp() && pc == frame.pc().0 {
             return Err(Cut::InvalidRule);
         }
-        let [fp, extra] =
-            [(step.fp, FP), (step.extra, EXTRA)].map(|(saved, own)| self.recover(saved, Some(own), cfa).ok());
+        let [fp, extra] = [(step.fp, FP), (step.extra, EXTRA)].map(|(saved, own)| self.recover(saved, Some(own), cfa));
         if !step.keeps_others {
             self.registers.known = 0;
         }
-        self.registers.set(SP, Some(sp));
+        self.registers.set(SP, Ok(sp));
         self.registers.set(FP, fp);
         self.registers.set(EXTRA, extra);
         caller(pc, step.interrupts_caller)
@@ -107,15 +106,16 @@ impl<M: Memory> Stepper<'_, M> {
     }
 
     fn by_frame_pointer(&mut self, frame: Frame) -> Result<Frame, Cut> {
-        let fp = self.registers.get(FP).map_err(|_| Cut::NoRule)?;
+        let blame = |cut| if cut == Cut::StackNotCopied { cut } else { Cut::NoRule };
+        let fp = self.registers.get(FP).map_err(blame)?;
         if !fp.is_multiple_of(8) || fp.wrapping_sub(self.registers.sp()) > MAX_FRAME_BYTES {
             return Err(Cut::NoRule);
         }
         let caller = self.by_step(&HOST.frame_pointer, frame);
         if HOST.has_link_register {
-            self.registers.set(SP, None);
+            self.registers.set(SP, Err(Cut::LostRegister));
         }
-        caller.map_err(|cut| if cut == Cut::StackNotCopied { cut } else { Cut::NoRule })
+        caller.map_err(blame)
     }
 
     fn through_signal(&mut self) -> Result<Frame, Cut> {
@@ -148,9 +148,9 @@ impl<M: Memory> Stepper<'_, M> {
                 (sp, if HOST.has_link_register { saved } else { sp.wrapping_sub(8) }, None)
             }
         };
-        self.registers.known = 0;
-        self.registers.set(SP, Some(sp));
-        self.registers.set(EXTRA, link);
+        *self.registers = Registers::some(self.registers.values, 0);
+        self.registers.set(SP, Ok(sp));
+        self.registers.set(EXTRA, link.ok_or(Cut::LostRegister));
         caller(self.read(pc_at, 0)?, false)
     }
 
@@ -171,4 +171,38 @@ impl<M: Memory> Stepper<'_, M> {
 fn caller(pc: u64, interrupted: bool) -> Result<Frame, Cut> {
     let pc = pc & (HOST.code_mask)();
     CODE.contains(&pc).then(|| Frame::new(RuntimeAddress(pc), interrupted)).ok_or(Cut::BadReturnAddress)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Has a return address above `RETURNS`, and gives this reason for all below.
+    struct Partial(Cut);
+    const RETURNS: u64 = 0x8000;
+
+    impl Memory for Partial {
+        fn read(&self, address: RuntimeAddress) -> Result<u64, Cut> {
+            if address.0 >= RETURNS { Ok(0x4000) } else { Err(self.0) }
+        }
+    }
+
+    #[test]
+    fn a_register_that_was_saved_outside_the_copy_blames_the_copy_when_a_caller_needs_it() {
+        let saves = Step { fp: Saved::At(Base::Cfa, -1024), ..HOST.frame_pointer };
+        let keeps = Step { cfa: Cfa::Offset { base: SP, offset: 16 }, fp: Saved::Same, ..HOST.frame_pointer };
+        let needs = Rule::Step(HOST.frame_pointer);
+        for (unread, last, reason) in [
+            (Cut::StackNotCopied, needs, Cut::StackNotCopied),
+            (Cut::StackNotCopied, Rule::Missing, Cut::StackNotCopied),
+            (Cut::UnreadableStack, needs, Cut::LostRegister),
+            (Cut::UnreadableStack, Rule::Missing, Cut::NoRule),
+        ] {
+            let mut registers = Registers::all([RETURNS; Registers::COUNT]);
+            let frame = Frame::new(RuntimeAddress(0x2000), false);
+            let ends = [Rule::Step(saves), Rule::Step(keeps), last]
+                .map(|rule| step(&rule, frame, &mut registers, &Partial(unread)).err());
+            assert_eq!(ends, [None, None, Some(End::Cut(reason))]);
+        }
+    }
 }
