@@ -85,7 +85,7 @@ impl SampledFile {
 
 /// One version of one file, shared by all its mappings in all processes.
 pub(crate) struct MappedFile {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     content: RefCell<Content>,
     id: Cell<Option<FileId>>,
     pub(crate) table: RefCell<TableState>,

@@ -1,5 +1,6 @@
 //! Takes changes and samples in time order, and gives out samples with finished stacks.
 
+mod cross_check;
 mod waiting;
 
 use std::cell::RefCell;
@@ -273,8 +274,8 @@ impl Pipeline {
                 End::Cut(Cut::Overloaded)
             }
         };
-        if let Some(expected) = sample.expected {
-            return self.compare(expected, (sample.walk.frames, end));
+        if sample.expected.is_some() {
+            return self.compare(&sample, end);
         }
         let trace = sample.take_trace(end);
         let Unfinished { arrival, thread, kernel_frames, generation, space, hosted, .. } = sample;
@@ -305,14 +306,6 @@ impl Pipeline {
             }
             None => self.finished.push(sample),
         }
-    }
-
-    fn compare(&mut self, kernel: (Vec<Frame>, End), user: (Vec<Frame>, End)) {
-        // The user walker sees only the copy, so where that ends it can vouch for no more than its own frames.
-        let is_partial = matches!(user.1, End::Cut(Cut::StackNotCopied | Cut::Overloaded));
-        self.stats.cross_checked += u64::from(!is_partial);
-        self.stats.cross_check_failures +=
-            u64::from(if is_partial { !kernel.0.starts_with(&user.0) } else { kernel != user });
     }
 
     fn count(
