@@ -19,17 +19,14 @@ impl ClockReport {
     /// Adds what was missed to `stats`. A shortfall that cannot be counted gives a note instead.
     pub(crate) fn settle(&self, scope: &Scope, stats: &mut Stats) -> Option<String> {
         let accounted = stats.samples + stats.lost;
-        let missed = match (scope, self.runs) {
+        stats.lost += match (scope, self.runs) {
             // The kernel skips our program, and counts nothing, when a tick interrupts another BPF program or a map
-            // operation. Of ticks on the whole machine, the targets get their share.
-            (Scope::Machine, Some(runs)) => {
-                (self.shortfall(runs) as f64 * (accounted as f64 / runs.max(1) as f64)) as u64
-            }
+            // operation.
+            (Scope::Machine, Some(runs)) => share(self.shortfall(runs).max(self.throttled), accounted, runs),
             // A full ring reports its losses only with the next record that fits, which may never come.
-            (Scope::Cgroup(_), runs) => self.shortfall(runs.unwrap_or(accounted)),
-            (Scope::Machine | Scope::Threads(_), _) => 0,
+            (Scope::Cgroup(_), runs) => self.shortfall(runs.unwrap_or(accounted)).max(self.throttled),
+            (Scope::Machine | Scope::Threads(_), _) => self.throttled,
         };
-        stats.lost += missed.max(self.throttled);
         stats.due = Some(self.ticks).filter(|_| !matches!(scope, Scope::Machine));
         (matches!(scope, Scope::Threads(_)) && accounted + 5 < self.ticks - self.ticks / 10).then(|| {
             format!(
@@ -45,6 +42,11 @@ impl ClockReport {
         let missing = self.ticks.saturating_sub(taken);
         if missing > self.cpus as u64 + self.ticks / 50 { missing } else { 0 }
     }
+}
+
+/// The targets' part of what the whole machine `missed`, if they had `samples` of the kernel walker's `runs`.
+pub(crate) fn share(missed: u64, samples: u64, runs: u64) -> u64 {
+    (missed as f64 * (samples as f64 / runs.max(1) as f64)) as u64
 }
 
 /// The nanoseconds for which the kernel stopped the clock.
@@ -91,6 +93,15 @@ mod tests {
     #[test]
     fn targets_on_a_shared_clock_lose_only_their_share() {
         assert_eq!(lost(&Scope::Machine, 2000, Some(1000), 100), 100);
+    }
+
+    #[test]
+    fn targets_lose_only_their_share_of_a_shared_clocks_throttling() {
+        for (samples, lost) in [(0, 0), (100, 30)] {
+            let mut stats = Stats { samples, ..Stats::default() };
+            ClockReport { ticks: 1000, throttled: 300, cpus: 2, runs: Some(1000) }.settle(&Scope::Machine, &mut stats);
+            assert_eq!(stats.lost, lost);
+        }
     }
 
     #[test]

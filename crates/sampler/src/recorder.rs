@@ -14,7 +14,7 @@ use crate::cpus::Watch;
 use crate::error::{Context, Result};
 use crate::files::{Builder, Files};
 use crate::generated::Follower;
-use crate::losses::ClockReport;
+use crate::losses::{ClockReport, share};
 use crate::perf::{self, Occasion};
 use crate::pipeline::Pipeline;
 use crate::process::Processes;
@@ -252,6 +252,8 @@ impl Recorder {
         let Sources { samplers, switches, state, scope, change_rings, .. } = &self.sources;
         let counters = self.sources.program().map(|program| program.counters()).transpose()?;
         let (occasion, (count, dropped)) = (samplers[0].0, samplers[0].1.totals());
+        let shared_runs = counters.filter(|_| matches!(scope, perf::Scope::Machine)).map(|counters| counters.runs);
+        let dropped = shared_runs.map_or(dropped, |runs| share(dropped, stats.samples, runs));
         // A ring reports its losses only with the next record that fits, which may never come.
         stats.lost = state.lost.max(dropped) + counters.map_or(0, |counters| counters.lost);
         if let Some((events, _)) = switches {

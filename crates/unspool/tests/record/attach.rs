@@ -89,6 +89,18 @@ fn cgroup_is_recorded_with_those_below_it_until_it_empties_and_no_other_process_
 }
 
 #[test]
+fn a_target_that_never_runs_loses_no_sample() {
+    let scratch = Scratch::new(CHAIN);
+    let target = scratch.start_gated("./app");
+    let outcome = scratch.run(&format!(
+        "until grep -q '^State:.S' /proc/{0}/status; do sleep 0.01; done; $RECORD --walker kernel -F 9999 -d 1 -p {0}",
+        target.pid()
+    ));
+    outcome.assert_said(&["used no CPU time"]);
+    assert_eq!(scratch.recording(outcome).stat("lost"), 0);
+}
+
+#[test]
 fn duration_ends_the_recording_and_leaves_the_target_running() {
     let scratch = Scratch::new(CHAIN);
     let mut target = start_endless(&scratch);
