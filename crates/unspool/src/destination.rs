@@ -63,7 +63,9 @@ impl Destination {
     pub(crate) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let written = match &self.place {
             Place::File { folder, name } => replace(folder, &path_of(folder).join(name), write),
-            Place::Standard(stream) => write(&mut &*stream),
+            // A reader such as `head` has had all that it wants.
+            Place::Standard(stream) => write(&mut &*stream)
+                .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }),
             Place::Stream(stream) => self.send(&path_of(stream), write),
         };
         written.with_context(|| format!("cannot write {}", self.path.display()))

@@ -1,6 +1,6 @@
 //! The outputs of a profile.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use unspool_profile::{Format, Profile};
@@ -8,13 +8,19 @@ use unspool_profile::{Format, Profile};
 use crate::destination::{Destination, give_to_invoker};
 use crate::{sources, terminal};
 
+const STDOUT: &str = "/dev/stdout";
+
 /// The files that a profile is to be written to.
 pub(crate) struct Outputs(Vec<(Destination, Format)>);
 
 impl Outputs {
     pub(crate) fn check(paths: &[PathBuf]) -> Result<Self> {
         let check = |path: &PathBuf| {
-            Format::from_path(path).map_err(Into::into).and_then(|format| Ok((Destination::check(path)?, format)))
+            let (path, format) = match path.to_str() {
+                Some("-" | STDOUT) => (Path::new(STDOUT), Format::Folded),
+                _ => (path.as_path(), Format::from_path(path)?),
+            };
+            Ok((Destination::check(path)?, format))
         };
         let mut outputs: Vec<_> = paths.iter().map(check).collect::<Result<_>>()?;
         // A pipe can block, and must not hold up the files.

@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_parser = sampling::parse_duration)]
     pub(super) duration: Option<Duration>,
     /// Where to write; the extension picks the format: .pb.gz, .folded, .html, .svg, or .json and .json.gz for the
-    /// Firefox Profiler [repeatable; default: profile.pb.gz and profile.html]
+    /// Firefox Profiler; - prints folded text [repeatable; default: profile.pb.gz and profile.html]
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
     /// Record where threads wait, and for how long

@@ -13,8 +13,8 @@ use crate::{input, table, terminal};
 pub(crate) struct Arguments {
     /// pprof or folded text, gzipped or not, from unspool or another tool; - is standard input
     profile: PathBuf,
-    /// Convert, and print no report; the extension picks the format: .pb.gz, .folded, .html, .svg, .json or .json.gz
-    /// [repeatable]
+    /// Convert, and print no report; the extension picks the format: .pb.gz, .folded, .html, .svg, .json or .json.gz;
+    /// `-` prints folded text [repeatable]
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
     #[command(flatten)]

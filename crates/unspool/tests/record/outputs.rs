@@ -144,6 +144,16 @@ fn man_pages_and_completions_know_the_flags() {
 }
 
 #[test]
+fn a_dash_prints_folded_text_and_its_reader_may_stop_early() {
+    let scratch = Scratch::new("seq 100000 | sed 's/.*/t;f& 1/' >big.folded");
+    for name in ["-", "/dev/stdout"] {
+        let outcome = scratch.run(&format!("{{ unspool report big.folded -o {name}; echo $? >status; }} | head -n 1"));
+        assert_eq!((&*outcome.stdout, &*scratch.read("status")), ("t;f1 1\n", "0\n"), "{outcome:?}");
+    }
+    assert_eq!(scratch.files(), ["big.folded", "status"]);
+}
+
+#[test]
 fn standard_output_is_written_to_even_when_it_is_a_file() {
     let scratch =
         Scratch::new("{ echo before; unspool record -o a.svg --stats /dev/stdout -- true; echo after; } >log");
