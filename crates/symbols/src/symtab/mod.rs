@@ -142,24 +142,29 @@ impl Symbols {
 
     /// By address, the functions with the symbol `name`, or else those that a profile would call so.
     pub(crate) fn called(&self, name: &str) -> BTreeMap<u64, Candidate> {
-        // A mangled name holds each identifier as it is.
-        let word = name.split(['(', '<']).next().unwrap_or(name).rsplit("::").next().unwrap_or(name);
-        let fits = |symbol: &[u8]| {
-            let shown = if String::from_utf8_lossy(symbol).contains(word) { demangle(symbol) } else { String::new() };
+        let fits = |shown: &str| {
             let rest = shown.strip_prefix(name).filter(|rest| !rest.contains(".cold"));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
         };
-        let matching = |test: &dyn Fn(&[u8]) -> bool| -> BTreeMap<_, _> {
-            let candidate = |Entry { symbol, table }: &Entry| {
-                let text = Some(alias::plain(self.tables[usize::from(*table)].string(symbol.name)))
-                    .filter(|text| test(text))?;
-                Some((symbol.start, Candidate { name: demangle(text), is_indirect: symbol.kind == Kind::Indirect }))
-            };
-            self.entries.iter().filter_map(candidate).collect()
-        };
-        Some(matching(&|symbol| symbol == name.as_bytes()))
+        Some(self.matching(|symbol| symbol == name.as_bytes()))
             .filter(|found| !found.is_empty())
-            .unwrap_or_else(|| matching(&fits))
+            .unwrap_or_else(|| self.shown_like(name, fits))
+    }
+
+    /// The functions whose shown name has the last identifier of `name`, and `fits`.
+    pub(crate) fn shown_like(&self, name: &str, fits: impl Fn(&str) -> bool) -> BTreeMap<u64, Candidate> {
+        // A mangled name holds each identifier as it is.
+        let word = name.split(['(', '<']).next().unwrap_or(name).rsplit("::").next().unwrap_or(name);
+        self.matching(|symbol| String::from_utf8_lossy(symbol).contains(word) && fits(&demangle(symbol)))
+    }
+
+    fn matching(&self, test: impl Fn(&[u8]) -> bool) -> BTreeMap<u64, Candidate> {
+        let candidate = |Entry { symbol, table }: &Entry| {
+            let text =
+                Some(alias::plain(self.tables[usize::from(*table)].string(symbol.name))).filter(|text| test(text))?;
+            Some((symbol.start, Candidate { name: demangle(text), is_indirect: symbol.kind == Kind::Indirect }))
+        };
+        self.entries.iter().filter_map(candidate).collect()
     }
 
     /// The dynamic symbol that a relocation refers to by `index`.

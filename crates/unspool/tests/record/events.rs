@@ -61,6 +61,32 @@ fn a_cpp_function_is_found_by_the_name_that_a_profile_shows() {
     assert_eq!(scratch.record("-e uprobe:app:a::g", "./app").count("START;main;a::g()"), 1);
     let refused = scratch.start("$RECORD -e uprobe:app:a::f -- ./app").finish().expect_status(1);
     refused.assert_said(&["2 functions", "a::f(char), a::f(int)"]);
+    scratch.start("$RECORD -e uprobe:app:g -- ./app").finish().expect_status(1).assert_said(&["but has a::g()"]);
+}
+
+#[test]
+fn a_compilers_copy_of_a_function_is_offered_in_its_place() {
+    let source = "volatile int sum; static __attribute__((noinline)) void scale(int x, int k) { while (k--) sum += x; }
+        int main() { for (int i = 0; i < 20; i++) scale(i, 500); }";
+    let scratch = Scratch::new(&format!("echo '{source}' | $CC -xc - -o app"));
+    let copy = scratch.run(r"nm app | grep -o 'scale\..*'").stdout;
+    scratch.start("$RECORD -e uprobe:app:scale -- ./app").finish().expect_status(1).assert_said(&[copy.trim()]);
+    assert_eq!(scratch.record(&format!("-e uprobe:app:{}", copy.trim()), "./app").samples(), 20);
+}
+
+#[test]
+fn one_of_two_functions_of_the_same_name_is_picked_by_its_address() {
+    let scratch = Scratch::new(
+        "for name in one two; do echo \"static __attribute__((noipa)) void same(void) {} void $name(void) { same(); }\" >$name.c; done
+        echo 'void one(void), two(void); int main() { one(); two(); two(); }' >main.c; $CC main.c one.c two.c -o app",
+    );
+    let addresses = scratch.run("nm -n app | sed -n 's/^0*\\(.*\\) t same$/same@0x\\1/p'").stdout;
+    let names: Vec<_> = addresses.lines().collect();
+    scratch.start("$RECORD -e uprobe:app:same -- ./app").finish().expect_status(1).assert_said(&names);
+    let second = scratch.record(&format!("-e uprobe:app:{}", names[1]), "./app");
+    assert_eq!((second.samples(), second.count("START;main;two;same")), (2, 2), "{second}");
+    let astray = scratch.start(&format!("$RECORD -e uprobe:app:{}1 -- ./app", names[1])).finish();
+    astray.expect_status(1).assert_said(&["none starts there", names[0]]);
 }
 
 #[test]
