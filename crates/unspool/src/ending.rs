@@ -107,6 +107,14 @@ impl Ending {
         self.command.iter_mut().for_each(|command| command.signal(signal));
     }
 
+    /// Says so if the command has ended and left children running, as a launcher does.
+    pub(crate) fn note_survivors(&self, reason: Reason) {
+        let survivors = self.command.as_ref().filter(|_| reason == Reason::TargetGone).map(Launched::members);
+        if let Some(pid) = survivors.unwrap_or_default().first() {
+            terminal::note(format_args!("the command has ended, but its child {pid} runs on; `-p {pid}` records that"));
+        }
+    }
+
     /// The command's status, once it has stopped. Dying of the signal that `-d` sent counts as success.
     pub(crate) fn exit_status(mut self, reason: Reason) -> ExitCode {
         let Some(pid) = self.command.as_ref().map(Launched::pid) else { return ExitCode::SUCCESS };

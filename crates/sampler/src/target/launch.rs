@@ -121,9 +121,14 @@ impl Launched {
         self.child.try_wait().ok().flatten()
     }
 
+    /// The processes in its cgroup, if it has one.
+    pub fn members(&self) -> Vec<u32> {
+        self.cgroup.as_ref().map(|cgroup| cgroup::members(cgroup.path())).unwrap_or_default()
+    }
+
     /// Sends `signal` to the command, and to all that it has started if it has a cgroup.
     pub fn signal(&mut self, signal: Signal) {
-        let mut pids = self.cgroup.as_ref().map(|cgroup| cgroup::members(cgroup.path())).unwrap_or_default();
+        let mut pids = self.members();
         if self.status().is_none() && !pids.contains(&self.pid()) {
             pids.push(self.pid());
         }

@@ -75,6 +75,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Profile { title, start: Some(start), duration, measure, period, lost: stats.lost, ..Profile::default() };
     let mut profile = Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
     summary::print(&profile, &stats);
+    ending.note_survivors(reason);
     // A pipe can block, so a file of figures goes before the outputs and a pipe after them.
     let write_stats = |profile: &Profile, is_stream: bool| {
         let file = stats_file.as_ref().filter(|file| file.is_stream() == is_stream);

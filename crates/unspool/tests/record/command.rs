@@ -63,7 +63,7 @@ fn commands_cgroup_lies_below_ours_and_is_removed_even_if_a_child_lingers() {
     let theirs = scratch.read("cgroup");
     assert_eq!(Path::new(theirs.trim()).parent(), Some(Path::new(ours.trim())));
     assert!(!Path::new(theirs.trim()).exists());
-    job.finish().expect_status(0);
+    job.finish().expect_status(0).assert_said(&["its child", "runs on", "-p"]);
 }
 
 #[test]
