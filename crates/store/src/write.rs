@@ -40,7 +40,9 @@ fn identify(file: io::Result<Metadata>) -> Option<Identity> {
 }
 
 fn lock(folder: &Path) -> Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AlreadyExists;
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.map_err(|error| if is_taken(&error) { io::Error::other("it is not a folder") } else { error })?;
     let lock = File::open(folder)?;
     lock.try_lock()
         .map_err(|error| if let TryLockError::Error(error) = error { error.into() } else { Error::InUse })?;

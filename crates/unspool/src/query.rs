@@ -60,6 +60,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     if profile.samples.is_empty() {
         terminal::note(match store.span().with_context(failure)? {
             None => "the store has no profiles yet".into(),
+            Some(_) if profile.start.is_some() && query.matchers.is_empty() => {
+                "the targets used no CPU time then".into()
+            }
             Some(_) if profile.start.is_some() => {
                 "no sample matches; --labels lists what there is, and * fits the rest of a value".into()
             }
@@ -103,7 +106,8 @@ pub(crate) fn profile(
     let notes = name_frames(&mut rest, naming, |_| Origin::Search, |_, _| {});
     unnamed.iter().zip(rest.frames).for_each(|(id, frame)| profile.frames[id.0 as usize] = frame);
 
-    let ends = [query.since.or(profile.start), query.until.or(store.span()?.map(|span| span.end))];
+    let last = store.span()?.map(|span| span.end).filter(|&end| query.since < Some(end));
+    let ends = [query.since.or(profile.start), query.until.or(last)];
     let range = ends.into_iter().flatten().map(format_time).collect::<Vec<_>>().join(" to ");
     profile.title = query.matchers.iter().fold(range, |title, matcher| format!("{title}, {matcher}"));
     Ok((profile, notes))

@@ -120,7 +120,8 @@ fn thread_table(profile: &Profile, limit: usize) -> Vec<String> {
         [part, amount, if name.is_empty() { "[unnamed]" } else { name }.into(), many.unwrap_or_default()]
     };
     // Folded text does not say which of the two its first field is.
-    let what = if profile.threads.iter().all(|thread| thread.tid == 0) { "thread or root" } else { "thread" };
+    let is_folded = profile.start.is_none() && profile.threads.iter().all(|thread| thread.tid == 0);
+    let what = if is_folded { "thread or root" } else { "thread" };
     let mut lines = lay_out(["total", "", what, ""], 2, threads.iter().take(limit).map(row));
     if threads.len() > limit {
         lines.push(format!("  and {} more; see -n", threads.len() - limit));

@@ -82,10 +82,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let shown = screen.join().map_err(|_| anyhow!("the view failed"));
     let reason = reason?;
     ending.stop_command(reason);
-    if reason == Reason::TargetGone {
-        terminal::note("the target has ended");
-    }
     let status = ending.exit_status(reason);
+    if reason == Reason::TargetGone && status == ExitCode::SUCCESS {
+        terminal::note("the target has ended");
+    } else if reason == Reason::TargetGone {
+        terminal::note("the command has failed; top hides its messages unless you redirect them, as with 2>log");
+    }
     shown?.context("cannot use the terminal").map(|()| status)
 }
 

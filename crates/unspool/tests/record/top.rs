@@ -25,7 +25,8 @@ fn it_shows_the_hottest_function_and_its_callers_and_gives_the_terminal_back() {
         keys Space; await paused
         tmux resize-window -x 12 -y 3; sleep 0.3; tmux resize-window -x 100 -y 30; await 'Callers of outer'
         keys q; await '^status 0'
-        keys 'echo $((6 * 7))' Enter; await '^42'"#
+        keys 'echo $((6 * 7))' Enter; await '^42'
+        keys 'unspool top -- false' Enter; await 'the command has failed'"#
     ));
     assert!(!scratch.read("first").lines().any(|line| line.starts_with("noise")));
 }
