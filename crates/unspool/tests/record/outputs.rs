@@ -82,7 +82,12 @@ fn assert_named_later(between: &str, options: &str) {
     });
     let shared: Vec<_> = first.keys().filter(|place| second.contains_key(place)).collect();
     assert!(shared.len() >= 50, "{}", shared.len());
-    shared.into_iter().for_each(|place| assert_eq!(second[place], first[place], "{place:?}"));
+    let has_binary = scratch.path("app").exists();
+    for place in shared {
+        // A stub is named from its code, which a debug file lacks.
+        let is_stub = place.0.ends_with("/app") && first[place].iter().any(|line| line.function.ends_with("@plt"));
+        assert_eq!(second[place], if is_stub && !has_binary { &[] } else { &first[place][..] }, "{place:?}");
+    }
 }
 
 #[test]
