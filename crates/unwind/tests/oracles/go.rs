@@ -49,13 +49,12 @@ fn assert_stacks_are_possible(folder: &Path) {
         });
         assert!(is_seen, "no stack of {command} has {part}");
     }
-    let [whole, cut] = [&calls.whole, &calls.cut].map(|counts| counts.values().sum::<u64>());
-    println!("{whole} whole, {cut} cut: {:#?}", calls.cut);
+    let [whole, cut, in_handlers] =
+        [&calls.whole, &calls.cut, &calls.cut_in_handlers].map(|counts| counts.values().sum::<u64>());
+    println!("{whole} whole, {cut} cut: {:#?}, {in_handlers} in handlers: {:#?}", calls.cut, calls.cut_in_handlers);
     assert!(calls.wrong.is_empty(), "{:#?}", calls.wrong);
     // A signal that happens to arrive inside a stack switch has its whole handler cut.
-    let in_handlers: u64 =
-        calls.cut.iter().filter(|(stack, _)| stack.contains("igtramp")).map(|(_, count)| count).sum();
-    assert!((cut - in_handlers) * 100 < whole && in_handlers * 10 < whole);
+    assert!(cut * 100 < whole && in_handlers * 10 < whole);
 }
 
 /// Go's `.debug_frame` has frame sizes alone, and is wrong wherever a function writes the stack pointer.

@@ -35,6 +35,8 @@ pub(crate) struct Calls {
     pub(crate) wrong: BTreeMap<String, u64>,
     /// By reason and the outermost functions found.
     pub(crate) cut: BTreeMap<String, u64>,
+    /// The same, of those in a signal's handler.
+    pub(crate) cut_in_handlers: BTreeMap<String, u64>,
     tables: HashMap<PathBuf, Option<Rc<FunctionTable>>>,
     frames: HashMap<(PathBuf, u64, bool), Rc<Described>>,
 }
@@ -103,7 +105,10 @@ impl Observer for Calls {
             End::Root if ROOTS.contains(&frames[0].name.as_str()) => (&mut self.whole, folded),
             End::Root if frames[0].name.starts_with("_rt0_") => (&mut self.whole, folded),
             End::Root => (&mut self.wrong, folded),
-            End::Cut(cut) => (&mut self.cut, format!("{cut:?} in {:.100}", folded)),
+            End::Cut(cut) => {
+                let counts = if folded.contains("igtramp") { &mut self.cut_in_handlers } else { &mut self.cut };
+                (counts, format!("{cut:?} in {folded:.100}"))
+            }
         };
         *counts.entry(key).or_default() += 1;
     }
