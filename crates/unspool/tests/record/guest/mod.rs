@@ -4,7 +4,7 @@ mod cases;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::harness::{Recording, Scratch};
+use crate::harness::{BURN_SECONDS, Recording, Scratch};
 use cases::{CHAIN, Case, EVERYWHERE, ON_ARM64, TIMER};
 
 /// A Debian suite, an architecture, and the flavour of its kernel.
@@ -21,6 +21,9 @@ const GUESTS: [Guest; 9] = [
     ("trixie-backports", "aarch64", "cloud-arm64"),
     ("trixie", "aarch64", "arm64-16k"),
 ];
+
+/// As in `guest.sh`.
+const FREQUENCY: f64 = 299.0;
 
 /// Linux gives up at a million.
 const MOST_VERIFIED_INSTRUCTIONS: u64 = 500_000;
@@ -97,7 +100,9 @@ fn try_guest(scratch: &Scratch, (suite, arch, flavour): Guest) -> (String, bool)
         check(case.name, &|| {
             let own = recording("cases").thread(case.name);
             // A starved emulator misses ticks in bursts, which the whole recording has counted as lost.
-            let is_starved = own.stat("lost") > own.stat("samples") / 10;
+            let (lost, due) = (own.stat("lost"), (BURN_SECONDS * FREQUENCY) as u64);
+            let is_in_a_burst = own.samples() < due / 2 && own.samples() + lost >= due;
+            let is_starved = is_in_a_burst || lost > own.stat("samples") / 10;
             own.through(case.focus).assert_stacks(&if is_starved { quartered(case.truth) } else { case.truth.into() });
             // docs/accuracy.md lists libgcc's unwinder, which on arm64 is long at overwriting its return address.
             let percent = if (case.name, arch) == ("throw", "aarch64") { 6 } else { 2 };
