@@ -8,7 +8,8 @@ BPF_OBJECTS := x86_64.bpf.o aarch64.bpf.o
 UNSPOOL := target/release/unspool
 AS_ROOT := $(CURDIR)/scripts/as-root
 # Tests are built by the user and run as root, since they load BPF and make cgroups and namespaces.
-CARGO_TEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_ROOT) cargo test --locked
+# Without cgo, Go's cache does not depend on a test's CC; tests of cgo turn it on.
+CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_ROOT) cargo test --locked
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
 .PHONY: build demo test tools lint bpf check-bpf test-steps test-walkers test-programs test-runtimes test-backends test-kernels census fuzz bench dist

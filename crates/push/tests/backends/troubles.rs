@@ -181,7 +181,10 @@ fn the_end_does_not_wait_for_a_backend_that_hangs() {
 fn a_token_is_read_anew_and_goes_to_neither_a_log_nor_another_place() {
     let (token, elsewhere) = (tempfile::NamedTempFile::new().unwrap(), Server::start(|_, _| TAKEN));
     let place = &*Vec::leak(vec![("location", &*format!("http://{}/", elsewhere.address).leak())]);
-    let server = Server::start(move |_, _| Reply::Http(307, place, "first-secret, with extra-secret, is not welcome"));
+    let server = Server::start(move |_, seen| match seen.headers["authorization"] == "Bearer second" {
+        true => TAKEN,
+        false => Reply::Http(307, place, "first-secret, with extra-secret, is not welcome"),
+    });
     std::fs::write(&token, "\u{feff}first-secret\r\n").unwrap();
     let (url, token_file) = (format!("pyroscope+http://{}/prefix", server.address), Some(token.path().into()));
     let client = Client::with(

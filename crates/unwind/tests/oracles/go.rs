@@ -93,7 +93,8 @@ fn stacks_of_go_1_18_are_whole() {
 }
 
 #[test]
-fn stacks_of_go_1_22_are_whole() {
+#[ignore = "runs under make test-runtimes"]
+fn every_runtime_of_go_between_has_whole_stacks() {
     check_release(&format!("{}/go", toolchain("go-1.22")));
 }
 
