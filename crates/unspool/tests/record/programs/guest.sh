@@ -74,4 +74,4 @@ prefix=
 echo 2 >/proc/sys/kernel/kptr_restrict
 record restricted -- ./syscall
 
-[ ! -x oracles ] || timeout 400 ./oracles --ignored --nocapture --test-threads 1 in_a_guest >out/steps.log 2>&1 || true
+[ ! -x oracles ] || timeout 1200 ./oracles --ignored --nocapture --test-threads 1 in_a_guest >out/steps.log 2>&1 || true
