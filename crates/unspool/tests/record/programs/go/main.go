@@ -70,10 +70,16 @@ func collect() {
 	runtime.GC()
 }
 
+func cpuSeconds() float64 {
+	var used syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &used)
+	return float64(used.Utime.Nano()+used.Stime.Nano()) / 1e9
+}
+
 func main() {
 	seconds, _ := strconv.ParseFloat(os.Getenv("BURN_SECONDS"), 64)
-	for used := (syscall.Rusage{}); float64(used.Utime.Nano()+used.Stime.Nano()) < seconds*1e9; {
+	// The runtime's start does not count: under an emulator it can take most of that time.
+	for end := cpuSeconds() + seconds; cpuSeconds() < end; {
 		workloads[os.Args[1]]()
-		syscall.Getrusage(syscall.RUSAGE_SELF, &used)
 	}
 }
