@@ -3,6 +3,7 @@
 mod cases;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 use crate::harness::{BURN_SECONDS, Recording, Scratch};
 use cases::{CHAIN, Case, EVERYWHERE, ON_ARM64, TIMER};
@@ -24,6 +25,9 @@ const GUESTS: [Guest; 9] = [
 
 /// As in `guest.sh`.
 const FREQUENCY: f64 = 299.0;
+
+/// Longer than `guest-run` waits, since that prints the console of a guest that hangs.
+const GUEST_PATIENCE: Duration = Duration::from_secs(2000);
 
 /// Linux gives up at a million.
 const MOST_VERIFIED_INSTRUCTIONS: u64 = 500_000;
@@ -81,10 +85,11 @@ fn prepare(arch: &str, profiler: &str) -> Scratch {
 /// Boots a guest, and gives its line of the summary and whether all went well.
 fn try_guest(scratch: &Scratch, (suite, arch, flavour): Guest) -> (String, bool) {
     let debian_arch = if arch == "aarch64" { "arm64" } else { "amd64" };
-    scratch.run(&format!(
+    let boot = scratch.start(&format!(
         "rm -rf job/out; kernel=$($SCRIPTS/guest-file {suite} {debian_arch} linux-image-{flavour})
         $SCRIPTS/guest-run {arch} $kernel job $SRC/guest.sh"
     ));
+    boot.allow(GUEST_PATIENCE).finish().expect_status(0);
     let log = |name: &str| scratch.read(&format!("job/out/{name}.log"));
     let recording = |name: &str| Recording::read(&scratch.path(&format!("job/out/{name}")), log(name));
     let chain_of = |name, thread| recording(name).thread(thread).through("main").assert_stacks(CHAIN);

@@ -16,6 +16,7 @@ pub(crate) struct Job {
     script: String,
     child: Child,
     streams: [NamedTempFile; 2],
+    patience: Duration,
 }
 
 /// How a script ended.
@@ -33,7 +34,13 @@ impl Job {
         let streams = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let [stdout, stderr] = streams.each_ref().map(|file| file.reopen().unwrap());
         let child = shell.arg(script).stdin(Stdio::piped()).stdout(stdout).stderr(stderr).process_group(0).spawn();
-        Self { script: script.into(), child: child.unwrap(), streams }
+        Self { script: script.into(), child: child.unwrap(), streams, patience: PATIENCE }
+    }
+
+    /// For a script that may rightly take longer than most.
+    pub(crate) fn allow(mut self, patience: Duration) -> Self {
+        self.patience = patience;
+        self
     }
 
     pub(crate) fn pid(&self) -> Pid {
@@ -73,7 +80,7 @@ impl Job {
     }
 
     fn poll(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         while !is_done(self) {
             assert!(Instant::now() < deadline, "`{}` hangs:\n{}", self.script, self.printed().concat());
             std::thread::sleep(Duration::from_millis(10));
