@@ -9,7 +9,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             let _ = format.write(&profile, &mut std::io::sink());
         }
         if let Ok(comparison) = Comparison::new(&profile, &profile, Normalization::Total) {
-            assert!(comparison.changes.iter().all(|change| change.growth() == 0.0));
+            assert!(
+                comparison
+                    .changes
+                    .iter()
+                    .all(|change| change.growth() == 0.0)
+            );
         }
     }
 });

@@ -1,4 +1,5 @@
-//! Wraps a fuzzer's bytes in a sound ELF file, so that they reach the parser that they are meant for.
+//! Wraps a fuzzer's bytes in a sound ELF file, so that they reach the parser that they are meant
+//! for.
 
 use unspool_elf::{Elf, FileOffset, Source};
 use unspool_unwind::{Table, compile};
@@ -20,11 +21,21 @@ pub fn file(code: &[u8], sections: &[(&str, &[u8])]) -> Elf {
     image.extend(code);
     image.resize(DATA as usize, 0xcc);
     let mut names = b"\0.text\0".to_vec();
-    let mut headers = bytes(&[[0; 8], [1 | PROGBITS, 6, CODE, CODE, DATA - CODE, 0, 1, 0]].concat());
+    let mut headers =
+        bytes(&[[0; 8], [1 | PROGBITS, 6, CODE, CODE, DATA - CODE, 0, 1, 0]].concat());
     let mut lookup_table = [0; 7];
     for (name, data) in sections {
         let (at, size) = (image.len() as u64, data.len() as u64);
-        headers.extend(bytes(&[names.len() as u64 | PROGBITS, 2, at, at, size, 0, 1, 0]));
+        headers.extend(bytes(&[
+            names.len() as u64 | PROGBITS,
+            2,
+            at,
+            at,
+            size,
+            0,
+            1,
+            0,
+        ]));
         names.extend(name.bytes().chain([0]));
         image.extend(*data);
         if *name == ".eh_frame_hdr" {
@@ -37,8 +48,18 @@ pub fn file(code: &[u8], sections: &[(&str, &[u8])]) -> Elf {
     let machine = [62, 183][(code.len() + end as usize) % 2];
     let count = headers.len() as u64 / 64;
     let start = [
-        &[u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), 0, 2 | machine << 16 | 1 << 32, CODE, 64][..],
-        &[end + names.len() as u64, 64 << 32 | 56 << 48, 3 | 64 << 16 | count << 32 | (count - 1) << 48],
+        &[
+            u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"),
+            0,
+            2 | machine << 16 | 1 << 32,
+            CODE,
+            64,
+        ][..],
+        &[
+            end + names.len() as u64,
+            64 << 32 | 56 << 48,
+            3 | 64 << 16 | count << 32 | (count - 1) << 48,
+        ],
         &[1 | 5 << 32, CODE, CODE, CODE, DATA - CODE, DATA - CODE, 1],
         &[1 | 6 << 32, DATA, DATA, DATA, end - DATA, end - DATA, 1],
         &lookup_table,

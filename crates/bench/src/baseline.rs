@@ -1,4 +1,5 @@
-//! A profiler that only calls `bpf_get_stackid`. It runs as a process of its own, and is measured like the others.
+//! A profiler that only calls `bpf_get_stackid`. It runs as a process of its own, and is measured
+//! like the others.
 
 use std::process::Command;
 
@@ -11,13 +12,23 @@ pub(crate) const COMMAND: &str = "frame-pointers";
 
 /// `words` are the BPF object, the rate, and the command.
 pub(crate) fn run(words: &[String]) -> Result<()> {
-    let [object, hertz, program, arguments @ ..] = words else { bail!("usage: {COMMAND} OBJECT HZ COMMAND...") };
+    let [object, hertz, program, arguments @ ..] = words else {
+        bail!("usage: {COMMAND} OBJECT HZ COMMAND...")
+    };
     let mut object = Ebpf::load_file(object)?;
-    let walker: &mut PerfEvent = object.program_mut("on_sample").context("no program")?.try_into()?;
+    let walker: &mut PerfEvent = object
+        .program_mut("on_sample")
+        .context("no program")?
+        .try_into()?;
     walker.load()?;
     let period = SamplePolicy::Period(1_000_000_000 / hertz.parse::<u64>()?);
     let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
-    walker.attach(clock, PerfEventScope::CallingProcess { cpu: None }, period, true)?;
+    walker.attach(
+        clock,
+        PerfEventScope::CallingProcess { cpu: None },
+        period,
+        true,
+    )?;
     Command::new(program).args(arguments).status()?;
     Ok(())
 }

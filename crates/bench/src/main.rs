@@ -1,4 +1,5 @@
-//! Measures unspool beside the kernel's frame-pointer walk, perf and lightswitch. `docs/performance.md` explains it.
+//! Measures unspool beside the kernel's frame-pointer walk, perf and lightswitch.
+//! `docs/performance.md` explains it.
 
 mod baseline;
 mod figures;
@@ -72,16 +73,24 @@ fn main() -> Result<()> {
     if words.first().is_some_and(|word| word == baseline::COMMAND) {
         return baseline::run(&words[1..]);
     }
-    let Arguments { unspool, sections, repeats, only } = Arguments::parse();
-    let _counting =
-        aya::sys::enable_stats(aya::sys::Stats::RunTime).context("cannot time BPF programs; run as root")?;
-    let bench =
-        Bench { unspool: unspool.canonicalize()?, repeats: repeats.max(1), only, workloads: Workloads::build()? };
+    let Arguments {
+        unspool,
+        sections,
+        repeats,
+        only,
+    } = Arguments::parse();
+    let _counting = aya::sys::enable_stats(aya::sys::Stats::RunTime)
+        .context("cannot time BPF programs; run as root")?;
+    let bench = Bench {
+        unspool: unspool.canonicalize()?,
+        repeats: repeats.max(1),
+        only,
+        workloads: Workloads::build()?,
+    };
     println!("Medians of {repeats} runs, with the lowest and highest in brackets.");
-    for section in Section::value_variants()
-        .iter()
-        .filter(|section| sections.is_empty() && **section != Section::Soak || sections.contains(section))
-    {
+    for section in Section::value_variants().iter().filter(|section| {
+        sections.is_empty() && **section != Section::Soak || sections.contains(section)
+    }) {
         match section {
             Section::Fast => per_sample::costs(&bench, 997, 1.5),
             Section::Slow => per_sample::costs(&bench, 19, 4.0),

@@ -1,4 +1,5 @@
-//! What the agent takes over half an hour: first beside steady services, then with a churn of processes and binaries.
+//! What the agent takes over half an hour: first beside steady services, then with a churn of
+//! processes and binaries.
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -12,10 +13,21 @@ use crate::figures::{heading, row};
 use crate::probe::{Reading, cpu_seconds};
 
 /// Minutes, and whether there is churn in them.
-const STAGES: [(u64, bool); 7] = [(2, false), (4, false), (4, false), (5, true), (5, true), (5, true), (5, false)];
+const STAGES: [(u64, bool); 7] = [
+    (2, false),
+    (4, false),
+    (4, false),
+    (5, true),
+    (5, true),
+    (5, true),
+    (5, false),
+];
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
-    let (script, churn) = (concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/soak.sh"), bench.workloads.path("churn"));
+    let (script, churn) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/soak.sh"),
+        bench.workloads.path("churn"),
+    );
     let mut agent = Command::new(&bench.unspool);
     agent.args([
         "agent",
@@ -28,7 +40,11 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         script,
         &bench.workloads.text(""),
     ]);
-    let mut agent = agent.env_remove("DEBUGINFOD_URLS").env_remove("SUDO_UID").stdout(Stdio::null()).spawn()?;
+    let mut agent = agent
+        .env_remove("DEBUGINFOD_URLS")
+        .env_remove("SUDO_UID")
+        .stdout(Stdio::null())
+        .spawn()?;
     let columns = [
         "Minutes",
         "Work",
@@ -42,17 +58,30 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     heading("The agent at 19 Hz", &columns);
     let (mut minute, mut before) = (0, (0.0, 0.0));
     for (minutes, has_churn) in STAGES {
-        let _ = if has_churn { std::fs::write(&churn, "") } else { std::fs::remove_file(&churn) };
+        let _ = if has_churn {
+            std::fs::write(&churn, "")
+        } else {
+            std::fs::remove_file(&churn)
+        };
         let read = |_| {
             std::thread::sleep(Duration::from_secs(1));
             Reading::of(agent.id())
         };
         let readings: Vec<_> = (0..60 * minutes).map(read).collect();
-        let (last, peak) =
-            (readings[readings.len() - 1], |of: fn(&Reading) -> f64| readings.iter().map(of).fold(0.0, f64::max));
-        let now = (last.bpf_runs, cpu_seconds(agent.id()).context("the agent has ended")? + last.bpf_nanoseconds / 1e9);
+        let (last, peak) = (readings[readings.len() - 1], |of: fn(&Reading) -> f64| {
+            readings.iter().map(of).fold(0.0, f64::max)
+        });
+        let now = (
+            last.bpf_runs,
+            cpu_seconds(agent.id()).context("the agent has ended")? + last.bpf_nanoseconds / 1e9,
+        );
         let seconds = readings.len() as f64;
-        let figures = [last.mebibytes, peak(|each| each.mebibytes), last.descriptors, peak(|each| each.descriptors)];
+        let figures = [
+            last.mebibytes,
+            peak(|each| each.mebibytes),
+            last.descriptors,
+            peak(|each| each.descriptors),
+        ];
         let work = if has_churn { "churn" } else { "steady" };
         let cells = [
             work.into(),
@@ -61,7 +90,9 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         ];
         row(
             &format!("{minute}–{}", minute + minutes),
-            cells.into_iter().chain(figures.map(|figure| format!("{figure:.0}"))),
+            cells
+                .into_iter()
+                .chain(figures.map(|figure| format!("{figure:.0}"))),
         );
         (minute, before) = (minute + minutes, now);
     }

@@ -35,17 +35,34 @@ impl Tool {
     }
 
     /// `flags` are for unspool.
-    pub(crate) fn start_with(self, bench: &Bench, hertz: u32, flags: &[&str], words: &[String]) -> Result<Running> {
+    pub(crate) fn start_with(
+        self,
+        bench: &Bench,
+        hertz: u32,
+        flags: &[&str],
+        words: &[String],
+    ) -> Result<Running> {
         let (hertz, file) = (hertz.to_string(), |name| bench.workloads.text(name));
         let mut command = Command::new("env");
         match self {
             Self::Nothing | Self::Lightswitch => &mut command,
-            Self::FramePointers => {
-                command.arg(std::env::current_exe()?).args([baseline::COMMAND, &file("baseline.o"), &hertz])
-            }
+            Self::FramePointers => command.arg(std::env::current_exe()?).args([
+                baseline::COMMAND,
+                &file("baseline.o"),
+                &hertz,
+            ]),
             Self::Unspool => {
-                command.arg(&bench.unspool).args(["record", "--walker", "kernel", "-F", &hertz]).args(flags);
-                command.args(["-o", &file("profile.pb.gz"), "--stats", &file("stats.json"), "--"])
+                command
+                    .arg(&bench.unspool)
+                    .args(["record", "--walker", "kernel", "-F", &hertz])
+                    .args(flags);
+                command.args([
+                    "-o",
+                    &file("profile.pb.gz"),
+                    "--stats",
+                    &file("stats.json"),
+                    "--",
+                ])
             }
             Self::Perf => command.args([
                 "perf",
@@ -69,13 +86,29 @@ impl Tool {
             .stderr(Stdio::null())
             .spawn()?;
         if self != Self::Lightswitch {
-            return Ok(Running { child, attached: None });
+            return Ok(Running {
+                child,
+                attached: None,
+            });
         }
         // It attaches to running processes only, and needs debugfs.
-        let script = "mount -t debugfs none /sys/kernel/debug; exec lightswitch --sample-freq $0 --pids $1";
+        let script =
+            "mount -t debugfs none /sys/kernel/debug; exec lightswitch --sample-freq $0 --pids $1";
         let mut attach = Command::new("unshare");
-        attach.args(["--mount", "sh", "-c", script, &hertz, &child.id().to_string()]).current_dir(file(""));
-        Ok(Running { child, attached: Some(attach.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?) })
+        attach
+            .args([
+                "--mount",
+                "sh",
+                "-c",
+                script,
+                &hertz,
+                &child.id().to_string(),
+            ])
+            .current_dir(file(""));
+        Ok(Running {
+            child,
+            attached: Some(attach.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?),
+        })
     }
 }
 
@@ -101,12 +134,17 @@ impl Running {
         Reading::of(self.attached.as_ref().unwrap_or(&self.child).id())
     }
 
-    /// Waits for the end. With `watch`, the counters are read for as long as BPF programs are running.
+    /// Waits for the end. With `watch`, the counters are read for as long as BPF programs are
+    /// running.
     pub(crate) fn finish(mut self, watch: bool) -> Result<Finished> {
         let pid = self.child.id();
         let flags = WaitPidFlag::WEXITED
             | WaitPidFlag::WNOWAIT
-            | if watch { WaitPidFlag::WNOHANG } else { WaitPidFlag::empty() };
+            | if watch {
+                WaitPidFlag::WNOHANG
+            } else {
+                WaitPidFlag::empty()
+            };
         let mut peak = Reading::default();
         while waitid(Id::Pid(Pid::from_raw(pid as i32)), flags)? == WaitStatus::StillAlive {
             let now = self.read();
@@ -119,20 +157,27 @@ impl Running {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        let (own_seconds, children_seconds) = probe::final_seconds(pid).context("cannot read CPU times")?;
+        let (own_seconds, children_seconds) =
+            probe::final_seconds(pid).context("cannot read CPU times")?;
         if let Some(attached) = &mut self.attached {
             attached.kill()?;
             attached.wait()?;
         }
         let output = String::from_utf8_lossy(&self.child.wait_with_output()?.stdout).into_owned();
-        Ok(Finished { output, own_seconds, children_seconds, peak })
+        Ok(Finished {
+            output,
+            own_seconds,
+            children_seconds,
+            peak,
+        })
     }
 }
 
 /// The `--stats` of unspool's last run.
 pub(crate) fn last_stats(bench: &Bench) -> Result<impl Fn(&str) -> f64 + use<>> {
     let path = bench.workloads.path("stats.json");
-    let stats: serde_json::Value = serde_json::from_slice(&std::fs::read(&path).context("unspool failed")?)?;
+    let stats: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(&path).context("unspool failed")?)?;
     std::fs::remove_file(path)?;
     Ok(move |name: &str| stats[name].as_f64().unwrap_or(f64::NAN))
 }

@@ -6,7 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
 
-/// An address as the linker assigned it, before any load bias. Symbols and debug information use these.
+/// An address as the linker assigned it, before any load bias. Symbols and debug information use
+/// these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VirtualAddress(pub u64);
 
@@ -17,9 +18,19 @@ pub struct BuildId(pub Vec<u8>);
 impl BuildId {
     /// Parses the displayed form.
     pub fn from_hex(text: &str) -> Option<Self> {
-        let digits: Vec<u8> = text.chars().map(|c| c.to_digit(16).map(|digit| digit as u8)).collect::<Option<_>>()?;
+        let digits: Vec<u8> = text
+            .chars()
+            .map(|c| c.to_digit(16).map(|digit| digit as u8))
+            .collect::<Option<_>>()?;
         let whole_bytes = !digits.is_empty() && digits.len().is_multiple_of(2);
-        whole_bytes.then(|| Self(digits.chunks(2).map(|pair| pair[0] << 4 | pair[1]).collect()))
+        whole_bytes.then(|| {
+            Self(
+                digits
+                    .chunks(2)
+                    .map(|pair| pair[0] << 4 | pair[1])
+                    .collect(),
+            )
+        })
     }
 }
 

@@ -1,5 +1,5 @@
-//! Follows paths that lead into another process's root directory without leaving it. The kernel would take an absolute
-//! link in there, or one `..` too many, back to our own files.
+//! Follows paths that lead into another process's root directory without leaving it. The kernel
+//! would take an absolute link in there, or one `..` too many, back to our own files.
 
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
@@ -11,7 +11,8 @@ use std::path::{Component, Path, PathBuf};
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-/// Like [`fs::canonicalize`], except that a path under `/proc/PID/root` or `/proc/self/fd/N` stays under it.
+/// Like [`fs::canonicalize`], except that a path under `/proc/PID/root` or `/proc/self/fd/N` stays
+/// under it.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     match split_root(path) {
         Some((root, rest)) => Ok(walk(root, rest)?.1),
@@ -24,7 +25,8 @@ pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// Finds what `path` names without opening it, which for a FIFO or a device could block or do something.
+/// Finds what `path` names without opening it, which for a FIFO or a device could block or do
+/// something.
 pub(crate) fn locate(path: &Path) -> io::Result<File> {
     match split_root(path) {
         Some((root, rest)) => Ok(walk(root, rest)?.0),
@@ -33,7 +35,10 @@ pub(crate) fn locate(path: &Path) -> io::Result<File> {
 }
 
 fn pin(path: &Path, flags: i32) -> io::Result<File> {
-    OpenOptions::new().read(true).custom_flags(libc::O_PATH | flags).open(path)
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_PATH | flags)
+        .open(path)
 }
 
 fn split_root(path: &Path) -> Option<(PathBuf, &Path)> {
@@ -44,7 +49,10 @@ fn split_root(path: &Path) -> Option<(PathBuf, &Path)> {
         _ => return None,
     };
     let root: PathBuf = path.iter().take(2 + length).collect();
-    let rest = path.strip_prefix(&root).ok().filter(|rest| !rest.as_os_str().is_empty())?;
+    let rest = path
+        .strip_prefix(&root)
+        .ok()
+        .filter(|rest| !rest.as_os_str().is_empty())?;
     Some((root, rest))
 }
 
@@ -52,7 +60,10 @@ fn split_root(path: &Path) -> Option<(PathBuf, &Path)> {
 fn walk(root: PathBuf, path: &Path) -> io::Result<(File, PathBuf)> {
     let steps = |path: &Path| {
         let parts = path.components().filter(|part| *part != Component::CurDir);
-        parts.rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<_>>()
+        parts
+            .rev()
+            .map(|part| part.as_os_str().to_owned())
+            .collect::<Vec<_>>()
     };
     let top = pin(&root, 0)?;
     let (mut pending, mut below, mut links) = (steps(path), Vec::<(File, OsString)>::new(), 0);
@@ -100,7 +111,8 @@ mod tests {
 
         let held = File::open(&inside).unwrap();
         let root = path_of(&held);
-        let read = |name| Source::open(&root.join(name)).map(|file| file.read(FileOffset(0), 3).unwrap());
+        let read =
+            |name| Source::open(&root.join(name)).map(|file| file.read(FileOffset(0), 3).unwrap());
         assert_eq!(read("absolute").unwrap(), b"low");
         assert_eq!(read("relative").unwrap(), b"top");
         assert_eq!(read("../../file").unwrap(), b"top");

@@ -14,18 +14,21 @@ const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 pub struct DebugSearch {
     /// Folders laid out like `/usr/lib/debug`, searched before it.
     pub folders: Vec<PathBuf>,
-    /// The root directory of the process that mapped the file, such as `/proc/PID/root`. It takes the place of ours,
-    /// except for debug folders.
+    /// The root directory of the process that mapped the file, such as `/proc/PID/root`. It takes
+    /// the place of ours, except for debug folders.
     pub root: Option<PathBuf>,
 }
 
 impl DebugSearch {
-    /// The debug file of `file`, which its process knows as `path`, proven by [`Elf::is_described_by`].
+    /// The debug file of `file`, which its process knows as `path`, proven by
+    /// [`Elf::is_described_by`].
     pub fn find(&self, file: &Elf, path: &Path) -> Option<(PathBuf, Elf)> {
-        self.candidates(file, path).into_iter().find_map(|candidate| {
-            let debug = Elf::open(&candidate).ok()?;
-            (debug.adds_to(file) && file.is_described_by(&debug)).then_some((candidate, debug))
-        })
+        self.candidates(file, path)
+            .into_iter()
+            .find_map(|candidate| {
+                let debug = Elf::open(&candidate).ok()?;
+                (debug.adds_to(file) && file.is_described_by(&debug)).then_some((candidate, debug))
+            })
     }
 
     /// Every path where the debug file of `file` may be, in the order of search.
@@ -35,23 +38,36 @@ impl DebugSearch {
         if let (Some((name, _)), Some(parent)) = (file.debug_link(), path.parent()) {
             let parent = parent.strip_prefix("/").unwrap_or(parent);
             let beside = [self.reach(parent), self.reach(parent).join(".debug")].into_iter();
-            let central = self.debug_folders().flat_map(|folder| [folder.join(parent), folder]);
+            let central = self
+                .debug_folders()
+                .flat_map(|folder| [folder.join(parent), folder]);
             candidates.extend(beside.chain(central).map(|folder| folder.join(&name)));
         }
-        candidates.extend(file.build_id().into_iter().flat_map(|id| self.build_id_paths(id, ".debug")));
+        candidates.extend(
+            file.build_id()
+                .into_iter()
+                .flat_map(|id| self.build_id_paths(id, ".debug")),
+        );
         candidates
     }
 
     /// Every `.build-id/xx/yyyy` path, with `suffix` appended, where a file with this id may be.
     pub fn build_id_paths(&self, id: &BuildId, suffix: &str) -> Vec<PathBuf> {
         let id = id.to_string();
-        let Some((head, tail)) = id.split_at_checked(2) else { return Vec::new() };
-        self.debug_folders().map(|folder| folder.join(format!(".build-id/{head}/{tail}{suffix}"))).collect()
+        let Some((head, tail)) = id.split_at_checked(2) else {
+            return Vec::new();
+        };
+        self.debug_folders()
+            .map(|folder| folder.join(format!(".build-id/{head}/{tail}{suffix}")))
+            .collect()
     }
 
     /// `path`, as the file's process knows it, in the form that leads us there.
     pub fn reach(&self, path: &Path) -> PathBuf {
-        self.root.as_deref().unwrap_or(Path::new("/")).join(path.strip_prefix("/").unwrap_or(path))
+        self.root
+            .as_deref()
+            .unwrap_or(Path::new("/"))
+            .join(path.strip_prefix("/").unwrap_or(path))
     }
 
     /// Whether a path that the file has had a say in may be read.
@@ -62,8 +78,15 @@ impl DebugSearch {
     }
 
     fn debug_folders(&self) -> impl Iterator<Item = PathBuf> {
-        let theirs = self.root.as_ref().map(|_| self.reach(Path::new(SYSTEM_FOLDER)));
-        self.folders.iter().cloned().chain(theirs).chain([SYSTEM_FOLDER.into()])
+        let theirs = self
+            .root
+            .as_ref()
+            .map(|_| self.reach(Path::new(SYSTEM_FOLDER)));
+        self.folders
+            .iter()
+            .cloned()
+            .chain(theirs)
+            .chain([SYSTEM_FOLDER.into()])
     }
 }
 
@@ -73,45 +96,68 @@ impl Elf {
         let data = self.section_data(".gnu_debuglink").ok()??;
         let length = data.iter().position(|&byte| byte == 0)?;
         let name = Path::new(OsStr::from_bytes(&data[..length])).file_name()?;
-        let crc = data.get((length + 1).next_multiple_of(4)..)?.first_chunk()?;
+        let crc = data
+            .get((length + 1).next_multiple_of(4)..)?
+            .first_chunk()?;
         Some((name.into(), u32::from_le_bytes(*crc)))
     }
 
     /// Whether the instructions are here. A separate debug file has only their section headers.
     pub fn has_code(&self) -> bool {
-        self.sections().is_empty() || self.sections().iter().any(|section| section.is_code() && section.has_contents())
+        self.sections().is_empty()
+            || self
+                .sections()
+                .iter()
+                .any(|section| section.is_code() && section.has_contents())
     }
 
-    /// Whether this has symbols or debug information that `file` lacks. A link may carry the file's own name, and so
-    /// find the file itself.
+    /// Whether this has symbols or debug information that `file` lacks. A link may carry the file's
+    /// own name, and so find the file itself.
     pub fn adds_to(&self, file: &Elf) -> bool {
         let adds = |name: &&str| self.section(name).is_some() && file.section(name).is_none();
         [".debug_info", ".debug_frame", ".symtab"].iter().any(adds)
     }
 
-    /// Whether `debug` is this file's debug file or its unstripped twin. Two builds may share a build id, so the code
-    /// decides where both have it, and its place and size must agree where they do not.
+    /// Whether `debug` is this file's debug file or its unstripped twin. Two builds may share a
+    /// build id, so the code decides where both have it, and its place and size must agree where
+    /// they do not.
     pub fn is_described_by(&self, debug: &Elf) -> bool {
-        let text = |file: &Elf| file.sections().iter().find(|section| section.name == ".text").map(Section::addresses);
-        if text(self).zip(text(debug)).is_some_and(|(ours, theirs)| ours != theirs) {
+        let text = |file: &Elf| {
+            file.sections()
+                .iter()
+                .find(|section| section.name == ".text")
+                .map(Section::addresses)
+        };
+        if text(self)
+            .zip(text(debug))
+            .is_some_and(|(ours, theirs)| ours != theirs)
+        {
             return false;
         }
         match self.build_id().zip(debug.build_id()) {
             Some((ours, theirs)) if ours != theirs => false,
-            _ if debug.has_code() => self.code_hash().is_ok_and(|hash| debug.code_hash().ok() == Some(hash)),
+            _ if debug.has_code() => self
+                .code_hash()
+                .is_ok_and(|hash| debug.code_hash().ok() == Some(hash)),
             Some(_) => true,
             None => self.links_to(debug),
         }
     }
 
-    /// Whether `debug` has the checksum that this file's debug link states. This reads all of `debug`.
+    /// Whether `debug` has the checksum that this file's debug link states. This reads all of
+    /// `debug`.
     pub fn links_to(&self, debug: &Elf) -> bool {
-        self.debug_link().is_some_and(|(_, crc)| checksum(debug) == Some(crc))
+        self.debug_link()
+            .is_some_and(|(_, crc)| checksum(debug) == Some(crc))
     }
 }
 
 fn checksum(file: &Elf) -> Option<u32> {
     let mut hasher = crc32fast::Hasher::new();
-    file.source().stream(FileOffset(0), file.source().size(), |bytes| hasher.update(bytes)).ok()?;
+    file.source()
+        .stream(FileOffset(0), file.source().size(), |bytes| {
+            hasher.update(bytes)
+        })
+        .ok()?;
     Some(hasher.finalize())
 }

@@ -60,13 +60,19 @@ pub struct Segment {
 impl Segment {
     /// The offset of `address`, if the segment holds it.
     pub fn offset_of(&self, address: VirtualAddress) -> Option<FileOffset> {
-        let into = address.0.checked_sub(self.address.0).filter(|&into| into < self.size)?;
+        let into = address
+            .0
+            .checked_sub(self.address.0)
+            .filter(|&into| into < self.size)?;
         Some(FileOffset(self.offset.0 + into))
     }
 
     /// The address of `offset`, if the segment holds it.
     pub fn address_of(&self, offset: FileOffset) -> Option<VirtualAddress> {
-        let into = offset.0.checked_sub(self.offset.0).filter(|&into| into < self.size)?;
+        let into = offset
+            .0
+            .checked_sub(self.offset.0)
+            .filter(|&into| into < self.size)?;
         Some(VirtualAddress(self.address.0 + into))
     }
 
@@ -96,7 +102,8 @@ impl Elf {
         Self::parse(Source::open(path)?)
     }
 
-    /// Reads the headers. Section headers that are absent or damaged count as none, since a program runs without them.
+    /// Reads the headers. Section headers that are absent or damaged count as none, since a program
+    /// runs without them.
     pub fn parse(source: Source) -> Result<Self> {
         headers::parse(source)
     }
@@ -128,12 +135,16 @@ impl Elf {
 
     /// The program headers of one kind, in file order.
     pub fn segments(&self, kind: SegmentKind) -> impl Iterator<Item = &Segment> {
-        self.segments.iter().filter(move |segment| segment.kind == kind)
+        self.segments
+            .iter()
+            .filter(move |segment| segment.kind == kind)
     }
 
     /// The `PT_LOAD` headers, executable ones first.
     pub fn loads(&self) -> impl Iterator<Item = &Segment> {
-        [SegmentKind::Code, SegmentKind::ReadOnly, SegmentKind::Data].into_iter().flat_map(|kind| self.segments(kind))
+        [SegmentKind::Code, SegmentKind::ReadOnly, SegmentKind::Data]
+            .into_iter()
+            .flat_map(|kind| self.segments(kind))
     }
 
     /// Every section, at its own index.
@@ -141,14 +152,19 @@ impl Elf {
         &self.sections
     }
 
-    /// The section of this name, if it has contents here. `.debug_x` also finds the older `.zdebug_x`.
+    /// The section of this name, if it has contents here. `.debug_x` also finds the older
+    /// `.zdebug_x`.
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| section.has_contents() && section.is_named(name))
+        self.sections
+            .iter()
+            .find(|section| section.has_contents() && section.is_named(name))
     }
 
     /// The contents of the section of this name, decompressed; `None` if there is no such section.
     pub fn section_data(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.section(name).map(|section| section.data(self)).transpose()
+        self.section(name)
+            .map(|section| section.data(self))
+            .transpose()
     }
 
     /// Where the byte at `address` is in the file.
@@ -163,18 +179,28 @@ impl Elf {
 
     /// Reads `length` bytes from `address`, or fewer where its segment ends.
     pub fn read_up_to(&self, address: VirtualAddress, length: u64) -> Result<Vec<u8>> {
-        let (segment, offset) = (self.loads().find_map(|segment| Some((segment, segment.offset_of(address)?))))
-            .ok_or_else(|| Error::Damaged(format!("address {:#x} is in no segment", address.0)))?;
-        self.source.read(offset, length.min(segment.addresses().end - address.0))
+        let (segment, offset) = (self
+            .loads()
+            .find_map(|segment| Some((segment, segment.offset_of(address)?))))
+        .ok_or_else(|| Error::Damaged(format!("address {:#x} is in no segment", address.0)))?;
+        self.source
+            .read(offset, length.min(segment.addresses().end - address.0))
     }
 
-    /// A hash of the executable segments. Stripping a file keeps it, and two builds that share a build id differ in it.
+    /// A hash of the executable segments. Stripping a file keeps it, and two builds that share a
+    /// build id differ in it.
     pub fn code_hash(&self) -> Result<u64> {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
         for segment in self.segments(SegmentKind::Code) {
             // `strip` rewrites the headers, which the first segment may include.
-            let (start, end) = (segment.offset.0.max(self.headers_end), segment.offset.0 + segment.size);
-            self.source.stream(FileOffset(start), end.saturating_sub(start), |bytes| hasher.update(bytes))?;
+            let (start, end) = (
+                segment.offset.0.max(self.headers_end),
+                segment.offset.0 + segment.size,
+            );
+            self.source
+                .stream(FileOffset(start), end.saturating_sub(start), |bytes| {
+                    hasher.update(bytes)
+                })?;
         }
         Ok(hasher.digest())
     }

@@ -3,7 +3,10 @@
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef, elf};
 
-use crate::{Arch, BuildId, Elf, Error, FileOffset, Result, Section, Segment, SegmentKind, Source, VirtualAddress};
+use crate::{
+    Arch, BuildId, Elf, Error, FileOffset, Result, Section, Segment, SegmentKind, Source,
+    VirtualAddress,
+};
 
 /// More program headers, sections or bytes of notes than any linked file has.
 const MAX_SEGMENTS: u32 = 1 << 10;
@@ -24,7 +27,9 @@ fn class(source: &Source) -> Result<Class> {
     match ident {
         [0x7f, b'E', b'L', b'F', 1, 1] => Ok(Class::Elf32),
         [0x7f, b'E', b'L', b'F', 2, 1] => Ok(Class::Elf64),
-        [0x7f, b'E', b'L', b'F', ..] => Err(Error::Unsupported("it is not little-endian ELF32 or ELF64".into())),
+        [0x7f, b'E', b'L', b'F', ..] => Err(Error::Unsupported(
+            "it is not little-endian ELF32 or ELF64".into(),
+        )),
         _ => Err(Error::NotElf),
     }
 }
@@ -36,11 +41,15 @@ pub(crate) fn parse(source: Source) -> Result<Elf> {
     }
 }
 
-/// The program headers alone. A loader has just read them, whereas the section headers may have to come from disk.
+/// The program headers alone. A loader has just read them, whereas the section headers may have to
+/// come from disk.
 pub(crate) fn segments(source: &Source) -> Result<Vec<Segment>> {
     fn of_class<H: FileHeader<Endian = LE>>(source: &Source) -> Result<Vec<Segment>> {
         let data = &ReadCache::new(source.cursor());
-        Ok(program_headers(H::parse(data)?, data)?.iter().filter_map(segment).collect())
+        Ok(program_headers(H::parse(data)?, data)?
+            .iter()
+            .filter_map(segment)
+            .collect())
     }
     match class(source)? {
         Class::Elf32 => of_class::<elf::FileHeader32<LE>>(source),
@@ -53,7 +62,9 @@ fn program_headers<'a, H: FileHeader<Endian = LE>>(
     data: impl ReadRef<'a>,
 ) -> Result<&'a [H::ProgramHeader]> {
     if header.phnum(LE, data)? > MAX_SEGMENTS {
-        return Err(Error::Unsupported(format!("it has more than {MAX_SEGMENTS} program headers")));
+        return Err(Error::Unsupported(format!(
+            "it has more than {MAX_SEGMENTS} program headers"
+        )));
     }
     Ok(header.program_headers(LE, data)?)
 }
@@ -69,13 +80,28 @@ fn parse_class<H: FileHeader<Endian = LE>>(source: &Source) -> Result<Elf> {
     let names = section_names(header, sections, data).unwrap_or_default();
 
     let small = |size: H::Word| size.into() <= MAX_NOTE_BYTES;
-    let section_notes = sections.iter().filter(|s| small(s.sh_size(LE))).take(256).map(|s| s.notes(LE, data));
-    let segment_notes = programs.iter().filter(|p| small(p.p_filesz(LE))).map(|p| p.notes(LE, data));
-    let build_id = section_notes.chain(segment_notes).flatten().flatten().find_map(|mut notes| {
-        std::iter::from_fn(|| notes.next().ok()?)
-            .find(|note| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID && !note.desc().is_empty())
-            .map(|note| BuildId(note.desc().to_vec()))
-    });
+    let section_notes = sections
+        .iter()
+        .filter(|s| small(s.sh_size(LE)))
+        .take(256)
+        .map(|s| s.notes(LE, data));
+    let segment_notes = programs
+        .iter()
+        .filter(|p| small(p.p_filesz(LE)))
+        .map(|p| p.notes(LE, data));
+    let build_id = section_notes
+        .chain(segment_notes)
+        .flatten()
+        .flatten()
+        .find_map(|mut notes| {
+            std::iter::from_fn(|| notes.next().ok()?)
+                .find(|note| {
+                    note.name() == b"GNU"
+                        && note.n_type(LE) == elf::NT_GNU_BUILD_ID
+                        && !note.desc().is_empty()
+                })
+                .map(|note| BuildId(note.desc().to_vec()))
+        });
 
     Ok(Elf {
         source: source.clone(),
@@ -87,10 +113,16 @@ fn parse_class<H: FileHeader<Endian = LE>>(source: &Source) -> Result<Elf> {
         is_64: header.is_type_64(),
         entry: VirtualAddress(header.e_entry(LE).into()),
         headers_end: (size_of::<H>() + size_of_val(programs)) as u64,
-        section_headers_end: header.e_shoff(LE).into().saturating_add(size_of_val(sections) as u64),
+        section_headers_end: header
+            .e_shoff(LE)
+            .into()
+            .saturating_add(size_of_val(sections) as u64),
         build_id,
         segments: programs.iter().filter_map(segment).collect(),
-        sections: sections.iter().map(|header| section(header, names)).collect(),
+        sections: sections
+            .iter()
+            .map(|header| section(header, names))
+            .collect(),
     })
 }
 
@@ -116,7 +148,12 @@ fn segment(header: &impl ProgramHeader<Endian = LE>) -> Option<Segment> {
     };
     let ((offset, size), address) = (header.file_range(LE), header.p_vaddr(LE).into());
     offset.max(address).checked_add(size)?;
-    Some(Segment { kind, offset: FileOffset(offset), address: VirtualAddress(address), size })
+    Some(Segment {
+        kind,
+        offset: FileOffset(offset),
+        address: VirtualAddress(address),
+        size,
+    })
 }
 
 fn section(header: &impl SectionHeader<Endian = LE>, names: &[u8]) -> Section {

@@ -1,7 +1,8 @@
-//! ELF files as a profiler meets them: stripped, deleted, damaged, or rewritten while they are being read.
+//! ELF files as a profiler meets them: stripped, deleted, damaged, or rewritten while they are
+//! being read.
 //!
-//! Nothing here maps a file, so a truncated one gives an error and not `SIGBUS`, and no size read from a file is
-//! trusted beyond the file's own length.
+//! Nothing here maps a file, so a truncated one gives an error and not `SIGBUS`, and no size read
+//! from a file is trusted beyond the file's own length.
 
 mod address;
 mod confine;

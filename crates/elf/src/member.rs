@@ -1,8 +1,8 @@
-//! An ELF file that is stored inside another file and mapped from there: a library in an APK or a zip archive, or one
-//! that is appended to a program or embedded in its data.
+//! An ELF file that is stored inside another file and mapped from there: a library in an APK or a
+//! zip archive, or one that is appended to a program or embedded in its data.
 //!
-//! No archive format is read. A member can only be mapped if it is uncompressed and starts at a page boundary, so its
-//! header is at one of the boundaries before its code.
+//! No archive format is read. A member can only be mapped if it is uncompressed and starts at a
+//! page boundary, so its header is at one of the boundaries before its code.
 
 use std::ops::Range;
 
@@ -31,8 +31,8 @@ impl Reach {
     }
 }
 
-/// Where the member is whose code lies at the offsets `mapped` of `file`. `None` if that code is the file's own, or is
-/// in no ELF file.
+/// Where the member is whose code lies at the offsets `mapped` of `file`. `None` if that code is
+/// the file's own, or is in no ELF file.
 pub fn find_member(file: &Source, mapped: Range<u64>, reach: Reach) -> Option<Range<u64>> {
     if mapped.start < PAGE {
         return None;
@@ -40,13 +40,16 @@ pub fn find_member(file: &Source, mapped: Range<u64>, reach: Reach) -> Option<Ra
     let own_code = code_within(file, &mapped);
     let reach = match own_code {
         Some(code) if code.offset.0 >= mapped.start => return None,
-        // Most likely a part of its own code has changed protection. But a segment of code can hold constants too.
+        // Most likely a part of its own code has changed protection. But a segment of code can hold
+        // constants too.
         Some(_) => Reach::Near,
         None => reach,
     };
 
     let lowest = mapped.start.saturating_sub(reach.bytes()).max(PAGE) / PAGE * PAGE;
-    let mut end = (mapped.start / PAGE * PAGE).saturating_add(PAGE).min(file.size());
+    let mut end = (mapped.start / PAGE * PAGE)
+        .saturating_add(PAGE)
+        .min(file.size());
     while end > lowest {
         let start = (end.saturating_sub(PIECE) / PAGE * PAGE).max(lowest);
         let piece = file.read(FileOffset(start), end - start).ok()?;
@@ -62,10 +65,14 @@ pub fn find_member(file: &Source, mapped: Range<u64>, reach: Reach) -> Option<Ra
     None
 }
 
-/// The ELF file that starts at `start`, if it has code at `mapped`. One that ends before that is only a neighbour.
+/// The ELF file that starts at `start`, if it has code at `mapped`. One that ends before that is
+/// only a neighbour.
 fn member_at(file: &Source, start: u64, mapped: &Range<u64>) -> Option<Range<u64>> {
     let rest = file.part(start..u64::MAX);
-    code_within(&rest, &(mapped.start - start..mapped.end.saturating_sub(start)))?;
+    code_within(
+        &rest,
+        &(mapped.start - start..mapped.end.saturating_sub(start)),
+    )?;
     let member = Elf::parse(rest).ok()?;
     Some(start..start + length(&member))
 }
@@ -73,17 +80,24 @@ fn member_at(file: &Source, start: u64, mapped: &Range<u64>) -> Option<Range<u64
 /// The segment of code of the ELF file `file` that shares bytes with `offsets`.
 fn code_within(file: &Source, offsets: &Range<u64>) -> Option<Segment> {
     let segments = headers::segments(file).ok()?;
-    let mut code = segments.into_iter().filter(|segment| segment.kind == SegmentKind::Code);
+    let mut code = segments
+        .into_iter()
+        .filter(|segment| segment.kind == SegmentKind::Code);
     code.find(|code| code.offset.0 < offsets.end && offsets.start < code.offset.0 + code.size)
 }
 
-/// An ELF file does not state its length, so this is the end of the last thing that its headers point to.
+/// An ELF file does not state its length, so this is the end of the last thing that its headers
+/// point to.
 fn length(member: &Elf) -> u64 {
     let mut end = member.headers_end.max(member.section_headers_end);
     for segment in &member.segments {
         end = end.max(segment.offset.0 + segment.size);
     }
-    for section in member.sections.iter().filter(|section| section.has_contents()) {
+    for section in member
+        .sections
+        .iter()
+        .filter(|section| section.has_contents())
+    {
         end = end.max(section.offset.0.saturating_add(section.size));
     }
     end.min(member.source.size())

@@ -8,7 +8,8 @@ use object::{CompressedData, CompressionFormat, LittleEndian as LE, elf};
 use crate::source::check_part_size;
 use crate::{Elf, Error, FileOffset, Result, VirtualAddress};
 
-/// Deflate cannot expand further than this, and real debug information stays far below it under zstd too.
+/// Deflate cannot expand further than this, and real debug information stays far below it under
+/// zstd too.
 const MAX_EXPANSION: u64 = 1032;
 
 /// A section header.
@@ -31,7 +32,8 @@ pub struct Section {
 }
 
 impl Section {
-    /// Whether its bytes are in this file. A separate debug file keeps the headers of sections that it leaves out.
+    /// Whether its bytes are in this file. A separate debug file keeps the headers of sections that
+    /// it leaves out.
     pub fn has_contents(&self) -> bool {
         self.kind != elf::SHT_NOBITS && self.kind != elf::SHT_NULL && self.size > 0
     }
@@ -48,7 +50,10 @@ impl Section {
 
     pub(crate) fn is_named(&self, name: &str) -> bool {
         self.name == name
-            || self.name.strip_prefix(".zdebug").is_some_and(|rest| Some(rest) == name.strip_prefix(".debug"))
+            || self
+                .name
+                .strip_prefix(".zdebug")
+                .is_some_and(|rest| Some(rest) == name.strip_prefix(".debug"))
     }
 
     /// Its contents in `file`, decompressed.
@@ -60,8 +65,9 @@ impl Section {
             _ if file.is_64() => elf_header::<elf::CompressionHeader64<LE>>(&raw),
             _ => elf_header::<elf::CompressionHeader32<LE>>(&raw),
         };
-        let compressed = (compressed.filter(|data| data.uncompressed_size <= self.size.saturating_mul(MAX_EXPANSION)))
-            .ok_or_else(|| Error::Damaged(format!("{} has a bad compression header", self.name)))?;
+        let compressed = (compressed
+            .filter(|data| data.uncompressed_size <= self.size.saturating_mul(MAX_EXPANSION)))
+        .ok_or_else(|| Error::Damaged(format!("{} has a bad compression header", self.name)))?;
         check_part_size(compressed.uncompressed_size)?;
         Ok(compressed.decompress()?.into_owned())
     }
@@ -74,10 +80,18 @@ fn elf_header<H: CompressionHeader<Endian = LE>>(raw: &[u8]) -> Option<Compresse
         elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
         _ => return None,
     };
-    Some(CompressedData { format, data, uncompressed_size: header.ch_size(LE).into() })
+    Some(CompressedData {
+        format,
+        data,
+        uncompressed_size: header.ch_size(LE).into(),
+    })
 }
 
 fn gnu_header(raw: &[u8]) -> Option<CompressedData<'_>> {
     let (size, data) = raw.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-    Some(CompressedData { format: CompressionFormat::Zlib, data, uncompressed_size: u64::from_be_bytes(*size) })
+    Some(CompressedData {
+        format: CompressionFormat::Zlib,
+        data,
+        uncompressed_size: u64::from_be_bytes(*size),
+    })
 }

@@ -25,8 +25,8 @@ enum Backing {
 }
 
 impl Source {
-    /// Opens a regular file. A FIFO or a device is refused without being opened, and a path into a process's root
-    /// directory [stays inside it](crate::resolve).
+    /// Opens a regular file. A FIFO or a device is refused without being opened, and a path into a
+    /// process's root directory [stays inside it](crate::resolve).
     pub fn open(path: &Path) -> io::Result<Self> {
         Self::from_file(Arc::new(Self::open_regular(path)?))
     }
@@ -38,11 +38,17 @@ impl Source {
             return Err(io::Error::other("not a regular file"));
         }
         // A lease would make the open wait.
-        let open =
-            |path: &Path| OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+        let open = |path: &Path| {
+            OpenOptions::new()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+                .open(path)
+        };
         match open(&confine::path_of(&found)) {
             // Naming needs no `/proc`.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.starts_with("/proc") => open(path),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.starts_with("/proc") => {
+                open(path)
+            }
             opened => opened,
         }
     }
@@ -54,20 +60,32 @@ impl Source {
 
     /// Like [`Source::from_file`], for a caller that knows the length.
     pub fn with_size(size: u64, file: Arc<File>) -> Self {
-        Self { start: 0, size, backing: Backing::File(file) }
+        Self {
+            start: 0,
+            size,
+            backing: Backing::File(file),
+        }
     }
 
     /// Reads from memory.
     pub fn from_bytes(bytes: impl Into<Arc<[u8]>>) -> Self {
         let bytes = bytes.into();
-        Self { start: 0, size: bytes.len() as u64, backing: Backing::Memory(bytes) }
+        Self {
+            start: 0,
+            size: bytes.len() as u64,
+            backing: Backing::Memory(bytes),
+        }
     }
 
     /// The bytes at `offsets`, or those of them that it has, as a source of their own.
     pub fn part(&self, offsets: Range<u64>) -> Self {
         let end = offsets.end.min(self.size);
         let start = offsets.start.min(end);
-        Self { backing: self.backing.clone(), start: self.start + start, size: end - start }
+        Self {
+            backing: self.backing.clone(),
+            start: self.start + start,
+            size: end - start,
+        }
     }
 
     /// The length in bytes when the source was opened.
@@ -80,10 +98,15 @@ impl Source {
         self.check(offset, buffer.len() as u64)?;
         let position = self.start + offset.0;
         match &self.backing {
-            Backing::File(file) => file.read_exact_at(buffer, position).map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => Error::Damaged("it shrank while it was being read".into()),
-                _ => error.into(),
-            }),
+            Backing::File(file) => {
+                file.read_exact_at(buffer, position)
+                    .map_err(|error| match error.kind() {
+                        io::ErrorKind::UnexpectedEof => {
+                            Error::Damaged("it shrank while it was being read".into())
+                        }
+                        _ => error.into(),
+                    })
+            }
             Backing::Memory(bytes) => {
                 buffer.copy_from_slice(&bytes[position as usize..][..buffer.len()]);
                 Ok(())
@@ -101,7 +124,12 @@ impl Source {
     }
 
     /// Passes `length` bytes from `offset` to `visit`, a piece at a time.
-    pub(crate) fn stream(&self, offset: FileOffset, length: u64, mut visit: impl FnMut(&[u8])) -> Result<()> {
+    pub(crate) fn stream(
+        &self,
+        offset: FileOffset,
+        length: u64,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<()> {
         const PIECE: u64 = 256 << 10;
         self.check(offset, length)?;
         let mut buffer = vec![0; PIECE.min(length) as usize];
@@ -116,12 +144,18 @@ impl Source {
     fn check(&self, offset: FileOffset, length: u64) -> Result<()> {
         match offset.0.checked_add(length) {
             Some(end) if end <= self.size => Ok(()),
-            _ => Err(Error::Damaged(format!("{length} bytes at {:#x} lie past its end at {:#x}", offset.0, self.size))),
+            _ => Err(Error::Damaged(format!(
+                "{length} bytes at {:#x} lie past its end at {:#x}",
+                offset.0, self.size
+            ))),
         }
     }
 
     pub(crate) fn cursor(&self) -> Cursor<'_> {
-        Cursor { source: self, position: 0 }
+        Cursor {
+            source: self,
+            position: 0,
+        }
     }
 }
 
@@ -129,7 +163,9 @@ impl Source {
 pub(crate) fn check_part_size(length: u64) -> Result<()> {
     const LIMIT: u64 = 4 << 30;
     if length > LIMIT {
-        return Err(Error::Unsupported(format!("a section of {length} bytes exceeds the limit of 4 GiB")));
+        return Err(Error::Unsupported(format!(
+            "a section of {length} bytes exceeds the limit of 4 GiB"
+        )));
     }
     Ok(())
 }
@@ -142,8 +178,14 @@ pub(crate) struct Cursor<'a> {
 
 impl Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.source.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
-        self.source.read_into(FileOffset(self.position), &mut buffer[..length]).map_err(io::Error::other)?;
+        let length = self
+            .source
+            .size
+            .saturating_sub(self.position)
+            .min(buffer.len() as u64) as usize;
+        self.source
+            .read_into(FileOffset(self.position), &mut buffer[..length])
+            .map_err(io::Error::other)?;
         self.position += length as u64;
         Ok(length)
     }

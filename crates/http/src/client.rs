@@ -26,7 +26,9 @@ pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 /// A body that is all there.
 pub fn whole(bytes: Vec<u8>) -> Body {
-    Full::new(Bytes::from(bytes)).map_err(|never: Infallible| match never {}).boxed_unsync()
+    Full::new(Bytes::from(bytes))
+        .map_err(|never: Infallible| match never {})
+        .boxed_unsync()
 }
 
 /// How hosts are reached.
@@ -76,15 +78,33 @@ pub struct Client {
 
 impl Client {
     /// Reads the certificates, and connects to nothing yet.
-    pub fn new(Config { proxies, trust, identity }: Config) -> Result<Self, String> {
+    pub fn new(
+        Config {
+            proxies,
+            trust,
+            identity,
+        }: Config,
+    ) -> Result<Self, String> {
         let host_tls = tls::configure(&trust, identity.as_ref())?;
-        let proxy_tls =
-            if proxies == Proxies::default() { host_tls.clone() } else { tls::configure(&trust.with_system(), None)? };
+        let proxy_tls = if proxies == Proxies::default() {
+            host_tls.clone()
+        } else {
+            tls::configure(&trust.with_system(), None)?
+        };
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        runtime.worker_threads(1).thread_name("unspool-net").enable_all();
+        runtime
+            .worker_threads(1)
+            .thread_name("unspool-net")
+            .enable_all();
         let runtime = runtime.build().map_err(|error| error.to_string())?;
         let pools = Mutex::new(new_pools(&proxies, &host_tls, &proxy_tls));
-        Ok(Self { proxies, host_tls, proxy_tls, pools, runtime: Some(runtime) })
+        Ok(Self {
+            proxies,
+            host_tls,
+            proxy_tls,
+            pools,
+            runtime: Some(runtime),
+        })
     }
 
     /// The error says why the proxy for this URL cannot be used.
@@ -94,21 +114,34 @@ impl Client {
 
     /// Runs work that uses [`Client::send`]. Several threads may do so at once.
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.as_ref().expect("the client is not being dropped").block_on(work)
+        self.runtime
+            .as_ref()
+            .expect("the client is not being dropped")
+            .block_on(work)
     }
 
-    /// Sends a request over HTTP/1.1, or over HTTP/2 if that is its version, and gives the answer whatever its status.
+    /// Sends a request over HTTP/1.1, or over HTTP/2 if that is its version, and gives the answer
+    /// whatever its status.
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
-        let protocol = if request.version() == Version::HTTP_2 { Protocol::Http2 } else { Protocol::Http1 };
+        let protocol = if request.version() == Version::HTTP_2 {
+            Protocol::Http2
+        } else {
+            Protocol::Http1
+        };
         let agent = HeaderValue::from_static(concat!("unspool/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().entry(USER_AGENT).or_insert(agent);
-        let proxy = self.proxies.choose(request.uri()).map_err(Error::Unreachable)?;
+        let proxy = self
+            .proxies
+            .choose(request.uri())
+            .map_err(Error::Unreachable)?;
         // In a tunnel the request goes to the host, which must not see the proxy's password.
         if let Some(proxy) = &proxy
             && is_forwarded(proxy, request.uri(), protocol)
             && let Some(authorization) = proxy.basic_auth()
         {
-            request.headers_mut().insert(PROXY_AUTHORIZATION, authorization.clone());
+            request
+                .headers_mut()
+                .insert(PROXY_AUTHORIZATION, authorization.clone());
         }
         let pool = match protocol {
             Protocol::Http1 => self.pools().http1.clone(),
@@ -120,7 +153,11 @@ impl Client {
             if let Some(proxy) = proxy.as_ref().and_then(|proxy| proxy.uri().authority()) {
                 text = format!("through the proxy {proxy}: {text}");
             }
-            if error.is_connect() { Error::Unreachable(text) } else { Error::Broken(text) }
+            if error.is_connect() {
+                Error::Unreachable(text)
+            } else {
+                Error::Broken(text)
+            }
         })
     }
 
@@ -145,11 +182,19 @@ impl Drop for Client {
 
 fn new_pools(proxies: &Proxies, host_tls: &ClientConfig, proxy_tls: &ClientConfig) -> Pools {
     let below = |protocol| Connector::new(proxies.clone(), proxy_tls.clone(), protocol);
-    let tls = || HttpsConnectorBuilder::new().with_tls_config(host_tls.clone()).https_or_http();
+    let tls = || {
+        HttpsConnectorBuilder::new()
+            .with_tls_config(host_tls.clone())
+            .https_or_http()
+    };
     let mut builder = legacy::Client::builder(TokioExecutor::new());
-    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_CONNECTION);
+    builder
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_CONNECTION);
     let http1 = builder.build(tls().enable_http1().wrap_connector(below(Protocol::Http1)));
-    let http2 = builder.http2_only(true).build(tls().enable_http2().wrap_connector(below(Protocol::Http2)));
+    let http2 = builder
+        .http2_only(true)
+        .build(tls().enable_http2().wrap_connector(below(Protocol::Http2)));
     Pools { http1, http2 }
 }
 
@@ -158,10 +203,16 @@ fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     const HINTS: [(&str, &str); 3] = [
         ("InvalidContentType", "does it speak TLS?"),
         ("frame with invalid size", "does it speak gRPC?"),
-        ("CaUsedAsEndEntity", "it is self-signed, and not among those that are trusted"),
+        (
+            "CaUsedAsEndEntity",
+            "it is self-signed, and not among those that are trusted",
+        ),
     ];
     let chain = std::iter::successors(Some(error), |error| error.source());
-    let text = chain.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    let text = chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ");
     match HINTS.iter().find(|(sign, _)| text.contains(sign)) {
         Some((_, hint)) => format!("{text} ({hint})"),
         None => text,

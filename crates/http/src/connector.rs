@@ -1,5 +1,5 @@
-//! Opens the connection that a request goes over: to its host, to a proxy, or through one. Any TLS with the host is
-//! laid over that afterwards.
+//! Opens the connection that a request goes over: to its host, to a proxy, or through one. Any TLS
+//! with the host is laid over that afterwards.
 
 use std::io;
 use std::pin::Pin;
@@ -31,8 +31,8 @@ pub(crate) enum Protocol {
     Http2,
 }
 
-/// Whether the proxy is sent the request itself, with its whole URL. Proxies do that only for plain HTTP/1, and many
-/// allow CONNECT only to port 443.
+/// Whether the proxy is sent the request itself, with its whole URL. Proxies do that only for plain
+/// HTTP/1, and many allow CONNECT only to port 443.
 pub(crate) fn is_forwarded(proxy: &Intercept, uri: &Uri, protocol: Protocol) -> bool {
     !is_socks(proxy) && uri.scheme_str() == Some("http") && protocol == Protocol::Http1
 }
@@ -56,12 +56,20 @@ impl Connector {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
-        Self { proxies, protocol, to_proxy: HttpsConnector::from((tcp.clone(), proxy_tls)), tcp }
+        Self {
+            proxies,
+            protocol,
+            to_proxy: HttpsConnector::from((tcp.clone(), proxy_tls)),
+            tcp,
+        }
     }
 
     async fn connect(mut self, uri: Uri) -> Result<Stream, AnyError> {
         let Some(proxy) = self.proxies.choose(&uri)? else {
-            return Ok(Stream { inner: MaybeHttpsStream::Http(self.tcp.call(uri).await?), is_forwarded: false });
+            return Ok(Stream {
+                inner: MaybeHttpsStream::Http(self.tcp.call(uri).await?),
+                is_forwarded: false,
+            });
         };
         let is_forwarded = is_forwarded(&proxy, &uri, self.protocol);
         let inner = if is_forwarded {
@@ -75,13 +83,21 @@ impl Connector {
             }
             tunnel.call(uri).await?
         };
-        Ok(Stream { inner, is_forwarded })
+        Ok(Stream {
+            inner,
+            is_forwarded,
+        })
     }
 
     async fn through_socks(self, proxy: &Intercept, uri: Uri) -> Result<Socket, AnyError> {
         let host = proxy.uri().host().unwrap_or_default();
-        let place = format!("socks5://{host}:{}", proxy.uri().port_u16().unwrap_or(SOCKS_PORT)).parse()?;
-        let mut socks = SocksV5::new(place, self.tcp).local_dns(proxy.uri().scheme_str() == Some("socks5"));
+        let place = format!(
+            "socks5://{host}:{}",
+            proxy.uri().port_u16().unwrap_or(SOCKS_PORT)
+        )
+        .parse()?;
+        let mut socks =
+            SocksV5::new(place, self.tcp).local_dns(proxy.uri().scheme_str() == Some("socks5"));
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.into(), password.into());
         }
@@ -118,13 +134,21 @@ impl Connection for Stream {
 }
 
 impl Read for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context<'_>, buffer: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_read(task, buffer)
     }
 }
 
 impl Write for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.inner).poll_write(task, bytes)
     }
 

@@ -1,5 +1,5 @@
-//! The HTTP client, for pushing and for debuginfod. It is hyper and rustls, with one policy for proxies and for the
-//! authorities to trust. It follows no redirect, and sets no deadline.
+//! The HTTP client, for pushing and for debuginfod. It is hyper and rustls, with one policy for
+//! proxies and for the authorities to trust. It follows no redirect, and sets no deadline.
 
 mod client;
 mod connector;

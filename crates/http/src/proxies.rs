@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 
-/// The values of `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`. The default uses no proxy.
+/// The values of `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy`. The default uses no
+/// proxy.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Proxies {
     http: Option<Variable>,
@@ -27,8 +28,8 @@ impl std::fmt::Debug for Proxies {
 }
 
 impl Proxies {
-    /// `variable` reads the environment. A name in lower case wins over the same in upper case, and an empty value is
-    /// the same as none.
+    /// `variable` reads the environment. A name in lower case wins over the same in upper case, and
+    /// an empty value is the same as none.
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
         let read = |lower: &str| {
             for name in [lower.to_owned(), lower.to_uppercase()] {
@@ -42,29 +43,49 @@ impl Proxies {
         Self {
             http: read("http_proxy").or_else(|| read("all_proxy")),
             https: read("https_proxy").or_else(|| read("all_proxy")),
-            exceptions: read("no_proxy").map(|variable| variable.value).unwrap_or_default(),
+            exceptions: read("no_proxy")
+                .map(|variable| variable.value)
+                .unwrap_or_default(),
         }
     }
 
-    /// The proxy for a URL. A variable that applies but cannot be used is an error, since going round a proxy is not
-    /// what its user asked for.
+    /// The proxy for a URL. A variable that applies but cannot be used is an error, since going
+    /// round a proxy is not what its user asked for.
     pub(crate) fn choose(&self, uri: &Uri) -> Result<Option<Intercept>, String> {
-        let variable = if uri.scheme_str() == Some("https") { &self.https } else { &self.http };
-        let Some(Variable { name, value }) = variable else { return Ok(None) };
+        let variable = if uri.scheme_str() == Some("https") {
+            &self.https
+        } else {
+            &self.http
+        };
+        let Some(Variable { name, value }) = variable else {
+            return Ok(None);
+        };
         if is_loopback(uri) || self.is_exception(uri) {
             return Ok(None);
         }
         match Matcher::builder().all(value).build().intercept(uri) {
-            Some(proxy) if matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5" | "socks5h")) => {
+            Some(proxy)
+                if matches!(
+                    proxy.uri().scheme_str(),
+                    Some("http" | "https" | "socks5" | "socks5h")
+                ) =>
+            {
                 Ok(Some(proxy))
             }
-            _ => Err(format!("{name} must be like http://host:3128, or start with https://, socks5:// or socks5h://")),
+            _ => Err(format!(
+                "{name} must be like http://host:3128, or start with https://, socks5:// or socks5h://"
+            )),
         }
     }
 
-    /// hyper's matcher knows domains, addresses and networks. `*.domain` and `host:port` are put in those terms first.
+    /// hyper's matcher knows domains, addresses and networks. `*.domain` and `host:port` are put in
+    /// those terms first.
     fn is_exception(&self, uri: &Uri) -> bool {
-        let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+        let usual_port = if uri.scheme_str() == Some("https") {
+            443
+        } else {
+            80
+        };
         let own_port = format!(":{}", uri.port_u16().unwrap_or(usual_port));
         let mut entries = Vec::new();
         for entry in self.exceptions.split([',', ' ']) {
@@ -72,17 +93,29 @@ impl Proxies {
                 return true;
             }
             let is_address = entry.parse::<IpAddr>().is_ok();
-            let host = if is_address { entry } else { entry.strip_suffix(&own_port).unwrap_or(entry) };
+            let host = if is_address {
+                entry
+            } else {
+                entry.strip_suffix(&own_port).unwrap_or(entry)
+            };
             entries.push(host.trim_start_matches(['*', '[']).trim_end_matches(']'));
         }
-        Matcher::builder().all("http://proxy").no(entries.join(",")).build().intercept(uri).is_none()
+        Matcher::builder()
+            .all("http://proxy")
+            .no(entries.join(","))
+            .build()
+            .intercept(uri)
+            .is_none()
     }
 }
 
 /// A proxy would take such a URL to mean its own machine.
 fn is_loopback(uri: &Uri) -> bool {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 #[cfg(test)]
@@ -91,7 +124,12 @@ mod tests {
 
     /// The proxy's host, or `direct`.
     fn route(variables: &[(&str, &str)], url: &str) -> Result<String, String> {
-        let variable = |name: &str| variables.iter().find(|each| each.0 == name).map(|each| each.1.to_owned());
+        let variable = |name: &str| {
+            variables
+                .iter()
+                .find(|each| each.0 == name)
+                .map(|each| each.1.to_owned())
+        };
         let proxy = Proxies::from_variables(variable).choose(&url.parse().unwrap())?;
         Ok(proxy.map_or("direct".into(), |proxy| proxy.uri().host().unwrap().into()))
     }
@@ -107,7 +145,10 @@ mod tests {
         assert_eq!(route(&variables, "http://a.invalid").unwrap(), "lower");
         assert_eq!(route(&variables[1..], "http://a.invalid").unwrap(), "upper");
         assert_eq!(route(&variables, "https://a.invalid").unwrap(), "all");
-        assert_eq!(route(&variables[..2], "https://a.invalid").unwrap(), "direct");
+        assert_eq!(
+            route(&variables[..2], "https://a.invalid").unwrap(),
+            "direct"
+        );
     }
 
     #[test]
@@ -129,15 +170,25 @@ mod tests {
             ("2001:db8::1:80", "http://[2001:db8::1:80]", "direct"),
         ] {
             let variables = [("all_proxy", "http://proxy:1"), ("NO_PROXY", exceptions)];
-            assert_eq!(route(&variables, url).unwrap(), expected, "{exceptions} {url}");
+            assert_eq!(
+                route(&variables, url).unwrap(),
+                expected,
+                "{exceptions} {url}"
+            );
         }
     }
 
     #[test]
     fn an_unusable_proxy_is_named_without_its_password_and_only_where_it_applies() {
-        let variables = [("HTTPS_PROXY", "ftp://me:sesame@proxy"), ("no_proxy", "b.invalid")];
+        let variables = [
+            ("HTTPS_PROXY", "ftp://me:sesame@proxy"),
+            ("no_proxy", "b.invalid"),
+        ];
         let error = route(&variables, "https://a.invalid").unwrap_err();
-        assert!(error.contains("HTTPS_PROXY") && !error.contains("sesame"), "{error}");
+        assert!(
+            error.contains("HTTPS_PROXY") && !error.contains("sesame"),
+            "{error}"
+        );
         assert_eq!(route(&variables, "https://b.invalid").unwrap(), "direct");
         assert_eq!(route(&variables, "http://a.invalid").unwrap(), "direct");
     }

@@ -9,7 +9,9 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
 /// The authorities that a server's certificate may come from. A file holds them in PEM.
 #[derive(Clone, Debug, Default)]
@@ -42,38 +44,59 @@ pub struct Identity {
     pub key: PathBuf,
 }
 
-pub(crate) fn configure(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig, String> {
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, as docs/network.md says")]
+pub(crate) fn configure(
+    trust: &Trust,
+    identity: Option<&Identity>,
+) -> Result<ClientConfig, String> {
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, as docs/network.md says"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut verifier = Verifier { roots: RootCertStore::empty(), listed: Vec::new(), provider: provider.clone() };
+    let mut verifier = Verifier {
+        roots: RootCertStore::empty(),
+        listed: Vec::new(),
+        provider: provider.clone(),
+    };
     if let Trust::System | Trust::SystemAnd(_) = trust {
         verifier.add_system();
     }
     if let Trust::Only(path) | Trust::SystemAnd(path) = trust {
         verifier.add_file(path)?;
     }
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| error.to_string())?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    let Some(Identity { certificate, key }) = identity else { return Ok(builder.with_no_client_auth()) };
-    let secret =
-        PrivateKeyDer::from_pem_file(key).map_err(|_| format!("cannot read a private key in {}", key.display()))?;
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let Some(Identity { certificate, key }) = identity else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let secret = PrivateKeyDer::from_pem_file(key)
+        .map_err(|_| format!("cannot read a private key in {}", key.display()))?;
     builder
         .with_client_auth_cert(read_certificates(certificate)?, secret)
         .map_err(|error| format!("{}: {error}", key.display()))
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let cause = match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    let cause = match CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+    {
         Ok(all) if !all.is_empty() => return Ok(all),
         Ok(_) => "it has none in PEM".to_owned(),
         Err(error) => error.to_string(),
     };
-    Err(format!("cannot read the certificates in {}: {cause}", path.display()))
+    Err(format!(
+        "cannot read the certificates in {}: {cause}",
+        path.display()
+    ))
 }
 
-/// rustls's own checks, but a server may also present one of the trusted certificates itself. `openssl req -x509` marks
-/// what it makes as an authority, which rustls refuses in a server and curl and Go accept.
+/// rustls's own checks, but a server may also present one of the trusted certificates itself.
+/// `openssl req -x509` marks what it makes as an authority, which rustls refuses in a server and
+/// curl and Go accept.
 #[derive(Debug)]
 struct Verifier {
     roots: RootCertStore,
@@ -90,13 +113,16 @@ impl Verifier {
         // A container may have none. But whoever names the authorities has not asked for Mozilla's.
         let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         if self.roots.is_empty() && !is_set("SSL_CERT_FILE") && !is_set("SSL_CERT_DIR") {
-            self.roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+            self.roots
+                .extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
         }
     }
 
     fn add_file(&mut self, path: &Path) -> Result<(), String> {
         for certificate in read_certificates(path)? {
-            self.roots.add(certificate.clone()).map_err(|error| format!("{}: {error}", path.display()))?;
+            self.roots
+                .add(certificate.clone())
+                .map_err(|error| format!("{}: {error}", path.display()))?;
             self.listed.push(certificate);
         }
         Ok(())
@@ -113,17 +139,26 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.roots.is_empty() {
-            return Err(Error::General("SSL_CERT_FILE or SSL_CERT_DIR is set, but leads to no certificate".into()));
+            return Err(Error::General(
+                "SSL_CERT_FILE or SSL_CERT_DIR is set, but leads to no certificate".into(),
+            ));
         }
         let parsed = ParsedCertificate::try_from(presented)?;
         let is_listed = self.listed.iter().any(|listed| listed == presented);
         let algorithms = self.provider.signature_verification_algorithms.all;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms) {
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.roots,
+            intermediates,
+            now,
+            algorithms,
+        ) {
             Err(error) if is_listed && is_only_about_the_chain(&error) => {}
             result => result?,
         }
         match verify_server_name(&parsed, name) {
-            Err(error) if is_listed && lists_no_name(&error) && has_common_name(presented, name) => {}
+            Err(error)
+                if is_listed && lists_no_name(&error) && has_common_name(presented, name) => {}
             result => result?,
         }
         Ok(ServerCertVerified::assertion())
@@ -135,7 +170,12 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+        verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -144,11 +184,18 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+        verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }
 
@@ -157,16 +204,22 @@ fn is_only_about_the_chain(error: &Error) -> bool {
     match error {
         Error::InvalidCertificate(CertificateError::UnknownIssuer) => true,
         Error::InvalidCertificate(CertificateError::Other(other)) => {
-            matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+            matches!(
+                other.0.downcast_ref(),
+                Some(webpki::Error::CaUsedAsEndEntity)
+            )
         }
         _ => false,
     }
 }
 
-/// Whether the certificate has no `subjectAltName`, as when it was made with `-subj /CN=host` alone.
+/// Whether the certificate has no `subjectAltName`, as when it was made with `-subj /CN=host`
+/// alone.
 fn lists_no_name(error: &Error) -> bool {
     match error {
-        Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) => presented.is_empty(),
+        Error::InvalidCertificate(CertificateError::NotValidForNameContext {
+            presented, ..
+        }) => presented.is_empty(),
         _ => false,
     }
 }
@@ -174,12 +227,17 @@ fn lists_no_name(error: &Error) -> bool {
 fn has_common_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
     /// The object identifier 2.5.4.3 in DER. A string's tag, length and text follow it.
     const COMMON_NAME: [u8; 5] = [6, 3, 0x55, 4, 3];
-    let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else { return false };
+    let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else {
+        return false;
+    };
     let name = name.to_str();
-    parsed.subject().windows(COMMON_NAME.len() + 2 + name.len()).any(|bytes| match bytes.strip_prefix(&COMMON_NAME) {
-        Some([_tag, length, text @ ..]) => {
-            usize::from(*length) == name.len() && text.eq_ignore_ascii_case(name.as_bytes())
-        }
-        _ => false,
-    })
+    parsed
+        .subject()
+        .windows(COMMON_NAME.len() + 2 + name.len())
+        .any(|bytes| match bytes.strip_prefix(&COMMON_NAME) {
+            Some([_tag, length, text @ ..]) => {
+                usize::from(*length) == name.len() && text.eq_ignore_ascii_case(name.as_bytes())
+            }
+            _ => false,
+        })
 }

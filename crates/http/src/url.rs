@@ -18,7 +18,9 @@ impl Url {
     /// `None` if it has another scheme, no host, or a port that is not a number.
     pub fn parse(text: &str) -> Option<Self> {
         let given: Uri = text.parse().ok()?;
-        let scheme = given.scheme_str().filter(|scheme| ["http", "https"].contains(scheme))?;
+        let scheme = given
+            .scheme_str()
+            .filter(|scheme| ["http", "https"].contains(scheme))?;
         let authority = given.authority()?.as_str();
         let (user, place) = match authority.rsplit_once('@') {
             Some((user, place)) => (Some(user), place),
@@ -29,8 +31,16 @@ impl Url {
             return None;
         }
         let path = given.path_and_query().map_or("/", |path| path.as_str());
-        let uri = Uri::builder().scheme(scheme).authority(place).path_and_query(path).build().ok()?;
-        Some(Self { uri, authorization: user.and_then(basic_authorization) })
+        let uri = Uri::builder()
+            .scheme(scheme)
+            .authority(place)
+            .path_and_query(path)
+            .build()
+            .ok()?;
+        Some(Self {
+            uri,
+            authorization: user.and_then(basic_authorization),
+        })
     }
 }
 
@@ -43,7 +53,8 @@ fn basic_authorization(user: &str) -> Option<HeaderValue> {
     secret(&format!("Basic {}", BASE64_STANDARD.encode(credentials)))
 }
 
-/// A header's value that HTTP/2 keeps out of its compression tables. `None` if it has a control character.
+/// A header's value that HTTP/2 keeps out of its compression tables. `None` if it has a control
+/// character.
 pub fn secret(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(text).ok()?;
     value.set_sensitive(true);

@@ -19,23 +19,41 @@ pub(crate) fn truncation_reason(marker: &str) -> Option<&str> {
 
 /// The name of a frame with no symbol: `libfoo.so+0x1a2b`, by its offset in the file.
 pub(crate) fn placeholder(mapping: &Mapping, address: u64) -> String {
-    let offset = address.wrapping_sub(mapping.start).wrapping_add(mapping.file_offset);
+    let offset = address
+        .wrapping_sub(mapping.start)
+        .wrapping_add(mapping.file_offset);
     format!("{}+{offset:#x}", short_name(&mapping.path))
 }
 
 impl Frame {
-    /// What it is shown as if it has no name: `libfoo.so+0x1a00`, by where its function starts in the file.
+    /// What it is shown as if it has no name: `libfoo.so+0x1a00`, by where its function starts in
+    /// the file.
     pub fn placeholder(&self, mapping: &Mapping) -> String {
         placeholder(mapping, self.function_start())
     }
 
-    /// Undoes the storing of [`Frame::placeholder`] as a name: the frame is left with no name, and with its function's
-    /// start. Any other name stays.
+    /// Undoes the storing of [`Frame::placeholder`] as a name: the frame is left with no name, and
+    /// with its function's start. Any other name stays.
     pub fn drop_placeholder(&mut self, mapping: &Mapping) {
-        let [Line { function, file: None, line: None }] = &self.lines[..] else { return };
-        let Some((_, digits)) = function.rsplit_once("+0x") else { return };
-        let Ok(offset) = u64::from_str_radix(digits, 16) else { return };
-        let start = offset.wrapping_sub(mapping.file_offset).wrapping_add(mapping.start);
+        let [
+            Line {
+                function,
+                file: None,
+                line: None,
+            },
+        ] = &self.lines[..]
+        else {
+            return;
+        };
+        let Some((_, digits)) = function.rsplit_once("+0x") else {
+            return;
+        };
+        let Ok(offset) = u64::from_str_radix(digits, 16) else {
+            return;
+        };
+        let start = offset
+            .wrapping_sub(mapping.file_offset)
+            .wrapping_add(mapping.start);
         if start <= self.address && *function == placeholder(mapping, start) {
             self.function_offset = self.address - start;
             self.lines = Vec::new();
@@ -60,8 +78,12 @@ pub(crate) fn short_name(path: &str) -> &str {
 
 /// A source file's name, with its folder's where every package has one of that name.
 fn module_name(path: &str) -> &str {
-    let is_common = ["/__init__.py", "/__main__.py", "/index.js", "/index.mjs"].iter().any(|name| path.ends_with(name));
-    path.rmatch_indices('/').nth(is_common.into()).map_or(path, |(at, _)| &path[at + 1..])
+    let is_common = ["/__init__.py", "/__main__.py", "/index.js", "/index.mjs"]
+        .iter()
+        .any(|name| path.ends_with(name));
+    path.rmatch_indices('/')
+        .nth(is_common.into())
+        .map_or(path, |(at, _)| &path[at + 1..])
 }
 
 /// One step of a displayed stack.
@@ -97,17 +119,32 @@ pub(crate) fn labels_of(profile: &Profile, frame: &Frame) -> impl Iterator<Item 
     };
     // These languages' names say nothing of their module.
     let name = |line: &Line| match (mapping.path.as_str(), &line.file) {
-        (Mapping::PYTHON | Mapping::JAVASCRIPT, Some(file)) => format!("{} ({})", line.function, module_name(file)),
+        (Mapping::PYTHON | Mapping::JAVASCRIPT, Some(file)) => {
+            format!("{} ({})", line.function, module_name(file))
+        }
         _ => line.function.clone(),
     };
-    let unnamed = frame.lines.is_empty().then(|| Label::new(&frame.placeholder(mapping), kind(0)));
-    frame.lines.iter().rev().enumerate().map(move |(depth, line)| Label::new(&name(line), kind(depth))).chain(unnamed)
+    let unnamed = frame
+        .lines
+        .is_empty()
+        .then(|| Label::new(&frame.placeholder(mapping), kind(0)));
+    frame
+        .lines
+        .iter()
+        .rev()
+        .enumerate()
+        .map(move |(depth, line)| Label::new(&name(line), kind(depth)))
+        .chain(unnamed)
 }
 
 impl Profile {
-    /// The first field of a folded line that has no other. Other tools put a function there, and this is its own count.
+    /// The first field of a folded line that has no other. Other tools put a function there, and
+    /// this is its own count.
     pub(crate) fn bare_root(&self, sample: &Sample) -> Option<Label> {
-        let (thread, stack) = (&self.threads[sample.thread.0 as usize], &self.stacks[sample.stack.0 as usize]);
+        let (thread, stack) = (
+            &self.threads[sample.thread.0 as usize],
+            &self.stacks[sample.stack.0 as usize],
+        );
         let is_bare = thread.pid == 0 && stack.frames.is_empty() && stack.truncated.is_none();
         is_bare.then(|| Label::new(&thread.name, Some(FrameKind::Native)))
     }
@@ -115,7 +152,8 @@ impl Profile {
 
 /// A displayed stack and its samples.
 pub(crate) struct Path {
-    /// Indices into [`Paths::labels`]: the thread, the truncation marker if any, then functions from root to leaf.
+    /// Indices into [`Paths::labels`]: the thread, the truncation marker if any, then functions
+    /// from root to leaf.
     pub(crate) steps: Vec<u32>,
     /// Zero only in a comparison.
     pub(crate) count: u64,
@@ -134,9 +172,16 @@ impl Paths {
     /// In a comparison, the paths of either side.
     pub(crate) fn new(profile: &Profile) -> Self {
         let mut labels = Labels::default();
-        let threads: Vec<_> =
-            profile.threads.iter().map(|thread| labels.intern(Label::new(&thread.name, None))).collect();
-        let intern_frame = |frame| labels_of(profile, frame).map(|label| labels.intern(label)).collect();
+        let threads: Vec<_> = profile
+            .threads
+            .iter()
+            .map(|thread| labels.intern(Label::new(&thread.name, None)))
+            .collect();
+        let intern_frame = |frame| {
+            labels_of(profile, frame)
+                .map(|label| labels.intern(label))
+                .collect()
+        };
         let frames: Vec<Vec<_>> = profile.frames.iter().map(intern_frame).collect();
 
         let mut counts = FxHashMap::<Vec<u32>, (u64, Cost)>::default();
@@ -145,9 +190,18 @@ impl Paths {
             let mut steps = Vec::with_capacity(stack.frames.len() + 2);
             steps.push(threads[sample.thread.0 as usize]);
             if let Some(reason) = &stack.truncated {
-                steps.push(labels.intern(Label::new(&truncation_marker(reason), Some(FrameKind::Truncated))));
+                steps.push(labels.intern(Label::new(
+                    &truncation_marker(reason),
+                    Some(FrameKind::Truncated),
+                )));
             }
-            steps.extend(stack.frames.iter().rev().flat_map(|frame| &frames[frame.0 as usize]));
+            steps.extend(
+                stack
+                    .frames
+                    .iter()
+                    .rev()
+                    .flat_map(|frame| &frames[frame.0 as usize]),
+            );
             let (count, sum) = counts.entry(steps).or_default();
             *sum += cost;
             // A cost is in floating point, which would round a large count.
@@ -157,7 +211,10 @@ impl Paths {
         }
 
         let (labels, ranks) = labels.into_sorted();
-        let mut paths: Vec<_> = counts.into_iter().map(|(steps, (count, cost))| Path { steps, count, cost }).collect();
+        let mut paths: Vec<_> = counts
+            .into_iter()
+            .map(|(steps, (count, cost))| Path { steps, count, cost })
+            .collect();
         for step in paths.iter_mut().flat_map(|path| &mut path.steps) {
             *step = ranks[*step as usize];
         }

@@ -8,7 +8,8 @@ use crate::input::MOST_FRAMES;
 
 /// Why a format could not be chosen or a profile could not be read.
 ///
-/// Each message is complete, cause included. A reader does not know its file's name, so the caller adds that.
+/// Each message is complete, cause included. A reader does not know its file's name, so the caller
+/// adds that.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -50,10 +51,14 @@ pub enum Error {
         found: String,
     },
     /// A stack is deeper than any reader accepts.
-    #[error("the profile is too deep: a stack exceeds the limit of {MOST_FRAMES} frames, inlined ones included")]
+    #[error(
+        "the profile is too deep: a stack exceeds the limit of {MOST_FRAMES} frames, inlined ones included"
+    )]
     TooDeep,
     /// A small file stands for vast stacks.
-    #[error("the profile is too large: its inlined functions exceed the limit of {0} frames for each byte of the file")]
+    #[error(
+        "the profile is too large: its inlined functions exceed the limit of {0} frames for each byte of the file"
+    )]
     TooMuchInlined(usize),
     /// The input is larger than [`Profile::read`](crate::Profile::read) accepts.
     #[error("the profile is too large: {what} exceeds the limit of {} MiB", .limit >> 20)]

@@ -38,8 +38,15 @@ const EXTENSIONS: [(&str, Format); 6] = [
 impl Format {
     /// The format that a file's extension asks for.
     pub fn from_path(path: &Path) -> Result<Self, Error> {
-        let ends_in = |extension: &str| path.as_os_str().as_encoded_bytes().ends_with(extension.as_bytes());
-        match EXTENSIONS.into_iter().find(|(extension, _)| ends_in(extension)) {
+        let ends_in = |extension: &str| {
+            path.as_os_str()
+                .as_encoded_bytes()
+                .ends_with(extension.as_bytes())
+        };
+        match EXTENSIONS
+            .into_iter()
+            .find(|(extension, _)| ends_in(extension))
+        {
             Some((_, format)) => Ok(format),
             None => Err(Error::UnknownExtension(path.to_owned())),
         }
@@ -53,7 +60,10 @@ impl Format {
     /// Writes a whole file, buffered, and flushes it. Equal profiles give equal bytes.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         if profile.baseline.is_some() && !self.can_compare() {
-            return Err(io::Error::new(io::ErrorKind::Unsupported, "the format cannot hold a comparison"));
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the format cannot hold a comparison",
+            ));
         }
         let mut out = BufWriter::new(out);
         match self {

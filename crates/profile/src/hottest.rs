@@ -16,11 +16,14 @@ pub struct Hot {
     pub name: String,
     /// Whether it is the kernel's. A user function of the same name is counted apart.
     pub kernel: bool,
-    /// The count of the function itself. A wait goes to the innermost function that is the user's own.
+    /// The count of the function itself. A wait goes to the innermost function that is the user's
+    /// own.
     pub self_count: u64,
-    /// That of the samples with the function anywhere in their stack, each counted once however deep the recursion.
+    /// That of the samples with the function anywhere in their stack, each counted once however
+    /// deep the recursion.
     pub total_count: u64,
-    /// A source file, as the profile has it, and a line: the function's hottest. It is `None` if that is unknown.
+    /// A source file, as the profile has it, and a line: the function's hottest. It is `None` if
+    /// that is unknown.
     pub line: Option<(String, u32)>,
     /// The file, which may be known though the line is not.
     pub file: Option<String>,
@@ -32,10 +35,12 @@ impl Profile {
         Tally::of(self).hottest(limit)
     }
 
-    /// At most `limit` source lines in the same order, each as the part of its function that is on that line.
+    /// At most `limit` source lines in the same order, each as the part of its function that is on
+    /// that line.
     ///
-    /// A line's self count includes callees that are not the user's own, so that time in `memcpy` shows at the call.
-    /// What a function costs at no known line is a row with no `line`, and never goes to its caller.
+    /// A line's self count includes callees that are not the user's own, so that time in `memcpy`
+    /// shows at the call. What a function costs at no known line is a row with no `line`, and never
+    /// goes to its caller.
     pub fn hottest_lines(&self, limit: usize) -> Vec<Hot> {
         Tally::of(self).hottest_lines(limit)
     }
@@ -65,7 +70,10 @@ struct Function {
 
 impl Function {
     fn of(label: Label) -> Self {
-        Self { name: label.name, kernel: label.kind == Some(FrameKind::Kernel) }
+        Self {
+            name: label.name,
+            kernel: label.kind == Some(FrameKind::Kernel),
+        }
     }
 
     fn with(&self, cost: &Cost, place: Place<'_>) -> Hot {
@@ -111,7 +119,11 @@ struct Costs<K> {
 
 impl<K: Clone + Eq + std::hash::Hash> Costs<K> {
     fn new() -> Self {
-        Self { indices: FxHashMap::default(), keys: Vec::new(), costs: Vec::new() }
+        Self {
+            indices: FxHashMap::default(),
+            keys: Vec::new(),
+            costs: Vec::new(),
+        }
     }
 
     fn index(&mut self, key: K) -> usize {
@@ -135,51 +147,81 @@ struct Tally<'a> {
     functions: Costs<Function>,
     /// By function and place.
     lines: Costs<(usize, Place<'a>)>,
-    /// For each of `lines`, its part of its function's self count. A library's lines have that, but no count of their own.
+    /// For each of `lines`, its part of its function's self count. A library's lines have that, but
+    /// no count of their own.
     in_function: Vec<u64>,
 }
 
 impl<'a> Tally<'a> {
     fn of(profile: &'a Profile) -> Self {
-        let mut tally = Self { functions: Costs::new(), lines: Costs::new(), in_function: Vec::new() };
+        let mut tally = Self {
+            functions: Costs::new(),
+            lines: Costs::new(),
+            in_function: Vec::new(),
+        };
         let frames = tally.steps_of_frames(profile);
         let mut roots = vec![None; profile.threads.len()];
         for sample in &profile.samples {
             if let Some(label) = profile.bare_root(sample) {
                 let function = tally.functions.index(Function::of(label));
                 let line = tally.lines.index((function, Place::default()));
-                roots[sample.thread.0 as usize] = Some(Step { function, line, nearness: Nearness::System });
+                roots[sample.thread.0 as usize] = Some(Step {
+                    function,
+                    line,
+                    nearness: Nearness::System,
+                });
             }
         }
         tally.in_function = vec![0; tally.lines.keys.len()];
         for (index, sample) in profile.samples.iter().enumerate() {
             let stack = profile.stacks[sample.stack.0 as usize].frames.iter();
-            let steps = stack.flat_map(|frame| &frames[frame.0 as usize]).chain(&roots[sample.thread.0 as usize]);
+            let steps = stack
+                .flat_map(|frame| &frames[frame.0 as usize])
+                .chain(&roots[sample.thread.0 as usize]);
             tally.add(index, sample, steps);
         }
         tally
     }
 
     fn hottest(&self, limit: usize) -> Vec<Hot> {
-        let Self { functions, lines, in_function } = self;
+        let Self {
+            functions,
+            lines,
+            in_function,
+        } = self;
         let mut hottest_line = vec![None; functions.keys.len()];
-        for ((&(function, place), cost), &in_function) in lines.keys.iter().zip(&lines.costs).zip(in_function) {
+        for ((&(function, place), cost), &in_function) in
+            lines.keys.iter().zip(&lines.costs).zip(in_function)
+        {
             let rank = (cost.own.max(in_function), cost.total, Reverse(place));
             hottest_line[function] = hottest_line[function].max(Some(rank));
         }
-        let place = |function: usize| hottest_line[function].map(|(_, _, Reverse(place))| place).unwrap_or_default();
-        ranked(functions.costs.iter().enumerate(), limit, |index| &functions.keys[index].name)
-            .map(|(index, cost)| functions.keys[index].with(cost, place(index)))
-            .collect()
+        let place = |function: usize| {
+            hottest_line[function]
+                .map(|(_, _, Reverse(place))| place)
+                .unwrap_or_default()
+        };
+        ranked(functions.costs.iter().enumerate(), limit, |index| {
+            &functions.keys[index].name
+        })
+        .map(|(index, cost)| functions.keys[index].with(cost, place(index)))
+        .collect()
     }
 
     fn hottest_lines(&self, limit: usize) -> Vec<Hot> {
-        let Self { functions, lines, .. } = self;
-        let rows =
-            lines.keys.iter().zip(&lines.costs).filter(|((_, place), cost)| place.line.is_some() || cost.own > 0);
-        ranked(rows, limit, |&(function, place)| (&functions.keys[function].name, place))
-            .map(|(&(function, place), cost)| functions.keys[function].with(cost, place))
-            .collect()
+        let Self {
+            functions, lines, ..
+        } = self;
+        let rows = lines
+            .keys
+            .iter()
+            .zip(&lines.costs)
+            .filter(|((_, place), cost)| place.line.is_some() || cost.own > 0);
+        ranked(rows, limit, |&(function, place)| {
+            (&functions.keys[function].name, place)
+        })
+        .map(|(&(function, place), cost)| functions.keys[function].with(cost, place))
+        .collect()
     }
 
     /// For each frame, its steps from the innermost.
@@ -192,9 +234,16 @@ impl<'a> Tally<'a> {
                 let source = lines.next();
                 let nearness = Nearness::of(&profile.mappings[frame.mapping.0 as usize], source);
                 let file = source.and_then(|source| source.file.as_deref());
-                let place = Place { file, line: file.and(source.and_then(|source| source.line)) };
+                let place = Place {
+                    file,
+                    line: file.and(source.and_then(|source| source.line)),
+                };
                 let line = self.lines.index((function, place));
-                steps.push(Step { function, line, nearness });
+                steps.push(Step {
+                    function,
+                    line,
+                    nearness,
+                });
             }
             steps.reverse();
             frames.push(steps);
@@ -203,7 +252,12 @@ impl<'a> Tally<'a> {
     }
 
     /// `steps` are leaf first.
-    fn add<'s>(&mut self, index: usize, sample: &Sample, steps: impl Iterator<Item = &'s Step> + Clone) {
+    fn add<'s>(
+        &mut self,
+        index: usize,
+        sample: &Sample,
+        steps: impl Iterator<Item = &'s Step> + Clone,
+    ) {
         if let Some(step) = nearness::charged(sample, steps.clone(), |step| step.nearness) {
             self.functions.costs[step.function].own += sample.count;
             self.in_function[step.line] += sample.count;

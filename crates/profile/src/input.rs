@@ -10,7 +10,8 @@ const SIZE_LIMIT: usize = 256 << 20;
 /// What the tables made from one input may take. A byte of input can become a hundred in memory.
 const MEMORY_LIMIT: usize = 1 << 30;
 
-/// In one stack, with inlined functions counted. Our own walkers stop far short of it, and so do other profilers.
+/// In one stack, with inlined functions counted. Our own walkers stop far short of it, and so do
+/// other profilers.
 pub(crate) const MOST_FRAMES: usize = 65_536;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -28,9 +29,15 @@ pub(crate) fn uncompressed(reader: impl Read) -> Result<Vec<u8>, Error> {
 
 fn read_limited(reader: impl Read, on_error: fn(io::Error) -> Error) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
-    reader.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes).map_err(on_error)?;
+    reader
+        .take(SIZE_LIMIT as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(on_error)?;
     if bytes.len() > SIZE_LIMIT {
-        return Err(Error::TooLarge { what: "its uncompressed size", limit: SIZE_LIMIT });
+        return Err(Error::TooLarge {
+            what: "its uncompressed size",
+            limit: SIZE_LIMIT,
+        });
     }
     Ok(bytes)
 }
@@ -46,13 +53,17 @@ pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> u32 {
 pub(crate) struct Budget(usize);
 
 impl Budget {
-    /// A mapping, frame, stack, sample or thread, with its allocations and its place in a hash table.
+    /// A mapping, frame, stack, sample or thread, with its allocations and its place in a hash
+    /// table.
     pub(crate) const ENTRY: usize = 256;
 
     pub(crate) fn spend(&mut self, bytes: usize) -> Result<(), Error> {
         self.0 = self.0.saturating_add(bytes);
         if self.0 > MEMORY_LIMIT {
-            return Err(Error::TooLarge { what: "the memory for its stacks and frames", limit: MEMORY_LIMIT });
+            return Err(Error::TooLarge {
+                what: "the memory for its stacks and frames",
+                limit: MEMORY_LIMIT,
+            });
         }
         Ok(())
     }

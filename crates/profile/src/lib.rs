@@ -29,8 +29,8 @@ pub use format::Format;
 pub use hottest::Hot;
 pub use measure::Measure;
 pub use model::{
-    Baseline, Frame, FrameId, FrameKind, Line, Mapping, MappingId, Moment, Profile, Sample, Stack, StackId, Thread,
-    ThreadId,
+    Baseline, Frame, FrameId, FrameKind, Line, Mapping, MappingId, Moment, Profile, Sample, Stack,
+    StackId, Thread, ThreadId,
 };
 pub use printable::printable;
 pub use shorten::shortened;

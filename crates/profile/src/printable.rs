@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
-/// Spells out, as `\n` or `\u{1b}`, each character that could command a terminal, end a line or reorder text.
+/// Spells out, as `\n` or `\u{1b}`, each character that could command a terminal, end a line or
+/// reorder text.
 ///
-/// A profiled program chooses its own thread, file and function names, so none of them can be trusted.
+/// A profiled program chooses its own thread, file and function names, so none of them can be
+/// trusted.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(needs_escape) {
         return Cow::Borrowed(text);
@@ -23,7 +25,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 fn needs_escape(character: char) -> bool {
     match character {
         // Unicode's Bidi_Control property.
-        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            true
+        }
         // The line and paragraph separators.
         '\u{2028}' | '\u{2029}' => true,
         // XML forbids these, even as character references.

@@ -6,10 +6,11 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// How much of what comes before the first difference between two names is shown with it.
 const CONTEXT: usize = 12;
 
-/// Each of `names` in at most `width` columns of a terminal, which should be 16 or more. Distinct names stay distinct.
+/// Each of `names` in at most `width` columns of a terminal, which should be 16 or more. Distinct
+/// names stay distinct.
 ///
-/// A name first loses the contents of its brackets, from the most deeply nested outwards, and then its middle. If that
-/// makes it look like another, it shows where the two differ.
+/// A name first loses the contents of its brackets, from the most deeply nested outwards, and then
+/// its middle. If that makes it look like another, it shows where the two differ.
 pub fn shortened(names: &[&str], width: usize) -> Vec<String> {
     let mut distinct = names.to_vec();
     distinct.sort_unstable();
@@ -17,11 +18,19 @@ pub fn shortened(names: &[&str], width: usize) -> Vec<String> {
     let mut short: Vec<_> = distinct.iter().map(|name| fitted(name, width)).collect();
 
     for group in alike(&short) {
-        for (place, &index) in group.iter().enumerate().filter(|&(_, &index)| distinct[index].width() > width) {
+        for (place, &index) in group
+            .iter()
+            .enumerate()
+            .filter(|&(_, &index)| distinct[index].width() > width)
+        {
             // The names are sorted, so the one that starts most like this is beside it.
-            let neighbours = [place.checked_sub(1), Some(place + 1)].into_iter().flatten();
+            let neighbours = [place.checked_sub(1), Some(place + 1)]
+                .into_iter()
+                .flatten();
             let neighbours = neighbours.filter_map(|place| group.get(place));
-            let shared = neighbours.map(|&other| shared_start(distinct[index], distinct[other])).max();
+            let shared = neighbours
+                .map(|&other| shared_start(distinct[index], distinct[other]))
+                .max();
             short[index] = with_difference(distinct[index], shared.unwrap_or(0), width);
         }
     }
@@ -33,7 +42,10 @@ pub fn shortened(names: &[&str], width: usize) -> Vec<String> {
         let suffix = format!(" #{number}");
         short[index] = without_middle(&short[index], width.saturating_sub(suffix.len())) + &suffix;
     }
-    names.iter().map(|name| short[distinct.partition_point(|other| other < name)].clone()).collect()
+    names
+        .iter()
+        .map(|name| short[distinct.partition_point(|other| other < name)].clone())
+        .collect()
 }
 
 /// The indices of each text that occurs more than once, in order.
@@ -42,7 +54,10 @@ fn alike(texts: &[String]) -> Vec<Vec<usize>> {
     for (index, text) in texts.iter().enumerate() {
         groups.entry(text).or_default().push(index);
     }
-    groups.into_values().filter(|group| group.len() > 1).collect()
+    groups
+        .into_values()
+        .filter(|group| group.len() > 1)
+        .collect()
 }
 
 fn fitted(name: &str, width: usize) -> String {
@@ -68,15 +83,20 @@ fn folded_below(name: &str, depth: usize) -> String {
         let before = &name[..at];
         // C++ has `operator<<`, `operator()` and `operator[]`.
         let is_operator = match character {
-            '<' | '>' => ["operator", "operator<", "operator>"].iter().any(|start| before.ends_with(start)),
+            '<' | '>' => ["operator", "operator<", "operator>"]
+                .iter()
+                .any(|start| before.ends_with(start)),
             ')' | ']' => before.ends_with("operator(") || before.ends_with("operator["),
             _ => before.ends_with("operator"),
         };
         match character {
             '<' | '(' | '[' if !is_operator => {
-                // Template arguments and parameters follow a name. Other brackets hold a name themselves: Rust's
-                // `<Type as Trait>::method`, Go's `pkg.(*Type).Method` and Python's `function (file.py)`.
-                let holds_name = before.is_empty() || before.ends_with([' ', '.']) || name[..=at].ends_with("<<");
+                // Template arguments and parameters follow a name. Other brackets hold a name
+                // themselves: Rust's `<Type as Trait>::method`, Go's `pkg.(*Type).Method` and
+                // Python's `function (file.py)`.
+                let holds_name = before.is_empty()
+                    || before.ends_with([' ', '.'])
+                    || name[..=at].ends_with("<<");
                 let counts = level > 0 || !holds_name;
                 if level <= depth {
                     short.push(character);
@@ -104,7 +124,10 @@ fn without_middle(name: &str, width: usize) -> String {
         return name.into();
     }
     let start = start_of(name, width / 3);
-    format!("{start}…{}", end_of(name, width.saturating_sub(start.width() + 1)))
+    format!(
+        "{start}…{}",
+        end_of(name, width.saturating_sub(start.width() + 1))
+    )
 }
 
 /// The name in brief, and then a part of it from just before byte `at`.
@@ -114,12 +137,19 @@ fn with_difference(name: &str, at: usize, width: usize) -> String {
     let context = end_of(&name[..at], CONTEXT.min(room / 3));
     let rest = &name[at - context.len()..];
     let part = start_of(rest, room);
-    format!("{brief} …{part}{}", if part.len() < rest.len() { "…" } else { "" })
+    format!(
+        "{brief} …{part}{}",
+        if part.len() < rest.len() { "…" } else { "" }
+    )
 }
 
 /// The length in bytes of what two names start with alike.
 fn shared_start(a: &str, b: &str) -> usize {
-    a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(character, _)| character.len_utf8()).sum()
+    a.chars()
+        .zip(b.chars())
+        .take_while(|(a, b)| a == b)
+        .map(|(character, _)| character.len_utf8())
+        .sum()
 }
 
 fn start_of(text: &str, width: usize) -> &str {

@@ -4,12 +4,24 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use unspool_profile::{Format, Frame, FrameId, MappingId, Profile, Sample, Stack, StackId, ThreadId};
+use unspool_profile::{
+    Format, Frame, FrameId, MappingId, Profile, Sample, Stack, StackId, ThreadId,
+};
 
 /// The profile of these samples alone, with only what they use.
 pub(crate) fn part<'a>(whole: &Profile, samples: impl IntoIterator<Item = &'a Sample>) -> Profile {
-    let Profile { start, duration, period, .. } = *whole;
-    let mut part = Profile { start, duration, period, ..Profile::default() };
+    let Profile {
+        start,
+        duration,
+        period,
+        ..
+    } = *whole;
+    let mut part = Profile {
+        start,
+        duration,
+        period,
+        ..Profile::default()
+    };
     let [mut threads, mut stacks, mut frames, mut mappings] = <[FxHashMap<u32, u32>; 4]>::default();
     fn add<T>(all: &mut Vec<T>, item: T) -> u32 {
         all.push(item);
@@ -17,35 +29,55 @@ pub(crate) fn part<'a>(whole: &Profile, samples: impl IntoIterator<Item = &'a Sa
     }
     for sample in samples {
         let thread = *threads.entry(sample.thread.0).or_insert_with_key(|&old| {
-            part.labels.push(whole.labels.get(old as usize).cloned().unwrap_or_default());
+            part.labels
+                .push(whole.labels.get(old as usize).cloned().unwrap_or_default());
             add(&mut part.threads, whole.threads[old as usize].clone())
         });
         let mut frame = |id: &FrameId| {
             FrameId(*frames.entry(id.0).or_insert_with(|| {
                 let old = &whole.frames[id.0 as usize];
-                let mapping = *mappings
-                    .entry(old.mapping.0)
-                    .or_insert_with_key(|&old| add(&mut part.mappings, whole.mappings[old as usize].clone()));
-                add(&mut part.frames, Frame { mapping: MappingId(mapping), ..old.clone() })
+                let mapping = *mappings.entry(old.mapping.0).or_insert_with_key(|&old| {
+                    add(&mut part.mappings, whole.mappings[old as usize].clone())
+                });
+                add(
+                    &mut part.frames,
+                    Frame {
+                        mapping: MappingId(mapping),
+                        ..old.clone()
+                    },
+                )
             }))
         };
         let stack = *stacks.entry(sample.stack.0).or_insert_with_key(|&old| {
             let Stack { frames, truncated } = &whole.stacks[old as usize];
             add(
                 &mut part.stacks,
-                Stack { frames: frames.iter().map(&mut frame).collect(), truncated: truncated.clone() },
+                Stack {
+                    frames: frames.iter().map(&mut frame).collect(),
+                    truncated: truncated.clone(),
+                },
             )
         });
-        part.samples.push(Sample { thread: ThreadId(thread), stack: StackId(stack), ..*sample });
+        part.samples.push(Sample {
+            thread: ThreadId(thread),
+            stack: StackId(stack),
+            ..*sample
+        });
     }
     part
 }
 
 /// The samples by a key of their thread's index, in the order of the keys.
-pub(crate) fn grouped<K: Ord>(profile: &Profile, key: impl Fn(usize) -> K) -> BTreeMap<K, Vec<&Sample>> {
+pub(crate) fn grouped<K: Ord>(
+    profile: &Profile,
+    key: impl Fn(usize) -> K,
+) -> BTreeMap<K, Vec<&Sample>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for sample in &profile.samples {
-        groups.entry(key(sample.thread.0 as usize)).or_default().push(sample);
+        groups
+            .entry(key(sample.thread.0 as usize))
+            .or_default()
+            .push(sample);
     }
     groups
 }
@@ -65,7 +97,8 @@ struct Spooled {
     pprof: Vec<u8>,
     #[prost(message, repeated, tag = "2")]
     threads: Vec<SpooledThread>,
-    /// These are appended to the file while it is sent. Protocol buffers read messages that follow each other as one.
+    /// These are appended to the file while it is sent. Protocol buffers read messages that follow
+    /// each other as one.
     #[prost(message, repeated, tag = "3")]
     settled: Vec<Settled>,
 }
@@ -99,17 +132,32 @@ pub(crate) fn pack(mut profile: Profile) -> Vec<u8> {
         tid: std::mem::replace(&mut thread.tid, index),
         labels: labels.next().unwrap_or_default(),
     });
-    Spooled { threads: threads.collect(), pprof: pprof(&profile), settled: Vec::new() }.encode_to_vec()
+    Spooled {
+        threads: threads.collect(),
+        pprof: pprof(&profile),
+        settled: Vec::new(),
+    }
+    .encode_to_vec()
 }
 
 /// What to append to a packed batch, so that these samples of it are not sent again.
 pub(crate) fn settlement(indexes: &[u32]) -> Vec<u8> {
-    Spooled { settled: vec![Settled { samples: indexes.to_vec() }], ..Spooled::default() }.encode_to_vec()
+    Spooled {
+        settled: vec![Settled {
+            samples: indexes.to_vec(),
+        }],
+        ..Spooled::default()
+    }
+    .encode_to_vec()
 }
 
 /// `None` if it is damaged.
 pub(crate) fn unpack(bytes: &[u8]) -> Option<Batch> {
-    let Spooled { pprof, threads, settled } = Spooled::decode(bytes).ok()?;
+    let Spooled {
+        pprof,
+        threads,
+        settled,
+    } = Spooled::decode(bytes).ok()?;
     let mut profile = Profile::read_pprof(&pprof[..]).ok()?;
     for thread in &mut profile.threads {
         let SpooledThread { tid, labels } = threads.get(thread.tid as usize)?;
@@ -117,6 +165,9 @@ pub(crate) fn unpack(bytes: &[u8]) -> Option<Batch> {
         profile.labels.push(labels.clone());
     }
     let settled: Vec<_> = settled.into_iter().map(|request| request.samples).collect();
-    let is_in_range = settled.iter().flatten().all(|&index| (index as usize) < profile.samples.len());
+    let is_in_range = settled
+        .iter()
+        .flatten()
+        .all(|&index| (index as usize) < profile.samples.len());
     is_in_range.then_some(Batch { profile, settled })
 }

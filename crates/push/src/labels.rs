@@ -20,8 +20,9 @@ pub(crate) struct Pair {
 /// The first of a given name, a pod's container, a systemd service and an executable.
 pub(crate) fn service_name(labels: &Labels) -> String {
     let get = |name: &str| labels.get(name).map(String::as_str);
-    let in_pod =
-        get("namespace").zip(get("container")).map(|(namespace, container)| format!("{namespace}/{container}"));
+    let in_pod = get("namespace")
+        .zip(get("container"))
+        .map(|(namespace, container)| format!("{namespace}/{container}"));
     let on_host = || {
         get("unit")
             .and_then(|unit| unit.strip_suffix(".service"))
@@ -31,12 +32,20 @@ pub(crate) fn service_name(labels: &Labels) -> String {
     get("service_name")
         .map(Into::into)
         .or(in_pod)
-        .unwrap_or_else(|| on_host().filter(|name| !name.is_empty()).unwrap_or("kernel").into())
+        .unwrap_or_else(|| {
+            on_host()
+                .filter(|name| !name.is_empty())
+                .unwrap_or("kernel")
+                .into()
+        })
 }
 
 /// A series' labels in order, with the two that both backends need.
 pub(crate) fn of_series(mut labels: Labels) -> Vec<Pair> {
     labels.insert("service_name".into(), service_name(&labels));
     labels.insert("__name__".into(), NAME.into());
-    labels.into_iter().map(|(name, value)| Pair { name, value }).collect()
+    labels
+        .into_iter()
+        .map(|(name, value)| Pair { name, value })
+        .collect()
 }

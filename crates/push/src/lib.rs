@@ -1,7 +1,8 @@
 //! Sends profiles to OTLP, Pyroscope and Parca backends.
 //!
-//! A [`Pusher`] puts each profile in a spool, and never waits for the network. A thread of its own sends what is there,
-//! oldest first, and takes out each part once the backend has taken it or will never.
+//! A [`Pusher`] puts each profile in a spool, and never waits for the network. A thread of its own
+//! sends what is there, oldest first, and takes out each part once the backend has taken it or will
+//! never.
 
 mod batch;
 mod labels;

@@ -1,5 +1,6 @@
-//! `push.v1.PusherService`, over the Connect protocol. The limits are the defaults of Pyroscope's `validation` package.
-//! OTLP keeps to those on size and depth too, since it may lead to Pyroscope, even through a collector.
+//! `push.v1.PusherService`, over the Connect protocol. The limits are the defaults of Pyroscope's
+//! `validation` package. OTLP keeps to those on size and depth too, since it may lead to Pyroscope,
+//! even through a collector.
 
 use prost::Message;
 use unspool_profile::Profile;
@@ -9,7 +10,8 @@ use crate::labels::{self, Pair};
 use crate::pusher::Encoded;
 
 pub(crate) const PATH: &str = "/push.v1.PusherService/Push";
-/// A request of more than the burst of 2 MiB, uncompressed, is refused as too fast however long we wait.
+/// A request of more than the burst of 2 MiB, uncompressed, is refused as too fast however long we
+/// wait.
 pub(crate) const MAX_BYTES: usize = 1 << 20;
 pub(crate) const MAX_STACKS: usize = 16_000;
 /// Half of what a tenant may send, which all its hosts share.
@@ -64,12 +66,18 @@ pub(crate) fn cut_deep_stacks(profile: &mut Profile) {
 
 /// All of the profile's threads have the same labels.
 pub(crate) fn encode(mut profile: Profile) -> Encoded {
-    let mut labels = labels::of_series(std::mem::take(&mut profile.labels).pop().unwrap_or_default());
+    let mut labels = labels::of_series(
+        std::mem::take(&mut profile.labels)
+            .pop()
+            .unwrap_or_default(),
+    );
     labels.sort_by_key(|label| !KEPT_FIRST.contains(&&label.name[..]));
     labels.truncate(MAX_LABELS);
     labels.sort_by(|a, b| a.name.cmp(&b.name));
     for label in &mut labels {
-        label.value.truncate(label.value.floor_char_boundary(MAX_VALUE_BYTES));
+        label
+            .value
+            .truncate(label.value.floor_char_boundary(MAX_VALUE_BYTES));
     }
     cut_deep_stacks(&mut profile);
     // Without these, the writer gives each frame that has no name one of file and offset.
@@ -78,7 +86,18 @@ pub(crate) fn encode(mut profile: Profile) -> Encoded {
     }
     let raw_profile = batch::pprof(&profile);
     // A gzip stream ends with its uncompressed size.
-    let unzipped = raw_profile.last_chunk().map_or(0, |&size| u32::from_le_bytes(size) as usize);
-    let bytes = Request { series: vec![Series { labels, samples: vec![RawSample { raw_profile }] }] }.encode_to_vec();
-    Encoded { weight: unzipped.max(bytes.len()), bytes }
+    let unzipped = raw_profile
+        .last_chunk()
+        .map_or(0, |&size| u32::from_le_bytes(size) as usize);
+    let bytes = Request {
+        series: vec![Series {
+            labels,
+            samples: vec![RawSample { raw_profile }],
+        }],
+    }
+    .encode_to_vec();
+    Encoded {
+        weight: unzipped.max(bytes.len()),
+        bytes,
+    }
 }

@@ -11,7 +11,8 @@ use unspool_http::{Config, Identity, Proxies, Trust, Url, secret};
 
 use crate::variables::Variables;
 
-const SCHEMES: &str = "otlp+http://, otlp+grpc://, pyroscope+http:// or parca+grpc://, each also with s for TLS";
+const SCHEMES: &str =
+    "otlp+http://, otlp+grpc://, pyroscope+http:// or parca+grpc://, each also with s for TLS";
 const OTLP_PATH: &str = "/v1development/profiles";
 
 /// A protocol.
@@ -30,7 +31,8 @@ pub enum Backend {
 /// What the user gave.
 #[derive(Default)]
 pub struct Flags {
-    /// Such as `otlp+grpc://localhost:4317`; or `otlp`, for the one that OpenTelemetry's variables give.
+    /// Such as `otlp+grpc://localhost:4317`; or `otlp`, for the one that OpenTelemetry's variables
+    /// give.
     pub url: String,
     /// Holds a bearer token.
     pub token_file: Option<PathBuf>,
@@ -72,24 +74,39 @@ impl Settings {
         let if_otlp = |name: &str| variable(name).filter(|_| is_otlp);
         let mut variables = Variables::new(&if_otlp);
         let is_bare = flags.url == "otlp";
-        let (backend, url) = if is_bare { variables.endpoint()? } else { split_scheme(&flags.url)? };
-        let Url { uri, authorization } = Url::parse(&url).ok_or("the URL must go on like host:4317")?;
+        let (backend, url) = if is_bare {
+            variables.endpoint()?
+        } else {
+            split_scheme(&flags.url)?
+        };
+        let Url { uri, authorization } =
+            Url::parse(&url).ok_or("the URL must go on like host:4317")?;
         if uri.query().is_some() {
             return Err("the URL can have a path, but no query".into());
         }
         let scheme = uri.scheme_str().unwrap_or_default();
         if flags.authority.is_some() && scheme != "https" {
-            return Err("an authority is given, but the URL has no TLS; end its scheme in s".into());
+            return Err(
+                "an authority is given, but the URL has no TLS; end its scheme in s".into(),
+            );
         }
         let path = match (backend, uri.path().trim_end_matches('/')) {
             (Backend::OtlpHttp, _) if is_bare && variables.has_own_endpoint() => uri.path().into(),
-            (Backend::OtlpHttp, path) if !path.ends_with("/profiles") => format!("{path}{OTLP_PATH}"),
+            (Backend::OtlpHttp, path) if !path.ends_with("/profiles") => {
+                format!("{path}{OTLP_PATH}")
+            }
             (_, path) => path.into(),
         };
-        let authority = flags.authority.clone().or(variables.text("CERTIFICATE").map(Into::into));
+        let authority = flags
+            .authority
+            .clone()
+            .or(variables.text("CERTIFICATE").map(Into::into));
         let settings = Self {
             backend,
-            origin: format!("{scheme}://{}", uri.authority().map_or("", |place| place.as_str())),
+            origin: format!(
+                "{scheme}://{}",
+                uri.authority().map_or("", |place| place.as_str())
+            ),
             path,
             headers: headers(flags, &variables, authorization)?,
             token_file: flags.token_file.clone(),
@@ -98,7 +115,10 @@ impl Settings {
                 trust: authority.map_or(Trust::System, Trust::Only),
                 identity: identity(&variables)?,
             },
-            timeout: flags.timeout.or_else(|| variables.timeout()).unwrap_or(Duration::from_secs(10)),
+            timeout: flags
+                .timeout
+                .or_else(|| variables.timeout())
+                .unwrap_or(Duration::from_secs(10)),
             compresses: variables.compresses().unwrap_or(is_otlp),
             resource: variables.resource(),
             sends_pids: flags.sends_pids && is_otlp,
@@ -111,8 +131,8 @@ impl Settings {
     pub(crate) fn headers(&self) -> Result<HeaderMap, String> {
         let mut headers = self.headers.clone();
         if let Some(path) = &self.token_file {
-            let token =
-                read_token(path).map_err(|cause| format!("cannot read the token in {}: {cause}", path.display()))?;
+            let token = read_token(path)
+                .map_err(|cause| format!("cannot read the token in {}: {cause}", path.display()))?;
             headers.insert(AUTHORIZATION, token);
         }
         Ok(headers)
@@ -134,7 +154,9 @@ impl fmt::Display for Settings {
 /// The protocol, and the URL with `http` or `https` in its place.
 fn split_scheme(url: &str) -> Result<(Backend, String), String> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let (plain, transport) = scheme.strip_suffix('s').map_or((scheme, "http"), |plain| (plain, "https"));
+    let (plain, transport) = scheme
+        .strip_suffix('s')
+        .map_or((scheme, "http"), |plain| (plain, "https"));
     let backend = match plain {
         "otlp+http" => Backend::OtlpHttp,
         "otlp+grpc" => Backend::OtlpGrpc,
@@ -146,15 +168,28 @@ fn split_scheme(url: &str) -> Result<(Backend, String), String> {
 }
 
 fn identity(variables: &Variables) -> Result<Option<Identity>, String> {
-    match (variables.text("CLIENT_CERTIFICATE"), variables.text("CLIENT_KEY")) {
+    match (
+        variables.text("CLIENT_CERTIFICATE"),
+        variables.text("CLIENT_KEY"),
+    ) {
         (None, None) => Ok(None),
-        (Some(certificate), Some(key)) => Ok(Some(Identity { certificate: certificate.into(), key: key.into() })),
-        _ => Err("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together".into()),
+        (Some(certificate), Some(key)) => Ok(Some(Identity {
+            certificate: certificate.into(),
+            key: key.into(),
+        })),
+        _ => Err(
+            "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together"
+                .into(),
+        ),
     }
 }
 
 /// The URL's password wins over the variables, and the flags over both.
-fn headers(flags: &Flags, variables: &Variables, password: Option<HeaderValue>) -> Result<HeaderMap, String> {
+fn headers(
+    flags: &Flags,
+    variables: &Variables,
+    password: Option<HeaderValue>,
+) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (name, value) in variables.headers()? {
         set_header(&mut headers, &name, &value)?;
@@ -166,22 +201,25 @@ fn headers(flags: &Flags, variables: &Variables, password: Option<HeaderValue>) 
         set_header(&mut headers, "x-scope-orgid", tenant)?;
     }
     for header in &flags.headers {
-        let (name, value) = header.split_once(['=', ':']).ok_or("write a header like NAME=VALUE")?;
+        let (name, value) = header
+            .split_once(['=', ':'])
+            .ok_or("write a header like NAME=VALUE")?;
         set_header(&mut headers, name, value)?;
     }
     Ok(headers)
 }
 
 fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
-    let name = HeaderName::try_from(name.trim()).map_err(|_| "a header's name has a character that it cannot have")?;
+    let name = HeaderName::try_from(name.trim())
+        .map_err(|_| "a header's name has a character that it cannot have")?;
     if name.as_str().starts_with("content-")
         || name.as_str().starts_with("grpc-")
         || ["te", "transfer-encoding"].contains(&name.as_str())
     {
         return Err(format!("the header {name} is the protocol's own"));
     }
-    let value =
-        secret(value.trim()).ok_or_else(|| format!("the value of the header {name} has a control character"))?;
+    let value = secret(value.trim())
+        .ok_or_else(|| format!("the value of the header {name} has a control character"))?;
     headers.insert(name, value);
     Ok(())
 }
@@ -189,10 +227,14 @@ fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), St
 fn read_token(path: &Path) -> Result<HeaderValue, String> {
     const LONGEST: u64 = 64 << 10;
     let read = |file: File| std::io::read_to_string(file.take(LONGEST + 1));
-    let text = unspool_elf::Source::open_regular(path).and_then(read).map_err(|error| error.to_string())?;
+    let text = unspool_elf::Source::open_regular(path)
+        .and_then(read)
+        .map_err(|error| error.to_string())?;
     let token = Some(text.trim_start_matches('\u{feff}').trim())
         .filter(|token| !token.is_empty() && text.len() as u64 <= LONGEST);
-    token.and_then(|token| secret(&format!("Bearer {token}"))).ok_or("it must be one line, of up to 64 KiB".into())
+    token
+        .and_then(|token| secret(&format!("Bearer {token}")))
+        .ok_or("it must be one line, of up to 64 KiB".into())
 }
 
 #[cfg(test)]
@@ -200,28 +242,72 @@ mod tests {
     use super::*;
 
     fn settings(url: &str, variables: &[(&str, &str)]) -> Result<Settings, String> {
-        let variable =
-            |name: &str| variables.iter().find(|each| name.strip_prefix("OTEL_EXPORTER_OTLP_") == Some(each.0));
-        Settings::new(&Flags { url: url.into(), ..Flags::default() }, |name| variable(name).map(|each| each.1.into()))
+        let variable = |name: &str| {
+            variables
+                .iter()
+                .find(|each| name.strip_prefix("OTEL_EXPORTER_OTLP_") == Some(each.0))
+        };
+        Settings::new(
+            &Flags {
+                url: url.into(),
+                ..Flags::default()
+            },
+            |name| variable(name).map(|each| each.1.into()),
+        )
     }
 
     #[test]
     fn an_endpoint_is_found_as_opentelemetrys_specification_says() {
         let base = ("ENDPOINT", "https://a.invalid/b/");
         for (url, variables, expected) in [
-            ("otlp", &[][..], "otlp+http://localhost:4318 /v1development/profiles"),
-            ("otlp", &[base], "otlp+https://a.invalid /b/v1development/profiles"),
-            ("otlp", &[base, ("PROFILES_ENDPOINT", "http://c.invalid:1/d")], "otlp+http://c.invalid:1 /d"),
-            ("otlp", &[("PROTOCOL", "grpc"), ("ENDPOINT", "a.invalid:4317")], "otlp+grpcs://a.invalid:4317 "),
             (
                 "otlp",
-                &[("PROTOCOL", "grpc"), ("ENDPOINT", "a.invalid:1"), ("INSECURE", "true")],
+                &[][..],
+                "otlp+http://localhost:4318 /v1development/profiles",
+            ),
+            (
+                "otlp",
+                &[base],
+                "otlp+https://a.invalid /b/v1development/profiles",
+            ),
+            (
+                "otlp",
+                &[base, ("PROFILES_ENDPOINT", "http://c.invalid:1/d")],
+                "otlp+http://c.invalid:1 /d",
+            ),
+            (
+                "otlp",
+                &[("PROTOCOL", "grpc"), ("ENDPOINT", "a.invalid:4317")],
+                "otlp+grpcs://a.invalid:4317 ",
+            ),
+            (
+                "otlp",
+                &[
+                    ("PROTOCOL", "grpc"),
+                    ("ENDPOINT", "a.invalid:1"),
+                    ("INSECURE", "true"),
+                ],
                 "otlp+grpc://a.invalid:1 ",
             ),
-            ("otlp", &[("PROTOCOL", "GRPC"), ("ENDPOINT", "dns:///a.invalid:1")], "otlp+grpcs://a.invalid:1 "),
-            ("otlp", &[("PROFILES_ENDPOINT", "HTTP://c.invalid"), ("INSECURE", "false")], "otlp+http://c.invalid /"),
+            (
+                "otlp",
+                &[("PROTOCOL", "GRPC"), ("ENDPOINT", "dns:///a.invalid:1")],
+                "otlp+grpcs://a.invalid:1 ",
+            ),
+            (
+                "otlp",
+                &[
+                    ("PROFILES_ENDPOINT", "HTTP://c.invalid"),
+                    ("INSECURE", "false"),
+                ],
+                "otlp+http://c.invalid /",
+            ),
             ("otlp+grpc://[::1]:5", &[base], "otlp+grpc://[::1]:5 "),
-            ("pyroscope+https://me:secret@a.invalid/x", &[base], "pyroscope+https://a.invalid /x"),
+            (
+                "pyroscope+https://me:secret@a.invalid/x",
+                &[base],
+                "pyroscope+https://a.invalid /x",
+            ),
         ] {
             let found = settings(url, variables).unwrap();
             assert_eq!(format!("{found} {}", found.path), expected);
@@ -231,9 +317,17 @@ mod tests {
     #[test]
     fn zero_means_no_timeout_and_words_are_read_in_either_case() {
         let found = settings("otlp", &[("TIMEOUT", "0"), ("COMPRESSION", "GZIP")]).unwrap();
-        assert!(found.timeout > Duration::from_secs(7 * 24 * 3600) && found.compresses && found.warnings.is_empty());
+        assert!(
+            found.timeout > Duration::from_secs(7 * 24 * 3600)
+                && found.compresses
+                && found.warnings.is_empty()
+        );
         let found = settings("otlp", &[("TIMEOUT", " 1500"), ("COMPRESSION", "None")]).unwrap();
-        assert!(found.timeout == Duration::from_millis(1500) && !found.compresses && found.warnings.is_empty());
+        assert!(
+            found.timeout == Duration::from_millis(1500)
+                && !found.compresses
+                && found.warnings.is_empty()
+        );
     }
 
     #[test]
@@ -246,10 +340,23 @@ mod tests {
             ("PROFILES_PROTOCOL", "pigeon"),
         ] {
             let found = settings("otlp", &[(name, value)]).unwrap();
-            assert_eq!((found.backend, found.timeout.as_secs(), found.compresses), (Backend::OtlpHttp, 10, true));
-            assert!(matches!(&found.warnings[..], [warning] if warning.contains(name)), "{:?}", found.warnings);
+            assert_eq!(
+                (found.backend, found.timeout.as_secs(), found.compresses),
+                (Backend::OtlpHttp, 10, true)
+            );
+            assert!(
+                matches!(&found.warnings[..], [warning] if warning.contains(name)),
+                "{:?}",
+                found.warnings
+            );
         }
-        assert_eq!(settings("otlp", &[("PROFILES_TIMEOUT", "x"), ("TIMEOUT", "3000")]).unwrap().timeout.as_secs(), 3);
+        assert_eq!(
+            settings("otlp", &[("PROFILES_TIMEOUT", "x"), ("TIMEOUT", "3000")])
+                .unwrap()
+                .timeout
+                .as_secs(),
+            3
+        );
     }
 
     #[test]
@@ -257,20 +364,36 @@ mod tests {
         let variables = [("HEADERS", "api-key=a%20b, other=c=d")];
         let headers = settings("otlp", &variables).unwrap().headers;
         assert_eq!([&headers["api-key"], &headers["other"]], ["a b", "c=d"]);
-        assert!(settings("parca+grpc://a.invalid", &variables).unwrap().headers.is_empty());
+        assert!(
+            settings("parca+grpc://a.invalid", &variables)
+                .unwrap()
+                .headers
+                .is_empty()
+        );
     }
 
     #[test]
     fn a_mistake_is_named_without_its_secret() {
         for (url, variables, words) in [
-            ("https://me:secret@a.invalid", &[][..], "must start with otlp+http://"),
+            (
+                "https://me:secret@a.invalid",
+                &[][..],
+                "must start with otlp+http://",
+            ),
             ("otlp+http://me:secret@a.invalid:port", &[], "host:4317"),
             ("otlp+http://a.invalid?key=secret", &[], "no query"),
             ("otlp", &[("HEADERS", "secret")], "name=value"),
-            ("otlp", &[("HEADERS", "key=secret%0d%0aother: x")], "control character"),
+            (
+                "otlp",
+                &[("HEADERS", "key=secret%0d%0aother: x")],
+                "control character",
+            ),
         ] {
             let error = settings(url, variables).err().unwrap();
-            assert!(error.contains(words) && !error.contains("secret"), "{error}");
+            assert!(
+                error.contains(words) && !error.contains("secret"),
+                "{error}"
+            );
         }
     }
 }

@@ -1,5 +1,5 @@
-//! OpenTelemetry's variables, read as its specification says: an empty one is unset, a word may be in either case, and a
-//! value that is not understood gets a warning and is ignored.
+//! OpenTelemetry's variables, read as its specification says: an empty one is unset, a word may be
+//! in either case, and a value that is not understood gets a warning and is ignored.
 
 use std::time::Duration;
 
@@ -17,7 +17,10 @@ pub(crate) struct Variables<'a> {
 
 impl<'a> Variables<'a> {
     pub(crate) fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
-        Self { environment, warnings: Vec::new() }
+        Self {
+            environment,
+            warnings: Vec::new(),
+        }
     }
 
     fn get(&self, name: &str) -> Option<String> {
@@ -26,7 +29,10 @@ impl<'a> Variables<'a> {
 
     /// The exporter's option for profiles, and then that for every signal.
     fn names(option: &str) -> [String; 2] {
-        [format!("OTEL_EXPORTER_OTLP_PROFILES_{option}"), format!("OTEL_EXPORTER_OTLP_{option}")]
+        [
+            format!("OTEL_EXPORTER_OTLP_PROFILES_{option}"),
+            format!("OTEL_EXPORTER_OTLP_{option}"),
+        ]
     }
 
     pub(crate) fn text(&self, option: &str) -> Option<String> {
@@ -34,21 +40,32 @@ impl<'a> Variables<'a> {
     }
 
     /// `parse` gets the value in lower case.
-    fn parsed<T>(&mut self, option: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    fn parsed<T>(
+        &mut self,
+        option: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
         for name in Self::names(option) {
-            let Some(text) = self.get(&name) else { continue };
+            let Some(text) = self.get(&name) else {
+                continue;
+            };
             match parse(&text.to_lowercase()) {
                 Some(value) => return Some(value),
-                None => self.warnings.push(format!("{name} is ignored, since it is not {expected}")),
+                None => self
+                    .warnings
+                    .push(format!("{name} is ignored, since it is not {expected}")),
             }
         }
         None
     }
 
     pub(crate) fn timeout(&mut self) -> Option<Duration> {
-        self.parsed("TIMEOUT", "a number of milliseconds", |text| match text.parse().ok()? {
-            0 => Some(INDEFINITE),
-            count => Some(Duration::from_millis(count).min(INDEFINITE)),
+        self.parsed("TIMEOUT", "a number of milliseconds", |text| {
+            match text.parse().ok()? {
+                0 => Some(INDEFINITE),
+                count => Some(Duration::from_millis(count).min(INDEFINITE)),
+            }
         })
     }
 
@@ -73,13 +90,23 @@ impl<'a> Variables<'a> {
             _ => None,
         });
         let backend = protocol.unwrap_or(Backend::OtlpHttp);
-        let usual = if backend == Backend::OtlpGrpc { "http://localhost:4317" } else { "http://localhost:4318" };
+        let usual = if backend == Backend::OtlpGrpc {
+            "http://localhost:4317"
+        } else {
+            "http://localhost:4318"
+        };
         let endpoint = self.text("ENDPOINT").unwrap_or(usual.into());
         // gRPC's own way to write a host.
         let endpoint = endpoint.strip_prefix("dns:///").unwrap_or(&endpoint);
         let url = match endpoint.split_once("://") {
-            Some((scheme, _)) if ["http", "https"].contains(&&scheme.to_lowercase()[..]) => endpoint.to_owned(),
-            Some(_) => return Err("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://".into()),
+            Some((scheme, _)) if ["http", "https"].contains(&&scheme.to_lowercase()[..]) => {
+                endpoint.to_owned()
+            }
+            Some(_) => {
+                return Err(
+                    "OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://".into(),
+                );
+            }
             None => match self.parsed("INSECURE", "true or false", |text| text.parse().ok()) {
                 Some(true) => format!("http://{endpoint}"),
                 Some(false) | None => format!("https://{endpoint}"),
@@ -88,7 +115,8 @@ impl<'a> Variables<'a> {
         Ok((backend, url))
     }
 
-    /// A mistake here is an error, since a header that is left out may be the one that picks the tenant.
+    /// A mistake here is an error, since a header that is left out may be the one that picks the
+    /// tenant.
     pub(crate) fn headers(&self) -> Result<Vec<(String, String)>, String> {
         pairs(&self.text("HEADERS").unwrap_or_default())
             .ok_or_else(|| "OTEL_EXPORTER_OTLP_HEADERS must be like name=value,name=value".into())
@@ -98,8 +126,10 @@ impl<'a> Variables<'a> {
     pub(crate) fn resource(&mut self) -> Vec<(String, String)> {
         let given = pairs(&self.get("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default());
         if given.is_none() {
-            self.warnings
-                .push("OTEL_RESOURCE_ATTRIBUTES is ignored, since it is not like name=value,name=value".into());
+            self.warnings.push(
+                "OTEL_RESOURCE_ATTRIBUTES is ignored, since it is not like name=value,name=value"
+                    .into(),
+            );
         }
         let mut attributes = given.unwrap_or_default();
         if let Some(name) = self.get("OTEL_SERVICE_NAME") {
@@ -111,7 +141,16 @@ impl<'a> Variables<'a> {
 
 /// A list as OpenTelemetry writes it: `name=value,…`, with `%` escapes.
 fn pairs(list: &str) -> Option<Vec<(String, String)>> {
-    let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let decode = |text: &str| {
+        percent_decode_str(text.trim())
+            .decode_utf8_lossy()
+            .into_owned()
+    };
     let items = list.split(',').filter(|item| !item.trim().is_empty());
-    items.map(|item| item.split_once('=').map(|(name, value)| (decode(name), decode(value)))).collect()
+    items
+        .map(|item| {
+            item.split_once('=')
+                .map(|(name, value)| (decode(name), decode(value)))
+        })
+        .collect()
 }

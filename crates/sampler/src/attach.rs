@@ -1,9 +1,9 @@
 //! Attaches to running processes and their descendants, while they go on forking.
 //!
-//! Events that see the whole machine report every fork from before the processes are listed, so one listing is enough.
-//! Events that follow threads are opened one thread at a time, and a task that is born meanwhile may have inherited
-//! all, some or none of them. Nothing tells which. So it gets events of its own too, and [`crate::duplicates`] drops
-//! what then comes twice.
+//! Events that see the whole machine report every fork from before the processes are listed, so one
+//! listing is enough. Events that follow threads are opened one thread at a time, and a task that
+//! is born meanwhile may have inherited all, some or none of them. Nothing tells which. So it gets
+//! events of its own too, and [`crate::duplicates`] drops what then comes twice.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,12 +14,13 @@ use crate::perf::Scope;
 use crate::sources::Sources;
 use crate::target::descendants;
 
-/// Each round finds the children that were born in the one before. A parent that forks without a pause has new ones
-/// every time, but they inherit its events.
+/// Each round finds the children that were born in the one before. A parent that forks without a
+/// pause has new ones every time, but they inherit its events.
 const ROUNDS: usize = 3;
 
-/// A child inherits events early in `fork` and appears in `/proc` late, after its parent's page tables are copied. One
-/// that was between the two while we attached is found by a last round, this much later.
+/// A child inherits events early in `fork` and appears in `/proc` late, after its parent's page
+/// tables are copied. One that was between the two while we attached is found by a last round, this
+/// much later.
 const SLOWEST_FORK: Duration = Duration::from_millis(200);
 
 pub(crate) struct Attachment {
@@ -33,7 +34,11 @@ pub(crate) struct Attachment {
 
 impl Attachment {
     /// `sources` already cover the processes that are `named`.
-    pub(crate) fn start(named: &[u32], options: &crate::Options, sources: &mut Sources) -> Result<Self> {
+    pub(crate) fn start(
+        named: &[u32],
+        options: &crate::Options,
+        sources: &mut Sources,
+    ) -> Result<Self> {
         let mut attachment = Self {
             named: named.to_vec(),
             takes_descendants: options.takes_descendants,
@@ -57,7 +62,10 @@ impl Attachment {
     }
 
     pub(crate) fn descendant_count(&self) -> usize {
-        self.covered.iter().filter(|pid| !self.named.contains(pid)).count()
+        self.covered
+            .iter()
+            .filter(|pid| !self.named.contains(pid))
+            .count()
     }
 
     /// What the user should know of descendants that are left out.
@@ -72,11 +80,17 @@ impl Attachment {
 
     /// How long until [`Attachment::catch_up`] has work to do.
     pub(crate) fn longest_sleep(&self) -> Duration {
-        self.last_round_at.map_or(Duration::MAX, |time| time.saturating_duration_since(Instant::now()))
+        self.last_round_at.map_or(Duration::MAX, |time| {
+            time.saturating_duration_since(Instant::now())
+        })
     }
 
     pub(crate) fn catch_up(&mut self, sources: &mut Sources) -> Result<()> {
-        if self.last_round_at.take_if(|time| *time <= Instant::now()).is_some() {
+        if self
+            .last_round_at
+            .take_if(|time| *time <= Instant::now())
+            .is_some()
+        {
             self.round(sources)?;
         }
         Ok(())

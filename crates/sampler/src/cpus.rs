@@ -3,12 +3,15 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
-use nix::sys::socket::{self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType};
+use nix::sys::socket::{
+    self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
+};
 use rustc_hash::FxHashMap;
 
 use crate::error::{Context, Result};
 
-/// Notices CPUs that come online. One that has been offline has lost its events, however short the time.
+/// Notices CPUs that come online. One that has been offline has lost its events, however short the
+/// time.
 pub(crate) struct Watch {
     /// The kernel's announcements of devices, which do not reach every container.
     announcements: Option<OwnedFd>,
@@ -19,10 +22,18 @@ pub(crate) struct Watch {
 impl Watch {
     /// Also gives the CPUs that are online now.
     pub(crate) fn start() -> Result<(Self, Vec<u32>)> {
-        let (flags, protocol) = (SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, SockProtocol::NetlinkKObjectUEvent);
-        let announcements = socket::socket(AddressFamily::Netlink, SockType::Datagram, flags, protocol).ok();
-        let announcements = announcements.filter(|fd| socket::bind(fd.as_raw_fd(), &NetlinkAddr::new(0, 1)).is_ok());
-        let mut watch = Self { announcements, lives: FxHashMap::default() };
+        let (flags, protocol) = (
+            SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+            SockProtocol::NetlinkKObjectUEvent,
+        );
+        let announcements =
+            socket::socket(AddressFamily::Netlink, SockType::Datagram, flags, protocol).ok();
+        let announcements = announcements
+            .filter(|fd| socket::bind(fd.as_raw_fd(), &NetlinkAddr::new(0, 1)).is_ok());
+        let mut watch = Self {
+            announcements,
+            lives: FxHashMap::default(),
+        };
         watch.newly_online().map(|cpus| (watch, cpus))
     }
 
@@ -32,8 +43,16 @@ impl Watch {
     }
 
     pub(crate) fn newly_online(&mut self) -> Result<Vec<u32>> {
-        while self.source().is_some_and(|fd| socket::recv(fd.as_raw_fd(), &mut [0], MsgFlags::empty()).is_ok()) {}
-        let life = |cpu| std::fs::metadata(format!("{FOLDER}/cpu{cpu}/topology")).ok().map(|folder| folder.ino());
+        while self
+            .source()
+            .is_some_and(|fd| socket::recv(fd.as_raw_fd(), &mut [0], MsgFlags::empty()).is_ok())
+        {
+        }
+        let life = |cpu| {
+            std::fs::metadata(format!("{FOLDER}/cpu{cpu}/topology"))
+                .ok()
+                .map(|folder| folder.ino())
+        };
         let is_new = |&cpu: &u32| {
             let now = life(cpu);
             self.lives.insert(cpu, now) != Some(now)
@@ -50,13 +69,17 @@ pub(crate) fn online() -> Result<Vec<u32>> {
 
 /// One more than the highest number that a CPU can ever have.
 pub(crate) fn limit() -> Result<usize> {
-    Ok(listed("possible")?.last().map_or(0, |&last| last as usize + 1))
+    Ok(listed("possible")?
+        .last()
+        .map_or(0, |&last| last as usize + 1))
 }
 
 fn listed(kind: &str) -> Result<Vec<u32>> {
     let path = format!("{FOLDER}/{kind}");
     let text = std::fs::read_to_string(&path).cannot(format_args!("read {path}"))?;
-    parse(&text).ok_or("it is not a list of CPUs").cannot(format_args!("read {path}"))
+    parse(&text)
+        .ok_or("it is not a list of CPUs")
+        .cannot(format_args!("read {path}"))
 }
 
 fn parse(text: &str) -> Option<Vec<u32>> {
@@ -64,7 +87,15 @@ fn parse(text: &str) -> Option<Vec<u32>> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
-    Some(text.trim().split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+    Some(
+        text.trim()
+            .split(',')
+            .map(range)
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect(),
+    )
 }
 
 #[cfg(test)]

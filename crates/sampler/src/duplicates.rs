@@ -1,4 +1,5 @@
-//! Drops what comes twice from a thread that has both inherited events and its own; [`crate::attach`] says how it can.
+//! Drops what comes twice from a thread that has both inherited events and its own;
+//! [`crate::attach`] says how it can.
 
 use std::collections::hash_map::Entry;
 
@@ -15,7 +16,8 @@ pub(crate) struct Stream {
 
 #[derive(Default)]
 pub(crate) struct Duplicates {
-    /// By thread, the id of the event that was heard first. An inherited event has the id of its original.
+    /// By thread, the id of the event that was heard first. An inherited event has the id of its
+    /// original.
     chosen_events: FxHashMap<u32, FxHashMap<Stream, u64>>,
     /// By CPU, the task of the last context switch, and whether it left.
     last_switches: FxHashMap<u32, (Task, bool)>,
@@ -25,7 +27,12 @@ pub(crate) struct Duplicates {
 
 impl Duplicates {
     pub(crate) fn is_second_sample(&mut self, task: Task, stream: Stream, event_id: u64) -> bool {
-        let is_second = match self.chosen_events.entry(task.tid).or_default().entry(stream) {
+        let is_second = match self
+            .chosen_events
+            .entry(task.tid)
+            .or_default()
+            .entry(stream)
+        {
             Entry::Occupied(chosen) => *chosen.get() != event_id,
             Entry::Vacant(place) => {
                 place.insert(event_id);

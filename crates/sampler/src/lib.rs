@@ -1,7 +1,8 @@
 //! Turns perf events into a stream of samples with whole stacks.
 //!
-//! A [`Recorder`] reads the rings on the caller's thread. It follows each process's mappings, finishes the walks that
-//! the kernel hands off, and resolves addresses to offsets in files. Tables are built on other threads.
+//! A [`Recorder`] reads the rings on the caller's thread. It follows each process's mappings,
+//! finishes the walks that the kernel hands off, and resolves addresses to offsets in files. Tables
+//! are built on other threads.
 
 mod attach;
 mod cpus;

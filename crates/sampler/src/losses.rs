@@ -22,14 +22,17 @@ impl ClockReport {
     pub(crate) fn settle(&self, scope: &Scope, stats: &mut Stats) -> Option<String> {
         let accounted = stats.samples + stats.lost;
         let taken = self.runs.unwrap_or(accounted);
-        let stolen = self.most_stolen.min(self.ticks.saturating_sub(taken + self.throttled));
+        let stolen = self
+            .most_stolen
+            .min(self.ticks.saturating_sub(taken + self.throttled));
         let due = self.ticks - stolen;
         let missed = self.shortfall(due, taken).max(self.throttled);
         stats.lost += match (scope, self.runs) {
-            // The kernel skips our program, and counts nothing, when a tick interrupts another BPF program or a map
-            // operation.
+            // The kernel skips our program, and counts nothing, when a tick interrupts another BPF
+            // program or a map operation.
             (Scope::Machine, Some(runs)) => share(missed, accounted, runs),
-            // A full ring reports its losses only with the next record that fits, which may never come.
+            // A full ring reports its losses only with the next record that fits, which may never
+            // come.
             (Scope::Cgroup(_), _) => missed,
             (Scope::Machine | Scope::Threads(_), _) => self.throttled,
         };
@@ -48,11 +51,16 @@ impl ClockReport {
     /// The ticks without a sample, beyond what stopping and starting the timer explains.
     fn shortfall(&self, due: u64, taken: u64) -> u64 {
         let missing = due.saturating_sub(taken);
-        if missing > self.cpus as u64 + due / 50 { missing } else { 0 }
+        if missing > self.cpus as u64 + due / 50 {
+            missing
+        } else {
+            0
+        }
     }
 }
 
-/// The targets' part of what the whole machine `missed`, if they had `samples` of the kernel walker's `runs`.
+/// The targets' part of what the whole machine `missed`, if they had `samples` of the kernel
+/// walker's `runs`.
 pub(crate) fn share(missed: u64, samples: u64, runs: u64) -> u64 {
     (missed as f64 * (samples as f64 / runs.max(1) as f64)) as u64
 }
@@ -66,15 +74,25 @@ pub(crate) struct Throttling {
 
 impl Throttling {
     pub(crate) fn note(&mut self, cpu: u32, time: u64, on: bool) {
-        let since = if on { self.since.insert(cpu, time) } else { self.since.remove(&cpu) };
+        let since = if on {
+            self.since.insert(cpu, time)
+        } else {
+            self.since.remove(&cpu)
+        };
         self.ended += since.map_or(0, |since| Self::span(since, time));
     }
 
     pub(crate) fn total(&self, now: u64) -> u64 {
-        self.ended + self.since.values().map(|&since| Self::span(since, now)).sum::<u64>()
+        self.ended
+            + self
+                .since
+                .values()
+                .map(|&since| Self::span(since, now))
+                .sum::<u64>()
     }
 
-    /// A running task is released at the next scheduler tick; after a longer wait it was not running.
+    /// A running task is released at the next scheduler tick; after a longer wait it was not
+    /// running.
     fn span(since: u64, until: u64) -> u64 {
         until.saturating_sub(since).min(10_000_000)
     }
@@ -85,8 +103,18 @@ mod tests {
     use super::*;
 
     fn lost(scope: &Scope, ticks: u64, runs: Option<u64>, samples: u64) -> u64 {
-        let mut stats = Stats { samples, ..Stats::default() };
-        ClockReport { ticks, most_stolen: 0, throttled: 0, cpus: 2, runs }.settle(scope, &mut stats);
+        let mut stats = Stats {
+            samples,
+            ..Stats::default()
+        };
+        ClockReport {
+            ticks,
+            most_stolen: 0,
+            throttled: 0,
+            cpus: 2,
+            runs,
+        }
+        .settle(scope, &mut stats);
         stats.lost
     }
 
@@ -108,8 +136,18 @@ mod tests {
             (&Scope::Machine, Some(700), 300, 0, None),
             (&Scope::Threads(Vec::new()), None, 300, 0, Some(700)),
         ] {
-            let mut stats = Stats { samples: 700, ..Stats::default() };
-            let note = ClockReport { ticks: 1000, most_stolen, throttled: 0, cpus: 2, runs }.settle(scope, &mut stats);
+            let mut stats = Stats {
+                samples: 700,
+                ..Stats::default()
+            };
+            let note = ClockReport {
+                ticks: 1000,
+                most_stolen,
+                throttled: 0,
+                cpus: 2,
+                runs,
+            }
+            .settle(scope, &mut stats);
             assert_eq!((stats.lost, stats.due, note), (lost, due, None));
         }
     }
@@ -122,9 +160,18 @@ mod tests {
     #[test]
     fn targets_lose_only_their_share_of_a_shared_clocks_throttling() {
         for (samples, lost) in [(0, 0), (100, 30)] {
-            let mut stats = Stats { samples, ..Stats::default() };
-            ClockReport { ticks: 1000, most_stolen: 0, throttled: 300, cpus: 2, runs: Some(1000) }
-                .settle(&Scope::Machine, &mut stats);
+            let mut stats = Stats {
+                samples,
+                ..Stats::default()
+            };
+            ClockReport {
+                ticks: 1000,
+                most_stolen: 0,
+                throttled: 300,
+                cpus: 2,
+                runs: Some(1000),
+            }
+            .settle(&Scope::Machine, &mut stats);
             assert_eq!(stats.lost, lost);
         }
     }

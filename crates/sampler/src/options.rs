@@ -29,10 +29,11 @@ pub struct Options {
     pub walker: Walker,
     /// Further folders with separate debug files, which may hold `.debug_frame`.
     pub debug_folders: Vec<std::path::PathBuf>,
-    /// Whether a file that is closed early has its frames named first. Without, they only learn where their
-    /// functions start.
+    /// Whether a file that is closed early has its frames named first. Without, they only learn
+    /// where their functions start.
     pub names_files: bool,
-    /// The bytes that tables may take, in the kernel and here, together with the samples that wait for one.
+    /// The bytes that tables may take, in the kernel and here, together with the samples that wait
+    /// for one.
     pub memory_limit: u64,
     /// Fill in [`crate::Recording::descriptions`].
     pub describes: bool,
@@ -71,17 +72,21 @@ impl Options {
 
     pub(crate) fn check(&self) -> Result<()> {
         if self.memory_limit < Self::MIN_MEMORY_LIMIT {
-            return Err("the least is 4 MiB")
-                .cannot(format_args!("keep to a memory limit of {} bytes", self.memory_limit));
+            return Err("the least is 4 MiB").cannot(format_args!(
+                "keep to a memory limit of {} bytes",
+                self.memory_limit
+            ));
         }
         let allowed = perf::sysctl("perf_event_max_sample_rate").unwrap_or(i64::MAX);
         match self.frequency {
             _ if !matches!(self.trigger, Trigger::Cpu | Trigger::Wall) => Ok(()),
             0 => Err("the rate must be at least 1".into()),
-            rate if rate > Self::MAX_FREQUENCY => Err(format!("the highest rate is {}", Self::MAX_FREQUENCY)),
-            rate if i64::from(rate) > allowed => {
-                Err(format!("kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"))
+            rate if rate > Self::MAX_FREQUENCY => {
+                Err(format!("the highest rate is {}", Self::MAX_FREQUENCY))
             }
+            rate if i64::from(rate) > allowed => Err(format!(
+                "kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"
+            )),
             _ => Ok(()),
         }
         .cannot(format_args!("sample at {} Hz", self.frequency))

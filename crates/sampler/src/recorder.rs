@@ -26,7 +26,9 @@ use crate::steal::Steal;
 use crate::target::remove_abandoned_cgroups;
 use crate::urgency::Urgency;
 use crate::waits::Waits;
-use crate::{Description, FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target};
+use crate::{
+    Description, FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target,
+};
 
 /// How long the last samples may wait for their tables.
 const LAST_TABLES: Duration = Duration::from_secs(20);
@@ -89,24 +91,40 @@ impl Recorder {
     /// Starts sampling. A [`crate::Launch`] is to be released afterwards.
     pub fn start(options: &Options, target: &Target<'_>) -> Result<Self> {
         remove_abandoned_cgroups();
-        let Opened { cpus, mut sources, publisher, mut notes } = setup::open(options, target)?;
+        let Opened {
+            cpus,
+            mut sources,
+            publisher,
+            mut notes,
+        } = setup::open(options, target)?;
         let attachment = match target {
             Target::Pids(pids) => Some(Attachment::start(pids, options, &mut sources)?),
             _ => None,
         };
         notes.extend(attachment.as_ref().and_then(Attachment::note));
-        let arena = publisher.as_ref().map(|publisher| publisher.arena().clone());
-        let builder = Builder::start(arena, options.debug_folders.clone()).cannot("start a thread")?;
+        let arena = publisher
+            .as_ref()
+            .map(|publisher| publisher.arena().clone());
+        let builder =
+            Builder::start(arena, options.debug_folders.clone()).cannot("start a thread")?;
         builder.make_room(1);
         let only_known = target.is_part_of(&sources.scope);
         let follower = Follower::new(Duration::from_nanos(options.period()));
-        let services = Services { publisher, follower, serials: Default::default() };
+        let services = Services {
+            publisher,
+            follower,
+            serials: Default::default(),
+        };
         let mut processes = Processes::new(services, only_known, options);
         let mut files = Files::new(builder, options).cannot("start a thread")?;
         if let Target::Launch(launch) = target {
             processes.expect(launch.pid());
         }
-        for pid in target.members().into_iter().chain(attachment.iter().flat_map(Attachment::pids)) {
+        for pid in target
+            .members()
+            .into_iter()
+            .chain(attachment.iter().flat_map(Attachment::pids))
+        {
             processes.attach(pid, &mut files);
         }
         let steal_at_start = Steal::read();
@@ -116,7 +134,11 @@ impl Recorder {
             events.enable(true).cannot("follow context switches")?;
         }
         let started_at = perf::now();
-        waits.iter_mut().for_each(|waits| processes.tasks().for_each(|task| waits.assume(task, started_at)));
+        waits.iter_mut().for_each(|waits| {
+            processes
+                .tasks()
+                .for_each(|task| waits.assume(task, started_at))
+        });
         Ok(Self {
             sources,
             attachment,
@@ -144,7 +166,9 @@ impl Recorder {
 
     /// How many descendants of [`Target::Pids`] were attached to.
     pub fn descendant_count(&self) -> usize {
-        self.attachment.as_ref().map_or(0, Attachment::descendant_count)
+        self.attachment
+            .as_ref()
+            .map_or(0, Attachment::descendant_count)
     }
 
     /// The processes among the targets that had not exited at the last poll.
@@ -160,32 +184,55 @@ impl Recorder {
         &self.pipeline.stats
     }
 
-    /// Waits for work, for `timeout`, or for `interrupt` to be readable; then passes each finished sample to `sink`.
-    /// The rings end the wait before they fill, so the timeout can be long, but the next call must come at once.
+    /// Waits for work, for `timeout`, or for `interrupt` to be readable; then passes each finished
+    /// sample to `sink`. The rings end the wait before they fill, so the timeout can be long, but
+    /// the next call must come at once.
     pub fn poll(
         &mut self,
         timeout: Duration,
         interrupt: Option<BorrowedFd<'_>>,
         sink: impl FnMut(Sample),
     ) -> Result<Woken> {
-        let ours = self.sources.descriptors().chain([self.pipeline.files.builder().as_fd()]);
+        let ours = self
+            .sources
+            .descriptors()
+            .chain([self.pipeline.files.builder().as_fd()]);
         let sources = interrupt.into_iter().chain(ours).chain(self.cpus.source());
-        let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        let mut sources: Vec<_> = sources
+            .map(|source| PollFd::new(source, PollFlags::POLLIN))
+            .collect();
         let timeout = timeout.min(self.pipeline.files.longest_sleep());
         let timeout = match &self.pipeline.waits {
             _ if self.sources.has_backlog() => Duration::ZERO,
-            Some(waits) if waits.is_watching() || self.sources.is_resting() => timeout.min(WATCHFUL),
+            Some(waits) if waits.is_watching() || self.sources.is_resting() => {
+                timeout.min(WATCHFUL)
+            }
             Some(_) => timeout.min(BETWEEN_LOOKS_FOR_WAITS),
             None => timeout,
         };
-        let timeout = timeout.min(self.attachment.as_ref().map_or(Duration::MAX, Attachment::longest_sleep));
-        let timeout = if timeout.is_zero() { timeout } else { timeout.saturating_add(Duration::from_micros(999)) };
-        match poll(&mut sources, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX)) {
+        let timeout = timeout.min(
+            self.attachment
+                .as_ref()
+                .map_or(Duration::MAX, Attachment::longest_sleep),
+        );
+        let timeout = if timeout.is_zero() {
+            timeout
+        } else {
+            timeout.saturating_add(Duration::from_micros(999))
+        };
+        match poll(
+            &mut sources,
+            PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX),
+        ) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error).cannot("wait for samples"),
         }
         let by_interrupt = interrupt.is_some() && sources[0].any() == Some(true);
-        let is_announced = self.cpus.source().and(sources.last()).is_some_and(|source| source.any() == Some(true));
+        let is_announced = self
+            .cpus
+            .source()
+            .and(sources.last())
+            .is_some_and(|source| source.any() == Some(true));
         self.drain();
         if let Some(attachment) = &mut self.attachment
             && let Err(error) = attachment.catch_up(&mut self.sources)
@@ -196,7 +243,10 @@ impl Recorder {
             self.follow_cpus();
         }
         self.pipeline.give_out(sink);
-        Ok(Woken { by_interrupt, saw_exit: self.pipeline.processes.take_saw_exit() })
+        Ok(Woken {
+            by_interrupt,
+            saw_exit: self.pipeline.processes.take_saw_exit(),
+        })
     }
 
     /// Gives the number of stopped threads that it read.
@@ -212,7 +262,9 @@ impl Recorder {
         self.cpus_checked = Instant::now();
         for cpu in self.cpus.newly_online().unwrap_or_default() {
             let note = match self.sources.cover(cpu) {
-                Ok(()) => format!("CPU {cpu} came online, and was sampled from when that was noticed"),
+                Ok(()) => {
+                    format!("CPU {cpu} came online, and was sampled from when that was noticed")
+                }
                 Err(error) => format!("CPU {cpu} came online, and cannot be sampled: {error}"),
             };
             if !self.late_notes.contains(&note) {
@@ -221,8 +273,9 @@ impl Recorder {
         }
     }
 
-    /// Ends a part of the recording, and passes its last samples to `sink`. Later samples have other ids, and what
-    /// only earlier ones needed is let go. This is not for a recording of waits.
+    /// Ends a part of the recording, and passes its last samples to `sink`. Later samples have
+    /// other ids, and what only earlier ones needed is let go. This is not for a recording of
+    /// waits.
     pub fn take(&mut self, sink: impl FnMut(Sample)) -> Result<Recording> {
         self.drain();
         self.pipeline.release_held(LAST_READING[1]);
@@ -250,24 +303,42 @@ impl Recorder {
         self.pipeline.give_out(sink);
 
         let mut recording = self.results(stopped_at)?;
-        let Recording { stats, notes, files, .. } = &mut recording;
+        let Recording {
+            stats,
+            notes,
+            files,
+            ..
+        } = &mut recording;
         if stats.tables_built > 2 * files.len() as u64 && stats.tables_evicted > 0 {
             notes.push(format!(
                 "tables were evicted {} times, and built again; raise --memory-limit",
                 stats.tables_evicted
             ));
         }
-        if stats.truncated.get(Cut::Overloaded.reason()).is_some_and(|&count| 100 * count > stats.samples) {
-            notes.push("samples had no room to wait for their tables; raise --memory-limit or lower -F".into());
+        if stats
+            .truncated
+            .get(Cut::Overloaded.reason())
+            .is_some_and(|&count| 100 * count > stats.samples)
+        {
+            notes.push(
+                "samples had no room to wait for their tables; raise --memory-limit or lower -F"
+                    .into(),
+            );
         }
         Ok(recording)
     }
 
     fn results(&mut self, now: u64) -> Result<Recording> {
-        let (mut stats, mut notes) = (self.pipeline.stats.clone(), std::mem::take(&mut self.late_notes));
+        let (mut stats, mut notes) = (
+            self.pipeline.stats.clone(),
+            std::mem::take(&mut self.late_notes),
+        );
         notes.extend(self.count_losses(now, &mut stats)?);
         stats.tables_built = self.pipeline.files.tables_built;
-        stats.verified_instructions = self.sources.program().and_then(|program| program.verified_instructions);
+        stats.verified_instructions = self
+            .sources
+            .program()
+            .and_then(|program| program.verified_instructions);
         let (threads, stacks) = self.pipeline.take(now);
         let (threads, descriptions) = threads.into_iter().unzip();
         notes.extend(stacks.names.notes.iter().cloned());
@@ -286,18 +357,43 @@ impl Recorder {
     }
 
     fn count_losses(&self, now: u64, stats: &mut Stats) -> Result<Option<String>> {
-        let Sources { samplers, switches, state, scope, change_rings, .. } = &self.sources;
-        let counters = self.sources.program().map(|program| program.counters()).transpose()?;
+        let Sources {
+            samplers,
+            switches,
+            state,
+            scope,
+            change_rings,
+            ..
+        } = &self.sources;
+        let counters = self
+            .sources
+            .program()
+            .map(|program| program.counters())
+            .transpose()?;
         let occasion = samplers[0].0;
-        let perf::Totals { count_by_cpu, lost: dropped } = samplers[0].1.totals();
-        let shared_runs = counters.filter(|_| matches!(scope, perf::Scope::Machine)).map(|counters| counters.runs);
+        let perf::Totals {
+            count_by_cpu,
+            lost: dropped,
+        } = samplers[0].1.totals();
+        let shared_runs = counters
+            .filter(|_| matches!(scope, perf::Scope::Machine))
+            .map(|counters| counters.runs);
         let dropped = shared_runs.map_or(dropped, |runs| share(dropped, stats.samples, runs));
         // A ring reports its losses only with the next record that fits, which may never come.
         stats.lost = state.lost.max(dropped) + counters.map_or(0, |counters| counters.lost);
         if let Some((events, _)) = switches {
             // A switch whose stack is lost still has its time counted. Each has two records.
-            let lost_switches = events.totals().lost.div_ceil(2).max(self.pipeline.losses_of_switches);
-            stats.lost = lost_switches + if occasion == Occasion::Clock { stats.lost } else { 0 };
+            let lost_switches = events
+                .totals()
+                .lost
+                .div_ceil(2)
+                .max(self.pipeline.losses_of_switches);
+            stats.lost = lost_switches
+                + if occasion == Occasion::Clock {
+                    stats.lost
+                } else {
+                    0
+                };
             return Ok(None);
         }
         // A uprobe with a program counts nothing, and misses no run.
@@ -316,10 +412,16 @@ impl Recorder {
         let clock = ClockReport {
             ticks: (count / self.period).saturating_sub(state.duplicates.dropped),
             most_stolen: stolen / self.period,
-            throttled: if occasion == Occasion::Clock { state.throttling.total(now) / self.period } else { 0 },
+            throttled: if occasion == Occasion::Clock {
+                state.throttling.total(now) / self.period
+            } else {
+                0
+            },
             cpus: change_rings.len(),
             runs: counters.map(|counters| counters.runs),
         };
-        Ok(clock.settle(scope, stats).filter(|_| occasion == Occasion::Clock))
+        Ok(clock
+            .settle(scope, stats)
+            .filter(|_| occasion == Occasion::Clock))
     }
 }

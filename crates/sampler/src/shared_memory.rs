@@ -19,23 +19,48 @@ pub(crate) struct SharedMemory {
 unsafe impl Send for SharedMemory {}
 
 pub(crate) fn page_size() -> usize {
-    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .map_or(4096, |size| size as usize)
 }
 
 impl SharedMemory {
     pub(crate) fn writable(object: impl AsFd, length: usize) -> io::Result<Self> {
-        Self::map(object, 0, length, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)
+        Self::map(
+            object,
+            0,
+            length,
+            ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
+        )
     }
 
     pub(crate) fn read_only(object: impl AsFd, offset: usize, length: usize) -> io::Result<Self> {
         Self::map(object, offset, length, ProtFlags::PROT_READ)
     }
 
-    fn map(object: impl AsFd, offset: usize, length: usize, protection: ProtFlags) -> io::Result<Self> {
+    fn map(
+        object: impl AsFd,
+        offset: usize,
+        length: usize,
+        protection: ProtFlags,
+    ) -> io::Result<Self> {
         let size = NonZeroUsize::new(length).ok_or(io::ErrorKind::InvalidInput)?;
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let start = unsafe { mmap(None, size, protection, MapFlags::MAP_SHARED, object, offset as i64) }?;
-        Ok(Self { start: start.cast(), length })
+        let start = unsafe {
+            mmap(
+                None,
+                size,
+                protection,
+                MapFlags::MAP_SHARED,
+                object,
+                offset as i64,
+            )
+        }?;
+        Ok(Self {
+            start: start.cast(),
+            length,
+        })
     }
 
     pub(crate) fn address(&self) -> u64 {
@@ -43,7 +68,11 @@ impl SharedMemory {
     }
 
     fn at(&self, offset: usize, length: usize, alignment: usize) -> *mut u8 {
-        assert!(offset <= self.length && length <= self.length - offset && offset.is_multiple_of(alignment));
+        assert!(
+            offset <= self.length
+                && length <= self.length - offset
+                && offset.is_multiple_of(alignment)
+        );
         self.start.as_ptr().wrapping_add(offset)
     }
 
@@ -59,8 +88,9 @@ impl SharedMemory {
         unsafe { AtomicU32::from_ptr(self.at(offset, 4, 4).cast()) }
     }
 
-    /// `length` bytes from `position` in the ring that fills the mapping from `base`. They are borrowed unless they
-    /// wrap, and must be a record that the kernel has committed and we have not yet released.
+    /// `length` bytes from `position` in the ring that fills the mapping from `base`. They are
+    /// borrowed unless they wrap, and must be a record that the kernel has committed and we have
+    /// not yet released.
     pub(crate) fn ring_bytes<'a>(
         &'a self,
         base: usize,
@@ -68,8 +98,11 @@ impl SharedMemory {
         length: usize,
         spare: &'a mut Vec<u64>,
     ) -> &'a [u8] {
-        // SAFETY: in bounds, and the kernel does not write a committed record until the reader has moved past it.
-        let bytes = |offset, length| unsafe { std::slice::from_raw_parts(self.at(base + offset, length, 1), length) };
+        // SAFETY: in bounds, and the kernel does not write a committed record until the reader has
+        // moved past it.
+        let bytes = |offset, length| unsafe {
+            std::slice::from_raw_parts(self.at(base + offset, length, 1), length)
+        };
         let size = self.length - base;
         let offset = position as usize & (size - 1);
         let first = length.min(size - offset);
@@ -85,7 +118,10 @@ impl SharedMemory {
 
     pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
         // SAFETY: in bounds, and `&mut self` excludes every borrow of the mapping.
-        unsafe { self.at(offset, bytes.len(), 1).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        unsafe {
+            self.at(offset, bytes.len(), 1)
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        }
     }
 }
 

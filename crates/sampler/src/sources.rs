@@ -1,9 +1,9 @@
-//! The events and rings of a recording, which are drained in an order that puts every change before the samples that
-//! depend on it.
+//! The events and rings of a recording, which are drained in an order that puts every change before
+//! the samples that depend on it.
 //!
-//! Each round first reads the clock, and then handles only what happened before that horizon. A record is in its ring
-//! before the system call that caused it returns, so whatever a sample before the horizon depends on has been read.
-//! No delay is needed to be sure of that.
+//! Each round first reads the clock, and then handles only what happened before that horizon. A
+//! record is in its ring before the system call that caused it returns, so whatever a sample before
+//! the horizon depends on has been read. No delay is needed to be sure of that.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,7 +16,8 @@ use crate::perf::{self, Change, Events, Occasion, Record, Ring, Scope, Task};
 use crate::pipeline::{Arrival, Pipeline};
 use crate::process::procfs;
 
-/// Without the kernel walker, context switches get this many copies of the stack in this many nanoseconds.
+/// Without the kernel walker, context switches get this many copies of the stack in this many
+/// nanoseconds.
 const SWITCH_COPIES: (u32, u64) = (128, 50_000_000);
 
 /// Where samples come from.
@@ -28,7 +29,12 @@ pub(crate) enum Samples {
 /// What has happened, other than a sample.
 pub(crate) enum Notice {
     Change(Change),
-    Switched { task: Task, cpu: u32, is_out: bool, is_preempted: bool },
+    Switched {
+        task: Task,
+        cpu: u32,
+        is_out: bool,
+        is_preempted: bool,
+    },
     SwitchesLost,
 }
 
@@ -61,12 +67,18 @@ pub(crate) struct State {
 
 impl Sources {
     pub(crate) fn program(&self) -> Option<&Program> {
-        if let Samples::Walked(program, _) = &self.samples { Some(program) } else { None }
+        if let Samples::Walked(program, _) = &self.samples {
+            Some(program)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn enable(&mut self, on: bool) -> io::Result<()> {
         self.state.is_stopped = !on;
-        self.samplers.iter().try_for_each(|(_, events)| events.enable(on))
+        self.samplers
+            .iter()
+            .try_for_each(|(_, events)| events.enable(on))
     }
 
     /// One is readable when there is enough to drain.
@@ -75,12 +87,19 @@ impl Sources {
             Samples::Walked(_, ring) => (Some(ring.as_fd()), &[][..]),
             Samples::Copied(rings) => (None, &rings[..]),
         };
-        let rings = self.change_rings.iter().chain(copied).chain(self.switches.iter().flat_map(|(_, rings)| rings));
+        let rings = self
+            .change_rings
+            .iter()
+            .chain(copied)
+            .chain(self.switches.iter().flat_map(|(_, rings)| rings));
         rings.map(|ring| ring.event().as_fd()).chain(walked)
     }
 
     pub(crate) fn has_backlog(&self) -> bool {
-        self.state.queue.iter().any(|(_, notice)| matches!(notice, Notice::Change(_)))
+        self.state
+            .queue
+            .iter()
+            .any(|(_, notice)| matches!(notice, Notice::Change(_)))
     }
 
     pub(crate) fn is_resting(&self) -> bool {
@@ -90,12 +109,16 @@ impl Sources {
     /// Starts on a CPU that has come online.
     pub(crate) fn cover(&mut self, cpu: u32) -> io::Result<()> {
         // Events that follow threads outlive a CPU's absence.
-        if matches!(self.scope, Scope::Threads(_)) && self.change_rings.iter().any(|ring| ring.cpu() == cpu) {
+        if matches!(self.scope, Scope::Threads(_))
+            && self.change_rings.iter().any(|ring| ring.cpu() == cpu)
+        {
             return Ok(());
         }
         let ring = Ring::of(cpu, &mut self.change_rings, true)?;
         self.changes.add(&self.scope, ring, None)?;
-        self.state.queue.push_back((perf::now(), Notice::Change(Change::Lost)));
+        self.state
+            .queue
+            .push_back((perf::now(), Notice::Change(Change::Lost)));
         if let Some((events, rings)) = &mut self.switches {
             events.add(&self.scope, Ring::of(cpu, rings, false)?, None)?;
         }
@@ -103,14 +126,21 @@ impl Sources {
             Samples::Walked(program, _) => (ring, Some(program.fd())),
             Samples::Copied(rings) => (Ring::of(cpu, rings, false)?, None),
         };
-        self.samplers.iter_mut().try_for_each(|(_, events)| events.add(&self.scope, ring, program))
+        self.samplers
+            .iter_mut()
+            .try_for_each(|(_, events)| events.add(&self.scope, ring, program))
     }
 
-    /// Starts on the threads of a process, where events follow threads, and says how many of them were new.
+    /// Starts on the threads of a process, where events follow threads, and says how many of them
+    /// were new.
     pub(crate) fn cover_process(&mut self, pid: u32) -> io::Result<usize> {
-        let Scope::Threads(pids) = &mut self.scope else { return Ok(0) };
+        let Scope::Threads(pids) = &mut self.scope else {
+            return Ok(0);
+        };
         let threads = procfs::threads(pid);
-        let mut new_threads = self.changes.add_threads(&threads, &self.change_rings, None)?;
+        let mut new_threads = self
+            .changes
+            .add_threads(&threads, &self.change_rings, None)?;
         if let Some((events, rings)) = &mut self.switches {
             events.add_threads(&threads, rings, None)?;
         }
@@ -131,22 +161,36 @@ impl Sources {
     pub(crate) fn drain(&mut self, horizon: u64, pipeline: &mut Pipeline) {
         self.read_notices(horizon);
         let follows_threads = matches!(self.scope, Scope::Threads(_));
-        let State { queue, throttling, duplicates, lost, switch_copies, .. } = &mut self.state;
-        let mut apply_notices = |pipeline: &mut Pipeline, duplicates: &mut Duplicates, until: u64| {
-            while let Some((time, notice)) = queue.pop_front_if(|(time, _)| *time <= until) {
-                if let Notice::Change(change) = &notice {
-                    duplicates.note(change);
+        let State {
+            queue,
+            throttling,
+            duplicates,
+            lost,
+            switch_copies,
+            ..
+        } = &mut self.state;
+        let mut apply_notices =
+            |pipeline: &mut Pipeline, duplicates: &mut Duplicates, until: u64| {
+                while let Some((time, notice)) = queue.pop_front_if(|(time, _)| *time <= until) {
+                    if let Notice::Change(change) = &notice {
+                        duplicates.note(change);
+                    }
+                    pipeline.notice(time, notice);
                 }
-                pipeline.notice(time, notice);
-            }
-        };
+            };
         let was_resting = switch_copies.0 >= SWITCH_COPIES.0;
         let is_drained = match &mut self.samples {
             Samples::Walked(program, ring) => ring.drain(horizon, |arrived| match arrived {
                 Arrived::Sample(walked) => {
                     let header = walked.header;
                     apply_notices(pipeline, duplicates, header.time);
-                    let (task, cpu) = (Task { pid: header.pid, tid: header.tid }, program.cpu_of(header.cpu));
+                    let (task, cpu) = (
+                        Task {
+                            pid: header.pid,
+                            tid: header.tid,
+                        },
+                        program.cpu_of(header.cpu),
+                    );
                     pipeline.walked(Arrival::new(header.time, task, cpu, header.weight), walked);
                 }
                 Arrived::Text(text) => {
@@ -155,16 +199,25 @@ impl Sources {
                 }
             }),
             Samples::Copied(rings) => loop {
-                let next =
-                    rings.iter_mut().filter_map(|ring| Some((ring.next_time()?, ring))).min_by_key(|next| next.0);
-                let Some((time, ring)) = next.filter(|&(time, _)| time <= horizon) else { break true };
+                let next = rings
+                    .iter_mut()
+                    .filter_map(|ring| Some((ring.next_time()?, ring)))
+                    .min_by_key(|next| next.0);
+                let Some((time, ring)) = next.filter(|&(time, _)| time <= horizon) else {
+                    break true;
+                };
                 apply_notices(pipeline, duplicates, time);
                 let cpu = ring.cpu();
                 ring.take(|record| match record {
                     // Pid 0 is outside our pid namespace.
                     Record::Sample(sample) if sample.task.pid != 0 => {
-                        let stream = Stream { cpu, is_of_switches: self.weight.is_none() && sample.period == 1 };
-                        if follows_threads && duplicates.is_second_sample(sample.task, stream, sample.event_id) {
+                        let stream = Stream {
+                            cpu,
+                            is_of_switches: self.weight.is_none() && sample.period == 1,
+                        };
+                        if follows_threads
+                            && duplicates.is_second_sample(sample.task, stream, sample.event_id)
+                        {
                             return;
                         }
                         switch_copies.0 += u32::from(stream.is_of_switches);
@@ -184,25 +237,60 @@ impl Sources {
             *switch_copies = (0, horizon);
         }
         if self.is_resting() != was_resting && !self.state.is_stopped {
-            let switches = self.samplers.iter().filter(|(occasion, _)| *occasion == Occasion::Switch);
+            let switches = self
+                .samplers
+                .iter()
+                .filter(|(occasion, _)| *occasion == Occasion::Switch);
             switches.for_each(|(_, events)| drop(events.enable(was_resting)));
         }
     }
 
     fn read_notices(&mut self, horizon: u64) {
         let follows_threads = matches!(self.scope, Scope::Threads(_));
-        let State { queue, throttling, duplicates, .. } = &mut self.state;
-        let switch_rings = self.switches.iter_mut().flat_map(|(_, rings)| rings).map(|ring| (ring, true));
-        for (ring, has_switches) in self.change_rings.iter_mut().map(|ring| (ring, false)).chain(switch_rings) {
+        let State {
+            queue,
+            throttling,
+            duplicates,
+            ..
+        } = &mut self.state;
+        let switch_rings = self
+            .switches
+            .iter_mut()
+            .flat_map(|(_, rings)| rings)
+            .map(|ring| (ring, true));
+        for (ring, has_switches) in self
+            .change_rings
+            .iter_mut()
+            .map(|ring| (ring, false))
+            .chain(switch_rings)
+        {
             let (was_full, cpu, mut last) = (ring.is_full(), ring.cpu(), 0);
-            let loss = || if has_switches { Notice::SwitchesLost } else { Notice::Change(Change::Lost) };
+            let loss = || {
+                if has_switches {
+                    Notice::SwitchesLost
+                } else {
+                    Notice::Change(Change::Lost)
+                }
+            };
             // Stopping at the horizon keeps a storm of changes from holding up the samples.
             while let Some(time) = ring.next_time() {
                 ring.take(|record| match record {
                     Record::Change(change) => queue.push_back((time, Notice::Change(change))),
-                    Record::Switched { task, is_out, is_preempted } => {
+                    Record::Switched {
+                        task,
+                        is_out,
+                        is_preempted,
+                    } => {
                         if !(follows_threads && duplicates.is_second_switch(cpu, (task, is_out))) {
-                            queue.push_back((time, Notice::Switched { task, cpu, is_out, is_preempted }));
+                            queue.push_back((
+                                time,
+                                Notice::Switched {
+                                    task,
+                                    cpu,
+                                    is_out,
+                                    is_preempted,
+                                },
+                            ));
                         }
                     }
                     Record::Lost(_) => queue.push_back((time, loss())),

@@ -1,4 +1,5 @@
-//! The bytes of a thread's stack at the moment of a sample. They stay in our memory, and are never written out.
+//! The bytes of a thread's stack at the moment of a sample. They stay in our memory, and are never
+//! written out.
 
 use std::ops::Range;
 use std::rc::{Rc, Weak};
@@ -16,8 +17,8 @@ pub(crate) struct StackCopy {
     searched: Range<u64>,
 }
 
-/// The latest piece at each address. While a table is built, a thread's samples queue up, and they differ only near
-/// the leaf; rustc's would take 600 KiB each.
+/// The latest piece at each address. While a table is built, a thread's samples queue up, and they
+/// differ only near the leaf; rustc's would take 600 KiB each.
 #[derive(Default)]
 pub(crate) struct RecentPieces(FxHashMap<u64, Weak<Vec<u8>>>);
 
@@ -27,11 +28,19 @@ impl RecentPieces {
 
 impl StackCopy {
     pub(crate) fn of(address: u64, bytes: &[u8]) -> Self {
-        Self { pieces: vec![(address, bytes.to_vec().into())], own_bytes: bytes.len(), searched: 0..0 }
+        Self {
+            pieces: vec![(address, bytes.to_vec().into())],
+            own_bytes: bytes.len(),
+            searched: 0..0,
+        }
     }
 
     pub(crate) fn add(&mut self, address: u64, bytes: &[u8], recent: &mut RecentPieces) {
-        let same = recent.0.get(&address).and_then(Weak::upgrade).filter(|piece| **piece == bytes);
+        let same = recent
+            .0
+            .get(&address)
+            .and_then(Weak::upgrade)
+            .filter(|piece| **piece == bytes);
         let piece = same.unwrap_or_else(|| {
             if recent.0.len() == RecentPieces::MOST {
                 recent.0.clear();
@@ -41,7 +50,10 @@ impl StackCopy {
             self.own_bytes += bytes.len();
             piece
         });
-        self.pieces.insert(self.pieces.partition_point(|piece| piece.0 <= address), (address, piece));
+        self.pieces.insert(
+            self.pieces.partition_point(|piece| piece.0 <= address),
+            (address, piece),
+        );
     }
 
     pub(crate) fn set_searched(&mut self, addresses: Range<u64>) {
@@ -53,7 +65,8 @@ impl StackCopy {
     }
 
     fn bytes_from(&self, address: u64) -> Option<&[u8]> {
-        let (start, piece) = self.pieces[..self.pieces.partition_point(|piece| piece.0 <= address)].last()?;
+        let (start, piece) =
+            self.pieces[..self.pieces.partition_point(|piece| piece.0 <= address)].last()?;
         piece.get((address - start) as usize..)
     }
 }
@@ -61,11 +74,19 @@ impl StackCopy {
 impl Memory for StackCopy {
     fn read(&self, RuntimeAddress(address): RuntimeAddress) -> Result<u64, Cut> {
         let word = self.bytes_from(address).and_then(|bytes| {
-            let across_pieces =
-                || [bytes, self.bytes_from(address + bytes.len() as u64)?].concat().first_chunk().copied();
+            let across_pieces = || {
+                [bytes, self.bytes_from(address + bytes.len() as u64)?]
+                    .concat()
+                    .first_chunk()
+                    .copied()
+            };
             bytes.first_chunk().copied().or_else(across_pieces)
         });
-        let missing = if self.searched.contains(&address) { Cut::UnreadableStack } else { Cut::StackNotCopied };
+        let missing = if self.searched.contains(&address) {
+            Cut::UnreadableStack
+        } else {
+            Cut::StackNotCopied
+        };
         word.map(u64::from_ne_bytes).ok_or(missing)
     }
 }
@@ -81,7 +102,10 @@ mod tests {
             copy.add(address, &[byte; 8], &mut recent);
         }
         copy.set_searched(0x10..0x38);
-        assert_eq!(copy.read(RuntimeAddress(0x14)), Ok(u64::from_ne_bytes([1, 1, 1, 1, 2, 2, 2, 2])));
+        assert_eq!(
+            copy.read(RuntimeAddress(0x14)),
+            Ok(u64::from_ne_bytes([1, 1, 1, 1, 2, 2, 2, 2]))
+        );
         assert_eq!(copy.read(RuntimeAddress(0x1c)), Err(Cut::UnreadableStack));
         assert_eq!(copy.read(RuntimeAddress(0x38)), Err(Cut::StackNotCopied));
     }
@@ -96,7 +120,13 @@ mod tests {
             copy
         });
         assert_eq!((first.own_bytes, second.own_bytes), (8192, 4096));
-        assert_eq!(first.read(RuntimeAddress(0x1000)), Ok(u64::from_ne_bytes([1; 8])));
-        assert_eq!(second.read(RuntimeAddress(0x1000)), Ok(u64::from_ne_bytes([2; 8])));
+        assert_eq!(
+            first.read(RuntimeAddress(0x1000)),
+            Ok(u64::from_ne_bytes([1; 8]))
+        );
+        assert_eq!(
+            second.read(RuntimeAddress(0x1000)),
+            Ok(u64::from_ne_bytes([2; 8]))
+        );
     }
 }

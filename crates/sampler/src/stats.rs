@@ -6,11 +6,12 @@ use unspool_unwind::End;
 
 use crate::Stack;
 
-/// Counts for one recording. Each sample is `complete`, `truncated` or has `no_user_stack`; each with a user stack was
-/// walked in the kernel or in user space.
+/// Counts for one recording. Each sample is `complete`, `truncated` or has `no_user_stack`; each
+/// with a user stack was walked in the kernel or in user space.
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
-    /// Samples in the profile. With waits, these and the counts below are of the stacks that were taken.
+    /// Samples in the profile. With waits, these and the counts below are of the stacks that were
+    /// taken.
     pub samples: u64,
     /// Those whose stack reaches its root.
     pub complete: u64,
@@ -22,9 +23,11 @@ pub struct Stats {
     pub walked_in_kernel: u64,
     /// Those that the user walker finished.
     pub walked_in_user: u64,
-    /// Those with a step that rests on a frame pointer or on instructions, not on unwind information.
+    /// Those with a step that rests on a frame pointer or on instructions, not on unwind
+    /// information.
     pub inferred: u64,
-    /// Those whose interpreter's frames could not be read or placed, and which show its native frames instead.
+    /// Those whose interpreter's frames could not be read or placed, and which show its native
+    /// frames instead.
     pub interpreter_unread: u64,
     /// Samples that are not in the profile: full rings, throttling, missed BPF runs.
     pub lost: u64,
@@ -34,7 +37,8 @@ pub struct Stats {
     pub waits_estimated: u64,
     /// How many samples the targets' CPU time called for, where that is known.
     pub due: Option<u64>,
-    /// How many more its clock called for while a hypervisor had taken the CPU away, where `due` is known.
+    /// How many more its clock called for while a hypervisor had taken the CPU away, where `due` is
+    /// known.
     pub stolen: Option<u64>,
     /// Samples that both walkers walked, and those on which they differed.
     pub cross_checked: u64,
@@ -44,7 +48,8 @@ pub struct Stats {
     pub tables_built: u64,
     /// See [`Stats::tables_built`].
     pub tables_evicted: u64,
-    /// The instructions that the verifier went through for the kernel walker, if it runs and the kernel says.
+    /// The instructions that the verifier went through for the kernel walker, if it runs and the
+    /// kernel says.
     pub verified_instructions: Option<u32>,
 }
 
@@ -57,6 +62,10 @@ impl Stats {
             Some(End::Root) => self.complete += 1,
             Some(End::Cut(cut)) => *self.truncated.entry(cut.reason()).or_default() += 1,
         }
-        *if in_kernel { &mut self.walked_in_kernel } else { &mut self.walked_in_user } += 1;
+        *if in_kernel {
+            &mut self.walked_in_kernel
+        } else {
+            &mut self.walked_in_user
+        } += 1;
     }
 }

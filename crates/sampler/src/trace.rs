@@ -35,16 +35,27 @@ impl Trace {
     /// The stack, and whether a runtime's frames had to be left out of it.
     pub(crate) fn intern(
         mut self,
-        Setting { time, kernel_frames, generation, space, has_kernel_walker }: Setting<'_>,
+        Setting {
+            time,
+            kernel_frames,
+            generation,
+            space,
+            has_kernel_walker,
+        }: Setting<'_>,
         mut hosted: Option<&mut Hosted>,
         stacks: &mut Stacks,
         files: &mut Files,
     ) -> (StackId, bool) {
-        if let Some(hosted) = hosted.as_mut().filter(|hosted| hosted.frame_pointers() == FramePointers::NotPromised) {
+        if let Some(hosted) = hosted
+            .as_mut()
+            .filter(|hosted| hosted.frame_pointers() == FramePointers::NotPromised)
+        {
             self.check_frame_pointers(hosted, space, time);
         }
         if let Some(mut leaf) = self.leaf.take() {
-            let known = hosted.as_mut().and_then(|hosted| hosted.unframed(self.frames[0].pc().0, time));
+            let known = hosted
+                .as_mut()
+                .and_then(|hosted| hosted.unframed(self.frames[0].pc().0, time));
             leaf.unframed = known.or(leaf.unframed);
             let is_whole = leaf.mend(&mut self, |caller| has_frame_pointer(caller, space));
             if let Some(hosted) = hosted.as_mut().filter(|_| !is_whole) {
@@ -55,10 +66,23 @@ impl Trace {
                 self.end = End::Cut(Cut::TooDeep);
             }
         }
-        let Self { frames, end, stack_pointers, clues, .. } = &self;
+        let Self {
+            frames,
+            end,
+            stack_pointers,
+            clues,
+            ..
+        } = &self;
         let mut overlay = Overlay::default();
         if let Some(hosted) = hosted {
-            let evidence = Evidence { time, frames, end: *end, stack_pointers, clues, has_kernel_walker };
+            let evidence = Evidence {
+                time,
+                frames,
+                end: *end,
+                stack_pointers,
+                clues,
+                has_kernel_walker,
+            };
             hosted.rewrite(&evidence, &mut overlay, &mut stacks.names);
         }
         let (kept, end) = overlay.end.unwrap_or((frames.len(), *end));
@@ -73,20 +97,28 @@ impl Trace {
         (stacks.intern(found, space, files), overlay.is_unread)
     }
 
-    /// Cuts the stack where the kernel walker has left generated code by a frame pointer that the code does not keep,
-    /// and has the process's later samples handed off.
+    /// Cuts the stack where the kernel walker has left generated code by a frame pointer that the
+    /// code does not keep, and has the process's later samples handed off.
     fn check_frame_pointers(&mut self, hosted: &mut Hosted, space: &AddressSpace, time: u64) {
-        let is_mended = self.leaf.as_ref().is_some_and(|leaf| leaf.unframed.is_some());
+        let is_mended = self
+            .leaf
+            .as_ref()
+            .is_some_and(|leaf| leaf.unframed.is_some());
         for index in usize::from(is_mended)..self.stepped_in_kernel {
             let frame = self.frames[index];
-            if space.find(frame.lookup_address()).is_none_or(|mapping| mapping.file().is_some()) {
+            if space
+                .find(frame.lookup_address())
+                .is_none_or(|mapping| mapping.file().is_some())
+            {
                 continue;
             }
-            // On arm64 a frame record does not give the stack pointer, which the caller's rule may need.
+            // On arm64 a frame record does not give the stack pointer, which the caller's rule may
+            // need.
             if self.end == End::Cut(Cut::LostRegister) {
                 hosted.deductions.note_frame_pointer_is_not_enough();
             }
-            if matches!(hosted.deduce(frame, time), Deduction::Rule(step) if !step.has_frame_record()) {
+            if matches!(hosted.deduce(frame, time), Deduction::Rule(step) if !step.has_frame_record())
+            {
                 self.frames.truncate(index + 1);
                 self.end = End::Cut(Cut::NoRule);
                 return hosted.deductions.note_frame_pointer_is_not_enough();
@@ -98,9 +130,11 @@ impl Trace {
 /// `None` if `frame` is not in code.
 fn has_frame_pointer(frame: Frame, space: &AddressSpace) -> Option<bool> {
     let (address, mapping) = (frame.lookup_address(), space.find(frame.lookup_address())?);
-    let rule = mapping.file().map_or(Rule::Missing, |file| match &*file.table.borrow() {
-        TableState::Ready(table, _) => *table.rule_at(mapping.offset_of(address)),
-        _ => Rule::Unsupported,
-    });
+    let rule = mapping
+        .file()
+        .map_or(Rule::Missing, |file| match &*file.table.borrow() {
+            TableState::Ready(table, _) => *table.rule_at(mapping.offset_of(address)),
+            _ => Rule::Unsupported,
+        });
     Some(rule.agrees_with_frame_pointer())
 }

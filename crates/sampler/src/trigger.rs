@@ -46,20 +46,46 @@ impl Counter {
         Self::software("context-switches", sys::PERF_COUNT_SW_CONTEXT_SWITCHES),
         Self::hardware("cycles", sys::PERF_COUNT_HW_CPU_CYCLES, 3_000_017),
         Self::hardware("instructions", sys::PERF_COUNT_HW_INSTRUCTIONS, 3_000_017),
-        Self::hardware("branches", sys::PERF_COUNT_HW_BRANCH_INSTRUCTIONS, 1_000_003),
+        Self::hardware(
+            "branches",
+            sys::PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
+            1_000_003,
+        ),
         Self::hardware("branch-misses", sys::PERF_COUNT_HW_BRANCH_MISSES, 10_007),
-        Self::hardware("cache-references", sys::PERF_COUNT_HW_CACHE_REFERENCES, 100_003),
+        Self::hardware(
+            "cache-references",
+            sys::PERF_COUNT_HW_CACHE_REFERENCES,
+            100_003,
+        ),
         Self::hardware("cache-misses", sys::PERF_COUNT_HW_CACHE_MISSES, 10_007),
-        Self::hardware("stalled-cycles-frontend", sys::PERF_COUNT_HW_STALLED_CYCLES_FRONTEND, 1_000_003),
-        Self::hardware("stalled-cycles-backend", sys::PERF_COUNT_HW_STALLED_CYCLES_BACKEND, 1_000_003),
+        Self::hardware(
+            "stalled-cycles-frontend",
+            sys::PERF_COUNT_HW_STALLED_CYCLES_FRONTEND,
+            1_000_003,
+        ),
+        Self::hardware(
+            "stalled-cycles-backend",
+            sys::PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
+            1_000_003,
+        ),
     ];
 
     const fn software(name: &'static str, config: u32) -> Self {
-        Self { name, usual_period: 1, kind: sys::PERF_TYPE_SOFTWARE, config }
+        Self {
+            name,
+            usual_period: 1,
+            kind: sys::PERF_TYPE_SOFTWARE,
+            config,
+        }
     }
 
     const fn hardware(name: &'static str, config: u32, usual_period: u64) -> Self {
-        Self { name, usual_period, kind: sys::PERF_TYPE_HARDWARE, config }
+        Self {
+            name,
+            usual_period,
+            kind: sys::PERF_TYPE_HARDWARE,
+            config,
+        }
     }
 }
 
@@ -83,11 +109,25 @@ impl Trigger {
             Self::Cpu => vec![clock],
             Self::OffCpu => vec![switch],
             Self::Wall => vec![clock, switch],
-            Self::Counter(counter, period) => vec![(Occasion::Counted(counter.kind, counter.config.into()), *period)],
+            Self::Counter(counter, period) => vec![(
+                Occasion::Counted(counter.kind, counter.config.into()),
+                *period,
+            )],
             Self::Call(file, offset, period) => {
-                let number = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type").unwrap_or_default();
-                let pmu = number.trim().parse().map_err(|_| io::Error::from_raw_os_error(libc::ENODEV))?;
-                vec![(Occasion::Call { pmu, file: file.as_raw_fd(), offset: offset.0 }, *period)]
+                let number = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
+                    .unwrap_or_default();
+                let pmu = number
+                    .trim()
+                    .parse()
+                    .map_err(|_| io::Error::from_raw_os_error(libc::ENODEV))?;
+                vec![(
+                    Occasion::Call {
+                        pmu,
+                        file: file.as_raw_fd(),
+                        offset: offset.0,
+                    },
+                    *period,
+                )]
             }
         })
     }
@@ -95,11 +135,19 @@ impl Trigger {
     /// The cause and remedy of a failure to open its events, where those are particular to it.
     pub(crate) fn refusal(&self, error: &io::Error) -> Option<String> {
         let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
-        let is_absent = matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP));
-        let needs_kernel = self.occasions(1).is_ok_and(|all| all.iter().any(|(occasion, _)| occasion.is_switch()));
+        let is_absent = matches!(
+            error.raw_os_error(),
+            Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP)
+        );
+        let needs_kernel = self
+            .occasions(1)
+            .is_ok_and(|all| all.iter().any(|(occasion, _)| occasion.is_switch()));
         Some(match self {
             _ if is_denied && needs_kernel => {
-                format!("context switches are seen in the kernel; {}", crate::setup::remedy(1))
+                format!(
+                    "context switches are seen in the kernel; {}",
+                    crate::setup::remedy(1)
+                )
             }
             Self::Counter(counter, _) if is_absent => {
                 format!(
@@ -108,8 +156,12 @@ impl Trigger {
                 )
             }
             Self::Call(..) if is_denied => "a uprobe needs root; run with sudo".into(),
-            Self::Call(..) if error.raw_os_error() == Some(libc::ENODEV) => "this kernel has no uprobes".into(),
-            Self::Call(..) => format!("the kernel cannot put a uprobe on that instruction: {error}"),
+            Self::Call(..) if error.raw_os_error() == Some(libc::ENODEV) => {
+                "this kernel has no uprobes".into()
+            }
+            Self::Call(..) => {
+                format!("the kernel cannot put a uprobe on that instruction: {error}")
+            }
             _ => return None,
         })
     }

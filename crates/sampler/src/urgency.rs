@@ -1,5 +1,5 @@
-//! Lets the thread that drains the rings run ahead of a busy machine's work. It needs little time, but needs it at
-//! once: the ring holds only a few milliseconds of hand-offs from deep stacks.
+//! Lets the thread that drains the rings run ahead of a busy machine's work. It needs little time,
+//! but needs it at once: the ring holds only a few milliseconds of hand-offs from deep stacks.
 
 use rustix::process::{getpriority_process, setpriority_process};
 
@@ -11,7 +11,11 @@ pub(crate) struct Urgency(Option<i32>);
 impl Urgency {
     pub(crate) fn raise() -> Self {
         // On Linux, each thread has a nice value of its own.
-        Self(getpriority_process(None).ok().filter(|usual| setpriority_process(None, usual - STEPS).is_ok()))
+        Self(
+            getpriority_process(None)
+                .ok()
+                .filter(|usual| setpriority_process(None, usual - STEPS).is_ok()),
+        )
     }
 }
 

@@ -63,7 +63,9 @@ impl From<rusqlite::Error> for Error {
             (Some(ErrorCode::DiskFull), _) => Self::Full,
             (Some(ErrorCode::DatabaseBusy), _) => Self::Locked,
             // Even a reader must make the log's index.
-            (_, rusqlite::Error::SqliteFailure(failure, _)) if failure.extended_code.get() == SQLITE_IOERR_SHMSIZE => {
+            (_, rusqlite::Error::SqliteFailure(failure, _))
+                if failure.extended_code.get() == SQLITE_IOERR_SHMSIZE =>
+            {
                 Self::Full
             }
             (Some(ErrorCode::NotADatabase), _) => Self::Foreign,

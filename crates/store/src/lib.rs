@@ -1,7 +1,7 @@
 //! Keeps profiles in SQLite, and finds them by time and label.
 //!
-//! One [`Writer`] adds an interval at a time, each in one transaction. Any number of [`Reader`]s run beside it, and
-//! none of them waits for another.
+//! One [`Writer`] adds an interval at a time, each in one transaction. Any number of [`Reader`]s
+//! run beside it, and none of them waits for another.
 
 mod error;
 mod numbers;

@@ -6,7 +6,9 @@ use crate::{Error, Result};
 
 pub(crate) fn pack(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    numbers.into_iter().for_each(|number| encode_varint(number, &mut bytes));
+    numbers
+        .into_iter()
+        .for_each(|number| encode_varint(number, &mut bytes));
     bytes
 }
 
@@ -27,18 +29,26 @@ impl Numbers<'_> {
 
     #[inline]
     pub(crate) fn take(&mut self) -> Result<u64> {
-        decode_varint(&mut self.0).map_err(|_| Error::Damaged("a list of numbers is cut short".into()))
+        decode_varint(&mut self.0)
+            .map_err(|_| Error::Damaged("a list of numbers is cut short".into()))
     }
 
     /// The next in an interval's `totals`.
     pub(crate) fn group(&mut self) -> Result<Group> {
-        Ok(Group { labels: self.take()?, pid: self.take()? as u32, count: self.take()? })
+        Ok(Group {
+            labels: self.take()?,
+            pid: self.take()? as u32,
+            count: self.take()?,
+        })
     }
 
     /// The next group's part of an interval's `counts`.
     pub(crate) fn part(&mut self) -> Result<Self> {
         let length = self.take()? as usize;
-        self.0.split_off(..length).map(Self).ok_or_else(|| Error::Damaged("an interval's counts are cut short".into()))
+        self.0
+            .split_off(..length)
+            .map(Self)
+            .ok_or_else(|| Error::Damaged("an interval's counts are cut short".into()))
     }
 
     /// Passes on each stack's id and count in such a part.

@@ -1,4 +1,5 @@
-//! The tables, and opening them. A change to them needs a new version, a migration here, and a fixture of its own.
+//! The tables, and opening them. A change to them needs a new version, a migration here, and a
+//! fixture of its own.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -69,12 +70,14 @@ fn connect(path: &Path, access: OpenFlags, patience: Duration) -> Result<(Connec
 }
 
 pub(crate) fn open_to_read(path: &Path) -> Result<Connection> {
-    let (connection, has_tables) = connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY, READER_PATIENCE)?;
+    let (connection, has_tables) =
+        connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY, READER_PATIENCE)?;
     has_tables.then_some(connection).ok_or(Error::Absent)
 }
 
 pub(crate) fn open_to_write(path: &Path) -> Result<Connection> {
-    let (mut connection, has_tables) = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE, WRITER_PATIENCE)?;
+    let (mut connection, has_tables) =
+        connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE, WRITER_PATIENCE)?;
     // SQLite does not wait for a lock on behalf of a transaction that began by reading.
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     // SQLite settles for reading a file that it cannot write.
@@ -84,9 +87,11 @@ pub(crate) fn open_to_write(path: &Path) -> Result<Connection> {
     if !has_tables {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
-    // A commit survives the process at once, and a power cut from the next checkpoint. Neither damages the file.
-    connection
-        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 0")?;
+    // A commit survives the process at once, and a power cut from the next checkpoint. Neither
+    // damages the file.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 0",
+    )?;
     if !has_tables {
         connection.execute_batch(&format!(
             "BEGIN; {TABLES} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}; COMMIT"
@@ -96,7 +101,8 @@ pub(crate) fn open_to_write(path: &Path) -> Result<Connection> {
 }
 
 pub(crate) fn to_microseconds(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros().try_into().unwrap_or(i64::MAX))
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_micros().try_into().unwrap_or(i64::MAX))
 }
 
 pub(crate) fn from_microseconds(time: i64) -> SystemTime {

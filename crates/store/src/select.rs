@@ -22,8 +22,8 @@ pub struct Query {
     pub matchers: Vec<Matcher>,
 }
 
-/// `LABEL=VALUE` or `LABEL!=VALUE`. A `*` in the value stands for any text, and `\*` for itself. A value with no `/` also
-/// fits the last part of a path, and a label that is missing is empty.
+/// `LABEL=VALUE` or `LABEL!=VALUE`. A `*` in the value stands for any text, and `\*` for itself. A
+/// value with no `/` also fits the last part of a path, and a label that is missing is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Matcher {
     label: String,
@@ -42,23 +42,40 @@ impl Matcher {
     /// Whether those of `matchers` that are about the labels which `value_of` knows accept them.
     pub fn accept<'a>(matchers: &[Self], value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
         matchers.iter().all(|matcher| {
-            let Some(value) = value_of(&matcher.label) else { return true };
-            let mut alternatives = matchers.iter().filter(|other| other.label == matcher.label && !other.is_negated);
-            if matcher.is_negated { !matcher.fits(value) } else { alternatives.any(|other| other.fits(value)) }
+            let Some(value) = value_of(&matcher.label) else {
+                return true;
+            };
+            let mut alternatives = matchers
+                .iter()
+                .filter(|other| other.label == matcher.label && !other.is_negated);
+            if matcher.is_negated {
+                !matcher.fits(value)
+            } else {
+                alternatives.any(|other| other.fits(value))
+            }
         })
     }
 
     fn fits(&self, value: &str) -> bool {
-        let last_part = value
-            .rsplit_once('/')
-            .filter(|_| value.starts_with('/') && !self.value.is_empty() && !self.value.contains('/'));
+        let last_part = value.rsplit_once('/').filter(|_| {
+            value.starts_with('/') && !self.value.is_empty() && !self.value.contains('/')
+        });
         self.fits_whole(value) || last_part.is_some_and(|(_, name)| self.fits_whole(name))
     }
 
     fn fits_whole(&self, value: &str) -> bool {
-        let [first, middle @ .., last] = &self.parts[..] else { return self.parts[0] == value };
-        let rest = value.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-        rest.and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+        let [first, middle @ .., last] = &self.parts[..] else {
+            return self.parts[0] == value;
+        };
+        let rest = value
+            .strip_prefix(first)
+            .and_then(|rest| rest.strip_suffix(last));
+        rest.and_then(|rest| {
+            middle
+                .iter()
+                .try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))
+        })
+        .is_some()
     }
 }
 
@@ -67,18 +84,37 @@ impl FromStr for Matcher {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (label, value) = text.split_once('=').unwrap_or_default();
-        let (label, is_negated) = label.strip_suffix('!').map_or((label, false), |label| (label, true));
+        let (label, is_negated) = label
+            .strip_suffix('!')
+            .map_or((label, false), |label| (label, true));
         if label.is_empty() {
-            return Err("write it like unit=nginx.service, executable=python* or thread!=gc".into());
+            return Err(
+                "write it like unit=nginx.service, executable=python* or thread!=gc".into(),
+            );
         }
-        let parts = value.replace("\\*", "\0").split('*').map(|part| part.replace('\0', "*")).collect();
-        Ok(Self { label: label.into(), is_negated, value: value.into(), parts })
+        let parts = value
+            .replace("\\*", "\0")
+            .split('*')
+            .map(|part| part.replace('\0', "*"))
+            .collect();
+        Ok(Self {
+            label: label.into(),
+            is_negated,
+            value: value.into(),
+            parts,
+        })
     }
 }
 
 impl fmt::Display for Matcher {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}{}={}", self.label, if self.is_negated { "!" } else { "" }, self.value)
+        write!(
+            out,
+            "{}{}={}",
+            self.label,
+            if self.is_negated { "!" } else { "" },
+            self.value
+        )
     }
 }
 
@@ -89,7 +125,13 @@ mod tests {
     #[test]
     fn values_are_matched_whole_by_pattern_or_by_a_paths_last_part() {
         let accepts = |texts: &[&str], value| {
-            Matcher::accept(&texts.iter().map(|text| text.parse().unwrap()).collect::<Vec<_>>(), |_| Some(value))
+            Matcher::accept(
+                &texts
+                    .iter()
+                    .map(|text| text.parse().unwrap())
+                    .collect::<Vec<_>>(),
+                |_| Some(value),
+            )
         };
         for (texts, yes, no) in [
             (&["a=app"][..], "/opt/app", "/opt/myapp"),
@@ -101,7 +143,11 @@ mod tests {
             (&["a=x", "a=y"], "y", "z"),
             (&["a=x*", "a!=xy"], "xz", "xy"),
         ] {
-            assert_eq!((accepts(texts, yes), accepts(texts, no)), (true, false), "{texts:?}");
+            assert_eq!(
+                (accepts(texts, yes), accepts(texts, no)),
+                (true, false),
+                "{texts:?}"
+            );
         }
     }
 }

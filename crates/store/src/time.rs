@@ -8,18 +8,30 @@ use jiff::{Span, Timestamp, ToSpan, Zoned};
 
 const FORMS: &str = "write it like 1h, 03:12, yesterday 03:12, 2026-12-25 03:12, 2026-12-25T03:12:00Z or @1798168320";
 
-/// The two ends of a range. A time of day alone is its latest occurrence, but for an end, its first after the start.
-pub fn parse_range(since: Option<&str>, until: Option<&str>) -> Result<[Option<SystemTime>; 2], String> {
+/// The two ends of a range. A time of day alone is its latest occurrence, but for an end, its first
+/// after the start.
+pub fn parse_range(
+    since: Option<&str>,
+    until: Option<&str>,
+) -> Result<[Option<SystemTime>; 2], String> {
     range_at(since, until, &Zoned::now())
 }
 
-fn range_at(since: Option<&str>, until: Option<&str>, now: &Zoned) -> Result<[Option<SystemTime>; 2], String> {
+fn range_at(
+    since: Option<&str>,
+    until: Option<&str>,
+    now: &Zoned,
+) -> Result<[Option<SystemTime>; 2], String> {
     let parse = |text: Option<&str>, after| {
-        text.map(|text| parse(text.trim(), now, after).ok_or_else(|| format!("cannot read the time `{text}`; {FORMS}")))
-            .transpose()
+        text.map(|text| {
+            parse(text.trim(), now, after)
+                .ok_or_else(|| format!("cannot read the time `{text}`; {FORMS}"))
+        })
+        .transpose()
     };
     let since = parse(since, None)?;
-    let ends = [since, parse(until, since)?].map(|end| end.map(|end| end.max(Timestamp::UNIX_EPOCH).into()));
+    let ends = [since, parse(until, since)?]
+        .map(|end| end.map(|end| end.max(Timestamp::UNIX_EPOCH).into()));
     match ends {
         [Some(since), Some(until)] if since >= until => Err(format!(
             "the range starts at {}, which is not before its end, {}",
@@ -34,39 +46,68 @@ fn parse(text: &str, now: &Zoned, after: Option<Timestamp>) -> Option<Timestamp>
     let local = |time: DateTime| Some(time.to_zoned(now.time_zone().clone()).ok()?.timestamp());
     let time_of_day = |text: &str| {
         let padding = if text.find(':')? == 1 { "0" } else { "" };
-        format!("{padding}{text}").parse::<Time>().ok().filter(|_| !text.contains('-'))
+        format!("{padding}{text}")
+            .parse::<Time>()
+            .ok()
+            .filter(|_| !text.contains('-'))
     };
     // As `format_time` writes it.
     if let Some(time) = text.strip_suffix(" UTC") {
         return Some(TimeZone::UTC.to_zoned(time.parse().ok()?).ok()?.timestamp());
     }
-    let as_written = text.rsplit_once(' ').and_then(|(time, zone)| Some((local(time.parse().ok()?)?, zone)));
-    if let Some((time, _)) =
-        as_written.filter(|&(time, zone)| now.time_zone().to_offset_info(time).abbreviation() == zone)
+    let as_written = text
+        .rsplit_once(' ')
+        .and_then(|(time, zone)| Some((local(time.parse().ok()?)?, zone)));
+    if let Some((time, _)) = as_written
+        .filter(|&(time, zone)| now.time_zone().to_offset_info(time).abbreviation() == zone)
     {
         return Some(time);
     }
     for (word, back) in [("today", 0), ("yesterday", 1)] {
         if let Some(rest) = text.strip_prefix(word).map(str::trim) {
-            let time = if rest.is_empty() { Time::midnight() } else { time_of_day(rest)? };
+            let time = if rest.is_empty() {
+                Time::midnight()
+            } else {
+                time_of_day(rest)?
+            };
             return local(now.date().checked_sub(back.days()).ok()?.to_datetime(time));
         }
     }
     if let Some(time) = time_of_day(text) {
-        let day = after.map_or(now.date(), |after| after.to_zoned(now.time_zone().clone()).date());
-        let mut near =
-            [-1, 0, 1].into_iter().filter_map(|days| local(day.checked_add(days.days()).ok()?.to_datetime(time)));
-        return after
-            .map_or(near.clone().rfind(|&time| time <= now.timestamp()), |after| near.find(|&time| time > after));
+        let day = after.map_or(now.date(), |after| {
+            after.to_zoned(now.time_zone().clone()).date()
+        });
+        let mut near = [-1, 0, 1]
+            .into_iter()
+            .filter_map(|days| local(day.checked_add(days.days()).ok()?.to_datetime(time)));
+        return after.map_or(
+            near.clone().rfind(|&time| time <= now.timestamp()),
+            |after| near.find(|&time| time > after),
+        );
     }
     if let Some(seconds) = text.strip_prefix('@') {
         return Timestamp::from_microsecond(
-            (seconds.parse::<f64>().ok().filter(|number| number.is_finite())? * 1e6).round() as i64,
+            (seconds
+                .parse::<f64>()
+                .ok()
+                .filter(|number| number.is_finite())?
+                * 1e6)
+                .round() as i64,
         )
         .ok();
     }
     let ago = || {
-        Some(now.checked_sub(text.strip_prefix("now").unwrap_or(text).parse::<Span>().ok()?.abs()).ok()?.timestamp())
+        Some(
+            now.checked_sub(
+                text.strip_prefix("now")
+                    .unwrap_or(text)
+                    .parse::<Span>()
+                    .ok()?
+                    .abs(),
+            )
+            .ok()?
+            .timestamp(),
+        )
     };
     (text == "now")
         .then(|| now.timestamp())
@@ -77,7 +118,10 @@ fn parse(text: &str, now: &Zoned, after: Option<Timestamp>) -> Option<Timestamp>
 
 /// In the local time zone, to the second.
 pub fn format_time(time: SystemTime) -> String {
-    Zoned::try_from(time).map_or_else(|_| "?".into(), |time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string())
+    Zoned::try_from(time).map_or_else(
+        |_| "?".into(),
+        |time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string(),
+    )
 }
 
 #[cfg(test)]
@@ -87,9 +131,15 @@ mod tests {
     use super::*;
 
     fn range(since: Option<&str>, until: Option<&str>) -> Result<[String; 2], String> {
-        let now = "2026-12-25T01:15:00Z".parse::<Timestamp>().unwrap().to_zoned(TimeZone::fixed(offset(2)));
-        Ok(range_at(since, until, &now)?
-            .map(|end| end.map_or(String::new(), |end| Timestamp::try_from(end).unwrap().to_string())))
+        let now = "2026-12-25T01:15:00Z"
+            .parse::<Timestamp>()
+            .unwrap()
+            .to_zoned(TimeZone::fixed(offset(2)));
+        Ok(range_at(since, until, &now)?.map(|end| {
+            end.map_or(String::new(), |end| {
+                Timestamp::try_from(end).unwrap().to_string()
+            })
+        }))
     }
 
     #[test]
@@ -117,15 +167,38 @@ mod tests {
 
     #[test]
     fn an_end_by_the_clock_follows_its_start() {
-        assert_eq!(range(Some("03:12"), Some("03:20")).unwrap(), ["2026-12-25T01:12:00Z", "2026-12-25T01:20:00Z"]);
-        assert_eq!(range(Some("23:00"), Some("01:00")).unwrap(), ["2026-12-24T21:00:00Z", "2026-12-24T23:00:00Z"]);
+        assert_eq!(
+            range(Some("03:12"), Some("03:20")).unwrap(),
+            ["2026-12-25T01:12:00Z", "2026-12-25T01:20:00Z"]
+        );
+        assert_eq!(
+            range(Some("23:00"), Some("01:00")).unwrap(),
+            ["2026-12-24T21:00:00Z", "2026-12-24T23:00:00Z"]
+        );
     }
 
     #[test]
     fn nonsense_and_a_backward_range_are_refused() {
-        for text in ["", "soon", "25:00", "12", "@nan", "99999999999999d", "2026-13-01"] {
-            assert!(range(Some(text), None).unwrap_err().contains("write it like"), "{text}");
+        for text in [
+            "",
+            "soon",
+            "25:00",
+            "12",
+            "@nan",
+            "99999999999999d",
+            "2026-13-01",
+        ] {
+            assert!(
+                range(Some(text), None)
+                    .unwrap_err()
+                    .contains("write it like"),
+                "{text}"
+            );
         }
-        assert!(range(Some("1h"), Some("2h")).unwrap_err().contains("not before its end"));
+        assert!(
+            range(Some("1h"), Some("2h"))
+                .unwrap_err()
+                .contains("not before its end")
+        );
     }
 }

@@ -9,10 +9,14 @@ const MAX_LENGTH: usize = 8 << 10;
 /// Deep enough for the templates in LLVM, which the demangler's defaults are not.
 const MAX_DEPTH: u32 = 192;
 
-/// The source name: Rust's without the hash, C++'s with parameters and without a return type. Any other stays as it is.
+/// The source name: Rust's without the hash, C++'s with parameters and without a return type. Any
+/// other stays as it is.
 pub fn demangle(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
-    rust(&name).or_else(|| cpp(&name)).or_else(|| bounded(|out| out.write_str(&name))).unwrap_or_default()
+    rust(&name)
+        .or_else(|| cpp(&name))
+        .or_else(|| bounded(|out| out.write_str(&name)))
+        .unwrap_or_default()
 }
 
 fn rust(name: &str) -> Option<String> {
@@ -28,8 +32,16 @@ fn cpp(name: &str) -> Option<String> {
     if !name.starts_with("_Z") {
         return None;
     }
-    let symbol = Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(MAX_DEPTH)).ok()?;
-    bounded(|out| symbol.structured_demangle(out, &DemangleOptions::new().no_return_type().recursion_limit(MAX_DEPTH)))
+    let symbol =
+        Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(MAX_DEPTH)).ok()?;
+    bounded(|out| {
+        symbol.structured_demangle(
+            out,
+            &DemangleOptions::new()
+                .no_return_type()
+                .recursion_limit(MAX_DEPTH),
+        )
+    })
 }
 
 /// What `write` writes, cut at [`MAX_LENGTH`]; `None` if it fails for a reason of its own.
@@ -64,7 +76,10 @@ mod tests {
     fn names_read_as_in_the_source() {
         for (symbol, name) in [
             ("_ZN3app5outer17h0123456789abcdefE", "app::outer"),
-            ("_ZN3app5outer17h0123456789abcdefE.llvm.1234567", "app::outer"),
+            (
+                "_ZN3app5outer17h0123456789abcdefE.llvm.1234567",
+                "app::outer",
+            ),
             ("_RNvCs1234_3app5outer", "app::outer"),
             ("_RNvCs1234_3app5outer.llvm.89", "app::outer"),
             ("_ZN4shop4TillIiE5retryEv", "shop::Till<int>::retry()"),
@@ -77,16 +92,31 @@ mod tests {
 
     #[test]
     fn other_names_stay() {
-        for name in ["main", "i", "RNvC1a1b", "_Z", "_ZN3ab", "_Reset", "parse.cold", "main.(*T).run"] {
+        for name in [
+            "main",
+            "i",
+            "RNvC1a1b",
+            "_Z",
+            "_ZN3ab",
+            "_Reset",
+            "parse.cold",
+            "main.(*T).run",
+        ] {
             assert_eq!(demangle(name.as_bytes()), name);
         }
     }
 
     #[test]
     fn a_name_that_doubles_at_each_step_is_cut() {
-        let pairs: String = ('0'..='9').chain('A'..='Y').map(|last| format!("S_IS{last}_S{last}_E")).collect();
+        let pairs: String = ('0'..='9')
+            .chain('A'..='Y')
+            .map(|last| format!("S_IS{last}_S{last}_E"))
+            .collect();
         let name = demangle(format!("_Z1f1pIiiE{pairs}").as_bytes());
-        assert!(name.starts_with("f(p<int, int>, p<p<int, int>, p<int, int> >") && name.ends_with('…'), "{name}");
+        assert!(
+            name.starts_with("f(p<int, int>, p<p<int, int>, p<int, int> >") && name.ends_with('…'),
+            "{name}"
+        );
         assert!(name.len() < MAX_LENGTH + 4);
     }
 
@@ -94,6 +124,10 @@ mod tests {
     fn endless_nesting_is_left_mangled() {
         let name = format!("_Z1f{}i", "P".repeat(8000));
         let worker = std::thread::Builder::new().stack_size(crate::frames::STACK_SIZE);
-        worker.spawn(move || assert_eq!(demangle(name.as_bytes()), name)).unwrap().join().unwrap();
+        worker
+            .spawn(move || assert_eq!(demangle(name.as_bytes()), name))
+            .unwrap()
+            .join()
+            .unwrap();
     }
 }

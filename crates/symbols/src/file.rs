@@ -1,4 +1,5 @@
-//! Names the frames of one file, from each source in turn. A source is read only if frames are left for it.
+//! Names the frames of one file, from each source in turn. A source is read only if frames are left
+//! for it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -15,7 +16,10 @@ use crate::plt::Stubs;
 use crate::symtab::Symbols;
 
 pub(crate) fn name(mut files: Files, mut frames: Vec<&mut Frame>, locator: &Locator) {
-    let go_table = files.binary.as_ref().and_then(|binary| read_go_table(binary, &files.path, locator.notes));
+    let go_table = files
+        .binary
+        .as_ref()
+        .and_then(|binary| read_go_table(binary, &files.path, locator.notes));
     if let (Some(binary), Some(table)) = (&files.binary, &go_table) {
         name_go(binary, table, &mut frames);
     }
@@ -24,10 +28,15 @@ pub(crate) fn name(mut files: Files, mut frames: Vec<&mut Frame>, locator: &Loca
         return;
     }
     locator.find_debug_file(&mut files);
-    let mut bounds = Bounds::new(files.binary.as_ref(), files.debug.as_ref().map(|(_, debug)| debug));
+    let mut bounds = Bounds::new(
+        files.binary.as_ref(),
+        files.debug.as_ref().map(|(_, debug)| debug),
+    );
     name_functions(&files, &mut bounds, &mut frames, locator.notes);
     if let Some((path, file)) = files.with_dwarf().filter(|_| !locator.options.skips_dwarf) {
-        contain_panic(path, locator.notes, || dwarf::add_lines(path, file, &files, &mut frames, locator));
+        contain_panic(path, locator.notes, || {
+            dwarf::add_lines(path, file, &files, &mut frames, locator)
+        });
     }
     frames.retain(|frame| frame.lines.is_empty());
     if let Some(table) = &go_table {
@@ -51,7 +60,10 @@ pub(crate) fn find_starts(binary: &Elf, path: &Path, frames: Vec<&mut Frame>, no
 /// Runs `read`, so that a parser that trips over a damaged file costs only what it had yet to find.
 pub(crate) fn contain_panic(path: &Path, notes: &Notes, read: impl FnOnce()) {
     if catch_unwind(AssertUnwindSafe(read)).is_err() {
-        notes.add(path.display(), "an internal error stopped its reading; some names are missing");
+        notes.add(
+            path.display(),
+            "an internal error stopped its reading; some names are missing",
+        );
     }
 }
 
@@ -63,13 +75,20 @@ fn read_go_table(binary: &Elf, path: &Path, notes: &Notes) -> Option<FunctionTab
     table
 }
 
-/// Go's own table comes first because it survives stripping, so that every build of a program reads the same.
+/// Go's own table comes first because it survives stripping, so that every build of a program reads
+/// the same.
 fn name_go(binary: &Elf, table: &FunctionTable, frames: &mut [&mut Frame]) {
     for frame in frames {
         let address = VirtualAddress(frame.address);
-        let found = table.find(address).map(|function| function.frames(binary, address)).unwrap_or_default();
+        let found = table
+            .find(address)
+            .map(|function| function.frames(binary, address))
+            .unwrap_or_default();
         // Padding has no lines, and neither has the C code that Go's linker places among its own.
-        if found.iter().all(|found| found.line.is_some() && !found.function.is_empty()) {
+        if found
+            .iter()
+            .all(|found| found.line.is_some() && !found.function.is_empty())
+        {
             frame.lines.extend(found.into_iter().map(|found| Line {
                 function: found.function.to_owned(),
                 file: found.file.map(str::to_owned),
@@ -82,24 +101,37 @@ fn name_go(binary: &Elf, table: &FunctionTable, frames: &mut [&mut Frame]) {
 /// Inlined code whose tree could not be read still lies in a function that the table names.
 fn name_go_without_lines(table: &FunctionTable, frames: &mut [&mut Frame]) {
     for frame in frames {
-        let Some(function) = table.find(VirtualAddress(frame.address)) else { continue };
-        let is_own_code = function.frame_sizes().any(|(addresses, _)| addresses.contains(&frame.address));
+        let Some(function) = table.find(VirtualAddress(frame.address)) else {
+            continue;
+        };
+        let is_own_code = function
+            .frame_sizes()
+            .any(|(addresses, _)| addresses.contains(&frame.address));
         if is_own_code && !function.name().is_empty() {
-            frame.lines.push(Line { function: function.name().to_owned(), ..Line::default() });
+            frame.lines.push(Line {
+                function: function.name().to_owned(),
+                ..Line::default()
+            });
         }
     }
 }
 
-/// Gives each frame its outermost function, and takes those in PLT stubs off the list: no source line is theirs.
+/// Gives each frame its outermost function, and takes those in PLT stubs off the list: no source
+/// line is theirs.
 fn name_functions(files: &Files, bounds: &mut Bounds, frames: &mut Vec<&mut Frame>, notes: &Notes) {
     let mut symbols = Symbols::read(files, notes);
     let mut stubs = files.binary.as_ref().map(Stubs::new);
     frames.retain_mut(|frame| {
         let address = VirtualAddress(frame.address);
-        let stub = stubs.as_mut().and_then(|stubs| stubs.name(address, &symbols));
+        let stub = stubs
+            .as_mut()
+            .and_then(|stubs| stubs.name(address, &symbols));
         let is_stub = stub.is_some();
         let function = stub.or_else(|| symbols.name(frame, bounds));
-        frame.lines.extend(function.map(|function| Line { function, ..Line::default() }));
+        frame.lines.extend(function.map(|function| Line {
+            function,
+            ..Line::default()
+        }));
         !is_stub
     });
 }

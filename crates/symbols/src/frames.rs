@@ -18,7 +18,8 @@ const MAX_THREADS: usize = 4;
 /// Room for the recursion that the DWARF reader and the demanglers are allowed.
 pub(crate) const STACK_SIZE: usize = 32 << 20;
 
-/// A file that the recorder holds open. It may be deleted, a memfd, the vDSO, or inside a container.
+/// A file that the recorder holds open. It may be deleted, a memfd, the vDSO, or inside a
+/// container.
 #[derive(Clone, Debug)]
 pub struct Binary {
     /// The file.
@@ -27,15 +28,20 @@ pub struct Binary {
     pub debug: Option<(PathBuf, Elf)>,
     /// The root directory of its process, if that can still be reached.
     pub root: Option<PathBuf>,
-    /// The descriptor that `root` leads through, if it does. Were it closed, its number could come to mean another
-    /// folder.
+    /// The descriptor that `root` leads through, if it does. Were it closed, its number could come
+    /// to mean another folder.
     pub held_root: Option<Arc<File>>,
 }
 
 impl From<Elf> for Binary {
     /// A file under our own root directory.
     fn from(elf: Elf) -> Self {
-        Self { elf, debug: None, root: None, held_root: None }
+        Self {
+            elf,
+            debug: None,
+            root: None,
+            held_root: None,
+        }
     }
 }
 
@@ -44,7 +50,8 @@ impl From<Elf> for Binary {
 pub enum Origin {
     /// It is at hand.
     Open(Binary),
-    /// It is at hand, but is to be named elsewhere. Its frames are only told where their functions start.
+    /// It is at hand, but is to be named elsewhere. Its frames are only told where their functions
+    /// start.
     Deferred(Elf),
     /// It is out of reach, but its frames were named before it was closed.
     Gone(Arc<Remembered>),
@@ -54,10 +61,11 @@ pub enum Origin {
     Skip,
 }
 
-/// Fills the `lines` of frames that have none, or failing that their `function_offset`. Returns notes for the user on
-/// what was missing or damaged.
+/// Fills the `lines` of frames that have none, or failing that their `function_offset`. Returns
+/// notes for the user on what was missing or damaged.
 ///
-/// `origin` is asked once about each mapping with such frames. `progress` is told the files done and the files in all.
+/// `origin` is asked once about each mapping with such frames. `progress` is told the files done
+/// and the files in all.
 pub fn name_frames(
     profile: &mut Profile,
     options: &Options,
@@ -81,14 +89,26 @@ pub fn name_frames(
     };
     progress(0, total);
     thread::scope(|scope| {
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(total);
-        let spawn = || thread::Builder::new().name("names".into()).stack_size(STACK_SIZE).spawn_scoped(scope, work);
+        let threads = thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_THREADS)
+            .min(total);
+        let spawn = || {
+            thread::Builder::new()
+                .name("names".into())
+                .stack_size(STACK_SIZE)
+                .spawn_scoped(scope, work)
+        };
         if (0..threads).filter(|_| spawn().is_ok()).count() == 0 {
             work();
         }
     });
     drop(locator);
-    for frame in profile.frames.iter_mut().filter(|frame| !frame.lines.is_empty()) {
+    for frame in profile
+        .frames
+        .iter_mut()
+        .filter(|frame| !frame.lines.is_empty())
+    {
         frame.function_offset = 0;
     }
     notes.into_lines()
@@ -103,20 +123,36 @@ struct Part<'a> {
 
 /// The parts of each file, with the busiest file first.
 fn jobs<'a>(mappings: &'a [Mapping], frames: &'a mut [Frame]) -> Vec<Vec<Part<'a>>> {
-    let mut parts: Vec<Part> =
-        (0..).zip(mappings).map(|(id, mapping)| Part { id: MappingId(id), mapping, frames: Vec::new() }).collect();
+    let mut parts: Vec<Part> = (0..)
+        .zip(mappings)
+        .map(|(id, mapping)| Part {
+            id: MappingId(id),
+            mapping,
+            frames: Vec::new(),
+        })
+        .collect();
     for frame in frames.iter_mut().filter(|frame| frame.lines.is_empty()) {
         parts[frame.mapping.0 as usize].frames.push(frame);
     }
     let mut alike = BTreeMap::<_, Vec<Part>>::new();
     for part in parts {
-        alike.entry((&part.mapping.path, &part.mapping.build_id, part.mapping.code_hash)).or_default().push(part);
+        alike
+            .entry((
+                &part.mapping.path,
+                &part.mapping.build_id,
+                part.mapping.code_hash,
+            ))
+            .or_default()
+            .push(part);
     }
     let mut jobs = Vec::new();
     for ((_, build_id, code_hash), mut parts) in alike {
-        // One path can be several files, in turn or in containers. The segments of a single file never overlap.
+        // One path can be several files, in turn or in containers. The segments of a single file
+        // never overlap.
         parts.sort_by_key(|part| part.mapping.start);
-        let are_disjoint = parts.windows(2).all(|pair| pair[0].mapping.end <= pair[1].mapping.start);
+        let are_disjoint = parts
+            .windows(2)
+            .all(|pair| pair[0].mapping.end <= pair[1].mapping.start);
         parts.retain(|part| !part.frames.is_empty());
         if code_hash.is_some() || (build_id.is_some() && are_disjoint) {
             jobs.extend((!parts.is_empty()).then_some(parts));
@@ -124,7 +160,9 @@ fn jobs<'a>(mappings: &'a [Mapping], frames: &'a mut [Frame]) -> Vec<Vec<Part<'a
             jobs.extend(parts.into_iter().map(|part| vec![part]));
         }
     }
-    jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.iter().map(|part| part.frames.len()).sum::<usize>()));
+    jobs.sort_by_cached_key(|job| {
+        std::cmp::Reverse(job.iter().map(|part| part.frames.len()).sum::<usize>())
+    });
     jobs
 }
 
@@ -136,11 +174,15 @@ fn run(job: Vec<Part>, origin: impl Fn(MappingId) -> Origin, locator: &Locator) 
         match origin(part.id) {
             Origin::Open(open) => binary = Some(open),
             Origin::Deferred(elf) => {
-                file::contain_panic(path, locator.notes, || file::find_starts(&elf, path, part.frames, locator.notes));
+                file::contain_panic(path, locator.notes, || {
+                    file::find_starts(&elf, path, part.frames, locator.notes)
+                });
                 continue;
             }
             Origin::Gone(remembered) => {
-                file::contain_panic(path, locator.notes, || name_gone(part, &remembered, locator));
+                file::contain_panic(path, locator.notes, || {
+                    name_gone(part, &remembered, locator)
+                });
                 continue;
             }
             Origin::Search if !mapping.path.starts_with('[') => {}
@@ -167,9 +209,22 @@ fn name_gone(mut part: Part, remembered: &Remembered, locator: &Locator) {
         remembered.recall(frame);
     }
     // No server was asked while the file was open. Its debug file alone is enough for lines.
-    let download = if remembered.lacks_dwarf { locator.downloaded_debug_file_alone(part.mapping) } else { None };
-    let Some(files) = download else { return locator.notes.add_lines(&remembered.notes) };
-    let mut copies: Vec<Frame> = part.frames.iter().map(|frame| Frame { lines: Vec::new(), ..**frame }).collect();
+    let download = if remembered.lacks_dwarf {
+        locator.downloaded_debug_file_alone(part.mapping)
+    } else {
+        None
+    };
+    let Some(files) = download else {
+        return locator.notes.add_lines(&remembered.notes);
+    };
+    let mut copies: Vec<Frame> = part
+        .frames
+        .iter()
+        .map(|frame| Frame {
+            lines: Vec::new(),
+            ..**frame
+        })
+        .collect();
     file::name(files, copies.iter_mut().collect(), locator);
     for (frame, copy) in part.frames.into_iter().zip(copies) {
         if !copy.lines.is_empty() {

@@ -13,11 +13,15 @@ const KALLSYMS: &str = "/proc/kallsyms";
 /// How far a symbol reaches where no `_etext` bounds it.
 const MAX_REACH: u64 = 64 << 10;
 
-/// Names the unnamed frames in the [`Mapping::KERNEL`] mapping from the running kernel. Returns a note if it cannot.
+/// Names the unnamed frames in the [`Mapping::KERNEL`] mapping from the running kernel. Returns a
+/// note if it cannot.
 pub fn name_kernel_frames(profile: &mut Profile) -> Option<String> {
-    let Profile { frames, mappings, .. } = profile;
-    let wanted =
-        |frame: &&mut Frame| frame.lines.is_empty() && mappings[frame.mapping.0 as usize].path == Mapping::KERNEL;
+    let Profile {
+        frames, mappings, ..
+    } = profile;
+    let wanted = |frame: &&mut Frame| {
+        frame.lines.is_empty() && mappings[frame.mapping.0 as usize].path == Mapping::KERNEL
+    };
     let frames: Vec<_> = frames.iter_mut().filter(wanted).collect();
     let addresses = || frames.iter().map(|frame| frame.address);
     let needed = addresses().min()?..=addresses().max()?;
@@ -49,7 +53,10 @@ impl KernelNames {
         let (mut starts, mut names) = (Vec::<(u64, u32)>::new(), String::new());
         for aliases in symbols.chunk_by(|a, b| a.address == b.address) {
             let name = find(aliases, text_end, aliases[0].address).unwrap_or_default();
-            let before = starts.len().checked_sub(2).map_or(0, |index| starts[index].1 as usize);
+            let before = starts
+                .len()
+                .checked_sub(2)
+                .map_or(0, |index| starts[index].1 as usize);
             if names[before..] != *name || aliases[0].address >= text_end.unwrap_or(0) {
                 names += name;
                 starts.push((aliases[0].address, names.len() as u32));
@@ -57,8 +64,15 @@ impl KernelNames {
         }
         starts.shrink_to_fit();
         names.shrink_to_fit();
-        let first = symbols.iter().find(|symbol| symbol.name == "_stext").map(|symbol| symbol.address);
-        Ok(Self { starts, names, core: first.zip(text_end).map_or(0..0, |(first, end)| first..end) })
+        let first = symbols
+            .iter()
+            .find(|symbol| symbol.name == "_stext")
+            .map(|symbol| symbol.address);
+        Ok(Self {
+            starts,
+            names,
+            core: first.zip(text_end).map_or(0..0, |(first, end)| first..end),
+        })
     }
 
     /// Whether `address` is in the kernel's own code, which does not change.
@@ -71,23 +85,29 @@ impl KernelNames {
         let (&(start, end), earlier) =
             self.starts[..self.starts.partition_point(|each| each.0 <= address)].split_last()?;
         let name = &self.names[earlier.last().map_or(0, |before| before.1 as usize)..end as usize];
-        (!name.is_empty() && (self.is_core(address) || address - start < MAX_REACH)).then(|| demangle(name.as_bytes()))
+        (!name.is_empty() && (self.is_core(address) || address - start < MAX_REACH))
+            .then(|| demangle(name.as_bytes()))
     }
 }
 
-/// The kernel is slow to write the list. Its own code comes first and in order, which is often all that is needed.
+/// The kernel is slow to write the list. Its own code comes first and in order, which is often all
+/// that is needed.
 fn read_covering(needed: RangeInclusive<u64>, mut list: impl BufRead) -> io::Result<String> {
     let (mut text, mut start, mut covers_lowest) = (Vec::new(), 0, false);
     while list.read_until(b'\n', &mut text)? > 0 {
         let line = &text[std::mem::replace(&mut start, text.len())..];
-        let address_of =
-            |name| Some(Symbol::parse(str::from_utf8(line.ends_with(name).then_some(line)?).ok()?)?.address);
+        let address_of = |name| {
+            Some(
+                Symbol::parse(str::from_utf8(line.ends_with(name).then_some(line)?).ok()?)?.address,
+            )
+        };
         covers_lowest |= address_of(b" _stext\n").is_some_and(|first| first <= *needed.start());
         if covers_lowest && address_of(b" _etext\n").is_some_and(|end| end > *needed.end()) {
             break;
         }
     }
-    Ok(String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Ok(String::from_utf8(text)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 /// The symbols in order, and where the kernel's own code ends.
@@ -95,10 +115,15 @@ fn parse(kallsyms: &str) -> Result<(Vec<Symbol<'_>>, Option<u64>), String> {
     let mut symbols: Vec<Symbol> = kallsyms.lines().filter_map(Symbol::parse).collect();
     if symbols.is_empty() {
         let remedy = "run with sudo or CAP_SYSLOG, with kernel.kptr_restrict below 2";
-        return Err(format!("kernel frames have no names: {KALLSYMS} hides its addresses; {remedy}"));
+        return Err(format!(
+            "kernel frames have no names: {KALLSYMS} hides its addresses; {remedy}"
+        ));
     }
     symbols.sort_by_key(|symbol| symbol.address);
-    let text_end = symbols.iter().find(|symbol| symbol.name == "_etext" && symbol.is_core).map(|end| end.address);
+    let text_end = symbols
+        .iter()
+        .find(|symbol| symbol.name == "_etext" && symbol.is_core)
+        .map(|end| end.address);
     Ok((symbols, text_end))
 }
 
@@ -108,8 +133,12 @@ fn name_from<'a>(kallsyms: &str, frames: impl Iterator<Item = &'a mut Frame>) ->
         Err(note) => return Some(note),
     };
     for frame in frames {
-        let function = find(&symbols, text_end, frame.address).map(|name| demangle(name.as_bytes()));
-        frame.lines.extend(function.map(|function| Line { function, ..Line::default() }));
+        let function =
+            find(&symbols, text_end, frame.address).map(|name| demangle(name.as_bytes()));
+        frame.lines.extend(function.map(|function| Line {
+            function,
+            ..Line::default()
+        }));
     }
     None
 }
@@ -117,14 +146,22 @@ fn name_from<'a>(kallsyms: &str, frames: impl Iterator<Item = &'a mut Frame>) ->
 fn find<'a>(symbols: &[Symbol<'a>], text_end: Option<u64>, address: u64) -> Option<&'a str> {
     let before = &symbols[..symbols.partition_point(|symbol| symbol.address <= address)];
     let start = before.last()?.address;
-    let aliases = before.iter().rev().take_while(|symbol| symbol.address == start);
+    let aliases = before
+        .iter()
+        .rev()
+        .take_while(|symbol| symbol.address == start);
     let (symbol, _) = aliases
         .filter(|symbol| !is_section_mark(symbol.name))
         .filter_map(|symbol| Some((symbol, symbol.binding?)))
         .min_by_key(|(symbol, binding)| {
-            (padded(symbol.name).is_some(), alias::rank(symbol.name.as_bytes(), *binding))
+            (
+                padded(symbol.name).is_some(),
+                alias::rank(symbol.name.as_bytes(), *binding),
+            )
         })?;
-    let end = text_end.filter(|_| symbol.is_core).unwrap_or(start.saturating_add(MAX_REACH));
+    let end = text_end
+        .filter(|_| symbol.is_core)
+        .unwrap_or(start.saturating_add(MAX_REACH));
     (address < end).then(|| padded(symbol.name).unwrap_or(symbol.name))
 }
 
@@ -141,28 +178,41 @@ impl<'a> Symbol<'a> {
     /// Reads `ADDRESS TYPE NAME [MODULE]`. A hidden address reads as zero.
     fn parse(line: &'a str) -> Option<Self> {
         let mut fields = line.split_ascii_whitespace();
-        let address = u64::from_str_radix(fields.next()?, 16).ok().filter(|&address| address != 0)?;
+        let address = u64::from_str_radix(fields.next()?, 16)
+            .ok()
+            .filter(|&address| address != 0)?;
         let binding = match fields.next()? {
             "T" => Some(Binding::Global),
             "W" | "w" => Some(Binding::Weak),
             "t" => Some(Binding::Local),
             _ => None,
         };
-        let name = fields.next().filter(|name| !alias::is_assembler_mark(name.as_bytes()))?;
-        Some(Self { address, name, binding, is_core: fields.next().is_none() })
+        let name = fields
+            .next()
+            .filter(|name| !alias::is_assembler_mark(name.as_bytes()))?;
+        Some(Self {
+            address,
+            name,
+            binding,
+            is_core: fields.next().is_none(),
+        })
     }
 }
 
 /// The function that this padding or control-flow check stands before.
 fn padded(name: &str) -> Option<&str> {
-    name.strip_prefix("__pfx_").or_else(|| name.strip_prefix("__cfi_"))
+    name.strip_prefix("__pfx_")
+        .or_else(|| name.strip_prefix("__cfi_"))
 }
 
 /// The bounds that the kernel's linker script defines.
 fn is_section_mark(name: &str) -> bool {
-    let is_bound = ["_text_start", "_text_end", "_thunk_start", "_thunk_end"].iter().any(|end| name.ends_with(end));
+    let is_bound = ["_text_start", "_text_end", "_thunk_start", "_thunk_end"]
+        .iter()
+        .any(|end| name.ends_with(end));
     let name = name.strip_prefix("__pi_").unwrap_or(name);
-    (is_bound && name.starts_with("__")) || ["_text", "_stext", "_etext", "_sinittext", "_einittext"].contains(&name)
+    (is_bound && name.starts_with("__"))
+        || ["_text", "_stext", "_etext", "_sinittext", "_einittext"].contains(&name)
 }
 
 #[cfg(test)]
@@ -193,7 +243,10 @@ ffffffffc0100800 d ext4_table\t[ext4]
 
     fn name(list: &str, address: u64) -> (Option<String>, Option<String>) {
         let mut frame = Frame::new(MappingId(0), address, Vec::new());
-        let note = name_from(&read_covering(address..=address, list.as_bytes()).unwrap(), [&mut frame].into_iter());
+        let note = name_from(
+            &read_covering(address..=address, list.as_bytes()).unwrap(),
+            [&mut frame].into_iter(),
+        );
         (frame.lines.pop().map(|line| line.function), note)
     }
 
@@ -213,14 +266,23 @@ ffffffffc0100800 d ext4_table\t[ext4]
 
     #[test]
     fn addresses_outside_the_text_have_no_name() {
-        for address in [0x10, 0xffffffff81100000, 0xffffffff82000004, 0xffffffffc0100900, 0xffffffffc0300000] {
+        for address in [
+            0x10,
+            0xffffffff81100000,
+            0xffffffff82000004,
+            0xffffffffc0100900,
+            0xffffffffc0300000,
+        ] {
             assert_eq!(name(LIST, address), (None, None), "{address:#x}");
         }
     }
 
     #[test]
     fn hidden_addresses_give_a_note() {
-        let (function, note) = name("0000000000000000 T _stext\n0000000000000000 T schedule\n", 0xffffffff81000110);
+        let (function, note) = name(
+            "0000000000000000 T _stext\n0000000000000000 T schedule\n",
+            0xffffffff81000110,
+        );
         assert!(function.is_none() && note.unwrap().contains("kptr_restrict"));
     }
 }

@@ -1,7 +1,8 @@
 //! Names a profile's frames after sampling: functions, inlined callers and source lines.
 //!
-//! Each file is found (`locate`), asked about all its addresses at once (`file`), and released. A name is given only
-//! on evidence: an address that no symbol covers stays unnamed, and a file that does not match is never read.
+//! Each file is found (`locate`), asked about all its addresses at once (`file`), and released. A
+//! name is given only on evidence: an address that no symbol covers stays unnamed, and a file that
+//! does not match is never read.
 
 mod alias;
 mod bounds;

@@ -46,21 +46,29 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Reads `DEBUGINFOD_URLS`, `_CACHE_PATH`, `_TIMEOUT`, `_MAXTIME`, `_MAXSIZE` and `_HEADERS_FILE`, the variables of
-    /// debuginfod-client-config(7), and those for proxies.
+    /// Reads `DEBUGINFOD_URLS`, `_CACHE_PATH`, `_TIMEOUT`, `_MAXTIME`, `_MAXSIZE` and
+    /// `_HEADERS_FILE`, the variables of debuginfod-client-config(7), and those for proxies.
     pub fn from_env() -> Self {
         Self::from_variables(|name| std::env::var_os(name))
     }
 
     fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Self {
-        let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let path = |name| {
+            variable(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         let text = |name| variable(name)?.into_string().ok();
         // Zero or less lifts a limit.
         let limit = |name| {
             let number: i64 = text(name)?.trim().parse().ok()?;
             Some(if number > 0 { number as u64 } else { u64::MAX })
         };
-        let old_cache = || path("HOME").map(|home| home.join(".debuginfod_client_cache")).filter(|old| old.is_dir());
+        let old_cache = || {
+            path("HOME")
+                .map(|home| home.join(".debuginfod_client_cache"))
+                .filter(|old| old.is_dir())
+        };
         let user_caches = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
         let default = Self::default();
         Self {
@@ -75,11 +83,15 @@ impl Options {
             debuginfod_cache: path("DEBUGINFOD_CACHE_PATH")
                 .or_else(old_cache)
                 .or_else(|| Some(user_caches()?.join("debuginfod_client"))),
-            debuginfod_timeout: limit("DEBUGINFOD_TIMEOUT").map_or(default.debuginfod_timeout, Duration::from_secs),
-            debuginfod_deadline: limit("DEBUGINFOD_MAXTIME").map_or(default.debuginfod_deadline, Duration::from_secs),
+            debuginfod_timeout: limit("DEBUGINFOD_TIMEOUT")
+                .map_or(default.debuginfod_timeout, Duration::from_secs),
+            debuginfod_deadline: limit("DEBUGINFOD_MAXTIME")
+                .map_or(default.debuginfod_deadline, Duration::from_secs),
             debuginfod_max_size: limit("DEBUGINFOD_MAXSIZE").unwrap_or(default.debuginfod_max_size),
             debuginfod_headers_file: path("DEBUGINFOD_HEADERS_FILE"),
-            proxies: Box::new(Proxies::from_variables(|name| variable(name)?.into_string().ok())),
+            proxies: Box::new(Proxies::from_variables(|name| {
+                variable(name)?.into_string().ok()
+            })),
             skips_dwarf: false,
         }
     }
@@ -90,7 +102,12 @@ mod tests {
     use super::*;
 
     fn options(variables: &[(&str, &str)]) -> Options {
-        Options::from_variables(|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.into()))
+        Options::from_variables(|name| {
+            variables
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.into())
+        })
     }
 
     #[test]
@@ -101,7 +118,10 @@ mod tests {
     #[test]
     fn the_client_variables_are_read() {
         let options = options(&[
-            ("DEBUGINFOD_URLS", " http://a.invalid  ima:ignore https://b.invalid/ "),
+            (
+                "DEBUGINFOD_URLS",
+                " http://a.invalid  ima:ignore https://b.invalid/ ",
+            ),
             ("DEBUGINFOD_TIMEOUT", "7"),
             ("DEBUGINFOD_MAXTIME", "soon"),
             ("DEBUGINFOD_MAXSIZE", "0"),
@@ -110,16 +130,34 @@ mod tests {
         ]);
         assert_eq!(options.debuginfod_headers_file, Some("/headers".into()));
         assert_ne!(*options.proxies, Proxies::default());
-        assert_eq!(options.debuginfod_urls, ["http://a.invalid", "https://b.invalid/"]);
+        assert_eq!(
+            options.debuginfod_urls,
+            ["http://a.invalid", "https://b.invalid/"]
+        );
         assert_eq!(options.debuginfod_timeout, Duration::from_secs(7));
-        assert_eq!(options.debuginfod_deadline, Options::default().debuginfod_deadline);
+        assert_eq!(
+            options.debuginfod_deadline,
+            Options::default().debuginfod_deadline
+        );
         assert_eq!(options.debuginfod_max_size, u64::MAX);
     }
 
     #[test]
     fn the_cache_is_where_other_clients_keep_it() {
-        let variables = [("DEBUGINFOD_CACHE_PATH", "/own"), ("XDG_CACHE_HOME", "/xdg"), ("HOME", "/nowhere")];
+        let variables = [
+            ("DEBUGINFOD_CACHE_PATH", "/own"),
+            ("XDG_CACHE_HOME", "/xdg"),
+            ("HOME", "/nowhere"),
+        ];
         let caches = [0, 1, 2].map(|first| options(&variables[first..]).debuginfod_cache.unwrap());
-        assert_eq!(caches, ["/own", "/xdg/debuginfod_client", "/nowhere/.cache/debuginfod_client"].map(PathBuf::from));
+        assert_eq!(
+            caches,
+            [
+                "/own",
+                "/xdg/debuginfod_client",
+                "/nowhere/.cache/debuginfod_client"
+            ]
+            .map(PathBuf::from)
+        );
     }
 }

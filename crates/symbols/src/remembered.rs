@@ -1,4 +1,5 @@
-//! What is kept of a file that must be closed before its frames are in a profile, and may then be out of reach.
+//! What is kept of a file that must be closed before its frames are in a profile, and may then be
+//! out of reach.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -47,19 +48,45 @@ impl Remembered {
         }
     }
 
-    /// Names the frames at `offsets` of `binary`, which its process knew as `path`. No server is asked, since the file
-    /// is held open meanwhile.
-    pub fn learn(&mut self, binary: Binary, path: &Path, offsets: &[FileOffset], detail: Detail, folders: &[PathBuf]) {
-        let addresses = offsets.iter().filter_map(|&offset| binary.elf.address_of(offset));
+    /// Names the frames at `offsets` of `binary`, which its process knew as `path`. No server is
+    /// asked, since the file is held open meanwhile.
+    pub fn learn(
+        &mut self,
+        binary: Binary,
+        path: &Path,
+        offsets: &[FileOffset],
+        detail: Detail,
+        folders: &[PathBuf],
+    ) {
+        let addresses = offsets
+            .iter()
+            .filter_map(|&offset| binary.elf.address_of(offset));
         let mut profile = Profile {
-            mappings: vec![Mapping { path: path.to_string_lossy().into_owned(), ..Mapping::default() }],
-            frames: addresses.map(|address| Frame::new(MappingId(0), address.0, Vec::new())).collect(),
+            mappings: vec![Mapping {
+                path: path.to_string_lossy().into_owned(),
+                ..Mapping::default()
+            }],
+            frames: addresses
+                .map(|address| Frame::new(MappingId(0), address.0, Vec::new()))
+                .collect(),
             ..Profile::default()
         };
-        let options =
-            Options { debug_folders: folders.into(), skips_dwarf: detail != Detail::Lines, ..Options::default() };
-        let origin = if detail == Detail::Starts { Origin::Deferred(binary.elf) } else { Origin::Open(binary) };
-        self.notes.extend(name_frames(&mut profile, &options, |_| origin.clone(), |_, _| {}));
+        let options = Options {
+            debug_folders: folders.into(),
+            skips_dwarf: detail != Detail::Lines,
+            ..Options::default()
+        };
+        let origin = if detail == Detail::Starts {
+            Origin::Deferred(binary.elf)
+        } else {
+            Origin::Open(binary)
+        };
+        self.notes.extend(name_frames(
+            &mut profile,
+            &options,
+            |_| origin.clone(),
+            |_, _| {},
+        ));
 
         for frame in profile.frames {
             self.frames.insert(frame.address, frame);

@@ -1,5 +1,5 @@
-//! Has glibc's allocator give large buffers back. Left alone, it keeps as much as the largest table took to build, once
-//! for each thread.
+//! Has glibc's allocator give large buffers back. Left alone, it keeps as much as the largest table
+//! took to build, once for each thread.
 #![allow(unsafe_code)]
 
 pub(crate) fn configure() {

@@ -48,11 +48,23 @@ pub(crate) struct Assembly {
 impl Assembly {
     /// Adds the recording to `profile`, which holds only its title and times.
     pub(crate) fn new(profile: Profile, recording: Recording, tally: Tally) -> Self {
-        let Recording { threads, stacks, locations, names, files, .. } = recording;
+        let Recording {
+            threads,
+            stacks,
+            locations,
+            names,
+            files,
+            ..
+        } = recording;
         let (samples, timeline) = tally.finish();
         let (layouts, regions, mapping_ids) = Default::default();
         let mut assembly = Self {
-            profile: Profile { threads, samples, timeline, ..profile },
+            profile: Profile {
+                threads,
+                samples,
+                timeline,
+                ..profile
+            },
             files,
             names,
             layouts,
@@ -62,21 +74,42 @@ impl Assembly {
 
         // Locations that failed the walk's checks are in no stack, and stay out of the profile.
         let mut frame_ids = vec![None; locations.len()];
-        // pprof takes the first mapping for the program's own, and the hottest stack is rooted there.
-        let hottest = assembly.profile.samples.iter().max_by_key(|sample| sample.count);
-        if let Some(root) = hottest.and_then(|sample| stacks[sample.stack.0 as usize].frames.last()) {
+        // pprof takes the first mapping for the program's own, and the hottest stack is rooted
+        // there.
+        let hottest = assembly
+            .profile
+            .samples
+            .iter()
+            .max_by_key(|sample| sample.count);
+        if let Some(root) = hottest.and_then(|sample| stacks[sample.stack.0 as usize].frames.last())
+        {
             frame_ids[root.0 as usize] = Some(assembly.add_frame(locations[root.0 as usize]));
         }
         let mut stack_ids = vec![None; stacks.len()];
-        assembly.profile.samples.iter().for_each(|sample| stack_ids[sample.stack.0 as usize] = Some(StackId(0)));
-        for (mut stack, new_id) in stacks.into_iter().zip(&mut stack_ids).filter(|(_, id)| id.is_some()) {
+        assembly
+            .profile
+            .samples
+            .iter()
+            .for_each(|sample| stack_ids[sample.stack.0 as usize] = Some(StackId(0)));
+        for (mut stack, new_id) in stacks
+            .into_iter()
+            .zip(&mut stack_ids)
+            .filter(|(_, id)| id.is_some())
+        {
             *new_id = Some(StackId(assembly.profile.stacks.len() as u32));
             for id in stack.frames.iter_mut().rev() {
                 let index = id.0 as usize;
                 *id = *frame_ids[index].get_or_insert_with(|| assembly.add_frame(locations[index]));
             }
-            let truncated = if let Some(End::Cut(cut)) = stack.end { Some(cut.reason().into()) } else { None };
-            assembly.profile.stacks.push(Stack { frames: stack.frames, truncated });
+            let truncated = if let Some(End::Cut(cut)) = stack.end {
+                Some(cut.reason().into())
+            } else {
+                None
+            };
+            assembly.profile.stacks.push(Stack {
+                frames: stack.frames,
+                truncated,
+            });
         }
         for sample in &mut assembly.profile.samples {
             sample.stack = stack_ids[sample.stack.0 as usize].unwrap_or(sample.stack);
@@ -90,7 +123,10 @@ impl Assembly {
             Location::Named(id) => {
                 let name = &mut self.names[id.0 as usize];
                 lines = std::mem::take(&mut name.lines);
-                for line in lines.iter_mut().filter(|_| name.language == Language::Generated) {
+                for line in lines
+                    .iter_mut()
+                    .filter(|_| name.language == Language::Generated)
+                {
                     line.function = demangle(line.function.as_bytes());
                 }
                 (Region::Named(name.language), u64::from(id.0) + 1, None)
@@ -98,30 +134,54 @@ impl Assembly {
             Location::Kernel(address) => (Region::Kernel, address.0, None),
             Location::Anonymous(address) => (Region::Anonymous, address.0, None),
             Location::File(id, offset) => {
-                let layout = self.layouts.entry(id).or_insert_with(|| layout(self.files.get_mut(&id)?));
+                let layout = self
+                    .layouts
+                    .entry(id)
+                    .or_insert_with(|| layout(self.files.get_mut(&id)?));
                 let mut segments = layout.iter().flat_map(|layout| &layout.segments);
                 match segments.find_map(|segment| Some((*segment, segment.address_of(offset)?))) {
-                    Some((segment, address)) => (Region::Segment(id, segment.offset), address.0, Some(segment)),
-                    None => (Region::Bytes(id), self.start_of(id).saturating_add(offset.0), None),
+                    Some((segment, address)) => (
+                        Region::Segment(id, segment.offset),
+                        address.0,
+                        Some(segment),
+                    ),
+                    None => (
+                        Region::Bytes(id),
+                        self.start_of(id).saturating_add(offset.0),
+                        None,
+                    ),
                 }
             }
         };
-        let mapping =
-            self.mapping_ids.get(&region).copied().unwrap_or_else(|| self.add_mapping(region, address, segment));
+        let mapping = self
+            .mapping_ids
+            .get(&region)
+            .copied()
+            .unwrap_or_else(|| self.add_mapping(region, address, segment));
         if segment.is_none() {
             // These reach as far as their frames do, and an address in them is its own offset.
             let mapping = &mut self.profile.mappings[mapping.0 as usize];
-            (mapping.start, mapping.end) = (mapping.start.min(address), mapping.end.max(address.saturating_add(1)));
+            (mapping.start, mapping.end) = (
+                mapping.start.min(address),
+                mapping.end.max(address.saturating_add(1)),
+            );
             mapping.file_offset = mapping.start;
         }
-        self.profile.frames.push(Frame::new(mapping, address, lines));
+        self.profile
+            .frames
+            .push(Frame::new(mapping, address, lines));
         FrameId(self.profile.frames.len() as u32 - 1)
     }
 
     fn add_mapping(&mut self, region: Region, address: u64, segment: Option<Segment>) -> MappingId {
         let path = |id: FileId| self.files[&id].path.to_string_lossy().into_owned();
         let (path, build_id) = match region {
-            Region::Segment(id, _) => (path(id), self.layouts[&id].as_ref().and_then(|layout| layout.build_id.clone())),
+            Region::Segment(id, _) => (
+                path(id),
+                self.layouts[&id]
+                    .as_ref()
+                    .and_then(|layout| layout.build_id.clone()),
+            ),
             Region::Bytes(id) => (path(id), None),
             Region::Anonymous => (ANONYMOUS.into(), None),
             Region::Kernel | Region::Named(Language::Kernel) => (Mapping::KERNEL.into(), None),
@@ -131,9 +191,10 @@ impl Assembly {
             Region::Named(Language::Python) => (Mapping::PYTHON.into(), None),
         };
         let (addresses, file_offset) = match (region, segment) {
-            (Region::Segment(id, _), Some(segment)) => {
-                (segment.addresses(), self.start_of(id).saturating_add(segment.offset.0))
-            }
+            (Region::Segment(id, _), Some(segment)) => (
+                segment.addresses(),
+                self.start_of(id).saturating_add(segment.offset.0),
+            ),
             _ => (address..address, 0),
         };
         let id = MappingId(self.regions.len() as u32);
@@ -157,11 +218,16 @@ impl Assembly {
 
     /// The file whose segment a mapping is.
     pub(crate) fn file_of(&self, mapping: MappingId) -> Option<FileId> {
-        if let Region::Segment(id, _) = self.regions[mapping.0 as usize] { Some(id) } else { None }
+        if let Region::Segment(id, _) = self.regions[mapping.0 as usize] {
+            Some(id)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn origin(&self, mapping: MappingId) -> Origin {
-        self.file_of(mapping).map_or(Origin::Skip, |id| self.files[&id].origin())
+        self.file_of(mapping)
+            .map_or(Origin::Skip, |id| self.files[&id].origin())
     }
 
     pub(crate) fn files(&self) -> &BTreeMap<FileId, SampledFile> {
@@ -171,7 +237,9 @@ impl Assembly {
     /// Whether some frames are in a file that has been closed and is out of reach.
     pub(crate) fn has_gone_files(&self) -> bool {
         let files = self.layouts.keys().filter_map(|id| self.files.get(id));
-        files.filter(|file| file.remembered().is_some()).any(|file| matches!(file.origin(), Origin::Gone(_)))
+        files
+            .filter(|file| file.remembered().is_some())
+            .any(|file| matches!(file.origin(), Origin::Gone(_)))
     }
 
     /// By which a mapping's file can be known later.
@@ -187,12 +255,16 @@ impl Assembly {
     pub(crate) fn finish(mut self, naming: &naming::Arguments, no_symbols: bool) -> Profile {
         report_problems(&self.files);
         let mut profile = std::mem::take(&mut self.profile);
-        let left =
-            |mapping| Some(&self.files[&self.file_of(mapping)?]).filter(|file| no_symbols && file.path.is_absolute());
+        let left = |mapping| {
+            Some(&self.files[&self.file_of(mapping)?])
+                .filter(|file| no_symbols && file.path.is_absolute())
+        };
         for (id, mapping) in (0..).map(MappingId).zip(&mut profile.mappings) {
             mapping.code_hash = left(id).and_then(|_| self.code_hash(id));
         }
-        name_kernel_frames(&mut profile).into_iter().for_each(terminal::note);
+        name_kernel_frames(&mut profile)
+            .into_iter()
+            .for_each(terminal::note);
         naming.name(&mut profile, |mapping| match self.origin(mapping) {
             Origin::Open(binary) if left(mapping).is_some() => Origin::Deferred(binary.elf),
             origin => origin,
@@ -219,7 +291,12 @@ fn layout(file: &mut SampledFile) -> Option<Layout> {
         }
         Err(Error::NotElf) => {}
         Err(error) => match file.remembered() {
-            Some(known) => return Some(Layout { segments: known.segments.clone(), build_id: known.build_id.clone() }),
+            Some(known) => {
+                return Some(Layout {
+                    segments: known.segments.clone(),
+                    build_id: known.build_id.clone(),
+                });
+            }
             None => file.problem = Some(error.to_string()),
         },
     }
@@ -227,13 +304,22 @@ fn layout(file: &mut SampledFile) -> Option<Layout> {
 }
 
 fn report_problems(files: &BTreeMap<FileId, SampledFile>) {
-    let mut problems: Vec<_> = files.values().filter_map(|file| Some((&file.path, file.problem.as_ref()?))).collect();
+    let mut problems: Vec<_> = files
+        .values()
+        .filter_map(|file| Some((&file.path, file.problem.as_ref()?)))
+        .collect();
     problems.sort();
     problems.dedup();
     for (path, problem) in problems.iter().take(MAX_PROBLEMS_SHOWN) {
-        terminal::note(format_args!("cannot read all of {}: {problem}", path.display()));
+        terminal::note(format_args!(
+            "cannot read all of {}: {problem}",
+            path.display()
+        ));
     }
     if problems.len() > MAX_PROBLEMS_SHOWN {
-        terminal::note(format_args!("{} more files could not be read", problems.len() - MAX_PROBLEMS_SHOWN));
+        terminal::note(format_args!(
+            "{} more files could not be read",
+            problems.len() - MAX_PROBLEMS_SHOWN
+        ));
     }
 }

@@ -10,7 +10,8 @@ use unspool_profile::Profile;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Arguments {
-    /// Which of a pprof file's values to read, such as alloc_space [default: the file's own choice, or its last]
+    /// Which of a pprof file's values to read, such as alloc_space [default: the file's own choice,
+    /// or its last]
     #[arg(long, value_name = "NAME")]
     sample_type: Option<String>,
 }
@@ -23,7 +24,10 @@ impl Arguments {
             if !is_standard(path) {
                 return Ok(Profile::read(File::open(path)?, sample_type)?);
             }
-            ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a profile in, or name a file");
+            ensure!(
+                !io::stdin().is_terminal(),
+                "it is a terminal; pipe a profile in, or name a file"
+            );
             Ok(Profile::read(io::stdin().lock(), sample_type)?)
         };
         let mut profile = read().with_context(|| format!("cannot read {}", name(path)))?;
@@ -40,5 +44,9 @@ pub(crate) fn is_standard(path: &Path) -> bool {
 }
 
 pub(crate) fn name(path: &Path) -> String {
-    if is_standard(path) { "standard input".into() } else { path.display().to_string() }
+    if is_standard(path) {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }

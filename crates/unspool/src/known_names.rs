@@ -11,7 +11,8 @@ use crate::assemble::Assembly;
 
 /// Past this many, all are forgotten.
 const MAX_KNOWN: usize = 1 << 16;
-/// Modules and BPF programs come and go, so an address outside the kernel's own code has the list read this often.
+/// Modules and BPF programs come and go, so an address outside the kernel's own code has the list
+/// read this often.
 const BETWEEN_KERNEL_READINGS: Duration = Duration::from_secs(600);
 
 pub(crate) struct KnownNames {
@@ -22,21 +23,37 @@ pub(crate) struct KnownNames {
 
 impl KnownNames {
     pub(crate) fn new(options: Options) -> Self {
-        Self { options, in_files: FxHashMap::default(), kernel: None }
+        Self {
+            options,
+            in_files: FxHashMap::default(),
+            kernel: None,
+        }
     }
 
     /// Names the kernel's frames. The error says why it cannot.
     pub(crate) fn name_kernel(&mut self, profile: &mut Profile) -> Result<(), String> {
-        let Profile { frames, mappings, .. } = profile;
-        for frame in frames.iter_mut().filter(|frame| mappings[frame.mapping.0 as usize].path == Mapping::KERNEL) {
+        let Profile {
+            frames, mappings, ..
+        } = profile;
+        for frame in frames
+            .iter_mut()
+            .filter(|frame| mappings[frame.mapping.0 as usize].path == Mapping::KERNEL)
+        {
             self.kernel.take_if(|(names, read_at)| {
-                names.as_ref().is_ok_and(|names| !names.is_core(frame.address))
+                names
+                    .as_ref()
+                    .is_ok_and(|names| !names.is_core(frame.address))
                     && read_at.elapsed() > BETWEEN_KERNEL_READINGS
             });
-            let (names, _) = self.kernel.get_or_insert_with(|| (KernelNames::read(), Instant::now()));
+            let (names, _) = self
+                .kernel
+                .get_or_insert_with(|| (KernelNames::read(), Instant::now()));
             frame
                 .lines
-                .extend(names.as_ref()?.name(frame.address).map(|function| Line { function, ..Line::default() }));
+                .extend(names.as_ref()?.name(frame.address).map(|function| Line {
+                    function,
+                    ..Line::default()
+                }));
         }
         Ok(())
     }
@@ -47,16 +64,31 @@ impl KnownNames {
             self.in_files.clear();
         }
         let key = |frame: &Frame| Some((assembly.file_of(frame.mapping)?, frame.address));
-        let is_new = |frame: &&Frame| key(frame).is_some_and(|key| !self.in_files.contains_key(&key));
-        let Profile { frames, mappings, .. } = &assembly.profile;
+        let is_new =
+            |frame: &&Frame| key(frame).is_some_and(|key| !self.in_files.contains_key(&key));
+        let Profile {
+            frames, mappings, ..
+        } = &assembly.profile;
         let mut new = Profile {
             frames: frames.iter().filter(is_new).cloned().collect(),
             mappings: mappings.clone(),
             ..Profile::default()
         };
-        let notes = name_frames(&mut new, &self.options, |mapping| assembly.origin(mapping), |_, _| {});
-        self.in_files.extend(new.frames.into_iter().filter_map(|frame| Some((key(&frame)?, frame))));
-        let found: Vec<_> = frames.iter().map(|frame| self.in_files.get(&key(frame)?)).collect();
+        let notes = name_frames(
+            &mut new,
+            &self.options,
+            |mapping| assembly.origin(mapping),
+            |_, _| {},
+        );
+        self.in_files.extend(
+            new.frames
+                .into_iter()
+                .filter_map(|frame| Some((key(&frame)?, frame))),
+        );
+        let found: Vec<_> = frames
+            .iter()
+            .map(|frame| self.in_files.get(&key(frame)?))
+            .collect();
         for (frame, known) in assembly.profile.frames.iter_mut().zip(found) {
             if let Some(known) = known {
                 frame.lines.clone_from(&known.lines);

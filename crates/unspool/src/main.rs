@@ -86,7 +86,9 @@ fn main() -> ExitCode {
         Command::Symbolize(arguments) => symbolize::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),
-        Command::Manuals(arguments) => manuals::run(&arguments, &Arguments::command()).map(|()| ExitCode::SUCCESS),
+        Command::Manuals(arguments) => {
+            manuals::run(&arguments, &Arguments::command()).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| {
         terminal::note(format_args!("{error:#}"));

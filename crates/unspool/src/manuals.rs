@@ -15,9 +15,12 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, whole: &clap::Command) -> Result<()> {
     let folder = |name| {
         let folder = arguments.folder.join(name);
-        fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display())).map(|()| folder)
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))
+            .map(|()| folder)
     };
-    clap_mangen::generate_to(whole.clone(), folder("man/man1")?).context("cannot write the man pages")?;
+    clap_mangen::generate_to(whole.clone(), folder("man/man1")?)
+        .context("cannot write the man pages")?;
     for (shell, place, name) in [
         (Shell::Bash, "bash-completion/completions", "unspool"),
         (Shell::Zsh, "zsh/vendor-completions", "_unspool"),

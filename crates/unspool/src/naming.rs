@@ -19,13 +19,20 @@ pub(crate) struct Arguments {
 impl Arguments {
     pub(crate) fn check(&self) -> Result<()> {
         for folder in &self.debug_folders {
-            ensure!(folder.is_dir(), "cannot search {} for debug files: no such folder", folder.display());
+            ensure!(
+                folder.is_dir(),
+                "cannot search {} for debug files: no such folder",
+                folder.display()
+            );
         }
         Ok(())
     }
 
     pub(crate) fn options(&self) -> Options {
-        Options { debug_folders: self.debug_folders.clone(), ..Options::from_env() }
+        Options {
+            debug_folders: self.debug_folders.clone(),
+            ..Options::from_env()
+        }
     }
 
     /// Names the frames in files, and prints what was missing.

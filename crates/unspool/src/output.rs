@@ -28,7 +28,10 @@ impl Outputs {
         let mut files: Vec<_> = paths.iter().map(check).collect::<Result<_>>()?;
         // A pipe can block, and must not hold up the files.
         files.sort_by_key(|(destination, _)| destination.is_stream());
-        Ok(Self { files, privacy: privacy::Arguments::default() })
+        Ok(Self {
+            files,
+            privacy: privacy::Arguments::default(),
+        })
     }
 
     pub(crate) fn with_privacy(self, privacy: privacy::Arguments) -> Self {
@@ -36,18 +39,23 @@ impl Outputs {
     }
 
     pub(crate) fn would_replace(&self, other: &Destination) -> bool {
-        self.files.iter().any(|(destination, _)| destination.collides_with(other))
+        self.files
+            .iter()
+            .any(|(destination, _)| destination.collides_with(other))
     }
 
     pub(crate) fn has_stream(&self) -> bool {
-        self.files.iter().any(|(destination, _)| destination.is_stream())
+        self.files
+            .iter()
+            .any(|(destination, _)| destination.is_stream())
     }
 
     pub(crate) fn has(&self, format: Format) -> bool {
         self.files.iter().any(|output| output.1 == format)
     }
 
-    /// Writes every file that it can, and says which. If none can be written, the profile is saved elsewhere.
+    /// Writes every file that it can, and says which. If none can be written, the profile is saved
+    /// elsewhere.
     pub(crate) fn write(&self, profile: &mut Profile) -> Result<()> {
         if !self.privacy.with_source {
             privacy::withhold(profile);
@@ -64,14 +72,25 @@ impl Outputs {
         if !written.is_empty() {
             terminal::note(format_args!("wrote {}", written.join(", ")));
         } else if let Some(path) = rescue(profile) {
-            terminal::note(format_args!("wrote {} instead; `unspool report` converts it", path.display()));
+            terminal::note(format_args!(
+                "wrote {} instead; `unspool report` converts it",
+                path.display()
+            ));
         }
-        if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("; "))) }
+        if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(anyhow!(failures.join("; ")))
+        }
     }
 }
 
 fn rescue(profile: &Profile) -> Option<PathBuf> {
-    let mut file = tempfile::Builder::new().prefix("unspool-").suffix(".pb.gz").tempfile().ok()?;
+    let mut file = tempfile::Builder::new()
+        .prefix("unspool-")
+        .suffix(".pb.gz")
+        .tempfile()
+        .ok()?;
     Format::Pprof.write(profile, file.as_file_mut()).ok()?;
     give_to_invoker(file.as_file());
     Some(file.keep().ok()?.1)

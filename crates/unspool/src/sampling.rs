@@ -24,18 +24,26 @@ pub(crate) struct Arguments {
     /// Where stacks are walked
     #[arg(long, value_enum, default_value_t = WalkerName::Auto)]
     walker: WalkerName,
-    /// The memory for unwind tables, in the kernel and in this process together, such as 64M or 1G. The least
-    /// recently used are evicted, and built again when needed [default: 256M]
+    /// The memory for unwind tables, in the kernel and in this process together, such as 64M or 1G.
+    /// The least recently used are evicted, and built again when needed [default: 256M]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<u64>,
-    /// Under sudo, run the command as root with root's environment, and not as the user who ran sudo
+    /// Under sudo, run the command as root with root's environment, and not as the user who ran
+    /// sudo
     #[arg(long, requires = "command")]
     as_root: bool,
 
     /// Running processes, with all their descendants, until these processes themselves exit
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', help_heading = "Targets")]
+    #[arg(
+        short,
+        long = "pid",
+        value_name = "PID",
+        value_delimiter = ',',
+        help_heading = "Targets"
+    )]
     pids: Vec<u32>,
-    /// With -p, leave out the descendants that exist already; children that start from now on are still sampled
+    /// With -p, leave out the descendants that exist already; children that start from now on are
+    /// still sampled
     #[arg(long, conflicts_with_all = ["command", "cgroup", "all"], requires = "pids", help_heading = "Targets")]
     pub(crate) no_children: bool,
     /// The folder of a cgroup, with the cgroups below it
@@ -79,13 +87,23 @@ impl Arguments {
         if self.command.is_empty() {
             return Ok(None);
         }
-        let account = if self.as_root { None } else { invoker::account() };
-        Launch::prepare(&self.command, signals.original_mask, account).map(Some).context("cannot start a process")
+        let account = if self.as_root {
+            None
+        } else {
+            invoker::account()
+        };
+        Launch::prepare(&self.command, signals.original_mask, account)
+            .map(Some)
+            .context("cannot start a process")
     }
 
     /// The folders in a variable such as `PATH`, as a command will have it.
     pub(crate) fn search_path(&self, variable: &str) -> Vec<PathBuf> {
-        let theirs = if self.command.is_empty() || self.as_root { None } else { invoker::variable(variable) };
+        let theirs = if self.command.is_empty() || self.as_root {
+            None
+        } else {
+            invoker::variable(variable)
+        };
         let list = theirs.or_else(|| env::var_os(variable)).unwrap_or_default();
         env::split_paths(&list).collect()
     }
@@ -110,25 +128,37 @@ impl Arguments {
         }
     }
 
-    /// Starts the command. If that fails, it says why, and the error is the status that a shell would give.
+    /// Starts the command. If that fails, it says why, and the error is the status that a shell
+    /// would give.
     pub(crate) fn release(&self, launch: Option<Launch>) -> Result<Option<Launched>, ExitCode> {
         launch.map(Launch::release).transpose().map_err(|error| {
-            // A folder of PATH that may not be searched gives the same error as a file that may not be run.
+            // A folder of PATH that may not be searched gives the same error as a file that may not
+            // be run.
             let program = &self.command[0];
             let is_missing = !program.as_encoded_bytes().contains(&b'/')
-                && !self.search_path("PATH").iter().any(|folder| folder.join(program).exists());
+                && !self
+                    .search_path("PATH")
+                    .iter()
+                    .any(|folder| folder.join(program).exists());
             let kind = match error.kind() {
                 io::ErrorKind::PermissionDenied if is_missing => io::ErrorKind::NotFound,
                 kind => kind,
             };
             let (cause, status) = match kind {
-                io::ErrorKind::NotFound => {
-                    ("no such command, or its interpreter is missing; check its name and PATH".into(), 127)
-                }
-                io::ErrorKind::PermissionDenied if !self.as_root && invoker::find().is_some() => {
-                    ("permission denied; under sudo it runs as you, unless you give --as-root".into(), 126)
-                }
-                io::ErrorKind::PermissionDenied => ("permission denied; it must be an executable file".into(), 126),
+                io::ErrorKind::NotFound => (
+                    "no such command, or its interpreter is missing; check its name and PATH"
+                        .into(),
+                    127,
+                ),
+                io::ErrorKind::PermissionDenied if !self.as_root && invoker::find().is_some() => (
+                    "permission denied; under sudo it runs as you, unless you give --as-root"
+                        .into(),
+                    126,
+                ),
+                io::ErrorKind::PermissionDenied => (
+                    "permission denied; it must be an executable file".into(),
+                    126,
+                ),
                 _ => (error.to_string(), 126),
             };
             terminal::note(format_args!("cannot run {}: {cause}", program.display()));
@@ -140,11 +170,18 @@ impl Arguments {
 /// A bare number is seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|_| "it is out of range".into()),
+        Ok(seconds) => {
+            Duration::try_from_secs_f64(seconds).map_err(|_| "it is out of range".into())
+        }
         Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
     };
-    let positive =
-        duration.and_then(|duration| if duration.is_zero() { Err("it is zero".into()) } else { Ok(duration) });
+    let positive = duration.and_then(|duration| {
+        if duration.is_zero() {
+            Err("it is zero".into())
+        } else {
+            Ok(duration)
+        }
+    });
     positive.map_err(|cause| format!("{cause}; write it like 30, 1.5s, 500ms or 2m"))
 }
 

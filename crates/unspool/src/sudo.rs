@@ -1,7 +1,8 @@
 //! `--sudo`: runs this same command line again, under sudo.
 //!
-//! This process stays as sudo's parent. The one below can then read the user's environment from `/proc`, whatever
-//! sudo's policy is, and no variable goes onto a command line or into a process of root's.
+//! This process stays as sudo's parent. The one below can then read the user's environment from
+//! `/proc`, whatever sudo's policy is, and no variable goes onto a command line or into a process
+//! of root's.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -17,7 +18,8 @@ use crate::ending::{Signals, shell_status};
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Arguments {
-    /// Run the profiler under sudo, for the kernel walker. A command still runs as you, with your whole environment
+    /// Run the profiler under sudo, for the kernel walker. A command still runs as you, with your
+    /// whole environment
     #[arg(long)]
     sudo: bool,
 }
@@ -31,12 +33,20 @@ impl Arguments {
 pub(crate) fn run_again() -> Result<ExitCode> {
     // sudo has a PATH of its own, which may not lead to us.
     let program = std::env::current_exe().context("cannot find unspool's own file")?;
-    let mut words: Vec<OsString> = vec!["sudo".into(), "--user=root".into(), "--".into(), program.into()];
+    let mut words: Vec<OsString> = vec![
+        "sudo".into(),
+        "--user=root".into(),
+        "--".into(),
+        program.into(),
+    ];
     words.extend(std::env::args_os().skip(1));
 
     let signals = Signals::take_over().context("cannot handle signals")?;
-    let launch = Launch::prepare(&words, signals.original_mask, None).context("cannot start a process")?;
-    let mut sudo = launch.release().context("cannot run sudo; install it, or run unspool as root")?;
+    let launch =
+        Launch::prepare(&words, signals.original_mask, None).context("cannot start a process")?;
+    let mut sudo = launch
+        .release()
+        .context("cannot run sudo; install it, or run unspool as root")?;
     loop {
         while let Some(request) = signals.next_request() {
             if !request.by_terminal {
@@ -50,9 +60,12 @@ pub(crate) fn run_again() -> Result<ExitCode> {
     }
 }
 
-/// Older releases of sudo ignore a signal from their own process group, which is ours, so it is sent from another.
+/// Older releases of sudo ignore a signal from their own process group, which is ours, so it is
+/// sent from another.
 fn pass_on(signal: Signal, sudo: u32) {
     let mut shell = Command::new("/bin/sh");
-    shell.arg("-c").arg(format!("kill -{} {sudo}", signal as i32));
+    shell
+        .arg("-c")
+        .arg(format!("kill -{} {sudo}", signal as i32));
     let _ = shell.stdin(Stdio::null()).process_group(0).status();
 }

@@ -27,29 +27,67 @@ struct Timeline {
 
 impl Tally {
     pub(crate) fn new(unit: u64) -> Self {
-        Self { unit, known: FxHashMap::default(), samples: Vec::new(), timeline: None }
+        Self {
+            unit,
+            known: FxHashMap::default(),
+            samples: Vec::new(),
+            timeline: None,
+        }
     }
 
     /// Has it keep a timeline, from `start` by the samples' clock.
     pub(crate) fn timed_from(self, start: u64) -> Self {
-        Self { timeline: Some(Timeline { start, moments: Vec::new(), limit: MAX_MOMENTS, grain: 500 }), ..self }
+        Self {
+            timeline: Some(Timeline {
+                start,
+                moments: Vec::new(),
+                limit: MAX_MOMENTS,
+                grain: 500,
+            }),
+            ..self
+        }
     }
 
-    pub(crate) fn add(&mut self, Sample { time, thread, stack, weight, is_waiting, .. }: Sample) {
-        let (index, rest) = self.known.entry((thread, stack, is_waiting)).or_insert_with(|| {
-            self.samples.push(profile::Sample { thread, stack, count: 0, is_waiting });
-            (self.samples.len() as u32 - 1, self.unit - 1)
-        });
+    pub(crate) fn add(
+        &mut self,
+        Sample {
+            time,
+            thread,
+            stack,
+            weight,
+            is_waiting,
+            ..
+        }: Sample,
+    ) {
+        let (index, rest) = self
+            .known
+            .entry((thread, stack, is_waiting))
+            .or_insert_with(|| {
+                self.samples.push(profile::Sample {
+                    thread,
+                    stack,
+                    count: 0,
+                    is_waiting,
+                });
+                (self.samples.len() as u32 - 1, self.unit - 1)
+            });
         let count = (*rest + weight) / self.unit;
         *rest = (*rest + weight) % self.unit;
         self.samples[*index as usize].count += count;
         if let Some(timeline) = self.timeline.as_mut().filter(|_| count > 0) {
-            timeline.add(Moment { time: time.saturating_sub(timeline.start) / 1000, sample: *index, count });
+            timeline.add(Moment {
+                time: time.saturating_sub(timeline.start) / 1000,
+                sample: *index,
+                count,
+            });
         }
     }
 
     pub(crate) fn finish(self) -> (Vec<profile::Sample>, Vec<Moment>) {
-        let mut moments = self.timeline.map(|timeline| timeline.moments).unwrap_or_default();
+        let mut moments = self
+            .timeline
+            .map(|timeline| timeline.moments)
+            .unwrap_or_default();
         moments.sort_by_key(|moment| moment.time);
         (self.samples, moments)
     }
@@ -63,7 +101,8 @@ impl Timeline {
         }
         self.grain = self.grain.saturating_mul(2).max(moment.time >> 16);
         let key = |moment: &Moment| (moment.time / self.grain, moment.sample);
-        self.moments.sort_unstable_by_key(|moment| (key(moment), moment.time));
+        self.moments
+            .sort_unstable_by_key(|moment| (key(moment), moment.time));
         self.moments.dedup_by(|next, kept| {
             let is_same = key(next) == key(kept);
             kept.count += if is_same { next.count } else { 0 };
@@ -80,10 +119,27 @@ mod tests {
 
     #[test]
     fn a_long_timeline_gets_coarser_and_keeps_its_totals() {
-        let mut timeline = Timeline { start: 0, moments: Vec::new(), limit: 1000, grain: 500 };
-        (0..300_000).for_each(|tick| timeline.add(Moment { time: 1000 * tick, sample: tick as u32 % 3, count: 1 }));
-        let total =
-            |sample| timeline.moments.iter().filter(|each| each.sample == sample).map(|each| each.count).sum::<u64>();
+        let mut timeline = Timeline {
+            start: 0,
+            moments: Vec::new(),
+            limit: 1000,
+            grain: 500,
+        };
+        (0..300_000).for_each(|tick| {
+            timeline.add(Moment {
+                time: 1000 * tick,
+                sample: tick as u32 % 3,
+                count: 1,
+            })
+        });
+        let total = |sample| {
+            timeline
+                .moments
+                .iter()
+                .filter(|each| each.sample == sample)
+                .map(|each| each.count)
+                .sum::<u64>()
+        };
         assert_eq!([0, 1, 2].map(total), [100_000u64; 3]);
         assert!(timeline.moments.len() < 10_000);
     }

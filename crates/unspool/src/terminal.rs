@@ -1,4 +1,5 @@
-//! Our own messages, which all go to standard error. Whatever they quote of a profiled program stays text.
+//! Our own messages, which all go to standard error. Whatever they quote of a profiled program
+//! stays text.
 
 use std::fmt::Display;
 use std::io::{Write, stderr};
@@ -20,34 +21,50 @@ pub(crate) fn note(line: impl Display) {
 /// `1234567` as `1,234,567`.
 pub(crate) fn grouped(number: impl Display) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
     groups.join(",")
 }
 
 /// `1 sample`, `1,234 samples`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
-/// A status line, shown only on a terminal. It stands at the right edge and leaves the cursor alone, so it does not
-/// break into a command's own output. It is drawn by a thread of its own, since a terminal can block.
+/// A status line, shown only on a terminal. It stands at the right edge and leaves the cursor
+/// alone, so it does not break into a command's own output. It is drawn by a thread of its own,
+/// since a terminal can block.
 pub(crate) struct Progress(Option<(SyncSender<String>, JoinHandle<()>)>);
 
 impl Progress {
     pub(crate) fn new() -> Self {
-        let can_draw = columns().is_some() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
+        let can_draw =
+            columns().is_some() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
         let (sender, texts) = sync_channel::<String>(1);
         let draw_all = move || {
             let mut widest = 0;
             for text in texts.into_iter().chain([String::new()]) {
                 widest = widest.max(text.len());
                 if let Some(column) = columns().and_then(|columns| columns.checked_sub(widest)) {
-                    let _ = stderr().write_all(format!("\x1b7\x1b[{column}G\x1b[2m{text:>widest$}\x1b8").as_bytes());
+                    let _ = stderr().write_all(
+                        format!("\x1b7\x1b[{column}G\x1b[2m{text:>widest$}\x1b8").as_bytes(),
+                    );
                 }
             }
         };
         Self(
-            can_draw.then(|| std::thread::Builder::new().spawn(draw_all).ok()).flatten().map(|thread| (sender, thread)),
+            can_draw
+                .then(|| std::thread::Builder::new().spawn(draw_all).ok())
+                .flatten()
+                .map(|thread| (sender, thread)),
         )
     }
 
@@ -73,6 +90,8 @@ impl Drop for Progress {
 
 /// The width of the terminal on standard error, unless we run in its background.
 fn columns() -> Option<usize> {
-    nix::unistd::tcgetpgrp(stderr()).ok().filter(|&foreground| foreground == nix::unistd::getpgrp())?;
+    nix::unistd::tcgetpgrp(stderr())
+        .ok()
+        .filter(|&foreground| foreground == nix::unistd::getpgrp())?;
     Some(terminal_size::terminal_size_of(stderr()).map_or(80, |(width, _)| width.0.into()))
 }

@@ -1,4 +1,5 @@
-//! What differs between architectures. Tables are compiled for either on any host; stacks are walked on the host's.
+//! What differs between architectures. Tables are compiled for either on any host; stacks are
+//! walked on the host's.
 
 use std::ops::Range;
 
@@ -10,7 +11,11 @@ use crate::sources::go::Decoder;
 use crate::{Register, Rule, Step, Unframed, aarch64, x86_64};
 
 /// The architecture that this program runs on.
-pub const HOST: &Abi = if cfg!(target_arch = "aarch64") { &aarch64::ABI } else { &x86_64::ABI };
+pub const HOST: &Abi = if cfg!(target_arch = "aarch64") {
+    &aarch64::ABI
+} else {
+    &x86_64::ABI
+};
 
 /// The most bytes that [`Abi::ends_with_call`] looks at.
 pub(crate) const LONGEST_CALL: usize = 7;
@@ -40,14 +45,16 @@ pub struct Abi {
     pub(crate) system_call: &'static [u8],
     /// How far below the stack pointer a signal handler leaves memory alone.
     pub(crate) red_zone: u64,
-    /// How far above the stack pointer a signal frame has its registers, and their order there. The pc follows.
+    /// How far above the stack pointer a signal frame has its registers, and their order there. The
+    /// pc follows.
     pub(crate) signal_registers: (u64, &'static [u8]),
     /// SFrame's number for it.
     pub(crate) sframe_number: u8,
 
     /// The rule at a function's first instruction.
     pub entry: Step,
-    /// The rule in a function whose frame pointer points to the caller's, with the return address above.
+    /// The rule in a function whose frame pointer points to the caller's, with the return address
+    /// above.
     pub(crate) frame_pointer: Step,
     /// Classifies a step that a file states.
     pub(crate) checked: fn(Step) -> Rule,
@@ -60,13 +67,16 @@ pub struct Abi {
     pub(crate) ends_flow: fn(&[u8]) -> bool,
     /// Whether they could be a conditional jump.
     pub(crate) ends_with_condition: fn(&[u8]) -> bool,
-    /// Whether a function starts by using a register that no caller passes, and that a stack's maker must have set.
+    /// Whether a function starts by using a register that no caller passes, and that a stack's
+    /// maker must have set.
     pub(crate) starts_trampoline: fn(&[u8]) -> bool,
     /// The length of the no-ops and filler at the start of some code.
     pub(crate) padding_length: fn(&[u8]) -> usize,
-    /// Where each instruction of some code, which lies at an address, is and leads, up to the first invalid one.
+    /// Where each instruction of some code, which lies at an address, is and leads, up to the first
+    /// invalid one.
     pub(crate) flow: fn(&[u8], u64) -> Flows,
-    /// The first instruction of some code, which lies at an address, with all that it does to a frame.
+    /// The first instruction of some code, which lies at an address, with all that it does to a
+    /// frame.
     pub(crate) decode: fn(&[u8], u64) -> Option<Decoded>,
     /// See [`Unframed::of`].
     pub(crate) unframed: fn(&[u8]) -> Option<Unframed>,

@@ -1,4 +1,5 @@
-//! Collects the functions that each source describes, settles their overlaps, and encodes the table.
+//! Collects the functions that each source describes, settles their overlaps, and encodes the
+//! table.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,7 +11,8 @@ use unspool_elf::{Segment, VirtualAddress};
 use crate::table::{Encoder, MISSING, RuleId};
 use crate::{Abi, Rule, Table};
 
-/// Ten times the rows of the largest files known. Some formats can describe far more rows than they have bytes.
+/// Ten times the rows of the largest files known. Some formats can describe far more rows than they
+/// have bytes.
 pub(crate) const MAX_ROWS: usize = 32 << 20;
 
 const UNSUPPORTED: RuleId = 1;
@@ -18,7 +20,8 @@ const UNSUPPORTED: RuleId = 1;
 /// The source that all others yield to.
 const CORRECTIONS: u8 = 0;
 
-/// Sources add functions in link-time addresses; the builder keeps file offsets, which must fit 32 bits.
+/// Sources add functions in link-time addresses; the builder keeps file offsets, which must fit 32
+/// bits.
 pub(crate) struct Builder {
     pub(crate) abi: &'static Abi,
     code: Vec<Segment>,
@@ -59,12 +62,16 @@ pub(crate) struct Described<'a> {
 impl Described<'_> {
     /// Each offset where the rule changes, and the new rule's index in [`Builder::rules`].
     pub(crate) fn rows(&self) -> impl Iterator<Item = (u64, RuleId)> {
-        self.rows.iter().map(|&Change(offset, rule)| (offset.into(), rule))
+        self.rows
+            .iter()
+            .map(|&Change(offset, rule)| (offset.into(), rule))
     }
 
     pub(crate) fn rule_at(&self, offset: u64) -> Rule {
         let row = self.rows[..self.rows.partition_point(|row| u64::from(row.0) <= offset)].last();
-        row.map_or(Rule::Missing, |&Change(_, rule)| self.rules[usize::from(rule)])
+        row.map_or(Rule::Missing, |&Change(_, rule)| {
+            self.rules[usize::from(rule)]
+        })
     }
 }
 
@@ -110,20 +117,32 @@ impl Builder {
 
     /// Makes room for this many more functions, so that nothing is copied as they come.
     pub(crate) fn reserve(&mut self, functions: usize) {
-        let _ = (self.functions.try_reserve(functions), self.rows.try_reserve((12 * functions).min(MAX_ROWS)));
+        let _ = (
+            self.functions.try_reserve(functions),
+            self.rows.try_reserve((12 * functions).min(MAX_ROWS)),
+        );
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.rows.len() >= MAX_ROWS
     }
 
-    /// Opens a function, which needs a row at its start. False if it is empty or not in the file's code.
+    /// Opens a function, which needs a row at its start. False if it is empty or not in the file's
+    /// code.
     #[must_use]
     #[inline]
     pub(crate) fn function(&mut self, addresses: Range<u64>) -> bool {
-        let Some((segment, start)) = self.locate(addresses.start) else { return false };
-        let length = addresses.end.min(segment.addresses().end).saturating_sub(addresses.start);
-        let Some(end) = u32::try_from(u64::from(start) + length).ok().filter(|_| length > 0 && !self.is_full()) else {
+        let Some((segment, start)) = self.locate(addresses.start) else {
+            return false;
+        };
+        let length = addresses
+            .end
+            .min(segment.addresses().end)
+            .saturating_sub(addresses.start);
+        let Some(end) = u32::try_from(u64::from(start) + length)
+            .ok()
+            .filter(|_| length > 0 && !self.is_full())
+        else {
             return false;
         };
         self.shift = u64::from(start).wrapping_sub(addresses.start);
@@ -135,10 +154,16 @@ impl Builder {
     fn open(&mut self, offsets: Range<u32>, source: u8, rule: RuleId) {
         let first_row = self.rows.len() as u32;
         self.rows.push(Change(offsets.start, rule));
-        self.functions.push(Function { offsets, first_row, source, saves_handler_arguments: false });
+        self.functions.push(Function {
+            offsets,
+            first_row,
+            source,
+            saves_handler_arguments: false,
+        });
     }
 
-    /// Notes that the open function saves the two registers in which an exception's handler gets its arguments.
+    /// Notes that the open function saves the two registers in which an exception's handler gets
+    /// its arguments.
     pub(crate) fn note_handler_arguments(&mut self) {
         if let Some(function) = self.functions.last_mut() {
             function.saves_handler_arguments = true;
@@ -152,9 +177,17 @@ impl Builder {
     }
 
     /// The functions of which no other has taken a part.
-    pub(crate) fn whole_functions<'a>(&'a self, pieces: &'a [Piece]) -> impl Iterator<Item = Described<'a>> {
+    pub(crate) fn whole_functions<'a>(
+        &'a self,
+        pieces: &'a [Piece],
+    ) -> impl Iterator<Item = Described<'a>> {
         pieces.iter().filter_map(|piece| {
-            let Function { offsets, source, saves_handler_arguments, .. } = &self.functions[piece.function as usize];
+            let Function {
+                offsets,
+                source,
+                saves_handler_arguments,
+                ..
+            } = &self.functions[piece.function as usize];
             (*offsets == piece.offsets).then(|| Described {
                 offsets: offsets.start.into()..offsets.end.into(),
                 source: *source,
@@ -165,10 +198,13 @@ impl Builder {
         })
     }
 
-    /// Sets the open function's rule from `address` on. A row that is out of order or out of range is ignored.
+    /// Sets the open function's rule from `address` on. A row that is out of order or out of range
+    /// is ignored.
     pub(crate) fn row(&mut self, address: u64, rule: Rule) {
         let rule = self.intern(rule);
-        let (Some(function), Some(last)) = (self.functions.last(), self.rows.last_mut()) else { return };
+        let (Some(function), Some(last)) = (self.functions.last(), self.rows.last_mut()) else {
+            return;
+        };
         let offset = address.wrapping_add(self.shift);
         if offset == u64::from(last.0) {
             last.1 = rule;
@@ -180,16 +216,28 @@ impl Builder {
         }
     }
 
-    /// Gives the open function all its rows at once: `(distance from its start, rule)`, rising from 0.
+    /// Gives the open function all its rows at once: `(distance from its start, rule)`, rising from
+    /// 0.
     #[inline]
     pub(crate) fn all_rows(&mut self, rows: &[(u32, RuleId)]) {
-        let Some(Function { offsets, first_row, .. }) = self.functions.last().filter(|_| !rows.is_empty()) else {
+        let Some(Function {
+            offsets, first_row, ..
+        }) = self.functions.last().filter(|_| !rows.is_empty())
+        else {
             return;
         };
-        let within = rows.iter().rposition(|row| row.0 < offsets.end - offsets.start).map_or(1, |last| last + 1);
+        let within = rows
+            .iter()
+            .rposition(|row| row.0 < offsets.end - offsets.start)
+            .map_or(1, |last| last + 1);
         self.rows.truncate(*first_row as usize);
-        self.rows.extend(rows[..within].iter().map(|&(distance, rule)| Change(offsets.start + distance, rule)));
-        // glibc's assembly for arm64 says what is special about a function only after its landing pad.
+        self.rows.extend(
+            rows[..within]
+                .iter()
+                .map(|&(distance, rule)| Change(offsets.start + distance, rule)),
+        );
+        // glibc's assembly for arm64 says what is special about a function only after its landing
+        // pad.
         if let (true, [(0, _), (4, second), ..]) = (self.abi.has_link_register, &rows[..within])
             && match self.rules[usize::from(*second)] {
                 Rule::Step(step) => step.sp != self.abi.entry.sp && step.cfa == self.abi.entry.cfa,
@@ -200,17 +248,33 @@ impl Builder {
         }
     }
 
-    /// A builder for the same file and source, to be filled on another thread and then [appended](Self::append).
+    /// A builder for the same file and source, to be filled on another thread and then
+    /// [appended](Self::append).
     pub(crate) fn fork(&self) -> Self {
-        Self { source: self.source, ..Self::new(self.abi, self.code.clone()) }
+        Self {
+            source: self.source,
+            ..Self::new(self.abi, self.code.clone())
+        }
     }
 
     pub(crate) fn append(&mut self, other: Self) {
-        let ids: Vec<_> = other.rules.into_iter().map(|rule| self.intern(rule)).collect();
+        let ids: Vec<_> = other
+            .rules
+            .into_iter()
+            .map(|rule| self.intern(rule))
+            .collect();
         let before = self.rows.len() as u32;
-        self.rows.extend(other.rows.into_iter().map(|Change(offset, rule)| Change(offset, ids[usize::from(rule)])));
+        self.rows.extend(
+            other
+                .rows
+                .into_iter()
+                .map(|Change(offset, rule)| Change(offset, ids[usize::from(rule)])),
+        );
         self.functions
-            .extend(other.functions.into_iter().map(|each| Function { first_row: before + each.first_row, ..each }));
+            .extend(other.functions.into_iter().map(|each| Function {
+                first_row: before + each.first_row,
+                ..each
+            }));
     }
 
     /// A rule past the dictionary's 65,536 entries becomes [`Rule::Unsupported`].
@@ -218,32 +282,53 @@ impl Builder {
         if let Some(&id) = self.ids.get(&rule) {
             return id;
         }
-        let Ok(id) = RuleId::try_from(self.rules.len()) else { return UNSUPPORTED };
+        let Ok(id) = RuleId::try_from(self.rules.len()) else {
+            return UNSUPPORTED;
+        };
         self.rules.push(rule);
         self.ids.insert(rule, id);
         id
     }
 
-    /// Settles overlaps. The earlier source wins; within a source, the function that starts later, then the shorter,
-    /// then the first. The loser keeps what the winner does not cover.
+    /// Settles overlaps. The earlier source wins; within a source, the function that starts later,
+    /// then the shorter, then the first. The loser keeps what the winner does not cover.
     pub(crate) fn pieces(&mut self) -> Vec<Piece> {
         let added = self.functions.iter().zip(0..).skip(self.order.len());
-        self.order.extend(added.map(|(function, index)| (function.offsets.start, index)));
+        self.order
+            .extend(added.map(|(function, index)| (function.offsets.start, index)));
         // The stable sort makes use of the runs that are in order already, which are long.
         self.order.sort_by_key(|&(start, _)| start);
         let mut pieces = Vec::with_capacity(self.order.len());
         let mut open = BinaryHeap::new();
         for (position, &(mut at, index)) in self.order.iter().enumerate() {
-            let Function { offsets, source, .. } = &self.functions[index as usize];
-            let next = self.order.get(position + 1).map_or(u32::MAX, |&(start, _)| start);
+            let Function {
+                offsets, source, ..
+            } = &self.functions[index as usize];
+            let next = self
+                .order
+                .get(position + 1)
+                .map_or(u32::MAX, |&(start, _)| start);
             if open.is_empty() && offsets.end <= next {
-                pieces.push(Piece { offsets: offsets.clone(), function: index });
+                pieces.push(Piece {
+                    offsets: offsets.clone(),
+                    function: index,
+                });
                 continue;
             }
-            open.push((Reverse(*source), offsets.start, Reverse(offsets.end), Reverse(index)));
-            while let Some(&(_, _, Reverse(end), Reverse(function))) = open.peek().filter(|_| at < next) {
+            open.push((
+                Reverse(*source),
+                offsets.start,
+                Reverse(offsets.end),
+                Reverse(index),
+            ));
+            while let Some(&(_, _, Reverse(end), Reverse(function))) =
+                open.peek().filter(|_| at < next)
+            {
                 if at < end {
-                    pieces.push(Piece { offsets: at..end.min(next), function });
+                    pieces.push(Piece {
+                        offsets: at..end.min(next),
+                        function,
+                    });
                     at = end.min(next);
                 }
                 if end <= at {
@@ -256,9 +341,16 @@ impl Builder {
 
     /// The parts of `addresses` that no piece covers.
     pub(crate) fn gaps(&self, pieces: &[Piece], addresses: Range<u64>) -> Vec<Range<u64>> {
-        let Some((segment, start)) = self.locate(addresses.start) else { return Vec::new() };
+        let Some((segment, start)) = self.locate(addresses.start) else {
+            return Vec::new();
+        };
         let end = addresses.end.min(segment.addresses().end);
-        let address = |offset: u32| addresses.start.saturating_add(offset.saturating_sub(start).into()).min(end);
+        let address = |offset: u32| {
+            addresses
+                .start
+                .saturating_add(offset.saturating_sub(start).into())
+                .min(end)
+        };
         let covered = pieces[pieces.partition_point(|piece| piece.offsets.end <= start)..]
             .iter()
             .map(|piece| address(piece.offsets.start)..address(piece.offsets.end))
@@ -272,13 +364,18 @@ impl Builder {
 
     /// The rule that `pieces` give to `address`.
     pub(crate) fn rule_at(&self, pieces: &[Piece], address: u64) -> Rule {
-        self.locate(address).map_or(Rule::Missing, |(_, offset)| self.rule_at_offset(pieces, offset.into()))
+        self.locate(address).map_or(Rule::Missing, |(_, offset)| {
+            self.rule_at_offset(pieces, offset.into())
+        })
     }
 
     pub(crate) fn rule_at_offset(&self, pieces: &[Piece], offset: u64) -> Rule {
         let found = u32::try_from(offset).ok().and_then(|offset| {
             let piece = pieces.get(pieces.partition_point(|piece| piece.offsets.end <= offset))?;
-            piece.offsets.contains(&offset).then(|| self.rows_from(piece.function, offset)[0].1)
+            piece
+                .offsets
+                .contains(&offset)
+                .then(|| self.rows_from(piece.function, offset)[0].1)
         });
         self.rules[usize::from(found.unwrap_or(MISSING))]
     }
@@ -287,12 +384,17 @@ impl Builder {
         let pieces = self.pieces();
         let mut table = Encoder::new(self.rules.clone());
         for (position, Piece { offsets, function }) in pieces.iter().enumerate() {
-            for &Change(offset, rule) in
-                self.rows_from(*function, offsets.start).iter().take_while(|row| row.0 < offsets.end)
+            for &Change(offset, rule) in self
+                .rows_from(*function, offsets.start)
+                .iter()
+                .take_while(|row| row.0 < offsets.end)
             {
                 table.push(offset.max(offsets.start), rule);
             }
-            if pieces.get(position + 1).is_none_or(|next| next.offsets.start > offsets.end) {
+            if pieces
+                .get(position + 1)
+                .is_none_or(|next| next.offsets.start > offsets.end)
+            {
                 table.push(offsets.end, MISSING);
             }
         }
@@ -302,15 +404,24 @@ impl Builder {
     /// A function's rows, starting with the one in force at `offset`.
     #[inline]
     fn rows_from(&self, function: u32, offset: u32) -> &[Change] {
-        let end = self.functions.get(function as usize + 1).map_or(self.rows.len(), |next| next.first_row as usize);
+        let end = self
+            .functions
+            .get(function as usize + 1)
+            .map_or(self.rows.len(), |next| next.first_row as usize);
         let rows = &self.rows[self.functions[function as usize].first_row as usize..end];
-        if rows[0].0 == offset { rows } else { &rows[rows.partition_point(|row| row.0 <= offset) - 1..] }
+        if rows[0].0 == offset {
+            rows
+        } else {
+            &rows[rows.partition_point(|row| row.0 <= offset) - 1..]
+        }
     }
 
     #[inline]
     fn locate(&self, address: u64) -> Option<(Segment, u32)> {
-        let (segment, offset) =
-            self.code.iter().find_map(|code| Some((*code, code.offset_of(VirtualAddress(address))?)))?;
+        let (segment, offset) = self
+            .code
+            .iter()
+            .find_map(|code| Some((*code, code.offset_of(VirtualAddress(address))?)))?;
         Some((segment, offset.0.try_into().ok()?))
     }
 }
@@ -333,24 +444,40 @@ mod tests {
     fn described() -> impl Strategy<Value = Vec<Described>> {
         // Small numbers collide, and multiples of 4 KiB land on page boundaries.
         let position = || prop_oneof![0..64u64, (0..80u64).prop_map(|n| n << 12), 0..400_000u64];
-        let function = (0..3u8, position(), position(), prop::collection::vec((position(), 1..5i32), 0..8));
-        // Functions of one short shape, anywhere and across page boundaries, are what folds into runs.
-        let start =
-            prop_oneof![position(), (1..20u64, 0..24u64).prop_map(|(page, before)| (page << 14) + 0x1000 - before)];
-        let prologue = (0..3u8, start, 10..40u64, 1..16u64).prop_map(|(source, start, length, steps)| {
-            (source, start, length, (1..steps).map(|at| (2 * at, at as i32 + 1)).collect())
-        });
-        prop::collection::vec(prop_oneof![1 => function, 6 => prologue], 0..48).prop_map(|functions| {
-            let mut functions: Vec<Described> = (functions.into_iter())
-                .map(|(source, start, length, mut rows)| {
-                    rows.insert(0, (0, 1));
-                    rows.sort_by_key(|row| row.0);
-                    (source, start..start + length, rows)
-                })
-                .collect();
-            functions.sort_by_key(|function| function.0);
-            functions
-        })
+        let function = (
+            0..3u8,
+            position(),
+            position(),
+            prop::collection::vec((position(), 1..5i32), 0..8),
+        );
+        // Functions of one short shape, anywhere and across page boundaries, are what folds into
+        // runs.
+        let start = prop_oneof![
+            position(),
+            (1..20u64, 0..24u64).prop_map(|(page, before)| (page << 14) + 0x1000 - before)
+        ];
+        let prologue =
+            (0..3u8, start, 10..40u64, 1..16u64).prop_map(|(source, start, length, steps)| {
+                (
+                    source,
+                    start,
+                    length,
+                    (1..steps).map(|at| (2 * at, at as i32 + 1)).collect(),
+                )
+            });
+        prop::collection::vec(prop_oneof![1 => function, 6 => prologue], 0..48).prop_map(
+            |functions| {
+                let mut functions: Vec<Described> = (functions.into_iter())
+                    .map(|(source, start, length, mut rows)| {
+                        rows.insert(0, (0, 1));
+                        rows.sort_by_key(|row| row.0);
+                        (source, start..start + length, rows)
+                    })
+                    .collect();
+                functions.sort_by_key(|function| function.0);
+                functions
+            },
+        )
     }
 
     fn rule(height: i32) -> Rule {
@@ -359,12 +486,21 @@ mod tests {
 
     fn build(functions: &[Described]) -> Table {
         let (offset, address) = (FileOffset(OFFSET), VirtualAddress(ADDRESS));
-        let mut builder =
-            Builder::new(&x86_64::ABI, vec![Segment { kind: SegmentKind::Code, offset, address, size: 1 << 30 }]);
+        let mut builder = Builder::new(
+            &x86_64::ABI,
+            vec![Segment {
+                kind: SegmentKind::Code,
+                offset,
+                address,
+                size: 1 << 30,
+            }],
+        );
         for (source, range, rows) in functions {
             builder.source = *source;
             if builder.function(ADDRESS + range.start..ADDRESS + range.end) {
-                rows.iter().for_each(|&(at, height)| builder.row(ADDRESS + range.start + at, rule(height)));
+                rows.iter().for_each(|&(at, height)| {
+                    builder.row(ADDRESS + range.start + at, rule(height))
+                });
             }
         }
         builder.finish()
@@ -410,17 +546,27 @@ mod tests {
     #[test]
     fn a_prologue_that_recurs_takes_one_row() {
         let prologue: Vec<_> = (0..8).map(|at| (2 * at, at as i32 + 1)).collect();
-        let functions: Vec<_> = (0..50).map(|index| (0, index * 64..index * 64 + 60, prologue.clone())).collect();
+        let functions: Vec<_> = (0..50)
+            .map(|index| (0, index * 64..index * 64 + 60, prologue.clone()))
+            .collect();
         let table = build(&functions);
         assert_eq!(table.rows().count(), 50 * 9);
-        // The start of the page, the first function in full, then a run and a gap for each of the others.
+        // The start of the page, the first function in full, then a run and a gap for each of the
+        // others.
         assert_eq!(table.stored_rows(), 1 + 9 + 49 * 2);
     }
 
     #[test]
     fn rules_past_the_dictionary_are_unsupported_and_never_another_rule() {
-        let table = build(&[(0, 0..70_000, (0..70_000).map(|at| (at, at as i32 + 1)).collect())]);
+        let table = build(&[(
+            0,
+            0..70_000,
+            (0..70_000).map(|at| (at, at as i32 + 1)).collect(),
+        )]);
         assert_eq!(*table.rule_at(FileOffset(OFFSET + 60_000)), rule(60_001));
-        assert_eq!(*table.rule_at(FileOffset(OFFSET + 69_000)), Rule::Unsupported);
+        assert_eq!(
+            *table.rule_at(FileOffset(OFFSET + 69_000)),
+            Rule::Unsupported
+        );
     }
 }

@@ -34,20 +34,30 @@ pub struct SourceSummary {
 
 /// Compiles the table of `file`, with the help of its separate debug file if it has one.
 pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
-    let abi = Abi::of(file.arch())
-        .ok_or_else(|| Error::Unsupported("unwind tables are built for 64-bit x86 and Arm only".into()))?;
+    let abi = Abi::of(file.arch()).ok_or_else(|| {
+        Error::Unsupported("unwind tables are built for 64-bit x86 and Arm only".into())
+    })?;
     let code: Vec<_> = file.segments(SegmentKind::Code).copied().collect();
-    if code.iter().any(|segment| segment.offset.0 + segment.size > u32::MAX.into()) {
-        return Err(Error::Unsupported("it has code beyond its first 4 GiB".into()));
+    if code
+        .iter()
+        .any(|segment| segment.offset.0 + segment.size > u32::MAX.into())
+    {
+        return Err(Error::Unsupported(
+            "it has code beyond its first 4 GiB".into(),
+        ));
     }
-    let debug_frame_in = debug.filter(|_| file.section(".debug_frame").is_none()).unwrap_or(file);
+    let debug_frame_in = debug
+        .filter(|_| file.section(".debug_frame").is_none())
+        .unwrap_or(file);
 
     type Source<'a> = &'a dyn Fn(&mut Builder) -> Result<Option<Read>>;
     let readers: [(&str, Source); 5] = [
         // Go's own `.debug_frame` knows nothing of the frame pointer or of stack switches.
         (".gopclntab", &|builder| Ok(go::read(file, builder))),
         (".eh_frame", &|builder| cfi::read_eh_frame(file, builder)),
-        (".debug_frame", &|builder| cfi::read_debug_frame(debug_frame_in, builder)),
+        (".debug_frame", &|builder| {
+            cfi::read_debug_frame(debug_frame_in, builder)
+        }),
         (".sframe", &|builder| sframe::read(file, builder)),
         ("instructions", &|builder| gaps::read(file, builder)),
     ];
@@ -62,12 +72,24 @@ pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
             Err(error) => (Some(Read::default()), Some(error.to_string())),
         };
         let functions = builder.function_count() - before;
-        sources.extend(read.map(|Read { bytes, damaged }| SourceSummary { name, bytes, functions, damaged, error }));
+        sources.extend(read.map(|Read { bytes, damaged }| SourceSummary {
+            name,
+            bytes,
+            functions,
+            damaged,
+            error,
+        }));
         builder.next_source();
     }
     corrections::apply(file, stated, &mut builder);
     if builder.is_full() {
-        return Err(Error::Unsupported(format!("its unwind information has more than {MAX_ROWS} rows")));
+        return Err(Error::Unsupported(format!(
+            "its unwind information has more than {MAX_ROWS} rows"
+        )));
     }
-    Ok(Compiled { abi, table: builder.finish(), sources })
+    Ok(Compiled {
+        abi,
+        table: builder.finish(),
+        sources,
+    })
 }

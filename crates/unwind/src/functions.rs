@@ -1,5 +1,5 @@
-//! Where a file's functions start and end. Unwind information says so even when the symbols have been stripped,
-//! and where there is none, the instructions tell most of it.
+//! Where a file's functions start and end. Unwind information says so even when the symbols have
+//! been stripped, and where there is none, the instructions tell most of it.
 
 use std::ops::Range;
 
@@ -11,15 +11,19 @@ use crate::builder::Builder;
 use crate::sources::{cfi, go, sframe};
 use crate::{Abi, HOST};
 
-/// A jump that leads further than this many bytes is more likely to leave its function than to stay in it.
+/// A jump that leads further than this many bytes is more likely to leave its function than to stay
+/// in it.
 const LONGEST_INNER_JUMP: u64 = 16 << 10;
 
-/// The addresses of each function that `file` or its separate debug file describes, in order. No two overlap.
+/// The addresses of each function that `file` or its separate debug file describes, in order. No
+/// two overlap.
 pub fn function_ranges(file: &Elf, debug: Option<&Elf>) -> Vec<Range<u64>> {
     // The rules are not used, so those of another architecture may come out wrong.
     let abi = Abi::of(file.arch()).unwrap_or(HOST);
     let mut builder = Builder::new(abi, file.segments(SegmentKind::Code).copied().collect());
-    let debug_frame_in = debug.filter(|_| file.section(".debug_frame").is_none()).unwrap_or(file);
+    let debug_frame_in = debug
+        .filter(|_| file.section(".debug_frame").is_none())
+        .unwrap_or(file);
 
     // The order is that of `compile`, which also reports a source that is damaged.
     go::read(file, &mut builder);
@@ -40,36 +44,68 @@ pub fn function_ranges(file: &Elf, debug: Option<&Elf>) -> Vec<Range<u64>> {
     ranges
 }
 
-/// Where functions start in the code at `addresses`, which no unwind information describes, in order.
+/// Where functions start in the code at `addresses`, which no unwind information describes, in
+/// order.
 ///
-/// The code is cut wherever a call leads, and after each instruction that nothing runs on from. Then the pieces that
-/// branch into each other are joined again. A function whose parts only a jump table connects may stay in pieces.
+/// The code is cut wherever a call leads, and after each instruction that nothing runs on from.
+/// Then the pieces that branch into each other are joined again. A function whose parts only a jump
+/// table connects may stay in pieces.
 pub fn deduce_function_starts(file: &Elf, addresses: Range<u64>) -> Vec<u64> {
-    let Some(abi) = Abi::of(file.arch()) else { return Vec::new() };
-    let Ok(code) = file.read_up_to(VirtualAddress(addresses.start), addresses.end - addresses.start) else {
+    let Some(abi) = Abi::of(file.arch()) else {
         return Vec::new();
     };
-    let Sweep { mut pieces, calls, jumps } = Sweep::over(abi, &code, addresses.start);
-    let mut called: Vec<u64> = calls.iter().map(|call| call.to).filter(|to| addresses.contains(to)).collect();
+    let Ok(code) = file.read_up_to(
+        VirtualAddress(addresses.start),
+        addresses.end - addresses.start,
+    ) else {
+        return Vec::new();
+    };
+    let Sweep {
+        mut pieces,
+        calls,
+        jumps,
+    } = Sweep::over(abi, &code, addresses.start);
+    let mut called: Vec<u64> = calls
+        .iter()
+        .map(|call| call.to)
+        .filter(|to| addresses.contains(to))
+        .collect();
     called.sort_unstable();
     pieces.extend(&called);
-    // If a call is the last thing before another function, its callee never returns, wherever it is called from.
-    let last_calls = calls.iter().filter(|call| called.binary_search(&call.next).is_ok());
+    // If a call is the last thing before another function, its callee never returns, wherever it is
+    // called from.
+    let last_calls = calls
+        .iter()
+        .filter(|call| called.binary_search(&call.next).is_ok());
     let never_return: FxHashSet<u64> = last_calls.map(|call| call.to).collect();
-    pieces.extend(calls.iter().filter(|call| never_return.contains(&call.to)).map(|call| call.next));
+    pieces.extend(
+        calls
+            .iter()
+            .filter(|call| never_return.contains(&call.to))
+            .map(|call| call.next),
+    );
     pieces.sort_unstable();
     pieces.dedup();
 
     // For each piece, the last one that belongs to its function.
     let mut joined_up_to: Vec<usize> = (0..pieces.len()).collect();
-    let piece_at = |address: u64| pieces.partition_point(|&start| start <= address).checked_sub(1);
+    let piece_at = |address: u64| {
+        pieces
+            .partition_point(|&start| start <= address)
+            .checked_sub(1)
+    };
     let calls_up_to = |piece: usize| called.partition_point(|&target| target <= pieces[piece]);
     for jump in jumps {
-        let (Some(from), Some(to)) = (piece_at(jump.from), piece_at(jump.to)) else { continue };
+        let (Some(from), Some(to)) = (piece_at(jump.from), piece_at(jump.to)) else {
+            continue;
+        };
         let (first, last) = (from.min(to), from.max(to));
         let may_be_tail_call = !jump.is_conditional && jump.to == pieces[to];
         let crosses_function = calls_up_to(first) != calls_up_to(last);
-        if !may_be_tail_call && !crosses_function && jump.from.abs_diff(jump.to) <= LONGEST_INNER_JUMP {
+        if !may_be_tail_call
+            && !crosses_function
+            && jump.from.abs_diff(jump.to) <= LONGEST_INNER_JUMP
+        {
             joined_up_to[first] = joined_up_to[first].max(last);
         }
     }
@@ -126,14 +162,24 @@ impl Sweep {
                     sweep.pieces.push(instruction.start);
                 }
                 match flow {
-                    Flow::Call(Some(to)) => sweep.calls.push(Call { to, next: past_padding(at) }),
+                    Flow::Call(Some(to)) => sweep.calls.push(Call {
+                        to,
+                        next: past_padding(at),
+                    }),
                     Flow::Jump(to) | Flow::Branch(to) if addresses.contains(&to) => {
                         let is_conditional = matches!(flow, Flow::Branch(_));
-                        sweep.jumps.push(Jump { from: instruction.start, to, is_conditional });
+                        sweep.jumps.push(Jump {
+                            from: instruction.start,
+                            to,
+                            is_conditional,
+                        });
                     }
                     _ => {}
                 }
-                if matches!(flow, Flow::Jump(_) | Flow::JumpIndirect | Flow::Return | Flow::Trap) {
+                if matches!(
+                    flow,
+                    Flow::Jump(_) | Flow::JumpIndirect | Flow::Return | Flow::Trap
+                ) {
                     piece = Some(past_padding(at));
                 }
             }

@@ -22,7 +22,8 @@ const LONGEST_INSTRUCTION: usize = 15;
 pub enum Deduction {
     /// They lead to a return, and so give its rule.
     Rule(Step),
-    /// No return was found, but they address memory by the frame pointer or restore it, so it is no outer frame's.
+    /// No return was found, but they address memory by the frame pointer or restore it, so it is no
+    /// outer frame's.
     UsesFramePointer,
     /// Neither.
     Nothing,
@@ -33,8 +34,11 @@ impl Deduction {
     pub fn of(frame: Frame, mut read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> Self {
         let pc = frame.pc().0;
         if !frame.is_interrupted() {
-            // Anything else may be no instruction's start. Code can begin its mapping, so there may be less to read.
-            let before = (1..=LONGEST_CALL).rev().find_map(|length| read(pc.checked_sub(length as u64)?, length));
+            // Anything else may be no instruction's start. Code can begin its mapping, so there may
+            // be less to read.
+            let before = (1..=LONGEST_CALL)
+                .rev()
+                .find_map(|length| read(pc.checked_sub(length as u64)?, length));
             if !before.is_some_and(|before| (HOST.ends_with_call)(&before)) {
                 return Self::Nothing;
             }
@@ -42,14 +46,18 @@ impl Deduction {
         let mut blocks = FxHashMap::default();
         let mut decode = |address: u64| {
             let start = address / BLOCK * BLOCK;
-            let block = blocks.entry(start).or_insert_with(|| read(start, BLOCK as usize + LONGEST_INSTRUCTION));
+            let block = blocks
+                .entry(start)
+                .or_insert_with(|| read(start, BLOCK as usize + LONGEST_INSTRUCTION));
             (HOST.decode)(block.as_ref()?.get((address - start) as usize..)?, address)
         };
 
         let mut explorer = Explorer::new(pc);
         let mut returns = 0;
         while explorer.found.len() < MAX_FOLLOWED && returns < MAX_RETURNS {
-            let Some(instruction) = explorer.next(&mut decode) else { break };
+            let Some(instruction) = explorer.next(&mut decode) else {
+                break;
+            };
             if instruction.flow != Flow::Return {
                 continue;
             }
@@ -73,7 +81,10 @@ impl Deduction {
 
 /// The rule at the start of a path to a return, which is given backwards.
 fn rule_at_start<'a>(way_back: impl Iterator<Item = &'a Decoded>) -> Option<Step> {
-    let mut step = Step { inferred: true, ..HOST.entry };
+    let mut step = Step {
+        inferred: true,
+        ..HOST.entry
+    };
     for instruction in way_back {
         if instruction.is_call() && !suits_call(&step) {
             return None;
@@ -83,13 +94,16 @@ fn rule_at_start<'a>(way_back: impl Iterator<Item = &'a Decoded>) -> Option<Step
     Some(step)
 }
 
-/// Whether a function can have this rule at a call. If not, the call never returns, and another function follows it.
+/// Whether a function can have this rule at a call. If not, the call never returns, and another
+/// function follows it.
 fn suits_call(step: &Step) -> bool {
-    let is_aligned = !matches!(step.cfa, Cfa::Offset { base, offset } if base == HOST.sp && offset % 16 != 0);
+    let is_aligned =
+        !matches!(step.cfa, Cfa::Offset { base, offset } if base == HOST.sp && offset % 16 != 0);
     is_aligned && matches!(step.pc, Saved::At(..))
 }
 
-/// An interrupted frame whose frame pointer is not its own, so that a step by that would skip its caller.
+/// An interrupted frame whose frame pointer is not its own, so that a step by that would skip its
+/// caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unframed {
     /// Where the return address is, if that is known and the frame pointer is the caller's.
@@ -109,27 +123,39 @@ pub enum Slot {
 
 impl Unframed {
     /// A frame whose caller cannot be found.
-    pub const LOST: Self = Self { caller: None, step: None };
+    pub const LOST: Self = Self {
+        caller: None,
+        step: None,
+    };
 
     /// A function that has done nothing since it was called.
-    pub const AT_ENTRY: Self =
-        Self { caller: Some(if HOST.has_link_register { Slot::Link } else { Slot::Stack(0) }), step: Some(HOST.entry) };
+    pub const AT_ENTRY: Self = Self {
+        caller: Some(if HOST.has_link_register {
+            Slot::Link
+        } else {
+            Slot::Stack(0)
+        }),
+        step: Some(HOST.entry),
+    };
 
-    /// Examines the `code` that an interrupted frame is about to run. `None` if nothing there shows it to be one.
+    /// Examines the `code` that an interrupted frame is about to run. `None` if nothing there shows
+    /// it to be one.
     pub fn of(code: &[u8]) -> Option<Self> {
         (HOST.unframed)(code)
     }
 }
 
 impl Step {
-    /// Whether the caller's frame pointer is saved just below the return address, as it is in a frame record.
+    /// Whether the caller's frame pointer is saved just below the return address, as it is in a
+    /// frame record.
     pub fn has_frame_record(&self) -> bool {
         matches!((self.fp, self.pc), (Saved::At(Base::Cfa, fp), Saved::At(Base::Cfa, pc)) if pc == fp + 8)
     }
 
     /// Whether it has such a record at `address`, in a frame whose CFA is `cfa`.
     pub fn has_frame_record_at(&self, address: u64, cfa: u64) -> bool {
-        self.has_frame_record() && self.fp == Saved::new(Base::Cfa, address.wrapping_sub(cfa).cast_signed(), true)
+        self.has_frame_record()
+            && self.fp == Saved::new(Base::Cfa, address.wrapping_sub(cfa).cast_signed(), true)
     }
 }
 
@@ -138,22 +164,34 @@ impl Rule {
     pub fn agrees_with_frame_pointer(&self) -> bool {
         match *self {
             Self::Missing => true,
-            Self::Step(Step { cfa, pc, fp: Saved::At(Base::Cfa, record), .. })
-                if pc == Saved::At(Base::Cfa, record + 8) =>
-            {
-                HOST.has_link_register || cfa == Cfa::Offset { base: HOST.fp, offset: -record }
+            Self::Step(Step {
+                cfa,
+                pc,
+                fp: Saved::At(Base::Cfa, record),
+                ..
+            }) if pc == Saved::At(Base::Cfa, record + 8) => {
+                HOST.has_link_register
+                    || cfa
+                        == Cfa::Offset {
+                            base: HOST.fp,
+                            offset: -record,
+                        }
             }
             _ => false,
         }
     }
 }
 
-/// The table of a generated function of `size` bytes, by offset from its start, from an `.eh_frame` that is written
-/// as if it followed the code.
+/// The table of a generated function of `size` bytes, by offset from its start, from an `.eh_frame`
+/// that is written as if it followed the code.
 pub fn compile_generated(eh_frame: &[u8], size: u32) -> Table {
     // A record for address 0 would count as discarded.
-    let code =
-        Segment { kind: SegmentKind::Code, offset: FileOffset(0), address: VirtualAddress(16), size: size.into() };
+    let code = Segment {
+        kind: SegmentKind::Code,
+        offset: FileOffset(0),
+        address: VirtualAddress(16),
+        size: size.into(),
+    };
     let mut builder = Builder::new(HOST, vec![code]);
     cfi::read_generated(eh_frame, code.addresses(), &mut builder);
     builder.finish()

@@ -1,4 +1,5 @@
-//! Compiles a file's unwind information into a compact [`Table`], and walks stacks with such tables.
+//! Compiles a file's unwind information into a compact [`Table`], and walks stacks with such
+//! tables.
 //!
 //! Nothing here touches a kernel interface, so all of it can be tested and fuzzed anywhere.
 
@@ -24,5 +25,6 @@ pub use parts::cold_part;
 pub use rule::{Base, Cfa, GoSwitch, Register, Rule, Saved, Step};
 pub use table::{Row, Table};
 pub use walker::{
-    Cut, End, Frame, MAX_FRAMES, Memory, Registers, RuntimeAddress, Site, Verdict, Walk, follows_indirect_call, vet,
+    Cut, End, Frame, MAX_FRAMES, Memory, Registers, RuntimeAddress, Site, Verdict, Walk,
+    follows_indirect_call, vet,
 };

@@ -54,10 +54,16 @@ impl<'a> Function<'a> {
     pub(super) fn at(table: &'a FunctionTable, index: usize) -> Option<Self> {
         let functions = &table.data[table.header.functions..];
         let [start, record, end] = [0, 4, 8].map(|field| u32_at(functions, 8 * index + field));
-        let (fields, arrays) =
-            functions.get(record? as usize..)?.split_at_checked(if table.header.since_1_20 { 44 } else { 40 })?;
+        let (fields, arrays) = functions
+            .get(record? as usize..)?
+            .split_at_checked(if table.header.since_1_20 { 44 } else { 40 })?;
         let addresses = table.text + u64::from(start?)..table.text + u64::from(end?);
-        (!addresses.is_empty()).then_some(Self { table, addresses, fields, arrays })
+        (!addresses.is_empty()).then_some(Self {
+            table,
+            addresses,
+            fields,
+            arrays,
+        })
     }
 
     /// From its entry to the next function's, so with the padding between them.
@@ -67,7 +73,9 @@ impl<'a> Function<'a> {
 
     /// Its name, with its package; empty if the table is damaged.
     pub fn name(&self) -> &'a str {
-        self.table.string(self.table.header.names + self.field(NAME)).unwrap_or_default()
+        self.table
+            .string(self.table.header.names + self.field(NAME))
+            .unwrap_or_default()
     }
 
     /// Whether the runtime ends its own tracebacks here.
@@ -90,16 +98,25 @@ impl<'a> Function<'a> {
         self.values(self.field(FRAME_SIZES))
     }
 
-    /// What runs at `address`: any inlined functions, innermost first, then this one. `file` holds the table.
+    /// What runs at `address`: any inlined functions, innermost first, then this one. `file` holds
+    /// the table.
     ///
-    /// Where the inlining cannot be read, this function comes alone and with no line, since the line is another's.
+    /// Where the inlining cannot be read, this function comes alone and with no line, since the
+    /// line is another's.
     pub fn frames(&self, file: &Elf, address: VirtualAddress) -> Vec<SourceFrame<'a>> {
         let mut frames = Vec::new();
         let mut address = address.0;
         while let Some(index) = self.inline_index(address) {
-            let call = self.table.function_data.and_then(|data| self.inlined_call(file, data, index));
+            let call = self
+                .table
+                .function_data
+                .and_then(|data| self.inlined_call(file, data, index));
             let Some(call) = call.filter(|_| frames.len() < MAX_INLINE_DEPTH) else {
-                return vec![SourceFrame { function: self.name(), file: None, line: None }];
+                return vec![SourceFrame {
+                    function: self.name(),
+                    file: None,
+                    line: None,
+                }];
             };
             frames.push(self.source_frame(call.callee, address));
             address = call.site;
@@ -112,13 +129,23 @@ impl<'a> Function<'a> {
         self.inline_indices().is_some()
     }
 
-    /// Whether what lies at its offset from `function_data` is an inlining tree: each call is of a function, is made
-    /// from this one, and comes after the call that it is nested in.
+    /// Whether what lies at its offset from `function_data` is an inlining tree: each call is of a
+    /// function, is made from this one, and comes after the call that it is nested in.
     pub(super) fn has_sound_tree_at(&self, file: &Elf, function_data: u64) -> bool {
-        for (_, index) in self.values(self.inline_indices().unwrap_or(0)).take(RUNS_CHECKED) {
-            let Ok(index) = u32::try_from(index) else { continue };
-            let Some(call) = self.inlined_call(file, function_data, index) else { return false };
-            if self.inline_index(call.site).is_some_and(|parent| parent >= index) {
+        for (_, index) in self
+            .values(self.inline_indices().unwrap_or(0))
+            .take(RUNS_CHECKED)
+        {
+            let Ok(index) = u32::try_from(index) else {
+                continue;
+            };
+            let Some(call) = self.inlined_call(file, function_data, index) else {
+                return false;
+            };
+            if self
+                .inline_index(call.site)
+                .is_some_and(|parent| parent >= index)
+            {
                 return false;
             }
         }
@@ -128,9 +155,18 @@ impl<'a> Function<'a> {
     fn source_frame(&self, function: &'a str, address: u64) -> SourceFrame<'a> {
         let (table, header) = (self.table, &self.table.header);
         let file = (self.value_at(self.field(FILES), address))
-            .and_then(|number| u32_at(&table.data, header.units + 4 * (self.field(UNIT) + number as usize)))
+            .and_then(|number| {
+                u32_at(
+                    &table.data,
+                    header.units + 4 * (self.field(UNIT) + number as usize),
+                )
+            })
             .and_then(|offset| table.string(header.files + offset as usize));
-        SourceFrame { function, file, line: self.value_at(self.field(LINES), address) }
+        SourceFrame {
+            function,
+            file,
+            line: self.value_at(self.field(LINES), address),
+        }
     }
 
     /// Where its table from instruction to entry of the inlining tree is.
@@ -150,18 +186,28 @@ impl<'a> Function<'a> {
         if usize::from(*self.fields.last()?) <= INLINE_TREE_DATA {
             return None;
         }
-        let tree = u32_at(self.arrays, 4 * (self.field(VALUE_TABLE_COUNT) + INLINE_TREE_DATA))?;
+        let tree = u32_at(
+            self.arrays,
+            4 * (self.field(VALUE_TABLE_COUNT) + INLINE_TREE_DATA),
+        )?;
         // An entry's size, and where its name is. The call's position follows the name.
-        let (size, name) = if self.table.header.since_1_20 { (16, 4) } else { (20, 12) };
+        let (size, name) = if self.table.header.since_1_20 {
+            (16, 4)
+        } else {
+            (20, 12)
+        };
         let at = function_data.checked_add(u64::from(tree) + u64::from(index) * size)?;
         let entry = file.read_up_to(VirtualAddress(at), size).ok()?;
-        // Zeros would pass for a call of the first function, but a real entry has a line number too.
+        // Zeros would pass for a call of the first function, but a real entry has a line number
+        // too.
         if entry.iter().all(|&byte| byte == 0) {
             return None;
         }
         let callee = self.table.whole_name(u32_at(&entry, name)? as usize)?;
         let site = self.addresses.start + u64::from(u32_at(&entry, name + 4)?);
-        self.addresses.contains(&site).then_some(InlinedCall { callee, site })
+        self.addresses
+            .contains(&site)
+            .then_some(InlinedCall { callee, site })
     }
 
     fn field(&self, offset: usize) -> usize {
@@ -173,13 +219,23 @@ impl<'a> Function<'a> {
     }
 
     fn value_at(&self, offset: usize, address: u64) -> Option<u32> {
-        self.values(offset).find(|(range, _)| range.contains(&address))?.1.try_into().ok()
+        self.values(offset)
+            .find(|(range, _)| range.contains(&address))?
+            .1
+            .try_into()
+            .ok()
     }
 
-    /// Decodes pairs of varints: a zig-zag change of the value, which starts at -1, and how far it then holds.
+    /// Decodes pairs of varints: a zig-zag change of the value, which starts at -1, and how far it
+    /// then holds.
     fn values(&self, offset: usize) -> impl Iterator<Item = (Range<u64>, i32)> + use<'a> {
         let header = &self.table.header;
-        let mut bytes = self.table.data.get(header.values + offset..).filter(|_| offset != 0).unwrap_or_default();
+        let mut bytes = self
+            .table
+            .data
+            .get(header.values + offset..)
+            .filter(|_| offset != 0)
+            .unwrap_or_default();
         let (unit, Range { start: entry, end }) = (header.instruction_unit, self.addresses());
         let (mut address, mut value) = (entry, -1i32);
         std::iter::from_fn(move || {

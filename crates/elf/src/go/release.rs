@@ -5,7 +5,8 @@ use crate::{Elf, VirtualAddress};
 
 const KNOWN_RELEASES: &str = "64-bit Go 1.18 to 1.27";
 
-/// `.go.buildinfo` starts with a header of 32 bytes, as Go's `debug/buildinfo` package describes it.
+/// `.go.buildinfo` starts with a header of 32 bytes, as Go's `debug/buildinfo` package describes
+/// it.
 const MAGIC: &[u8] = b"\xff Go buildinf:";
 const FLAGS: usize = 15;
 const VERSION_POINTER: usize = 16;
@@ -14,23 +15,29 @@ const FLAG_VERSION_FOLLOWS: u8 = 2;
 /// A length up to this is one byte long.
 const MAX_VERSION_BYTES: u64 = 127;
 
-/// If Go built `file` and its function table is not understood, or only in part, says what that costs. `table` is what
-/// [`FunctionTable::read`] gave.
+/// If Go built `file` and its function table is not understood, or only in part, says what that
+/// costs. `table` is what [`FunctionTable::read`] gave.
 pub fn not_understood(file: &Elf, table: Option<&FunctionTable>) -> Option<String> {
     let cost = match table {
         Some(table) if table.function_data.is_some() => return None,
         Some(_) => "inlined functions are shown only if it has DWARF",
-        None if locate::has_go_sections(file) => "stacks may be cut, and names come only from its symbols and DWARF",
+        None if locate::has_go_sections(file) => {
+            "stacks may be cut, and names come only from its symbols and DWARF"
+        }
         None => return None,
     };
     let release = version(file).unwrap_or_else(|| "this Go release".into());
-    Some(format!("the function table of {release} is not understood, so {cost}; unspool knows {KNOWN_RELEASES}"))
+    Some(format!(
+        "the function table of {release} is not understood, so {cost}; unspool knows {KNOWN_RELEASES}"
+    ))
 }
 
 /// Such as `go1.27.3`.
 fn version(file: &Elf) -> Option<String> {
     let section = file.section(".go.buildinfo")?;
-    let info = file.read_up_to(section.address, HEADER_BYTES as u64 + 1 + MAX_VERSION_BYTES).ok()?;
+    let info = file
+        .read_up_to(section.address, HEADER_BYTES as u64 + 1 + MAX_VERSION_BYTES)
+        .ok()?;
     if !info.starts_with(MAGIC) {
         return None;
     }
@@ -39,8 +46,16 @@ fn version(file: &Elf) -> Option<String> {
         rest.get(..usize::from(length))?.to_vec()
     } else {
         // Before Go 1.18 the header points to a string: an address and a length.
-        let string = file.read_up_to(VirtualAddress(u64_at(&info, VERSION_POINTER)?), 16).ok()?;
-        file.read_up_to(VirtualAddress(u64_at(&string, 0)?), u64_at(&string, 8)?.min(MAX_VERSION_BYTES)).ok()?
+        let string = file
+            .read_up_to(VirtualAddress(u64_at(&info, VERSION_POINTER)?), 16)
+            .ok()?;
+        file.read_up_to(
+            VirtualAddress(u64_at(&string, 0)?),
+            u64_at(&string, 8)?.min(MAX_VERSION_BYTES),
+        )
+        .ok()?
     };
-    String::from_utf8(text).ok().filter(|text| text.contains("go"))
+    String::from_utf8(text)
+        .ok()
+        .filter(|text| text.contains("go"))
 }

@@ -11,8 +11,15 @@ const OUR_ADDRESS: &str = "-addext subjectAltName=IP:127.0.0.1";
 /// Asks a server with the certificate that `script` makes, trusting only the file `trusted`.
 fn ask(script: &str, trusted: &str) -> Result<u16, String> {
     let server = TlsServer::start(script);
-    let config = Config { trust: Trust::Only(server.path(trusted)), ..Config::default() };
-    get(config, &format!("https://127.0.0.1:{}/", server.port), Version::HTTP_11)
+    let config = Config {
+        trust: Trust::Only(server.path(trusted)),
+        ..Config::default()
+    };
+    get(
+        config,
+        &format!("https://127.0.0.1:{}/", server.port),
+        Version::HTTP_11,
+    )
 }
 
 #[test]
@@ -22,7 +29,11 @@ fn a_self_signed_certificate_is_accepted_when_it_is_the_one_given() {
         &format!("-subj /CN=any {OUR_ADDRESS} -addext basicConstraints=CA:FALSE"),
         "-subj /O=shop/CN=127.0.0.1",
     ] {
-        assert_eq!(ask(&format!("{SELF_SIGNED} {options}"), "server.pem"), Ok(200), "{options}");
+        assert_eq!(
+            ask(&format!("{SELF_SIGNED} {options}"), "server.pem"),
+            Ok(200),
+            "{options}"
+        );
     }
 }
 
@@ -43,9 +54,18 @@ fn the_given_certificate_must_still_be_in_date_and_for_that_host() {
         openssl x509 -req -in request -key server.key -extfile extensions -days -1 -out server.pem";
     for (script, words) in [
         (expired, "xpired"),
-        (&format!("{SELF_SIGNED} -subj /CN=127.0.0.1 -addext subjectAltName=DNS:other.invalid"), "not valid for name"),
-        (&format!("{SELF_SIGNED} -subj /CN=127.0.0.10"), "not valid for name"),
-        (&format!("{SELF_SIGNED} -subj /O=127.0.0.1/CN=any"), "not valid for name"),
+        (
+            &format!("{SELF_SIGNED} -subj /CN=127.0.0.1 -addext subjectAltName=DNS:other.invalid"),
+            "not valid for name",
+        ),
+        (
+            &format!("{SELF_SIGNED} -subj /CN=127.0.0.10"),
+            "not valid for name",
+        ),
+        (
+            &format!("{SELF_SIGNED} -subj /O=127.0.0.1/CN=any"),
+            "not valid for name",
+        ),
     ] {
         let error = ask(script, "server.pem").unwrap_err();
         assert!(error.contains(words), "{script}: {error}");
@@ -55,7 +75,8 @@ fn the_given_certificate_must_still_be_in_date_and_for_that_host() {
 #[test]
 fn another_certificate_with_the_same_names_is_refused() {
     let options = format!("-subj /CN=any {OUR_ADDRESS}");
-    let script = format!("{SELF_SIGNED} {options}; $new -x509 {options} -keyout other.key -out other.pem");
+    let script =
+        format!("{SELF_SIGNED} {options}; $new -x509 {options} -keyout other.key -out other.pem");
     let error = ask(&script, "other.pem").unwrap_err();
     assert!(error.contains("self-signed"), "{error}");
 }

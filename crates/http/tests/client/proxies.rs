@@ -21,9 +21,18 @@ fn proxy<T: Send + 'static>(
     serve: impl FnOnce(TcpStream) -> T + Send + 'static,
 ) -> (Config, JoinHandle<T>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("{scheme}me:open%20sesame@{}", listener.local_addr().unwrap());
+    let url = format!(
+        "{scheme}me:open%20sesame@{}",
+        listener.local_addr().unwrap()
+    );
     let proxies = Proxies::from_variables(|name| (name == variable).then(|| url.clone()));
-    (Config { proxies, ..Config::default() }, thread::spawn(move || serve(listener.accept().unwrap().0)))
+    (
+        Config {
+            proxies,
+            ..Config::default()
+        },
+        thread::spawn(move || serve(listener.accept().unwrap().0)),
+    )
 }
 
 fn read_bytes(stream: &mut TcpStream, count: usize) -> Vec<u8> {
@@ -45,11 +54,22 @@ fn exchange(stream: &mut TcpStream, answer: &[u8]) -> String {
 #[test]
 fn plain_http_is_sent_to_the_proxy_with_its_whole_url() {
     for scheme in ["http://", ""] {
-        let (config, seen) = proxy("http_proxy", scheme, |mut stream| exchange(&mut stream, NO_CONTENT));
-        assert_eq!(get(config, "http://host.invalid:8002/a", Version::HTTP_11), Ok(204));
+        let (config, seen) = proxy("http_proxy", scheme, |mut stream| {
+            exchange(&mut stream, NO_CONTENT)
+        });
+        assert_eq!(
+            get(config, "http://host.invalid:8002/a", Version::HTTP_11),
+            Ok(204)
+        );
         let head = seen.join().unwrap();
-        assert!(head.starts_with("GET http://host.invalid:8002/a HTTP/1.1\r\n"), "{head}");
-        assert!(head.contains(&format!("proxy-authorization: Basic {CREDENTIALS}\r\n")), "{head}");
+        assert!(
+            head.starts_with("GET http://host.invalid:8002/a HTTP/1.1\r\n"),
+            "{head}"
+        );
+        assert!(
+            head.contains(&format!("proxy-authorization: Basic {CREDENTIALS}\r\n")),
+            "{head}"
+        );
     }
 }
 
@@ -68,28 +88,52 @@ fn https_goes_through_a_tunnel_and_is_checked_for_the_hosts_name() {
         }
         head
     });
-    let config = Config { trust: Trust::Only(server.path("server.pem")), ..config };
-    assert_eq!(get(config, "https://host.invalid/", Version::HTTP_11), Ok(200));
+    let config = Config {
+        trust: Trust::Only(server.path("server.pem")),
+        ..config
+    };
+    assert_eq!(
+        get(config, "https://host.invalid/", Version::HTTP_11),
+        Ok(200)
+    );
     let head = seen.join().unwrap();
-    assert!(head.starts_with("CONNECT host.invalid:443 HTTP/1.1\r\n") && head.contains(CREDENTIALS), "{head}");
+    assert!(
+        head.starts_with("CONNECT host.invalid:443 HTTP/1.1\r\n") && head.contains(CREDENTIALS),
+        "{head}"
+    );
 }
 
 #[test]
 fn a_proxy_may_itself_be_reached_over_tls() {
-    let server = TlsServer::start("$new -x509 -subj /CN=127.0.0.1 -keyout server.key -out server.pem");
+    let server =
+        TlsServer::start("$new -x509 -subj /CN=127.0.0.1 -keyout server.key -out server.pem");
     let url = format!("https://127.0.0.1:{}", server.port);
     let proxies = Proxies::from_variables(|name| (name == "http_proxy").then(|| url.clone()));
-    let config = Config { proxies, trust: Trust::Only(server.path("server.pem")), identity: None };
-    assert_eq!(get(config, "http://host.invalid/", Version::HTTP_11), Ok(200));
+    let config = Config {
+        proxies,
+        trust: Trust::Only(server.path("server.pem")),
+        identity: None,
+    };
+    assert_eq!(
+        get(config, "http://host.invalid/", Version::HTTP_11),
+        Ok(200)
+    );
 }
 
 #[test]
 fn plain_http_2_goes_through_a_tunnel() {
-    let (config, seen) =
-        proxy("http_proxy", "http://", |mut stream| [exchange(&mut stream, ESTABLISHED), exchange(&mut stream, b"")]);
+    let (config, seen) = proxy("http_proxy", "http://", |mut stream| {
+        [
+            exchange(&mut stream, ESTABLISHED),
+            exchange(&mut stream, b""),
+        ]
+    });
     _ = get(config, "http://host.invalid:4317/", Version::HTTP_2);
     let [head, inside] = seen.join().unwrap();
-    assert!(head.starts_with("CONNECT host.invalid:4317 HTTP/1.1\r\n") && head.contains(CREDENTIALS), "{head}");
+    assert!(
+        head.starts_with("CONNECT host.invalid:4317 HTTP/1.1\r\n") && head.contains(CREDENTIALS),
+        "{head}"
+    );
     assert_eq!(inside, "PRI * HTTP/2.0\r\n\r\n");
 }
 
@@ -100,22 +144,36 @@ fn a_socks_proxy_gets_the_password_and_the_host_does_not() {
         for (expected, answer) in [
             (&b"\x05\x01\x02"[..], &b"\x05\x02"[..]),
             (b"\x01\x02me\x0bopen sesame", b"\x01\x00"),
-            (b"\x05\x01\x00\x03\x0chost.invalid\x00\x50", b"\x05\x00\x00\x01\0\0\0\0\0\0"),
+            (
+                b"\x05\x01\x00\x03\x0chost.invalid\x00\x50",
+                b"\x05\x00\x00\x01\0\0\0\0\0\0",
+            ),
         ] {
             assert_eq!(read_bytes(&mut stream, expected.len()), expected);
             stream.write_all(answer).unwrap();
         }
         exchange(&mut stream, NO_CONTENT)
     });
-    assert_eq!(get(config, "http://host.invalid/a", Version::HTTP_11), Ok(204));
+    assert_eq!(
+        get(config, "http://host.invalid/a", Version::HTTP_11),
+        Ok(204)
+    );
     let head = seen.join().unwrap();
-    assert!(head.starts_with("GET /a HTTP/1.1\r\n") && !head.contains("authorization"), "{head}");
+    assert!(
+        head.starts_with("GET /a HTTP/1.1\r\n") && !head.contains("authorization"),
+        "{head}"
+    );
 }
 
 #[test]
 fn a_proxys_refusal_names_the_proxy_and_not_its_password() {
-    let (config, _) = proxy("https_proxy", "http://", |mut stream| exchange(&mut stream, b"HTTP/1.1 407 No\r\n\r\n"));
+    let (config, _) = proxy("https_proxy", "http://", |mut stream| {
+        exchange(&mut stream, b"HTTP/1.1 407 No\r\n\r\n")
+    });
     let error = get(config, "https://host.invalid/", Version::HTTP_11).unwrap_err();
-    assert!(error.contains("through the proxy 127.0.0.1:") && error.contains("authorization required"), "{error}");
+    assert!(
+        error.contains("through the proxy 127.0.0.1:") && error.contains("authorization required"),
+        "{error}"
+    );
     assert!(!error.contains("sesame"));
 }

@@ -5,7 +5,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::names::without_compiler_suffixes;
 use crate::display::{Label, labels_of, short_name};
 use crate::input::push;
-use crate::{Frame, FrameId, FrameKind, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
+use crate::{
+    Frame, FrameId, FrameKind, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
+    ThreadId,
+};
 
 pub(super) struct Merger<'a> {
     /// All but its samples.
@@ -29,11 +32,22 @@ pub(super) struct Merged {
 
 impl<'a> Merger<'a> {
     pub(super) fn new(before: &'a Profile, after: &'a Profile) -> Self {
-        let earlier: FxHashSet<_> = before.mappings.iter().filter_map(|mapping| mapping.build_id.as_deref()).collect();
-        let later = after.mappings.iter().filter_map(|mapping| Some((mapping.build_id.as_deref()?, &*mapping.path)));
+        let earlier: FxHashSet<_> = before
+            .mappings
+            .iter()
+            .filter_map(|mapping| mapping.build_id.as_deref())
+            .collect();
+        let later = after
+            .mappings
+            .iter()
+            .filter_map(|mapping| Some((mapping.build_id.as_deref()?, &*mapping.path)));
         Self {
             profile: Profile {
-                threads: vec![Thread { pid: 0, tid: 0, name: "all threads".into() }],
+                threads: vec![Thread {
+                    pid: 0,
+                    tid: 0,
+                    name: "all threads".into(),
+                }],
                 ..Profile::default()
             },
             nameless: FxHashSet::default(),
@@ -45,19 +59,50 @@ impl<'a> Merger<'a> {
     }
 
     pub(super) fn add(&mut self, side: &'a Profile) -> Merged {
-        let frames: Vec<_> = side.frames.iter().map(|frame| self.functions_of(side, frame)).collect();
-        let mut merged = Merged { samples: Vec::new(), places: vec![0; side.samples.len()] };
+        let frames: Vec<_> = side
+            .frames
+            .iter()
+            .map(|frame| self.functions_of(side, frame))
+            .collect();
+        let mut merged = Merged {
+            samples: Vec::new(),
+            places: vec![0; side.samples.len()],
+        };
         let mut known = FxHashMap::default();
-        for (index, sample) in side.samples.iter().enumerate().filter(|(_, sample)| sample.count > 0) {
+        for (index, sample) in side
+            .samples
+            .iter()
+            .enumerate()
+            .filter(|(_, sample)| sample.count > 0)
+        {
             let stack = &side.stacks[sample.stack.0 as usize];
-            let root = side.bare_root(sample).map(|label| self.function_without_source(label.name, ""));
-            let frames = stack.frames.iter().flat_map(|frame| &frames[frame.0 as usize]).copied().chain(root).collect();
+            let root = side
+                .bare_root(sample)
+                .map(|label| self.function_without_source(label.name, ""));
+            let frames = stack
+                .frames
+                .iter()
+                .flat_map(|frame| &frames[frame.0 as usize])
+                .copied()
+                .chain(root)
+                .collect();
             let stack = *self
                 .stacks
-                .entry(Stack { frames, truncated: stack.truncated.clone() })
+                .entry(Stack {
+                    frames,
+                    truncated: stack.truncated.clone(),
+                })
                 .or_insert_with_key(|stack| StackId(push(&mut self.profile.stacks, stack.clone())));
             let place = *known.entry((stack, sample.is_waiting)).or_insert_with(|| {
-                push(&mut merged.samples, Sample { thread: ThreadId(0), stack, count: 0, ..*sample }) as usize
+                push(
+                    &mut merged.samples,
+                    Sample {
+                        thread: ThreadId(0),
+                        stack,
+                        count: 0,
+                        ..*sample
+                    },
+                ) as usize
             });
             merged.samples[place].count += sample.count;
             merged.places[index] = place;
@@ -70,22 +115,39 @@ impl<'a> Merger<'a> {
         let mapping = &side.mappings[frame.mapping.0 as usize];
         if frame.lines.is_empty() {
             // An offset means the same only in the same build.
-            let same_build = mapping.build_id.as_deref().and_then(|id| self.unchanged.get(id)).copied();
+            let same_build = mapping
+                .build_id
+                .as_deref()
+                .and_then(|id| self.unchanged.get(id))
+                .copied();
             let name = match same_build {
-                Some(path) => frame.placeholder(&Mapping { path: path.into(), ..mapping.clone() }),
+                Some(path) => frame.placeholder(&Mapping {
+                    path: path.into(),
+                    ..mapping.clone()
+                }),
                 None => short_name(&mapping.path).into(),
             };
-            let function = self.function_without_source(Label::new(&name, None).name, &mapping.path);
+            let function =
+                self.function_without_source(Label::new(&name, None).name, &mapping.path);
             self.nameless.insert(function);
             return vec![function];
         }
         let mut functions = Vec::new();
         for (label, line) in labels_of(side, frame).zip(frame.lines.iter().rev()) {
             let is_managed = matches!(label.kind, Some(FrameKind::Jit | FrameKind::Interpreted));
-            let name = if is_managed { &label.name } else { shared_name(&label.name, line.file.as_deref()) };
-            // The file tells whose code it is, and so where a wait is charged. A runtime's label is made from it.
+            let name = if is_managed {
+                &label.name
+            } else {
+                shared_name(&label.name, line.file.as_deref())
+            };
+            // The file tells whose code it is, and so where a wait is charged. A runtime's label is
+            // made from it.
             let function = if is_managed { &line.function } else { name };
-            let source = Line { function: function.into(), file: line.file.clone(), line: None };
+            let source = Line {
+                function: function.into(),
+                file: line.file.clone(),
+                line: None,
+            };
             functions.push(self.function(name.into(), source, &mapping.path));
         }
         functions.reverse();
@@ -93,22 +155,43 @@ impl<'a> Merger<'a> {
     }
 
     fn function_without_source(&mut self, name: String, path: &'a str) -> FrameId {
-        self.function(name.clone(), Line { function: name, ..Line::default() }, path)
+        self.function(
+            name.clone(),
+            Line {
+                function: name,
+                ..Line::default()
+            },
+            path,
+        )
     }
 
     fn function(&mut self, name: String, source: Line, path: &'a str) -> FrameId {
-        *self.frames.entry((name, path == Mapping::KERNEL)).or_insert_with(|| {
-            let mapping = *self.mappings.entry(path).or_insert_with(|| {
-                let mapping = Mapping { path: path.into(), end: u64::MAX, ..Mapping::default() };
-                MappingId(push(&mut self.profile.mappings, mapping))
-            });
-            let address = self.profile.frames.len() as u64;
-            FrameId(push(&mut self.profile.frames, Frame::new(mapping, address, vec![source])))
-        })
+        *self
+            .frames
+            .entry((name, path == Mapping::KERNEL))
+            .or_insert_with(|| {
+                let mapping = *self.mappings.entry(path).or_insert_with(|| {
+                    let mapping = Mapping {
+                        path: path.into(),
+                        end: u64::MAX,
+                        ..Mapping::default()
+                    };
+                    MappingId(push(&mut self.profile.mappings, mapping))
+                });
+                let address = self.profile.frames.len() as u64;
+                FrameId(push(
+                    &mut self.profile.frames,
+                    Frame::new(mapping, address, vec![source]),
+                ))
+            })
     }
 }
 
 /// In Go, `main.cold` is a function of its own.
 pub(super) fn shared_name<'n>(name: &'n str, file: Option<&str>) -> &'n str {
-    if file.is_some_and(|file| file.ends_with(".go")) { name } else { without_compiler_suffixes(name) }
+    if file.is_some_and(|file| file.ends_with(".go")) {
+        name
+    } else {
+        without_compiler_suffixes(name)
+    }
 }

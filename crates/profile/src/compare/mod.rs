@@ -14,7 +14,8 @@ use crate::{Baseline, Error, Frame, FrameId, FrameKind, Measure, Profile, Sample
 use merge::{Merger, shared_name};
 use noise::{Cost, Side};
 
-/// What is made equal before two profiles are compared. Their sampling periods and units always are.
+/// What is made equal before two profiles are compared. Their sampling periods and units always
+/// are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Normalization {
     /// Their durations, so that costs per second are compared.
@@ -45,9 +46,11 @@ impl Normalization {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// The later profile, with the earlier one as its baseline. It has one thread, and no timeline or line numbers.
+    /// The later profile, with the earlier one as its baseline. It has one thread, and no timeline
+    /// or line numbers.
     pub profile: Profile,
-    /// What was asked for, or [`Normalization::Total`] if a side lacks a duration or a period that that needs.
+    /// What was asked for, or [`Normalization::Total`] if a side lacks a duration or a period that
+    /// that needs.
     pub normalization: Normalization,
     /// The earlier profile's total, scaled like the counts in `changes`.
     pub earlier_total: f64,
@@ -84,13 +87,22 @@ pub struct Change {
 impl Change {
     /// The growth of its self count, negative for a fall.
     pub fn growth(&self) -> f64 {
-        Cost { before: self.before, after: self.after, variance: 0.0 }.growth()
+        Cost {
+            before: self.before,
+            after: self.after,
+            variance: 0.0,
+        }
+        .growth()
     }
 }
 
 impl Comparison {
     /// Fails if the two measure unlike things, or if either has no samples.
-    pub fn new(before: &Profile, after: &Profile, normalization: Normalization) -> Result<Self, Error> {
+    pub fn new(
+        before: &Profile,
+        after: &Profile,
+        normalization: Normalization,
+    ) -> Result<Self, Error> {
         let (scale, normalization) = scale(before, after, normalization)?;
         let mut merger = Merger::new(before, after);
         let later = merger.add(after);
@@ -98,7 +110,8 @@ impl Comparison {
 
         let (earlier_side, later_side) = Side::pair(before, after, scale);
         let mut variances = later_side.variances(later.samples.len(), |index| later.places[index]);
-        variances.extend(earlier_side.variances(earlier.samples.len(), |index| earlier.places[index]));
+        variances
+            .extend(earlier_side.variances(earlier.samples.len(), |index| earlier.places[index]));
         let total = Cost {
             before: before.total() as f64 * scale,
             after: after.total() as f64,
@@ -127,7 +140,14 @@ impl Comparison {
         let mut changes = changes(&profile, &total, &merger.nameless);
         add_hottest_lines(&mut changes, after);
         let (growth, noise) = (total.growth(), total.margin(&total));
-        Ok(Self { profile, normalization, earlier_total: total.before, growth, noise, changes })
+        Ok(Self {
+            profile,
+            normalization,
+            earlier_total: total.before,
+            growth,
+            noise,
+            changes,
+        })
     }
 
     /// A count as a percentage of the earlier total.
@@ -140,18 +160,27 @@ impl Comparison {
         self.growth > self.noise && self.percent(self.growth) > threshold
     }
 
-    /// Costly code without symbols that only one side has. It may be the other side's, renamed or stripped.
+    /// Costly code without symbols that only one side has. It may be the other side's, renamed or
+    /// stripped.
     pub fn unmatched_code(&self) -> Option<&Change> {
         let is_one_sided = |change: &Change| change.before == 0.0 || change.after == 0.0;
-        self.changes.iter().find(|change| change.is_nameless && change.is_beyond_noise && is_one_sided(change))
+        self.changes
+            .iter()
+            .find(|change| change.is_nameless && change.is_beyond_noise && is_one_sided(change))
     }
 
-    /// The functions whose self cost has grown beyond noise, and by more than this percentage of the earlier total. With
-    /// [unmatched code](Self::unmatched_code), one that is new may only have moved, and is left to the total.
+    /// The functions whose self cost has grown beyond noise, and by more than this percentage of
+    /// the earlier total. With [unmatched code](Self::unmatched_code), one that is new may only
+    /// have moved, and is left to the total.
     pub fn functions_over(&self, threshold: f64) -> Vec<&Change> {
         let may_have_moved = self.unmatched_code().is_some();
-        let is_over = |change: &&Change| change.is_beyond_noise && self.percent(change.growth()) > threshold;
-        self.changes.iter().filter(is_over).filter(|change| change.before > 0.0 || !may_have_moved).collect()
+        let is_over =
+            |change: &&Change| change.is_beyond_noise && self.percent(change.growth()) > threshold;
+        self.changes
+            .iter()
+            .filter(is_over)
+            .filter(|change| change.before > 0.0 || !may_have_moved)
+            .collect()
     }
 }
 
@@ -164,17 +193,42 @@ impl Profile {
     /// Each sample with its cost: this profile's, and then its baseline's if it has one.
     pub(crate) fn costs(&self) -> impl Iterator<Item = (&Sample, Cost)> {
         let (earlier, scale, variances) = match &self.baseline {
-            Some(baseline) => (&baseline.samples[..], baseline.scale, &baseline.variances[..]),
+            Some(baseline) => (
+                &baseline.samples[..],
+                baseline.scale,
+                &baseline.variances[..],
+            ),
             None => (&[][..], 0.0, &[][..]),
         };
-        self.samples.iter().chain(earlier).enumerate().map(move |(index, sample)| {
-            let (count, variance) = (sample.count as f64, variances.get(index).copied().unwrap_or(0.0));
-            if index < self.samples.len() {
-                (sample, Cost { before: 0.0, after: count, variance })
-            } else {
-                (sample, Cost { before: count * scale, after: 0.0, variance })
-            }
-        })
+        self.samples
+            .iter()
+            .chain(earlier)
+            .enumerate()
+            .map(move |(index, sample)| {
+                let (count, variance) = (
+                    sample.count as f64,
+                    variances.get(index).copied().unwrap_or(0.0),
+                );
+                if index < self.samples.len() {
+                    (
+                        sample,
+                        Cost {
+                            before: 0.0,
+                            after: count,
+                            variance,
+                        },
+                    )
+                } else {
+                    (
+                        sample,
+                        Cost {
+                            before: count * scale,
+                            after: 0.0,
+                            variance,
+                        },
+                    )
+                }
+            })
     }
 
     /// The totals of a comparison.
@@ -182,7 +236,11 @@ impl Profile {
         let baseline = self.baseline.as_ref()?;
         let earlier: u64 = baseline.samples.iter().map(|sample| sample.count).sum();
         let before = earlier as f64 * baseline.scale;
-        Some(Cost { before, after: self.total() as f64, variance: baseline.total_variance })
+        Some(Cost {
+            before,
+            after: self.total() as f64,
+            variance: baseline.total_variance,
+        })
     }
 }
 
@@ -195,42 +253,70 @@ fn worth(before: &Profile, after: &Profile) -> Option<f64> {
     }
 }
 
-fn scale(before: &Profile, after: &Profile, wanted: Normalization) -> Result<(f64, Normalization), Error> {
+fn scale(
+    before: &Profile,
+    after: &Profile,
+    wanted: Normalization,
+) -> Result<(f64, Normalization), Error> {
     let in_words = |measure: &Measure| match measure {
         Measure::Samples => "samples".into(),
-        Measure::Other { name, unit } => crate::printable(&format!("{name:.40} ({unit:.40})")).into_owned(),
+        Measure::Other { name, unit } => {
+            crate::printable(&format!("{name:.40} ({unit:.40})")).into_owned()
+        }
     };
-    let is_cpu = |measure: &Measure| measure.is_samples() || measure.name() == "cpu" && measure.seconds().is_some();
+    let is_cpu = |measure: &Measure| {
+        measure.is_samples() || measure.name() == "cpu" && measure.seconds().is_some()
+    };
     let seconds = before.seconds_per_count().zip(after.seconds_per_count());
     let (earlier, later) = (&before.measure, &after.measure);
-    if !(earlier == later || is_cpu(earlier) && is_cpu(later) || earlier.name() == later.name() && seconds.is_some()) {
+    if !(earlier == later
+        || is_cpu(earlier) && is_cpu(later)
+        || earlier.name() == later.name() && seconds.is_some())
+    {
         let [earlier, later] = [earlier, later].map(in_words);
-        return Err(Error::Incomparable(format!("the first measures {earlier} and the second {later}")));
+        return Err(Error::Incomparable(format!(
+            "the first measures {earlier} and the second {later}"
+        )));
     }
-    if let Some((_, side)) = [(before, "first"), (after, "second")].iter().find(|(profile, _)| profile.total() == 0) {
+    if let Some((_, side)) = [(before, "first"), (after, "second")]
+        .iter()
+        .find(|(profile, _)| profile.total() == 0)
+    {
         return Err(Error::Incomparable(format!("the {side} has no samples")));
     }
 
     let has_durations = before.duration.min(after.duration) > Duration::ZERO;
     Ok(match (wanted, worth(before, after)) {
-        (Normalization::Duration, Some(worth)) if has_durations => {
-            (worth * after.duration.div_duration_f64(before.duration), wanted)
-        }
+        (Normalization::Duration, Some(worth)) if has_durations => (
+            worth * after.duration.div_duration_f64(before.duration),
+            wanted,
+        ),
         (Normalization::None, worth) => (worth.unwrap_or(1.0), wanted),
-        _ => (after.total() as f64 / before.total() as f64, Normalization::Total),
+        _ => (
+            after.total() as f64 / before.total() as f64,
+            Normalization::Total,
+        ),
     })
 }
 
 /// `merged` has one frame for each function.
 fn changes(merged: &Profile, whole: &Cost, nameless: &FxHashSet<FrameId>) -> Vec<Change> {
-    let nearness_of = |frame: &Frame| Nearness::of(&merged.mappings[frame.mapping.0 as usize], frame.lines.first());
+    let nearness_of = |frame: &Frame| {
+        Nearness::of(
+            &merged.mappings[frame.mapping.0 as usize],
+            frame.lines.first(),
+        )
+    };
     let nearness: Vec<_> = merged.frames.iter().map(nearness_of).collect();
     let mut own = vec![Cost::default(); merged.frames.len()];
     let mut total = own.clone();
     // A recursive function counts once for each sample.
     let mut last_sample = vec![None; merged.frames.len()];
     for (index, (sample, cost)) in merged.costs().enumerate() {
-        let frames = merged.stacks[sample.stack.0 as usize].frames.iter().map(|&FrameId(id)| id as usize);
+        let frames = merged.stacks[sample.stack.0 as usize]
+            .frames
+            .iter()
+            .map(|&FrameId(id)| id as usize);
         if let Some(frame) = nearness::charged(sample, frames.clone(), |&frame| nearness[frame]) {
             own[frame] += cost;
         }
@@ -242,7 +328,12 @@ fn changes(merged: &Profile, whole: &Cost, nameless: &FxHashSet<FrameId>) -> Vec
     }
 
     let mut changes = Vec::new();
-    for (index, frame) in merged.frames.iter().enumerate().filter(|&(index, _)| last_sample[index].is_some()) {
+    for (index, frame) in merged
+        .frames
+        .iter()
+        .enumerate()
+        .filter(|&(index, _)| last_sample[index].is_some())
+    {
         changes.extend(labels_of(merged, frame).map(|label| Change {
             name: label.name,
             kernel: label.kind == Some(FrameKind::Kernel),
@@ -254,8 +345,11 @@ fn changes(merged: &Profile, whole: &Cost, nameless: &FxHashSet<FrameId>) -> Vec
             line: None,
         }));
     }
-    changes
-        .sort_by(|a, b| b.growth().total_cmp(&a.growth()).then_with(|| (&a.name, a.kernel).cmp(&(&b.name, b.kernel))));
+    changes.sort_by(|a, b| {
+        b.growth()
+            .total_cmp(&a.growth())
+            .then_with(|| (&a.name, a.kernel).cmp(&(&b.name, b.kernel)))
+    });
     changes
 }
 
@@ -267,6 +361,8 @@ fn add_hottest_lines(changes: &mut [Change], after: &Profile) {
         lines.entry((name, hot.kernel)).or_insert(hot.line);
     }
     for change in changes {
-        change.line = lines.remove(&(change.name.clone(), change.kernel)).flatten();
+        change.line = lines
+            .remove(&(change.name.clone(), change.kernel))
+            .flatten();
     }
 }

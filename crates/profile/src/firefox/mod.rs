@@ -1,7 +1,9 @@
 //! The Firefox Profiler's processed format, with the names of `src/types/profile.ts` in
-//! <https://github.com/firefox-devtools/profiler>. The profiler upgrades files of any earlier version than its own.
+//! <https://github.com/firefox-devtools/profiler>. The profiler upgrades files of any earlier
+//! version than its own.
 //!
-//! The `fxprof-processed-profile` crate, at 0.8, has no way to write files, lines, inlining or fractional weights.
+//! The `fxprof-processed-profile` crate, at 0.8, has no way to write files, lines, inlining or
+//! fractional weights.
 
 mod category;
 mod tables;
@@ -36,21 +38,42 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     for sample in &profile.samples {
         let row = tables.stack(profile, sample);
         if row.is_some_and(|row| row as usize >= MOST_STACK_ROWS) {
-            return Err(io::Error::other(format!("its call tree exceeds the limit of {MOST_STACK_ROWS} nodes")));
+            return Err(io::Error::other(format!(
+                "its call tree exceeds the limit of {MOST_STACK_ROWS} nodes"
+            )));
         }
         stacks.push(row);
     }
     let threads = threads::of(profile, &stacks);
     let (libs, shared) = tables.finish();
-    Ok(serde_json::to_writer(out, &File { meta: meta(profile), libs, shared, threads })?)
+    Ok(serde_json::to_writer(
+        out,
+        &File {
+            meta: meta(profile),
+            libs,
+            shared,
+            threads,
+        },
+    )?)
 }
 
 fn meta(profile: &Profile) -> Value {
-    let start = profile.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-    let times = if profile.timeline.is_empty() { "not recorded: stacks are laid end to end" } else { "as recorded" };
+    let start = profile
+        .start
+        .and_then(|start| start.duration_since(UNIX_EPOCH).ok())
+        .unwrap_or_default();
+    let times = if profile.timeline.is_empty() {
+        "not recorded: stacks are laid end to end"
+    } else {
+        "as recorded"
+    };
+    let facts = [
+        ("Total", profile.total_in_words()),
+        ("Times", times.into()),
+        ("Lost samples", profile.lost.to_string()),
+    ];
     let facts =
-        [("Total", profile.total_in_words()), ("Times", times.into()), ("Lost samples", profile.lost.to_string())];
-    let facts = facts.map(|(label, value)| json!({ "label": label, "format": "string", "value": value }));
+        facts.map(|(label, value)| json!({ "label": label, "format": "string", "value": value }));
     let mut meta = json!({
         "preprocessedProfileVersion": VERSION,
         // That of Gecko's own format, which is required but has no bearing on a processed profile.
@@ -71,9 +94,16 @@ fn meta(profile: &Profile) -> Value {
         "extra": [{ "label": "Recording", "entries": facts }],
     });
     // Left out, the range is that of the samples.
-    if let Some(last) = profile.timeline.last().map(|last| last.time).or((profile.total() == 0).then_some(0)) {
+    if let Some(last) = profile
+        .timeline
+        .last()
+        .map(|last| last.time)
+        .or((profile.total() == 0).then_some(0))
+    {
         meta["profilingStartTime"] = 0.into();
-        meta["profilingEndTime"] = (profile.duration.as_secs_f64() * 1e3).max(last as f64 / 1e3 + 1.0).into();
+        meta["profilingEndTime"] = (profile.duration.as_secs_f64() * 1e3)
+            .max(last as f64 / 1e3 + 1.0)
+            .into();
     }
     meta
 }

@@ -18,13 +18,19 @@ struct Rows<T> {
 
 impl<T> Default for Rows<T> {
     fn default() -> Self {
-        Self { indices: FxHashMap::default(), rows: Vec::new() }
+        Self {
+            indices: FxHashMap::default(),
+            rows: Vec::new(),
+        }
     }
 }
 
 impl<T: Clone + Eq + Hash> Rows<T> {
     fn index(&mut self, row: T) -> u32 {
-        *self.indices.entry(row).or_insert_with_key(|row| crate::input::push(&mut self.rows, row.clone()))
+        *self
+            .indices
+            .entry(row)
+            .or_insert_with_key(|row| crate::input::push(&mut self.rows, row.clone()))
     }
 
     fn column<'a, C>(&'a self, cell: impl FnMut(&'a T) -> C) -> Vec<C> {
@@ -93,22 +99,41 @@ struct StackTable {
 impl<'a> Tables<'a> {
     pub(super) fn new(profile: &'a Profile) -> Self {
         let mut tables = Self::default();
-        tables.expanded = profile.frames.iter().map(|frame| tables.expand(profile, frame)).collect();
+        tables.expanded = profile
+            .frames
+            .iter()
+            .map(|frame| tables.expand(profile, frame))
+            .collect();
         tables
     }
 
     fn expand(&mut self, profile: &'a Profile, frame: &crate::Frame) -> Vec<u32> {
         let mapping = &profile.mappings[frame.mapping.0 as usize];
-        let lib = self.libs.index((&mapping.path, mapping.build_id.as_deref()));
-        let is_script =
-            [Mapping::PYTHON, Mapping::JAVASCRIPT, Mapping::JAVA_BYTECODE, Mapping::JIT].contains(&&*mapping.path);
+        let lib = self
+            .libs
+            .index((&mapping.path, mapping.build_id.as_deref()));
+        let is_script = [
+            Mapping::PYTHON,
+            Mapping::JAVASCRIPT,
+            Mapping::JAVA_BYTECODE,
+            Mapping::JIT,
+        ]
+        .contains(&&*mapping.path);
         let (mut frames, mut lines, mut holder) = (Vec::new(), frame.lines.iter().rev(), None);
         for Label { name, kind } in labels_of(profile, frame) {
             let (name, line) = (self.strings.index(name), lines.next());
             let file = line.and_then(|line| line.file.as_deref());
-            let source = file.map(|file| self.sources.index(self.strings.index(printable(file).into())));
+            let source = file.map(|file| {
+                self.sources
+                    .index(self.strings.index(printable(file).into()))
+            });
             frames.push(self.frames.index(Frame {
-                func: self.funcs.index(Func { name, lib: Some(lib), source, is_script }),
+                func: self.funcs.index(Func {
+                    name,
+                    lib: Some(lib),
+                    source,
+                    is_script,
+                }),
                 category: Category::of(kind),
                 line: line.and_then(|line| line.line),
                 inline_depth: frames.len().try_into().unwrap_or(u8::MAX),
@@ -123,24 +148,59 @@ impl<'a> Tables<'a> {
     pub(super) fn stack(&mut self, profile: &Profile, sample: &Sample) -> Option<u32> {
         let stack = &profile.stacks[sample.stack.0 as usize];
         let marker = |reason| Label::new(&truncation_marker(reason), Some(FrameKind::Truncated));
-        let root = stack.truncated.as_deref().map(marker).or_else(|| profile.bare_root(sample));
+        let root = stack
+            .truncated
+            .as_deref()
+            .map(marker)
+            .or_else(|| profile.bare_root(sample));
         let mut frames = Vec::from_iter(root.map(|label| self.frame_without_code(label)));
-        frames.extend(stack.frames.iter().rev().flat_map(|frame| &self.expanded[frame.0 as usize]));
+        frames.extend(
+            stack
+                .frames
+                .iter()
+                .rev()
+                .flat_map(|frame| &self.expanded[frame.0 as usize]),
+        );
         // A sample has the category of its leaf.
         if let Some(leaf) = frames.last_mut().filter(|_| sample.is_waiting) {
-            *leaf = self.frames.index(Frame { category: Category::Waiting, ..self.frames.rows[*leaf as usize] });
+            *leaf = self.frames.index(Frame {
+                category: Category::Waiting,
+                ..self.frames.rows[*leaf as usize]
+            });
         }
-        frames.into_iter().fold(None, |caller, frame| Some(self.stacks.index((caller, frame))))
+        frames.into_iter().fold(None, |caller, frame| {
+            Some(self.stacks.index((caller, frame)))
+        })
     }
 
     fn frame_without_code(&mut self, Label { name, kind }: Label) -> u32 {
-        let func = self.funcs.index(Func { name: self.strings.index(name), lib: None, source: None, is_script: false });
-        self.frames.index(Frame { func, category: Category::of(kind), line: None, inline_depth: 0, symbol: None })
+        let func = self.funcs.index(Func {
+            name: self.strings.index(name),
+            lib: None,
+            source: None,
+            is_script: false,
+        });
+        self.frames.index(Frame {
+            func,
+            category: Category::of(kind),
+            line: None,
+            inline_depth: 0,
+            symbol: None,
+        })
     }
 
     /// The libraries, and the other tables.
     pub(super) fn finish(self) -> (Vec<Value>, Shared) {
-        let Self { mut strings, libs, sources, symbols, funcs, frames, stacks, .. } = self;
+        let Self {
+            mut strings,
+            libs,
+            sources,
+            symbols,
+            funcs,
+            frames,
+            stacks,
+            ..
+        } = self;
         let lib_of = |func: &Func| func.lib.map_or(-1, i64::from);
         let resources = libs.column(|(path, _)| strings.index(printable(short_name(path)).into()));
         let smaller = json!({
@@ -173,7 +233,8 @@ impl<'a> Tables<'a> {
             "nativeSymbols": {
                 "libIndex": symbols.column(|&(lib, _)| lib),
                 "name": symbols.column(|&(_, name)| name),
-                // The model does not know where a function starts, but the profiler tells symbols apart by that.
+                // The model does not know where a function starts, but the profiler tells symbols
+                // apart by that.
                 "address": Vec::from_iter(0..symbols.rows.len()),
                 "functionSize": symbols.all(()),
                 "length": symbols.rows.len(),
@@ -192,10 +253,19 @@ impl<'a> Tables<'a> {
         });
         let stack_table = StackTable {
             frame: stacks.column(|&(_, frame)| frame),
-            prefix_offset: (0..).zip(&stacks.rows).map(|(row, (caller, _))| row - caller.unwrap_or(row)).collect(),
+            prefix_offset: (0..)
+                .zip(&stacks.rows)
+                .map(|(row, (caller, _))| row - caller.unwrap_or(row))
+                .collect(),
             length: stacks.rows.len(),
         };
-        (libs.column(|&(path, build_id)| lib(path, build_id)), Shared { stack_table, smaller })
+        (
+            libs.column(|&(path, build_id)| lib(path, build_id)),
+            Shared {
+                stack_table,
+                smaller,
+            },
+        )
     }
 }
 

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::display::Label;
 use crate::{Measure, Profile, ThreadId};
 
-/// The profiler draws a sample as an instant, so a long one is cut into pieces: this many more at most, in all.
+/// The profiler draws a sample as an instant, so a long one is cut into pieces: this many more at
+/// most, in all.
 const MOST_PIECES: u64 = 200_000;
 
 /// `RawThread`
@@ -50,16 +51,31 @@ struct Track {
 /// `stacks` has each sample's row in the stack table.
 pub(super) fn of(profile: &Profile, stacks: &[Option<u32>]) -> Vec<Thread> {
     let tracks = tracks(profile, stacks);
-    let name = |track: &Track| Label::new(&profile.threads[track.thread.0 as usize].name, None).name;
+    let name =
+        |track: &Track| Label::new(&profile.threads[track.thread.0 as usize].name, None).name;
     let mut process_names = BTreeMap::new();
     for (&(pid, tid, _), track) in &tracks {
         if tid == pid || !process_names.contains_key(&pid) {
-            process_names.insert(pid, if pid == 0 { "all threads".into() } else { name(track) });
+            process_names.insert(
+                pid,
+                if pid == 0 {
+                    "all threads".into()
+                } else {
+                    name(track)
+                },
+            );
         }
     }
     let thread = |((pid, tid, index), track): ((u32, u32, u32), Track)| {
-        let id = if tid == 0 { json!(format!("0.{index}")) } else { json!(tid) };
-        Thread { heading: heading(&name(&track), &process_names[&pid], pid, id), samples: samples(profile, track.rows) }
+        let id = if tid == 0 {
+            json!(format!("0.{index}"))
+        } else {
+            json!(tid)
+        };
+        Thread {
+            heading: heading(&name(&track), &process_names[&pid], pid, id),
+            samples: samples(profile, track.rows),
+        }
     };
     let mut threads: Vec<_> = tracks.into_iter().map(thread).collect();
     // The profiler refuses a file with no threads.
@@ -75,31 +91,56 @@ pub(super) fn of(profile: &Profile, stacks: &[Option<u32>]) -> Vec<Thread> {
 /// By pid and tid, and for threads that have no tid, their index.
 fn tracks(profile: &Profile, stacks: &[Option<u32>]) -> BTreeMap<(u32, u32, u32), Track> {
     let milliseconds = profile.seconds_per_count().map(|seconds| seconds * 1e3);
-    let piece =
-        milliseconds.map_or(u64::MAX, |each| (each.recip().round() as u64).max(profile.total() / MOST_PIECES + 1));
+    let piece = milliseconds.map_or(u64::MAX, |each| {
+        (each.recip().round() as u64).max(profile.total() / MOST_PIECES + 1)
+    });
     let mut tracks = BTreeMap::new();
     let mut add = |index: usize, time: Option<f64>, mut left: u64| {
         let id = profile.samples[index].thread;
         let thread = &profile.threads[id.0 as usize];
-        let key = (thread.pid, thread.tid, if thread.tid == 0 { id.0 } else { 0 });
-        let track = tracks.entry(key).or_insert_with(|| Track { thread: id, rows: Vec::new(), end: 0.0 });
+        let key = (
+            thread.pid,
+            thread.tid,
+            if thread.tid == 0 { id.0 } else { 0 },
+        );
+        let track = tracks.entry(key).or_insert_with(|| Track {
+            thread: id,
+            rows: Vec::new(),
+            end: 0.0,
+        });
         (track.thread, track.end) = (id, time.unwrap_or(track.end));
         while left > 0 {
             let count = left.min(piece);
-            track.rows.push(Row { time: track.end, stack: stacks[index], count });
+            track.rows.push(Row {
+                time: track.end,
+                stack: stacks[index],
+                count,
+            });
             track.end += milliseconds.map_or(1.0, |each| each * count as f64);
             left -= count;
         }
     };
     for moment in &profile.timeline {
-        add(moment.sample as usize, Some(moment.time as f64 / 1e3), moment.count);
+        add(
+            moment.sample as usize,
+            Some(moment.time as f64 / 1e3),
+            moment.count,
+        );
     }
     if profile.timeline.is_empty() {
         // With equal callers side by side, the stack chart is a flame graph.
-        let callers = |index: usize| profile.stacks[profile.samples[index].stack.0 as usize].frames.iter().rev();
-        let mut order = Vec::from_iter((0..stacks.len()).filter(|&index| profile.samples[index].count > 0));
+        let callers = |index: usize| {
+            profile.stacks[profile.samples[index].stack.0 as usize]
+                .frames
+                .iter()
+                .rev()
+        };
+        let mut order =
+            Vec::from_iter((0..stacks.len()).filter(|&index| profile.samples[index].count > 0));
         order.sort_by(|&a, &b| callers(a).cmp(callers(b)));
-        order.into_iter().for_each(|index| add(index, None, profile.samples[index].count));
+        order
+            .into_iter()
+            .for_each(|index| add(index, None, profile.samples[index].count));
     }
     tracks
 }
@@ -128,13 +169,22 @@ fn samples(profile: &Profile, mut rows: Vec<Row>) -> Samples {
         None if profile.measure.unit() == "bytes" => ("bytes", 1.0),
         None => ("samples", 1.0 / profile.measure.parts() as f64),
     };
-    let cpu_seconds = profile.seconds_per_count().filter(|_| profile.measure == Measure::Samples);
-    let cpu = |seconds: f64| rows.iter().map(|row| (row.count as f64 * seconds * 1e6).round() as u64).collect();
+    let cpu_seconds = profile
+        .seconds_per_count()
+        .filter(|_| profile.measure == Measure::Samples);
+    let cpu = |seconds: f64| {
+        rows.iter()
+            .map(|row| (row.count as f64 * seconds * 1e6).round() as u64)
+            .collect()
+    };
     let to_nanoseconds = |milliseconds: f64| (milliseconds * 1e6).round() / 1e6;
     Samples {
         stack: rows.iter().map(|row| row.stack).collect(),
         time: rows.iter().map(|row| to_nanoseconds(row.time)).collect(),
-        weight: rows.iter().map(|row| to_nanoseconds(row.count as f64 * weight)).collect(),
+        weight: rows
+            .iter()
+            .map(|row| to_nanoseconds(row.count as f64 * weight))
+            .collect(),
         weight_type,
         cpu_microseconds: cpu_seconds.map(cpu),
         length: rows.len(),

@@ -7,7 +7,9 @@ pub(super) const ONE: u128 = 1_000_000_000;
 
 /// The lines, which end in LF, CRLF or CR, with their numbers and without the space around them.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    let lines = text
+        .lines()
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
     // Joined files have a byte order mark where each began.
     (1..).zip(lines.map(|line| line.trim_start_matches('\u{feff}').trim()))
 }
@@ -24,28 +26,46 @@ pub(super) struct Counted<'a> {
 /// The error says what is wrong.
 pub(super) fn split(line: &str) -> Result<Counted<'_>, String> {
     let is_numeric = |word: &str| {
-        word.trim_start_matches(['-', '+', '.']).starts_with(|first: char| first.is_ascii_digit())
+        word.trim_start_matches(['-', '+', '.'])
+            .starts_with(|first: char| first.is_ascii_digit())
             && !word.contains(';')
     };
-    let Some((stack, word)) = line.rsplit_once(char::is_whitespace).filter(|&(_, word)| is_numeric(word)) else {
-        return Err(format!("expected `root;...;leaf COUNT`, found `{}`", excerpt(line)));
+    let Some((stack, word)) = line
+        .rsplit_once(char::is_whitespace)
+        .filter(|&(_, word)| is_numeric(word))
+    else {
+        return Err(format!(
+            "expected `root;...;leaf COUNT`, found `{}`",
+            excerpt(line)
+        ));
     };
     if let Some(count) = grouped_by_spaces(line, stack, word) {
-        return Err(format!("the count `{}` has a space; write it in plain digits", excerpt(count)));
+        return Err(format!(
+            "the count `{}` has a space; write it in plain digits",
+            excerpt(count)
+        ));
     }
     match billionths(word) {
-        Ok(billionths) => Ok(Counted { stack: stack.trim_end(), word, billionths }),
+        Ok(billionths) => Ok(Counted {
+            stack: stack.trim_end(),
+            word,
+            billionths,
+        }),
         Err(problem) => Err(format!("the count `{}` {problem}", excerpt(word))),
     }
 }
 
-/// The end of a line such as `f 1 034`, where `word` can only be the last digits of a count. In `pool 2 345` it need not.
+/// The end of a line such as `f 1 034`, where `word` can only be the last digits of a count. In
+/// `pool 2 345` it need not.
 fn grouped_by_spaces<'a>(line: &'a str, stack: &str, word: &str) -> Option<&'a str> {
     if word.len() != 3 || !stack.ends_with(|last: char| last.is_ascii_digit()) {
         return None;
     }
     let name = stack.trim_end_matches(|last: char| last.is_ascii_digit() || last.is_whitespace());
-    let (rest, separator) = (&line[name.len()..], &line[stack.len()..line.len() - word.len()]);
+    let (rest, separator) = (
+        &line[name.len()..],
+        &line[stack.len()..line.len() - word.len()],
+    );
     let is_one_number = match separator {
         " " => rest.starts_with('\t') || word.starts_with('0'),
         "\u{a0}" | "\u{202f}" | "\u{2009}" => true,
@@ -69,7 +89,9 @@ fn billionths(word: &str) -> Result<u128, &'static str> {
             let places = (14.0 - count.log10().floor()).clamp(0.0, 9.0) as u32;
             Ok((count * 10f64.powi(places as i32)).round() as u128 * 10u128.pow(9 - places))
         }
-        Err(_) if word.contains(',') => Err("has a comma; write it in plain digits, with a point before any fraction"),
+        Err(_) if word.contains(',') => {
+            Err("has a comma; write it in plain digits, with a point before any fraction")
+        }
         Err(_) => Err("is not a number"),
     }
 }

@@ -1,7 +1,9 @@
-//! Telling stacks from what people and tools write around them: titles, banners, comments and totals.
+//! Telling stacks from what people and tools write around them: titles, banners, comments and
+//! totals.
 //!
-//! A line with a `;` and a count is a stack. The trouble is one without a `;`, since `Profile 29 Dec 2026` has the same
-//! form as `Web Content 12`, a thread that was sampled with no frames.
+//! A line with a `;` and a count is a stack. The trouble is one without a `;`, since
+//! `Profile 29 Dec 2026` has the same form as `Web Content 12`, a thread that was sampled with no
+//! frames.
 
 use rustc_hash::FxHashSet;
 
@@ -9,7 +11,8 @@ use super::line::{self, Counted, ONE};
 use crate::Error;
 use crate::input::Budget;
 
-const MONTHS: &str = "january february march april may june july august september october november december";
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
 const TITLE_WORDS: &str = "profile report flamegraph flame samples stacks captured generated exported recorded created \
     date version page pid run build";
 
@@ -97,14 +100,18 @@ impl<'a> Survey<'a> {
     /// Whether a line with no count is mere text, and not a stack that has lost its count.
     fn is_text(&self, number: usize, text: &str) -> bool {
         // bpftrace prints this on standard output, so joined files have it in their midst.
-        let is_banner = (text.starts_with("Attaching ") || text.starts_with("Attached ")) && text.contains(" probe");
+        let is_banner = (text.starts_with("Attaching ") || text.starts_with("Attached "))
+            && text.contains(" probe");
         if text.starts_with('#') || is_banner {
             return true;
         }
-        // A title can have a `;` too, but only as in a sentence, or where a spreadsheet has padded it.
+        // A title can have a `;` too, but only as in a sentence, or where a spreadsheet has padded
+        // it.
         let has_fields = text.trim_end_matches(';').replace("; ", "").contains(';');
         let first_field = text.split(';').next().unwrap_or_default();
-        let before_count = text.rsplit_once(char::is_whitespace).map_or(text, |(name, _)| name.trim_end());
+        let before_count = text
+            .rsplit_once(char::is_whitespace)
+            .map_or(text, |(name, _)| name.trim_end());
         self.is_outside_body(number)
             && !has_fields
             && !self.roots.contains(first_field)
@@ -132,7 +139,11 @@ impl<'a> Survey<'a> {
             return Role::Unclear("a total");
         }
         // Among counts that are fractions, one more says nothing.
-        let telling_count = if self.has_fractions { count - count % ONE } else { count };
+        let telling_count = if self.has_fractions {
+            count - count % ONE
+        } else {
+            count
+        };
         if !could_be_title(name, telling_count) {
             Role::Stack
         } else if self.is_set_apart(number) {
@@ -143,7 +154,8 @@ impl<'a> Survey<'a> {
     }
 
     fn is_outside_body(&self, number: usize) -> bool {
-        self.body.is_some_and(|(first, last)| number < first || number > last)
+        self.body
+            .is_some_and(|(first, last)| number < first || number > last)
     }
 
     /// Whether a break lies between a line and the stacks, which have none among themselves.
@@ -165,23 +177,34 @@ enum Role {
     Unclear(&'static str),
 }
 
-/// Whether a thread with no frames, and no other stacks, could be read as anything else. `sum` includes `count`.
+/// Whether a thread with no frames, and no other stacks, could be read as anything else. `sum`
+/// includes `count`.
 pub(super) fn could_be_misread(name: &str, count: u128, sum: u128) -> bool {
-    is_heading(name) || is_called_total(name) || could_be_total(name, count, sum) || could_be_title(name, count)
+    is_heading(name)
+        || is_called_total(name)
+        || could_be_total(name, count, sum)
+        || could_be_title(name, count)
 }
 
 /// Any other line that starts with `#` could be of a thread called `#1`.
 fn is_plain_comment(text: &str) -> bool {
-    text.strip_prefix('#').is_some_and(|rest| rest.starts_with(char::is_whitespace))
+    text.strip_prefix('#')
+        .is_some_and(|rest| rest.starts_with(char::is_whitespace))
 }
 
 /// `#captured`, `Samples:`, `Profile 29 Dec` or `CPU profile of run`, each without its last number.
 fn is_heading(name: &str) -> bool {
     // `#_` is how we write a thread called `#`.
-    if name.starts_with('#') && !name.starts_with("#_") || name.ends_with(':') || name.ends_with(" =") {
+    if name.starts_with('#') && !name.starts_with("#_")
+        || name.ends_with(':')
+        || name.ends_with(" =")
+    {
         return true;
     }
-    let words = || name.split_whitespace().map(|word| word.trim_matches([',', '.', ':', '(', ')']));
+    let words = || {
+        name.split_whitespace()
+            .map(|word| word.trim_matches([',', '.', ':', '(', ')']))
+    };
     if words().nth(1).is_none() || is_code(name) {
         return false;
     }
@@ -189,17 +212,24 @@ fn is_heading(name: &str) -> bool {
 }
 
 fn is_title_word(word: &str) -> bool {
-    TITLE_WORDS.split(' ').any(|known| word.eq_ignore_ascii_case(known))
+    TITLE_WORDS
+        .split(' ')
+        .any(|known| word.eq_ignore_ascii_case(known))
 }
 
 /// `Dec`, `December`, `2026-12-29`, `29/12/2026` or `14:05`.
 fn is_part_of_date(word: &str) -> bool {
-    let is_month = |month: &str| word.eq_ignore_ascii_case(month) || word.eq_ignore_ascii_case(&month[..3]);
+    let is_month =
+        |month: &str| word.eq_ignore_ascii_case(month) || word.eq_ignore_ascii_case(&month[..3]);
     let has_numbers = |separator: char, least: usize| {
-        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|digit| digit.is_ascii_digit());
+        let is_number =
+            |part: &str| !part.is_empty() && part.bytes().all(|digit| digit.is_ascii_digit());
         word.split(separator).count() >= least && word.split(separator).all(is_number)
     };
-    MONTHS.split(' ').any(is_month) || has_numbers('-', 3) || has_numbers('/', 3) || has_numbers(':', 2)
+    MONTHS.split(' ').any(is_month)
+        || has_numbers('-', 3)
+        || has_numbers('/', 3)
+        || has_numbers(':', 2)
 }
 
 fn is_called_total(name: &str) -> bool {
@@ -210,17 +240,20 @@ fn is_called_total(name: &str) -> bool {
         || name.eq_ignore_ascii_case("grand total")
 }
 
-/// A total under another name, such as `Gesamt`. A small count equals the sum of the others too often by chance.
+/// A total under another name, such as `Gesamt`. A small count equals the sum of the others too
+/// often by chance.
 fn could_be_total(name: &str, count: u128, sum: u128) -> bool {
     2 * count == sum && count >= 20 * ONE && is_capitalised(name) && !is_code(name)
 }
 
-/// Several words; or one with a capital that titles use, or that a year follows; or one that a release or a time could
-/// follow, as in `nginx 1.24` and `Elapsed 30.5`.
+/// Several words; or one with a capital that titles use, or that a year follows; or one that a
+/// release or a time could follow, as in `nginx 1.24` and `Elapsed 30.5`.
 fn could_be_title(name: &str, count: u128) -> bool {
     let is_year = count.is_multiple_of(ONE) && (2000..2100).contains(&(count / ONE));
-    let is_one_such_word = is_capitalised(name) && (is_year || is_title_word(name) || is_part_of_date(name));
-    !is_code(name) && (name.contains(char::is_whitespace) || is_one_such_word || !count.is_multiple_of(ONE))
+    let is_one_such_word =
+        is_capitalised(name) && (is_year || is_title_word(name) || is_part_of_date(name));
+    !is_code(name)
+        && (name.contains(char::is_whitespace) || is_one_such_word || !count.is_multiple_of(ONE))
 }
 
 /// A script that has no capitals counts as having one.
@@ -230,8 +263,11 @@ fn is_capitalised(name: &str) -> bool {
 
 /// `f(int, char)`, `run (app.py:3)`, `operator new`, `<T as U>::f` or `[unknown]`.
 fn is_code(name: &str) -> bool {
-    let has_parameters = name
-        .split_once('(')
-        .is_some_and(|(before, inside)| !before.ends_with(' ') || !inside.contains(' ') && inside.contains('.'));
-    has_parameters || name.contains(['<', '`', '[']) || name.contains("::") || name.starts_with("operator ")
+    let has_parameters = name.split_once('(').is_some_and(|(before, inside)| {
+        !before.ends_with(' ') || !inside.contains(' ') && inside.contains('.')
+    });
+    has_parameters
+        || name.contains(['<', '`', '['])
+        || name.contains("::")
+        || name.starts_with("operator ")
 }

@@ -9,7 +9,10 @@ use super::prose::Survey;
 use super::{INLINED_SUFFIX, JIT_SUFFIX, KERNEL_SUFFIX, line};
 use crate::display::{placeholder, truncation_reason};
 use crate::input::{Budget, MOST_FRAMES, push};
-use crate::{Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
+use crate::{
+    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
+    ThreadId,
+};
 
 pub(crate) fn read(text: &str) -> Result<Profile, Error> {
     let survey = Survey::of(text)?;
@@ -17,7 +20,10 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
     let (mut stacks, mut with_two_counts) = (0, 0);
     survey.for_each_stack(text, |number, counted| {
         if is_too_deep(counted.stack) {
-            return Err(Error::BadLine { number, problem: Error::TooDeep.to_string() });
+            return Err(Error::BadLine {
+                number,
+                problem: Error::TooDeep.to_string(),
+            });
         }
         stacks += 1;
         with_two_counts += usize::from(has_count(counted.stack));
@@ -35,13 +41,18 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
     let mut reader = Reader::default();
     reader.profile.measure = counts.measure()?;
     let unit = line::ONE / u128::from(reader.profile.measure.parts());
-    survey.for_each_stack(text, |_, counted| reader.add(counted.stack, (counted.billionths / unit) as u64))?;
+    survey.for_each_stack(text, |_, counted| {
+        reader.add(counted.stack, (counted.billionths / unit) as u64)
+    })?;
     Ok(reader.profile)
 }
 
 /// Neither the thread nor a truncation marker is a frame.
 fn is_too_deep(stack: &str) -> bool {
-    let has_marker = stack.split(';').nth(1).is_some_and(|field| truncation_reason(field.trim()).is_some());
+    let has_marker = stack
+        .split(';')
+        .nth(1)
+        .is_some_and(|field| truncation_reason(field.trim()).is_some());
     let most = MOST_FRAMES + usize::from(has_marker);
     stack.len() > most && stack.split(';').nth(most + 1).is_some()
 }
@@ -70,7 +81,15 @@ impl<'a> Reader<'a> {
             Entry::Occupied(known) => self.profile.samples[*known.get() as usize].count += count,
             Entry::Vacant(new) => {
                 self.budget.spend(Budget::ENTRY)?;
-                new.insert(push(&mut self.profile.samples, Sample { thread, stack, count, is_waiting: false }));
+                new.insert(push(
+                    &mut self.profile.samples,
+                    Sample {
+                        thread,
+                        stack,
+                        count,
+                        is_waiting: false,
+                    },
+                ));
             }
         }
         Ok(())
@@ -81,7 +100,14 @@ impl<'a> Reader<'a> {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 self.budget.spend(Budget::ENTRY + name.len())?;
-                *new.insert(ThreadId(push(&mut self.profile.threads, Thread { pid: 0, tid: 0, name: name.into() })))
+                *new.insert(ThreadId(push(
+                    &mut self.profile.threads,
+                    Thread {
+                        pid: 0,
+                        tid: 0,
+                        name: name.into(),
+                    },
+                )))
             }
         })
     }
@@ -93,7 +119,10 @@ impl<'a> Reader<'a> {
         let (first, others) = text.split_once(';').unwrap_or((text, ""));
         let truncated = truncation_reason(first.trim());
         let mut rest = if truncated.is_some() { others } else { text };
-        let mut stack = Stack { frames: Vec::new(), truncated: truncated.map(Into::into) };
+        let mut stack = Stack {
+            frames: Vec::new(),
+            truncated: truncated.map(Into::into),
+        };
         self.budget.spend(Budget::ENTRY + first.len())?;
         while !rest.is_empty() {
             // A frame is a field and the inlined ones after it.
@@ -115,17 +144,25 @@ impl<'a> Reader<'a> {
         if let Some(&id) = self.frames.get(text) {
             return Ok(id);
         }
-        self.budget.spend(Budget::ENTRY * text.split(';').count() + text.len())?;
+        self.budget
+            .spend(Budget::ENTRY * text.split(';').count() + text.len())?;
         let fields = || text.split(';').map(str::trim);
         let (holder, path) = without_suffix(fields().next().unwrap_or_default());
-        let unnamed =
-            file_and_offset(holder).filter(|&(file, _)| !text.contains(';') && (path.is_empty() || path == file));
+        let unnamed = file_and_offset(holder)
+            .filter(|&(file, _)| !text.contains(';') && (path.is_empty() || path == file));
         let frame = match unnamed {
             Some((file, address)) => Frame::new(self.mapping(file)?, address, Vec::new()),
             None => {
-                let line = |field| Line { function: without_suffix(field).0.into(), ..Line::default() };
+                let line = |field| Line {
+                    function: without_suffix(field).0.into(),
+                    ..Line::default()
+                };
                 let address = self.profile.frames.len() as u64;
-                Frame::new(self.mapping(path)?, address, fields().rev().map(line).collect())
+                Frame::new(
+                    self.mapping(path)?,
+                    address,
+                    fields().rev().map(line).collect(),
+                )
             }
         };
         let id = FrameId(push(&mut self.profile.frames, frame));
@@ -138,20 +175,34 @@ impl<'a> Reader<'a> {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 self.budget.spend(Budget::ENTRY + path.len())?;
-                *new.insert(MappingId(push(&mut self.profile.mappings, everything_in(path))))
+                *new.insert(MappingId(push(
+                    &mut self.profile.mappings,
+                    everything_in(path),
+                )))
             }
         })
     }
 }
 
 fn everything_in(path: &str) -> Mapping {
-    Mapping { path: path.into(), end: u64::MAX, ..Mapping::default() }
+    Mapping {
+        path: path.into(),
+        end: u64::MAX,
+        ..Mapping::default()
+    }
 }
 
 /// A field's name, and the path of the mapping that its suffix stands for.
 fn without_suffix(field: &str) -> (&str, &'static str) {
-    let suffixes = [(KERNEL_SUFFIX, Mapping::KERNEL), (JIT_SUFFIX, Mapping::JIT), (INLINED_SUFFIX, "")];
-    suffixes.into_iter().find_map(|(suffix, path)| Some((field.strip_suffix(suffix)?, path))).unwrap_or((field, ""))
+    let suffixes = [
+        (KERNEL_SUFFIX, Mapping::KERNEL),
+        (JIT_SUFFIX, Mapping::JIT),
+        (INLINED_SUFFIX, ""),
+    ];
+    suffixes
+        .into_iter()
+        .find_map(|(suffix, path)| Some((field.strip_suffix(suffix)?, path)))
+        .unwrap_or((field, ""))
 }
 
 /// The inverse of [`placeholder`].

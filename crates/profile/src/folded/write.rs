@@ -1,6 +1,7 @@
 //! From the model to folded text. A comparison's lines have two counts, the earlier one first.
 //!
-//! Every line spells out its names, so the text can be far larger than the profile. It is never held in memory.
+//! Every line spells out its names, so the text can be far larger than the profile. It is never
+//! held in memory.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -28,12 +29,20 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         }
         is_equal
     });
-    let size: usize = paths.iter().flat_map(|path| &path.steps).map(|&step| fields[step as usize].len() + 1).sum();
+    let size: usize = paths
+        .iter()
+        .flat_map(|path| &path.steps)
+        .map(|&step| fields[step as usize].len() + 1)
+        .sum();
     if size > TEXT_LIMIT {
-        return Err(io::Error::other(Error::TooLarge { what: "its folded text", limit: TEXT_LIMIT }));
+        return Err(io::Error::other(Error::TooLarge {
+            what: "its folded text",
+            limit: TEXT_LIMIT,
+        }));
     }
 
-    // Readers that check the order compare whole lines, and a count can sort after a longer name's next word.
+    // Readers that check the order compare whole lines, and a count can sort after a longer name's
+    // next word.
     let mut lines = lines(profile, &paths, &fields);
     lines.sort_unstable_by(|a, b| a.compare(b, &fields));
     for line in &lines {
@@ -45,7 +54,8 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes each step an index into the fields that it returns. Distinct labels can have equal text: `a;b` and `a:b`.
+/// Makes each step an index into the fields that it returns. Distinct labels can have equal text:
+/// `a;b` and `a:b`.
 fn number_by_text(labels: &[Label], paths: &mut [Path]) -> Vec<String> {
     let mut fields = Vec::new();
     let mut numbers = FxHashMap::default();
@@ -56,9 +66,14 @@ fn number_by_text(labels: &[Label], paths: &mut [Path]) -> Vec<String> {
         })
     };
     let inner: Vec<_> = labels.iter().map(|label| number(field(label))).collect();
-    let last: Vec<_> = labels.iter().map(|label| number(last_field(&field(label)).into())).collect();
+    let last: Vec<_> = labels
+        .iter()
+        .map(|label| number(last_field(&field(label)).into()))
+        .collect();
     for path in paths {
-        let Some((leaf, callers)) = path.steps.split_last_mut() else { continue };
+        let Some((leaf, callers)) = path.steps.split_last_mut() else {
+            continue;
+        };
         *leaf = last[*leaf as usize];
         for step in callers {
             *step = inner[*step as usize];
@@ -77,11 +92,22 @@ fn lines<'a>(profile: &Profile, paths: &'a [Path], fields: &[String]) -> Vec<Lin
     let parts = profile.measure.parts();
     let in_billionths = |count: u64| u128::from(count) * (ONE / u128::from(parts));
     let sum = in_billionths(profile.total());
-    let roots: FxHashSet<_> = paths.iter().filter(|path| path.steps.len() > 1).map(|path| path.steps[0]).collect();
+    let roots: FxHashSet<_> = paths
+        .iter()
+        .filter(|path| path.steps.len() > 1)
+        .map(|path| path.steps[0])
+        .collect();
     let count_text = |count: u64| {
         let text = decimal(count, parts);
         // `1.234` could be read as 1234.
-        if text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == 3) { text + "0" } else { text }
+        if text
+            .split_once('.')
+            .is_some_and(|(_, fraction)| fraction.len() == 3)
+        {
+            text + "0"
+        } else {
+            text
+        }
     };
     let mut lines = Vec::with_capacity(paths.len());
     for path in paths {
@@ -96,7 +122,10 @@ fn lines<'a>(profile: &Profile, paths: &'a [Path], fields: &[String]) -> Vec<Lin
             end += &format!(" {}", count_text(path.cost.before.round() as u64));
         }
         end += &format!(" {}", count_text(path.count));
-        lines.push(Line { steps: &path.steps, end });
+        lines.push(Line {
+            steps: &path.steps,
+            end,
+        });
     }
     lines
 }
@@ -105,13 +134,21 @@ impl Line<'_> {
     /// Its text after the first `skipped` fields.
     fn pieces<'s>(&'s self, skipped: usize, fields: &'s [String]) -> impl Iterator<Item = &'s str> {
         let steps = self.steps.iter().enumerate().skip(skipped);
-        let pieces = steps.flat_map(|(index, &step)| [if index == 0 { "" } else { ";" }, &fields[step as usize]]);
+        let pieces = steps
+            .flat_map(|(index, &step)| [if index == 0 { "" } else { ";" }, &fields[step as usize]]);
         pieces.chain([self.end.as_str()])
     }
 
     fn compare(&self, other: &Self, fields: &[String]) -> Ordering {
-        let shared = self.steps.iter().zip(other.steps).take_while(|(a, b)| a == b).count();
-        self.pieces(shared, fields).flat_map(str::bytes).cmp(other.pieces(shared, fields).flat_map(str::bytes))
+        let shared = self
+            .steps
+            .iter()
+            .zip(other.steps)
+            .take_while(|(a, b)| a == b)
+            .count();
+        self.pieces(shared, fields)
+            .flat_map(str::bytes)
+            .cmp(other.pieces(shared, fields).flat_map(str::bytes))
     }
 }
 
@@ -130,9 +167,11 @@ pub(crate) fn field(label: &Label) -> String {
     }
 }
 
-/// A field as the last of its line. `worker 2 17` would be read as the stack `worker`, with two counts.
+/// A field as the last of its line. `worker 2 17` would be read as the stack `worker`, with two
+/// counts.
 pub(crate) fn last_field(field: &str) -> Cow<'_, str> {
-    let before_number = field.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
+    let before_number =
+        field.trim_end_matches(|character: char| character.is_ascii_digit() || character == '.');
     match before_number.strip_suffix(' ') {
         Some(name) => format!("{name}_{}", &field[before_number.len()..]).into(),
         None => field.into(),

@@ -59,7 +59,9 @@ impl<'a> BaselineData<'a> {
     fn new(baseline: &'a Baseline, stack_places: &[u64], later_places: &[u64]) -> Self {
         let (samples, earlier_places) = sort_samples(&baseline.samples, stack_places);
         let later = later_places.iter().map(|&place| place as usize);
-        let earlier = earlier_places.iter().map(|&place| later_places.len() + place as usize);
+        let earlier = earlier_places
+            .iter()
+            .map(|&place| later_places.len() + place as usize);
         let mut variances = vec![0.0; later_places.len() + earlier_places.len()];
         for (place, &variance) in later.chain(earlier).zip(&baseline.variances) {
             variances[place] = variance as f32;
@@ -70,14 +72,23 @@ impl<'a> BaselineData<'a> {
             total_variance: baseline.total_variance,
             variances,
         };
-        Self { title: printable(&baseline.title), scale: baseline.scale, samples, noise }
+        Self {
+            title: printable(&baseline.title),
+            scale: baseline.scale,
+            samples,
+            noise,
+        }
     }
 }
 
 impl<'a> Data<'a> {
     pub(super) fn new(profile: &'a Profile) -> Self {
         let mut sites = Sites::default();
-        let threads = profile.threads.iter().map(|it| (it.pid, it.tid, sites.thread_label(&it.name))).collect();
+        let threads = profile
+            .threads
+            .iter()
+            .map(|it| (it.pid, it.tid, sites.thread_label(&it.name)))
+            .collect();
         let (stacks, places) = front_code(&sites.of_stacks(profile));
         let (samples, sample_places) = sort_samples(&profile.samples, &places);
         Self {
@@ -89,7 +100,11 @@ impl<'a> Data<'a> {
                 unit: printable(profile.measure.unit()),
                 seconds: profile.measure.seconds(),
                 parts: profile.measure.parts(),
-                period: if profile.measure == Measure::Samples { profile.period.as_secs_f64() } else { 0.0 },
+                period: if profile.measure == Measure::Samples {
+                    profile.period.as_secs_f64()
+                } else {
+                    0.0
+                },
             },
             short_names: sites.short_names(),
             sites,
@@ -97,13 +112,17 @@ impl<'a> Data<'a> {
             stacks,
             samples,
             timeline: Timeline::new(profile, &sample_places),
-            baseline: profile.baseline.as_ref().map(|baseline| BaselineData::new(baseline, &places, &sample_places)),
+            baseline: profile
+                .baseline
+                .as_ref()
+                .map(|baseline| BaselineData::new(baseline, &places, &sample_places)),
         }
     }
 }
 
-/// Sorts the stacks and writes for each distinct one how many sites it shares with the one before, how many follow,
-/// and those sites. Unlike a nested tree, this takes no recursion to write or to parse. Also gives each stack's place.
+/// Sorts the stacks and writes for each distinct one how many sites it shares with the one before,
+/// how many follow, and those sites. Unlike a nested tree, this takes no recursion to write or to
+/// parse. Also gives each stack's place.
 fn front_code(stacks: &[Vec<u32>]) -> (Numbers, Vec<u64>) {
     let mut order: Vec<_> = (0..stacks.len()).collect();
     order.sort_unstable_by_key(|&index| &stacks[index]);
@@ -113,7 +132,11 @@ fn front_code(stacks: &[Vec<u32>]) -> (Numbers, Vec<u64>) {
     let mut previous: &[u32] = &[];
     for (place, equals) in (0..).zip(order.chunk_by(|&a, &b| stacks[a] == stacks[b])) {
         let stack = &stacks[equals[0]];
-        let shared = stack.iter().zip(previous).take_while(|(a, b)| a == b).count();
+        let shared = stack
+            .iter()
+            .zip(previous)
+            .take_while(|(a, b)| a == b)
+            .count();
         numbers.extend([shared as u64, (stack.len() - shared) as u64]);
         numbers.extend(stack[shared..].iter().copied().map(u64::from));
         equals.iter().for_each(|&index| places[index] = place);
@@ -122,17 +145,25 @@ fn front_code(stacks: &[Vec<u32>]) -> (Numbers, Vec<u64>) {
     (numbers, places)
 }
 
-/// Writes samples in the order of their stacks, so that the viewer's passes read memory in order. Also gives each
-/// sample's place.
+/// Writes samples in the order of their stacks, so that the viewer's passes read memory in order.
+/// Also gives each sample's place.
 fn sort_samples(samples: &[Sample], stack_places: &[u64]) -> (Numbers, Vec<u64>) {
-    let mut order: Vec<_> =
-        samples.iter().enumerate().map(|(at, it)| (stack_places[it.stack.0 as usize], at)).collect();
+    let mut order: Vec<_> = samples
+        .iter()
+        .enumerate()
+        .map(|(at, it)| (stack_places[it.stack.0 as usize], at))
+        .collect();
     order.sort_unstable();
 
     let mut numbers = Numbers::default();
     let mut places = vec![0; samples.len()];
     for (place, (stack, index)) in (0..).zip(order) {
-        let Sample { thread, is_waiting, count, .. } = samples[index];
+        let Sample {
+            thread,
+            is_waiting,
+            count,
+            ..
+        } = samples[index];
         numbers.extend([stack, thread.0.into(), is_waiting.into(), count]);
         places[index] = place;
     }

@@ -28,7 +28,8 @@ const SCRIPT: &str = join_files!(
 );
 
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    // Only `<` can end a script element or open a comment in one, and in JSON it occurs only inside strings.
+    // Only `<` can end a script element or open a comment in one, and in JSON it occurs only inside
+    // strings.
     let json = serde_json::to_string(&Data::new(profile))?.replace('<', "\\u003c");
 
     let policy = format!(

@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Serialize, Serializer};
 
-/// Numbers in unsigned LEB128, written as one base64 string. `decodeNumbers` in `viewer/decode.js` reads it.
+/// Numbers in unsigned LEB128, written as one base64 string. `decodeNumbers` in `viewer/decode.js`
+/// reads it.
 #[derive(Default)]
 pub(super) struct Numbers(Vec<u8>);
 

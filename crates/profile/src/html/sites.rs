@@ -1,4 +1,5 @@
-//! The steps of displayed stacks. A site is a function at a line of its source, whatever the address.
+//! The steps of displayed stacks. A site is a function at a line of its source, whatever the
+//! address.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -34,20 +35,38 @@ impl<'a> Sites<'a> {
 
     /// By function, for those whose names are long.
     pub(super) fn short_names(&self) -> BTreeMap<u32, String> {
-        let (names, functions): (Vec<_>, Vec<_>) =
-            self.functions.0.iter().map(|((name, _), &function)| (name.as_str(), function)).unzip();
-        let short = functions.into_iter().zip(shortened(&names, NAME_WIDTH)).zip(names);
-        short.filter(|((_, short), name)| short != name).map(|(entry, _)| entry).collect()
+        let (names, functions): (Vec<_>, Vec<_>) = self
+            .functions
+            .0
+            .iter()
+            .map(|((name, _), &function)| (name.as_str(), function))
+            .unzip();
+        let short = functions
+            .into_iter()
+            .zip(shortened(&names, NAME_WIDTH))
+            .zip(names);
+        short
+            .filter(|((_, short), name)| short != name)
+            .map(|(entry, _)| entry)
+            .collect()
     }
 
     /// The sites of each of the profile's stacks, root first.
     pub(super) fn of_stacks(&mut self, profile: &'a Profile) -> Vec<Vec<u32>> {
-        let frames: Vec<_> = profile.frames.iter().map(|frame| self.of_frame(profile, frame)).collect();
+        let frames: Vec<_> = profile
+            .frames
+            .iter()
+            .map(|frame| self.of_frame(profile, frame))
+            .collect();
         let of_stack = |stack: &Stack| {
             let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
             let mut sites = Vec::with_capacity(stack.frames.len() + 1);
             sites.extend(marker);
-            stack.frames.iter().rev().for_each(|id| sites.extend_from_slice(&frames[id.0 as usize]));
+            stack
+                .frames
+                .iter()
+                .rev()
+                .for_each(|id| sites.extend_from_slice(&frames[id.0 as usize]));
             sites
         };
         profile.stacks.iter().map(of_stack).collect()
@@ -60,13 +79,17 @@ impl<'a> Sites<'a> {
             let (function, label) = self.label(label);
             let source = lines.next();
             let line = self.line(profile, function, source);
-            self.sites.intern((label, Some(line), Nearness::of(mapping, source) as u8))
+            self.sites
+                .intern((label, Some(line), Nearness::of(mapping, source) as u8))
         };
         labels_of(profile, frame).map(site).collect()
     }
 
     fn marker(&mut self, reason: &str) -> u32 {
-        let (_, label) = self.label(Label::new(&truncation_marker(reason), Some(FrameKind::Truncated)));
+        let (_, label) = self.label(Label::new(
+            &truncation_marker(reason),
+            Some(FrameKind::Truncated),
+        ));
         self.sites.intern((label, None, 0))
     }
 
@@ -88,9 +111,16 @@ impl<'a> Sites<'a> {
     fn line(&mut self, profile: &'a Profile, function: u32, source: Option<&'a Line>) -> u32 {
         let file = source.and_then(|source| source.file.as_ref());
         let number = file.and(source.and_then(|source| source.line));
-        let text = file.zip(number).and_then(|(file, number)| profile.sources.get(&(file.clone(), number)));
+        let text = file
+            .zip(number)
+            .and_then(|(file, number)| profile.sources.get(&(file.clone(), number)));
         let file = file.map(|file| self.files.intern(printable(file)));
-        self.lines.intern((function, file, number, text.map(|text| printable(text.trim()))))
+        self.lines.intern((
+            function,
+            file,
+            number,
+            text.map(|text| printable(text.trim())),
+        ))
     }
 }
 

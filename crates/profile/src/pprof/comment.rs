@@ -11,7 +11,8 @@ pub(super) enum Comment<'a> {
     Failure(&'a str),
     /// As [`super::timeline`] encodes it.
     Timeline(&'a str),
-    /// Tools that rewrite a profile renumber its mappings but keep its comments; the path shows when that happened.
+    /// Tools that rewrite a profile renumber its mappings but keep its comments; the path shows
+    /// when that happened.
     CodeHash {
         mapping_id: u64,
         hash: u64,
@@ -59,7 +60,11 @@ impl<'a> Comment<'a> {
         if let Some(rest) = text.strip_prefix(FUNCTIONS) {
             let (mapping_id, rest) = rest.split_once(' ')?;
             let (ranges, path) = rest.split_once(' ')?;
-            return Some(Self::Functions { mapping_id: mapping_id.parse().ok()?, ranges, path });
+            return Some(Self::Functions {
+                mapping_id: mapping_id.parse().ok()?,
+                ranges,
+                path,
+            });
         }
         let mut fields = text.strip_prefix(CODE_HASH)?.splitn(3, ' ');
         Some(Self::CodeHash {
@@ -79,8 +84,16 @@ impl fmt::Display for Comment<'_> {
             Self::RanToEnd(answer) => write!(f, "{RAN_TO_END}{answer}"),
             Self::Failure(failure) => write!(f, "{FAILURE}{failure}"),
             Self::Timeline(timeline) => write!(f, "{TIMELINE}{timeline}"),
-            Self::CodeHash { mapping_id, hash, path } => write!(f, "{CODE_HASH}{mapping_id} {hash:016x} {path}"),
-            Self::Functions { mapping_id, ranges, path } => write!(f, "{FUNCTIONS}{mapping_id} {ranges} {path}"),
+            Self::CodeHash {
+                mapping_id,
+                hash,
+                path,
+            } => write!(f, "{CODE_HASH}{mapping_id} {hash:016x} {path}"),
+            Self::Functions {
+                mapping_id,
+                ranges,
+                path,
+            } => write!(f, "{FUNCTIONS}{mapping_id} {ranges} {path}"),
         }
     }
 }

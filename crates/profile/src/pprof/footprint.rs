@@ -17,7 +17,10 @@ pub(super) fn check(message: &[u8]) -> Result<(), Error> {
     for (tag, body) in fields(message) {
         budget.spend(match tag {
             2 => sample(body)?,
-            4 => Budget::ENTRY + LINE * within_depth(fields(body).filter(|&(tag, _)| tag == 4).count())?,
+            4 => {
+                Budget::ENTRY
+                    + LINE * within_depth(fields(body).filter(|&(tag, _)| tag == 4).count())?
+            }
             6 => STRING,
             13 => NUMBER * numbers(body),
             _ => Budget::ENTRY,
@@ -35,13 +38,21 @@ fn sample(message: &[u8]) -> Result<usize, Error> {
             // One of them may be a truncation marker.
             within_depth(locations - 1)?;
         }
-        size += if tag == 3 { LABEL } else { NUMBER * numbers(body) };
+        size += if tag == 3 {
+            LABEL
+        } else {
+            NUMBER * numbers(body)
+        };
     }
     Ok(size)
 }
 
 fn within_depth(frames: usize) -> Result<usize, Error> {
-    if frames > MOST_FRAMES { Err(Error::TooDeep) } else { Ok(frames) }
+    if frames > MOST_FRAMES {
+        Err(Error::TooDeep)
+    } else {
+        Ok(frames)
+    }
 }
 
 /// How many numbers a field has. One that is not packed has no bytes here, and is one number.

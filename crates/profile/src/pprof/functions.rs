@@ -1,8 +1,8 @@
 //! The functions that unnamed frames lie in, for a profile that is to be named later.
 //!
-//! Any other profile shows a function's start in a placeholder's name. This one cannot, since tools do not look up a
-//! location that has a name. So a comment lists one mapping's functions, as `1a00-1a2f,1b40-1c07`: the start of each,
-//! and the highest address that a frame has in it.
+//! Any other profile shows a function's start in a placeholder's name. This one cannot, since tools
+//! do not look up a location that has a name. So a comment lists one mapping's functions, as
+//! `1a00-1a2f,1b40-1c07`: the start of each, and the highest address that a frame has in it.
 
 use std::collections::BTreeMap;
 
@@ -16,15 +16,27 @@ impl Functions {
     /// Those of each mapping that has any.
     pub(super) fn by_mapping(frames: &[Frame]) -> BTreeMap<MappingId, Self> {
         let mut all = BTreeMap::<MappingId, Self>::new();
-        for frame in frames.iter().filter(|frame| frame.lines.is_empty() && frame.function_offset > 0) {
-            let last = all.entry(frame.mapping).or_default().0.entry(frame.function_start()).or_default();
+        for frame in frames
+            .iter()
+            .filter(|frame| frame.lines.is_empty() && frame.function_offset > 0)
+        {
+            let last = all
+                .entry(frame.mapping)
+                .or_default()
+                .0
+                .entry(frame.function_start())
+                .or_default();
             *last = frame.address.max(*last);
         }
         all
     }
 
     pub(super) fn encode(&self) -> String {
-        let ranges: Vec<String> = self.0.iter().map(|(start, last)| format!("{start:x}-{last:x}")).collect();
+        let ranges: Vec<String> = self
+            .0
+            .iter()
+            .map(|(start, last)| format!("{start:x}-{last:x}"))
+            .collect();
         ranges.join(",")
     }
 
@@ -33,7 +45,10 @@ impl Functions {
         let mut functions = BTreeMap::new();
         for range in text.split(',') {
             let (start, last) = range.split_once('-')?;
-            functions.insert(u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(last, 16).ok()?);
+            functions.insert(
+                u64::from_str_radix(start, 16).ok()?,
+                u64::from_str_radix(last, 16).ok()?,
+            );
         }
         Some(Self(functions))
     }

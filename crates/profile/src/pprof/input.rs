@@ -17,13 +17,21 @@ pub(super) fn decode(bytes: &[u8]) -> Result<(proto::Profile, Vec<String>), Erro
         return Err(Error::NotPprof("it is empty".into()));
     }
     footprint::check(bytes)?;
-    let mut message = proto::Profile::decode(bytes).map_err(|error| Error::NotPprof(error.to_string()))?;
+    let mut message =
+        proto::Profile::decode(bytes).map_err(|error| Error::NotPprof(error.to_string()))?;
     if !message.string_table.first().is_some_and(Vec::is_empty) {
-        return Err(Error::NotPprof("it has no string table that starts with the empty string".into()));
+        return Err(Error::NotPprof(
+            "it has no string table that starts with the empty string".into(),
+        ));
     }
-    let text =
-        |bytes| String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
-    let strings = std::mem::take(&mut message.string_table).into_iter().map(text).collect();
+    let text = |bytes| {
+        String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
+    };
+    let strings = std::mem::take(&mut message.string_table)
+        .into_iter()
+        .map(text)
+        .collect();
     Ok((message, strings))
 }
 
@@ -35,19 +43,28 @@ pub(super) struct Strings<'a> {
 
 impl<'a> Strings<'a> {
     pub(super) fn new(table: &'a [String]) -> Self {
-        Self { table, copied: Cell::new(0) }
+        Self {
+            table,
+            copied: Cell::new(0),
+        }
     }
 
     pub(super) fn get(&self, index: i64) -> Result<&'a str, Error> {
-        let text = usize::try_from(index).ok().and_then(|index| self.table.get(index));
-        text.map(String::as_str).ok_or_else(|| Error::Damaged(format!("string {index} is used but not defined")))
+        let text = usize::try_from(index)
+            .ok()
+            .and_then(|index| self.table.get(index));
+        text.map(String::as_str)
+            .ok_or_else(|| Error::Damaged(format!("string {index} is used but not defined")))
     }
 
     /// Counts text against the limit.
     pub(super) fn count(&self, text: &str) -> Result<(), Error> {
         self.copied.set(self.copied.get() + text.len());
         if self.copied.get() > TEXT_LIMIT {
-            return Err(Error::TooLarge { what: "the text of its frames", limit: TEXT_LIMIT });
+            return Err(Error::TooLarge {
+                what: "the text of its frames",
+                limit: TEXT_LIMIT,
+            });
         }
         Ok(())
     }
@@ -75,7 +92,10 @@ pub(super) struct Table<T> {
 
 impl<T: Copy> Table<T> {
     pub(super) fn new(noun: &'static str) -> Self {
-        Self { noun, entries: FxHashMap::default() }
+        Self {
+            noun,
+            entries: FxHashMap::default(),
+        }
     }
 
     pub(super) fn define(&mut self, id: u64, entry: T) -> Result<(), Error> {
@@ -84,7 +104,10 @@ impl<T: Copy> Table<T> {
         }
         match self.entries.insert(id, entry) {
             None => Ok(()),
-            Some(_) => Err(Error::Damaged(format!("{} {id} is defined twice", self.noun))),
+            Some(_) => Err(Error::Damaged(format!(
+                "{} {id} is defined twice",
+                self.noun
+            ))),
         }
     }
 

@@ -1,7 +1,8 @@
-//! The part of the `perftools.profiles` schema that we use, with the names and field numbers of `profile.proto` in
-//! <https://github.com/google/pprof>.
+//! The part of the `perftools.profiles` schema that we use, with the names and field numbers of
+//! `profile.proto` in <https://github.com/google/pprof>.
 //!
-//! Text is an index into [`Profile::string_table`], whose first entry is empty. An id of 0 means none.
+//! Text is an index into [`Profile::string_table`], whose first entry is empty. An id of 0 means
+//! none.
 
 use prost::Message;
 

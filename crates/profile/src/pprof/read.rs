@@ -13,10 +13,14 @@ use super::input::{self, Strings, Table};
 use super::{PID_LABEL, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline};
 use crate::display::truncation_reason;
 use crate::input::{Budget, MOST_FRAMES, push, uncompressed};
-use crate::{Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread, ThreadId};
+use crate::{
+    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
+    ThreadId,
+};
 
-/// One byte of a stack can stand for a location with any number of inlined functions, and every output spells them out.
-/// These keep that work in proportion to the file. Optimised Rust and C++ average a few steps for a byte.
+/// One byte of a stack can stand for a location with any number of inlined functions, and every
+/// output spells them out. These keep that work in proportion to the file. Optimised Rust and C++
+/// average a few steps for a byte.
 const STEPS_IN_ANY_FILE: usize = 1 << 20;
 const STEPS_PER_BYTE: usize = 16;
 /// The bytes that a step takes while an output is made.
@@ -25,10 +29,10 @@ const STEP: usize = 16;
 impl Profile {
     /// Reads a profile in pprof's format, gzipped or not, by its default sample type.
     ///
-    /// What [`Format::Pprof`](crate::Format::Pprof) wrote comes back whole, except for its sources, and that stacks and
-    /// threads are numbered in the order that samples first use them. Input is refused if it exceeds 256 MiB
-    /// uncompressed, or if its tables, or its frames' names and paths, would take more than 1 GiB, or if a stack
-    /// has more than 65,536 frames.
+    /// What [`Format::Pprof`](crate::Format::Pprof) wrote comes back whole, except for its sources,
+    /// and that stacks and threads are numbered in the order that samples first use them. Input is
+    /// refused if it exceeds 256 MiB uncompressed, or if its tables, or its frames' names and
+    /// paths, would take more than 1 GiB, or if a stack has more than 65,536 frames.
     pub fn read_pprof(reader: impl Read) -> Result<Self, Error> {
         read(&uncompressed(reader)?, None)
     }
@@ -37,9 +41,17 @@ impl Profile {
 pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error> {
     let (message, strings) = input::decode(bytes)?;
     let strings = Strings::new(&strings);
-    let Column { index, measure, period } = Column::choose(&message, &strings, sample_type)?;
+    let Column {
+        index,
+        measure,
+        period,
+    } = Column::choose(&message, &strings, sample_type)?;
     let mut decoder = Decoder {
-        profile: Profile { measure, period, ..Profile::default() },
+        profile: Profile {
+            measure,
+            period,
+            ..Profile::default()
+        },
         strings,
         mappings: Table::new("mapping"),
         functions: Table::new("function"),
@@ -55,22 +67,47 @@ pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, E
         steps_left: STEPS_IN_ANY_FILE + STEPS_PER_BYTE * bytes.len(),
     };
     decoder.set_times(&message)?;
-    message.mapping.iter().try_for_each(|mapping| decoder.add_mapping(mapping))?;
-    message.comment.iter().try_for_each(|&comment| decoder.apply_comment(comment))?;
-    message.function.iter().try_for_each(|function| decoder.functions.define(function.id, function))?;
-    message.location.iter().try_for_each(|location| decoder.add_location(location))?;
-    message.sample.iter().try_for_each(|sample| decoder.add_sample(sample, sample.value[index]))?;
-    let timeline = decoder.timeline.and_then(|text| timeline::decode(text, &decoder.profile.samples));
+    message
+        .mapping
+        .iter()
+        .try_for_each(|mapping| decoder.add_mapping(mapping))?;
+    message
+        .comment
+        .iter()
+        .try_for_each(|&comment| decoder.apply_comment(comment))?;
+    message
+        .function
+        .iter()
+        .try_for_each(|function| decoder.functions.define(function.id, function))?;
+    message
+        .location
+        .iter()
+        .try_for_each(|location| decoder.add_location(location))?;
+    message
+        .sample
+        .iter()
+        .try_for_each(|sample| decoder.add_sample(sample, sample.value[index]))?;
+    let timeline = decoder
+        .timeline
+        .and_then(|text| timeline::decode(text, &decoder.profile.samples));
     // Only `record` writes a timeline.
     let is_recording = decoder.timeline.is_some();
-    let ran_to_end = decoder.ran_to_end.unwrap_or_else(|| is_recording && seems_to_have_ended(&decoder.profile));
-    Ok(Profile { timeline: timeline.unwrap_or_default(), ran_to_end, ..decoder.profile })
+    let ran_to_end = decoder
+        .ran_to_end
+        .unwrap_or_else(|| is_recording && seems_to_have_ended(&decoder.profile));
+    Ok(Profile {
+        timeline: timeline.unwrap_or_default(),
+        ran_to_end,
+        ..decoder.profile
+    })
 }
 
-/// The first release did not say how a recording ended. Its title tells a command from any other target, and `-d`
-/// shows as a duration that is just past a whole second.
+/// The first release did not say how a recording ended. Its title tells a command from any other
+/// target, and `-d` shows as a duration that is just past a whole second.
 fn seems_to_have_ended(profile: &Profile) -> bool {
-    let is_attached = ["pid ", "cgroup ", "the whole machine"].iter().any(|start| profile.title.starts_with(start));
+    let is_attached = ["pid ", "cgroup ", "the whole machine"]
+        .iter()
+        .any(|start| profile.title.starts_with(start));
     let is_timed = profile.duration.as_secs() > 0 && profile.duration.subsec_millis() < 10;
     !is_attached && !is_timed
 }
@@ -121,7 +158,10 @@ impl<'a> Decoder<'a> {
             end: mapping.memory_limit,
             file_offset: mapping.file_offset,
         };
-        self.mappings.define(mapping.id, MappingId(push(&mut self.profile.mappings, decoded)))
+        self.mappings.define(
+            mapping.id,
+            MappingId(push(&mut self.profile.mappings, decoded)),
+        )
     }
 
     fn apply_comment(&mut self, index: i64) -> Result<(), Error> {
@@ -131,7 +171,9 @@ impl<'a> Decoder<'a> {
         match Comment::parse(text) {
             Some(Comment::Timeline(timeline)) => self.timeline = Some(timeline),
             Some(Comment::RanToEnd(answer)) => self.ran_to_end = Some(answer),
-            Some(Comment::Failure(failure)) => self.profile.failure = Some(crate::printable(failure).into_owned()),
+            Some(Comment::Failure(failure)) => {
+                self.profile.failure = Some(crate::printable(failure).into_owned())
+            }
             // A merged profile has several titles, and the mark is for the one before it.
             Some(Comment::Title(title)) => {
                 self.profile.title = title.to_owned();
@@ -139,13 +181,25 @@ impl<'a> Decoder<'a> {
             }
             Some(Comment::TitleIsSafe) => self.profile.title_is_safe = true,
             Some(Comment::Lost(lost)) => self.profile.lost = self.profile.lost.saturating_add(lost),
-            Some(Comment::CodeHash { mapping_id, hash, path }) => {
-                let mapping = self.mappings.get(mapping_id).ok().map(|id| &mut self.profile.mappings[id.0 as usize]);
+            Some(Comment::CodeHash {
+                mapping_id,
+                hash,
+                path,
+            }) => {
+                let mapping = self
+                    .mappings
+                    .get(mapping_id)
+                    .ok()
+                    .map(|id| &mut self.profile.mappings[id.0 as usize]);
                 if let Some(mapping) = mapping.filter(|mapping| mapping.path == path) {
                     mapping.code_hash = Some(hash);
                 }
             }
-            Some(Comment::Functions { mapping_id, ranges, path }) => {
+            Some(Comment::Functions {
+                mapping_id,
+                ranges,
+                path,
+            }) => {
                 if let Ok(id) = self.mappings.get(mapping_id)
                     && self.profile.mappings[id.0 as usize].path == path
                     && let Some(functions) = Functions::decode(ranges)
@@ -161,16 +215,29 @@ impl<'a> Decoder<'a> {
     fn add_location(&mut self, location: &proto::Location) -> Result<(), Error> {
         let bare_name = self.bare_name(location)?;
         let mapping = match (location.mapping_id, bare_name.and_then(truncation_reason)) {
-            (0, Some(reason)) => return self.locations.define(location.id, Location::Truncated(reason)),
+            (0, Some(reason)) => {
+                return self
+                    .locations
+                    .define(location.id, Location::Truncated(reason));
+            }
             (0, None) => *self.unknown_mapping.get_or_insert_with(|| {
-                let everything = Mapping { path: "[unknown]".into(), end: u64::MAX, ..Mapping::default() };
+                let everything = Mapping {
+                    path: "[unknown]".into(),
+                    end: u64::MAX,
+                    ..Mapping::default()
+                };
                 MappingId(push(&mut self.profile.mappings, everything))
             }),
             (id, _) => self.mappings.get(id)?,
         };
         // A frame with no name is shown by its file's.
-        self.strings.count(&self.profile.mappings[mapping.0 as usize].path)?;
-        let lines = location.line.iter().map(|line| self.line(line)).collect::<Result<_, _>>()?;
+        self.strings
+            .count(&self.profile.mappings[mapping.0 as usize].path)?;
+        let lines = location
+            .line
+            .iter()
+            .map(|line| self.line(line))
+            .collect::<Result<_, _>>()?;
         let mut frame = Frame::new(mapping, location.address, lines);
         if !frame.lines.is_empty() {
             frame.drop_placeholder(&self.profile.mappings[mapping.0 as usize]);
@@ -183,35 +250,68 @@ impl<'a> Decoder<'a> {
 
     /// The name of a location that has one function and no source, as a truncation marker does.
     fn bare_name(&self, location: &proto::Location) -> Result<Option<&'a str>, Error> {
-        let [proto::Line { function_id, line: 0 }] = location.line[..] else { return Ok(None) };
+        let [
+            proto::Line {
+                function_id,
+                line: 0,
+            },
+        ] = location.line[..]
+        else {
+            return Ok(None);
+        };
         let function = self.functions.get(function_id)?;
-        (function.filename == 0).then(|| self.strings.get(function.name)).transpose()
+        (function.filename == 0)
+            .then(|| self.strings.get(function.name))
+            .transpose()
     }
 
     fn line(&self, line: &proto::Line) -> Result<Line, Error> {
         let function = self.functions.get(line.function_id)?;
         Ok(Line {
-            function: self.strings.owned(if function.name == 0 { function.system_name } else { function.name })?,
+            function: self.strings.owned(if function.name == 0 {
+                function.system_name
+            } else {
+                function.name
+            })?,
             file: self.strings.optional(function.filename)?,
             line: u32::try_from(line.line).ok().filter(|&line| line != 0),
         })
     }
 
     fn add_sample(&mut self, sample: &'a proto::Sample, count: i64) -> Result<(), Error> {
-        let count = u64::try_from(count)
-            .map_err(|_| Error::Unsupported("it has negative counts, as a difference of profiles does".into()))?;
-        self.total = self.total.checked_add(count).ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
+        let count = u64::try_from(count).map_err(|_| {
+            Error::Unsupported("it has negative counts, as a difference of profiles does".into())
+        })?;
+        self.total = self
+            .total
+            .checked_add(count)
+            .ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
         let stack = self.stack(&sample.location_id)?;
         let Stack { frames, truncated } = &self.profile.stacks[stack.0 as usize];
-        let steps: usize = frames.iter().map(|frame| self.profile.frames[frame.0 as usize].lines.len().max(1)).sum();
+        let steps: usize = frames
+            .iter()
+            .map(|frame| self.profile.frames[frame.0 as usize].lines.len().max(1))
+            .sum();
         if steps > MOST_FRAMES {
             return Err(Error::TooDeep);
         }
-        self.steps_left = self.steps_left.checked_sub(steps).ok_or(Error::TooMuchInlined(STEPS_PER_BYTE))?;
-        self.expanded.spend(steps * STEP + truncated.as_ref().map_or(0, String::len))?;
+        self.steps_left = self
+            .steps_left
+            .checked_sub(steps)
+            .ok_or(Error::TooMuchInlined(STEPS_PER_BYTE))?;
+        self.expanded
+            .spend(steps * STEP + truncated.as_ref().map_or(0, String::len))?;
         let is = |index, text| self.strings.get(index).is_ok_and(|found| found == text);
-        let is_waiting = sample.label.iter().any(|label| is(label.key, STATE_LABEL) && is(label.str, WAITING));
-        let sample = Sample { thread: self.thread(&sample.label)?, stack, count, is_waiting };
+        let is_waiting = sample
+            .label
+            .iter()
+            .any(|label| is(label.key, STATE_LABEL) && is(label.str, WAITING));
+        let sample = Sample {
+            thread: self.thread(&sample.label)?,
+            stack,
+            count,
+            is_waiting,
+        };
         self.profile.samples.push(sample);
         Ok(())
     }
@@ -219,7 +319,8 @@ impl<'a> Decoder<'a> {
     fn thread(&mut self, labels: &[proto::Label]) -> Result<ThreadId, Error> {
         let (mut pid, mut tid, mut name) = (0, 0, 0);
         for label in labels {
-            // Another writer's labels may mean something else, which is no reason to refuse its profile.
+            // Another writer's labels may mean something else, which is no reason to refuse its
+            // profile.
             let id = u32::try_from(label.num).unwrap_or(0);
             match self.strings.get(label.key)? {
                 PID_LABEL => pid = id,
@@ -232,7 +333,11 @@ impl<'a> Decoder<'a> {
         Ok(match self.threads.entry((pid, tid, name)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let thread = Thread { pid, tid, name: self.strings.owned(name)? };
+                let thread = Thread {
+                    pid,
+                    tid,
+                    name: self.strings.owned(name)?,
+                };
                 *new.insert(ThreadId(push(&mut self.profile.threads, thread)))
             }
         })
@@ -242,10 +347,15 @@ impl<'a> Decoder<'a> {
         if let Some(&id) = self.stacks.get(location_ids) {
             return Ok(id);
         }
-        let mut stack = Stack { frames: Vec::with_capacity(location_ids.len()), truncated: None };
+        let mut stack = Stack {
+            frames: Vec::with_capacity(location_ids.len()),
+            truncated: None,
+        };
         for &id in location_ids {
             if stack.truncated.is_some() {
-                return Err(Error::Damaged("a stack goes on beyond its truncation marker".into()));
+                return Err(Error::Damaged(
+                    "a stack goes on beyond its truncation marker".into(),
+                ));
             }
             match self.locations.get(id)? {
                 Location::Frame(frame) => stack.frames.push(frame),

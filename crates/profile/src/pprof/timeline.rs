@@ -1,7 +1,8 @@
-//! The timeline as text for a comment. A sample with a time label for each moment would repeat its whole stack.
+//! The timeline as text for a comment. A sample with a time label for each moment would repeat its
+//! whole stack.
 //!
-//! It is base64 of varints. For each moment: the microseconds since the one before; twice the index of its sample, plus
-//! one if a count follows; and the count, unless that is 1.
+//! It is base64 of varints. For each moment: the microseconds since the one before; twice the index
+//! of its sample, plus one if a count follows; and the count, unless that is 1.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -21,7 +22,10 @@ pub(super) fn encode(timeline: &[Moment]) -> Option<String> {
     for moment in timeline {
         encode_varint(moment.time.saturating_sub(time), &mut bytes);
         time = time.max(moment.time);
-        encode_varint(u64::from(moment.sample) << 1 | u64::from(moment.count != 1), &mut bytes);
+        encode_varint(
+            u64::from(moment.sample) << 1 | u64::from(moment.count != 1),
+            &mut bytes,
+        );
         if moment.count != 1 {
             encode_varint(moment.count, &mut bytes);
         }
@@ -38,11 +42,19 @@ pub(super) fn decode(text: &str, samples: &[Sample]) -> Option<Vec<Moment>> {
         let mut next = || decode_varint(&mut rest).ok();
         time = time.checked_add(next()?)?;
         let word = next()?;
-        let count = if word & 1 == 0 { 1 } else { next().filter(|&count| count > 0)? };
+        let count = if word & 1 == 0 {
+            1
+        } else {
+            next().filter(|&count| count > 0)?
+        };
         let sample = u32::try_from(word >> 1).ok()?;
         let missing = missing.get_mut(sample as usize)?;
         *missing = missing.checked_sub(count)?;
-        timeline.push(Moment { time, sample, count });
+        timeline.push(Moment {
+            time,
+            sample,
+            count,
+        });
     }
     (rest.is_empty() && missing.iter().all(|&count| count == 0)).then_some(timeline)
 }

@@ -13,7 +13,9 @@ use rustc_hash::FxHashMap;
 
 use super::comment::Comment;
 use super::functions::Functions;
-use super::{CPU, PID_LABEL, RUNNING, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline};
+use super::{
+    CPU, PID_LABEL, RUNNING, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline,
+};
 use crate::display::truncation_marker;
 use crate::{Frame, Mapping, Measure, Profile, Sample};
 
@@ -30,9 +32,15 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     } else {
         thread::scope(|scope| {
             let (pieces, queue) = sync_channel(16);
-            let work = move || encode(profile, |piece| pieces.send(piece).map_err(io::Error::other));
+            let work = move || {
+                encode(profile, |piece| {
+                    pieces.send(piece).map_err(io::Error::other)
+                })
+            };
             thread::Builder::new().spawn_scoped(scope, work)?;
-            queue.into_iter().try_for_each(|piece| gzip.write_all(&piece))
+            queue
+                .into_iter()
+                .try_for_each(|piece| gzip.write_all(&piece))
         })?;
     }
     gzip.finish().map(drop)
@@ -59,7 +67,11 @@ fn encode(profile: &Profile, mut take: impl FnMut(Vec<u8>) -> io::Result<()>) ->
         for (id, functions) in Functions::by_mapping(&profile.frames) {
             let path = &profile.mappings[id.0 as usize].path;
             let ranges = &functions.encode();
-            encoder.add_comment(Comment::Functions { mapping_id: u64::from(id.0) + 1, ranges, path });
+            encoder.add_comment(Comment::Functions {
+                mapping_id: u64::from(id.0) + 1,
+                ranges,
+                path,
+            });
         }
     }
     encoder.encode_samples(&mut take)?;
@@ -67,12 +79,18 @@ fn encode(profile: &Profile, mut take: impl FnMut(Vec<u8>) -> io::Result<()>) ->
 }
 
 impl Profile {
-    /// Whether the profile has files to be named later, and none of them has been. The kernel's frames do not count:
-    /// they can only be named while recording.
+    /// Whether the profile has files to be named later, and none of them has been. The kernel's
+    /// frames do not count: they can only be named while recording.
     pub fn awaits_names(&self) -> bool {
-        let in_hashed_file = |frame: &Frame| self.mappings[frame.mapping.0 as usize].code_hash.is_some();
-        self.mappings.iter().any(|mapping| mapping.code_hash.is_some())
-            && self.frames.iter().all(|frame| frame.lines.is_empty() || !in_hashed_file(frame))
+        let in_hashed_file =
+            |frame: &Frame| self.mappings[frame.mapping.0 as usize].code_hash.is_some();
+        self.mappings
+            .iter()
+            .any(|mapping| mapping.code_hash.is_some())
+            && self
+                .frames
+                .iter()
+                .all(|frame| frame.lines.is_empty() || !in_hashed_file(frame))
     }
 }
 
@@ -81,7 +99,12 @@ fn nanoseconds(duration: Duration) -> i64 {
 }
 
 /// Adds a packed field to `message`.
-fn add_numbers(tag: u32, numbers: impl Iterator<Item = u64>, scratch: &mut Vec<u8>, message: &mut Vec<u8>) {
+fn add_numbers(
+    tag: u32,
+    numbers: impl Iterator<Item = u64>,
+    scratch: &mut Vec<u8>,
+    message: &mut Vec<u8>,
+) {
     scratch.clear();
     numbers.for_each(|number| encode_varint(number, scratch));
     if !scratch.is_empty() {
@@ -114,8 +137,10 @@ impl<'a> Encoder<'a> {
             self.message.period = 1;
         }
         self.message.duration_nanos = nanoseconds(profile.duration);
-        self.message.time_nanos =
-            profile.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok()).map_or(0, nanoseconds);
+        self.message.time_nanos = profile
+            .start
+            .and_then(|start| start.duration_since(UNIX_EPOCH).ok())
+            .map_or(0, nanoseconds);
         if !profile.title.is_empty() {
             self.add_comment(Comment::Title(&profile.title));
             if profile.title_is_safe {
@@ -145,7 +170,11 @@ impl<'a> Encoder<'a> {
     fn add_mapping(&mut self, mapping: &Mapping) {
         let id = self.message.mapping.len() as u64 + 1;
         if let Some(hash) = mapping.code_hash {
-            self.add_comment(Comment::CodeHash { mapping_id: id, hash, path: &mapping.path });
+            self.add_comment(Comment::CodeHash {
+                mapping_id: id,
+                hash,
+                path: &mapping.path,
+            });
         }
         let encoded = proto::Mapping {
             id,
@@ -161,11 +190,19 @@ impl<'a> Encoder<'a> {
 
     fn add_frame(&mut self, frame: &Frame, named: bool) {
         let index = frame.mapping.0 as usize;
-        let mut lines: Vec<_> =
-            frame.lines.iter().map(|line| self.line(&line.function, line.file.as_deref(), line.line)).collect();
+        let mut lines: Vec<_> = frame
+            .lines
+            .iter()
+            .map(|line| self.line(&line.function, line.file.as_deref(), line.line))
+            .collect();
         if lines.is_empty() && named {
-            // Left without a name, the address would get the nearest symbol's from pprof, or only its file's.
-            lines.push(self.line(&frame.placeholder(&self.profile.mappings[index]), None, None));
+            // Left without a name, the address would get the nearest symbol's from pprof, or only
+            // its file's.
+            lines.push(self.line(
+                &frame.placeholder(&self.profile.mappings[index]),
+                None,
+                None,
+            ));
         }
 
         // pprof symbolizes a mapping again unless one of the first three is set.
@@ -180,12 +217,21 @@ impl<'a> Encoder<'a> {
 
     fn add_location(&mut self, mapping_id: u64, address: u64, line: Vec<proto::Line>) -> u64 {
         let id = self.message.location.len() as u64 + 1;
-        self.message.location.push(proto::Location { id, mapping_id, address, line });
+        self.message.location.push(proto::Location {
+            id,
+            mapping_id,
+            address,
+            line,
+        });
         id
     }
 
-    /// They are most of a profile, so they go out at once. The parts of a message can be encoded apart, in any order.
-    fn encode_samples(&mut self, take: &mut impl FnMut(Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+    /// They are most of a profile, so they go out at once. The parts of a message can be encoded
+    /// apart, in any order.
+    fn encode_samples(
+        &mut self,
+        take: &mut impl FnMut(Vec<u8>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let profile = self.profile;
         let some_wait = profile.samples.iter().any(|sample| sample.is_waiting);
         let mut labels = FxHashMap::default();
@@ -195,15 +241,29 @@ impl<'a> Encoder<'a> {
             let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
             let count = i64::try_from(sample.count).unwrap_or(i64::MAX);
             let values = [count, count.saturating_mul(self.message.period)].map(i64::cast_unsigned);
-            let locations = stack.frames.iter().map(|frame| u64::from(frame.0) + 1).chain(marker);
+            let locations = stack
+                .frames
+                .iter()
+                .map(|frame| u64::from(frame.0) + 1)
+                .chain(marker);
             body.clear();
             add_numbers(1, locations, &mut ids, &mut body);
-            add_numbers(2, values.into_iter().take(self.message.sample_type.len()), &mut ids, &mut body);
+            add_numbers(
+                2,
+                values.into_iter().take(self.message.sample_type.len()),
+                &mut ids,
+                &mut body,
+            );
             let own = labels.entry((sample.thread, sample.is_waiting));
-            body.extend_from_slice(own.or_insert_with(|| self.labels(sample, some_wait).encode_to_vec()));
+            body.extend_from_slice(
+                own.or_insert_with(|| self.labels(sample, some_wait).encode_to_vec()),
+            );
             bytes::encode(2, &body, &mut piece);
             if piece.len() >= PIECE {
-                take(std::mem::replace(&mut piece, Vec::with_capacity(PIECE + PIECE / 8)))?;
+                take(std::mem::replace(
+                    &mut piece,
+                    Vec::with_capacity(PIECE + PIECE / 8),
+                ))?;
             }
         }
         take(piece)
@@ -213,21 +273,51 @@ impl<'a> Encoder<'a> {
     fn labels(&mut self, sample: &Sample, with_state: bool) -> proto::Sample {
         let thread = &self.profile.threads[sample.thread.0 as usize];
         let mut label = vec![
-            proto::Label { key: self.string(THREAD_LABEL), str: self.string(&thread.name), num: 0 },
-            proto::Label { key: self.string(PID_LABEL), str: 0, num: thread.pid.into() },
-            proto::Label { key: self.string(TID_LABEL), str: 0, num: thread.tid.into() },
+            proto::Label {
+                key: self.string(THREAD_LABEL),
+                str: self.string(&thread.name),
+                num: 0,
+            },
+            proto::Label {
+                key: self.string(PID_LABEL),
+                str: 0,
+                num: thread.pid.into(),
+            },
+            proto::Label {
+                key: self.string(TID_LABEL),
+                str: 0,
+                num: thread.tid.into(),
+            },
         ];
-        for (key, value) in self.profile.labels.get(sample.thread.0 as usize).into_iter().flatten() {
-            label.push(proto::Label { key: self.string(key), str: self.string(value), num: 0 });
+        for (key, value) in self
+            .profile
+            .labels
+            .get(sample.thread.0 as usize)
+            .into_iter()
+            .flatten()
+        {
+            label.push(proto::Label {
+                key: self.string(key),
+                str: self.string(value),
+                num: 0,
+            });
         }
         if with_state {
             let state = if sample.is_waiting { WAITING } else { RUNNING };
-            label.push(proto::Label { key: self.string(STATE_LABEL), str: self.string(state), num: 0 });
+            label.push(proto::Label {
+                key: self.string(STATE_LABEL),
+                str: self.string(state),
+                num: 0,
+            });
         }
-        proto::Sample { label, ..Default::default() }
+        proto::Sample {
+            label,
+            ..Default::default()
+        }
     }
 
-    /// A truncation marker's location. Having no mapping sets it apart from a function of the same name.
+    /// A truncation marker's location. Having no mapping sets it apart from a function of the same
+    /// name.
     fn marker(&mut self, reason: &'a str) -> u64 {
         if let Some(&id) = self.markers.get(reason) {
             return id;
@@ -242,15 +332,27 @@ impl<'a> Encoder<'a> {
         let (name, filename) = (self.string(function), self.string(file.unwrap_or_default()));
         let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.message.function.len() as u64 + 1;
-            // Were `system_name` equal to `name`, pprof would strip brackets and turn `<T as Trait>::f` into `::f`.
-            self.message.function.push(proto::Function { id, name, system_name: 0, filename });
+            // Were `system_name` equal to `name`, pprof would strip brackets and turn
+            // `<T as Trait>::f` into `::f`.
+            self.message.function.push(proto::Function {
+                id,
+                name,
+                system_name: 0,
+                filename,
+            });
             id
         });
-        proto::Line { function_id, line: line.unwrap_or(0).into() }
+        proto::Line {
+            function_id,
+            line: line.unwrap_or(0).into(),
+        }
     }
 
     fn value_type(&mut self, (name, unit): (&str, &str)) -> proto::ValueType {
-        proto::ValueType { r#type: self.string(name), unit: self.string(unit) }
+        proto::ValueType {
+            r#type: self.string(name),
+            unit: self.string(unit),
+        }
     }
 
     fn string(&mut self, text: &str) -> i64 {

@@ -23,7 +23,11 @@ const LARGEST_COMPARED: f64 = 5e16;
 /// In bytes. A box's tooltip has its whole name, and a long name may be in thousands of boxes.
 const LONGEST_NAME: usize = 2_000;
 
-const GREY: Color = Color { r: 205, g: 210, b: 218 };
+const GREY: Color = Color {
+    r: 205,
+    g: 210,
+    b: 218,
+};
 
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let Paths { mut labels, paths } = Paths::new(profile);
@@ -35,9 +39,15 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         return Err(io::Error::other("its counts are too large to draw"));
     }
 
-    for (index, label) in labels.iter_mut().enumerate().filter(|(_, label)| label.name.len() > LONGEST_NAME) {
+    for (index, label) in labels
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, label)| label.name.len() > LONGEST_NAME)
+    {
         // The number keeps it apart from a neighbour that starts alike.
-        label.name.truncate(label.name.floor_char_boundary(LONGEST_NAME));
+        label
+            .name
+            .truncate(label.name.floor_char_boundary(LONGEST_NAME));
         label.name += &format!("…#{index}");
     }
     let fields: Vec<_> = labels.iter().map(folded::field).collect();
@@ -58,15 +68,29 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     }
     options.subtitle = Some(subtitle(profile));
     let measure = &profile.measure;
-    options.count_name = printable(if measure.unit() == "count" { measure.name() } else { measure.unit() }).into();
+    options.count_name = printable(if measure.unit() == "count" {
+        measure.name()
+    } else {
+        measure.unit()
+    })
+    .into();
     options.palette_map = Some(&mut palette);
     options.deterministic = true;
-    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
-    // Neighbours of one kind need an outline. A white one would hide the frames narrower than itself.
-    options.stroke_color = StrokeColor::Color(Color { r: 165, g: 165, b: 165 });
+    options.bgcolors = Some(BackgroundColor::Flat(Color {
+        r: 255,
+        g: 255,
+        b: 255,
+    }));
+    // Neighbours of one kind need an outline. A white one would hide the frames narrower than
+    // itself.
+    options.stroke_color = StrokeColor::Color(Color {
+        r: 165,
+        g: 165,
+        b: 165,
+    });
     options.text_truncate_direction = TextTruncateDirection::Right;
-    // Sorting lines as text would put `f.cold` between `f` and `f;g`, and draw `f` as two boxes. A flame chart takes
-    // the lines as they come, last first.
+    // Sorting lines as text would put `f.cold` between `f` and `f;g`, and draw `f` as two boxes. A
+    // flame chart takes the lines as they come, last first.
     options.flame_chart = true;
     let lines = lines::of(&paths, &labels, &fields, whole);
     flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), out)
@@ -81,8 +105,15 @@ fn subtitle(profile: &Profile) -> String {
         text += &format!(", {} samples lost", profile.lost);
     }
     if let Some(total) = profile.total_cost() {
-        let noise = if total.is_beyond_noise(&total) { "" } else { ", within noise" };
-        text += &format!("; total {:+.1}%{noise}", 100.0 * total.growth() / total.before);
+        let noise = if total.is_beyond_noise(&total) {
+            ""
+        } else {
+            ", within noise"
+        };
+        text += &format!(
+            "; total {:+.1}%{noise}",
+            100.0 * total.growth() / total.before
+        );
         text += "; own cost grew where red, fell where blue, and is within noise where white";
     }
     text
@@ -90,14 +121,42 @@ fn subtitle(profile: &Profile) -> String {
 
 /// The hue tells the kind; the shade varies with the name, to set neighbours apart.
 fn color(label: &Label) -> Color {
-    let shade = label.name.bytes().fold(0u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 40;
+    let shade = label
+        .name
+        .bytes()
+        .fold(0u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte))
+        % 40;
     match label.kind {
-        Some(FrameKind::Native) => Color { r: 250, g: 165 + shade, b: 95 + shade / 2 },
-        Some(FrameKind::Inlined) => Color { r: 120 + shade, g: 210, b: 165 + shade / 2 },
-        Some(FrameKind::Jit) => Color { r: 190 + shade / 2, g: 160 + shade, b: 240 },
-        Some(FrameKind::Interpreted) => Color { r: 235, g: 210 + shade / 2, b: 90 + shade },
-        Some(FrameKind::Kernel) => Color { r: 125 + shade, g: 175 + shade / 2, b: 245 },
-        Some(FrameKind::Truncated) => Color { r: 245, g: 115, b: 130 },
+        Some(FrameKind::Native) => Color {
+            r: 250,
+            g: 165 + shade,
+            b: 95 + shade / 2,
+        },
+        Some(FrameKind::Inlined) => Color {
+            r: 120 + shade,
+            g: 210,
+            b: 165 + shade / 2,
+        },
+        Some(FrameKind::Jit) => Color {
+            r: 190 + shade / 2,
+            g: 160 + shade,
+            b: 240,
+        },
+        Some(FrameKind::Interpreted) => Color {
+            r: 235,
+            g: 210 + shade / 2,
+            b: 90 + shade,
+        },
+        Some(FrameKind::Kernel) => Color {
+            r: 125 + shade,
+            g: 175 + shade / 2,
+            b: 245,
+        },
+        Some(FrameKind::Truncated) => Color {
+            r: 245,
+            g: 115,
+            b: 130,
+        },
         None => GREY,
     }
 }

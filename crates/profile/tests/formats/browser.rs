@@ -25,7 +25,8 @@ const FLAGS: [&str; 8] = [
 /// Turns a hang into a failure; no test is meant to come near it.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-/// A browser that shows one page at a time. An exception, a dialog, a logged error or a request for another file fails the test.
+/// A browser that shows one page at a time. An exception, a dialog, a logged error or a request for
+/// another file fails the test.
 pub(crate) struct Browser {
     process: Child,
     messages: Receiver<Value>,
@@ -58,8 +59,10 @@ impl Browser {
     }
 
     pub(crate) fn visit(&mut self, url: &str) {
-        self.origin =
-            url.strip_prefix("http://").and_then(|rest| rest.split('/').next()).map(|host| format!("http://{host}/"));
+        self.origin = url
+            .strip_prefix("http://")
+            .and_then(|rest| rest.split('/').next())
+            .map(|host| format!("http://{host}/"));
         self.call("Page.navigate", json!({ "url": url }));
         self.eval("new Promise(done => document.readyState === 'complete' ? done() : onload = () => done())");
         self.settle();
@@ -71,10 +74,17 @@ impl Browser {
         let is_root = directory.path().metadata().unwrap().uid() == 0;
         let mut process = Command::new("sh")
             // The protocol runs on descriptors 3 and 4.
-            .args(["-c", r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4>&1 </dev/null >&2"#, "sh"])
+            .args([
+                "-c",
+                r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4>&1 </dev/null >&2"#,
+                "sh",
+            ])
             .args(FLAGS)
             .args(is_root.then_some("--no-sandbox"))
-            .arg(format!("--user-data-dir={}", directory.path().join("data").display()))
+            .arg(format!(
+                "--user-data-dir={}",
+                directory.path().join("data").display()
+            ))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(directory.path().join("log")).unwrap())
@@ -83,10 +93,19 @@ impl Browser {
         let replies = BufReader::new(process.stdout.take().unwrap());
         let (sender, messages) = mpsc::channel();
         thread::spawn(move || {
-            let mut replies = replies.split(0).map_while(|reply| serde_json::from_slice(&reply.ok()?).ok());
+            let mut replies = replies
+                .split(0)
+                .map_while(|reply| serde_json::from_slice(&reply.ok()?).ok());
             replies.try_for_each(|reply| sender.send(reply))
         });
-        Self { process, messages, session: None, last_id: 0, origin: None, directory }
+        Self {
+            process,
+            messages,
+            session: None,
+            last_id: 0,
+            origin: None,
+            directory,
+        }
     }
 
     pub(crate) fn call(&mut self, method: &str, params: Value) -> Value {
@@ -96,7 +115,12 @@ impl Browser {
             request["sessionId"] = session.clone();
         }
         // A browser that has gone is reported below, with its log.
-        let _ = self.process.stdin.as_ref().unwrap().write_all(format!("{request}\0").as_bytes());
+        let _ = self
+            .process
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(format!("{request}\0").as_bytes());
         loop {
             let mut message = self.messages.recv_timeout(PATIENCE).unwrap_or_else(|error| {
                 let log = fs::read_to_string(self.directory.path().join("log")).unwrap_or_default();
@@ -106,8 +130,13 @@ impl Browser {
                 Some("Runtime.exceptionThrown" | "Page.javascriptDialogOpening") => true,
                 Some("Log.entryAdded") => message["params"]["entry"]["level"] == "error",
                 Some("Network.requestWillBeSent") => {
-                    let url = message["params"]["request"]["url"].as_str().unwrap_or_default();
-                    let is_own = self.origin.as_ref().is_some_and(|origin| url.starts_with(origin) || url == "data:,");
+                    let url = message["params"]["request"]["url"]
+                        .as_str()
+                        .unwrap_or_default();
+                    let is_own = self
+                        .origin
+                        .as_ref()
+                        .is_some_and(|origin| url.starts_with(origin) || url == "data:,");
                     message["params"]["type"] != "Document" && !is_own
                 }
                 _ => message.get("error").is_some(),
@@ -138,7 +167,10 @@ impl Browser {
     }
 
     pub(crate) fn move_to(&mut self, [x, y]: [f64; 2]) {
-        self.call("Input.dispatchMouseEvent", json!({ "type": "mouseMoved", "x": x, "y": y }));
+        self.call(
+            "Input.dispatchMouseEvent",
+            json!({ "type": "mouseMoved", "x": x, "y": y }),
+        );
         self.settle();
     }
 
@@ -147,7 +179,11 @@ impl Browser {
     }
 
     pub(crate) fn drag(&mut self, from: [f64; 2], to: [f64; 2]) {
-        for (step, [x, y]) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
+        for (step, [x, y]) in [
+            ("mousePressed", from),
+            ("mouseMoved", to),
+            ("mouseReleased", to),
+        ] {
             let event = json!({ "type": step, "x": x, "y": y, "button": "left", "clickCount": 1 });
             self.call("Input.dispatchMouseEvent", event);
         }
@@ -158,10 +194,21 @@ impl Browser {
     pub(crate) fn press(&mut self, keys: &str) {
         const SHIFT: u8 = 8;
         for key in keys.split(' ') {
-            let (key, modifiers) = key.strip_prefix("Shift+").map_or((key, 0), |key| (key, SHIFT));
+            let (key, modifiers) = key
+                .strip_prefix("Shift+")
+                .map_or((key, 0), |key| (key, SHIFT));
             // The browser's own controls go by these codes.
-            let codes = [("Tab", 9), ("Enter", 13), ("Escape", 27), ("ArrowUp", 38), ("ArrowDown", 40)];
-            let code = codes.iter().find(|&&(name, _)| name == key).map_or(0, |&(_, code)| code);
+            let codes = [
+                ("Tab", 9),
+                ("Enter", 13),
+                ("Escape", 27),
+                ("ArrowUp", 38),
+                ("ArrowDown", 40),
+            ];
+            let code = codes
+                .iter()
+                .find(|&&(name, _)| name == key)
+                .map_or(0, |&(_, code)| code);
             let text = if key == "Enter" { "\r" } else { "" };
             for step in ["keyDown", "keyUp"] {
                 let event = json!({
@@ -180,15 +227,21 @@ impl Browser {
 
     /// What a user can read in an element, on one line. Empty if it is hidden.
     pub(crate) fn text(&mut self, id: &str) -> String {
-        let text =
-            self.eval(&format!("(e => e.checkVisibility() ? e.innerText : '')(document.getElementById('{id}'))"));
-        text.as_str().unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+        let text = self.eval(&format!(
+            "(e => e.checkVisibility() ? e.innerText : '')(document.getElementById('{id}'))"
+        ));
+        text.as_str()
+            .unwrap()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        // Closing the pipe makes Chromium end its own processes, after which the other pipe closes too.
+        // Closing the pipe makes Chromium end its own processes, after which the other pipe closes
+        // too.
         drop(self.process.stdin.take());
         while self.messages.recv_timeout(Duration::from_secs(10)).is_ok() {}
         let _ = self.process.kill();

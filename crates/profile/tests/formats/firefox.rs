@@ -23,10 +23,16 @@ fn stack(file: &Value, row: usize) -> String {
     let string = |row: &Value| shared["stringArray"][index(row)].as_str().unwrap();
     let frame = &shared["stackTable"]["frame"][row];
     let func = cell("frameTable", "func", frame);
-    let category = file["meta"]["categories"][index(cell("frameTable", "category", frame))]["name"].as_str().unwrap();
+    let category = file["meta"]["categories"][index(cell("frameTable", "category", frame))]["name"]
+        .as_str()
+        .unwrap();
     let mut text = format!("{} {category}", string(cell("funcTable", "name", func)));
     if let source @ Value::Number(_) = cell("funcTable", "source", func) {
-        text += &format!(" {}:{}", string(cell("sources", "filename", source)), cell("frameTable", "line", frame));
+        text += &format!(
+            " {}:{}",
+            string(cell("sources", "filename", source)),
+            cell("frameTable", "line", frame)
+        );
     }
     match index(&shared["stackTable"]["prefixOffset"][row]) {
         0 => text,
@@ -39,17 +45,23 @@ fn threads_have_their_stacks_times_and_weights() {
     let file = parsed(&wall());
     let [app, worker] = [0, 1].map(|thread| &file["threads"][thread]);
     let heading = |thread: &Value| {
-        Value::from_iter(["name", "processName", "pid", "tid", "isMainThread"].map(|key| thread[key].clone()))
+        Value::from_iter(
+            ["name", "processName", "pid", "tid", "isMainThread"].map(|key| thread[key].clone()),
+        )
     };
     assert_eq!(
         [heading(app), heading(worker)],
-        [json!(["app", "app", "41", 41, true]), json!(["worker", "app", "41", 42, false])]
+        [
+            json!(["app", "app", "41", 41, true]),
+            json!(["worker", "app", "41", 42, false])
+        ]
     );
     assert_eq!(app["samples"]["time"], json!([0.0, 1.0, 2.0, 2000.0]));
     assert_eq!(app["samples"]["weight"], json!([0.049, 0.025, 0.001, 0.01]));
     assert_eq!(app["samples"]["weightType"], "tracing-ms");
     assert_eq!(
-        [(app, 0), (app, 1), (worker, 0)].map(|(thread, row)| stack(&file, index(&thread["samples"]["stack"][row]))),
+        [(app, 0), (app, 1), (worker, 0)]
+            .map(|(thread, row)| stack(&file, index(&thread["samples"]["stack"][row]))),
         [
             "main Native app.rs:3; parse Native app.rs:12; <u8 as Read>::next Inlined app.rs:30",
             "main Native app.rs:3; libfoo.so+0x1a2b Native; vfs_read Waiting",
@@ -62,19 +74,40 @@ fn threads_have_their_stacks_times_and_weights() {
 fn without_a_timeline_samples_are_laid_end_to_end() {
     let samples = &parsed(&typical())["threads"][0]["samples"];
     assert_eq!(samples["time"], Value::from_iter((0..85).map(f64::from)));
-    assert_eq!((&samples["weight"], &samples["weightType"]), (&json!(vec![1.0; 85]), &json!("samples")));
-    let heap = Profile { measure: Measure::Other { name: "space".into(), unit: "bytes".into() }, ..typical() };
+    assert_eq!(
+        (&samples["weight"], &samples["weightType"]),
+        (&json!(vec![1.0; 85]), &json!("samples"))
+    );
+    let heap = Profile {
+        measure: Measure::Other {
+            name: "space".into(),
+            unit: "bytes".into(),
+        },
+        ..typical()
+    };
     let samples = &parsed(&heap)["threads"][0]["samples"];
-    assert_eq!((&samples["weight"], &samples["weightType"]), (&json!([50.0, 10.0, 25.0]), &json!("bytes")));
+    assert_eq!(
+        (&samples["weight"], &samples["weightType"]),
+        (&json!([50.0, 10.0, 25.0]), &json!("bytes"))
+    );
 }
 
 #[test]
 fn every_column_is_as_long_as_its_table() {
     for profile in [typical(), wall(), Profile::default()] {
         let file = parsed(&profile);
-        let tables = file["shared"].as_object().unwrap().values().chain([&file["threads"][0]["samples"]]);
+        let tables = file["shared"]
+            .as_object()
+            .unwrap()
+            .values()
+            .chain([&file["threads"][0]["samples"]]);
         for table in tables.filter_map(Value::as_object) {
-            assert!(table.values().filter_map(Value::as_array).all(|column| column.len() == table["length"]));
+            assert!(
+                table
+                    .values()
+                    .filter_map(Value::as_array)
+                    .all(|column| column.len() == table["length"])
+            );
         }
     }
 }
@@ -82,6 +115,8 @@ fn every_column_is_as_long_as_its_table() {
 #[test]
 fn the_gzipped_file_holds_the_same() {
     let mut json = Vec::new();
-    GzDecoder::new(&bytes(Format::FirefoxGzip, &wall())[..]).read_to_end(&mut json).unwrap();
+    GzDecoder::new(&bytes(Format::FirefoxGzip, &wall())[..])
+        .read_to_end(&mut json)
+        .unwrap();
     assert!(json == bytes(Format::Firefox, &wall()));
 }

@@ -35,18 +35,29 @@ fn equal_lines_are_merged_and_sorted_as_text() {
 
 #[test]
 fn separators_in_names_do_not_break_a_line() {
-    assert_eq!(folded(&[(&["a;b\n", "f<[u8; 4]>"], 1), (&["a;b\n", "f<[u8: 4]>"], 2)]), "a:b\\n;f<[u8: 4]> 3\n");
+    assert_eq!(
+        folded(&[(&["a;b\n", "f<[u8; 4]>"], 1), (&["a;b\n", "f<[u8: 4]>"], 2)]),
+        "a:b\\n;f<[u8: 4]> 3\n"
+    );
 }
 
 #[test]
 fn blank_names_get_a_stand_in() {
-    assert_eq!(folded(&[(&["", "f"], 1), (&["  ", ""], 2)]), "[unnamed];[unnamed] 2\n[unnamed];f 1\n");
+    assert_eq!(
+        folded(&[(&["", "f"], 1), (&["  ", ""], 2)]),
+        "[unnamed];[unnamed] 2\n[unnamed];f 1\n"
+    );
 }
 
 #[test]
 fn no_line_reads_as_a_comment_or_as_having_two_counts() {
     assert_eq!(
-        folded(&[(&["# t", "f"], 1), (&["#"], 2), (&["pool 2"], 3), (&["pool 2", "step 1.5"], 4)]),
+        folded(&[
+            (&["# t", "f"], 1),
+            (&["#"], 2),
+            (&["pool 2"], 3),
+            (&["pool 2", "step 1.5"], 4)
+        ]),
         "#_ 2\n#_t;f 1\npool 2;step_1.5 4\npool_2 3\n"
     );
 }
@@ -62,7 +73,10 @@ fn an_unnamed_frame_shows_a_short_name_for_its_file() {
     ] {
         let mut profile = typical();
         profile.mappings[1].path = path.into();
-        assert!(text(Format::Folded, &profile).contains(&format!("main;{name}+0x1a2b;")), "{path}");
+        assert!(
+            text(Format::Folded, &profile).contains(&format!("main;{name}+0x1a2b;")),
+            "{path}"
+        );
     }
 }
 

@@ -7,8 +7,14 @@ use unspool_profile::Format;
 
 use crate::fixture::{bytes, typical};
 
-const ALL: [Format; 6] =
-    [Format::Pprof, Format::Folded, Format::Html, Format::Svg, Format::Firefox, Format::FirefoxGzip];
+const ALL: [Format; 6] = [
+    Format::Pprof,
+    Format::Folded,
+    Format::Html,
+    Format::Svg,
+    Format::Firefox,
+    Format::FirefoxGzip,
+];
 
 fn error(path: &str) -> String {
     Format::from_path(Path::new(path)).unwrap_err().to_string()
@@ -16,8 +22,15 @@ fn error(path: &str) -> String {
 
 #[test]
 fn the_extension_picks_the_format() {
-    let formats = ["a.pb.gz", "out/a.b.folded", "a.svg.html", "/a.svg", "a.json", "a.json.gz"]
-        .map(|path| Format::from_path(path.as_ref()));
+    let formats = [
+        "a.pb.gz",
+        "out/a.b.folded",
+        "a.svg.html",
+        "/a.svg",
+        "a.json",
+        "a.json.gz",
+    ]
+    .map(|path| Format::from_path(path.as_ref()));
     assert_eq!(formats.map(Result::unwrap), ALL);
 }
 
@@ -34,7 +47,10 @@ fn an_unknown_extension_is_refused_with_the_known_ones() {
 #[test]
 fn equal_profiles_give_equal_bytes() {
     for format in ALL {
-        assert!(bytes(format, &typical()) == bytes(format, &typical()), "{format:?}");
+        assert!(
+            bytes(format, &typical()) == bytes(format, &typical()),
+            "{format:?}"
+        );
     }
 }
 
@@ -42,7 +58,9 @@ fn equal_profiles_give_equal_bytes() {
 fn a_failure_to_write_the_last_byte_is_reported() {
     for format in ALL {
         let mut space = vec![0; bytes(format, &typical()).len() - 1];
-        let error = format.write(&typical(), &mut space.as_mut_slice()).unwrap_err();
+        let error = format
+            .write(&typical(), &mut space.as_mut_slice())
+            .unwrap_err();
         assert_eq!(error.kind(), ErrorKind::WriteZero, "{format:?}");
     }
 }

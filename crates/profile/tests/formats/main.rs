@@ -1,4 +1,5 @@
-//! Every format, judged by readers other than our own. These tests need `go` and `chromium` on the `PATH`.
+//! Every format, judged by readers other than our own. These tests need `go` and `chromium` on the
+//! `PATH`.
 
 mod browser;
 mod compare;

@@ -28,7 +28,8 @@ impl Random {
     }
 }
 
-/// A program that calls each function once in a round. The function of rank `n` costs in proportion to `1 / n`.
+/// A program that calls each function once in a round. The function of rank `n` costs in proportion
+/// to `1 / n`.
 #[derive(Clone, Copy)]
 struct Program {
     milliseconds: f64,
@@ -40,13 +41,24 @@ struct Program {
 }
 
 /// Each function runs for many samples on end.
-const IN_PHASES: Program = Program { milliseconds: 1500.0, rounds: 1, planted: 0.0, spread: 0.0 };
+const IN_PHASES: Program = Program {
+    milliseconds: 1500.0,
+    rounds: 1,
+    planted: 0.0,
+    spread: 0.0,
+};
 /// No function runs for as long as a period.
-const IN_TURNS: Program = Program { rounds: 250, ..IN_PHASES };
+const IN_TURNS: Program = Program {
+    rounds: 250,
+    ..IN_PHASES
+};
 
-/// Runs the program on a machine whose speed varies by 1.5% between runs and by 5% between calls, under a timer.
+/// Runs the program on a machine whose speed varies by 1.5% between runs and by 5% between calls,
+/// under a timer.
 fn record(program: Program, period_microseconds: u64, random: &mut Random) -> Profile {
-    let names: Vec<_> = (0..FUNCTIONS).map(|rank| ["t".to_owned(), format!("f{rank}")]).collect();
+    let names: Vec<_> = (0..FUNCTIONS)
+        .map(|rank| ["t".to_owned(), format!("f{rank}")])
+        .collect();
     let mut profile = from_stacks(&Vec::from_iter(names.iter().map(|names| (&names[..], 0))));
     for sample in &mut profile.samples {
         sample.thread.0 = 0;
@@ -57,22 +69,36 @@ fn record(program: Program, period_microseconds: u64, random: &mut Random) -> Pr
     let mut now = 0.0;
     let mut next_sample = period * random.uniform();
     for number in 0..program.rounds {
-        // Rounds differ, in the same way in every run. Rounds that kept step with the timer would defeat any sampler.
+        // Rounds differ, in the same way in every run. Rounds that kept step with the timer would
+        // defeat any sampler.
         let length = round * (0.5 + (0.5 + 0.618_034 * (number * number) as f64).fract());
         for rank in 0..FUNCTIONS {
-            let planted = if rank == PLANTED { program.planted } else { 0.0 };
+            let planted = if rank == PLANTED {
+                program.planted
+            } else {
+                0.0
+            };
             let share = (1.0 + program.spread) / harmonic / (rank + 1) as f64 + planted;
             now += length * share * (1.0 + 0.17 * (random.uniform() - 0.5));
             while next_sample < now {
                 profile.samples[rank].count += 1;
-                profile.timeline.push(Moment { time: next_sample as u64, sample: rank as u32, count: 1 });
+                profile.timeline.push(Moment {
+                    time: next_sample as u64,
+                    sample: rank as u32,
+                    count: 1,
+                });
                 next_sample += period;
             }
         }
     }
     // A command also waits, for a time that has nothing to do with its cost.
     let duration = Duration::from_micros((now * (1.0 + random.uniform())) as u64);
-    Profile { duration, period: Duration::from_micros(period_microseconds), ran_to_end: true, ..profile }
+    Profile {
+        duration,
+        period: Duration::from_micros(period_microseconds),
+        ran_to_end: true,
+        ..profile
+    }
 }
 
 fn compare(before: &Profile, after: &Profile) -> Comparison {
@@ -84,15 +110,28 @@ fn fires(comparison: &Comparison, threshold: f64) -> bool {
 }
 
 /// `pairs` comparisons, each of a recording of `before` with one of `after`.
-fn comparisons(before: Program, after: Program, periods: [u64; 2], pairs: usize) -> Vec<Comparison> {
+fn comparisons(
+    before: Program,
+    after: Program,
+    periods: [u64; 2],
+    pairs: usize,
+) -> Vec<Comparison> {
     let mut random = Random(1);
-    let mut pair = || compare(&record(before, periods[0], &mut random), &record(after, periods[1], &mut random));
+    let mut pair = || {
+        compare(
+            &record(before, periods[0], &mut random),
+            &record(after, periods[1], &mut random),
+        )
+    };
     (0..pairs).map(|_| pair()).collect()
 }
 
 #[test]
 fn at_most_one_identical_pair_in_50_fails_the_gate_at_any_threshold_and_rate() {
-    let brief = Program { milliseconds: 100.0, ..IN_TURNS };
+    let brief = Program {
+        milliseconds: 100.0,
+        ..IN_TURNS
+    };
     for (program, periods) in [
         (IN_PHASES, [1001, 1001]),
         (IN_PHASES, [101, 101]),
@@ -102,16 +141,35 @@ fn at_most_one_identical_pair_in_50_fails_the_gate_at_any_threshold_and_rate() {
         (brief, [1001, 1001]),
     ] {
         let all = comparisons(program, program, periods, 200);
-        let alarms = all.iter().filter(|comparison| fires(comparison, 0.0)).count();
-        assert!(alarms <= 4, "{alarms} in 200, with {} rounds at {periods:?}", program.rounds);
+        let alarms = all
+            .iter()
+            .filter(|comparison| fires(comparison, 0.0))
+            .count();
+        assert!(
+            alarms <= 4,
+            "{alarms} in 200, with {} rounds at {periods:?}",
+            program.rounds
+        );
     }
 }
 
 #[test]
 fn a_tenth_more_in_one_function_is_found_and_named_every_time() {
     for program in [IN_PHASES, IN_TURNS] {
-        for comparison in comparisons(program, Program { planted: 0.1, ..program }, [1001, 1001], 100) {
-            let names: Vec<_> = comparison.functions_over(THRESHOLD).iter().map(|change| &change.name).collect();
+        for comparison in comparisons(
+            program,
+            Program {
+                planted: 0.1,
+                ..program
+            },
+            [1001, 1001],
+            100,
+        ) {
+            let names: Vec<_> = comparison
+                .functions_over(THRESHOLD)
+                .iter()
+                .map(|change| &change.name)
+                .collect();
             assert_eq!(names, ["f1"], "with {} rounds", program.rounds);
         }
     }
@@ -120,8 +178,20 @@ fn a_tenth_more_in_one_function_is_found_and_named_every_time() {
 #[test]
 fn a_fifth_more_in_all_functions_is_found_every_time() {
     for program in [IN_PHASES, IN_TURNS] {
-        for comparison in comparisons(program, Program { spread: 0.2, ..program }, [1001, 1001], 100) {
-            assert!(comparison.is_total_over(THRESHOLD), "{:.1}%", comparison.percent(comparison.growth));
+        for comparison in comparisons(
+            program,
+            Program {
+                spread: 0.2,
+                ..program
+            },
+            [1001, 1001],
+            100,
+        ) {
+            assert!(
+                comparison.is_total_over(THRESHOLD),
+                "{:.1}%",
+                comparison.percent(comparison.growth)
+            );
         }
     }
 }
@@ -131,17 +201,42 @@ fn an_event_that_is_counted_many_times_is_as_uncertain_as_one() {
     let mut random = Random(1);
     let mut in_cycles = |program| {
         let mut profile = record(program, 1001, &mut random);
-        profile.samples.iter_mut().for_each(|sample| sample.count *= 3_000_017);
-        profile.timeline.iter_mut().for_each(|moment| moment.count *= 3_000_017);
-        Profile { measure: Measure::events("cycles"), period: Duration::ZERO, ..profile }
+        profile
+            .samples
+            .iter_mut()
+            .for_each(|sample| sample.count *= 3_000_017);
+        profile
+            .timeline
+            .iter_mut()
+            .for_each(|moment| moment.count *= 3_000_017);
+        Profile {
+            measure: Measure::events("cycles"),
+            period: Duration::ZERO,
+            ..profile
+        }
     };
     // As `perf script` and a collapser would give it.
-    let as_folded = |profile: &Profile| Profile { measure: Measure::Samples, timeline: Vec::new(), ..profile.clone() };
+    let as_folded = |profile: &Profile| Profile {
+        measure: Measure::Samples,
+        timeline: Vec::new(),
+        ..profile.clone()
+    };
     let mut alarms = 0;
     for _ in 0..50 {
-        let [first, second, slower] = [IN_TURNS, IN_TURNS, Program { planted: 0.1, ..IN_TURNS }].map(&mut in_cycles);
+        let [first, second, slower] = [
+            IN_TURNS,
+            IN_TURNS,
+            Program {
+                planted: 0.1,
+                ..IN_TURNS
+            },
+        ]
+        .map(&mut in_cycles);
         alarms += usize::from(fires(&compare(&first, &second), 0.0));
-        alarms += usize::from(fires(&compare(&as_folded(&first), &as_folded(&second)), 0.0));
+        alarms += usize::from(fires(
+            &compare(&as_folded(&first), &as_folded(&second)),
+            0.0,
+        ));
         assert!(fires(&compare(&first, &slower), THRESHOLD));
     }
     assert!(alarms <= 2, "{alarms}");

@@ -1,4 +1,5 @@
-//! Which function of a stack is the user's own, by the paths and names that each language's tools give.
+//! Which function of a stack is the user's own, by the paths and names that each language's tools
+//! give.
 
 use unspool_profile::{Comparison, Frame, Line, Mapping, MappingId, Normalization, Profile};
 
@@ -9,14 +10,24 @@ type Step<'a> = (&'a str, &'a str, &'a str);
 
 /// One wait, whose stack is given from the root.
 fn waiting_in(steps: &[Step<'_>]) -> Profile {
-    let names: Vec<_> = ["t"].into_iter().chain(steps.iter().map(|step| step.1)).collect();
+    let names: Vec<_> = ["t"]
+        .into_iter()
+        .chain(steps.iter().map(|step| step.1))
+        .collect();
     let mut profile = from_stacks(&[(&names[..], 1)]);
     profile.samples[0].is_waiting = true;
     profile.mappings.clear();
     for (index, &(path, function, file)) in steps.iter().rev().enumerate() {
         let file = (!file.is_empty()).then(|| file.to_owned());
-        let line = Line { function: function.into(), line: file.as_ref().map(|_| 1), file };
-        profile.mappings.push(Mapping { path: path.into(), ..Mapping::default() });
+        let line = Line {
+            function: function.into(),
+            line: file.as_ref().map(|_| 1),
+            file,
+        };
+        profile.mappings.push(Mapping {
+            path: path.into(),
+            ..Mapping::default()
+        });
         profile.frames[index] = Frame::new(MappingId(index as u32), 0, vec![line]);
     }
     profile
@@ -27,8 +38,16 @@ fn waiting_in(steps: &[Step<'_>]) -> Profile {
 fn assert_charged(steps: &[Step<'_>], function: &str) {
     let profile = waiting_in(steps);
     let comparison = Comparison::new(&profile, &profile, Normalization::None).unwrap();
-    let compared = comparison.changes.into_iter().find(|change| change.after > 0.0).unwrap();
-    for name in [&profile.hottest(1)[0].name, &profile.hottest_lines(1)[0].name, &compared.name] {
+    let compared = comparison
+        .changes
+        .into_iter()
+        .find(|change| change.after > 0.0)
+        .unwrap();
+    for name in [
+        &profile.hottest(1)[0].name,
+        &profile.hottest_lines(1)[0].name,
+        &compared.name,
+    ] {
         assert_eq!(name.split(" (").next(), Some(function), "{steps:?}");
     }
 }
@@ -42,20 +61,49 @@ fn go_code_is_own_outside_the_standard_library_and_modules() {
             ("cmpbody", "internal/bytealg/compare_amd64.s"),
             ("time.Sleep", "runtime/time.go"),
             ("net/http.(*conn).serve", "net/http/server.go"),
-            ("vendor/golang.org/x/net/idna.F", "vendor/golang.org/x/net/idna/idna.go"),
+            (
+                "vendor/golang.org/x/net/idna.F",
+                "vendor/golang.org/x/net/idna/idna.go",
+            ),
         ] {
             let library = ("/app", function, &*format!("{root}{file}"));
-            assert_charged(&[("/app", "main.work", "/home/a/app/main.go"), library], "main.work");
-            assert_charged(&[("/app", "example.com/m.F", "example.com/m@v1.2.0/m.go"), library], "example.com/m.F");
+            assert_charged(
+                &[("/app", "main.work", "/home/a/app/main.go"), library],
+                "main.work",
+            );
+            assert_charged(
+                &[
+                    ("/app", "example.com/m.F", "example.com/m@v1.2.0/m.go"),
+                    library,
+                ],
+                "example.com/m.F",
+            );
         }
     }
-    for file in ["/home/a/go/pkg/mod/example.com/m@v1.2.0/m.go", "example.com/m@v1.2.0/m.go", "/app/vendor/x/m.go"] {
-        assert_charged(&[("/app", "main.work", "app/main.go"), ("/app", "example.com/m.F", file)], "main.work");
+    for file in [
+        "/home/a/go/pkg/mod/example.com/m@v1.2.0/m.go",
+        "example.com/m@v1.2.0/m.go",
+        "/app/vendor/x/m.go",
+    ] {
+        assert_charged(
+            &[
+                ("/app", "main.work", "app/main.go"),
+                ("/app", "example.com/m.F", file),
+            ],
+            "main.work",
+        );
     }
-    for (function, file) in
-        [("app/net.Dial", "/home/a/src/net/dial.go"), ("go.example.com/a.F", "go.example.com/a/f.go")]
-    {
-        assert_charged(&[("/app", "main.work", "app/main.go"), ("/app", function, file)], function);
+    for (function, file) in [
+        ("app/net.Dial", "/home/a/src/net/dial.go"),
+        ("go.example.com/a.F", "go.example.com/a/f.go"),
+    ] {
+        assert_charged(
+            &[
+                ("/app", "main.work", "app/main.go"),
+                ("/app", function, file),
+            ],
+            function,
+        );
     }
 }
 
@@ -74,13 +122,29 @@ fn an_idle_thread_waits_where_it_enters_the_kernel() {
 fn installed_packages_are_not_own_unless_nothing_else_runs() {
     let python = |function, file| (Mapping::PYTHON, function, file);
     let standard = python("wait", "/usr/lib64/python3.12/threading.py");
-    for file in ["/v/lib/python3.12/site-packages/a/b.py", "/usr/lib/python3/dist-packages/a/b.py"] {
-        assert_charged(&[python("serve", "/app/a.py"), python("get", file), standard], "serve");
-        assert_charged(&[python("<module>", "/v/bin/black"), python("get", file), standard], "get");
+    for file in [
+        "/v/lib/python3.12/site-packages/a/b.py",
+        "/usr/lib/python3/dist-packages/a/b.py",
+    ] {
+        assert_charged(
+            &[python("serve", "/app/a.py"), python("get", file), standard],
+            "serve",
+        );
+        assert_charged(
+            &[
+                python("<module>", "/v/bin/black"),
+                python("get", file),
+                standard,
+            ],
+            "get",
+        );
     }
     let node = |function, file| (Mapping::JAVASCRIPT, function, file);
     let package = node("map", "file:///app/node_modules/lodash/a.js");
-    assert_charged(&[node("serve", "/app/a.js"), package, node("read", "node:fs")], "serve");
+    assert_charged(
+        &[node("serve", "/app/a.js"), package, node("read", "node:fs")],
+        "serve",
+    );
     assert_charged(&[package, node("read", "node:fs")], "map");
 }
 
@@ -88,36 +152,67 @@ fn installed_packages_are_not_own_unless_nothing_else_runs() {
 fn crates_and_installed_libraries_are_not_own_unless_nothing_else_runs() {
     let own = ("/app", "app::run", "/home/a/app/src/main.rs");
     for dependency in [
-        ("/app", "dep::f", "/home/a/.cargo/registry/src/index.crates.io-1949cf8c6b5b557f/dep-1.0.0/src/lib.rs"),
-        ("/app", "dep::f", "/opt/rust/git/checkouts/dep-0123/abcd/src/lib.rs"),
+        (
+            "/app",
+            "dep::f",
+            "/home/a/.cargo/registry/src/index.crates.io-1949cf8c6b5b557f/dep-1.0.0/src/lib.rs",
+        ),
+        (
+            "/app",
+            "dep::f",
+            "/opt/rust/git/checkouts/dep-0123/abcd/src/lib.rs",
+        ),
         ("/app", "dep::f", "/usr/include/boost/dep.hpp"),
         ("/usr/lib/x86_64-linux-gnu/libz.so.1", "dep::f", ""),
     ] {
         let standard = ("/app", "std::thread::sleep", "");
         assert_charged(&[own, dependency, standard], "app::run");
-        assert_charged(&[("/app", "_start", ""), ("/app", "main", ""), dependency, standard], "dep::f");
+        assert_charged(
+            &[
+                ("/app", "_start", ""),
+                ("/app", "main", ""),
+                dependency,
+                standard,
+            ],
+            "dep::f",
+        );
     }
 }
 
 #[test]
 fn a_frame_with_no_line_keeps_its_cost() {
-    let mut profile = waiting_in(&[(Mapping::JIT, "A.main", "A.java"), (Mapping::JIT, "A.hot", "A.java")]);
+    let mut profile = waiting_in(&[
+        (Mapping::JIT, "A.main", "A.java"),
+        (Mapping::JIT, "A.hot", "A.java"),
+    ]);
     profile.frames[0].lines[0].line = None;
-    let rows = profile.hottest_lines(9).into_iter().map(|hot| (hot.name, hot.file, hot.line, hot.self_count));
+    let rows = profile
+        .hottest_lines(9)
+        .into_iter()
+        .map(|hot| (hot.name, hot.file, hot.line, hot.self_count));
     let file = Some("A.java".to_owned());
     assert_eq!(
         Vec::from_iter(rows),
-        [("A.hot".into(), file.clone(), None, 1), ("A.main".into(), file, Some(("A.java".into(), 1)), 0)]
+        [
+            ("A.hot".into(), file.clone(), None, 1),
+            ("A.main".into(), file, Some(("A.java".into(), 1)), 0)
+        ]
     );
 }
 
 #[test]
 fn a_librarys_hottest_line_is_where_its_self_cost_is() {
     let mut profile = typical();
-    for line in profile.frames[1..3].iter_mut().flat_map(|frame| &mut frame.lines) {
+    for line in profile.frames[1..3]
+        .iter_mut()
+        .flat_map(|frame| &mut frame.lines)
+    {
         line.file = Some("/rustc/0123/library/core/src/lib.rs".into());
     }
     profile.samples.truncate(2);
     // Line 12 has more in all, but in a callee.
-    assert_eq!(profile.hottest(2)[1].line.as_ref().map(|(_, line)| *line), Some(14));
+    assert_eq!(
+        profile.hottest(2)[1].line.as_ref().map(|(_, line)| *line),
+        Some(14)
+    );
 }

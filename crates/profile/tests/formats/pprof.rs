@@ -12,18 +12,27 @@ fn run(profile: &Profile, flags: &[&str]) -> Vec<u8> {
     let path = directory.path().join("profile.pb.gz");
     fs::write(&path, bytes(Format::Pprof, profile)).unwrap();
     let mut command = Command::new("go");
-    command.args(["tool", "pprof"]).args(flags).arg(path).env("TZ", "UTC");
+    command
+        .args(["tool", "pprof"])
+        .args(flags)
+        .arg(path)
+        .env("TZ", "UTC");
     let output = command.output().expect("this test needs `go` on the PATH");
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "go tool pprof failed: {errors}");
-    // The fixtures' files do not exist, so any attempt to name their frames again leaves a complaint.
+    // The fixtures' files do not exist, so any attempt to name their frames again leaves a
+    // complaint.
     assert!(!errors.contains("symbolization"), "{errors}");
     output.stdout
 }
 
 /// A report on one line, with single spaces.
 fn report(profile: &Profile, flags: &[&str]) -> String {
-    String::from_utf8(run(profile, flags)).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    String::from_utf8(run(profile, flags))
+        .unwrap()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[track_caller]
@@ -75,7 +84,13 @@ fn pprof_keeps_our_names_for_inlined_unnamed_and_truncated_frames() {
 fn pprof_ranks_functions_as_we_do() {
     let top = report(&typical(), &["-top", "-sample_index=samples"]);
     for hot in typical().hottest(10) {
-        assert_contains(&top, &[&format!(" {} {}.00% {}", hot.total_count, hot.total_count, hot.name)]);
+        assert_contains(
+            &top,
+            &[&format!(
+                " {} {}.00% {}",
+                hot.total_count, hot.total_count, hot.name
+            )],
+        );
     }
     assert_contains(&top, &["25 25.00% 75.00% 75 75.00% parse"]);
 }
@@ -85,15 +100,23 @@ fn a_profile_to_be_named_later_carries_only_addresses() {
     let raw = report(&unnamed(), &["-raw", "-symbolize=none"]);
     assert_contains(
         &raw,
-        &["1: 0x401010 M=1 2: 0x401020 M=1 3: 0x401030 M=1 4: 0x5a2b M=2 5: 0xffffffff81000040 M=3 6:"],
+        &[
+            "1: 0x401010 M=1 2: 0x401020 M=1 3: 0x401030 M=1 4: 0x5a2b M=2 5: 0xffffffff81000040 M=3 6:",
+        ],
     );
     assert!(!raw.contains("[FN]"), "{raw}");
 }
 
 #[test]
 fn a_stripped_file_gets_placeholders_once_the_profile_is_named() {
-    let profile = Profile { mappings: unnamed().mappings, ..typical() };
-    assert_contains(&report(&profile, &["-traces"]), &["vfs_read libfoo.so+0x1a2b main"]);
+    let profile = Profile {
+        mappings: unnamed().mappings,
+        ..typical()
+    };
+    assert_contains(
+        &report(&profile, &["-traces"]),
+        &["vfs_read libfoo.so+0x1a2b main"],
+    );
 }
 
 #[test]
@@ -104,23 +127,36 @@ fn pprof_reads_an_empty_profile() {
 #[test]
 fn pprof_sees_the_unit_and_the_state_but_no_timeline() {
     let top = report(&wall(), &["-top", "-tagfocus=state=waiting"]);
-    assert_contains(&top, &["Type: wall", "accounting for 25us, 25.00% of 100us total"]);
+    assert_contains(
+        &top,
+        &["Type: wall", "accounting for 25us, 25.00% of 100us total"],
+    );
     assert!(!top.contains("timeline"), "{top}");
-    assert_contains(&report(&wall(), &["-top", "-tagfocus=state=running"]), &["accounting for 75us"]);
+    assert_contains(
+        &report(&wall(), &["-top", "-tagfocus=state=running"]),
+        &["accounting for 75us"],
+    );
     assert!(!report(&typical(), &["-raw"]).contains("state"));
 }
 
 #[test]
 fn a_timeline_is_dropped_once_pprof_has_filtered_the_samples() {
-    let filtered = Profile::read_pprof(run(&wall(), &["-proto", "-focus=main"]).as_slice()).unwrap();
+    let filtered =
+        Profile::read_pprof(run(&wall(), &["-proto", "-focus=main"]).as_slice()).unwrap();
     assert_eq!((filtered.total(), filtered.timeline.len()), (85, 0));
 }
 
 #[test]
 fn we_read_what_pprof_rewrites() {
     let rewritten = Profile::read_pprof(run(&typical(), &["-proto"]).as_slice()).unwrap();
-    assert_eq!(text(Format::Folded, &rewritten), text(Format::Folded, &typical()));
-    assert_eq!((rewritten.title.as_str(), rewritten.lost), ("app --fast", 7));
+    assert_eq!(
+        text(Format::Folded, &rewritten),
+        text(Format::Folded, &typical())
+    );
+    assert_eq!(
+        (rewritten.title.as_str(), rewritten.lost),
+        ("app --fast", 7)
+    );
 }
 
 #[test]
@@ -128,6 +164,13 @@ fn a_profile_that_is_written_by_two_threads_is_whole_or_an_error() {
     let mut profile = typical();
     profile.samples = profile.samples.repeat(20_000);
     let rewritten = Profile::read_pprof(run(&profile, &["-proto"]).as_slice()).unwrap();
-    assert_eq!(text(Format::Folded, &rewritten), text(Format::Folded, &profile));
-    assert!(Format::Pprof.write(&profile, &mut &mut [0; 100][..]).is_err());
+    assert_eq!(
+        text(Format::Folded, &rewritten),
+        text(Format::Folded, &profile)
+    );
+    assert!(
+        Format::Pprof
+            .write(&profile, &mut &mut [0; 100][..])
+            .is_err()
+    );
 }

@@ -15,28 +15,51 @@ fn round_trip(profile: &Profile) -> Profile {
 
 pub(crate) fn uncompressed(profile: &Profile) -> Vec<u8> {
     let mut message = Vec::new();
-    GzDecoder::new(bytes(Format::Pprof, profile).as_slice()).read_to_end(&mut message).unwrap();
+    GzDecoder::new(bytes(Format::Pprof, profile).as_slice())
+        .read_to_end(&mut message)
+        .unwrap();
     message
 }
 
 #[test]
 fn named_unnamed_and_empty_profiles_come_back_whole() {
-    for profile in [typical(), unnamed(), Profile { mappings: unnamed().mappings, ..typical() }, Profile::default()] {
+    for profile in [
+        typical(),
+        unnamed(),
+        Profile {
+            mappings: unnamed().mappings,
+            ..typical()
+        },
+        Profile::default(),
+    ] {
         assert_eq!(round_trip(&profile), profile);
     }
 }
 
 #[test]
 fn measures_waits_and_the_timeline_come_back() {
-    let untimed = Profile { period: Default::default(), ..typical() };
-    for profile in [wall(), Profile { timeline: wall().timeline, ..typical() }, untimed] {
+    let untimed = Profile {
+        period: Default::default(),
+        ..typical()
+    };
+    for profile in [
+        wall(),
+        Profile {
+            timeline: wall().timeline,
+            ..typical()
+        },
+        untimed,
+    ] {
         assert_eq!(round_trip(&profile), profile);
     }
 }
 
 #[test]
 fn gzip_is_optional() {
-    assert_eq!(Profile::read_pprof(uncompressed(&typical()).as_slice()).unwrap(), typical());
+    assert_eq!(
+        Profile::read_pprof(uncompressed(&typical()).as_slice()).unwrap(),
+        typical()
+    );
 }
 
 #[test]
@@ -88,8 +111,16 @@ fn unnamed_frames_keep_their_exact_address_and_are_shown_by_their_function() {
 #[test]
 fn how_a_recording_ended_comes_back() {
     for ran_to_end in [false, true] {
-        let profile = Profile { ran_to_end, ..crate::fixture::wall() };
-        assert_eq!(Profile::read_pprof(&bytes(Format::Pprof, &profile)[..]).unwrap().ran_to_end, ran_to_end);
+        let profile = Profile {
+            ran_to_end,
+            ..crate::fixture::wall()
+        };
+        assert_eq!(
+            Profile::read_pprof(&bytes(Format::Pprof, &profile)[..])
+                .unwrap()
+                .ran_to_end,
+            ran_to_end
+        );
     }
 }
 
@@ -102,9 +133,20 @@ fn a_recording_that_does_not_say_how_it_ended_is_judged_by_its_title_and_duratio
         ("the whole machine", 2500, false),
     ] {
         let duration = std::time::Duration::from_millis(milliseconds);
-        let mut message = uncompressed(&Profile { title: title.into(), duration, ..crate::fixture::wall() });
-        let comment = message.windows(4).position(|bytes| bytes == b"#ran").unwrap();
+        let mut message = uncompressed(&Profile {
+            title: title.into(),
+            duration,
+            ..crate::fixture::wall()
+        });
+        let comment = message
+            .windows(4)
+            .position(|bytes| bytes == b"#ran")
+            .unwrap();
         message[comment] = b' ';
-        assert_eq!(Profile::read_pprof(&message[..]).unwrap().ran_to_end, expected, "{title} {milliseconds}");
+        assert_eq!(
+            Profile::read_pprof(&message[..]).unwrap().ran_to_end,
+            expected,
+            "{title} {milliseconds}"
+        );
     }
 }

@@ -15,13 +15,22 @@ fn a_name_loses_its_arguments_before_any_of_itself() {
             "std::vector<std::pair<int, std::basic_string<char>>>::push_back(int)",
             "std::vector<std::pair<…>>::push_back(int)",
         ),
-        ("app::Stream<std::basic_string<char>>::operator<<(app::SomeRecord const&)", "app::Stream<…>::operator<<(…)"),
+        (
+            "app::Stream<std::basic_string<char>>::operator<<(app::SomeRecord const&)",
+            "app::Stream<…>::operator<<(…)",
+        ),
         (
             "<app::Map<alloc::string::String, alloc::vec::Vec<u8>> as core::Drop>::drop",
             "<app::Map<…> as core::Drop>::drop",
         ),
-        ("pkg.(*Tree[go.shape.struct { Key string; Value int }]).Insert", "pkg.(*Tree[…]).Insert"),
-        ("company::product::subsystem::component::detail::parse_header", "company::produ…ponent::detail::parse_header"),
+        (
+            "pkg.(*Tree[go.shape.struct { Key string; Value int }]).Insert",
+            "pkg.(*Tree[…]).Insert",
+        ),
+        (
+            "company::product::subsystem::component::detail::parse_header",
+            "company::produ…ponent::detail::parse_header",
+        ),
     ] {
         assert_eq!(shortened(&[name], 43), [short]);
     }
@@ -29,10 +38,16 @@ fn a_name_loses_its_arguments_before_any_of_itself() {
 
 #[test]
 fn names_that_would_look_alike_show_where_they_differ() {
-    let name =
-        |key| format!("store::Table<std::allocator<char>, store::{key}, std::less<void>, std::equal_to<void>>::find()");
+    let name = |key| {
+        format!(
+            "store::Table<std::allocator<char>, store::{key}, std::less<void>, std::equal_to<void>>::find()"
+        )
+    };
     let short = shortened(&[&name("Apple"), &name("Pear"), &name("Apple")], 48);
-    assert!(short[0].contains("find") && short[0].contains("Apple") && short[1].contains("Pear"), "{short:?}");
+    assert!(
+        short[0].contains("find") && short[0].contains("Apple") && short[1].contains("Pear"),
+        "{short:?}"
+    );
     assert_eq!(short[0], short[2]);
 }
 

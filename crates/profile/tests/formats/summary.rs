@@ -8,12 +8,19 @@ use crate::fixture::{from_stacks, named, typical, wall};
 
 fn hottest(profile: &Profile, limit: usize) -> Vec<String> {
     let rows = profile.hottest(limit).into_iter();
-    rows.map(|hot| format!("{} {} {}", hot.name, hot.self_count, hot.total_count)).collect()
+    rows.map(|hot| format!("{} {} {}", hot.name, hot.self_count, hot.total_count))
+        .collect()
 }
 
 #[test]
 fn functions_are_ordered_by_self_count_without_threads_or_markers() {
-    let expected = ["<u8 as Read>::next 50 50", "parse 25 75", "vfs_read 25 25", "main 0 85", "libfoo.so+0x1a2b 0 25"];
+    let expected = [
+        "<u8 as Read>::next 50 50",
+        "parse 25 75",
+        "vfs_read 25 25",
+        "main 0 85",
+        "libfoo.so+0x1a2b 0 25",
+    ];
     assert_eq!(hottest(&typical(), 10), expected);
     assert_eq!(hottest(&typical(), 2), expected[..2]);
     assert!(Profile::default().hottest(10).is_empty());
@@ -21,7 +28,11 @@ fn functions_are_ordered_by_self_count_without_threads_or_markers() {
 
 #[test]
 fn recursion_counts_once_per_stack() {
-    let profile = from_stacks(&[(&["t", "f", "g", "f", "g", "f"], 3), (&["t", "f", "g"], 2), (&["t"], 9)]);
+    let profile = from_stacks(&[
+        (&["t", "f", "g", "f", "g", "f"], 3),
+        (&["t", "f", "g"], 2),
+        (&["t"], 9),
+    ]);
     assert_eq!(hottest(&profile, 10), ["f 3 5", "g 2 5"]);
 }
 
@@ -31,7 +42,14 @@ fn inlined_uses_join_their_function_but_the_kernel_stays_apart() {
     profile.frames[1].lines[0] = named("parse");
     profile.frames[4].lines[0] = named("parse");
     assert_eq!(hottest(&profile, 2), ["parse 75 75", "parse 25 25"]);
-    assert_eq!(profile.hottest(2).iter().map(|hot| hot.kernel).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(
+        profile
+            .hottest(2)
+            .iter()
+            .map(|hot| hot.kernel)
+            .collect::<Vec<_>>(),
+        [false, true]
+    );
 }
 
 #[test]
@@ -48,11 +66,23 @@ fn a_wait_goes_to_the_innermost_function_outside_the_system() {
 fn lines_take_the_cost_of_the_libraries_that_they_call() {
     let mut profile = typical();
     profile.mappings[1].path = "/usr/lib/libfoo.so".into();
-    let row =
-        |hot: Hot| format!("{} {:?} {} {}", hot.name, hot.line.map(|(_, line)| line), hot.self_count, hot.total_count);
+    let row = |hot: Hot| {
+        format!(
+            "{} {:?} {} {}",
+            hot.name,
+            hot.line.map(|(_, line)| line),
+            hot.self_count,
+            hot.total_count
+        )
+    };
     assert_eq!(
         Vec::from_iter(profile.hottest_lines(9).into_iter().map(row)),
-        ["<u8 as Read>::next Some(30) 50 50", "main Some(3) 25 85", "parse Some(14) 25 25", "parse Some(12) 0 50"]
+        [
+            "<u8 as Read>::next Some(30) 50 50",
+            "main Some(3) 25 85",
+            "parse Some(14) 25 25",
+            "parse Some(12) 0 50"
+        ]
     );
     assert_eq!(
         Vec::from_iter(typical().hottest(3).into_iter().map(row))[1..],
@@ -63,14 +93,29 @@ fn lines_take_the_cost_of_the_libraries_that_they_call() {
 #[test]
 fn amounts_are_in_the_unit_of_the_measure() {
     let of = |name: &str, unit: &str| Profile {
-        measure: unspool_profile::Measure::Other { name: name.into(), unit: unit.into() },
+        measure: unspool_profile::Measure::Other {
+            name: name.into(),
+            unit: unit.into(),
+        },
         ..typical()
     };
-    assert_eq!([0.0, 7.0, 1250.0, -30.0].map(|count| typical().amount(count)), ["0", "7.00 ms", "1.25 s", "-30.0 ms"]);
-    assert_eq!([5.0, 3_145_728.0].map(|count| of("space", "bytes").amount(count)), ["5 B", "3.00 MiB"]);
+    assert_eq!(
+        [0.0, 7.0, 1250.0, -30.0].map(|count| typical().amount(count)),
+        ["0", "7.00 ms", "1.25 s", "-30.0 ms"]
+    );
+    assert_eq!(
+        [5.0, 3_145_728.0].map(|count| of("space", "bytes").amount(count)),
+        ["5 B", "3.00 MiB"]
+    );
     assert_eq!(of("page-faults", "count").amount(1_234_567.0), "1,234,567");
-    assert_eq!(of("page-faults", "count").total_in_words(), "100 page-faults");
-    assert_eq!(typical().total_in_words(), "100 ms of CPU time (100 samples)");
+    assert_eq!(
+        of("page-faults", "count").total_in_words(),
+        "100 page-faults"
+    );
+    assert_eq!(
+        typical().total_in_words(),
+        "100 ms of CPU time (100 samples)"
+    );
 }
 
 #[test]
@@ -79,12 +124,18 @@ fn control_characters_are_spelled_out() {
         printable("\x1b[2J\r\n\0\x7f\u{9b}\u{202e}\u{2066}\u{2028}"),
         r"\u{1b}[2J\r\n\u{0}\u{7f}\u{9b}\u{202e}\u{2066}\u{2028}"
     );
-    assert_eq!(hottest(&from_stacks(&[(&["t", "\x1b[2J"], 1)]), 1), [r"\u{1b}[2J 1 1"]);
+    assert_eq!(
+        hottest(&from_stacks(&[(&["t", "\x1b[2J"], 1)]), 1),
+        [r"\u{1b}[2J 1 1"]
+    );
 }
 
 #[test]
 fn ordinary_text_is_not_copied() {
-    assert!(matches!(printable(r#"größe::<'a, "名前"> \"#), Cow::Borrowed(_)));
+    assert!(matches!(
+        printable(r#"größe::<'a, "名前"> \"#),
+        Cow::Borrowed(_)
+    ));
 }
 
 #[test]
@@ -98,18 +149,41 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
     profile.mappings[1].path = "/lib/libc.so.6".into();
     profile.frames[3].lines = vec![at("read", "read.c")];
     profile.frames[1].lines[0].file = Some("/rustc/0123/library/core/src/slice.rs".into());
-    let lines =
-        |profile: &Profile| Vec::from_iter(profile.hottest_lines(2).into_iter().map(|hot| (hot.name, hot.self_count)));
+    let lines = |profile: &Profile| {
+        Vec::from_iter(
+            profile
+                .hottest_lines(2)
+                .into_iter()
+                .map(|hot| (hot.name, hot.self_count)),
+        )
+    };
     assert_eq!(lines(&profile), [("parse".into(), 50), ("main".into(), 25)]);
 
     // Python's own `Event.wait` and the interpreter's `lock` lie between `serve` and the wait.
-    profile.mappings.push(unspool_profile::Mapping { path: "[python]".into(), ..Default::default() });
-    for line in [at("serve", "/app/a.py"), at("Event.wait", "/usr/lib/python3.11/threading.py")] {
-        profile.stacks[2].frames.insert(2, unspool_profile::FrameId(profile.frames.len() as u32));
-        profile.frames.push(unspool_profile::Frame::new(unspool_profile::MappingId(3), 1, vec![line]));
+    profile.mappings.push(unspool_profile::Mapping {
+        path: "[python]".into(),
+        ..Default::default()
+    });
+    for line in [
+        at("serve", "/app/a.py"),
+        at("Event.wait", "/usr/lib/python3.11/threading.py"),
+    ] {
+        profile.stacks[2]
+            .frames
+            .insert(2, unspool_profile::FrameId(profile.frames.len() as u32));
+        profile.frames.push(unspool_profile::Frame::new(
+            unspool_profile::MappingId(3),
+            1,
+            vec![line],
+        ));
     }
-    profile.stacks[2].frames.insert(2, unspool_profile::FrameId(2));
-    profile.samples = vec![unspool_profile::Sample { is_waiting: true, ..profile.samples[2] }];
+    profile.stacks[2]
+        .frames
+        .insert(2, unspool_profile::FrameId(2));
+    profile.samples = vec![unspool_profile::Sample {
+        is_waiting: true,
+        ..profile.samples[2]
+    }];
     assert_eq!(hottest(&profile, 1), ["serve (a.py) 25 25"]);
 }
 
@@ -117,9 +191,15 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
 fn the_c_librarys_call_of_main_does_not_get_the_cost_of_a_program_without_lines() {
     let mut profile = typical();
     profile.mappings[1].path = "/lib/libc.so.6".into();
-    profile.frames[3].lines = std::mem::replace(&mut profile.frames[0].lines, vec![crate::fixture::named("main")]);
+    profile.frames[3].lines = std::mem::replace(
+        &mut profile.frames[0].lines,
+        vec![crate::fixture::named("main")],
+    );
     profile.stacks[0].frames = [0, 3].map(unspool_profile::FrameId).into();
     profile.samples.truncate(1);
-    let rows = profile.hottest_lines(9).into_iter().map(|hot| (hot.line.is_some(), hot.self_count, hot.total_count));
+    let rows = profile
+        .hottest_lines(9)
+        .into_iter()
+        .map(|hot| (hot.line.is_some(), hot.self_count, hot.total_count));
     assert_eq!(Vec::from_iter(rows), [(false, 50, 50), (true, 0, 50)]);
 }

@@ -1,5 +1,6 @@
-//! The part of `opentelemetry.proto.profiles.v1development` that we use, with the field numbers of release 1.10 and
-//! later. Text is an index into [`Dictionary::strings`], and the first entry of every table is its type's zero.
+//! The part of `opentelemetry.proto.profiles.v1development` that we use, with the field numbers of
+//! release 1.10 and later. Text is an index into [`Dictionary::strings`], and the first entry of
+//! every table is its type's zero.
 
 use prost::{Message, Oneof};
 

@@ -1,4 +1,5 @@
-//! Parca's `WriteRaw`. Frames in files go as addresses, and the server names them from the files that we [upload].
+//! Parca's `WriteRaw`. Frames in files go as addresses, and the server names them from the files
+//! that we [upload].
 
 pub(crate) mod upload;
 
@@ -42,12 +43,15 @@ struct RawSample {
 
 /// What Parca knows a file by: its build id, or failing that the hash of its code.
 fn id_of(mapping: &Mapping) -> Option<String> {
-    mapping.build_id.clone().or(mapping.code_hash.map(|hash| format!("{hash:016x}")))
+    mapping
+        .build_id
+        .clone()
+        .or(mapping.code_hash.map(|hash| format!("{hash:016x}")))
 }
 
-/// The server places a mapping by the program headers of the file that it names from. A separate debug file's have
-/// other offsets than its binary's, which would give wrong names. A mapping of the whole address space is pprof's way
-/// to say that the addresses are the linker's already.
+/// The server places a mapping by the program headers of the file that it names from. A separate
+/// debug file's have other offsets than its binary's, which would give wrong names. A mapping of
+/// the whole address space is pprof's way to say that the addresses are the linker's already.
 fn adapt(mapping: &mut Mapping) {
     mapping.build_id = id_of(mapping);
     if mapping.code_hash.is_some() {
@@ -55,9 +59,16 @@ fn adapt(mapping: &mut Mapping) {
     }
 }
 
-/// The server keeps a series' labels and drops those of a pprof's samples. So each process and thread name is a series.
+/// The server keeps a series' labels and drops those of a pprof's samples. So each process and
+/// thread name is a series.
 pub(crate) fn encode(profile: &Profile) -> Encoded {
-    let key = |index: usize| (profile.labels.get(index), profile.threads[index].pid, &profile.threads[index].name);
+    let key = |index: usize| {
+        (
+            profile.labels.get(index),
+            profile.threads[index].pid,
+            &profile.threads[index].name,
+        )
+    };
     let mut series = Vec::new();
     for ((labels, pid, thread), samples) in batch::grouped(profile, key) {
         let mut labels = labels.cloned().unwrap_or_default();
@@ -73,25 +84,42 @@ pub(crate) fn encode(profile: &Profile) -> Encoded {
             adapt(mapping);
         }
         series.push(Series {
-            labels: Some(LabelSet { labels: labels::of_series(labels) }),
-            samples: vec![RawSample { raw_profile: batch::pprof(&part) }],
+            labels: Some(LabelSet {
+                labels: labels::of_series(labels),
+            }),
+            samples: vec![RawSample {
+                raw_profile: batch::pprof(&part),
+            }],
         });
     }
-    let bytes = Request { series, normalized: true }.encode_to_vec();
-    Encoded { weight: bytes.len(), bytes }
+    let bytes = Request {
+        series,
+        normalized: true,
+    }
+    .encode_to_vec();
+    Encoded {
+        weight: bytes.len(),
+        bytes,
+    }
 }
 
-/// Parts the stacks that pass through a mapping which the server cannot name from the rest, which lose the names of their
-/// frames in files. They cannot share a pprof: once one file in it is named, the server would name no other.
+/// Parts the stacks that pass through a mapping which the server cannot name from the rest, which
+/// lose the names of their frames in files. They cannot share a pprof: once one file in it is
+/// named, the server would name no other.
 pub(crate) fn separate(profile: &Profile, cannot_name: &[bool]) -> [Profile; 2] {
     let keeps_names = |sample: &&Sample| {
         let frames = &profile.stacks[sample.stack.0 as usize].frames;
-        frames.iter().any(|frame| cannot_name[profile.frames[frame.0 as usize].mapping.0 as usize])
+        frames
+            .iter()
+            .any(|frame| cannot_name[profile.frames[frame.0 as usize].mapping.0 as usize])
     };
     let (named, rest): (Vec<_>, Vec<_>) = profile.samples.iter().partition(keeps_names);
     let mut unnamed = batch::part(profile, rest);
     for frame in &mut unnamed.frames {
-        if unnamed.mappings[frame.mapping.0 as usize].code_hash.is_some() {
+        if unnamed.mappings[frame.mapping.0 as usize]
+            .code_hash
+            .is_some()
+        {
             frame.lines.clear();
         }
     }

@@ -15,8 +15,8 @@ const SERVICE: &str = "/parca.debuginfo.v1alpha1.DebuginfoService";
 const PIECE: u64 = 512 << 10;
 /// The server's own default.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// Before it answers about a new build id, the server asks its debuginfod servers, and waits minutes for them. It gives
-/// itself a minute to answer.
+/// Before it answers about a new build id, the server asks its debuginfod servers, and waits
+/// minutes for them. It gives itself a minute to answer.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(70);
 /// For this long after such a wait has come to nothing, the server is not made to ask them.
 const WITHOUT_LOOKUPS: Duration = Duration::from_secs(3600);
@@ -25,7 +25,8 @@ const GNU: i32 = 1;
 const HASH: i32 = 2;
 const SIGNED_URL: i32 = 2;
 
-/// Opens a file for one attempt, so that its file system is not kept busy while it waits. `None` if it has gone.
+/// Opens a file for one attempt, so that its file system is not kept busy while it waits. `None` if
+/// it has gone.
 pub type Opener = Box<dyn Fn() -> Option<Source> + Send>;
 
 /// What names the code of a mapping: its separate debug file, or the binary itself.
@@ -34,7 +35,8 @@ pub(crate) struct DebugFile {
     pub(crate) path: String,
     id_type: i32,
     open: Opener,
-    /// The server gives these once in 17 minutes, but lets them be used again. So a later try goes on with them.
+    /// The server gives these once in 17 minutes, but lets them be used again. So a later try goes
+    /// on with them.
     instructions: Option<Instructions>,
 }
 
@@ -45,21 +47,35 @@ impl DebugFile {
     }
 
     pub(crate) fn new(id: String, mapping: &Mapping, open: Opener) -> Self {
-        let id_type = if mapping.build_id.is_some() { GNU } else { HASH };
-        Self { id, path: mapping.path.clone(), id_type, open, instructions: None }
+        let id_type = if mapping.build_id.is_some() {
+            GNU
+        } else {
+            HASH
+        };
+        Self {
+            id,
+            path: mapping.path.clone(),
+            id_type,
+            open,
+            instructions: None,
+        }
     }
 
     /// Whether it was being sent to the server itself, and not to a bucket.
     pub(crate) fn has_begun(&self) -> bool {
-        self.instructions.as_ref().is_some_and(|instructions| instructions.strategy != SIGNED_URL)
+        self.instructions
+            .as_ref()
+            .is_some_and(|instructions| instructions.strategy != SIGNED_URL)
     }
 }
 
 fn pieces(source: &Source) -> impl Iterator<Item = io::Result<Vec<u8>>> + Send + use<> {
     let (source, size) = (source.clone(), source.size());
-    (0..size)
-        .step_by(PIECE as usize)
-        .map(move |at| source.read(FileOffset(at), PIECE.min(size - at)).map_err(io::Error::other))
+    (0..size).step_by(PIECE as usize).map(move |at| {
+        source
+            .read(FileOffset(at), PIECE.min(size - at))
+            .map_err(io::Error::other)
+    })
 }
 
 pub(crate) enum Outcome {
@@ -79,7 +95,10 @@ pub(crate) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub(crate) fn new(transport: &'a Transport) -> Self {
-        Self { transport, vain_lookup: None }
+        Self {
+            transport,
+            vain_lookup: None,
+        }
     }
 
     pub(crate) async fn offer(&mut self, file: &mut DebugFile) -> Result<Outcome, Failure> {
@@ -88,7 +107,9 @@ impl<'a> Session<'a> {
         {
             return Ok(outcome);
         }
-        let Some(source) = (file.open)() else { return Ok(Outcome::Gone) };
+        let Some(source) = (file.open)() else {
+            return Ok(Outcome::Gone);
+        };
         let instructions = match &file.instructions {
             Some(instructions) => instructions.clone(),
             None => {
@@ -101,14 +122,26 @@ impl<'a> Session<'a> {
                 file.instructions.insert(instructions).clone()
             }
         };
-        let upload = Upload { build_id: file.id.clone(), upload_id: instructions.upload_id };
+        let upload = Upload {
+            build_id: file.id.clone(),
+            upload_id: instructions.upload_id,
+        };
         if instructions.strategy == SIGNED_URL {
-            self.transport.put(&instructions.signed_url, source.size(), pieces(&source), UPLOAD_TIMEOUT).await?;
+            self.transport
+                .put(
+                    &instructions.signed_url,
+                    source.size(),
+                    pieces(&source),
+                    UPLOAD_TIMEOUT,
+                )
+                .await?;
         } else {
             let chunks = pieces(&source).map(|piece| piece.map(Data::Chunk));
             let parts = std::iter::once(Ok(Data::Info(upload.clone()))).chain(chunks);
             let messages = parts.map(|data| Ok(Part { data: Some(data?) }.encode_to_vec()));
-            self.transport.stream(&format!("{SERVICE}/Upload"), messages, UPLOAD_TIMEOUT).await?;
+            self.transport
+                .stream(&format!("{SERVICE}/Upload"), messages, UPLOAD_TIMEOUT)
+                .await?;
         }
         self.call::<()>("MarkUploadFinished", &upload).await?;
         Ok(Outcome::Uploaded(source.size()))
@@ -116,19 +149,34 @@ impl<'a> Session<'a> {
 
     /// The server looks up only an id that is said to be GNU's, and uses the type for nothing else.
     fn id_type(&self, file: &DebugFile) -> i32 {
-        if self.vain_lookup.is_some_and(|time| time.elapsed() < WITHOUT_LOOKUPS) { HASH } else { file.id_type }
+        if self
+            .vain_lookup
+            .is_some_and(|time| time.elapsed() < WITHOUT_LOOKUPS)
+        {
+            HASH
+        } else {
+            file.id_type
+        }
     }
 
     /// `None` if the server wants the file.
     async fn ask(&mut self, file: &DebugFile, hash: &str) -> Result<Option<Outcome>, Failure> {
-        let question = Should { build_id: file.id.clone(), hash: hash.into(), build_id_type: self.id_type(file) };
+        let question = Should {
+            build_id: file.id.clone(),
+            hash: hash.into(),
+            build_id_type: self.id_type(file),
+        };
         let began = Instant::now();
-        let answer = self.call::<ShouldAnswer>("ShouldInitiateUpload", &question).await;
+        let answer = self
+            .call::<ShouldAnswer>("ShouldInitiateUpload", &question)
+            .await;
         let is_vain = match &answer {
             Ok(answer) => answer.should_initiate_upload,
             Err(failure) => failure.verdict != Verdict::Unreachable,
         };
-        if is_vain && began.elapsed() > self.transport.settings.timeout.min(QUESTION_TIMEOUT / 2) / 2 {
+        if is_vain
+            && began.elapsed() > self.transport.settings.timeout.min(QUESTION_TIMEOUT / 2) / 2
+        {
             self.vain_lookup = Some(Instant::now());
         }
         let answer = answer?;
@@ -142,15 +190,38 @@ impl<'a> Session<'a> {
         })
     }
 
-    async fn initiate(&self, file: &DebugFile, size: u64, hash: String) -> Result<Instructions, Failure> {
-        let request = Initiate { build_id: file.id.clone(), size, hash, build_id_type: self.id_type(file) };
+    async fn initiate(
+        &self,
+        file: &DebugFile,
+        size: u64,
+        hash: String,
+    ) -> Result<Instructions, Failure> {
+        let request = Initiate {
+            build_id: file.id.clone(),
+            size,
+            hash,
+            build_id_type: self.id_type(file),
+        };
         let answer: InitiateAnswer = self.call("InitiateUpload", &request).await?;
-        answer.instructions.ok_or_else(|| Failure::new(Verdict::Rejected, "it gave no way to upload"))
+        answer
+            .instructions
+            .ok_or_else(|| Failure::new(Verdict::Rejected, "it gave no way to upload"))
     }
 
-    async fn call<T: Message + Default>(&self, method: &str, request: &impl Message) -> Result<T, Failure> {
+    async fn call<T: Message + Default>(
+        &self,
+        method: &str,
+        request: &impl Message,
+    ) -> Result<T, Failure> {
         let timeout = self.transport.settings.timeout.max(QUESTION_TIMEOUT);
-        let answer = self.transport.call(&format!("{SERVICE}/{method}"), &request.encode_to_vec(), timeout).await?;
+        let answer = self
+            .transport
+            .call(
+                &format!("{SERVICE}/{method}"),
+                &request.encode_to_vec(),
+                timeout,
+            )
+            .await?;
         T::decode(&answer.message[..]).map_err(|error| Failure::new(Verdict::Rejected, error))
     }
 }

@@ -22,7 +22,8 @@ use uploader::Uploads;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(3600);
-/// A request that is cut off by the end may be stored, and then sent again after a restart. So none is begun this late.
+/// A request that is cut off by the end may be stored, and then sent again after a restart. So none
+/// is begun this late.
 const LAST_MOMENTS: Duration = Duration::from_secs(2);
 /// A trouble that may come with every profile is told this often.
 const BETWEEN_NOTES: Duration = Duration::from_secs(600);
@@ -117,7 +118,11 @@ impl Shared {
     /// Gives a note, unless there has lately been one on its topic.
     fn say_seldom(&self, topic: Topic, note: String) {
         let mut state = self.lock();
-        if state.told.get(&topic).is_none_or(|time| time.elapsed() > BETWEEN_NOTES) {
+        if state
+            .told
+            .get(&topic)
+            .is_none_or(|time| time.elapsed() > BETWEEN_NOTES)
+        {
             state.told.insert(topic, Instant::now());
             drop(state);
             (self.say)(note);
@@ -129,19 +134,30 @@ impl Shared {
         let mut state = self.lock();
         while !state.is_too_late() {
             match take(&mut state) {
-                None if !state.is_ending() => state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+                None if !state.is_ending() => {
+                    state = self
+                        .changed
+                        .wait(state)
+                        .unwrap_or_else(PoisonError::into_inner)
+                }
                 taken => return taken,
             }
         }
         None
     }
 
-    /// Pauses after this many failures in a row, or as the backend has asked. The end cuts short only our own pause,
-    /// for one last try; the result is whether there is to be another.
+    /// Pauses after this many failures in a row, or as the backend has asked. The end cuts short
+    /// only our own pause, for one last try; the result is whether there is to be another.
     fn pause(&self, failures: u32, asked: Option<Duration>) -> bool {
-        let own = FIRST_PAUSE.saturating_mul(1 << failures.saturating_sub(1).min(16)).min(LONGEST_PAUSE);
+        let own = FIRST_PAUSE
+            .saturating_mul(1 << failures.saturating_sub(1).min(16))
+            .min(LONGEST_PAUSE);
         // A fleet must not come back all at once.
-        let chance = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().subsec_micros() % 1000;
+        let chance = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .subsec_micros()
+            % 1000;
         let own = own.mul_f64(0.5 + f64::from(chance) / 2000.0);
         let length = asked.map_or(own, |asked| asked.min(LONGEST_ASKED_PAUSE).max(own));
         let state = self.lock();
@@ -158,22 +174,29 @@ impl Shared {
 pub struct Pusher(Arc<Shared>);
 
 impl Pusher {
-    /// Starts with what an earlier one left in `spool`, which may grow to `spool_bytes`. `say` gets notes for the user.
+    /// Starts with what an earlier one left in `spool`, which may grow to `spool_bytes`. `say` gets
+    /// notes for the user.
     pub fn start(
         settings: Settings,
         spool: Option<&Path>,
         spool_bytes: u64,
         say: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let works: &[fn(&Shared)] =
-            if settings.backend == Backend::Parca { &[sender::run, uploader::run] } else { &[sender::run] };
+        let works: &[fn(&Shared)] = if settings.backend == Backend::Parca {
+            &[sender::run, uploader::run]
+        } else {
+            &[sender::run]
+        };
         for warning in &settings.warnings {
             say(warning.clone());
         }
         let transport = Transport::new(settings)?;
         let opened = Spool::open(spool, spool_bytes);
         let spool = opened.map_err(|error| {
-            format!("cannot use the spool in {}: {error}", spool.unwrap_or(Path::new("")).display())
+            format!(
+                "cannot use the spool in {}: {error}",
+                spool.unwrap_or(Path::new("")).display()
+            )
         })?;
         let mut state = State {
             spool,
@@ -191,7 +214,12 @@ impl Pusher {
         if let Some(note) = state.trim() {
             say(note);
         }
-        let shared = Arc::new(Shared { transport, state: state.into(), changed: Condvar::new(), say: Box::new(say) });
+        let shared = Arc::new(Shared {
+            transport,
+            state: state.into(),
+            changed: Condvar::new(),
+            say: Box::new(say),
+        });
         for &work in works {
             let shared = shared.clone();
             let run = move || {
@@ -199,31 +227,43 @@ impl Pusher {
                 shared.lock().threads -= 1;
                 shared.changed.notify_all();
             };
-            std::thread::Builder::new().name("unspool-push".into()).spawn(run).map_err(|error| error.to_string())?;
+            std::thread::Builder::new()
+                .name("unspool-push".into())
+                .spawn(run)
+                .map_err(|error| error.to_string())?;
         }
         Ok(Self(shared))
     }
 
-    /// Whether the profile's frames in files must be named before [`Pusher::push`]. Parca names them itself, unless it
-    /// lacks one of the files.
+    /// Whether the profile's frames in files must be named before [`Pusher::push`]. Parca names
+    /// them itself, unless it lacks one of the files.
     pub fn needs_names(&self, profile: &Profile) -> bool {
         let state = self.0.lock();
         self.0.transport.settings.backend != Backend::Parca
-            || profile.mappings.iter().filter_map(DebugFile::id_of).any(|id| state.uploads.is_lacking(&id))
+            || profile
+                .mappings
+                .iter()
+                .filter_map(DebugFile::id_of)
+                .any(|id| state.uploads.is_lacking(&id))
     }
 
-    /// Spools a profile of CPU samples. For Parca, `debug_file` gives the way to the file that names the frames of the
-    /// mapping with an index, unless it has gone.
+    /// Spools a profile of CPU samples. For Parca, `debug_file` gives the way to the file that
+    /// names the frames of the mapping with an index, unless it has gone.
     pub fn push(&self, profile: Profile, debug_file: impl Fn(usize) -> Option<Opener>) {
         if self.0.transport.settings.backend != Backend::Parca {
             return self.spool(profile);
         }
         let mut cannot_name = vec![false; profile.mappings.len()];
         for (index, mapping) in profile.mappings.iter().enumerate() {
-            let Some(id) = DebugFile::id_of(mapping) else { continue };
+            let Some(id) = DebugFile::id_of(mapping) else {
+                continue;
+            };
             let is_wanted = self.0.lock().uploads.wants(&id);
             if is_wanted && let Some(open) = debug_file(index) {
-                self.0.lock().uploads.add(DebugFile::new(id.clone(), mapping, open));
+                self.0
+                    .lock()
+                    .uploads
+                    .add(DebugFile::new(id.clone(), mapping, open));
             }
             let uploads = &self.0.lock().uploads;
             cannot_name[index] = uploads.is_lacking(&id) || !uploads.is_known(&id);
@@ -237,8 +277,11 @@ impl Pusher {
         if profile.samples.is_empty() {
             return;
         }
-        let time = profile.start.and_then(|start| start.duration_since(UNIX_EPOCH).ok()).unwrap_or_default().as_micros()
-            as u64;
+        let time = profile
+            .start
+            .and_then(|start| start.duration_since(UNIX_EPOCH).ok())
+            .unwrap_or_default()
+            .as_micros() as u64;
         let (samples, bytes) = (profile.total(), batch::pack(profile));
         let mut state = self.0.lock();
         state.spool.add(time, samples, bytes);
@@ -266,7 +309,8 @@ impl Pusher {
         }
     }
 
-    /// Sends what it can by `deadline`. What then waits in memory counts as dropped, and the rest stays in the spool.
+    /// Sends what it can by `deadline`. What then waits in memory counts as dropped, and the rest
+    /// stays in the spool.
     pub fn finish(&self, deadline: Instant) -> Counts {
         let mut state = self.0.lock();
         let patience = deadline.saturating_duration_since(Instant::now());
@@ -279,6 +323,11 @@ impl Pusher {
             .unwrap_or_else(PoisonError::into_inner);
         let ([waiting, in_memory], mut counts) = (state.spool.samples(), state.counts.clone());
         counts.dropped.insert("shutdown", in_memory);
-        Counts { waiting, waiting_bytes: state.spool.bytes(), waiting_uploads: state.uploads.unfinished(), ..counts }
+        Counts {
+            waiting,
+            waiting_bytes: state.spool.bytes(),
+            waiting_uploads: state.uploads.unfinished(),
+            ..counts
+        }
     }
 }

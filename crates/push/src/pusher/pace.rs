@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::pyroscope;
 
-/// Pyroscope may take a second to answer, as it writes to its bucket first, and a host may have hundreds of series.
+/// Pyroscope may take a second to answer, as it writes to its bucket first, and a host may have
+/// hundreds of series.
 const MAX_WIDTH: usize = 32;
 /// A backend that answers sooner is sent one request at a time, over one connection.
 const SLOW: Duration = Duration::from_millis(100);
@@ -15,8 +16,8 @@ pub(super) struct Pace {
     pub(super) width: usize,
     /// The most stacks in one.
     pub(super) most_stacks: usize,
-    /// How many full requests must be taken before a larger one is tried. It rises while such tries fail, so that a
-    /// backend with a fixed limit is seldom sent too much.
+    /// How many full requests must be taken before a larger one is tried. It rises while such tries
+    /// fail, so that a backend with a fixed limit is seldom sent too much.
     patience: u32,
     full_taken: u32,
     /// `most_stacks` has just grown, and no request has been that large yet.
@@ -25,7 +26,13 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn new() -> Self {
-        Self { width: 1, most_stacks: pyroscope::MAX_STACKS, patience: 1, full_taken: 0, is_trying: false }
+        Self {
+            width: 1,
+            most_stacks: pyroscope::MAX_STACKS,
+            patience: 1,
+            full_taken: 0,
+            is_trying: false,
+        }
     }
 
     /// After requests that were all taken, the largest with so many `stacks`.

@@ -30,9 +30,12 @@ pub(super) fn run(shared: &Shared) {
         window_start: None,
         trouble: None,
     };
-    while let Some((key, entry)) =
-        shared.next(|state| state.spool.next().inspect(|&(key, _)| state.under_way = Some(key)))
-    {
+    while let Some((key, entry)) = shared.next(|state| {
+        state
+            .spool
+            .next()
+            .inspect(|&(key, _)| state.under_way = Some(key))
+    }) {
         let next = sender.send_batch(key, &entry);
         shared.lock().under_way = None;
         if let Next::Pause(asked) = next
@@ -58,7 +61,8 @@ struct Sender<'a> {
     failures: u32,
     halvings: u32,
     next_round: Instant,
-    /// The backend has said that it takes nothing older. Its window is an hour by default, but that is not assumed.
+    /// The backend has said that it takes nothing older. Its window is an hour by default, but that
+    /// is not assumed.
     window_start: Option<SystemTime>,
     /// Why profiles wait, as the user was last told.
     trouble: Option<Verdict>,
@@ -95,7 +99,8 @@ impl Sender<'_> {
     }
 
     fn is_too_old(&self, (time, _): Key) -> bool {
-        self.window_start.is_some_and(|start| time != 0 && UNIX_EPOCH + Duration::from_micros(time) <= start)
+        self.window_start
+            .is_some_and(|start| time != 0 && UNIX_EPOCH + Duration::from_micros(time) <= start)
     }
 
     fn drop_batch(&self, key: Key, reason: &'static str) {
@@ -109,10 +114,19 @@ impl Sender<'_> {
         let transport = &self.shared.transport;
         let began = Instant::now();
         let weight: usize = parts.iter().map(|part| part.encoded.weight).sum();
-        self.next_round = began + Duration::from_secs_f64(weight as f64 / pyroscope::BYTES_PER_SECOND);
-        let answers = transport.block_on(join_all(parts.iter().map(|part| send(transport, &part.encoded.bytes))));
+        self.next_round =
+            began + Duration::from_secs_f64(weight as f64 / pyroscope::BYTES_PER_SECOND);
+        let answers = transport.block_on(join_all(
+            parts
+                .iter()
+                .map(|part| send(transport, &part.encoded.bytes)),
+        ));
         if answers.iter().all(Result::is_ok) {
-            let stacks = parts.iter().map(|part| part.indexes.len()).max().unwrap_or_default();
+            let stacks = parts
+                .iter()
+                .map(|part| part.indexes.len())
+                .max()
+                .unwrap_or_default();
             self.pace.on_taken(stacks, began.elapsed());
         }
         let mut next = Next::GoOn;
@@ -130,7 +144,8 @@ impl Sender<'_> {
                     state.has_overflowed = false;
                 }
                 Fate::Dropped(reason, then) => {
-                    self.settle(key, unsent, part).drop_samples(reason, part.samples);
+                    self.settle(key, unsent, part)
+                        .drop_samples(reason, part.samples);
                     next = next.max(then);
                 }
             }
@@ -141,13 +156,16 @@ impl Sender<'_> {
         next
     }
 
-    /// Notes in the spool that a part is over, so that not even a restart sends it again. The lock is kept for counting it.
+    /// Notes in the spool that a part is over, so that not even a restart sends it again. The lock
+    /// is kept for counting it.
     fn settle(&self, key: Key, unsent: &mut Unsent, part: &Part) -> MutexGuard<'_, State> {
         unsent.settle(part);
         let mut state = self.shared.lock();
         match unsent.samples() {
             0 => _ = state.spool.remove(key),
-            left => state.spool.amend(key, &batch::settlement(&part.indexes), left),
+            left => state
+                .spool
+                .amend(key, &batch::settlement(&part.indexes), left),
         }
         state
     }
@@ -164,26 +182,37 @@ impl Sender<'_> {
             let (rejected, message) = otlp::partial_success(&answer.message);
             // A request has one profile, so that is the one.
             if rejected > 0 {
-                let note = format!("{settings} has rejected some profiles: {}", transport.without_secrets(message));
+                let note = format!(
+                    "{settings} has rejected some profiles: {}",
+                    transport.without_secrets(message)
+                );
                 self.shared.say_seldom(Topic::Dropped("rejected"), note);
                 return Fate::Dropped("rejected", Next::GoOn);
             }
             if !message.is_empty() {
-                let note = format!("{settings} takes profiles, but warns: {}", transport.without_secrets(message));
+                let note = format!(
+                    "{settings} takes profiles, but warns: {}",
+                    transport.without_secrets(message)
+                );
                 self.shared.say_seldom(Topic::Warning, note);
             }
         }
-        Fate::Taken { bytes: answer.sent_bytes }
+        Fate::Taken {
+            bytes: answer.sent_bytes,
+        }
     }
 
     fn on_failure(&mut self, key: Key, entry: &Entry, part: &Part, failure: &Failure) -> Fate {
         self.shared.lock().counts.failures += 1;
         let stacks = part.indexes.len();
         match failure.verdict {
-            // Pyroscope gives the same answer, however long we wait, to a request that is larger than its burst. But a
-            // tenant that is merely busy must not be sent ever more and smaller requests.
+            // Pyroscope gives the same answer, however long we wait, to a request that is larger
+            // than its burst. But a tenant that is merely busy must not be sent ever more and
+            // smaller requests.
             Verdict::Throttled if self.failures >= 2 => self.pace.shrink(stacks),
-            Verdict::Throttled | Verdict::Later if part.encoded.weight > LARGE_BYTES => self.pace.shrink(stacks),
+            Verdict::Throttled | Verdict::Later if part.encoded.weight > LARGE_BYTES => {
+                self.pace.shrink(stacks)
+            }
             Verdict::Throttled | Verdict::Later | Verdict::Unreachable => {}
             Verdict::TooLarge if stacks > 1 => {
                 self.pace.on_too_large(stacks);
@@ -192,13 +221,18 @@ impl Sender<'_> {
                     return Fate::Waits(Next::GoOn);
                 }
             }
-            // A stack is to blame only if it fails again when the backend has just taken something else.
+            // A stack is to blame only if it fails again when the backend has just taken something
+            // else.
             Verdict::TooLarge if entry.strikes > 0 && self.failures == 0 => {
                 return self.dropped("too large", failure, Next::GoOn);
             }
             Verdict::TooLarge | Verdict::Refused => self.shared.lock().spool.strike(key, entry),
-            Verdict::Doubtful if entry.errors < MAX_ERRORS => self.shared.lock().spool.strike_for_error(key, entry),
-            Verdict::Doubtful => return self.dropped("rejected", failure, Next::Pause(failure.delay)),
+            Verdict::Doubtful if entry.errors < MAX_ERRORS => {
+                self.shared.lock().spool.strike_for_error(key, entry)
+            }
+            Verdict::Doubtful => {
+                return self.dropped("rejected", failure, Next::Pause(failure.delay));
+            }
             Verdict::TooOld(start) => {
                 self.window_start = start;
                 return self.dropped("too old", failure, Next::GoOn);
@@ -207,14 +241,20 @@ impl Sender<'_> {
         }
         if self.trouble.replace(failure.verdict) != Some(failure.verdict) {
             let settings = &self.shared.transport.settings;
-            (self.shared.say)(format!("cannot push to {settings}: {}; profiles wait in the spool", failure.cause));
+            (self.shared.say)(format!(
+                "cannot push to {settings}: {}; profiles wait in the spool",
+                failure.cause
+            ));
         }
         Fate::Waits(Next::Pause(failure.delay))
     }
 
     fn dropped(&self, reason: &'static str, failure: &Failure, then: Next) -> Fate {
         let settings = &self.shared.transport.settings;
-        let note = format!("cannot push to {settings}: {}; samples are dropped ({reason})", failure.cause);
+        let note = format!(
+            "cannot push to {settings}: {}; samples are dropped ({reason})",
+            failure.cause
+        );
         self.shared.say_seldom(Topic::Dropped(reason), note);
         Fate::Dropped(reason, then)
     }
@@ -232,7 +272,11 @@ async fn send(transport: &Transport, bytes: &[u8]) -> Result<Answer, Failure> {
     match transport.settings.backend {
         Backend::OtlpHttp => transport.post("", "application/x-protobuf", bytes).await,
         Backend::OtlpGrpc => transport.call(otlp::METHOD, bytes, timeout).await,
-        Backend::Pyroscope => transport.post(pyroscope::PATH, "application/proto", bytes).await,
+        Backend::Pyroscope => {
+            transport
+                .post(pyroscope::PATH, "application/proto", bytes)
+                .await
+        }
         Backend::Parca => transport.call(parca::METHOD, bytes, timeout).await,
     }
 }

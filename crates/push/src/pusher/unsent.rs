@@ -1,8 +1,9 @@
 //! What is left of the batch that is being sent, and the requests that it goes in.
 //!
-//! Pyroscope stores each series of a request by itself, and answers with an error if it has refused any one. Trying such
-//! a request again would count the other series twice. So a request has one series, also over OTLP, which may lead to
-//! Pyroscope. Parca takes a request whole or not at all, and gets every series in one.
+//! Pyroscope stores each series of a request by itself, and answers with an error if it has refused
+//! any one. Trying such a request again would count the other series twice. So a request has one
+//! series, also over OTLP, which may lead to Pyroscope. Parca takes a request whole or not at all,
+//! and gets every series in one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -39,14 +40,21 @@ pub(super) struct Unsent {
 }
 
 impl Unsent {
-    /// Each of a batch's `strikes` has it begin with another series and stack, so that one which the backend will not
-    /// take holds up no other.
-    pub(super) fn new(Batch { profile, settled }: Batch, settings: &Settings, strikes: u32) -> Self {
+    /// Each of a batch's `strikes` has it begin with another series and stack, so that one which
+    /// the backend will not take holds up no other.
+    pub(super) fn new(
+        Batch { profile, settled }: Batch,
+        settings: &Settings,
+        strikes: u32,
+    ) -> Self {
         let key = |index: u32| {
             let thread = profile.samples[index as usize].thread.0 as usize;
             match settings.backend {
                 Backend::Parca => (None, None),
-                _ => (profile.labels.get(thread), settings.sends_pids.then_some(profile.threads[thread].pid)),
+                _ => (
+                    profile.labels.get(thread),
+                    settings.sends_pids.then_some(profile.threads[thread].pid),
+                ),
             }
         };
         let mut groups = BTreeMap::<_, Group>::new();
@@ -64,28 +72,46 @@ impl Unsent {
                 groups.entry(key(index)).or_default().waiting.push(index);
             }
         }
-        let mut groups: Vec<_> = groups.into_values().filter(|group| !group.waiting.is_empty()).collect();
+        let mut groups: Vec<_> = groups
+            .into_values()
+            .filter(|group| !group.waiting.is_empty())
+            .collect();
         for group in &mut groups {
             let turn = strikes as usize % group.waiting.len();
             group.waiting.rotate_left(turn);
         }
         let mut order: VecDeque<_> = (0..groups.len()).collect();
         order.rotate_left(strikes as usize % groups.len().max(1));
-        Self { profile, groups, order }
+        Self {
+            profile,
+            groups,
+            order,
+        }
     }
 
     /// The sum of the counts that wait.
     pub(super) fn samples(&self) -> u64 {
-        self.groups.iter().map(|group| self.count(&group.waiting)).sum()
+        self.groups
+            .iter()
+            .map(|group| self.count(&group.waiting))
+            .sum()
     }
 
     fn count(&self, indexes: &[u32]) -> u64 {
-        indexes.iter().map(|&index| self.profile.samples[index as usize].count).sum()
+        indexes
+            .iter()
+            .map(|&index| self.profile.samples[index as usize].count)
+            .sum()
     }
 
-    /// Up to `width` requests to send side by side, each from another group and of up to `most_stacks`. None if all is
-    /// sent. Together they stay well within Pyroscope's burst.
-    pub(super) fn next_parts(&self, settings: &Settings, width: usize, most_stacks: usize) -> Vec<Part> {
+    /// Up to `width` requests to send side by side, each from another group and of up to
+    /// `most_stacks`. None if all is sent. Together they stay well within Pyroscope's burst.
+    pub(super) fn next_parts(
+        &self,
+        settings: &Settings,
+        width: usize,
+        most_stacks: usize,
+    ) -> Vec<Part> {
         let mut parts = Vec::new();
         let mut weight = 0;
         for &group in self.order.iter().take(width) {
@@ -104,17 +130,29 @@ impl Unsent {
         let mut length = waiting.len().min(most_stacks);
         loop {
             let indexes = &waiting[..length];
-            let mut part =
-                batch::part(&self.profile, indexes.iter().map(|&index| &self.profile.samples[index as usize]));
-            // Pyroscope's ingesters take two profiles of one series and millisecond for copies, and show only one.
-            part.start = part.start.map(|start| start + Duration::from_millis((*requests).into()));
+            let mut part = batch::part(
+                &self.profile,
+                indexes
+                    .iter()
+                    .map(|&index| &self.profile.samples[index as usize]),
+            );
+            // Pyroscope's ingesters take two profiles of one series and millisecond for copies, and
+            // show only one.
+            part.start = part
+                .start
+                .map(|start| start + Duration::from_millis((*requests).into()));
             let encoded = match settings.backend {
                 Backend::OtlpHttp | Backend::OtlpGrpc => otlp::encode(part, settings),
                 Backend::Pyroscope => pyroscope::encode(part),
                 Backend::Parca => parca::encode(&part),
             };
             if encoded.weight <= pyroscope::MAX_BYTES || length == 1 {
-                return Part { group, indexes: indexes.to_vec(), samples: self.count(indexes), encoded };
+                return Part {
+                    group,
+                    indexes: indexes.to_vec(),
+                    samples: self.count(indexes),
+                    encoded,
+                };
             }
             length = length.div_ceil(2);
         }

@@ -1,7 +1,7 @@
 //! The thread that offers files to Parca, so that a large one holds up no profile.
 //!
-//! An upload can be impossible: by default the server gives a request 5 seconds to arrive, whatever its size. So we keep
-//! track of the files that it lacks, and the agent names their frames itself.
+//! An upload can be impossible: by default the server gives a request 5 seconds to arrive, whatever
+//! its size. So we keep track of the files that it lacks, and the agent names their frames itself.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -17,8 +17,9 @@ const MAX_WAITING: usize = 1024;
 const MAX_KNOWN: usize = 1 << 16;
 /// For failures that may be the file's own.
 const TRIES: u32 = 3;
-/// A file that was given up is offered again after this long, and twice as long each time. The server lets nobody begin
-/// again for 17 minutes, but someone else's upload may have finished by then.
+/// A file that was given up is offered again after this long, and twice as long each time. The
+/// server lets nobody begin again for 17 minutes, but someone else's upload may have finished by
+/// then.
 const FIRST_REST: Duration = Duration::from_secs(60);
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 
@@ -57,11 +58,16 @@ impl Uploads {
     }
 
     pub(super) fn is_lacking(&self, id: &str) -> bool {
-        self.known.get(id).is_some_and(|known| known.has_failed || self.is_failing && known.stage == Stage::Waiting)
+        self.known.get(id).is_some_and(|known| {
+            known.has_failed || self.is_failing && known.stage == Stage::Waiting
+        })
     }
 
     pub(super) fn unfinished(&self) -> u64 {
-        self.known.values().filter(|known| known.stage == Stage::Waiting).count() as u64
+        self.known
+            .values()
+            .filter(|known| known.stage == Stage::Waiting)
+            .count() as u64
     }
 
     /// Whether the file is to be offered now.
@@ -84,13 +90,18 @@ impl Uploads {
     }
 
     fn finish(&mut self, file: &DebugFile) {
-        *self.of(file) = Known { stage: Stage::Done, ..Known::default() };
+        *self.of(file) = Known {
+            stage: Stage::Done,
+            ..Known::default()
+        };
     }
 
     fn rest(&mut self, file: &DebugFile) {
         let known = self.of(file);
         known.has_failed = true;
-        known.stage = Stage::RestingUntil(Instant::now() + (FIRST_REST * (1 << known.rests.min(16))).min(LONGEST_REST));
+        known.stage = Stage::RestingUntil(
+            Instant::now() + (FIRST_REST * (1 << known.rests.min(16))).min(LONGEST_REST),
+        );
         known.rests += 1;
     }
 }
@@ -131,10 +142,15 @@ fn on_outcome(shared: &Shared, file: &DebugFile, outcome: Outcome) {
 }
 
 fn on_failure(shared: &Shared, file: DebugFile, tries: u32, failure: &Failure) {
-    let hint =
-        if file.has_begun() { " (Parca ends an upload after its --http-read-timeout, 5s by default)" } else { "" };
-    let note =
-        format!("cannot upload {}: {}{hint}; until it can, the agent names its frames", file.path, failure.cause);
+    let hint = if file.has_begun() {
+        " (Parca ends an upload after its --http-read-timeout, 5s by default)"
+    } else {
+        ""
+    };
+    let note = format!(
+        "cannot upload {}: {}{hint}; until it can, the agent names its frames",
+        file.path, failure.cause
+    );
     let mut state = shared.lock();
     // The profiles cannot get there either, which the other thread says.
     if failure.verdict == Verdict::Unreachable {
@@ -144,7 +160,9 @@ fn on_failure(shared: &Shared, file: DebugFile, tries: u32, failure: &Failure) {
     state.uploads.of(&file).has_failed = true;
     match failure.verdict {
         Verdict::Refused | Verdict::Throttled => state.uploads.waiting.push_back((file, tries)),
-        Verdict::Later | Verdict::Doubtful if tries + 1 < TRIES => state.uploads.waiting.push_back((file, tries + 1)),
+        Verdict::Later | Verdict::Doubtful if tries + 1 < TRIES => {
+            state.uploads.waiting.push_back((file, tries + 1))
+        }
         _ => {
             state.counts.uploads[2] += 1;
             state.uploads.rest(&file);

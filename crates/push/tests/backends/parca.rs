@@ -49,17 +49,25 @@ fn parca(behaviour: Behaviour) -> Server {
         match method(seen) {
             "ShouldInitiateUpload" => match uploads.get(&id()) {
                 None => after_lookup(5, Reply::Taken(vec![8, 1])),
-                Some(false) => Reply::Taken(nested(2, b"A previous upload is still in-progress and not stale yet")),
+                Some(false) => Reply::Taken(nested(
+                    2,
+                    b"A previous upload is still in-progress and not stale yet",
+                )),
                 Some(true) => Reply::Taken(nested(2, b"Debuginfo already exists")),
             },
-            "InitiateUpload" if uploads.contains_key(&id()) => Reply::Grpc(9, "should not be attempted", Vec::new()),
+            "InitiateUpload" if uploads.contains_key(&id()) => {
+                Reply::Grpc(9, "should not be attempted", Vec::new())
+            }
             "InitiateUpload" => {
                 uploads.insert(id(), false);
                 let way = match &behaviour.bucket {
                     Some(url) => [vec![3 << 3, SIGNED_URL], nested(4, url.as_bytes())].concat(),
                     None => vec![3 << 3, GRPC],
                 };
-                after_lookup(6, Reply::Taken(nested(1, &[nested(2, b"ticket"), way].concat())))
+                after_lookup(
+                    6,
+                    Reply::Taken(nested(1, &[nested(2, b"ticket"), way].concat())),
+                )
             }
             "Upload" if *timeouts > 0 => {
                 *timeouts -= 1;
@@ -80,13 +88,20 @@ fn method(seen: &Seen) -> &str {
 }
 
 fn calls(server: &Server, name: &str) -> Vec<Seen> {
-    server.seen().into_iter().filter(|seen| method(seen) == name).collect()
+    server
+        .seen()
+        .into_iter()
+        .filter(|seen| method(seen) == name)
+        .collect()
 }
 
 /// Every profile that the server has been sent.
 fn written(server: &Server) -> Vec<Profile> {
-    let raw = calls(server, "WriteRaw").into_iter().flat_map(|seen| seen.messages[0].at(&[2, 2, 1]));
-    raw.map(|raw| Profile::read_pprof(&raw.0[..]).unwrap()).collect()
+    let raw = calls(server, "WriteRaw")
+        .into_iter()
+        .flat_map(|seen| seen.messages[0].at(&[2, 2, 1]));
+    raw.map(|raw| Profile::read_pprof(&raw.0[..]).unwrap())
+        .collect()
 }
 
 fn push_twice(server: &Server) -> Client {
@@ -102,7 +117,10 @@ fn push_twice(server: &Server) -> Client {
 fn it_gets_the_linkers_addresses_and_each_file_once() {
     let bucket = Server::start(|_, _| TAKEN);
     for url in [None, Some(format!("http://{}/signed", bucket.address))] {
-        let server = parca(Behaviour { bucket: url.clone(), ..Behaviour::default() });
+        let server = parca(Behaviour {
+            bucket: url.clone(),
+            ..Behaviour::default()
+        });
         assert_eq!(push_twice(&server).end().uploads, [1, 1_200_000, 0]);
         let uploaded = match url {
             Some(_) => bucket.seen()[0].messages[0].0.clone(),
@@ -114,23 +132,45 @@ fn it_gets_the_linkers_addresses_and_each_file_once() {
                 .collect(),
         };
         assert!(uploaded == file());
-        assert_eq!(["InitiateUpload", "MarkUploadFinished"].map(|name| calls(&server, name).len()), [1, 1]);
+        assert_eq!(
+            ["InitiateUpload", "MarkUploadFinished"].map(|name| calls(&server, name).len()),
+            [1, 1]
+        );
 
         let sent = written(&server).remove(0);
-        let whole = Mapping { start: 0, end: u64::MAX, file_offset: 0, ..in_file().mappings.remove(0) };
-        assert_eq!((sent.mappings, sent.frames), (vec![whole], in_file().frames));
+        let whole = Mapping {
+            start: 0,
+            end: u64::MAX,
+            file_offset: 0,
+            ..in_file().mappings.remove(0)
+        };
+        assert_eq!(
+            (sent.mappings, sent.frames),
+            (vec![whole], in_file().frames)
+        );
     }
 }
 
 #[test]
 fn it_gets_no_file_that_it_has_not_asked_for() {
-    let answers: [fn() -> Reply; 3] =
-        [|| TAKEN, || Reply::Grpc(13, "broken", Vec::new()), || Reply::Grpc(12, "no such service", Vec::new())];
+    let answers: [fn() -> Reply; 3] = [
+        || TAKEN,
+        || Reply::Grpc(13, "broken", Vec::new()),
+        || Reply::Grpc(12, "no such service", Vec::new()),
+    ];
     for answer in answers {
-        let server = Server::start(move |_, seen| if method(seen) == "WriteRaw" { TAKEN } else { answer() });
+        let server = Server::start(move |_, seen| {
+            if method(seen) == "WriteRaw" {
+                TAKEN
+            } else {
+                answer()
+            }
+        });
         assert_eq!(push_twice(&server).end().uploads[0], 0);
         let questions = calls(&server, "ShouldInitiateUpload").len();
-        assert!(questions > 0 && questions + calls(&server, "WriteRaw").len() == server.seen().len());
+        assert!(
+            questions > 0 && questions + calls(&server, "WriteRaw").len() == server.seen().len()
+        );
         assert_eq!(received(&server), 14);
     }
 }
@@ -138,27 +178,46 @@ fn it_gets_no_file_that_it_has_not_asked_for() {
 /// The server drops the labels of a pprof's samples.
 #[test]
 fn a_thread_and_its_pid_are_labels_of_the_series() {
-    let (server, mut sent) = (parca(Behaviour::default()), profile("reader;f 1\nwriter;f 2"));
+    let (server, mut sent) = (
+        parca(Behaviour::default()),
+        profile("reader;f 1\nwriter;f 2"),
+    );
     sent.labels[1] = sent.labels[0].clone();
     Client::new("parca+grpc", &server).push(sent).drained();
     let describe = |series: &Wire| {
-        let labels =
-            BTreeMap::from_iter(series.at(&[1, 1]).iter().map(|pair| (pair.all(1)[0].text(), pair.all(2)[0].text())));
-        let total = Profile::read_pprof(&series.at(&[2, 1])[0].0[..]).unwrap().total();
+        let labels = BTreeMap::from_iter(
+            series
+                .at(&[1, 1])
+                .iter()
+                .map(|pair| (pair.all(1)[0].text(), pair.all(2)[0].text())),
+        );
+        let total = Profile::read_pprof(&series.at(&[2, 1])[0].0[..])
+            .unwrap()
+            .total();
         format!("{} {} {total}", labels["thread"], labels["pid"])
     };
-    assert_eq!(Vec::from_iter(server.seen()[0].messages[0].all(2).iter().map(describe)), ["reader 1 1", "writer 2 2"]);
+    assert_eq!(
+        Vec::from_iter(server.seen()[0].messages[0].all(2).iter().map(describe)),
+        ["reader 1 1", "writer 2 2"]
+    );
 }
 
 #[test]
 fn an_upload_that_was_cut_off_goes_on_without_waiting_to_become_stale() {
-    let server = parca(Behaviour { timeouts: 1, ..Behaviour::default() });
+    let server = parca(Behaviour {
+        timeouts: 1,
+        ..Behaviour::default()
+    });
     let client = push_twice(&server);
-    assert_eq!(client.until(|counts| counts.waiting_uploads == 0).uploads, [1, 1_200_000, 0]);
+    assert_eq!(
+        client.until(|counts| counts.waiting_uploads == 0).uploads,
+        [1, 1_200_000, 0]
+    );
     assert!(!client.pusher.needs_names(&in_file()));
 }
 
-/// [`in_file`] as the agent would name it, with a second stack of 3 samples in a file whose build id is `fedcba`.
+/// [`in_file`] as the agent would name it, with a second stack of 3 samples in a file whose build
+/// id is `fedcba`.
 fn named_in_two_files() -> Profile {
     let mut both = profile("app;first 7\napp;second 3");
     both.mappings = vec![in_file().mappings.remove(0); 2];
@@ -166,8 +225,15 @@ fn named_in_two_files() -> Profile {
     both.mappings[1].code_hash = Some(2);
     both.frames.clear();
     for (index, function) in (0..).zip(["first", "second"]) {
-        let lines = vec![Line { function: function.into(), ..Line::default() }];
-        both.frames.push(Frame { mapping: MappingId(index), lines, ..in_file().frames.remove(0) });
+        let lines = vec![Line {
+            function: function.into(),
+            ..Line::default()
+        }];
+        both.frames.push(Frame {
+            mapping: MappingId(index),
+            lines,
+            ..in_file().frames.remove(0)
+        });
         both.stacks[both.samples[index as usize].stack.0 as usize].frames = vec![FrameId(index)];
     }
     both
@@ -175,17 +241,32 @@ fn named_in_two_files() -> Profile {
 
 /// The count of each profile, and the name of its one frame.
 fn names(profiles: &[Profile]) -> BTreeMap<u64, Option<&str>> {
-    profiles.iter().map(|sent| (sent.total(), sent.frames[0].lines.first().map(|line| &line.function[..]))).collect()
+    profiles
+        .iter()
+        .map(|sent| {
+            (
+                sent.total(),
+                sent.frames[0].lines.first().map(|line| &line.function[..]),
+            )
+        })
+        .collect()
 }
 
 #[test]
 fn a_file_that_never_arrives_is_reported_and_named_by_the_agent() {
-    let server = parca(Behaviour { timeouts: 3, ..Behaviour::default() });
+    let server = parca(Behaviour {
+        timeouts: 3,
+        ..Behaviour::default()
+    });
     let client = Client::new("parca+grpc", &server);
     assert!(!client.pusher.needs_names(&in_file()));
     client.pusher.push(in_file(), opener);
     client.until(|counts| counts.uploads[2] == 1 && counts.waiting == 0);
-    assert!(["/opt/app", "i/o timeout", "--http-read-timeout"].iter().all(|words| client.said().contains(words)));
+    assert!(
+        ["/opt/app", "i/o timeout", "--http-read-timeout"]
+            .iter()
+            .all(|words| client.said().contains(words))
+    );
 
     let mut other = named_in_two_files();
     other.samples.remove(0);
@@ -194,27 +275,55 @@ fn a_file_that_never_arrives_is_reported_and_named_by_the_agent() {
     assert!(client.pusher.needs_names(&named_in_two_files()));
     client.pusher.push(named_in_two_files(), opener);
     client.drained();
-    assert_eq!(names(&written(&server)[2..]), [(7, Some("first")), (3, None)].into());
+    assert_eq!(
+        names(&written(&server)[2..]),
+        [(7, Some("first")), (3, None)].into()
+    );
 }
 
 #[test]
 fn a_file_that_has_gone_keeps_the_agents_names() {
     let server = parca(Behaviour::default());
     let client = Client::new("parca+grpc", &server);
-    client.pusher.push(named_in_two_files(), |index| opener(index).filter(|_| index == 0));
+    client.pusher.push(named_in_two_files(), |index| {
+        opener(index).filter(|_| index == 0)
+    });
     client.drained();
-    assert_eq!(names(&written(&server)), [(7, None), (3, Some("second"))].into());
+    assert_eq!(
+        names(&written(&server)),
+        [(7, None), (3, Some("second"))].into()
+    );
 }
 
 #[test]
 fn a_slow_answer_about_a_file_is_waited_for_once() {
-    let server = parca(Behaviour { lookup: Duration::from_secs(3), ..Behaviour::default() });
+    let server = parca(Behaviour {
+        lookup: Duration::from_secs(3),
+        ..Behaviour::default()
+    });
     let url = format!("parca+grpc://{}", server.address);
-    let client = Client::with(Flags { url, timeout: Some(Duration::from_secs(2)), ..Flags::default() }, None, 1 << 20);
+    let client = Client::with(
+        Flags {
+            url,
+            timeout: Some(Duration::from_secs(2)),
+            ..Flags::default()
+        },
+        None,
+        1 << 20,
+    );
     client.pusher.push(named_in_two_files(), opener);
-    assert_eq!(client.until(|counts| counts.waiting_uploads == 0).uploads, [2, 2_400_000, 0]);
+    assert_eq!(
+        client.until(|counts| counts.waiting_uploads == 0).uploads,
+        [2, 2_400_000, 0]
+    );
     let questions = calls(&server, "ShouldInitiateUpload");
-    assert_eq!(questions.iter().filter(|seen| seen.messages[0].all(5)[0].number() == GNU).count(), 1);
+    assert_eq!(
+        questions
+            .iter()
+            .filter(|seen| seen.messages[0].all(5)[0].number() == GNU)
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -222,11 +331,16 @@ fn a_file_is_still_offered_after_many_refusals_of_the_token() {
     each([7, 16], |code| {
         let refusals = Arc::new(Mutex::new(0..3));
         let server = Server::start(move |_, seen| match method(seen) {
-            "ShouldInitiateUpload" if refusals.lock().unwrap().next().is_some() => Reply::Grpc(code, "no", Vec::new()),
+            "ShouldInitiateUpload" if refusals.lock().unwrap().next().is_some() => {
+                Reply::Grpc(code, "no", Vec::new())
+            }
             _ => TAKEN,
         });
         let client = push_twice(&server);
-        assert_eq!(client.until(|counts| counts.waiting_uploads == 0).uploads[2], 0);
+        assert_eq!(
+            client.until(|counts| counts.waiting_uploads == 0).uploads[2],
+            0
+        );
         assert_eq!(calls(&server, "ShouldInitiateUpload").len(), 4);
     });
 }

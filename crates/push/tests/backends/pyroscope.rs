@@ -1,8 +1,8 @@
 //! A mock that behaves as Pyroscope's distributor does, through its own API and through OTLP.
 //!
-//! It weighs, checks and stores each series of a request by itself, and answers with the errors of those that failed. It
-//! shows one profile for each series and millisecond, and no frame that has no line. Its codes and words are those of
-//! Pyroscope 2.2, or for [`Api::OldOtlp`] of 1.20.
+//! It weighs, checks and stores each series of a request by itself, and answers with the errors of
+//! those that failed. It shows one profile for each series and millisecond, and no frame that has
+//! no line. Its codes and words are those of Pyroscope 2.2, or for [`Api::OldOtlp`] of 1.20.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -52,12 +52,20 @@ fn from_push(request: &Wire) -> Vec<Series> {
         let raw = &series.at(&[2, 1])[0].0;
         let profile = Profile::read_pprof(&raw[..]).unwrap();
         let sample = |sample: &unspool_profile::Sample| Sample {
-            labels: [("thread".into(), profile.threads[sample.thread.0 as usize].name.clone())].into(),
+            labels: [(
+                "thread".into(),
+                profile.threads[sample.thread.0 as usize].name.clone(),
+            )]
+            .into(),
             functions: Vec::new(),
             count: sample.count,
         };
         Series {
-            labels: series.all(1).iter().map(|pair| (pair.all(1)[0].text(), pair.all(2)[0].text())).collect(),
+            labels: series
+                .all(1)
+                .iter()
+                .map(|pair| (pair.all(1)[0].text(), pair.all(2)[0].text()))
+                .collect(),
             time: profile.start.unwrap(),
             size: u32::from_le_bytes(*raw.last_chunk().unwrap()) as usize,
             samples: profile.samples.iter().map(sample).collect(),
@@ -67,7 +75,8 @@ fn from_push(request: &Wire) -> Vec<Series> {
 }
 
 fn from_otlp(request: &Wire) -> Vec<Series> {
-    let [locations, functions, strings, attributes, stacks] = [2, 3, 5, 6, 7].map(|table| request.at(&[2, table]));
+    let [locations, functions, strings, attributes, stacks] =
+        [2, 3, 5, 6, 7].map(|table| request.at(&[2, table]));
     let first = |message: &Wire, field| message.all(field).first().map_or(0, Wire::number) as usize;
     // A number makes a label as text does.
     let value = |pair: &Wire| match pair.at(&[2, 1]).first() {
@@ -76,10 +85,17 @@ fn from_otlp(request: &Wire) -> Vec<Series> {
     };
     let sample = |sample: &Wire| {
         let pairs = sample.packed(2).into_iter().map(|index| &attributes[index]);
-        let lines = stacks[first(sample, 1)].packed(1).into_iter().flat_map(|index| locations[index].all(3));
+        let lines = stacks[first(sample, 1)]
+            .packed(1)
+            .into_iter()
+            .flat_map(|index| locations[index].all(3));
         Sample {
-            labels: pairs.map(|pair| (strings[first(pair, 1)].text(), value(pair))).collect(),
-            functions: lines.map(|line| strings[first(&functions[first(&line, 1)], 1)].text()).collect(),
+            labels: pairs
+                .map(|pair| (strings[first(pair, 1)].text(), value(pair)))
+                .collect(),
+            functions: lines
+                .map(|line| strings[first(&functions[first(&line, 1)], 1)].text())
+                .collect(),
             count: first(sample, 4) as u64,
         }
     };
@@ -87,9 +103,17 @@ fn from_otlp(request: &Wire) -> Vec<Series> {
         let samples: Vec<_> = resource.at(&[2, 2, 2]).iter().map(sample).collect();
         let nanoseconds = u64::from_le_bytes(resource.at(&[2, 2, 3])[0].0[..].try_into().unwrap());
         Series {
-            labels: resource.at(&[1, 1]).iter().map(|pair| (pair.all(1)[0].text(), value(pair))).collect(),
+            labels: resource
+                .at(&[1, 1])
+                .iter()
+                .map(|pair| (pair.all(1)[0].text(), value(pair)))
+                .collect(),
             time: UNIX_EPOCH + Duration::from_nanos(nanoseconds),
-            size: request.all(2)[0].0.len() + samples.iter().map(|each| 2 * each.functions.len() + 12).sum::<usize>(),
+            size: request.all(2)[0].0.len()
+                + samples
+                    .iter()
+                    .map(|each| 2 * each.functions.len() + 12)
+                    .sum::<usize>(),
             samples,
         }
     };
@@ -112,9 +136,13 @@ enum Refusal {
 
 impl Distributor {
     fn push(&mut self, series: Series) -> Result<(), Refusal> {
-        self.tokens = self.burst.min(self.tokens + RATE * self.filled.elapsed().as_secs_f64());
+        self.tokens = self
+            .burst
+            .min(self.tokens + RATE * self.filled.elapsed().as_secs_f64());
         self.filled = Instant::now();
-        if series.labels.values().any(|value| value.contains("busy")) && !self.has_been_busy.contains(&series.labels) {
+        if series.labels.values().any(|value| value.contains("busy"))
+            && !self.has_been_busy.contains(&series.labels)
+        {
             self.has_been_busy.push(series.labels);
             return Err(Refusal::Rate);
         }
@@ -122,11 +150,16 @@ impl Distributor {
             return Err(Refusal::Rate);
         }
         self.tokens -= series.size as f64;
-        let (from, to) =
-            (UNIX_EPOCH + START - Duration::from_secs(3600), UNIX_EPOCH + START + Duration::from_secs(600));
+        let (from, to) = (
+            UNIX_EPOCH + START - Duration::from_secs(3600),
+            UNIX_EPOCH + START + Duration::from_secs(600),
+        );
         if series.time <= from || series.time >= to {
             let [time, from, to] = [series.time, from, to].map(|time| {
-                humantime::format_rfc3339_millis(time).to_string().replace('T', " ").replace('Z', " +0000 UTC")
+                humantime::format_rfc3339_millis(time)
+                    .to_string()
+                    .replace('T', " ")
+                    .replace('Z', " +0000 UTC")
             });
             return Err(Refusal::Window(format!(
                 "profile with labels '{:?}' is outside of ingestion window (profile timestamp: {time}, the ingestion \
@@ -136,23 +169,44 @@ impl Distributor {
         }
         let mut by_labels = BTreeMap::<Labels, Vec<Sample>>::new();
         for sample in series.samples {
-            let labels = series.labels.clone().into_iter().chain(sample.labels.clone());
+            let labels = series
+                .labels
+                .clone()
+                .into_iter()
+                .chain(sample.labels.clone());
             by_labels.entry(labels.collect()).or_default().push(sample);
         }
         // Its ingesters would hide an exact copy too, but its newer store would not.
         for (labels, samples) in by_labels {
-            let key = (labels, series.time.duration_since(UNIX_EPOCH).unwrap().as_millis());
-            assert!(self.stored.insert(key, samples).is_none(), "a series has two profiles of one time");
+            let key = (
+                labels,
+                series.time.duration_since(UNIX_EPOCH).unwrap().as_millis(),
+            );
+            assert!(
+                self.stored.insert(key, samples).is_none(),
+                "a series has two profiles of one time"
+            );
         }
         Ok(())
     }
 
     fn answer(&mut self, api: Api, seen: &Seen) -> Reply {
-        let all = if api == Api::Push { from_push(&seen.messages[0]) } else { from_otlp(&seen.messages[0]) };
-        let refusals: Vec<_> = all.into_iter().filter_map(|series| self.push(series).err()).collect();
+        let all = if api == Api::Push {
+            from_push(&seen.messages[0])
+        } else {
+            from_otlp(&seen.messages[0])
+        };
+        let refusals: Vec<_> = all
+            .into_iter()
+            .filter_map(|series| self.push(series).err())
+            .collect();
         let (status, code, text) = match refusals.first() {
             None => return TAKEN,
-            Some(Refusal::Rate) => (429, 8, "push rate limit (4.0 MiB) exceeded while adding 1.0 KiB"),
+            Some(Refusal::Rate) => (
+                429,
+                8,
+                "push rate limit (4.0 MiB) exceeded while adding 1.0 KiB",
+            ),
             Some(Refusal::Window(text)) => (400, 3, &text[..]),
         };
         let text = format!("push series with index 0 and id  failed: {text}").leak();
@@ -181,7 +235,11 @@ impl Pyroscope {
         };
         let state = Arc::new(Mutex::new(state));
         let own = state.clone();
-        Self { server: Server::start(move |_, seen| own.lock().unwrap().answer(api, seen)), state, api }
+        Self {
+            server: Server::start(move |_, seen| own.lock().unwrap().answer(api, seen)),
+            state,
+            api,
+        }
     }
 
     fn flags(&self) -> Flags {
@@ -190,7 +248,10 @@ impl Pyroscope {
             Api::OtlpHttp => "otlp+http",
             Api::OtlpGrpc | Api::OldOtlp => "otlp+grpc",
         };
-        Flags { url: format!("{scheme}://{}", self.server.address), ..Flags::default() }
+        Flags {
+            url: format!("{scheme}://{}", self.server.address),
+            ..Flags::default()
+        }
     }
 
     fn client(&self) -> Client {
@@ -198,7 +259,14 @@ impl Pyroscope {
     }
 
     fn samples(&self) -> Vec<Sample> {
-        self.state.lock().unwrap().stored.values().flatten().cloned().collect()
+        self.state
+            .lock()
+            .unwrap()
+            .stored
+            .values()
+            .flatten()
+            .cloned()
+            .collect()
     }
 
     fn total(&self) -> u64 {
@@ -206,7 +274,13 @@ impl Pyroscope {
     }
 
     fn series(&self) -> Vec<Labels> {
-        self.state.lock().unwrap().stored.keys().map(|(labels, _)| labels.clone()).collect()
+        self.state
+            .lock()
+            .unwrap()
+            .stored
+            .keys()
+            .map(|(labels, _)| labels.clone())
+            .collect()
     }
 }
 
@@ -214,19 +288,32 @@ impl Pyroscope {
 fn a_series_that_is_refused_is_tried_again_without_those_that_were_stored() {
     each(APIS, |api| {
         let pyroscope = Pyroscope::start(api, BURST);
-        let counts = pyroscope.client().push(profile("a;f 49\nbusy;f 100\nc;f 48")).drained();
-        assert_eq!((counts.sent, pyroscope.total(), counts.failures), (197, 197, 1), "{api:?}");
+        let counts = pyroscope
+            .client()
+            .push(profile("a;f 49\nbusy;f 100\nc;f 48"))
+            .drained();
+        assert_eq!(
+            (counts.sent, pyroscope.total(), counts.failures),
+            (197, 197, 1),
+            "{api:?}"
+        );
     });
 }
 
 #[test]
 fn a_backlog_keeps_within_the_rate_and_the_burst() {
     let name = "x".repeat(20_000);
-    let large = profile(&String::from_iter((0..160).map(|index| format!("app;{name}{index} 1\n"))));
+    let large = profile(&String::from_iter(
+        (0..160).map(|index| format!("app;{name}{index} 1\n")),
+    ));
     each([Api::Push, Api::OtlpGrpc], |api| {
         let pyroscope = Pyroscope::start(api, BURST);
         let counts = pyroscope.client().push(large.clone()).drained();
-        assert_eq!((counts.sent, pyroscope.total(), counts.failures), (160, 160, 0), "{api:?}");
+        assert_eq!(
+            (counts.sent, pyroscope.total(), counts.failures),
+            (160, 160, 0),
+            "{api:?}"
+        );
     });
 }
 
@@ -243,7 +330,9 @@ fn a_request_above_a_smaller_burst_is_not_tried_for_ever() {
 #[test]
 fn one_refusal_drops_all_that_is_outside_the_window_and_nothing_inside_it() {
     let at = |minutes: u32, text| Profile {
-        start: Some(UNIX_EPOCH + START - Duration::from_secs(90 * 60) + Duration::from_secs(60) * minutes),
+        start: Some(
+            UNIX_EPOCH + START - Duration::from_secs(90 * 60) + Duration::from_secs(60) * minutes,
+        ),
         ..profile(text)
     };
     each(APIS, |api| {
@@ -253,12 +342,30 @@ fn one_refusal_drops_all_that_is_outside_the_window_and_nothing_inside_it() {
             client.push(at(minutes, "too large;f 1\nb;f 2"));
         }
         let counts = client.push(at(31, "a;f 20")).drained();
-        assert_eq!((counts.dropped["too old"], counts.failures, pyroscope.total()), (9, 1, 20), "{api:?}");
-        assert!(client.said().contains("outside of ingestion window"), "{}", client.said());
+        assert_eq!(
+            (
+                counts.dropped["too old"],
+                counts.failures,
+                pyroscope.total()
+            ),
+            (9, 1, 20),
+            "{api:?}"
+        );
+        assert!(
+            client.said().contains("outside of ingestion window"),
+            "{}",
+            client.said()
+        );
 
         // One from the server's future will be welcome later.
-        let counts = client.push(at(110, "a;f 5")).until(|counts| counts.failures > 2);
-        assert_eq!((counts.waiting, counts.dropped["too old"]), (5, 9), "{api:?}");
+        let counts = client
+            .push(at(110, "a;f 5"))
+            .until(|counts| counts.failures > 2);
+        assert_eq!(
+            (counts.waiting, counts.dropped["too old"]),
+            (5, 9),
+            "{api:?}"
+        );
     });
 }
 
@@ -279,10 +386,26 @@ fn processes_and_threads_of_one_program_share_a_series_unless_their_ids_are_aske
     for api in APIS {
         let pyroscope = Pyroscope::start(api, BURST);
         pyroscope.client().push(workers.clone()).drained();
-        assert_eq!((pyroscope.series().len(), pyroscope.total()), (1, 7), "{api:?}");
+        assert_eq!(
+            (pyroscope.series().len(), pyroscope.total()),
+            (1, 7),
+            "{api:?}"
+        );
     }
     let pyroscope = Pyroscope::start(Api::OtlpGrpc, BURST);
-    Client::with(Flags { sends_pids: true, ..pyroscope.flags() }, None, 1 << 30).push(workers).drained();
-    let ids = pyroscope.series().into_iter().map(|labels| format!("{} {}", labels["process.pid"], labels["thread.id"]));
+    Client::with(
+        Flags {
+            sends_pids: true,
+            ..pyroscope.flags()
+        },
+        None,
+        1 << 30,
+    )
+    .push(workers)
+    .drained();
+    let ids = pyroscope
+        .series()
+        .into_iter()
+        .map(|labels| format!("{} {}", labels["process.pid"], labels["thread.id"]));
     assert_eq!(Vec::from_iter(ids), ["1 101", "2 102", "3 103"]);
 }

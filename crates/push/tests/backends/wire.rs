@@ -16,14 +16,20 @@ impl Wire {
                 1 => 8,
                 _ => decode_varint(&mut rest).unwrap() as usize,
             };
-            found.extend(rest.split_off(..length).filter(|_| tag >> 3 == wanted).map(|bytes| Self(bytes.into())));
+            found.extend(
+                rest.split_off(..length)
+                    .filter(|_| tag >> 3 == wanted)
+                    .map(|bytes| Self(bytes.into())),
+            );
         }
         found
     }
 
     /// Every field at the end of a path of field numbers.
     pub(crate) fn at(&self, path: &[u64]) -> Vec<Self> {
-        path.iter().fold(vec![self.clone()], |found, &field| found.iter().flat_map(|each| each.all(field)).collect())
+        path.iter().fold(vec![self.clone()], |found, &field| {
+            found.iter().flat_map(|each| each.all(field)).collect()
+        })
     }
 
     pub(crate) fn number(&self) -> u64 {

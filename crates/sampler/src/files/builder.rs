@@ -22,11 +22,18 @@ use crate::runtime::{Recognised, recognise};
 const THREADS: usize = 2;
 
 pub(super) enum Job {
-    Table { id: FileId, source: io::Result<Source>, snapshot: bool, path: PathBuf, user: User },
+    Table {
+        id: FileId,
+        source: io::Result<Source>,
+        snapshot: bool,
+        path: PathBuf,
+        user: User,
+    },
     Room(usize),
 }
 
-/// A thread that has a file mapped, and whether the file came from under another root directory than ours.
+/// A thread that has a file mapped, and whether the file came from under another root directory
+/// than ours.
 #[derive(Clone, Copy)]
 pub(super) struct User {
     pub(super) tid: u32,
@@ -57,15 +64,29 @@ struct Shared {
 
 impl Builder {
     /// With an arena, each table is also placed there.
-    pub(crate) fn start(arena: Option<Arc<Arena>>, debug_folders: Vec<PathBuf>) -> io::Result<Self> {
+    pub(crate) fn start(
+        arena: Option<Arc<Arena>>,
+        debug_folders: Vec<PathBuf>,
+    ) -> io::Result<Self> {
         let ((jobs, queue), (report, results)) = (channel(), channel());
         let done = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        let shared = Arc::new(Shared { jobs: queue.into(), done, arena, debug_folders });
+        let shared = Arc::new(Shared {
+            jobs: queue.into(),
+            done,
+            arena,
+            debug_folders,
+        });
         for _ in 0..THREADS {
             let (shared, report) = (shared.clone(), report.clone());
-            std::thread::Builder::new().name("unspool-tables".into()).spawn(move || shared.work(&report))?;
+            std::thread::Builder::new()
+                .name("unspool-tables".into())
+                .spawn(move || shared.work(&report))?;
         }
-        Ok(Self { jobs, results, shared })
+        Ok(Self {
+            jobs,
+            results,
+            shared,
+        })
     }
 
     /// Has the arena grown so that `bytes` fit.
@@ -103,11 +124,24 @@ impl Shared {
             match job {
                 // Without room, processes stay with the user walker.
                 Job::Room(bytes) => drop(self.arena.as_ref().map(|arena| arena.make_room(bytes))),
-                Job::Table { id, source, snapshot, path, user } => {
-                    let mut built =
-                        Built { id, table: None, snapshot: None, foreign: None, problem: None, runtime: None };
-                    let outcome =
-                        catch_unwind(AssertUnwindSafe(|| self.build(&mut built, source?, snapshot, &path, user)));
+                Job::Table {
+                    id,
+                    source,
+                    snapshot,
+                    path,
+                    user,
+                } => {
+                    let mut built = Built {
+                        id,
+                        table: None,
+                        snapshot: None,
+                        foreign: None,
+                        problem: None,
+                        runtime: None,
+                    };
+                    let outcome = catch_unwind(AssertUnwindSafe(|| {
+                        self.build(&mut built, source?, snapshot, &path, user)
+                    }));
                     match outcome {
                         Ok(Ok(())) => {}
                         Ok(Err(error)) => built.problem = Some(error.to_string()),
@@ -135,25 +169,39 @@ impl Shared {
             // Some JIT compilers map their code from a file.
             Err(unspool_elf::Error::NotElf) => Table::default(),
             // An emulator's files describe no stack that we could walk.
-            Ok(file) if Abi::of(file.arch()).is_some_and(|abi| abi.sp != HOST.sp) => Table::default(),
+            Ok(file) if Abi::of(file.arch()).is_some_and(|abi| abi.sp != HOST.sp) => {
+                Table::default()
+            }
             file => {
                 let file = file?;
-                let held = if user.is_foreign { open_foreign_root(user.tid) } else { None };
+                let held = if user.is_foreign {
+                    open_foreign_root(user.tid)
+                } else {
+                    None
+                };
                 let root = user.is_foreign.then(|| foreign_root_path(held.as_deref()));
-                let search = DebugSearch { folders: self.debug_folders.clone(), root };
+                let search = DebugSearch {
+                    folders: self.debug_folders.clone(),
+                    root,
+                };
                 let debug = search.find(&file, path);
                 let compiled = compile(&file, debug.as_ref().map(|(_, debug)| debug))?;
-                built.problem = compiled
-                    .sources
-                    .iter()
-                    .find_map(|source| Some(format!("{}: {}", source.name, source.error.as_ref()?)));
+                built.problem = compiled.sources.iter().find_map(|source| {
+                    Some(format!("{}: {}", source.name, source.error.as_ref()?))
+                });
                 built.runtime = recognise(&file);
                 let has_more = debug.is_some() || file.section(".debug_info").is_some();
-                built.foreign = search.root.filter(|_| has_more).map(|_| ForeignDebugInfo { debug, root: held });
+                built.foreign = search
+                    .root
+                    .filter(|_| has_more)
+                    .map(|_| ForeignDebugInfo { debug, root: held });
                 compiled.table
             }
         };
-        let placed = self.arena.as_ref().and_then(|arena| PlacedTable::place(&table, arena).ok());
+        let placed = self
+            .arena
+            .as_ref()
+            .and_then(|arena| PlacedTable::place(&table, arena).ok());
         built.table = Some((table, placed));
         Ok(())
     }

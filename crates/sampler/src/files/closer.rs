@@ -1,4 +1,5 @@
-//! The thread that closes the files of idle mounts. It names their frames first, since after an unmount nobody can.
+//! The thread that closes the files of idle mounts. It names their frames first, since after an
+//! unmount nobody can.
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,8 +14,8 @@ use unspool_symbols::{Detail, Remembered};
 use super::handle::{Handle, Place};
 use crate::Options;
 
-/// A program that is run again and again is closed again and again. After reading its DWARF, that is left alone for
-/// this many times as long as it took.
+/// A program that is run again and again is closed again and again. After reading its DWARF, that
+/// is left alone for this many times as long as it took.
 const REST: u32 = 100;
 
 pub(super) struct Closer(Sender<Weak<Handle>>);
@@ -26,13 +27,18 @@ struct Settings {
 
 impl Closer {
     pub(super) fn start(options: &Options) -> io::Result<Self> {
-        let settings = Settings { debug_folders: options.debug_folders.clone(), names_files: options.names_files };
+        let settings = Settings {
+            debug_folders: options.debug_folders.clone(),
+            names_files: options.names_files,
+        };
         let (sender, queue) = channel::<Weak<Handle>>();
-        std::thread::Builder::new().name("unspool-closer".into()).spawn(move || {
-            for handle in queue.iter().filter_map(|handle| handle.upgrade()) {
-                close(&handle, &settings);
-            }
-        })?;
+        std::thread::Builder::new()
+            .name("unspool-closer".into())
+            .spawn(move || {
+                for handle in queue.iter().filter_map(|handle| handle.upgrade()) {
+                    close(&handle, &settings);
+                }
+            })?;
         Ok(Self(sender))
     }
 
@@ -74,7 +80,10 @@ fn remember(handle: &Handle, offsets: &[FileOffset], settings: &Settings) {
     };
     let started = Instant::now();
     let state = handle.lock();
-    let (earlier, is_resting) = (state.remembered.clone(), state.rests_until.is_some_and(|until| started < until));
+    let (earlier, is_resting) = (
+        state.remembered.clone(),
+        state.rests_until.is_some_and(|until| started < until),
+    );
     drop(state);
 
     // While the file is at its path, these names serve only if it is then unmounted.
@@ -86,7 +95,13 @@ fn remember(handle: &Handle, offsets: &[FileOffset], settings: &Settings) {
         Detail::Lines
     };
     let mut remembered = earlier.map_or_else(|| Remembered::new(&binary.elf), Arc::unwrap_or_clone);
-    remembered.learn(binary, &handle.path, offsets, detail, &settings.debug_folders);
+    remembered.learn(
+        binary,
+        &handle.path,
+        offsets,
+        detail,
+        &settings.debug_folders,
+    );
 
     let mut state = handle.lock();
     state.remembered = Some(Arc::new(remembered));

@@ -14,7 +14,8 @@ use unspool_elf::Source;
 /// Past this many open files, one that can be found again by its path is closed.
 const USUAL_OPEN_FILES: u64 = 512;
 
-/// A file written this recently may well be written again while we record, so a small one is copied to memory.
+/// A file written this recently may well be written again while we record, so a small one is copied
+/// to memory.
 const FRESH: Duration = Duration::from_secs(3600);
 const MAX_SNAPSHOT_BYTES: u64 = 1 << 20;
 const ALL_SNAPSHOT_BYTES: u64 = 8 << 20;
@@ -29,7 +30,11 @@ pub(super) struct Version {
 
 impl From<Metadata> for Version {
     fn from(file: Metadata) -> Self {
-        Self { inode: (file.dev(), file.ino()), size: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
+        Self {
+            inode: (file.dev(), file.ino()),
+            size: file.len(),
+            modified: (file.mtime(), file.mtime_nsec()),
+        }
     }
 }
 
@@ -97,7 +102,11 @@ impl Content {
     /// The member at these offsets of the file.
     pub(super) fn member(&self, offsets: Range<u64>) -> Self {
         match self {
-            Self::Stored(stored) => Self::Stored(Stored { offsets, snapshot: None, ..stored.clone() }),
+            Self::Stored(stored) => Self::Stored(Stored {
+                offsets,
+                snapshot: None,
+                ..stored.clone()
+            }),
             Self::Memory(source) => Self::Memory(source.part(offsets)),
             Self::Lost(_) => self.clone(),
         }
@@ -105,7 +114,9 @@ impl Content {
 
     /// Whether `found` is the metadata of this very version.
     pub(super) fn matches(&self, found: io::Result<Metadata>) -> bool {
-        let (Self::Stored(stored), Ok(found)) = (self, found) else { return false };
+        let (Self::Stored(stored), Ok(found)) = (self, found) else {
+            return false;
+        };
         stored.version == found.into()
     }
 
@@ -116,8 +127,12 @@ impl Content {
 
     /// Whether it still has a name and these bytes.
     pub(super) fn can_be_mapped(&self) -> bool {
-        let Self::Stored(stored) = self else { return false };
-        stored.metadata().is_ok_and(|now| now.nlink() > 0 && stored.version == now.into())
+        let Self::Stored(stored) = self else {
+            return false;
+        };
+        stored
+            .metadata()
+            .is_ok_and(|now| now.nlink() > 0 && stored.version == now.into())
     }
 
     pub(super) fn set_snapshot(&mut self, bytes: Source) {
@@ -157,13 +172,20 @@ impl Descriptors {
 
     pub(super) fn keep(&self, file: File, path: &Path) -> io::Result<Content> {
         let version = Version::from(file.metadata()?);
-        let stored = Stored { path: path.into(), version, offsets: 0..version.size, descriptor: None, snapshot: None };
+        let stored = Stored {
+            path: path.into(),
+            version,
+            offsets: 0..version.size,
+            descriptor: None,
+            snapshot: None,
+        };
         let mut content = Content::Stored(stored);
         self.attach(&mut content, file)?;
         Ok(content)
     }
 
-    /// Has `content` read through `file` from now on, unless descriptors are scarce and its path will do.
+    /// Has `content` read through `file` from now on, unless descriptors are scarce and its path
+    /// will do.
     pub(super) fn attach(&self, content: &mut Content, file: File) -> io::Result<()> {
         content.close();
         let open = Arc::strong_count(&self.count) as u64;
@@ -171,31 +193,52 @@ impl Descriptors {
             return Ok(());
         }
         if open > self.most {
-            return Err(io::Error::other("too many files are open; raise `ulimit -n`"));
+            return Err(io::Error::other(
+                "too many files are open; raise `ulimit -n`",
+            ));
         }
         if let Content::Stored(stored) = content {
-            stored.descriptor = Some(Descriptor { file: file.into(), _counted: self.count.clone() });
+            stored.descriptor = Some(Descriptor {
+                file: file.into(),
+                _counted: self.count.clone(),
+            });
         }
         Ok(())
     }
 
-    /// Leave for one more file in a container to keep its debug file and root directory open, until this is dropped.
+    /// Leave for one more file in a container to keep its debug file and root directory open, until
+    /// this is dropped.
     pub(super) fn allow_foreign(&self) -> Option<Arc<()>> {
         (2 * Arc::strong_count(&self.foreign) as u64 <= self.usual).then(|| self.foreign.clone())
     }
 
     /// Takes back the room of a file's snapshot.
     pub(super) fn release_snapshot(&mut self, content: &Content) {
-        if let Content::Stored(stored @ Stored { snapshot: Some(_), .. }) = content {
+        if let Content::Stored(
+            stored @ Stored {
+                snapshot: Some(_), ..
+            },
+        ) = content
+        {
             self.snapshot_bytes -= stored.length();
         }
     }
 
     pub(super) fn wants_snapshot(&mut self, content: &Content) -> bool {
-        let Content::Stored(stored @ Stored { descriptor: Some(_), snapshot: None, .. }) = content else {
+        let Content::Stored(
+            stored @ Stored {
+                descriptor: Some(_),
+                snapshot: None,
+                ..
+            },
+        ) = content
+        else {
             return false;
         };
-        let age = stored.metadata().and_then(|file| file.modified()).map(|time| time.elapsed().unwrap_or_default());
+        let age = stored
+            .metadata()
+            .and_then(|file| file.modified())
+            .map(|time| time.elapsed().unwrap_or_default());
         let wanted = age.is_ok_and(|age| age < FRESH)
             && stored.length() <= MAX_SNAPSHOT_BYTES.min(ALL_SNAPSHOT_BYTES - self.snapshot_bytes);
         if wanted {

@@ -1,5 +1,5 @@
-//! The one place that holds a file's descriptors. The sampler and whoever names frames share it, so closing the file
-//! here closes it for all of them.
+//! The one place that holds a file's descriptors. The sampler and whoever names frames share it, so
+//! closing the file here closes it for all of them.
 
 use std::fs::File;
 use std::io;
@@ -44,14 +44,16 @@ pub(super) struct State {
     pub(super) rests_until: Option<Instant>,
 }
 
-/// The debug information of a file in a container, held open because the process may be gone by the time of naming.
+/// The debug information of a file in a container, held open because the process may be gone by the
+/// time of naming.
 pub(super) struct ForeignDebugInfo {
     pub(super) debug: Option<(PathBuf, Elf)>,
     /// The container's root directory, where split DWARF and dwz files are.
     pub(super) root: Option<Arc<File>>,
 }
 
-/// Where the paths that a foreign file states are looked up. If its root is gone, that is a folder that holds nothing.
+/// Where the paths that a foreign file states are looked up. If its root is gone, that is a folder
+/// that holds nothing.
 pub(super) fn foreign_root_path(held: Option<&File>) -> PathBuf {
     held.map_or("/proc/0/root".into(), unspool_elf::path_of)
 }
@@ -67,7 +69,10 @@ impl Handle {
             remembered: None,
             rests_until: None,
         };
-        Arc::new(Self { path, state: Mutex::new(state) })
+        Arc::new(Self {
+            path,
+            state: Mutex::new(state),
+        })
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
@@ -90,20 +95,30 @@ impl Handle {
         let foreign = state.foreign.as_ref().map(|(foreign, _)| foreign);
         let debug = foreign.and_then(|foreign| foreign.debug.clone());
         let held_root = foreign.and_then(|foreign| foreign.root.clone());
-        let root = state.is_foreign.then(|| foreign_root_path(held_root.as_deref()));
+        let root = state
+            .is_foreign
+            .then(|| foreign_root_path(held_root.as_deref()));
         // The thread that drains the rings must not wait for a disk.
         drop(state);
-        Ok(Binary { elf: Elf::parse(source)?, debug, root, held_root })
+        Ok(Binary {
+            elf: Elf::parse(source)?,
+            debug,
+            root,
+            held_root,
+        })
     }
 
     /// Where the names of its frames are to come from.
     pub(super) fn origin(&self) -> Origin {
-        // This comes first, so that whatever closes the file after it has left its names for the look below.
+        // This comes first, so that whatever closes the file after it has left its names for the
+        // look below.
         let binary = self.binary();
         let state = self.lock();
-        let (place, is_foreign, remembered) = (state.place, state.is_foreign, state.remembered.clone());
+        let (place, is_foreign, remembered) =
+            (state.place, state.is_foreign, state.remembered.clone());
         drop(state);
-        // A snapshot or a path may still give the bytes, but not the debug files that lay beside them.
+        // A snapshot or a path may still give the bytes, but not the debug files that lay beside
+        // them.
         let has_gone = place == Place::Closed && (is_foreign || !self.is_at_its_path());
         match (binary, remembered) {
             (Ok(_), Some(remembered)) if has_gone => Origin::Gone(remembered),

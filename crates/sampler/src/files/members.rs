@@ -9,8 +9,9 @@ use unspool_elf::{Reach, Source, find_member};
 use super::MappedFile;
 use crate::perf::Mapped;
 
-/// A search takes time from draining the rings, and a JIT compiler maps thousands of pieces of a file that has no
-/// members. So a file is searched no more once this many of its mappings have been in none.
+/// A search takes time from draining the rings, and a JIT compiler maps thousands of pieces of a
+/// file that has no members. So a file is searched no more once this many of its mappings have been
+/// in none.
 const MAX_MISSES: usize = 32;
 
 #[derive(Default)]
@@ -24,7 +25,11 @@ pub(super) struct Members {
 
 impl Members {
     /// Where the member that `mapped` has code of is, in the file that `open` gives.
-    pub(super) fn locate(&mut self, mapped: &Mapped, open: impl FnOnce() -> Option<Source>) -> Option<Range<u64>> {
+    pub(super) fn locate(
+        &mut self,
+        mapped: &Mapped,
+        open: impl FnOnce() -> Option<Source>,
+    ) -> Option<Range<u64>> {
         if let Some(known) = self.found.get(&mapped.offset) {
             return known.clone();
         }
@@ -48,5 +53,8 @@ impl Members {
 
 /// The part of its file that a mapping shows.
 pub(super) fn offsets_of(mapped: &Mapped) -> Range<u64> {
-    mapped.offset..mapped.offset.saturating_add(mapped.addresses.end - mapped.addresses.start)
+    mapped.offset
+        ..mapped
+            .offset
+            .saturating_add(mapped.addresses.end - mapped.addresses.start)
 }

@@ -1,6 +1,6 @@
-//! The files that processes have mapped, and their tables. A file is opened when it is mapped, since its process may
-//! be gone a moment later; its table is built when a walk first needs it. It is closed early if nothing else keeps its
-//! file system from being unmounted.
+//! The files that processes have mapped, and their tables. A file is opened when it is mapped,
+//! since its process may be gone a moment later; its table is built when a walk first needs it. It
+//! is closed early if nothing else keeps its file system from being unmounted.
 
 mod builder;
 mod closer;
@@ -75,7 +75,8 @@ impl SampledFile {
         self.handle.lock().remembered.clone()
     }
 
-    /// Where the names of its frames are to come from. The result may hold the file open, so it is not to be kept.
+    /// Where the names of its frames are to come from. The result may hold the file open, so it is
+    /// not to be kept.
     pub fn origin(&self) -> Origin {
         self.handle.origin()
     }
@@ -140,7 +141,10 @@ impl MappedFile {
 
     /// What to take from an address in `mapped` to get its offset in this file.
     pub(crate) fn bias(&self, mapped: &Mapped) -> u64 {
-        mapped.addresses.start.wrapping_sub(mapped.offset - self.start)
+        mapped
+            .addresses
+            .start
+            .wrapping_sub(mapped.offset - self.start)
     }
 
     /// Notes that a frame is at `offset`, in case it must be named before the file is closed.
@@ -166,7 +170,8 @@ pub(crate) struct Files {
     mounts: Mounts,
     closer: Closer,
     builder: Builder,
-    /// Counts changes to the set of tables, so that a process can tell whether publishing it again would help.
+    /// Counts changes to the set of tables, so that a process can tell whether publishing it again
+    /// would help.
     pub(crate) epoch: u64,
     pub(crate) tables_built: u64,
     /// A file has turned out to hold a runtime, after it was mapped.
@@ -177,7 +182,8 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn new(builder: Builder, options: &Options) -> io::Result<Self> {
-        let vdso = vdso::read().map(|image| Rc::new(MappedFile::new(vdso::NAME.into(), Content::Memory(image))));
+        let vdso = vdso::read()
+            .map(|image| Rc::new(MappedFile::new(vdso::NAME.into(), Content::Memory(image))));
         Ok(Self {
             known: FxHashMap::default(),
             sampled: BTreeMap::new(),
@@ -216,9 +222,18 @@ impl Files {
             let id = self.id_of(file);
             let state = file.handle.lock();
             let snapshot = self.descriptors.wants_snapshot(&state.content);
-            let user = User { tid, is_foreign: state.is_foreign };
+            let user = User {
+                tid,
+                is_foreign: state.is_foreign,
+            };
             let path = file.path.clone();
-            self.builder.submit(Job::Table { id, source: state.content.open(), snapshot, path, user });
+            self.builder.submit(Job::Table {
+                id,
+                source: state.content.open(),
+                snapshot,
+                path,
+                user,
+            });
             file.table.replace(TableState::Building);
         }
     }
@@ -226,16 +241,25 @@ impl Files {
     /// Takes in the tables that have been built, and says whose they are.
     pub(crate) fn collect_tables(&mut self) -> Vec<FileId> {
         let built = self.builder.collect();
-        let install = |Built { id, table, snapshot, foreign, problem, runtime }| {
+        let install = |Built {
+                           id,
+                           table,
+                           snapshot,
+                           foreign,
+                           problem,
+                           runtime,
+                       }| {
             let file = &self.sampled[&id];
-            file.table.replace(
-                table.map_or(TableState::Unreadable, |(table, placed)| TableState::Ready(table, placed.map(Box::new))),
-            );
+            file.table
+                .replace(table.map_or(TableState::Unreadable, |(table, placed)| {
+                    TableState::Ready(table, placed.map(Box::new))
+                }));
             if let Some(foreign) = foreign {
                 self.keep_foreign(file, foreign);
             }
             file.problem.replace(problem);
-            self.has_new_runtime |= runtime.is_some_and(|runtime| file.runtime.set(runtime).is_ok());
+            self.has_new_runtime |=
+                runtime.is_some_and(|runtime| file.runtime.set(runtime).is_ok());
             if let Some(snapshot) = snapshot {
                 file.handle.lock().content.set_snapshot(snapshot);
             }
@@ -253,17 +277,22 @@ impl Files {
         file.used.set(self.uses.get());
     }
 
-    /// If the tables take more than `limit`, takes those least recently used from their files, with some to spare.
-    /// The kernel walker may still be reading them.
+    /// If the tables take more than `limit`, takes those least recently used from their files, with
+    /// some to spare. The kernel walker may still be reading them.
     pub(crate) fn evict(&mut self, limit: usize) -> Vec<TableState> {
         if self.table_bytes <= limit {
             return Vec::new();
         }
-        let mut loaded: Vec<_> = self.sampled.values().filter(|file| file.table.borrow().bytes() > 0).collect();
+        let mut loaded: Vec<_> = self
+            .sampled
+            .values()
+            .filter(|file| file.table.borrow().bytes() > 0)
+            .collect();
         loaded.sort_unstable_by_key(|file| file.used.get());
         self.epoch += 1;
         let take = |file: &Rc<MappedFile>| {
-            let table = (self.table_bytes > limit - limit / 8).then(|| file.table.replace(TableState::Absent))?;
+            let table = (self.table_bytes > limit - limit / 8)
+                .then(|| file.table.replace(TableState::Absent))?;
             self.table_bytes -= table.bytes();
             Some(table)
         };
@@ -278,20 +307,30 @@ impl Files {
             problem: file.problem.borrow().clone(),
             handle: file.handle.clone(),
         };
-        self.sampled.iter().map(|(&id, file)| (id, share(file))).collect()
+        self.sampled
+            .iter()
+            .map(|(&id, file)| (id, share(file)))
+            .collect()
     }
 
-    /// Lets go of the files that nothing has mapped or used for a while, or that cannot be mapped again, and says which.
+    /// Lets go of the files that nothing has mapped or used for a while, or that cannot be mapped
+    /// again, and says which.
     pub(crate) fn retire(&mut self, now: u64) -> Vec<FileId> {
         let is_due = |_: &FileId, file: &mut Rc<MappedFile>| {
-            let is_idle = Rc::strong_count(file) == 1 && !matches!(*file.table.borrow(), TableState::Building);
-            let idle = file.idle.get().filter(|idle| idle.0 == file.used.get()).unwrap_or((file.used.get(), now));
+            let is_idle = Rc::strong_count(file) == 1
+                && !matches!(*file.table.borrow(), TableState::Building);
+            let idle = file
+                .idle
+                .get()
+                .filter(|idle| idle.0 == file.used.get())
+                .unwrap_or((file.used.get(), now));
             file.idle.set(is_idle.then_some(idle));
             is_idle && (now >= idle.1 + IDLE_FILE || !file.handle.lock().content.can_be_mapped())
         };
         let retire = |(id, file): (FileId, Rc<MappedFile>)| {
             self.table_bytes -= file.table.borrow().bytes();
-            self.descriptors.release_snapshot(&file.handle.lock().content);
+            self.descriptors
+                .release_snapshot(&file.handle.lock().content);
             id
         };
         self.sampled.extract_if(.., is_due).map(retire).collect()

@@ -1,7 +1,9 @@
-//! Finds the mounts that only we still use, so that our descriptors do not keep them from being unmounted.
+//! Finds the mounts that only we still use, so that our descriptors do not keep them from being
+//! unmounted.
 //!
-//! While a process has a file of a mount mapped, the mount is busy anyway, and any of its files can be held for free.
-//! So each mount has one such mapping as its witness. perf reports no unmapping, so `/proc` is asked about that.
+//! While a process has a file of a mount mapped, the mount is busy anyway, and any of its files can
+//! be held for free. So each mount has one such mapping as its witness. perf reports no unmapping,
+//! so `/proc` is asked about that.
 
 use std::fs::File;
 use std::ops::Range;
@@ -15,8 +17,8 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use super::handle::{Handle, Place};
 use crate::process::procfs;
 
-/// How often the witnesses are checked, in nanoseconds. A mount is idle if two checks in a row find none, so a loop of
-/// short programs keeps its files open.
+/// How often the witnesses are checked, in nanoseconds. A mount is idle if two checks in a row find
+/// none, so a loop of short programs keeps its files open.
 const BETWEEN_CHECKS: u64 = 400_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +44,10 @@ pub(super) struct Witness {
 impl Witness {
     fn is_there(&self) -> bool {
         let Range { start, end } = self.addresses;
-        procfs::folder(self.tid).join(format!("map_files/{start:x}-{end:x}")).symlink_metadata().is_ok()
+        procfs::folder(self.tid)
+            .join(format!("map_files/{start:x}-{end:x}"))
+            .symlink_metadata()
+            .is_ok()
     }
 }
 
@@ -64,8 +69,14 @@ pub(super) struct Mounts {
 
 impl Mounts {
     pub(super) fn new() -> Self {
-        let permanent = ["/", "/proc/1/root", "/proc/self/exe"].iter().filter_map(|path| MountId::at(Path::new(path)));
-        Self { permanent: permanent.collect(), watched: FxHashMap::default(), checked_at: 0 }
+        let permanent = ["/", "/proc/1/root", "/proc/self/exe"]
+            .iter()
+            .filter_map(|path| MountId::at(Path::new(path)));
+        Self {
+            permanent: permanent.collect(),
+            watched: FxHashMap::default(),
+            checked_at: 0,
+        }
     }
 
     pub(super) fn place_of(&self, file: &File) -> Place {
@@ -87,17 +98,25 @@ impl Mounts {
         }
     }
 
-    /// Whether a file at `place` is closed or soon will be, unless a process is found to have it mapped.
+    /// Whether a file at `place` is closed or soon will be, unless a process is found to have it
+    /// mapped.
     pub(super) fn lacks_witness(&self, place: Place) -> bool {
         match place {
             Place::Permanent => false,
-            Place::On(id) => self.watched.get(&id).is_none_or(|mount| mount.witness.is_none()),
+            Place::On(id) => self
+                .watched
+                .get(&id)
+                .is_none_or(|mount| mount.witness.is_none()),
             Place::Closing | Place::Closed => true,
         }
     }
 
     pub(super) fn longest_sleep(&self) -> Duration {
-        if self.watched.is_empty() { Duration::MAX } else { Duration::from_nanos(BETWEEN_CHECKS) }
+        if self.watched.is_empty() {
+            Duration::MAX
+        } else {
+            Duration::from_nanos(BETWEEN_CHECKS)
+        }
     }
 
     /// If it is time to, drops the witnesses that have gone. True if a mount is then without one.
@@ -116,8 +135,8 @@ impl Mounts {
         self.watched.values().any(|mount| mount.witness.is_none())
     }
 
-    /// Stops watching the mounts that have been without a witness for more than `patience` nanoseconds, and gives
-    /// their files.
+    /// Stops watching the mounts that have been without a witness for more than `patience`
+    /// nanoseconds, and gives their files.
     pub(super) fn take_idle_files(&mut self, now: u64, patience: u64) -> Vec<Arc<Handle>> {
         let mut idle = Vec::new();
         self.watched.retain(|&id, mount| {

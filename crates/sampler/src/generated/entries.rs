@@ -55,7 +55,8 @@ pub(crate) struct Entries {
     pub(super) given_up_at: Option<u64>,
     text: Vec<u8>,
     described: BTreeMap<u64, Described>,
-    /// The last few to be replaced, with their starts and when that was, for the samples that are still to be walked.
+    /// The last few to be replaced, with their starts and when that was, for the samples that are
+    /// still to be walked.
     replaced: VecDeque<(u64, u64, Described)>,
     described_bytes: usize,
 }
@@ -67,11 +68,22 @@ impl Entries {
 
     /// The names in the jitdump, if there is one.
     pub(crate) fn dumped_names(&self) -> Option<impl Iterator<Item = &[u8]>> {
-        Some(self.dumped.as_ref()?.iter().map(|entry| self.text(&entry.name)))
+        Some(
+            self.dumped
+                .as_ref()?
+                .iter()
+                .map(|entry| self.text(&entry.name)),
+        )
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let entries = self.dumped.iter().chain(&self.mapped).map(Vec::len).sum::<usize>() * size_of::<Entry>();
+        let entries = self
+            .dumped
+            .iter()
+            .chain(&self.mapped)
+            .map(Vec::len)
+            .sum::<usize>()
+            * size_of::<Entry>();
         entries + self.text.len() + size_of_val(&self.lines[..]) + self.described_bytes
     }
 
@@ -88,24 +100,41 @@ impl Entries {
     /// The source of the code at `offset` in `entry`.
     pub(super) fn source(&self, entry: &Entry, offset: u64) -> Option<SourceLine<'_>> {
         let lines = &self.lines[entry.lines.start as usize..entry.lines.end as usize];
-        let found = lines[..lines.partition_point(|line| u64::from(line.offset) <= offset)].last()?;
+        let found =
+            lines[..lines.partition_point(|line| u64::from(line.offset) <= offset)].last()?;
         Some((str::from_utf8(self.text(&found.file)).ok()?, found.line))
     }
 
     /// Drops the unwind records of what `entry` replaces, and keeps its own.
     pub(super) fn describe(&mut self, entry: &Entry, eh_frame: Option<Vec<u8>>) {
         let cost = |described: &Described| size_of::<Described>() + described.eh_frame.len();
-        let overlaps = |(start, old): &(&u64, &Described)| **start + u64::from(old.size) > entry.start;
-        while let Some((&start, _)) =
-            self.described.range(..entry.start + u64::from(entry.size)).next_back().filter(overlaps)
+        let overlaps =
+            |(start, old): &(&u64, &Described)| **start + u64::from(old.size) > entry.start;
+        while let Some((&start, _)) = self
+            .described
+            .range(..entry.start + u64::from(entry.size))
+            .next_back()
+            .filter(overlaps)
         {
-            self.replaced.extend(self.described.remove(&start).map(|old| (start, entry.written.0, old)));
+            self.replaced.extend(
+                self.described
+                    .remove(&start)
+                    .map(|old| (start, entry.written.0, old)),
+            );
             if self.replaced.len() > MAX_REPLACED {
-                self.described_bytes -= self.replaced.pop_front().map_or(0, |oldest| cost(&oldest.2));
+                self.described_bytes -= self
+                    .replaced
+                    .pop_front()
+                    .map_or(0, |oldest| cost(&oldest.2));
             }
         }
         if let Some(eh_frame) = eh_frame {
-            let new = Described { size: entry.size, since: entry.written.0, eh_frame, table: OnceCell::new() };
+            let new = Described {
+                size: entry.size,
+                since: entry.written.0,
+                eh_frame,
+                table: OnceCell::new(),
+            };
             self.described_bytes += cost(&new);
             self.described.insert(entry.start, new);
         }
@@ -116,25 +145,47 @@ impl Entries {
     }
 
     pub(super) fn rule_at(&self, address: u64, time: u64) -> Option<Rule> {
-        let current = self.described.range(..=address).next_back().map(|(start, found)| (*start, found));
-        let earlier = self.replaced.iter().filter(|old| time < old.1).map(|(start, _, found)| (*start, found));
+        let current = self
+            .described
+            .range(..=address)
+            .next_back()
+            .map(|(start, found)| (*start, found));
+        let earlier = self
+            .replaced
+            .iter()
+            .filter(|old| time < old.1)
+            .map(|(start, _, found)| (*start, found));
         let holds = |(start, found): &(u64, &Described)| {
             found.since <= time && address.wrapping_sub(*start) < found.size.into()
         };
-        let (start, found) = current.into_iter().chain(earlier).find(holds).filter(|_| self.given_up_at.is_none())?;
-        let table = found.table.get_or_init(|| compile_generated(&found.eh_frame, found.size).into());
+        let (start, found) = current
+            .into_iter()
+            .chain(earlier)
+            .find(holds)
+            .filter(|_| self.given_up_at.is_none())?;
+        let table = found
+            .table
+            .get_or_init(|| compile_generated(&found.eh_frame, found.size).into());
         Some(*table.rule_at(FileOffset(address - start)))
     }
 
-    /// The one of `candidates`, which are in the order of writing, that held at `time`, if that can be told. With none
-    /// before then, the code was listed late.
+    /// The one of `candidates`, which are in the order of writing, that held at `time`, if that can
+    /// be told. With none before then, the code was listed late.
     pub(super) fn holding<'a>(&self, candidates: &[&'a Entry], time: u64) -> Option<&'a Entry> {
-        let (before, rest) = candidates.split_at(candidates.partition_point(|entry| entry.written.1 <= time));
+        let (before, rest) =
+            candidates.split_at(candidates.partition_point(|entry| entry.written.1 <= time));
         let doubtful = &rest[..rest.partition_point(|entry| entry.written.0 < time)];
-        let others = if before.is_empty() && doubtful.is_empty() { rest } else { doubtful };
+        let others = if before.is_empty() && doubtful.is_empty() {
+            rest
+        } else {
+            doubtful
+        };
         let chosen = *before.last().or(others.first())?;
-        let is_same = |other: &&Entry| other.start == chosen.start && self.text(&other.name) == self.text(&chosen.name);
-        (self.given_up_at.is_none_or(|end| time < end) && others.iter().all(is_same)).then_some(chosen)
+        let is_same = |other: &&Entry| {
+            other.start == chosen.start && self.text(&other.name) == self.text(&chosen.name)
+        };
+        (self.given_up_at.is_none_or(|end| time < end) && others.iter().all(is_same))
+            .then_some(chosen)
     }
 }
 
@@ -145,15 +196,18 @@ mod tests {
     #[test]
     fn an_address_has_the_name_of_its_time_and_none_while_that_is_in_doubt() {
         let mut entries = Entries::default();
-        let [old, new] = [("old", Written(10, 20)), ("new", Written(50, 60))].map(|(name, written)| Entry {
-            start: 0,
-            size: 1,
-            written,
-            name: entries.keep(name.as_bytes()),
-            lines: 0..0,
-        });
+        let [old, new] =
+            [("old", Written(10, 20)), ("new", Written(50, 60))].map(|(name, written)| Entry {
+                start: 0,
+                size: 1,
+                written,
+                name: entries.keep(name.as_bytes()),
+                lines: 0..0,
+            });
         let at = |candidates: &[&Entry], time| {
-            entries.holding(candidates, time).map(|entry| entries.text(&entry.name).to_vec())
+            entries
+                .holding(candidates, time)
+                .map(|entry| entries.text(&entry.name).to_vec())
         };
         let [first, second] = [b"old", b"new"].map(|name| Some(name.to_vec()));
         assert_eq!(

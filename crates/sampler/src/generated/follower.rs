@@ -1,4 +1,5 @@
-//! The thread that reads perf maps and jitdumps as they grow. It starts with the first process that generates code.
+//! The thread that reads perf maps and jitdumps as they grow. It starts with the first process that
+//! generates code.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -10,8 +11,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::log::{Log, Shared};
 use super::perf_map::Place;
 
-/// How often the files are looked at: once in this many samples, within these bounds. An entry of a perf map has no
-/// time but that.
+/// How often the files are looked at: once in this many samples, within these bounds. An entry of a
+/// perf map has no time but that.
 const SAMPLES_PER_LOOK: u32 = 10;
 const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
 
@@ -49,11 +50,16 @@ impl Follower {
         let arrivals = self.arrivals.get_or_insert_with(|| {
             let (sender, receiver) = channel();
             // Without the thread, the files are read when the names are needed.
-            let _ = std::thread::Builder::new().name("unspool-jit".into()).spawn(move || follow(&receiver, pause));
+            let _ = std::thread::Builder::new()
+                .name("unspool-jit".into())
+                .spawn(move || follow(&receiver, pause));
             sender
         });
         let _ = arrivals.send(Arc::downgrade(&log.0));
-        Following { log, _counted: self.count.clone() }
+        Following {
+            log,
+            _counted: self.count.clone(),
+        }
     }
 }
 

@@ -44,31 +44,54 @@ pub(crate) struct Held {
 
 impl Held {
     /// Notes that the process of `log` was sampled, and holds `sample` if there is one.
-    pub(crate) fn add(&mut self, log: &Log, dialect: Option<&'static Dialect>, sample: Option<Sample>) {
-        let new = || Batch { log: log.clone(), dialect, samples: Vec::new() };
-        let batch = self.batches.entry(Arc::as_ptr(&log.0) as usize).or_insert_with(new);
+    pub(crate) fn add(
+        &mut self,
+        log: &Log,
+        dialect: Option<&'static Dialect>,
+        sample: Option<Sample>,
+    ) {
+        let new = || Batch {
+            log: log.clone(),
+            dialect,
+            samples: Vec::new(),
+        };
+        let batch = self
+            .batches
+            .entry(Arc::as_ptr(&log.0) as usize)
+            .or_insert_with(new);
         batch.dialect = dialect;
         batch.samples.extend(sample);
         self.samples += usize::from(sample.is_some());
     }
 
-    /// Names the samples of the processes that have ended, and moves them to `named`. With a `patience`, that is done
-    /// for all, after reading their logs for at most so long.
-    pub(crate) fn release(&mut self, patience: Option<Duration>, stacks: &mut Stacks, named: &mut Vec<Sample>) {
+    /// Names the samples of the processes that have ended, and moves them to `named`. With a
+    /// `patience`, that is done for all, after reading their logs for at most so long.
+    pub(crate) fn release(
+        &mut self,
+        patience: Option<Duration>,
+        stacks: &mut Stacks,
+        named: &mut Vec<Sample>,
+    ) {
         let (all, is_full) = (patience.is_some(), self.samples > MAX_SAMPLES);
         let deadline = Instant::now() + patience.unwrap_or_default();
-        let is_due = |_: &usize, batch: &mut Batch| all || is_full || batch.log.0.is_closed.load(Relaxed);
+        let is_due =
+            |_: &usize, batch: &mut Batch| all || is_full || batch.log.0.is_closed.load(Relaxed);
         for (_, mut batch) in self.batches.extract_if(is_due) {
-            let ancestors = std::iter::successors(batch.log.0.inherited.clone(), |(log, _)| log.0.inherited.clone());
-            let logs = [(batch.log.clone(), u64::MAX)].into_iter().chain(ancestors.take(MAX_ANCESTORS));
+            let ancestors = std::iter::successors(batch.log.0.inherited.clone(), |(log, _)| {
+                log.0.inherited.clone()
+            });
+            let logs = [(batch.log.clone(), u64::MAX)]
+                .into_iter()
+                .chain(ancestors.take(MAX_ANCESTORS));
             for (log, until) in logs {
                 while all && log.read_some() && Instant::now() < deadline {}
                 batch.name_from(&log, until, stacks);
             }
             self.samples -= batch.samples.len();
-            named.extend(
-                batch.samples.into_iter().map(|sample| Sample { stack: stacks.settle(sample.stack), ..sample }),
-            );
+            named.extend(batch.samples.into_iter().map(|sample| Sample {
+                stack: stacks.settle(sample.stack),
+                ..sample
+            }));
         }
     }
 }
@@ -78,21 +101,41 @@ impl Batch {
     fn name_from(&mut self, log: &Log, until: u64, stacks: &mut Stacks) {
         let state = log.lock();
         let (entries, dialect) = (&state.entries, self.dialect);
-        let advice = dialect.filter(|_| log.0.inherited.is_none()).and_then(|dialect| (dialect.advice)(entries));
-        let problems = state.problems.iter().cloned().chain(state.bad_lines()).filter(|_| !self.samples.is_empty());
-        advice.map(String::from).into_iter().chain(problems).for_each(|note| stacks.names.note(&note));
+        let advice = dialect
+            .filter(|_| log.0.inherited.is_none())
+            .and_then(|dialect| (dialect.advice)(entries));
+        let problems = state
+            .problems
+            .iter()
+            .cloned()
+            .chain(state.bad_lines())
+            .filter(|_| !self.samples.is_empty());
+        advice
+            .map(String::from)
+            .into_iter()
+            .chain(problems)
+            .for_each(|note| stacks.names.note(&note));
 
         let distinct: FxHashSet<_> = self.samples.iter().map(|sample| sample.stack).collect();
-        let frames: FxHashSet<_> =
-            distinct.iter().flat_map(|&stack| stacks.get(stack).frames.iter().copied()).collect();
-        let mut wanted: Vec<_> = frames.into_iter().filter_map(|frame| Some((stacks.wanted(frame)?, frame))).collect();
+        let frames: FxHashSet<_> = distinct
+            .iter()
+            .flat_map(|&stack| stacks.get(stack).frames.iter().copied())
+            .collect();
+        let mut wanted: Vec<_> = frames
+            .into_iter()
+            .filter_map(|frame| Some((stacks.wanted(frame)?, frame)))
+            .collect();
         wanted.sort_unstable();
         let mut found = FxHashMap::<FrameId, [Vec<&Entry>; 2]>::default();
         for (source, all) in [&entries.dumped, &entries.mapped].into_iter().enumerate() {
             let Some(matches) = matches(all.as_deref().unwrap_or_default(), &wanted) else {
-                return stacks.names.note("generated code has no names where its map's entries overlap without end");
+                return stacks.names.note(
+                    "generated code has no names where its map's entries overlap without end",
+                );
             };
-            matches.into_iter().for_each(|(frame, entry)| found.entry(frame).or_default()[source].push(entry));
+            matches
+                .into_iter()
+                .for_each(|(frame, entry)| found.entry(frame).or_default()[source].push(entry));
         }
 
         let (mut names, mut timeless) = (FxHashMap::default(), FxHashMap::default());
@@ -105,9 +148,15 @@ impl Batch {
             let renamed = stacks.rename(sample.stack, |frame, wanted, all_names| {
                 let candidates = found.get(&frame)?;
                 is_timeless &= candidates.iter().all(|each| each.len() <= 1);
-                let entry = candidates.iter().find_map(|each| entries.holding(each, sample.time.min(until)))?;
+                let entry = candidates
+                    .iter()
+                    .find_map(|each| entries.holding(each, sample.time.min(until)))?;
                 let key = (frame, std::ptr::from_ref(entry));
-                Some(*names.entry(key).or_insert_with(|| name(entries, entry, wanted, dialect, all_names)))
+                Some(
+                    *names
+                        .entry(key)
+                        .or_insert_with(|| name(entries, entry, wanted, dialect, all_names)),
+                )
             });
             timeless.extend(is_timeless.then_some((sample.stack, renamed)));
             sample.stack = renamed;
@@ -115,19 +164,33 @@ impl Batch {
     }
 }
 
-/// Each entry with each frame that it may stand for, in the entries' order. `None` if those are too many.
-fn matches<'a>(entries: &'a [Entry], wanted: &[(Wanted, FrameId)]) -> Option<Vec<(FrameId, &'a Entry)>> {
+/// Each entry with each frame that it may stand for, in the entries' order. `None` if those are too
+/// many.
+fn matches<'a>(
+    entries: &'a [Entry],
+    wanted: &[(Wanted, FrameId)],
+) -> Option<Vec<(FrameId, &'a Entry)>> {
     let (mut all, mut steps) = (Vec::new(), 0);
     for entry in entries {
-        let first =
-            wanted.partition_point(|(wanted, _)| wanted.address < entry.start.saturating_sub(*BYTECODE_HEADER.end()));
-        for (wanted, frame) in
-            wanted[first..].iter().take_while(|(wanted, _)| wanted.address < entry.start + u64::from(entry.size))
+        let first = wanted.partition_point(|(wanted, _)| {
+            wanted.address < entry.start.saturating_sub(*BYTECODE_HEADER.end())
+        });
+        for (wanted, frame) in wanted[first..]
+            .iter()
+            .take_while(|(wanted, _)| wanted.address < entry.start + u64::from(entry.size))
         {
-            // The garbage collector moves bytecode unannounced, so another function's may be there by now.
-            let fits =
-                |length| length == entry.size && BYTECODE_HEADER.contains(&entry.start.wrapping_sub(wanted.address));
-            all.extend(wanted.length.map_or(wanted.address >= entry.start, fits).then_some((*frame, entry)));
+            // The garbage collector moves bytecode unannounced, so another function's may be there
+            // by now.
+            let fits = |length| {
+                length == entry.size
+                    && BYTECODE_HEADER.contains(&entry.start.wrapping_sub(wanted.address))
+            };
+            all.extend(
+                wanted
+                    .length
+                    .map_or(wanted.address >= entry.start, fits)
+                    .then_some((*frame, entry)),
+            );
             steps += 1;
         }
         if steps > MAX_MATCHES {
@@ -137,13 +200,29 @@ fn matches<'a>(entries: &'a [Entry], wanted: &[(Wanted, FrameId)]) -> Option<Vec
     Some(all)
 }
 
-fn name(entries: &Entries, entry: &Entry, wanted: Wanted, dialect: Option<&Dialect>, names: &mut Names) -> NameId {
+fn name(
+    entries: &Entries,
+    entry: &Entry,
+    wanted: Wanted,
+    dialect: Option<&Dialect>,
+    names: &mut Names,
+) -> NameId {
     let text = String::from_utf8_lossy(entries.text(&entry.name));
-    let offset = wanted.address.saturating_sub(entry.start) + dialect.map_or(0, |dialect| dialect.line_shift);
+    let offset = wanted.address.saturating_sub(entry.start)
+        + dialect.map_or(0, |dialect| dialect.line_shift);
     let source = entries.source(entry, offset);
-    let (language, line) = dialect.and_then(|dialect| (dialect.name)(&text, source)).unwrap_or_else(|| {
-        let (file, line) = source.map(|(file, line)| (file.into(), line)).unzip();
-        (Language::Generated, Line { function: text.to_string(), file, line })
-    });
+    let (language, line) = dialect
+        .and_then(|dialect| (dialect.name)(&text, source))
+        .unwrap_or_else(|| {
+            let (file, line) = source.map(|(file, line)| (file.into(), line)).unzip();
+            (
+                Language::Generated,
+                Line {
+                    function: text.to_string(),
+                    file,
+                    line,
+                },
+            )
+        });
     names.intern(language, vec![line])
 }

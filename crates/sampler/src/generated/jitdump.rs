@@ -1,5 +1,5 @@
-//! `jit-PID.dump`, as Linux's `tools/perf/Documentation/jitdump-specification.txt` describes it. A process announces
-//! one by mapping it as code.
+//! `jit-PID.dump`, as Linux's `tools/perf/Documentation/jitdump-specification.txt` describes it. A
+//! process announces one by mapping it as code.
 
 use std::fs::File;
 use std::ops::Range;
@@ -29,12 +29,26 @@ const UNWINDING_INFO: u32 = 4;
 /// `None` if the mapping is no jitdump's; else the file, if that can be had.
 pub(crate) fn open(tid: u32, mapped: &Mapped) -> Option<Option<File>> {
     let name = mapped.path.file_name()?.to_str()?;
-    name.strip_suffix(" (deleted)").unwrap_or(name).strip_prefix("jit-")?.strip_suffix(".dump")?;
+    name.strip_suffix(" (deleted)")
+        .unwrap_or(name)
+        .strip_prefix("jit-")?
+        .strip_suffix(".dump")?;
     let (task, Range { start, end }) = (procfs::folder(tid), &mapped.addresses);
     let inside = task.join("root").join(mapped.path.strip_prefix("/").ok()?);
-    let routes = [task.join(format!("map_files/{start:x}-{end:x}")), inside, mapped.path.clone()];
-    let is_same = |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapped.inode);
-    Some(routes.iter().find_map(|route| Source::open_regular(route).ok().filter(is_same)))
+    let routes = [
+        task.join(format!("map_files/{start:x}-{end:x}")),
+        inside,
+        mapped.path.clone(),
+    ];
+    let is_same = |file: &File| {
+        file.metadata()
+            .is_ok_and(|found| found.ino() == mapped.inode)
+    };
+    Some(
+        routes
+            .iter()
+            .find_map(|route| Source::open_regular(route).ok().filter(is_same)),
+    )
 }
 
 #[derive(Default)]
@@ -59,8 +73,14 @@ impl Parser {
         let mut rest = &pending[..];
         loop {
             // The file's header has its size a word later than a record does.
-            let (least, size_at) = if self.flags.is_none() { (FILE_HEADER_BYTES, 2) } else { (RECORD_HEADER_BYTES, 1) };
-            let Some(words) = Fields(rest).take::<[u32; 4]>() else { break };
+            let (least, size_at) = if self.flags.is_none() {
+                (FILE_HEADER_BYTES, 2)
+            } else {
+                (RECORD_HEADER_BYTES, 1)
+            };
+            let Some(words) = Fields(rest).take::<[u32; 4]>() else {
+                break;
+            };
             let size = words[size_at] as usize;
             if self.flags.is_none() && words[0] != MAGIC {
                 return Err("it is not a jitdump".into());
@@ -68,17 +88,27 @@ impl Parser {
             if !(least..=MAX_RECORD_BYTES).contains(&size) {
                 return Err(format!("it has a record of {size} bytes"));
             }
-            let Some(record) = rest.split_off(..size) else { break };
+            let Some(record) = rest.split_off(..size) else {
+                break;
+            };
             match self.flags {
                 None => self.flags = Fields(&record[32..]).take(),
-                Some(flags) => self.record(Fields(record), flags, written, entries).ok_or("it has a damaged record")?,
+                Some(flags) => self
+                    .record(Fields(record), flags, written, entries)
+                    .ok_or("it has a damaged record")?,
             }
         }
         pending.drain(..pending.len() - rest.len());
         Ok(())
     }
 
-    fn record(&mut self, mut fields: Fields<'_>, flags: u64, seen: Written, entries: &mut Entries) -> Option<()> {
+    fn record(
+        &mut self,
+        mut fields: Fields<'_>,
+        flags: u64,
+        seen: Written,
+        entries: &mut Entries,
+    ) -> Option<()> {
         let ([kind, _], time) = (fields.take::<[u32; 2]>()?, fields.take::<u64>()?);
         // Nothing says which clock it is. A writer may buffer, but cannot be early.
         let is_ours = flags & HAS_PROCESSOR_TIMES == 0 && (1..=seen.1).contains(&time);
@@ -86,14 +116,36 @@ impl Parser {
         let (entry, eh_frame) = match kind {
             LOAD => {
                 let [_ids, _, start, size, _index] = fields.take::<[u64; 5]>()?;
-                let lines = self.lines.take().filter(|lines| lines.0 == start).map_or(0..0, |lines| lines.1);
+                let lines = self
+                    .lines
+                    .take()
+                    .filter(|lines| lines.0 == start)
+                    .map_or(0..0, |lines| lines.1);
                 let name = entries.keep(fields.text()?);
-                (Entry { start, size: size.try_into().ok()?, written, name, lines }, self.eh_frame.take())
+                (
+                    Entry {
+                        start,
+                        size: size.try_into().ok()?,
+                        written,
+                        name,
+                        lines,
+                    },
+                    self.eh_frame.take(),
+                )
             }
             MOVE => {
                 let [_ids, _, from, start] = fields.take::<[u64; 4]>()?;
-                let Some(old) = self.by_start.remove(&from) else { return Some(()) };
-                (Entry { start, written, ..entries.dumped.as_ref()?[old].clone() }, entries.eh_frame_at(from))
+                let Some(old) = self.by_start.remove(&from) else {
+                    return Some(());
+                };
+                (
+                    Entry {
+                        start,
+                        written,
+                        ..entries.dumped.as_ref()?[old].clone()
+                    },
+                    entries.eh_frame_at(from),
+                )
             }
             DEBUG_INFO => {
                 self.lines = read_lines(fields, entries);
@@ -101,9 +153,17 @@ impl Parser {
             }
             UNWINDING_INFO => {
                 let [size, header, _mapped] = fields.take::<[u64; 3]>()?;
-                let (data, size) = (fields.0.get(..size as usize)?, size.checked_sub(header)? as usize);
-                // The specification puts `.eh_frame_hdr`, whose first byte is 1, first. perf and most writers put it last.
-                let records = if data.first() == Some(&1) { &data[header as usize..] } else { &data[..size] };
+                let (data, size) = (
+                    fields.0.get(..size as usize)?,
+                    size.checked_sub(header)? as usize,
+                );
+                // The specification puts `.eh_frame_hdr`, whose first byte is 1, first. perf and
+                // most writers put it last.
+                let records = if data.first() == Some(&1) {
+                    &data[header as usize..]
+                } else {
+                    &data[..size]
+                };
                 self.eh_frame = Some(records.to_vec()).filter(|records| !records.is_empty());
                 return Some(());
             }
@@ -118,7 +178,8 @@ impl Parser {
     }
 }
 
-/// The address of a function, and the range of its lines in `entries`. A damaged record costs only those.
+/// The address of a function, and the range of its lines in `entries`. A damaged record costs only
+/// those.
 fn read_lines(mut fields: Fields<'_>, entries: &mut Entries) -> Option<(u64, Range<u32>)> {
     let ([start, count], first, mut file) = (fields.take::<[u64; 2]>()?, entries.lines.len(), 0..0);
     let place = |fields: &mut Fields<'_>| {
@@ -126,18 +187,32 @@ fn read_lines(mut fields: Fields<'_>, entries: &mut Entries) -> Option<(u64, Ran
         Some((u32::try_from(address.checked_sub(start)?).ok()?, line))
     };
     let body = fields.0;
-    let stated: Option<Vec<_>> = (0..count).map(|_| Some((place(&mut fields)?, fields.text()?))).collect();
-    // Some releases of V8 write freed memory for the file's name, zeros and all, but of the right length.
+    let stated: Option<Vec<_>> = (0..count)
+        .map(|_| Some((place(&mut fields)?, fields.text()?)))
+        .collect();
+    // Some releases of V8 write freed memory for the file's name, zeros and all, but of the right
+    // length.
     let evenly_spaced = |padding: usize| {
-        let size = body.len().checked_sub(padding)?.checked_div(count as usize).filter(|&size| size > 16)?;
-        body.chunks_exact(size).take(count as usize).map(|line| Some((place(&mut Fields(line))?, &[][..]))).collect()
+        let size = body
+            .len()
+            .checked_sub(padding)?
+            .checked_div(count as usize)
+            .filter(|&size| size > 16)?;
+        body.chunks_exact(size)
+            .take(count as usize)
+            .map(|line| Some((place(&mut Fields(line))?, &[][..])))
+            .collect()
     };
     for ((offset, line), name) in stated.or_else(|| (0..8).find_map(evenly_spaced))? {
         // One byte of 0xff repeats the name before.
         if name != [0xff] && name != entries.text(&file) {
             file = entries.keep(name);
         }
-        entries.lines.push(LineStart { offset, line, file: file.clone() });
+        entries.lines.push(LineStart {
+            offset,
+            line,
+            file: file.clone(),
+        });
     }
     entries.lines[first..].sort_by_key(|line| line.offset);
     Some((start, first as u32..entries.lines.len() as u32))
@@ -147,11 +222,15 @@ struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     fn take<T: Pod>(&mut self) -> Option<T> {
-        self.0.split_off(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+        self.0
+            .split_off(..size_of::<T>())
+            .map(bytemuck::pod_read_unaligned)
     }
 
     fn text(&mut self) -> Option<&'a [u8]> {
-        self.0.split_off(..=self.0.iter().position(|&byte| byte == 0)?)?.strip_suffix(&[0])
+        self.0
+            .split_off(..=self.0.iter().position(|&byte| byte == 0)?)?
+            .strip_suffix(&[0])
     }
 }
 

@@ -1,7 +1,8 @@
 //! Code that a JIT compiler has made, and lists in a perf map or a jitdump.
 //!
-//! A thread follows those files as they grow, and notes when each entry was written. Writers buffer, so a sample with
-//! such code is [held](Held) until its process has ended or the caller asks, and is then named as of its own time.
+//! A thread follows those files as they grow, and notes when each entry was written. Writers
+//! buffer, so a sample with such code is [held](Held) until its process has ended or the caller
+//! asks, and is then named as of its own time.
 
 mod deductions;
 mod entries;

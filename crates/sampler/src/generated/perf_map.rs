@@ -31,8 +31,12 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) fn of(pid: u32) -> io::Result<Self> {
-        let numbers =
-            |key| procfs::status_words(pid, key).iter().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>();
+        let numbers = |key| {
+            procfs::status_words(pid, key)
+                .iter()
+                .filter_map(|word| word.parse().ok())
+                .collect::<Vec<u32>>()
+        };
         Ok(Self {
             path: format!("/tmp/perf-{}.map", numbers("NSpid").last().unwrap_or(&pid)).into(),
             root: procfs::foreign_root(pid).map(File::open).transpose()?,
@@ -46,8 +50,13 @@ impl Place {
     pub(super) fn open(&mut self) -> Result<Option<File>, String> {
         let before = perf::now();
         let inside = self.path.strip_prefix("/").unwrap_or(&self.path);
-        let path = self.root.as_ref().map_or(Path::new("/").into(), unspool_elf::path_of).join(inside);
-        let is_ours = |found: &std::fs::Metadata| found.modified().is_ok_and(|time| time >= self.not_before);
+        let path = self
+            .root
+            .as_ref()
+            .map_or(Path::new("/").into(), unspool_elf::path_of)
+            .join(inside);
+        let is_ours =
+            |found: &std::fs::Metadata| found.modified().is_ok_and(|time| time >= self.not_before);
         let Some(entry) = path.symlink_metadata().ok().filter(is_ours) else {
             self.looked_at = before;
             return Ok(None);
@@ -77,13 +86,25 @@ pub(super) struct Parser {
 impl Parser {
     /// Takes the whole lines from `pending`.
     pub(super) fn take(&mut self, pending: &mut Vec<u8>, written: Written, entries: &mut Entries) {
-        let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let whole = pending
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |last| last + 1);
         for line in pending[..whole].split_inclusive(|&byte| byte == b'\n') {
             self.lines += 1;
-            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+            let line = line
+                .strip_prefix("\u{feff}".as_bytes())
+                .unwrap_or(line)
+                .trim_ascii();
             match (std::mem::take(&mut self.is_skipping), parse(line)) {
                 (false, Some((start, size, name))) => {
-                    let entry = Entry { start, size, written, name: entries.keep(name), lines: 0..0 };
+                    let entry = Entry {
+                        start,
+                        size,
+                        written,
+                        name: entries.keep(name),
+                        lines: 0..0,
+                    };
                     entries.mapped.get_or_insert_default().push(entry);
                 }
                 (false, None) if line.is_empty() => {}
@@ -101,7 +122,10 @@ fn parse(mut line: &[u8]) -> Option<(u64, u32, &[u8])> {
     let mut number = || {
         let (word, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace)?);
         line = rest.trim_ascii_start();
-        let digits = word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word);
+        let digits = word
+            .strip_prefix(b"0x")
+            .or(word.strip_prefix(b"0X"))
+            .unwrap_or(word);
         u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
     };
     let (start, size) = (number()?, number()?);
@@ -115,17 +139,28 @@ mod tests {
 
     #[test]
     fn lines_are_read_as_writers_spell_them_however_they_are_cut_up() {
-        let text =
-            "\u{feff}10 8 plain\n0x0020 0x8 two  words\r\n\nzz 1 bad\n30\t8\tZoë\n40 8\nffffffffffffffff 8 wraps\n";
+        let text = "\u{feff}10 8 plain\n0x0020 0x8 two  words\r\n\nzz 1 bad\n30\t8\tZoë\n40 8\nffffffffffffffff 8 wraps\n";
         for piece in [1, 7, 1000] {
-            let (mut parser, mut entries, mut pending) = (Parser::default(), Entries::default(), Vec::new());
+            let (mut parser, mut entries, mut pending) =
+                (Parser::default(), Entries::default(), Vec::new());
             for bytes in text.as_bytes().chunks(piece) {
                 pending.extend(bytes);
                 parser.take(&mut pending, Written::default(), &mut entries);
             }
-            let found: Vec<_> =
-                entries.mapped.iter().flatten().map(|entry| (entry.start, entries.text(&entry.name))).collect();
-            assert_eq!(found, [(0x10, &b"plain"[..]), (0x20, b"two  words"), (0x30, "Zoë".as_bytes())]);
+            let found: Vec<_> = entries
+                .mapped
+                .iter()
+                .flatten()
+                .map(|entry| (entry.start, entries.text(&entry.name)))
+                .collect();
+            assert_eq!(
+                found,
+                [
+                    (0x10, &b"plain"[..]),
+                    (0x20, b"two  words"),
+                    (0x30, "Zoë".as_bytes())
+                ]
+            );
             assert_eq!(parser.bad, Some((4, 3)));
         }
     }

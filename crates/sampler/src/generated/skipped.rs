@@ -1,32 +1,43 @@
-//! Finds the callers that a step by frame pointer would skip, where generated code has left an outer frame's pointer in
-//! place and its instructions do not tell how large its own frame is.
+//! Finds the callers that a step by frame pointer would skip, where generated code has left an
+//! outer frame's pointer in place and its instructions do not tell how large its own frame is.
 
-use unspool_unwind::{Base, Cfa, Frame, HOST, Memory, Registers, Rule, RuntimeAddress, Saved, Step, Walk};
+use unspool_unwind::{
+    Base, Cfa, Frame, HOST, Memory, Registers, Rule, RuntimeAddress, Saved, Step, Walk,
+};
 
-/// How much of a frame is searched for its return address, and how many frames may lie between that and the record.
+/// How much of a frame is searched for its return address, and how many frames may lie between that
+/// and the record.
 const MAX_SEARCHED_BYTES: u64 = 16 << 10;
 const MAX_SKIPPED_FRAMES: usize = 64;
 
-/// The rule of a frame with these `registers`, if a return address lies below the frame pointer from which the tables
-/// lead to just the frame that the pointer belongs to. `rule_of` gives the rules of code in files, and `can_call` says
-/// whether a frame is at a call that could lead to generated code.
+/// The rule of a frame with these `registers`, if a return address lies below the frame pointer
+/// from which the tables lead to just the frame that the pointer belongs to. `rule_of` gives the
+/// rules of code in files, and `can_call` says whether a frame is at a call that could lead to
+/// generated code.
 pub(crate) fn find_skipped_caller<E>(
     registers: &Registers,
     stack: &impl Memory,
     mut rule_of: impl FnMut(Frame) -> Result<Option<Rule>, E>,
     mut can_call: impl FnMut(Frame) -> bool,
 ) -> Result<Option<Step>, E> {
-    let Some(record) = registers.plausible_frame_pointer() else { return Ok(None) };
+    let Some(record) = registers.plausible_frame_pointer() else {
+        return Ok(None);
+    };
     let sp = registers.sp();
     for distance in (0..(record - sp).min(MAX_SEARCHED_BYTES)).step_by(8) {
-        let Ok(word) = stack.read(RuntimeAddress(sp + distance)) else { break };
+        let Ok(word) = stack.read(RuntimeAddress(sp + distance)) else {
+            break;
+        };
         if !can_call(Frame::new(RuntimeAddress(word & (HOST.code_mask)()), false)) {
             continue;
         }
         // A caller's stack pointer is a multiple of 16.
         let height = (sp + distance + 8).next_multiple_of(16) - sp;
         let step = Step {
-            cfa: Cfa::Offset { base: HOST.sp, offset: height as i32 },
+            cfa: Cfa::Offset {
+                base: HOST.sp,
+                offset: height as i32,
+            },
             pc: Saved::At(Base::Cfa, distance as i32 - height as i32),
             extra: Saved::Lost,
             keeps_others: false,
@@ -53,7 +64,9 @@ fn ends_at_record<E>(
         if walk.registers.sp() > record {
             return Ok(step.has_frame_record_at(record, walk.registers.sp()));
         }
-        let Some(Rule::Step(next)) = rule_of(walk.frames[walk.frames.len() - 1])? else { break };
+        let Some(Rule::Step(next)) = rule_of(walk.frames[walk.frames.len() - 1])? else {
+            break;
+        };
         step = next;
     }
     Ok(false)

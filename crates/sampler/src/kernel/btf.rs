@@ -1,5 +1,6 @@
-//! Cuts the kernel's BTF down to the types that the walker reads. Parsing and searching all of it would take longer
-//! than the rest of starting. The format is in the kernel's `Documentation/bpf/btf.rst`.
+//! Cuts the kernel's BTF down to the types that the walker reads. Parsing and searching all of it
+//! would take longer than the rest of starting. The format is in the kernel's
+//! `Documentation/bpf/btf.rst`.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,19 +19,36 @@ const ENUM64: u32 = 19;
 
 type Word = [u8; 4];
 
-/// The structures and enumerations of `kernel` that `object` has too, with all that they contain. Pointers lose their
-/// targets. `None` if either is damaged.
+/// The structures and enumerations of `kernel` that `object` has too, with all that they contain.
+/// Pointers lose their targets. `None` if either is damaged.
 pub(super) fn trim(kernel: &Btf<'_>, object: &[u8]) -> Option<Vec<u8>> {
     let object = Btf::parse(object)?;
     // A suffix after three underscores tells versions of one structure apart.
-    let plain = |name: &'_ [u8]| name.windows(3).position(|three| three == b"___").unwrap_or(name.len());
-    let wanted: FxHashSet<_> = object.named().map(|(_, name)| &name[..plain(name)]).collect();
-    let mut order: Vec<u32> = kernel.named().filter(|(_, name)| wanted.contains(name)).map(|(id, _)| id).collect();
+    let plain = |name: &'_ [u8]| {
+        name.windows(3)
+            .position(|three| three == b"___")
+            .unwrap_or(name.len())
+    };
+    let wanted: FxHashSet<_> = object
+        .named()
+        .map(|(_, name)| &name[..plain(name)])
+        .collect();
+    let mut order: Vec<u32> = kernel
+        .named()
+        .filter(|(_, name)| wanted.contains(name))
+        .map(|(id, _)| id)
+        .collect();
     let mut new_ids: FxHashMap<u32, u32> = order.iter().copied().zip(1..).chain([(0, 0)]).collect();
 
     let (mut types, mut strings, mut done) = (Vec::new(), vec![0], 0);
     while let Some(&id) = order.get(done) {
-        let mut words: Vec<u32> = kernel.types.get(id as usize - 1)?.iter().copied().map(u32::from_ne_bytes).collect();
+        let mut words: Vec<u32> = kernel
+            .types
+            .get(id as usize - 1)?
+            .iter()
+            .copied()
+            .map(u32::from_ne_bytes)
+            .collect();
         let items = |stride| (3..words.len()).step_by(stride);
         let (names, references): (Vec<usize>, Vec<usize>) = match kind(words[1]) {
             STRUCT | UNION => items(3).map(|member| (member, member + 1)).unzip(),
@@ -42,7 +60,11 @@ pub(super) fn trim(kernel: &Btf<'_>, object: &[u8]) -> Option<Vec<u8>> {
         };
         for at in names.into_iter().chain([0]) {
             let name = kernel.string(words[at])?;
-            words[at] = if name.is_empty() { 0 } else { strings.len() as u32 };
+            words[at] = if name.is_empty() {
+                0
+            } else {
+                strings.len() as u32
+            };
             strings.extend(name.iter().chain(&[0]));
         }
         for at in references {
@@ -58,8 +80,22 @@ pub(super) fn trim(kernel: &Btf<'_>, object: &[u8]) -> Option<Vec<u8>> {
         done += 1;
     }
     let length = 4 * types.len() as u32;
-    let header = [MAGIC, 4 * HEADER_WORDS as u32, 0, length, length, strings.len() as u32];
-    Some([bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat())
+    let header = [
+        MAGIC,
+        4 * HEADER_WORDS as u32,
+        0,
+        length,
+        length,
+        strings.len() as u32,
+    ];
+    Some(
+        [
+            bytemuck::cast_slice(&header),
+            bytemuck::cast_slice(&types),
+            &strings[..],
+        ]
+        .concat(),
+    )
 }
 
 fn kind(info: u32) -> u32 {
@@ -93,23 +129,32 @@ impl<'a> Btf<'a> {
             };
             types.push(rest.split_off(..3 + more)?);
         }
-        Some(Self { types, strings: section(strings, strings_length)? })
+        Some(Self {
+            types,
+            strings: section(strings, strings_length)?,
+        })
     }
 
     fn string(&self, offset: u32) -> Option<&'a [u8]> {
-        std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?).ok().map(std::ffi::CStr::to_bytes)
+        std::ffi::CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?)
+            .ok()
+            .map(std::ffi::CStr::to_bytes)
     }
 
     /// The id and name of each structure and enumeration that has a name.
     fn named(&self) -> impl Iterator<Item = (u32, &'a [u8])> {
-        ((1..).zip(&self.types).filter(|(_, words)| matches!(kind(u32::from_ne_bytes(words[1])), STRUCT | ENUM)))
-            .filter_map(|(id, words)| Some((id, self.string(u32::from_ne_bytes(words[0]))?)))
-            .filter(|(_, name)| !name.is_empty())
+        ((1..)
+            .zip(&self.types)
+            .filter(|(_, words)| matches!(kind(u32::from_ne_bytes(words[1])), STRUCT | ENUM)))
+        .filter_map(|(id, words)| Some((id, self.string(u32::from_ne_bytes(words[0]))?)))
+        .filter(|(_, name)| !name.is_empty())
     }
 
     /// The id of the structure called `name`.
     pub(super) fn structure(&self, name: &str) -> Option<u32> {
-        self.named().find(|(_, found)| *found == name.as_bytes()).map(|(id, _)| id)
+        self.named()
+            .find(|(_, found)| *found == name.as_bytes())
+            .map(|(id, _)| id)
     }
 
     /// The id of the type, with its aliases followed, of the member `name` of structure `id`.
@@ -120,7 +165,8 @@ impl<'a> Btf<'a> {
         }
         // Each member is its name, its type and its offset.
         let mut members = words[3..].chunks_exact(3);
-        let member = members.find(|member| self.string(u32::from_ne_bytes(member[0])) == Some(name.as_bytes()))?;
+        let member = members
+            .find(|member| self.string(u32::from_ne_bytes(member[0])) == Some(name.as_bytes()))?;
         let mut id = u32::from_ne_bytes(member[1]);
         loop {
             let words = self.words(id)?;
@@ -149,15 +195,24 @@ mod tests {
 
     fn relocated(kernel: &[u8]) -> Vec<(u8, i16, i32)> {
         let mut object = Object::parse(OBJECT).unwrap();
-        object.relocate_btf(&aya_obj::btf::Btf::parse(kernel, Default::default()).unwrap()).unwrap();
-        let instructions = object.functions.into_values().flat_map(|function| function.instructions);
-        instructions.map(|instruction| (instruction.code, instruction.off, instruction.imm)).collect()
+        object
+            .relocate_btf(&aya_obj::btf::Btf::parse(kernel, Default::default()).unwrap())
+            .unwrap();
+        let instructions = object
+            .functions
+            .into_values()
+            .flat_map(|function| function.instructions);
+        instructions
+            .map(|instruction| (instruction.code, instruction.off, instruction.imm))
+            .collect()
     }
 
     #[test]
     fn the_trimmed_types_relocate_the_walker_as_the_whole_do() {
-        let (whole, ours) =
-            (std::fs::read(guard::BTF).unwrap(), Object::parse(OBJECT).unwrap().btf.unwrap().to_bytes());
+        let (whole, ours) = (
+            std::fs::read(guard::BTF).unwrap(),
+            Object::parse(OBJECT).unwrap().btf.unwrap().to_bytes(),
+        );
         let trimmed = trim(&Btf::parse(&whole).unwrap(), &ours).unwrap();
         assert!(trimmed.len() < whole.len() / 20);
         assert_eq!(relocated(&trimmed), relocated(&whole));

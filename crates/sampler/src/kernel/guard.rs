@@ -1,10 +1,12 @@
 //! Keeps the walker off kernels that it cannot run on safely.
 //!
-//! With hardened usercopy, `copy_from_user_nofault` could take the vmalloc lock inside the sampling interrupt, and
-//! deadlock. That was so from 5.19 until "mm: Fix copy_from_user_nofault()" reached 6.1.36, 6.3.10 and 6.4.
+//! With hardened usercopy, `copy_from_user_nofault` could take the vmalloc lock inside the sampling
+//! interrupt, and deadlock. That was so from 5.19 until "mm: Fix copy_from_user_nofault()" reached
+//! 6.1.36, 6.3.10 and 6.4.
 //!
-//! With PREEMPT_RT, the lock of the BPF ring buffer could sleep inside that interrupt (CVE-2024-50138). That was so from
-//! 5.8 until "bpf: Use raw_spinlock_t in ringbuf" reached 6.1.115, 6.6.84, 6.11.6 and 6.12.
+//! With PREEMPT_RT, the lock of the BPF ring buffer could sleep inside that interrupt
+//! (CVE-2024-50138). That was so from 5.8 until "bpf: Use raw_spinlock_t in ringbuf" reached
+//! 6.1.115, 6.6.84, 6.11.6 and 6.12.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -19,7 +21,10 @@ type Version = (u32, u32, u32);
 
 pub(super) fn check() -> Result<()> {
     let names = nix::sys::utsname::uname().cannot("read the kernel's version")?;
-    let (release, build) = (names.release().to_string_lossy(), names.version().to_string_lossy());
+    let (release, build) = (
+        names.release().to_string_lossy(),
+        names.version().to_string_lossy(),
+    );
     let signature = fs::read_to_string("/proc/version_signature").unwrap_or_default();
     if let Some((major, minor, patch)) =
         upstream_version(&release, &build, &signature).filter(|&version| can_deadlock(version))
@@ -30,12 +35,15 @@ pub(super) fn check() -> Result<()> {
         )));
     }
     if !Path::new(BTF).exists() {
-        return Err(Error(format!("the kernel has no BTF at {BTF}; use one built with CONFIG_DEBUG_INFO_BTF")));
+        return Err(Error(format!(
+            "the kernel has no BTF at {BTF}; use one built with CONFIG_DEBUG_INFO_BTF"
+        )));
     }
     Ok(())
 }
 
-/// Vendors of real-time kernels backport fixes and keep their version, so this goes by the lock's own type.
+/// Vendors of real-time kernels backport fixes and keep their version, so this goes by the lock's
+/// own type.
 pub(super) fn check_ring_lock(kernel: &Btf<'_>) -> Result<()> {
     if ring_lock_can_sleep(kernel) {
         return Err(Error(
@@ -47,38 +55,65 @@ pub(super) fn check_ring_lock(kernel: &Btf<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Under PREEMPT_RT, a `spinlock_t` has a member `lock` that is an `rt_mutex`, or from 5.15 an `rt_mutex_base`. The
-/// `raw_spinlock_t` of the fix has none, nor has the `rqspinlock_t` that followed it.
+/// Under PREEMPT_RT, a `spinlock_t` has a member `lock` that is an `rt_mutex`, or from 5.15 an
+/// `rt_mutex_base`. The `raw_spinlock_t` of the fix has none, nor has the `rqspinlock_t` that
+/// followed it.
 fn ring_lock_can_sleep(kernel: &Btf<'_>) -> bool {
-    let Some(ring) = kernel.structure("bpf_ringbuf") else { return false };
-    let inner = kernel.member_type(ring, "spinlock").and_then(|lock| kernel.member_type(lock, "lock"));
-    inner.and_then(|id| kernel.name(id)).is_some_and(|name| name.starts_with(b"rt_mutex"))
+    let Some(ring) = kernel.structure("bpf_ringbuf") else {
+        return false;
+    };
+    let inner = kernel
+        .member_type(ring, "spinlock")
+        .and_then(|lock| kernel.member_type(lock, "lock"));
+    inner
+        .and_then(|id| kernel.name(id))
+        .is_some_and(|name| name.starts_with(b"rt_mutex"))
 }
 
 fn can_deadlock(version: Version) -> bool {
-    [(5, 19, 0)..(6, 1, 36), (6, 2, 0)..(6, 3, 10)].iter().any(|range| range.contains(&version))
+    [(5, 19, 0)..(6, 1, 36), (6, 2, 0)..(6, 3, 10)]
+        .iter()
+        .any(|range| range.contains(&version))
 }
 
-/// Debian and Ubuntu keep the patch level of `uname -r` at 0. Debian gives the real one in `uname -v`, and Ubuntu last
-/// in `/proc/version_signature`.
+/// Debian and Ubuntu keep the patch level of `uname -r` at 0. Debian gives the real one in
+/// `uname -v`, and Ubuntu last in `/proc/version_signature`.
 fn upstream_version(release: &str, build: &str, signature: &str) -> Option<Version> {
     let stated = parse(release)?;
     let debian = build.split_once("Debian ").map(|(_, rest)| rest);
-    let real = [debian, signature.split_whitespace().last()].into_iter().flatten().filter_map(parse);
-    Some(real.filter(|real| (real.0, real.1) == (stated.0, stated.1)).fold(stated, Ord::max))
+    let real = [debian, signature.split_whitespace().last()]
+        .into_iter()
+        .flatten()
+        .filter_map(parse);
+    Some(
+        real.filter(|real| (real.0, real.1) == (stated.0, stated.1))
+            .fold(stated, Ord::max),
+    )
 }
 
 fn parse(text: &str) -> Option<Version> {
-    let mut numbers = text.split(|c: char| c != '.' && !c.is_ascii_digit()).next()?.split('.').map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next().and_then(|patch| patch.ok()).unwrap_or(0)))
+    let mut numbers = text
+        .split(|c: char| c != '.' && !c.is_ascii_digit())
+        .next()?
+        .split('.')
+        .map(str::parse);
+    Some((
+        numbers.next()?.ok()?,
+        numbers.next()?.ok()?,
+        numbers.next().and_then(|patch| patch.ok()).unwrap_or(0),
+    ))
 }
 
 fn config(release: &str) -> Option<String> {
-    fs::read_to_string(format!("/boot/config-{release}")).ok().or_else(|| {
-        let mut text = String::new();
-        flate2::read::GzDecoder::new(File::open("/proc/config.gz").ok()?).read_to_string(&mut text).ok()?;
-        Some(text)
-    })
+    fs::read_to_string(format!("/boot/config-{release}"))
+        .ok()
+        .or_else(|| {
+            let mut text = String::new();
+            flate2::read::GzDecoder::new(File::open("/proc/config.gz").ok()?)
+                .read_to_string(&mut text)
+                .ok()?;
+            Some(text)
+        })
 }
 
 #[cfg(test)]
@@ -91,12 +126,29 @@ mod tests {
 
     #[test]
     fn exactly_the_kernels_that_can_deadlock_are_refused() {
-        for release in
-            ["5.19.0", "5.19.17-arch1", "6.0.12", "6.1", "6.1.35", "6.2.16-300.fc38.x86_64", "6.3.9", "6.2-rc1"]
-        {
+        for release in [
+            "5.19.0",
+            "5.19.17-arch1",
+            "6.0.12",
+            "6.1",
+            "6.1.35",
+            "6.2.16-300.fc38.x86_64",
+            "6.3.9",
+            "6.2-rc1",
+        ] {
             assert!(is_refused(release, "#1 SMP", ""), "{release}");
         }
-        for release in ["5.10.0-35-amd64", "5.18.19", "6.1.36", "6.1.140+", "6.3.10", "6.4.0", "7.3.0", "", "custom"] {
+        for release in [
+            "5.10.0-35-amd64",
+            "5.18.19",
+            "6.1.36",
+            "6.1.140+",
+            "6.3.10",
+            "6.4.0",
+            "7.3.0",
+            "",
+            "custom",
+        ] {
             assert!(!is_refused(release, "#1 SMP", ""), "{release}");
         }
     }
@@ -113,9 +165,13 @@ mod tests {
         );
         fs::write(folder.path().join("types.c"), source).unwrap();
         let script = "clang-19 -target bpf -g -c types.c && llvm-objcopy-19 --dump-section .BTF=types types.o";
-        let status = std::process::Command::new("sh").args(["-c", script]).current_dir(&folder).status();
+        let status = std::process::Command::new("sh")
+            .args(["-c", script])
+            .current_dir(&folder)
+            .status();
         assert!(status.unwrap().success());
-        check_ring_lock(&Btf::parse(&fs::read(folder.path().join("types")).unwrap()).unwrap()).is_err()
+        check_ring_lock(&Btf::parse(&fs::read(folder.path().join("types")).unwrap()).unwrap())
+            .is_err()
     }
 
     #[test]
@@ -125,14 +181,33 @@ mod tests {
             assert!(!is_lock_refused(real_time, "raw_spinlock_t"));
             assert!(!is_lock_refused(real_time, "rqspinlock_t"));
         }
-        assert!(!is_lock_refused("union { struct raw_spinlock rlock; }", "spinlock_t"));
+        assert!(!is_lock_refused(
+            "union { struct raw_spinlock rlock; }",
+            "spinlock_t"
+        ));
     }
 
     #[test]
     fn the_patch_level_that_a_distribution_hides_decides() {
-        assert!(is_refused("6.1.0-9-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)", ""));
-        assert!(!is_refused("6.1.0-37-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.140-1 (2025-05-22)", ""));
-        assert!(is_refused("6.2.0-39-generic", "#40-Ubuntu SMP", "Ubuntu 6.2.0-39.40-generic 6.2.16\n"));
-        assert!(!is_refused("6.1.0-1036-oem", "#36-Ubuntu SMP", "Ubuntu 6.1.0-1036.36-oem 6.1.77\n"));
+        assert!(is_refused(
+            "6.1.0-9-amd64",
+            "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)",
+            ""
+        ));
+        assert!(!is_refused(
+            "6.1.0-37-amd64",
+            "#1 SMP PREEMPT_DYNAMIC Debian 6.1.140-1 (2025-05-22)",
+            ""
+        ));
+        assert!(is_refused(
+            "6.2.0-39-generic",
+            "#40-Ubuntu SMP",
+            "Ubuntu 6.2.0-39.40-generic 6.2.16\n"
+        ));
+        assert!(!is_refused(
+            "6.1.0-1036-oem",
+            "#36-Ubuntu SMP",
+            "Ubuntu 6.1.0-1036.36-oem 6.1.77\n"
+        ));
     }
 }

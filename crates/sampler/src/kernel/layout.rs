@@ -3,7 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use unspool_unwind::{Cut, Registers};
 
-/// Declares what both sides share, and lists it as C expressions with their values for the test below.
+/// Declares what both sides share, and lists it as C expressions with their values for the test
+/// below.
 macro_rules! shared {
     (
         $(const $constant:ident: $kind:ty = $value:expr;)*
@@ -186,19 +187,35 @@ mod tests {
     fn a_c_compiler_agrees_with_every_size_offset_and_constant() {
         let mut facts = facts();
         facts.extend(CUTS.map(|(name, cut)| (name, cut as u64)));
-        facts.extend([("MAX_FRAMES", MAX_FRAMES as u64), ("PAGE_BITS", Table::PAGE_BITS.into())]);
+        facts.extend([
+            ("MAX_FRAMES", MAX_FRAMES as u64),
+            ("PAGE_BITS", Table::PAGE_BITS.into()),
+        ]);
         facts.extend([
             ("MAX_STEPS", Table::MAX_STEPS as u64),
             ("sizeof(struct rule)", unspool_unwind::Rule::BYTES as u64),
         ]);
 
         let header = concat!(env!("CARGO_MANIFEST_DIR"), "/../../bpf/layout.h");
-        let arguments =
-            [&format!("-DARCH_{}", std::env::consts::ARCH), "-fsyntax-only", "-include", header, "-xc", "-"];
-        let mut compiler = Command::new("cc").args(arguments).stdin(Stdio::piped()).spawn().expect("cc is installed");
+        let arguments = [
+            &format!("-DARCH_{}", std::env::consts::ARCH),
+            "-fsyntax-only",
+            "-include",
+            header,
+            "-xc",
+            "-",
+        ];
+        let mut compiler = Command::new("cc")
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .spawn()
+            .expect("cc is installed");
         for (expression, value) in facts {
-            writeln!(compiler.stdin.as_ref().unwrap(), "_Static_assert({expression} == {value}, \"{expression}\");")
-                .unwrap();
+            writeln!(
+                compiler.stdin.as_ref().unwrap(),
+                "_Static_assert({expression} == {value}, \"{expression}\");"
+            )
+            .unwrap();
         }
         assert!(compiler.wait().unwrap().success());
     }

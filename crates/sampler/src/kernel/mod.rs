@@ -71,14 +71,20 @@ pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
     guard::check()?;
     let cpu_count = crate::cpus::limit()?;
     // A quarter of a second of samples with 60 frames each.
-    let wanted_bytes =
-        (purpose.samples_per_second * 128).next_power_of_two().clamp(MIN_RING_BYTES, MAX_RING_BYTES) as u32;
-    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |namespace| namespace.ino());
+    let wanted_bytes = (purpose.samples_per_second * 128)
+        .next_power_of_two()
+        .clamp(MIN_RING_BYTES, MAX_RING_BYTES) as u32;
+    let namespace = std::fs::metadata("/proc/self/ns/pid")
+        .map_or(INITIAL_PID_NAMESPACE, |namespace| namespace.ino());
     let settings = |ring_bytes: u32| Settings {
         attach_time: crate::perf::now(),
         code_mask: (unspool_unwind::HOST.code_mask)(),
         kernel_stack_bytes: page_size().max(16 << 10) as u64,
-        pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
+        pid_namespace: if namespace == INITIAL_PID_NAMESPACE {
+            0
+        } else {
+            namespace as u32
+        },
         wake_bytes: ring_bytes / 16 / cpu_count as u32,
         copy_limit: ring_bytes / 8 * 7,
         only_targets: purpose.only_targets.into(),
@@ -89,41 +95,81 @@ pub(crate) fn load(purpose: &Purpose) -> Result<(Program, Ring, Publisher)> {
         sees_switches: purpose.sees_switches.into(),
         cpu_count: cpu_count as u16,
     };
-    let states = cpu_count * if purpose.call_period.is_some() { STATES_FOR_PROBES } else { 1 };
-    let target_words = (MAX_PIDS / 64 * if purpose.has_exclusions { 2 } else { purpose.only_targets.into() }).max(1);
+    let states = cpu_count
+        * if purpose.call_period.is_some() {
+            STATES_FOR_PROBES
+        } else {
+            1
+        };
+    let target_words = (MAX_PIDS / 64
+        * if purpose.has_exclusions {
+            2
+        } else {
+            purpose.only_targets.into()
+        })
+    .max(1);
     // The kernel frees maps in the background, so a size gets a second try.
-    let mut sizes =
-        (0..).map(|attempt| wanted_bytes >> (attempt / 2)).take_while(|&bytes| bytes >= SMALLEST_RING_BYTES);
+    let mut sizes = (0..)
+        .map(|attempt| wanted_bytes >> (attempt / 2))
+        .take_while(|&bytes| bytes >= SMALLEST_RING_BYTES);
     let (mut loaded, ring_bytes) = loop {
-        let refusal = || Error("too little memory may be locked; raise `ulimit -l` to 32768 or more".into());
+        let refusal =
+            || Error("too little memory may be locked; raise `ulimit -l` to 32768 or more".into());
         let ring_bytes = sizes.next().ok_or_else(refusal)?;
-        let lengths = [("cpus", states as u32), ("targets", target_words), ("ring", ring_bytes)];
+        let lengths = [
+            ("cpus", states as u32),
+            ("targets", target_words),
+            ("ring", ring_bytes),
+        ];
         match loader::load(&settings(ring_bytes), &lengths)? {
             Some(loaded) => break (loaded, ring_bytes),
             None => std::thread::sleep(std::time::Duration::from_millis(20)),
         }
     };
     let note = (ring_bytes < wanted_bytes).then(|| {
-        format!("`ulimit -l` leaves room for a ring of only {} KiB; raise it if samples are lost", ring_bytes >> 10)
+        format!(
+            "`ulimit -l` leaves room for a ring of only {} KiB; raise it if samples are lost",
+            ring_bytes >> 10
+        )
     });
 
     let (arena, definition) = loaded.take("arena")?;
     let arena = Arena::new(
         arena,
         loaded.first_slab.take(),
-        definition.inner().ok_or("it has no slabs").cannot("use the arena")?,
+        definition
+            .inner()
+            .ok_or("it has no slabs")
+            .cannot("use the arena")?,
     );
-    let [processes, targets, ring, cpus] = ["processes", "targets", "ring", "cpus"].map(|name| loaded.take(name));
-    let publisher =
-        Publisher::new(arena, &processes?.0.fd, &targets?.0.fd, target_words as usize).cannot("map BPF arrays")?;
+    let [processes, targets, ring, cpus] =
+        ["processes", "targets", "ring", "cpus"].map(|name| loaded.take(name));
+    let publisher = Publisher::new(
+        arena,
+        &processes?.0.fd,
+        &targets?.0.fd,
+        target_words as usize,
+    )
+    .cannot("map BPF arrays")?;
     let ring = Ring::new(ring?.0.fd, ring_bytes as usize).cannot("map the BPF ring")?;
     let stopped = loaded.take("stopped")?.0;
-    let register_reader = loaded
-        .register_reader
-        .and_then(|program| Some((program, SharedMemory::read_only(&stopped.fd, 0, page_size()).ok()?)));
+    let register_reader = loaded.register_reader.and_then(|program| {
+        Some((
+            program,
+            SharedMemory::read_only(&stopped.fd, 0, page_size()).ok()?,
+        ))
+    });
     let (fd, verified_instructions) = (loaded.program, loaded.verified_instructions);
     Ok((
-        Program { fd, cpus: cpus?.0, cpu_count, states, register_reader, verified_instructions, note },
+        Program {
+            fd,
+            cpus: cpus?.0,
+            cpu_count,
+            states,
+            register_reader,
+            verified_instructions,
+            note,
+        },
         ring,
         publisher,
     ))
@@ -143,16 +189,21 @@ impl Program {
     pub(crate) fn registers_of(&self, folder: &File) -> Option<Stopped> {
         let (program, memory) = self.register_reader.as_ref()?;
         syscall::run_program(program, folder.as_raw_fd() as u64).ok()?;
-        let words: [u64; size_of::<Stopped>() / 8] = std::array::from_fn(|index| memory.word(8 * index).load(Relaxed));
+        let words: [u64; size_of::<Stopped>() / 8] =
+            std::array::from_fn(|index| memory.word(8 * index).load(Relaxed));
         Some(bytemuck::cast(words))
     }
 
     /// The sums over all CPUs.
     pub(crate) fn counters(&self) -> Result<Counters> {
         let size = self.cpus.value_size;
-        let memory =
-            SharedMemory::read_only(&self.cpus.fd, 0, size * self.states).cannot("read the walker's counters")?;
-        let sum = |field| (0..self.states).map(|cpu| memory.word(cpu * size + field).load(Relaxed)).sum();
+        let memory = SharedMemory::read_only(&self.cpus.fd, 0, size * self.states)
+            .cannot("read the walker's counters")?;
+        let sum = |field| {
+            (0..self.states)
+                .map(|cpu| memory.word(cpu * size + field).load(Relaxed))
+                .sum()
+        };
         Ok(Counters {
             runs: sum(std::mem::offset_of!(Counters, runs)),
             lost: sum(std::mem::offset_of!(Counters, lost)),

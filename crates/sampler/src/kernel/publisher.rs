@@ -1,5 +1,5 @@
-//! Tells the walker of processes. It is all plain stores to shared memory: a map syscall would make the kernel skip any
-//! sample that arrived on our CPU meanwhile.
+//! Tells the walker of processes. It is all plain stores to shared memory: a map syscall would make
+//! the kernel skip any sample that arrived on our CPU meanwhile.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -19,8 +19,8 @@ pub(crate) struct Publisher {
     target_words: usize,
 }
 
-/// A process as the walker knows it. Once this is dropped, its samples are handed off, and a walk in progress is
-/// discarded.
+/// A process as the walker knows it. Once this is dropped, its samples are handed off, and a walk
+/// in progress is discarded.
 pub(crate) struct Publication {
     buckets: Rc<Buckets>,
     block: Block,
@@ -34,16 +34,24 @@ impl Publisher {
         targets: &OwnedFd,
         target_words: usize,
     ) -> io::Result<Self> {
-        let buckets = Rc::new(Buckets(SharedMemory::writable(buckets, BUCKETS * BUCKET_SLOTS * 8)?));
-        Ok(Self { arena, buckets, targets: SharedMemory::writable(targets, target_words * 8)?, target_words })
+        let buckets = Rc::new(Buckets(SharedMemory::writable(
+            buckets,
+            BUCKETS * BUCKET_SLOTS * 8,
+        )?));
+        Ok(Self {
+            arena,
+            buckets,
+            targets: SharedMemory::writable(targets, target_words * 8)?,
+            target_words,
+        })
     }
 
     pub(crate) fn arena(&self) -> &Arc<Arena> {
         &self.arena
     }
 
-    /// Publishes mappings that were current when the process had the header's stamp. The error is the room that the
-    /// arena lacks, if a slab could hold that much.
+    /// Publishes mappings that were current when the process had the header's stamp. The error is
+    /// the room that the arena lacks, if a slab could hold that much.
     pub(crate) fn publish(
         &self,
         pid: u32,
@@ -51,27 +59,64 @@ impl Publisher {
         header: Process,
         mappings: &[Mapping],
     ) -> Result<Publication, Option<usize>> {
-        let header = Process { mapping_count: mappings.len() as u32, ..header };
-        self.list(pid, generation, [bytemuck::bytes_of(&header), bytemuck::cast_slice(mappings)])
+        let header = Process {
+            mapping_count: mappings.len() as u32,
+            ..header
+        };
+        self.list(
+            pid,
+            generation,
+            [bytemuck::bytes_of(&header), bytemuck::cast_slice(mappings)],
+        )
     }
 
-    pub(crate) fn publish_request(&self, pid: u32, generation: u64, request: Request) -> Option<Publication> {
-        self.list(pid | REQUEST_KEY, generation, [bytemuck::bytes_of(&Request { generation: 0, ..request }), &[]]).ok()
+    pub(crate) fn publish_request(
+        &self,
+        pid: u32,
+        generation: u64,
+        request: Request,
+    ) -> Option<Publication> {
+        self.list(
+            pid | REQUEST_KEY,
+            generation,
+            [
+                bytemuck::bytes_of(&Request {
+                    generation: 0,
+                    ..request
+                }),
+                &[],
+            ],
+        )
+        .ok()
     }
 
     /// The first word of `parts` is the generation, which is set last.
-    fn list(&self, pid: u32, generation: u64, parts: [&[u8]; 2]) -> Result<Publication, Option<usize>> {
+    fn list(
+        &self,
+        pid: u32,
+        generation: u64,
+        parts: [&[u8]; 2],
+    ) -> Result<Publication, Option<usize>> {
         let size = Arena::size_of(&parts);
-        let block = self.arena.try_place(&parts).ok_or((size <= SLAB_BYTES).then_some(size))?;
+        let block = self
+            .arena
+            .try_place(&parts)
+            .ok_or((size <= SLAB_BYTES).then_some(size))?;
         block.set_first_word(generation);
 
         let slot = u64::from(pid) << 32 | u64::from(block.position());
         // In a full bucket, the process that is displaced comes back with its next sample.
         let place = self.buckets.of(pid).find(|place| place.load(Relaxed) == 0);
-        if let Some(place) = place.or_else(|| self.buckets.of(pid).nth(generation as usize % BUCKET_SLOTS)) {
+        if let Some(place) =
+            place.or_else(|| self.buckets.of(pid).nth(generation as usize % BUCKET_SLOTS))
+        {
             place.store(slot, Release);
         }
-        Ok(Publication { buckets: self.buckets.clone(), block, slot })
+        Ok(Publication {
+            buckets: self.buckets.clone(),
+            block,
+            slot,
+        })
     }
 
     pub(crate) fn set_target(&self, pid: u32, is_target: bool) {
@@ -96,7 +141,9 @@ impl Publication {
     }
 
     fn place(&self) -> Option<&AtomicU64> {
-        self.buckets.of((self.slot >> 32) as u32).find(|place| place.load(Relaxed) == self.slot)
+        self.buckets
+            .of((self.slot >> 32) as u32)
+            .find(|place| place.load(Relaxed) == self.slot)
     }
 }
 
@@ -113,6 +160,9 @@ struct Buckets(SharedMemory);
 
 impl Buckets {
     fn of(&self, pid: u32) -> impl Iterator<Item = &AtomicU64> {
-        (0..BUCKET_SLOTS).map(move |slot| self.0.word((pid as usize % BUCKETS * BUCKET_SLOTS + slot) * 8))
+        (0..BUCKET_SLOTS).map(move |slot| {
+            self.0
+                .word((pid as usize % BUCKETS * BUCKET_SLOTS + slot) * 8)
+        })
     }
 }

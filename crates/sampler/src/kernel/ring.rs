@@ -1,7 +1,7 @@
 //! Reads the walker's ring, and joins the records of a hand-off.
 //!
-//! The reader is ours because merging with perf's rings needs two things that aya's lacks: leaving a record for later,
-//! and telling an empty ring from one whose next record is still being written.
+//! The reader is ours because merging with perf's rings needs two things that aya's lacks: leaving
+//! a record for later, and telling an empty ring from one whose next record is still being written.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -49,7 +49,10 @@ pub(crate) struct Extras {
     pub(crate) clues: Vec<Clue>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a value lives only while it is handled")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a value lives only while it is handled"
+)]
 pub(crate) enum Arrived<'a> {
     Sample(Walked<'a>),
     Text(Text<'a>),
@@ -68,7 +71,8 @@ pub(crate) struct Walked<'a> {
     pub(crate) user_frames: &'a [u64],
     pub(crate) kernel_frames: &'a [u64],
     pub(crate) outcome: Outcome,
-    /// With [`Outcome::HandedOff`], the state at the last frame. When cross-checking, else the state at the first.
+    /// With [`Outcome::HandedOff`], the state at the last frame. When cross-checking, else the
+    /// state at the first.
     pub(crate) rest: Option<(Stamp, Registers, StackCopy)>,
     pub(crate) extras: Option<Box<Extras>>,
 }
@@ -83,8 +87,10 @@ pub(crate) enum Outcome {
 impl Ring {
     pub(super) fn new(map: OwnedFd, size: usize) -> io::Result<Self> {
         let data = page_size();
-        let (consumer, producer) =
-            (SharedMemory::writable(&map, data)?, SharedMemory::read_only(&map, data, data + size)?);
+        let (consumer, producer) = (
+            SharedMemory::writable(&map, data)?,
+            SharedMemory::read_only(&map, data, data + size)?,
+        );
         Ok(Self {
             map,
             consumer,
@@ -97,23 +103,33 @@ impl Ring {
         })
     }
 
-    /// Passes on the samples up to the first that was taken after `horizon`. False if an unfinished record hides some.
+    /// Passes on the samples up to the first that was taken after `horizon`. False if an unfinished
+    /// record hides some.
     pub(crate) fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Arrived<'_>)) -> bool {
         let mut position = self.consumer.word(0).load(Relaxed);
         let end = self.producer.word(0).load(Acquire);
         while position != end {
-            let header = self.producer.half_word(self.data + position as usize % self.size).load(Acquire);
+            let header = self
+                .producer
+                .half_word(self.data + position as usize % self.size)
+                .load(Acquire);
             if header & BUSY != 0 {
                 return false;
             }
             let length = header & !DISCARDED;
-            let bytes = self.producer.ring_bytes(self.data, position + HEADER, length as usize, &mut self.spare);
+            let bytes = self.producer.ring_bytes(
+                self.data,
+                position + HEADER,
+                length as usize,
+                &mut self.spare,
+            );
             match split::<u16>(bytes).filter(|_| header & DISCARDED == 0) {
                 Some((&RECORD_SAMPLE, _)) => match split::<layout::Sample>(bytes) {
                     Some((sample, _)) if sample.time > horizon => break,
-                    Some((sample, frames)) => {
-                        walked(sample, frames, &mut self.parts).map(Arrived::Sample).into_iter().for_each(&mut visit)
-                    }
+                    Some((sample, frames)) => walked(sample, frames, &mut self.parts)
+                        .map(Arrived::Sample)
+                        .into_iter()
+                        .for_each(&mut visit),
                     None => {}
                 },
                 Some((&RECORD_CHUNK, _)) => {
@@ -133,9 +149,13 @@ impl Ring {
                 Some(_) => match split::<Part>(bytes) {
                     Some((part, _)) if part.time > horizon => break,
                     Some((part, rest)) if part.kind == RECORD_TEXT => {
-                        split(rest)
-                            .into_iter()
-                            .for_each(|(header, bytes)| visit(Arrived::Text(Text { part, header, bytes })));
+                        split(rest).into_iter().for_each(|(header, bytes)| {
+                            visit(Arrived::Text(Text {
+                                part,
+                                header,
+                                bytes,
+                            }))
+                        });
                     }
                     Some((part, rest)) => parts_of(&mut self.parts, part.cpu, part.time)
                         .extras
@@ -162,8 +182,12 @@ impl Extras {
     fn add(&mut self, kind: u16, bytes: &[u8]) {
         match kind {
             RECORD_LEAF => self.leaf = split(bytes).map(|(leaf, _)| *leaf),
-            RECORD_STACK_POINTERS => self.stack_pointers = bytemuck::try_cast_slice(bytes).unwrap_or_default().to_vec(),
-            RECORD_CLUES => self.clues = bytemuck::try_cast_slice(bytes).unwrap_or_default().to_vec(),
+            RECORD_STACK_POINTERS => {
+                self.stack_pointers = bytemuck::try_cast_slice(bytes).unwrap_or_default().to_vec()
+            }
+            RECORD_CLUES => {
+                self.clues = bytemuck::try_cast_slice(bytes).unwrap_or_default().to_vec()
+            }
             _ => {}
         }
     }
@@ -178,33 +202,65 @@ fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
 fn parts_of(parts: &mut FxHashMap<u16, Parts>, cpu: u16, time: u64) -> &mut Parts {
     let parts = parts.entry(cpu).or_default();
     if parts.time != time {
-        *parts = Parts { time, ..Parts::default() };
+        *parts = Parts {
+            time,
+            ..Parts::default()
+        };
     }
     parts
 }
 
-fn walked<'a>(header: &'a layout::Sample, frames: &'a [u8], parts: &mut FxHashMap<u16, Parts>) -> Option<Walked<'a>> {
-    let (user_frames, kernel_frames) =
-        bytemuck::try_cast_slice(frames).ok()?.split_at_checked(header.user_frames.into())?;
-    let parts = if parts.is_empty() { None } else { parts.remove(&header.cpu) };
+fn walked<'a>(
+    header: &'a layout::Sample,
+    frames: &'a [u8],
+    parts: &mut FxHashMap<u16, Parts>,
+) -> Option<Walked<'a>> {
+    let (user_frames, kernel_frames) = bytemuck::try_cast_slice(frames)
+        .ok()?
+        .split_at_checked(header.user_frames.into())?;
+    let parts = if parts.is_empty() {
+        None
+    } else {
+        parts.remove(&header.cpu)
+    };
     let mut parts = parts.filter(|parts| parts.time == header.time);
     let extras = parts.as_mut().and_then(|parts| parts.extras.take());
-    let rest = parts.and_then(|Parts { mut stack, state, .. }| {
-        let layout::HandOff { stamp, registers, known, copied_to, vector_granules, .. } = state?;
-        let mut registers = Registers::some(registers, known);
-        registers.vector_granules = vector_granules;
-        stack.set_searched(registers.sp()..copied_to);
-        Some((stamp, registers, stack))
-    });
+    let rest = parts.and_then(
+        |Parts {
+             mut stack, state, ..
+         }| {
+            let layout::HandOff {
+                stamp,
+                registers,
+                known,
+                copied_to,
+                vector_granules,
+                ..
+            } = state?;
+            let mut registers = Registers::some(registers, known);
+            registers.vector_granules = vector_granules;
+            stack.set_searched(registers.sp()..copied_to);
+            Some((stamp, registers, stack))
+        },
+    );
     let outcome = match header.end {
         END_ROOT => Outcome::Ended(End::Root),
         END_NO_USER_STACK => Outcome::NoUserStack,
         END_HANDED_OFF => Outcome::HandedOff,
         code => Outcome::Ended(End::Cut(
-            CUTS.iter().find(|(_, cut)| *cut as u8 == code).map_or(Cut::Overloaded, |found| found.1),
+            CUTS.iter()
+                .find(|(_, cut)| *cut as u8 == code)
+                .map_or(Cut::Overloaded, |found| found.1),
         )),
     };
-    Some(Walked { header, user_frames, kernel_frames, outcome, rest, extras })
+    Some(Walked {
+        header,
+        user_frames,
+        kernel_frames,
+        outcome,
+        rest,
+        extras,
+    })
 }
 
 #[cfg(test)]
@@ -214,8 +270,12 @@ mod tests {
     #[test]
     fn a_record_is_offered_again_while_the_rings_lock_is_taken_but_not_to_a_full_ring() {
         let folder = tempfile::tempdir().unwrap();
-        let script = "clang-19 -Wall -Werror -I $0/../../bpf $0/tests/contended_ring.c -o test; ./test";
-        let status = Command::new("sh").args(["-ec", script, env!("CARGO_MANIFEST_DIR")]).current_dir(&folder).status();
+        let script =
+            "clang-19 -Wall -Werror -I $0/../../bpf $0/tests/contended_ring.c -o test; ./test";
+        let status = Command::new("sh")
+            .args(["-ec", script, env!("CARGO_MANIFEST_DIR")])
+            .current_dir(&folder)
+            .status();
         assert!(status.unwrap().success());
     }
 }

@@ -15,12 +15,23 @@ fn blank() -> bpf_attr {
     unsafe { std::mem::zeroed() }
 }
 
-/// # Safety
-/// Each address in `attributes` must be that of as much memory as the command reads or writes there.
+/// # Safety Each address in `attributes` must be that of as much memory as the command reads or
+/// writes there.
 unsafe fn call(command: bpf_cmd, mut attributes: bpf_attr) -> io::Result<i32> {
     // SAFETY: by the caller's promise.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut attributes, size_of::<bpf_attr>()) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command as u32,
+            &raw mut attributes,
+            size_of::<bpf_attr>(),
+        )
+    };
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result as i32)
+    }
 }
 
 /// # Safety
@@ -45,10 +56,14 @@ impl Map {
         attributes.__bindgen_anon_1.value_size = definition.value_size();
         attributes.__bindgen_anon_1.max_entries = definition.max_entries();
         attributes.__bindgen_anon_1.map_flags = definition.map_flags();
-        attributes.__bindgen_anon_1.inner_map_fd = inner.map_or(0, |inner| inner.fd.as_raw_fd() as u32);
+        attributes.__bindgen_anon_1.inner_map_fd =
+            inner.map_or(0, |inner| inner.fd.as_raw_fd() as u32);
         // SAFETY: there is no address.
         let fd = unsafe { open(bpf_cmd::BPF_MAP_CREATE, attributes) }?;
-        Ok(Self { fd, value_size: definition.value_size() as usize })
+        Ok(Self {
+            fd,
+            value_size: definition.value_size() as usize,
+        })
     }
 
     pub(super) fn set(&self, index: u32, value: &[u8]) -> io::Result<()> {
@@ -85,7 +100,8 @@ pub(super) fn load_types(btf: &[u8]) -> io::Result<OwnedFd> {
 pub(super) fn run_program(program: &OwnedFd, argument: u64) -> io::Result<()> {
     let mut attributes = blank();
     attributes.test.prog_fd = program.as_raw_fd() as u32;
-    (attributes.test.ctx_in, attributes.test.ctx_size_in) = (&raw const argument as u64, size_of::<u64>() as u32);
+    (attributes.test.ctx_in, attributes.test.ctx_size_in) =
+        (&raw const argument as u64, size_of::<u64>() as u32);
     // SAFETY: the address and the size are those of `argument`.
     unsafe { call(bpf_cmd::BPF_PROG_TEST_RUN, attributes) }.map(drop)
 }
@@ -103,17 +119,34 @@ pub(super) fn load_program(
     let loaded = unsafe {
         let load = &mut attributes.__bindgen_anon_3;
         load.prog_type = kind as u32;
-        load.prog_name.iter_mut().zip(b"unspool").for_each(|(to, &letter)| *to = letter as _);
-        (load.insns, load.insn_cnt) = (program.instructions.as_ptr() as u64, program.instructions.len() as u32);
+        load.prog_name
+            .iter_mut()
+            .zip(b"unspool")
+            .for_each(|(to, &letter)| *to = letter as _);
+        (load.insns, load.insn_cnt) = (
+            program.instructions.as_ptr() as u64,
+            program.instructions.len() as u32,
+        );
         (load.license, load.prog_btf_fd) = (license.as_ptr() as u64, types.as_raw_fd() as u32);
-        (load.func_info, load.func_info_rec_size) = (functions.as_ptr() as u64, program.func_info_rec_size as u32);
+        (load.func_info, load.func_info_rec_size) =
+            (functions.as_ptr() as u64, program.func_info_rec_size as u32);
         load.func_info_cnt = (functions.len() / program.func_info_rec_size) as u32;
-        (load.log_buf, load.log_size, load.log_level) = (log.as_mut_ptr() as u64, log.len() as u32, LOG_STATS);
+        (load.log_buf, load.log_size, load.log_level) =
+            (log.as_mut_ptr() as u64, log.len() as u32, LOG_STATS);
         // The verifier gives up when a signal is pending, as after SIGSTOP.
-        let interrupted =
-            |loaded: &io::Result<_>| loaded.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EAGAIN));
+        let interrupted = |loaded: &io::Result<_>| {
+            loaded
+                .as_ref()
+                .is_err_and(|error| error.raw_os_error() == Some(libc::EAGAIN))
+        };
         let mut attempts = (0..5).map(|_| open(bpf_cmd::BPF_PROG_LOAD, attributes));
-        attempts.find(|loaded| !interrupted(loaded)).unwrap_or_else(|| Err(io::ErrorKind::Interrupted.into()))
+        attempts
+            .find(|loaded| !interrupted(loaded))
+            .unwrap_or_else(|| Err(io::ErrorKind::Interrupted.into()))
     };
-    (loaded, String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned())
+    (
+        loaded,
+        String::from_utf8_lossy(log.split(|&byte| byte == 0).next().unwrap_or_default())
+            .into_owned(),
+    )
 }

@@ -9,7 +9,8 @@ use super::arena::{Arena, Block};
 use super::layout::{self, *};
 use crate::error::Result;
 
-/// Pages are placed in groups of about this size, so a table of any length fits the slabs, and fills their gaps.
+/// Pages are placed in groups of about this size, so a table of any length fits the slabs, and
+/// fills their gaps.
 const GROUP_BYTES: usize = 128 << 10;
 
 /// A table in the arena.
@@ -38,7 +39,10 @@ impl PlacedTable {
             let block = arena.place(&group)?;
             let mut position = block.position();
             for page in group {
-                pages.push(Page { rows: position, count: page.len() as u32 / 4 });
+                pages.push(Page {
+                    rows: position,
+                    count: page.len() as u32 / 4,
+                });
                 position += page.len() as u32;
             }
             rows.push(block);
@@ -58,7 +62,10 @@ impl PlacedTable {
     /// Points `mapping`, whose start is at `offset` in the file, to this table.
     pub(crate) fn attach(&self, mapping: Mapping, offset: u64) -> Mapping {
         Mapping {
-            origin: mapping.start.wrapping_sub(offset).wrapping_add(u64::from(self.first_page) << Table::PAGE_BITS),
+            origin: mapping
+                .start
+                .wrapping_sub(offset)
+                .wrapping_add(u64::from(self.first_page) << Table::PAGE_BITS),
             pages: self.pages.position(),
             page_count: self.page_count,
             rules: self.rules.position(),
@@ -97,14 +104,39 @@ fn encode_step(step: Step) -> layout::Rule {
         (step.may_be_new_thread, MAY_BE_NEW_THREAD),
     ];
     let [pc, sp, fp, extra] = [step.pc, step.sp, step.fp, step.extra].map(encode_saved);
-    let flags = flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum();
-    let rule = layout::Rule { flags, pc, sp, fp, extra, ..Default::default() };
+    let flags = flags
+        .iter()
+        .filter(|(set, _)| *set)
+        .map(|(_, bit)| bit)
+        .sum();
+    let rule = layout::Rule {
+        flags,
+        pc,
+        sp,
+        fp,
+        extra,
+        ..Default::default()
+    };
     match step.cfa {
-        Cfa::Offset { base, offset } => layout::Rule { kind: RULE_OFFSET, base: base.0, offset, ..rule },
-        Cfa::Plt { offset, threshold } => {
-            layout::Rule { kind: RULE_PLT, base: HOST.sp.0, offset, scale: threshold.into(), ..rule }
-        }
-        Cfa::Scalable { base, offset, below, above } => layout::Rule {
+        Cfa::Offset { base, offset } => layout::Rule {
+            kind: RULE_OFFSET,
+            base: base.0,
+            offset,
+            ..rule
+        },
+        Cfa::Plt { offset, threshold } => layout::Rule {
+            kind: RULE_PLT,
+            base: HOST.sp.0,
+            offset,
+            scale: threshold.into(),
+            ..rule
+        },
+        Cfa::Scalable {
+            base,
+            offset,
+            below,
+            above,
+        } => layout::Rule {
             kind: RULE_SCALABLE,
             base: base.0,
             offset,
@@ -112,9 +144,22 @@ fn encode_step(step: Step) -> layout::Rule {
             addend: above.into(),
             ..rule
         },
-        Cfa::Loaded { base, offset, index, addend } => {
+        Cfa::Loaded {
+            base,
+            offset,
+            index,
+            addend,
+        } => {
             let (index, scale) = index.map_or((0, 0), |(index, scale)| (index.0, scale.into()));
-            layout::Rule { kind: RULE_LOADED, base: base.0, offset, index, scale, addend, ..rule }
+            layout::Rule {
+                kind: RULE_LOADED,
+                base: base.0,
+                offset,
+                index,
+                scale,
+                addend,
+                ..rule
+            }
         }
     }
 }

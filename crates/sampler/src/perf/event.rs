@@ -46,7 +46,11 @@ pub(crate) enum Occasion {
 impl Occasion {
     pub(crate) fn is_switch(self) -> bool {
         self == Self::Switch
-            || self == Self::Counted(sys::PERF_TYPE_SOFTWARE, sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into())
+            || self
+                == Self::Counted(
+                    sys::PERF_TYPE_SOFTWARE,
+                    sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
+                )
     }
 }
 
@@ -64,7 +68,11 @@ impl Event {
     pub(super) fn open(kind: Kind, owner: &Owner<'_>, cpu: u32) -> io::Result<Self> {
         let mut attributes = attributes(kind);
         let path;
-        if let Kind::Sampler { occasion: Occasion::Call { file, .. }, .. } = kind {
+        if let Kind::Sampler {
+            occasion: Occasion::Call { file, .. },
+            ..
+        } = kind
+        {
             path = format!("/proc/self/fd/{file}\0");
             attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
         } else {
@@ -77,9 +85,21 @@ impl Event {
             Owner::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
             Owner::Thread(tid) => (*tid as i32, 0),
         };
-        let open = |attributes| PerfEventOpen { attributes, pid, cpu: cpu as i32, flags }.call().map(Self);
+        let open = |attributes| {
+            PerfEventOpen {
+                attributes,
+                pid,
+                cpu: cpu as i32,
+                flags,
+            }
+            .call()
+            .map(Self)
+        };
         // Counting lost records came with Linux 6.0. Linux 4.15 has all else that we ask for.
-        match open(sys::perf_event_attr { read_format: sys::PERF_FORMAT_LOST.into(), ..attributes }) {
+        match open(sys::perf_event_attr {
+            read_format: sys::PERF_FORMAT_LOST.into(),
+            ..attributes
+        }) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => open(attributes),
             opened => opened,
         }
@@ -105,7 +125,10 @@ impl Event {
     pub(super) fn totals(&self) -> io::Result<(u64, Option<u64>)> {
         let mut words = [0u64; 2];
         let length = (&self.0).read(bytemuck::cast_slice_mut(&mut words))?;
-        Ok((words[0], (length == size_of_val(&words)).then_some(words[1])))
+        Ok((
+            words[0],
+            (length == size_of_val(&words)).then_some(words[1]),
+        ))
     }
 }
 
@@ -116,7 +139,11 @@ impl AsFd for Event {
 }
 
 fn check(result: i32) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }
 
 fn attributes(kind: Kind) -> sys::perf_event_attr {
@@ -124,7 +151,8 @@ fn attributes(kind: Kind) -> sys::perf_event_attr {
         size: size_of::<sys::perf_event_attr>() as u32,
         type_: sys::PERF_TYPE_SOFTWARE,
         config: sys::PERF_COUNT_SW_DUMMY.into(),
-        sample_type: (sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME).into(),
+        sample_type: (sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME)
+            .into(),
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
     };
@@ -146,11 +174,18 @@ fn attributes(kind: Kind) -> sys::perf_event_attr {
             attributes.set_comm_exec(1);
         }
         Kind::Switches => attributes.set_context_switch(1),
-        Kind::Sampler { occasion, period, copies_stack, sees_kernel } => {
+        Kind::Sampler {
+            occasion,
+            period,
+            copies_stack,
+            sees_kernel,
+        } => {
             match occasion {
                 Occasion::Clock => attributes.config = sys::PERF_COUNT_SW_CPU_CLOCK.into(),
                 Occasion::Switch => attributes.config = sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
-                Occasion::Counted(kind, config) => (attributes.type_, attributes.config) = (kind, config),
+                Occasion::Counted(kind, config) => {
+                    (attributes.type_, attributes.config) = (kind, config)
+                }
                 Occasion::Call { pmu, offset, .. } => {
                     (attributes.type_, attributes.config) = (pmu, 0);
                     attributes.__bindgen_anon_4.probe_offset = offset;
@@ -160,10 +195,15 @@ fn attributes(kind: Kind) -> sys::perf_event_attr {
             attributes.set_exclude_kernel((!sees_kernel).into());
             if copies_stack {
                 let user = sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
-                // The period tells a tick from a switch. A software event that is asked for it ignores the period that
-                // it was given, so the others fill that word with their address.
+                // The period tells a tick from a switch. A software event that is asked for it
+                // ignores the period that it was given, so the others fill that word with their
+                // address.
                 let is_timed = matches!(occasion, Occasion::Clock | Occasion::Switch);
-                let word = if is_timed { sys::PERF_SAMPLE_PERIOD } else { sys::PERF_SAMPLE_ADDR };
+                let word = if is_timed {
+                    sys::PERF_SAMPLE_PERIOD
+                } else {
+                    sys::PERF_SAMPLE_ADDR
+                };
                 attributes.sample_type |= u64::from(word | sys::PERF_SAMPLE_CALLCHAIN | user);
                 attributes.sample_regs_user = REGISTERS.0;
                 attributes.sample_stack_user = STACK_BYTES;
@@ -183,14 +223,36 @@ mod tests {
     /// That release's `perf_event_attr` has 112 bytes, and flags up to `namespaces`, the 29th.
     #[test]
     fn linux_4_15_knows_every_attribute_that_is_not_retried() {
-        let clock = Kind::Sampler { occasion: Occasion::Clock, period: 1, copies_stack: true, sees_kernel: false };
-        for attributes in [Kind::RingOwner { wake_bytes: 1 }, Kind::Changes, Kind::Switches, clock].map(attributes) {
+        let clock = Kind::Sampler {
+            occasion: Occasion::Clock,
+            period: 1,
+            copies_stack: true,
+            sees_kernel: false,
+        };
+        for attributes in [
+            Kind::RingOwner { wake_bytes: 1 },
+            Kind::Changes,
+            Kind::Switches,
+            clock,
+        ]
+        .map(attributes)
+        {
             // SAFETY: the structure is numbers with no padding.
             let words = unsafe {
-                std::slice::from_raw_parts((&raw const attributes).cast::<u64>(), size_of_val(&attributes) / 8)
+                std::slice::from_raw_parts(
+                    (&raw const attributes).cast::<u64>(),
+                    size_of_val(&attributes) / 8,
+                )
             };
             assert!(words[112 / 8..].iter().all(|&word| word == 0));
-            assert_eq!((words[5] >> 29, attributes.sample_type >> 20, attributes.read_format), (0, 0, 0));
+            assert_eq!(
+                (
+                    words[5] >> 29,
+                    attributes.sample_type >> 20,
+                    attributes.read_format
+                ),
+                (0, 0, 0)
+            );
         }
     }
 }

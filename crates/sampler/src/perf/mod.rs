@@ -24,7 +24,8 @@ pub(crate) enum Scope {
     Machine,
     /// The tasks in a cgroup and below it, through one event per CPU.
     Cgroup(File),
-    /// The threads of these processes, and whatever they start. Each new task begins a full period, so short ones are missed.
+    /// The threads of these processes, and whatever they start. Each new task begins a full period,
+    /// so short ones are missed.
     Threads(Vec<u32>),
 }
 
@@ -53,8 +54,9 @@ impl Events {
         self.enable(true).map(|()| self)
     }
 
-    /// Opens a stopped event that samples once in `period` occasions. With a program, that runs each time and `rings`
-    /// get only notices; without, they get the registers and a copy of the stack.
+    /// Opens a stopped event that samples once in `period` occasions. With a program, that runs
+    /// each time and `rings` get only notices; without, they get the registers and a copy of the
+    /// stack.
     pub(crate) fn sampler(
         scope: &Scope,
         rings: &[Ring],
@@ -62,14 +64,21 @@ impl Events {
         period: u64,
         program: Option<BorrowedFd<'_>>,
     ) -> io::Result<Self> {
-        let kind = |sees_kernel| Kind::Sampler { occasion, period, copies_stack: program.is_none(), sees_kernel };
+        let kind = |sees_kernel| Kind::Sampler {
+            occasion,
+            period,
+            copies_stack: program.is_none(),
+            sees_kernel,
+        };
         if matches!(occasion, Occasion::Call { .. }) && program.is_some() {
             // Each event's program would run for every call, on any CPU.
             return Self::open(kind(true), &Scope::Machine, &rings[..1])?.running(program);
         }
         let events = match Self::open(kind(true), scope, rings) {
             // A switch happens in the kernel, so an event that is blind to that would never fire.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !occasion.is_switch() => {
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied && !occasion.is_switch() =>
+            {
                 Self::open(kind(false), scope, rings)
             }
             other => other,
@@ -79,7 +88,9 @@ impl Events {
 
     fn running(self, program: Option<BorrowedFd<'_>>) -> io::Result<Self> {
         if let Some(program) = program {
-            self.events.iter().try_for_each(|(_, event)| event.attach(program))?;
+            self.events
+                .iter()
+                .try_for_each(|(_, event)| event.attach(program))?;
         }
         Ok(self)
     }
@@ -88,13 +99,22 @@ impl Events {
         let owners = match scope {
             Scope::Machine => vec![Owner::Cpu],
             Scope::Cgroup(folder) => vec![Owner::Cgroup(folder)],
-            Scope::Threads(pids) => pids.iter().flat_map(|&pid| procfs::threads(pid)).map(Owner::Thread).collect(),
+            Scope::Threads(pids) => pids
+                .iter()
+                .flat_map(|&pid| procfs::threads(pid))
+                .map(Owner::Thread)
+                .collect(),
         };
         Self::open_for(kind, &owners, rings)
     }
 
     fn open_for(kind: Kind, owners: &[Owner<'_>], rings: &[Ring]) -> io::Result<Self> {
-        let mut opened = Self { kind, events: Vec::new(), threads: FxHashSet::default(), is_enabled: Cell::new(false) };
+        let mut opened = Self {
+            kind,
+            events: Vec::new(),
+            threads: FxHashSet::default(),
+            is_enabled: Cell::new(false),
+        };
         for owner in owners {
             if let Owner::Thread(tid) = owner {
                 opened.threads.insert(*tid);
@@ -116,15 +136,29 @@ impl Events {
 
     /// Whether it is a probe with a program, whose one event sees every task on every CPU.
     fn sees_everything(&self) -> bool {
-        matches!(self.kind, Kind::Sampler { occasion: Occasion::Call { .. }, copies_stack: false, .. })
+        matches!(
+            self.kind,
+            Kind::Sampler {
+                occasion: Occasion::Call { .. },
+                copies_stack: false,
+                ..
+            }
+        )
     }
 
     /// Covers one more CPU, at once.
-    pub(crate) fn add(&mut self, scope: &Scope, ring: &Ring, program: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    pub(crate) fn add(
+        &mut self,
+        scope: &Scope,
+        ring: &Ring,
+        program: Option<BorrowedFd<'_>>,
+    ) -> io::Result<()> {
         if self.sees_everything() {
             return Ok(());
         }
-        let added = Self::open(self.kind, scope, std::slice::from_ref(ring))?.running(program)?.enabled()?;
+        let added = Self::open(self.kind, scope, std::slice::from_ref(ring))?
+            .running(program)?
+            .enabled()?;
         self.events.extend(added.events);
         Ok(())
     }
@@ -152,12 +186,20 @@ impl Events {
 
     /// Whether time in the kernel is sampled.
     pub(crate) fn sees_kernel(&self) -> bool {
-        matches!(self.kind, Kind::Sampler { sees_kernel: true, .. })
+        matches!(
+            self.kind,
+            Kind::Sampler {
+                sees_kernel: true,
+                ..
+            }
+        )
     }
 
     pub(crate) fn enable(&self, on: bool) -> io::Result<()> {
         self.is_enabled.set(on);
-        self.events.iter().try_for_each(|(_, event)| event.enable(on))
+        self.events
+            .iter()
+            .try_for_each(|(_, event)| event.enable(on))
     }
 
     pub(crate) fn totals(&self) -> Totals {
@@ -186,14 +228,28 @@ pub(crate) fn now() -> u64 {
     static NAMESPACE_OFFSET: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| {
         // The kernel stamps records with its own clock, from which a time namespace shifts ours.
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let fields = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
-        fields.split_whitespace().zip([1_000_000_000, 1]).map(|(field, unit)| field.parse().unwrap_or(0) * unit).sum()
+        let fields = offsets
+            .lines()
+            .find_map(|line| line.strip_prefix("monotonic"))
+            .unwrap_or_default();
+        fields
+            .split_whitespace()
+            .zip([1_000_000_000, 1])
+            .map(|(field, unit)| field.parse().unwrap_or(0) * unit)
+            .sum()
     });
-    let time = nix::time::ClockId::CLOCK_MONOTONIC.now().map(std::time::Duration::from).unwrap_or_default();
+    let time = nix::time::ClockId::CLOCK_MONOTONIC
+        .now()
+        .map(std::time::Duration::from)
+        .unwrap_or_default();
     (time.as_nanos() as u64).wrapping_add_signed(-*NAMESPACE_OFFSET)
 }
 
 /// A number from `/proc/sys/kernel`.
 pub(crate) fn sysctl(name: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }

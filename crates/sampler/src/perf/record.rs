@@ -7,17 +7,20 @@ use std::path::PathBuf;
 use perf_event_open_sys::bindings as sys;
 use unspool_unwind::{Registers, RuntimeAddress};
 
-/// The registers that are sampled, in the numbering of `asm/perf_regs.h`; then their positions in a sample, by DWARF
-/// number, and that of the pc.
+/// The registers that are sampled, in the numbering of `asm/perf_regs.h`; then their positions in a
+/// sample, by DWARF number, and that of the pc.
 #[cfg(target_arch = "x86_64")]
-pub(super) const REGISTERS: (u64, [usize; 16], usize) =
-    (0xff_01ff, [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16], 8);
+pub(super) const REGISTERS: (u64, [usize; 16], usize) = (
+    0xff_01ff,
+    [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16],
+    8,
+);
 #[cfg(target_arch = "aarch64")]
 pub(super) const REGISTERS: (u64, [usize; 32], usize) = (
     0x1_ffff_ffff,
     [
-        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29,
-        30, 31,
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31,
     ],
     32,
 );
@@ -92,7 +95,8 @@ impl<'a> Record<'a> {
         usize::from(u16::from_ne_bytes([header[6], header[7]])).max(header.len())
     }
 
-    /// A sample has its time after the ids of its event and task. Every other record ends with it and its event's id.
+    /// A sample has its time after the ids of its event and task. Every other record ends with it
+    /// and its event's id.
     pub(super) fn time_offset(header: [u8; 8]) -> usize {
         if header.starts_with(&sys::PERF_RECORD_SAMPLE.to_ne_bytes()) {
             24
@@ -111,22 +115,32 @@ impl<'a> Record<'a> {
                 Self::Throttled(kind == sys::PERF_RECORD_THROTTLE)
             }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
-                let _other_task = fields.words((kind == sys::PERF_RECORD_SWITCH_CPU_WIDE).into())?;
+                let _other_task =
+                    fields.words((kind == sys::PERF_RECORD_SWITCH_CPU_WIDE).into())?;
                 Self::Switched {
                     task: fields.task()?,
                     is_out: flags & sys::PERF_RECORD_MISC_SWITCH_OUT != 0,
                     is_preempted: flags & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
                 }
             }
-            sys::PERF_RECORD_MMAP2 => Self::Change(Change::Mapped(fields.task()?, fields.mapped()?)),
+            sys::PERF_RECORD_MMAP2 => {
+                Self::Change(Change::Mapped(fields.task()?, fields.mapped()?))
+            }
             sys::PERF_RECORD_COMM => Self::Change(Change::Named {
                 task: fields.task()?,
                 name: String::from_utf8_lossy(fields.text()).into_owned(),
                 by_exec: flags & sys::PERF_RECORD_MISC_COMM_EXEC != 0,
             }),
             sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
-                let [pid, parent_pid, tid, parent_tid] = [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
-                let (child, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
+                let [pid, parent_pid, tid, parent_tid] =
+                    [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
+                let (child, parent) = (
+                    Task { pid, tid },
+                    Task {
+                        pid: parent_pid,
+                        tid: parent_tid,
+                    },
+                );
                 Self::Change(if kind == sys::PERF_RECORD_FORK {
                     Change::Forked { child, parent }
                 } else {
@@ -142,7 +156,11 @@ struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     fn u32(&mut self) -> Option<u32> {
-        self.0.split_off(..4)?.first_chunk().copied().map(u32::from_ne_bytes)
+        self.0
+            .split_off(..4)?
+            .first_chunk()
+            .copied()
+            .map(u32::from_ne_bytes)
     }
 
     fn words(&mut self, count: u64) -> Option<&'a [u64]> {
@@ -154,7 +172,10 @@ impl<'a> Fields<'a> {
     }
 
     fn task(&mut self) -> Option<Task> {
-        Some(Task { pid: self.u32()?, tid: self.u32()? })
+        Some(Task {
+            pid: self.u32()?,
+            tid: self.u32()?,
+        })
     }
 
     fn text(&self) -> &'a [u8] {
@@ -166,21 +187,33 @@ impl<'a> Fields<'a> {
         let (device, inode) = (libc::makedev(self.u32()?, self.u32()?), self.u64()?);
         let _generation_protection_and_flags = self.words(2)?;
         let path = OsStr::from_bytes(self.text()).into();
-        Some(Mapped { addresses: start..start.checked_add(length)?, offset, device, inode, path })
+        Some(Mapped {
+            addresses: start..start.checked_add(length)?,
+            offset,
+            device,
+            inode,
+            path,
+        })
     }
 
     fn sample(&mut self, flags: u32) -> Option<StackSample<'a>> {
         let event_id = self.u64()?;
         let (task, _time, period, depth) = (self.task()?, self.u64()?, self.u64()?, self.u64()?);
         let chain = self.words(depth)?;
-        let markers = chain.iter().take_while(|&&address| address >= sys::PERF_CONTEXT_MAX).count();
+        let markers = chain
+            .iter()
+            .take_while(|&&address| address >= sys::PERF_CONTEXT_MAX)
+            .count();
         let abi = self.u64()?;
         let user = if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
             None
         } else {
             let (mask, positions, pc) = REGISTERS;
             let values = self.words(mask.count_ones().into())?;
-            Some((RuntimeAddress(values[pc]), Registers::all(positions.map(|at| values[at]))))
+            Some((
+                RuntimeAddress(values[pc]),
+                Registers::all(positions.map(|at| values[at])),
+            ))
         };
         let room = self.u64()?;
         let stack: &[u8] = bytemuck::cast_slice(self.words(room / 8)?);

@@ -30,11 +30,19 @@ impl Ring {
     /// Room for one sample with a copy of the stack, and to spare.
     pub(crate) const MIN_BYTES: usize = 128 << 10;
 
-    /// A ring for each CPU, of `bytes` (a power of two) or as near as the locked-memory limits allow. Each wakes its
-    /// reader at once, or when it is a quarter full.
-    pub(crate) fn open_all(cpus: &[u32], mut bytes: usize, wakes_at_once: bool) -> io::Result<Vec<Self>> {
+    /// A ring for each CPU, of `bytes` (a power of two) or as near as the locked-memory limits
+    /// allow. Each wakes its reader at once, or when it is a quarter full.
+    pub(crate) fn open_all(
+        cpus: &[u32],
+        mut bytes: usize,
+        wakes_at_once: bool,
+    ) -> io::Result<Vec<Self>> {
         loop {
-            match cpus.iter().map(|&cpu| Self::open(cpu, bytes, wakes_at_once)).collect() {
+            match cpus
+                .iter()
+                .map(|&cpu| Self::open(cpu, bytes, wakes_at_once))
+                .collect()
+            {
                 Err(error) if Self::is_too_large(&error) && bytes > Self::MIN_BYTES => bytes /= 2,
                 other => return other,
             }
@@ -43,7 +51,10 @@ impl Ring {
 
     /// The ring of `cpu`, which is opened if `rings` lack it.
     pub(crate) fn of(cpu: u32, rings: &mut Vec<Self>, wakes_at_once: bool) -> io::Result<&Self> {
-        let position = rings.iter().position(|ring| ring.cpu == cpu).unwrap_or(rings.len());
+        let position = rings
+            .iter()
+            .position(|ring| ring.cpu == cpu)
+            .unwrap_or(rings.len());
         if position == rings.len() {
             rings.extend(Self::open_all(
                 &[cpu],
@@ -58,11 +69,20 @@ impl Ring {
         let wake_bytes = if wakes_at_once { 1 } else { bytes as u32 / 4 };
         let event = Event::open(Kind::RingOwner { wake_bytes }, &Owner::Ourselves, cpu)?;
         let data = page_size();
-        let memory = SharedMemory::writable(&event, data + bytes).map_err(|error| match error.raw_os_error() {
-            Some(libc::EPERM | libc::ENOMEM) => io::ErrorKind::OutOfMemory.into(),
-            _ => error,
+        let memory = SharedMemory::writable(&event, data + bytes).map_err(|error| {
+            match error.raw_os_error() {
+                Some(libc::EPERM | libc::ENOMEM) => io::ErrorKind::OutOfMemory.into(),
+                _ => error,
+            }
         })?;
-        Ok(Self { cpu, event, memory, data, size: bytes, spare: Vec::new() })
+        Ok(Self {
+            cpu,
+            event,
+            memory,
+            data,
+            size: bytes,
+            spare: Vec::new(),
+        })
     }
 
     pub(crate) fn is_too_large(error: &io::Error) -> bool {
@@ -77,7 +97,8 @@ impl Ring {
         &self.event
     }
 
-    /// Whether a record may have been dropped. The kernel says so itself only with the next one that fits.
+    /// Whether a record may have been dropped. The kernel says so itself only with the next one
+    /// that fits.
     pub(crate) fn is_full(&self) -> bool {
         let unread = self.memory.word(HEAD).load(Relaxed) - self.memory.word(TAIL).load(Relaxed);
         unread as usize + LONGEST_CHANGE >= self.size
@@ -87,17 +108,31 @@ impl Ring {
     pub(crate) fn next_time(&mut self) -> Option<u64> {
         let (position, header) = self.next_header()?;
         let at = position + Record::time_offset(header) as u64;
-        self.memory.ring_bytes(self.data, at, 8, &mut self.spare).first_chunk().copied().map(u64::from_ne_bytes)
+        self.memory
+            .ring_bytes(self.data, at, 8, &mut self.spare)
+            .first_chunk()
+            .copied()
+            .map(u64::from_ne_bytes)
     }
 
-    /// Passes the oldest unread record to `visit`, unless it is of a kind that we do not use, and releases it.
+    /// Passes the oldest unread record to `visit`, unless it is of a kind that we do not use, and
+    /// releases it.
     pub(crate) fn take(&mut self, visit: impl FnOnce(Record<'_>)) {
-        let Some((position, header)) = self.next_header() else { return };
+        let Some((position, header)) = self.next_header() else {
+            return;
+        };
         let length = Record::length(header);
-        if let Some(record) = Record::parse(self.memory.ring_bytes(self.data, position, length, &mut self.spare)) {
+        if let Some(record) =
+            Record::parse(
+                self.memory
+                    .ring_bytes(self.data, position, length, &mut self.spare),
+            )
+        {
             visit(record);
         }
-        self.memory.word(TAIL).store(position + length as u64, Release);
+        self.memory
+            .word(TAIL)
+            .store(position + length as u64, Release);
     }
 
     fn next_header(&mut self) -> Option<(u64, [u8; 8])> {
@@ -105,6 +140,12 @@ impl Ring {
         if self.memory.word(HEAD).load(Acquire) == tail {
             return None;
         }
-        Some((tail, *self.memory.ring_bytes(self.data, tail, 8, &mut self.spare).first_chunk()?))
+        Some((
+            tail,
+            *self
+                .memory
+                .ring_bytes(self.data, tail, 8, &mut self.spare)
+                .first_chunk()?,
+        ))
     }
 }

@@ -28,7 +28,8 @@ use crate::waits::Waits;
 /// One sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    /// When it was taken or its wait began, in nanoseconds of `CLOCK_MONOTONIC`. Samples do not come in this order.
+    /// When it was taken or its wait began, in nanoseconds of `CLOCK_MONOTONIC`. Samples do not
+    /// come in this order.
     pub time: u64,
     /// An index into [`crate::Recording::threads`], which has its pid, tid and name.
     pub thread: ThreadId,
@@ -56,7 +57,13 @@ pub(crate) struct Arrival {
 
 impl Arrival {
     pub(crate) fn new(time: u64, task: Task, cpu: u32, weight: u64) -> Self {
-        Self { time, task, cpu, weight, ticket: None }
+        Self {
+            time,
+            task,
+            cpu,
+            weight,
+            ticket: None,
+        }
     }
 }
 
@@ -72,14 +79,28 @@ pub(crate) struct Pipeline {
     held: Held,
     waiting: FxHashMap<FileId, Vec<Unfinished>>,
     waiting_bytes: usize,
-    /// Three quarters are for tables. The rest is for the stacks of waiting samples; past that, they are cut.
+    /// Three quarters are for tables. The rest is for the stacks of waiting samples; past that,
+    /// they are cut.
     memory_limit: usize,
 }
 
 impl Pipeline {
-    pub(crate) fn new(processes: Processes, files: Files, waits: Option<Waits>, memory_limit: usize) -> Self {
-        let (stacks, stats, waits_have_ended, losses_of_switches, finished, held, waiting, waiting_bytes) =
-            Default::default();
+    pub(crate) fn new(
+        processes: Processes,
+        files: Files,
+        waits: Option<Waits>,
+        memory_limit: usize,
+    ) -> Self {
+        let (
+            stacks,
+            stats,
+            waits_have_ended,
+            losses_of_switches,
+            finished,
+            held,
+            waiting,
+            waiting_bytes,
+        ) = Default::default();
         Self {
             processes,
             files,
@@ -111,14 +132,19 @@ impl Pipeline {
                 None => sink(sample),
             }
         }
-        self.waits.iter_mut().flat_map(|waits| waits.finished.drain(..)).for_each(sink);
+        self.waits
+            .iter_mut()
+            .flat_map(|waits| waits.finished.drain(..))
+            .for_each(sink);
     }
 
     /// Takes what the ids in the samples so far stand for, and starts them anew.
     pub(crate) fn take(&mut self, now: u64) -> (Vec<SampledThread>, Stacks) {
         let threads = self.processes.take_sampled_threads(now);
         for sample in self.waiting.values_mut().flatten() {
-            sample.thread = self.processes.add_sampled_thread(threads[sample.thread.0 as usize].clone());
+            sample.thread = self
+                .processes
+                .add_sampled_thread(threads[sample.thread.0 as usize].clone());
         }
         (threads, self.stacks.take())
     }
@@ -130,12 +156,29 @@ impl Pipeline {
 
     /// Takes a sample from the kernel walker.
     pub(crate) fn walked(&mut self, arrival: Arrival, walked: Walked<'_>) {
-        let Some(arrival @ Arrival { task, .. }) = self.admit(arrival) else { return };
-        let Walked { header, user_frames, kernel_frames, outcome, rest, extras } = walked;
-        let Some((process, thread, serials)) = self.processes.sampled(task, &mut self.files) else { return };
+        let Some(arrival @ Arrival { task, .. }) = self.admit(arrival) else {
+            return;
+        };
+        let Walked {
+            header,
+            user_frames,
+            kernel_frames,
+            outcome,
+            rest,
+            extras,
+        } = walked;
+        let Some((process, thread, serials)) = self.processes.sampled(task, &mut self.files) else {
+            return;
+        };
         let memory = &mut process.memory;
         let generation = Some(header.generation).filter(|&generation| generation != 0);
-        let mut found = Found { user_frames, kernel_frames, end: None, generation, stand_ins: &[] };
+        let mut found = Found {
+            user_frames,
+            kernel_frames,
+            end: None,
+            generation,
+            stand_ins: &[],
+        };
         let frames = || user_frames.iter().copied().map(Frame).collect::<Vec<_>>();
         let mut cross_check = None;
         match (outcome, rest) {
@@ -144,18 +187,34 @@ impl Pipeline {
                 let leaf = user_frames.first().map(|&frame| Frame(frame).pc());
                 if memory.prepare(task, header.time, leaf, &mut self.files, serials) {
                     memory.vouch(stamp);
-                    let Extras { leaf, mut stack_pointers, clues } = *extras.unwrap_or_default();
+                    let Extras {
+                        leaf,
+                        mut stack_pointers,
+                        clues,
+                    } = *extras.unwrap_or_default();
                     let stepped = user_frames.len().saturating_sub(1);
                     stack_pointers.resize(stepped, 0);
                     stack_pointers.push(registers.sp());
-                    let walk = Walk { frames: frames(), stack_pointers, registers };
-                    let mut sample = Unfinished::new(arrival, thread, walk, stack, kernel_frames, memory);
-                    (sample.clues, sample.leaf) = (clues, leaf.as_ref().filter(|_| stepped > 0).map(Interrupted::sent));
+                    let walk = Walk {
+                        frames: frames(),
+                        stack_pointers,
+                        registers,
+                    };
+                    let mut sample =
+                        Unfinished::new(arrival, thread, walk, stack, kernel_frames, memory);
+                    (sample.clues, sample.leaf) = (
+                        clues,
+                        leaf.as_ref().filter(|_| stepped > 0).map(Interrupted::sent),
+                    );
                     // The kernel walker took no step with its mappings from the last frame.
                     let is_outdated = |frame: &Frame| {
-                        memory.space.find(frame.lookup_address()).is_none_or(|mapping| Some(mapping.since) > generation)
+                        memory
+                            .space
+                            .find(frame.lookup_address())
+                            .is_none_or(|mapping| Some(mapping.since) > generation)
                     };
-                    sample.generation = generation.filter(|_| sample.walk.frames[..stepped].iter().any(is_outdated));
+                    sample.generation = generation
+                        .filter(|_| sample.walk.frames[..stepped].iter().any(is_outdated));
                     self.processes.queue_for_publishing(task.pid);
                     return self.advance(sample, true);
                 }
@@ -164,23 +223,42 @@ impl Pipeline {
             (Outcome::HandedOff, None) => found.end = Some(End::Cut(Cut::Overloaded)),
             (Outcome::Ended(end), rest) => {
                 found.end = Some(end);
-                cross_check = rest.filter(|_| generation >= Some(memory.space.version)).map(|(_, registers, stack)| {
-                    let walk = Walk::new(Frame(user_frames[0]).pc(), registers);
-                    let mut sample = Unfinished::new(arrival, thread, walk, stack, kernel_frames, memory);
-                    sample.expected = Some((frames(), end));
-                    sample
-                });
+                cross_check = rest
+                    .filter(|_| generation >= Some(memory.space.version))
+                    .map(|(_, registers, stack)| {
+                        let walk = Walk::new(Frame(user_frames[0]).pc(), registers);
+                        let mut sample =
+                            Unfinished::new(arrival, thread, walk, stack, kernel_frames, memory);
+                        sample.expected = Some((frames(), end));
+                        sample
+                    });
             }
         }
         match outcome {
             Outcome::Ended(end) if extras.is_some() || memory.hosted.is_some() => {
-                let Extras { leaf, stack_pointers, clues } = extras.map(|extras| *extras).unwrap_or_default();
+                let Extras {
+                    leaf,
+                    stack_pointers,
+                    clues,
+                } = extras.map(|extras| *extras).unwrap_or_default();
                 let leaf = leaf.as_ref().map(Interrupted::sent);
                 let stepped_in_kernel = user_frames.len().saturating_sub(1);
-                let trace = Trace { frames: frames(), end, stack_pointers, clues, leaf, stepped_in_kernel };
+                let trace = Trace {
+                    frames: frames(),
+                    end,
+                    stack_pointers,
+                    clues,
+                    leaf,
+                    stepped_in_kernel,
+                };
                 let (space, hosted) = (memory.space.clone(), memory.hosted.clone());
-                let setting =
-                    Setting { time: header.time, kernel_frames, generation, space: &space, has_kernel_walker: true };
+                let setting = Setting {
+                    time: header.time,
+                    kernel_frames,
+                    generation,
+                    space: &space,
+                    has_kernel_walker: true,
+                };
                 self.conclude(trace, setting, hosted, (arrival, thread), true);
             }
             _ => {
@@ -189,19 +267,38 @@ impl Pipeline {
                 self.finished.push(sample);
             }
         }
-        cross_check.into_iter().for_each(|sample| self.advance(sample, true));
+        cross_check
+            .into_iter()
+            .for_each(|sample| self.advance(sample, true));
     }
 
     /// Takes a sample with perf's own copy of the stack.
     pub(crate) fn copied(&mut self, arrival: Arrival, sample: StackSample<'_>) {
-        let Some(arrival) = self.admit(arrival) else { return };
-        let Some((process, thread, serials)) = self.processes.sampled(arrival.task, &mut self.files) else { return };
+        let Some(arrival) = self.admit(arrival) else {
+            return;
+        };
+        let Some((process, thread, serials)) =
+            self.processes.sampled(arrival.task, &mut self.files)
+        else {
+            return;
+        };
         let memory = &mut process.memory;
-        let user =
-            sample.user.filter(|(_, registers)| !(sample.in_kernel && is_between_programs(registers, sample.stack)));
-        let is_trusted =
-            user.is_none_or(|(pc, _)| memory.prepare(arrival.task, arrival.time, Some(pc), &mut self.files, serials));
-        let mut found = Found { kernel_frames: sample.kernel_frames, ..Found::default() };
+        let user = sample.user.filter(|(_, registers)| {
+            !(sample.in_kernel && is_between_programs(registers, sample.stack))
+        });
+        let is_trusted = user.is_none_or(|(pc, _)| {
+            memory.prepare(
+                arrival.task,
+                arrival.time,
+                Some(pc),
+                &mut self.files,
+                serials,
+            )
+        });
+        let mut found = Found {
+            kernel_frames: sample.kernel_frames,
+            ..Found::default()
+        };
         let leaf = user.map(|(pc, _)| Frame::new(pc, true).0);
         match user {
             None => {}
@@ -210,8 +307,12 @@ impl Pipeline {
                 (found.user_frames, found.end) = (leaf.as_slice(), Some(End::Cut(Cut::Not64Bit)))
             }
             Some((pc, registers)) => {
-                let (walk, stack) = (Walk::new(pc, registers), StackCopy::of(registers.sp(), sample.stack));
-                let sample = Unfinished::new(arrival, thread, walk, stack, sample.kernel_frames, memory);
+                let (walk, stack) = (
+                    Walk::new(pc, registers),
+                    StackCopy::of(registers.sp(), sample.stack),
+                );
+                let sample =
+                    Unfinished::new(arrival, thread, walk, stack, sample.kernel_frames, memory);
                 return self.advance(sample, true);
             }
         }
@@ -220,15 +321,16 @@ impl Pipeline {
         self.finished.push(sample);
     }
 
-    /// Goes on with the samples whose tables have been built, keeps the tables within the limit, and publishes
-    /// processes.
+    /// Goes on with the samples whose tables have been built, keeps the tables within the limit,
+    /// and publishes processes.
     pub(crate) fn catch_up(&mut self, now: u64) {
         let built = self.files.collect_tables();
         if std::mem::take(&mut self.files.has_new_runtime) {
             self.processes.look_for_runtimes();
         }
         built.into_iter().for_each(|id| self.resume(id, true));
-        self.held.release(None, &mut self.stacks, &mut self.finished);
+        self.held
+            .release(None, &mut self.stacks, &mut self.finished);
         let evicted = self.files.evict(self.memory_limit / 4 * 3);
         if !evicted.is_empty() {
             self.stats.tables_evicted += evicted.len() as u64;
@@ -240,9 +342,11 @@ impl Pipeline {
         self.files.review_mounts(now, &self.processes);
     }
 
-    /// Names generated code from what has been written so far, and gives out the samples that waited for that.
+    /// Names generated code from what has been written so far, and gives out the samples that
+    /// waited for that.
     pub(crate) fn release_held(&mut self, patience: Duration) {
-        self.held.release(Some(patience), &mut self.stacks, &mut self.finished);
+        self.held
+            .release(Some(patience), &mut self.stacks, &mut self.finished);
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -269,9 +373,14 @@ impl Pipeline {
             Err(file) => {
                 self.files.request_table(&file, sample.arrival.task.tid);
                 if may_wait && self.waiting_bytes + sample.bytes() <= self.memory_limit / 4 {
-                    self.stacks.examine(&sample.walk.frames, &sample.space, &mut self.files);
+                    self.stacks
+                        .examine(&sample.walk.frames, &sample.space, &mut self.files);
                     self.waiting_bytes += sample.bytes();
-                    return self.waiting.entry(self.files.id_of(&file)).or_default().push(sample);
+                    return self
+                        .waiting
+                        .entry(self.files.id_of(&file))
+                        .or_default()
+                        .push(sample);
                 }
                 End::Cut(Cut::Overloaded)
             }
@@ -280,10 +389,23 @@ impl Pipeline {
             return self.compare(&sample, end);
         }
         let trace = sample.take_trace(end);
-        let Unfinished { arrival, thread, kernel_frames, generation, space, hosted, .. } = sample;
+        let Unfinished {
+            arrival,
+            thread,
+            kernel_frames,
+            generation,
+            space,
+            hosted,
+            ..
+        } = sample;
         let has_kernel_walker = self.processes.services.publisher.is_some();
-        let setting =
-            Setting { time: arrival.time, kernel_frames: &kernel_frames, generation, space: &space, has_kernel_walker };
+        let setting = Setting {
+            time: arrival.time,
+            kernel_frames: &kernel_frames,
+            generation,
+            space: &space,
+            has_kernel_walker,
+        };
         self.conclude(trace, setting, hosted, (arrival, thread), false);
     }
 
@@ -296,11 +418,22 @@ impl Pipeline {
         in_kernel: bool,
     ) {
         let mut hosted = hosted.as_ref().map(|hosted| hosted.borrow_mut());
-        let (stack, is_unread) = trace.intern(setting, hosted.as_deref_mut(), &mut self.stacks, &mut self.files);
+        let (stack, is_unread) = trace.intern(
+            setting,
+            hosted.as_deref_mut(),
+            &mut self.stacks,
+            &mut self.files,
+        );
         self.stats.interpreter_unread += u64::from(is_unread);
-        let (sample, is_pending) = (self.count(arrival, thread, stack, in_kernel), self.stacks.get(stack).is_pending);
+        let (sample, is_pending) = (
+            self.count(arrival, thread, stack, in_kernel),
+            self.stacks.get(stack).is_pending,
+        );
         let dialect = hosted.as_ref().and_then(|hosted| hosted.dialect());
-        match hosted.as_mut().filter(|hosted| is_pending || dialect.is_some() && hosted.log().is_some()) {
+        match hosted
+            .as_mut()
+            .filter(|hosted| is_pending || dialect.is_some() && hosted.log().is_some())
+        {
             Some(hosted) => {
                 let log = hosted.follow(&mut self.processes.services.follower);
                 self.held.add(log, dialect, is_pending.then_some(sample));
@@ -312,23 +445,44 @@ impl Pipeline {
 
     fn count(
         &mut self,
-        Arrival { time, cpu, weight, ticket, .. }: Arrival,
+        Arrival {
+            time,
+            cpu,
+            weight,
+            ticket,
+            ..
+        }: Arrival,
         thread: ThreadId,
         stack: StackId,
         in_kernel: bool,
     ) -> Sample {
         self.stats.count(self.stacks.get(stack), in_kernel);
-        Sample { time, thread, cpu, weight, stack, is_waiting: false, ticket }
+        Sample {
+            time,
+            thread,
+            cpu,
+            weight,
+            stack,
+            is_waiting: false,
+            ticket,
+        }
     }
 }
 
-/// Whether a thread in the kernel has no user stack to go with its saved registers: it is an io_uring worker, or it is
-/// in a system call with no memory at its stack pointer, as in exec and exit.
+/// Whether a thread in the kernel has no user stack to go with its saved registers: it is an
+/// io_uring worker, or it is in a system call with no memory at its stack pointer, as in exec and
+/// exit.
 fn is_between_programs(registers: &Registers, stack: &[u8]) -> bool {
-    // x86-64 sets rax so for every system call. arm64 has no such sign, but leaves the number in x8.
+    // x86-64 sets rax so for every system call. arm64 has no such sign, but leaves the number in
+    // x8.
     let is_in_system_call = if cfg!(target_arch = "aarch64") {
-        [libc::SYS_execve, libc::SYS_execveat, libc::SYS_exit, libc::SYS_exit_group]
-            .contains(&(registers.values[8] as i64))
+        [
+            libc::SYS_execve,
+            libc::SYS_execveat,
+            libc::SYS_exit,
+            libc::SYS_exit_group,
+        ]
+        .contains(&(registers.values[8] as i64))
     } else {
         registers.values[0] as i64 == -i64::from(libc::ENOSYS)
     };

@@ -46,9 +46,15 @@ impl Described {
         let known = Some(before.executable.clone()).filter(|path| !path.as_os_str().is_empty());
         let read = || {
             let path = fs::read_link(folder.join("exe")).ok()?;
-            Some(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
+            Some(
+                path.to_str()
+                    .and_then(|path| path.strip_suffix(" (deleted)"))
+                    .map_or(path.clone(), Into::into),
+            )
         };
-        let cgroup = fs::read(folder.join("cgroup")).ok().and_then(|list| cgroup_in(&String::from_utf8_lossy(&list)));
+        let cgroup = fs::read(folder.join("cgroup"))
+            .ok()
+            .and_then(|list| cgroup_in(&String::from_utf8_lossy(&list)));
         let now = Description {
             executable: known.or_else(read).unwrap_or_default(),
             cgroup: cgroup.unwrap_or_else(|| before.cgroup.clone()),
@@ -60,13 +66,24 @@ impl Described {
     }
 
     pub(super) fn set_executable(&mut self, executable: PathBuf) {
-        self.description = Description { executable, cgroup: self.description.cgroup.clone() }.into();
+        self.description = Description {
+            executable,
+            cgroup: self.description.cgroup.clone(),
+        }
+        .into();
     }
 }
 
 fn cgroup_in(list: &str) -> Option<String> {
-    let lines = list.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let best =
-        lines.min_by_key(|&(controllers, path)| (path == "/", !controllers.is_empty(), controllers != "name=systemd"));
+    let lines = list
+        .lines()
+        .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let best = lines.min_by_key(|&(controllers, path)| {
+        (
+            path == "/",
+            !controllers.is_empty(),
+            controllers != "name=systemd",
+        )
+    });
     best.map(|(_, path)| path.trim_end_matches(" (deleted)").into())
 }

@@ -14,8 +14,8 @@ use crate::kernel::layout::Stamp;
 use crate::perf::{self, Mapped, Task};
 use crate::runtime::{Hosted, Services, Sign};
 
-/// In nanoseconds: how long a possible copy of a file's code has to become one, and the least time between two
-/// readings of `/proc` for code that no record announced.
+/// In nanoseconds: how long a possible copy of a file's code has to become one, and the least time
+/// between two readings of `/proc` for code that no record announced.
 const TIME_TO_COPY: u64 = 3_000_000_000;
 const BETWEEN_READINGS: u64 = 250_000_000;
 
@@ -36,51 +36,87 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(super) fn fork(&self, pid: u32, time: u64) -> Self {
-        let hosted = self.hosted.as_ref().map(|hosted| Rc::new(hosted.borrow().fork(pid, time).into()));
-        Self { space: self.space.clone(), published: Published::default(), hosted, signs: Vec::new(), ..*self }
+        let hosted = self
+            .hosted
+            .as_ref()
+            .map(|hosted| Rc::new(hosted.borrow().fork(pid, time).into()));
+        Self {
+            space: self.space.clone(),
+            published: Published::default(),
+            hosted,
+            signs: Vec::new(),
+            ..*self
+        }
     }
 
     /// Acts on what its mappings have shown, and keeps its runtimes' needs published.
     pub(super) fn attend(&mut self, pid: u32, services: &mut Services) {
         if !self.signs.is_empty() {
-            self.hosted.get_or_insert_with(|| Rc::new(Hosted::new(pid).into()));
+            self.hosted
+                .get_or_insert_with(|| Rc::new(Hosted::new(pid).into()));
         }
-        let Some(mut hosted) = self.hosted.as_ref().map(|hosted| hosted.borrow_mut()) else { return };
-        self.signs.drain(..).for_each(|sign| hosted.add(sign, &mut services.follower));
+        let Some(mut hosted) = self.hosted.as_ref().map(|hosted| hosted.borrow_mut()) else {
+            return;
+        };
+        self.signs
+            .drain(..)
+            .for_each(|sign| hosted.add(sign, &mut services.follower));
         hosted.refresh(services);
-        self.published
-            .set_needs(Needs { has_request: hosted.has_request(), in_generated_code: hosted.in_generated_code() });
+        self.published.set_needs(Needs {
+            has_request: hosted.has_request(),
+            in_generated_code: hosted.in_generated_code(),
+        });
     }
 
     /// Looks again for files that hold runtimes.
     pub(super) fn look_for_runtimes(&mut self) {
-        self.signs.extend(self.space.mappings().filter_map(runtime_in));
+        self.signs
+            .extend(self.space.mappings().filter_map(runtime_in));
     }
 
     /// Whether `mapped` is a jitdump, which is no code.
     fn takes_jitdump(&mut self, tid: u32, mapped: &Mapped) -> bool {
-        open_jitdump(tid, mapped).map(|file| self.signs.extend(file.map(Sign::Jitdump))).is_some()
+        open_jitdump(tid, mapped)
+            .map(|file| self.signs.extend(file.map(Sign::Jitdump)))
+            .is_some()
     }
 
-    pub(super) fn map(&mut self, tid: u32, mapped: &Mapped, time: u64, files: &mut Files, serials: &mut Serials) {
+    pub(super) fn map(
+        &mut self,
+        tid: u32,
+        mapped: &Mapped,
+        time: u64,
+        files: &mut Files,
+        serials: &mut Serials,
+    ) {
         if self.takes_jitdump(tid, mapped) {
             return;
         }
         let file = files.of(tid, mapped, time);
         let (addresses, since) = (mapped.addresses.clone(), serials.next());
-        let replaced = self.space.overlapping(&addresses).find_map(|old| match &old.backing {
-            Backing::File(file) | Backing::MaybeCopy(file) => Some((file.clone(), old.bias)),
-            Backing::Anonymous => None,
-        });
+        let replaced = self
+            .space
+            .overlapping(&addresses)
+            .find_map(|old| match &old.backing {
+                Backing::File(file) | Backing::MaybeCopy(file) => Some((file.clone(), old.bias)),
+                Backing::Anonymous => None,
+            });
         let (backing, bias) = match (file, &replaced) {
             (Some(file), _) => (Backing::File(file.clone()), file.bias(mapped)),
             (None, Some((file, bias))) => (Backing::MaybeCopy(file.clone()), *bias),
             (None, None) => (Backing::Anonymous, 0),
         };
-        let mapping = Mapping { addresses, backing, bias, since };
+        let mapping = Mapping {
+            addresses,
+            backing,
+            bias,
+            since,
+        };
         if !self.space.covers(&mapping) {
-            self.published.is_strict |=
-                self.space.overlapping(&mapping.addresses).any(|old| !old.agrees_with(&mapping));
+            self.published.is_strict |= self
+                .space
+                .overlapping(&mapping.addresses)
+                .any(|old| !old.agrees_with(&mapping));
             self.insert(mapping, time);
         }
     }
@@ -91,7 +127,8 @@ impl Memory {
         }
         // Every process has the vsyscall page, which is the kernel's.
         let is_generated = mapping.file().is_none() && mapping.addresses.start.cast_signed() > 0;
-        self.signs.extend(runtime_in(&mapping).or(is_generated.then_some(Sign::GeneratedCode)));
+        self.signs
+            .extend(runtime_in(&mapping).or(is_generated.then_some(Sign::GeneratedCode)));
         self.published.retire();
         Rc::make_mut(&mut self.space).insert(mapping);
     }
@@ -109,7 +146,9 @@ impl Memory {
     pub(super) fn read_from_proc(&mut self, pid: u32, files: &mut Files, serials: &mut Serials) {
         let now = perf::now();
         self.read_at = now;
-        let Some((tid, all)) = current_mappings(pid) else { return };
+        let Some((tid, all)) = current_mappings(pid) else {
+            return;
+        };
         let before = std::mem::take(&mut self.space);
         self.is_outdated = false;
         let mut head = None;
@@ -130,8 +169,15 @@ impl Memory {
                     })
                     .unwrap_or((Backing::Anonymous, 0)),
             };
-            let mut mapping = Mapping { addresses: mapped.addresses.clone(), backing, bias, since: serials.next() };
-            if let Some(same) = before.find(RuntimeAddress(mapped.addresses.start)).filter(|_| before.covers(&mapping))
+            let mut mapping = Mapping {
+                addresses: mapped.addresses.clone(),
+                backing,
+                bias,
+                since: serials.next(),
+            };
+            if let Some(same) = before
+                .find(RuntimeAddress(mapped.addresses.start))
+                .filter(|_| before.covers(&mapping))
             {
                 mapping.since = same.since;
             }
@@ -140,8 +186,8 @@ impl Memory {
         Rc::make_mut(&mut self.space).version = serials.next();
     }
 
-    /// Brings the mappings up to date for a sample that the user walker is to finish from `pc`. False if records were
-    /// lost and that can no longer be made good.
+    /// Brings the mappings up to date for a sample that the user walker is to finish from `pc`.
+    /// False if records were lost and that can no longer be made good.
     pub(crate) fn prepare(
         &mut self,
         task: Task,
@@ -151,7 +197,8 @@ impl Memory {
         serials: &mut Serials,
     ) -> bool {
         // `mremap` moves code without a record, and a process can leave a cgroup and come back.
-        let is_lost = pc.is_some_and(|pc| self.space.find(pc).is_none()) && time > self.read_at + BETWEEN_READINGS;
+        let is_lost = pc.is_some_and(|pc| self.space.find(pc).is_none())
+            && time > self.read_at + BETWEEN_READINGS;
         if self.is_outdated || is_lost {
             self.read_from_proc(task.pid, files, serials);
         }
@@ -162,18 +209,31 @@ impl Memory {
     }
 
     fn settle_copies(&mut self, tid: u32, time: u64, deadline: u64, serials: &mut Serials) {
-        let doubtful: Vec<_> =
-            self.space.mappings().filter(|mapping| matches!(mapping.backing, Backing::MaybeCopy(_))).cloned().collect();
+        let doubtful: Vec<_> = self
+            .space
+            .mappings()
+            .filter(|mapping| matches!(mapping.backing, Backing::MaybeCopy(_)))
+            .cloned()
+            .collect();
         for mapping in doubtful {
             let backing = match &mapping.backing {
-                Backing::MaybeCopy(file) if copied_text::matches(tid, &mapping, file) => Backing::File(file.clone()),
+                Backing::MaybeCopy(file) if copied_text::matches(tid, &mapping, file) => {
+                    Backing::File(file.clone())
+                }
                 _ if time > deadline => Backing::Anonymous,
                 _ => {
                     self.copy_deadline = Some(deadline);
                     continue;
                 }
             };
-            self.insert(Mapping { backing, since: serials.next(), ..mapping }, time);
+            self.insert(
+                Mapping {
+                    backing,
+                    since: serials.next(),
+                    ..mapping
+                },
+                time,
+            );
         }
     }
 
@@ -182,20 +242,38 @@ impl Memory {
         self.published.stamp = Some(stamp).filter(|_| !self.is_outdated);
     }
 
-    pub(super) fn publish(&mut self, pid: u32, publisher: &Publisher, files: &Files, serials: &mut Serials) {
-        self.published.update(pid, &self.space, publisher, files, serials);
+    pub(super) fn publish(
+        &mut self,
+        pid: u32,
+        publisher: &Publisher,
+        files: &Files,
+        serials: &mut Serials,
+    ) {
+        self.published
+            .update(pid, &self.space, publisher, files, serials);
     }
 }
 
-/// Every mapping that a process has now, with whether it is executable, and the thread that showed them.
+/// Every mapping that a process has now, with whether it is executable, and the thread that showed
+/// them.
 pub(crate) fn current_mappings(pid: u32) -> Option<(u32, Vec<(Mapped, bool)>)> {
     // A main thread that has exited shows no mappings, but the others do.
-    let read = |tid| Some((tid, procfs::mappings(&procfs::folder(tid)).ok().filter(|all| !all.is_empty())?));
+    let read = |tid| {
+        Some((
+            tid,
+            procfs::mappings(&procfs::folder(tid))
+                .ok()
+                .filter(|all| !all.is_empty())?,
+        ))
+    };
     read(pid).or_else(|| procfs::threads(pid).into_iter().find_map(read))
 }
 
 fn runtime_in(mapping: &Mapping) -> Option<Sign> {
     let runtime = mapping.file()?.runtime.get()?;
-    let bias = runtime.bias(&mapping.addresses, mapping.offset_of(RuntimeAddress(mapping.addresses.start)))?;
+    let bias = runtime.bias(
+        &mapping.addresses,
+        mapping.offset_of(RuntimeAddress(mapping.addresses.start)),
+    )?;
     Some(Sign::Runtime(runtime.clone(), bias))
 }

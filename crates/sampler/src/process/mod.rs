@@ -26,10 +26,12 @@ use crate::perf::{Change, Task};
 use crate::runtime::Services;
 use description::Described;
 
-/// A thread runs on in the kernel after its exit record, and is remembered for this many nanoseconds.
+/// A thread runs on in the kernel after its exit record, and is remembered for this many
+/// nanoseconds.
 const AFTER_EXIT: u64 = 1_000_000_000;
 
-/// Excluded processes are looked at again this often, since they may have been moved to another cgroup.
+/// Excluded processes are looked at again this often, since they may have been moved to another
+/// cgroup.
 const BETWEEN_REVIEWS: u64 = 60_000_000_000;
 
 /// A thread with an id, and what its process was then.
@@ -66,15 +68,29 @@ struct ThreadState {
 
 impl Process {
     fn read_threads(&mut self, pid: u32) {
-        for (tid, name) in procfs::threads(pid).into_iter().filter_map(|tid| Some((tid, procfs::thread_name(tid)?))) {
-            if self.threads.get(&tid).is_none_or(|known| *known.name != name) {
+        for (tid, name) in procfs::threads(pid)
+            .into_iter()
+            .filter_map(|tid| Some((tid, procfs::thread_name(tid)?)))
+        {
+            if self
+                .threads
+                .get(&tid)
+                .is_none_or(|known| *known.name != name)
+            {
                 self.add_thread(tid, name.into());
             }
         }
     }
 
     fn add_thread(&mut self, tid: u32, name: Rc<str>) {
-        let replaced = self.threads.insert(tid, ThreadState { name, id: None, exited_at: None });
+        let replaced = self.threads.insert(
+            tid,
+            ThreadState {
+                name,
+                id: None,
+                exited_at: None,
+            },
+        );
         self.live_threads += usize::from(replaced.is_none_or(|old| old.exited_at.is_some()));
     }
 }
@@ -82,7 +98,8 @@ impl Process {
 pub(crate) struct Processes {
     by_pid: FxHashMap<u32, Process>,
     exits: VecDeque<(u64, Task)>,
-    /// The events see tasks that are not targets, so only the processes known here, and their children, count.
+    /// The events see tasks that are not targets, so only the processes known here, and their
+    /// children, count.
     only_known: bool,
     pub(crate) services: Services,
     /// Processes that have handed off a sample since [`Processes::publish`] last ran.
@@ -98,42 +115,85 @@ impl Processes {
     pub(crate) fn new(services: Services, only_known: bool, options: &Options) -> Self {
         let (by_pid, exits, waiting, sampled_threads, saw_exit, reviewed_at) = Default::default();
         let (describes, filter) = (options.describes, options.filter.clone());
-        Self { by_pid, exits, only_known, services, waiting, sampled_threads, saw_exit, describes, filter, reviewed_at }
+        Self {
+            by_pid,
+            exits,
+            only_known,
+            services,
+            waiting,
+            sampled_threads,
+            saw_exit,
+            describes,
+            filter,
+            reviewed_at,
+        }
     }
 
     /// Starts to follow a process that is already running.
     pub(crate) fn attach(&mut self, pid: u32, files: &mut Files) {
         let mut process = Process::default();
         process.read_threads(pid);
-        process.memory.read_from_proc(pid, files, &mut self.services.serials);
+        process
+            .memory
+            .read_from_proc(pid, files, &mut self.services.serials);
         self.insert(pid, process);
         self.describe(pid);
     }
 
     /// Reads what `pid` is, unless that is fresh, and tells the walker whether the filter wants it.
     fn describe(&mut self, pid: u32) {
-        let described = self.by_pid.get_mut(&pid).map(|process| &mut process.described);
-        let Some(described) = described.filter(|described| self.describes && !described.is_fresh) else { return };
+        let described = self
+            .by_pid
+            .get_mut(&pid)
+            .map(|process| &mut process.described);
+        let Some(described) = described.filter(|described| self.describes && !described.is_fresh)
+        else {
+            return;
+        };
         described.refresh(pid);
-        described.is_excluded = self.filter.as_ref().is_some_and(|wants| !wants.0(pid, &described.description));
-        self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, described.is_excluded));
+        described.is_excluded = self
+            .filter
+            .as_ref()
+            .is_some_and(|wants| !wants.0(pid, &described.description));
+        self.services
+            .publisher
+            .iter()
+            .for_each(|publisher| publisher.set_excluded(pid, described.is_excluded));
     }
 
     /// Starts to follow our own child, from its exec on.
     pub(crate) fn expect(&mut self, pid: u32) {
-        self.insert(pid, Process { is_dormant: true, ..Process::default() });
+        self.insert(
+            pid,
+            Process {
+                is_dormant: true,
+                ..Process::default()
+            },
+        );
     }
 
     fn insert(&mut self, pid: u32, mut process: Process) {
         process.memory.attend(pid, &mut self.services);
-        self.services.publisher.iter().for_each(|publisher| publisher.set_target(pid, true));
-        self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, false));
+        self.services
+            .publisher
+            .iter()
+            .for_each(|publisher| publisher.set_target(pid, true));
+        self.services
+            .publisher
+            .iter()
+            .for_each(|publisher| publisher.set_excluded(pid, false));
         self.by_pid.insert(pid, process);
     }
 
     fn remove(&mut self, pid: u32) {
-        self.services.publisher.iter().for_each(|publisher| publisher.set_target(pid, false));
-        self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, false));
+        self.services
+            .publisher
+            .iter()
+            .for_each(|publisher| publisher.set_target(pid, false));
+        self.services
+            .publisher
+            .iter()
+            .for_each(|publisher| publisher.set_excluded(pid, false));
         self.by_pid.remove(&pid);
     }
 
@@ -149,8 +209,13 @@ impl Processes {
     pub(crate) fn apply(&mut self, time: u64, change: Change, files: &mut Files) {
         match change {
             Change::Mapped(task, mapped) => {
-                if let (true, Some(process)) = (self.follows(task.pid, files), self.by_pid.get_mut(&task.pid)) {
-                    process.memory.map(task.tid, &mapped, time, files, &mut self.services.serials);
+                if let (true, Some(process)) = (
+                    self.follows(task.pid, files),
+                    self.by_pid.get_mut(&task.pid),
+                ) {
+                    process
+                        .memory
+                        .map(task.tid, &mapped, time, files, &mut self.services.serials);
                     process.memory.attend(task.pid, &mut self.services);
                     if std::mem::take(&mut process.described.awaits_executable) {
                         process.described.set_executable(mapped.path);
@@ -159,15 +224,28 @@ impl Processes {
                 }
             }
             Change::Forked { child, parent } => self.fork(child, parent, time, files),
-            Change::Named { task, name, by_exec } => {
+            Change::Named {
+                task,
+                name,
+                by_exec,
+            } => {
                 if by_exec && (self.by_pid.contains_key(&task.pid) || !self.only_known) {
-                    let before = self.by_pid.get(&task.pid).map(|process| process.described.description.clone());
+                    let before = self
+                        .by_pid
+                        .get(&task.pid)
+                        .map(|process| process.described.description.clone());
                     let described = Described {
                         description: before.unwrap_or_default(),
                         awaits_executable: self.describes,
                         ..Described::default()
                     };
-                    self.insert(task.pid, Process { described, ..Process::default() });
+                    self.insert(
+                        task.pid,
+                        Process {
+                            described,
+                            ..Process::default()
+                        },
+                    );
                 }
                 if let Some(process) = self.by_pid.get_mut(&task.pid) {
                     process.add_thread(task.tid, name.into());
@@ -178,20 +256,30 @@ impl Processes {
         }
     }
 
-    /// Has every process read again when it is next sampled, and lets go of the threads whose exits were lost.
+    /// Has every process read again when it is next sampled, and lets go of the threads whose exits
+    /// were lost.
     fn distrust(&mut self, time: u64) {
         let mut gone = Vec::new();
         for (&pid, process) in &mut self.by_pid {
             process.memory.distrust();
             (process.has_outdated_threads, process.is_dormant) = (true, false);
-            let live = process.threads.iter().filter(|(_, thread)| thread.exited_at.is_none());
-            gone.extend(live.map(|(&tid, _)| Task { pid, tid }).filter(|task| !procfs::folder(task.tid).exists()));
+            let live = process
+                .threads
+                .iter()
+                .filter(|(_, thread)| thread.exited_at.is_none());
+            gone.extend(
+                live.map(|(&tid, _)| Task { pid, tid })
+                    .filter(|task| !procfs::folder(task.tid).exists()),
+            );
         }
         gone.into_iter().for_each(|task| self.exit(task, time));
     }
 
     fn fork(&mut self, child: Task, parent: Task, time: u64, files: &mut Files) {
-        let (true, Some(process)) = (self.follows(parent.pid, files), self.by_pid.get_mut(&parent.pid)) else {
+        let (true, Some(process)) = (
+            self.follows(parent.pid, files),
+            self.by_pid.get_mut(&parent.pid),
+        ) else {
             // Whoever had this pid before is gone.
             return self.remove(child.pid);
         };
@@ -202,15 +290,28 @@ impl Processes {
         if child.pid == parent.pid {
             return process.add_thread(child.tid, name);
         }
-        let described = Described { description: process.described.description.clone(), ..Described::default() };
-        let mut forked = Process { memory: process.memory.fork(child.pid, time), described, ..Process::default() };
+        let described = Described {
+            description: process.described.description.clone(),
+            ..Described::default()
+        };
+        let mut forked = Process {
+            memory: process.memory.fork(child.pid, time),
+            described,
+            ..Process::default()
+        };
         forked.add_thread(child.tid, name);
         self.insert(child.pid, forked);
     }
 
     fn exit(&mut self, task: Task, time: u64) {
-        let Some(process) = self.by_pid.get_mut(&task.pid) else { return };
-        let Some(thread) = process.threads.get_mut(&task.tid).filter(|thread| thread.exited_at.is_none()) else {
+        let Some(process) = self.by_pid.get_mut(&task.pid) else {
+            return;
+        };
+        let Some(thread) = process
+            .threads
+            .get_mut(&task.tid)
+            .filter(|thread| thread.exited_at.is_none())
+        else {
             return;
         };
         thread.exited_at = Some(time);
@@ -227,9 +328,18 @@ impl Processes {
 
     /// Forgets the threads that exited well before `now`.
     pub(crate) fn expire(&mut self, now: u64) {
-        while let Some((time, task)) = self.exits.pop_front_if(|(time, _)| *time + AFTER_EXIT < now) {
-            let Some(process) = self.by_pid.get_mut(&task.pid) else { continue };
-            if process.threads.get(&task.tid).is_some_and(|thread| thread.exited_at == Some(time)) {
+        while let Some((time, task)) = self
+            .exits
+            .pop_front_if(|(time, _)| *time + AFTER_EXIT < now)
+        {
+            let Some(process) = self.by_pid.get_mut(&task.pid) else {
+                continue;
+            };
+            if process
+                .threads
+                .get(&task.tid)
+                .is_some_and(|thread| thread.exited_at == Some(time))
+            {
                 process.threads.remove(&task.tid);
                 if process.threads.is_empty() {
                     self.remove(task.pid);
@@ -238,16 +348,28 @@ impl Processes {
         }
     }
 
-    /// The process and thread of a sample. The events give samples of targets only, so an unknown one is adopted.
-    pub(crate) fn sampled(&mut self, task: Task, files: &mut Files) -> Option<(&mut Process, ThreadId, &mut Serials)> {
+    /// The process and thread of a sample. The events give samples of targets only, so an unknown
+    /// one is adopted.
+    pub(crate) fn sampled(
+        &mut self,
+        task: Task,
+        files: &mut Files,
+    ) -> Option<(&mut Process, ThreadId, &mut Serials)> {
         if !self.by_pid.contains_key(&task.pid) {
             self.attach(task.pid, files);
         }
-        if self.describes && self.by_pid.get(&task.pid).is_some_and(|process| !process.described.awaits_executable) {
+        if self.describes
+            && self
+                .by_pid
+                .get(&task.pid)
+                .is_some_and(|process| !process.described.awaits_executable)
+        {
             self.describe(task.pid);
         }
-        let process =
-            self.by_pid.get_mut(&task.pid).filter(|process| !process.is_dormant && !process.described.is_excluded)?;
+        let process = self
+            .by_pid
+            .get_mut(&task.pid)
+            .filter(|process| !process.is_dormant && !process.described.is_excluded)?;
         if self.filter.is_some() && process.described.awaits_executable {
             return None;
         }
@@ -256,20 +378,33 @@ impl Processes {
             process.read_threads(task.pid);
         }
         if !process.threads.contains_key(&task.tid) {
-            process.add_thread(task.tid, procfs::thread_name(task.tid).unwrap_or_default().into());
+            process.add_thread(
+                task.tid,
+                procfs::thread_name(task.tid).unwrap_or_default().into(),
+            );
         }
         let thread = process.threads.get_mut(&task.tid)?;
         let id = *thread.id.get_or_insert_with(|| {
-            let named = Thread { pid: task.pid, tid: task.tid, name: thread.name.to_string() };
-            self.sampled_threads.push((named, process.described.description.clone()));
+            let named = Thread {
+                pid: task.pid,
+                tid: task.tid,
+                name: thread.name.to_string(),
+            };
+            self.sampled_threads
+                .push((named, process.described.description.clone()));
             ThreadId(self.sampled_threads.len() as u32 - 1)
         });
         Some((process, id, &mut self.services.serials))
     }
 
     pub(crate) fn take_text(&mut self, text: &Text<'_>) {
-        let hosted = self.by_pid.get(&text.part.pid).and_then(|process| process.memory.hosted.as_ref());
-        hosted.into_iter().for_each(|hosted| hosted.borrow_mut().take_text(text));
+        let hosted = self
+            .by_pid
+            .get(&text.part.pid)
+            .and_then(|process| process.memory.hosted.as_ref());
+        hosted
+            .into_iter()
+            .for_each(|hosted| hosted.borrow_mut().take_text(text));
     }
 
     /// For when a file has turned out to hold a runtime.
@@ -283,15 +418,28 @@ impl Processes {
     /// Takes the threads that have an id.
     pub(crate) fn take_sampled_threads(&mut self, now: u64) -> Vec<SampledThread> {
         for (Thread { pid, tid, .. }, _) in &self.sampled_threads {
-            let Some(process) = self.by_pid.get_mut(pid) else { continue };
+            let Some(process) = self.by_pid.get_mut(pid) else {
+                continue;
+            };
             process.described.is_fresh = false;
-            process.threads.get_mut(tid).into_iter().for_each(|state| state.id = None);
+            process
+                .threads
+                .get_mut(tid)
+                .into_iter()
+                .for_each(|state| state.id = None);
         }
         if self.filter.is_some() && now > self.reviewed_at + BETWEEN_REVIEWS {
             self.reviewed_at = now;
-            for (&pid, process) in self.by_pid.iter_mut().filter(|(_, process)| process.described.is_excluded) {
+            for (&pid, process) in self
+                .by_pid
+                .iter_mut()
+                .filter(|(_, process)| process.described.is_excluded)
+            {
                 process.described.is_fresh = false;
-                self.services.publisher.iter().for_each(|publisher| publisher.set_excluded(pid, false));
+                self.services
+                    .publisher
+                    .iter()
+                    .for_each(|publisher| publisher.set_excluded(pid, false));
             }
         }
         std::mem::take(&mut self.sampled_threads)
@@ -308,23 +456,34 @@ impl Processes {
 
     /// The mappings of each process, by its pid.
     pub(crate) fn address_spaces(&self) -> impl Iterator<Item = (u32, &AddressSpace)> {
-        self.by_pid.iter().map(|(&pid, process)| (pid, &*process.memory.space))
+        self.by_pid
+            .iter()
+            .map(|(&pid, process)| (pid, &*process.memory.space))
     }
 
     /// Every thread that is followed.
     pub(crate) fn tasks(&self) -> impl Iterator<Item = Task> {
-        self.by_pid.iter().flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| Task { pid, tid }))
+        self.by_pid
+            .iter()
+            .flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| Task { pid, tid }))
     }
 
     /// Whether `task` is followed, and has not exited.
     pub(crate) fn is_live(&self, task: Task) -> bool {
-        let process = self.by_pid.get(&task.pid).filter(|process| !process.is_dormant);
-        process.and_then(|process| process.threads.get(&task.tid)).is_some_and(|thread| thread.exited_at.is_none())
+        let process = self
+            .by_pid
+            .get(&task.pid)
+            .filter(|process| !process.is_dormant);
+        process
+            .and_then(|process| process.threads.get(&task.tid))
+            .is_some_and(|thread| thread.exited_at.is_none())
     }
 
     /// Retires the processes that were published with a table that has since been evicted.
     pub(crate) fn retire_evicted(&mut self) {
-        self.by_pid.values_mut().for_each(|process| process.memory.retire_if_evicted());
+        self.by_pid
+            .values_mut()
+            .for_each(|process| process.memory.retire_if_evicted());
     }
 
     /// Has `pid` published by the next call of [`Processes::publish`].
@@ -334,9 +493,16 @@ impl Processes {
 
     pub(crate) fn publish(&mut self, files: &Files) {
         for pid in self.waiting.drain(..) {
-            let Some(process) = self.by_pid.get_mut(&pid) else { continue };
+            let Some(process) = self.by_pid.get_mut(&pid) else {
+                continue;
+            };
             process.memory.attend(pid, &mut self.services);
-            if let Services { publisher: Some(publisher), serials, .. } = &mut self.services {
+            if let Services {
+                publisher: Some(publisher),
+                serials,
+                ..
+            } = &mut self.services
+            {
                 process.memory.publish(pid, publisher, files, serials);
             }
         }

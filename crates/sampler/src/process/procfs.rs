@@ -1,4 +1,5 @@
-//! What `/proc` says of a process. It is read on attaching and after lost records; otherwise perf's records suffice.
+//! What `/proc` says of a process. It is read on attaching and after lost records; otherwise perf's
+//! records suffice.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -40,8 +41,13 @@ pub(crate) fn thread_name(tid: u32) -> Option<String> {
 pub(crate) fn status_words(id: u32, key: &str) -> Vec<String> {
     let status = fs::read(folder(id).join("status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
-    let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
-    line.unwrap_or_default().split_whitespace().map(Into::into).collect()
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+    line.unwrap_or_default()
+        .split_whitespace()
+        .map(Into::into)
+        .collect()
 }
 
 /// The first of them.
@@ -50,7 +56,8 @@ pub(crate) fn status(id: u32, key: &str) -> Option<String> {
 }
 
 pub(crate) fn has_capability(number: u32) -> bool {
-    let effective = status(std::process::id(), "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+    let effective =
+        status(std::process::id(), "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
     effective.is_some_and(|bits| bits >> number & 1 != 0)
 }
 
@@ -61,7 +68,9 @@ pub(crate) fn start_time(tid: u32) -> Option<u64> {
 
 /// `None` once the process has exited, or if its parent is outside our pid namespace.
 pub(crate) fn parent(pid: u32) -> Option<u32> {
-    stat_field(pid, 4).map(|parent| parent as u32).filter(|&parent| parent != 0)
+    stat_field(pid, 4)
+        .map(|parent| parent as u32)
+        .filter(|&parent| parent != 0)
 }
 
 /// A field of the `stat` of a task that has not exited, by its number in proc(5).
@@ -87,21 +96,32 @@ pub(crate) fn age(tid: u32) -> Option<Duration> {
 
 /// The root directory of a thread, if it sees other files than we do.
 pub(crate) fn foreign_root(tid: u32) -> Option<PathBuf> {
-    let identity = |task: &Path, link| task.join(link).metadata().ok().map(|found| (found.dev(), found.ino()));
+    let identity = |task: &Path, link| {
+        task.join(link)
+            .metadata()
+            .ok()
+            .map(|found| (found.dev(), found.ino()))
+    };
     let task = folder(tid);
-    let differs =
-        |link| identity(&task, link).is_some_and(|theirs| Some(theirs) != identity(Path::new("/proc/self"), link));
+    let differs = |link| {
+        identity(&task, link)
+            .is_some_and(|theirs| Some(theirs) != identity(Path::new("/proc/self"), link))
+    };
     (differs("ns/mnt") || differs("root")).then(|| task.join("root"))
 }
 
 /// Every mapping of a task, and whether it is executable.
 pub(crate) fn mappings(task: &Path) -> io::Result<Vec<(Mapped, bool)>> {
-    Ok(fs::read(task.join("maps"))?.split(|&byte| byte == b'\n').filter_map(parse_mapping).collect())
+    Ok(fs::read(task.join("maps"))?
+        .split(|&byte| byte == b'\n')
+        .filter_map(parse_mapping)
+        .collect())
 }
 
 fn parse_mapping(line: &[u8]) -> Option<(Mapped, bool)> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let [addresses, permissions, offset, device, inode] = [(); 5].map(|()| str::from_utf8(fields.next()?).ok());
+    let [addresses, permissions, offset, device, inode] =
+        [(); 5].map(|()| str::from_utf8(fields.next()?).ok());
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), (major, minor)) = (addresses?.split_once('-')?, device?.split_once(':')?);
     let mapped = Mapped {
@@ -123,13 +143,25 @@ mod tests {
         let (mapped, executable) =
             parse_mapping(b"7f00-7f80 r-xp 00002000 fe:01 42      /a b/\xff.so (deleted)").unwrap();
         let path = OsStr::from_bytes(b"/a b/\xff.so (deleted)").into();
-        assert_eq!(mapped, Mapped { addresses: 0x7f00..0x7f80, offset: 0x2000, device: 0xfe01, inode: 42, path });
+        assert_eq!(
+            mapped,
+            Mapped {
+                addresses: 0x7f00..0x7f80,
+                offset: 0x2000,
+                device: 0xfe01,
+                inode: 42,
+                path
+            }
+        );
         assert!(executable);
     }
 
     #[test]
     fn an_anonymous_mapping_has_no_path() {
         let (mapped, executable) = parse_mapping(b"1000-2000 rw-p 00000000 00:00 0 ").unwrap();
-        assert_eq!((mapped.inode, mapped.path, executable), (0, PathBuf::new(), false));
+        assert_eq!(
+            (mapped.inode, mapped.path, executable),
+            (0, PathBuf::new(), false)
+        );
     }
 }

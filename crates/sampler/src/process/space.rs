@@ -9,7 +9,8 @@ use unspool_unwind::RuntimeAddress;
 
 use crate::files::MappedFile;
 
-/// perf reports no unmapping, so a mapping stays until another covers it. No frame can be in one that is gone.
+/// perf reports no unmapping, so a mapping stays until another covers it. No frame can be in one
+/// that is gone.
 #[derive(Clone, Default)]
 pub(crate) struct AddressSpace {
     by_start: BTreeMap<u64, Mapping>,
@@ -37,7 +38,11 @@ pub(crate) enum Backing {
 
 impl Mapping {
     pub(crate) fn file(&self) -> Option<&Rc<MappedFile>> {
-        if let Backing::File(file) = &self.backing { Some(file) } else { None }
+        if let Backing::File(file) = &self.backing {
+            Some(file)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn offset_of(&self, address: RuntimeAddress) -> FileOffset {
@@ -48,7 +53,8 @@ impl Mapping {
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         match (&self.backing, &other.backing) {
             (Backing::Anonymous, Backing::Anonymous) => true,
-            (Backing::File(ours), Backing::File(theirs)) | (Backing::MaybeCopy(ours), Backing::MaybeCopy(theirs)) => {
+            (Backing::File(ours), Backing::File(theirs))
+            | (Backing::MaybeCopy(ours), Backing::MaybeCopy(theirs)) => {
                 Rc::ptr_eq(ours, theirs) && self.bias == other.bias
             }
             _ => false,
@@ -87,9 +93,18 @@ impl AddressSpace {
         let covered: Vec<Mapping> = self.overlapping(&new.addresses).cloned().collect();
         for old in covered {
             self.by_start.remove(&old.addresses.start);
-            for rest in [old.addresses.start..new.addresses.start, new.addresses.end..old.addresses.end] {
+            for rest in [
+                old.addresses.start..new.addresses.start,
+                new.addresses.end..old.addresses.end,
+            ] {
                 if !rest.is_empty() {
-                    self.by_start.insert(rest.start, Mapping { addresses: rest, ..old.clone() });
+                    self.by_start.insert(
+                        rest.start,
+                        Mapping {
+                            addresses: rest,
+                            ..old.clone()
+                        },
+                    );
                 }
             }
         }

@@ -1,8 +1,9 @@
-//! Python's greenlet module, on which gevent and eventlet are built. It has no frames of its own to name, but Python's
-//! reader must know where its code is.
+//! Python's greenlet module, on which gevent and eventlet are built. It has no frames of its own to
+//! name, but Python's reader must know where its code is.
 //!
-//! Greenlets take turns on their thread's stack. Each starts where it was first switched to, and what lies beyond that
-//! point belongs to other greenlets. A walk goes on through those frames as if they were callers.
+//! Greenlets take turns on their thread's stack. Each starts where it was first switched to, and
+//! what lies beyond that point belongs to other greenlets. A walk goes on through those frames as
+//! if they were callers.
 
 use std::ops::Range;
 
@@ -14,7 +15,8 @@ use crate::kernel::layout::Request;
 
 pub(super) fn recognise(file: &Elf, tags: &Dynamic<'_>) -> Option<Box<dyn Program>> {
     // The module has had an underscore since release 1.0.
-    tags.export("PyInit__greenlet").or_else(|| tags.export("PyInit_greenlet"))?;
+    tags.export("PyInit__greenlet")
+        .or_else(|| tags.export("PyInit_greenlet"))?;
     let code = file.segments(SegmentKind::Code).next()?.addresses();
     Some(Box::new(Greenlet { code }))
 }
@@ -25,7 +27,9 @@ struct Greenlet {
 
 impl Program for Greenlet {
     fn start(&self, _: u32, bias: u64) -> Box<dyn Runtime> {
-        Box::new(Self { code: self.code.start.wrapping_add(bias)..self.code.end.wrapping_add(bias) })
+        Box::new(Self {
+            code: self.code.start.wrapping_add(bias)..self.code.end.wrapping_add(bias),
+        })
     }
 }
 

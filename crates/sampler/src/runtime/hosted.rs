@@ -1,5 +1,5 @@
-//! What one process runs besides its files' code: language runtimes, and generated code. A process with neither has
-//! no such thing.
+//! What one process runs besides its files' code: language runtimes, and generated code. A process
+//! with neither has no such thing.
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
@@ -68,11 +68,15 @@ impl Hosted {
     }
 
     pub(crate) fn fork(&self, pid: u32, time: u64) -> Self {
-        let restart =
-            |(file, bias, _): &(Arc<Recognised>, u64, _)| (file.clone(), *bias, file.program.start(pid, *bias));
+        let restart = |(file, bias, _): &(Arc<Recognised>, u64, _)| {
+            (file.clone(), *bias, file.program.start(pid, *bias))
+        };
         let mut child = Self {
             runtimes: self.runtimes.iter().map(restart).collect(),
-            inherited: self.log().map(|log| (log.clone(), time)).or(self.inherited.clone()),
+            inherited: self
+                .log()
+                .map(|log| (log.clone(), time))
+                .or(self.inherited.clone()),
             deductions: self.deductions.fork(),
             ..Self::new(pid)
         };
@@ -81,7 +85,11 @@ impl Hosted {
     }
 
     fn share_greenlet_code(&mut self) {
-        if let Some(code) = self.runtimes.iter().find_map(|(.., runtime)| runtime.greenlet_code()) {
+        if let Some(code) = self
+            .runtimes
+            .iter()
+            .find_map(|(.., runtime)| runtime.greenlet_code())
+        {
             for (.., runtime) in &mut self.runtimes {
                 runtime.set_greenlet_code(code.clone());
             }
@@ -91,7 +99,11 @@ impl Hosted {
     pub(crate) fn add(&mut self, sign: Sign, follower: &mut Follower) {
         match sign {
             Sign::Runtime(file, bias) => {
-                if !self.runtimes.iter().any(|known| Arc::ptr_eq(&known.0, &file) && known.1 == bias) {
+                if !self
+                    .runtimes
+                    .iter()
+                    .any(|known| Arc::ptr_eq(&known.0, &file) && known.1 == bias)
+                {
                     self.runtimes.retain(|known| !Arc::ptr_eq(&known.0, &file));
                     let runtime = file.program.start(self.pid, bias);
                     self.runtimes.push((file, bias, runtime));
@@ -109,7 +121,9 @@ impl Hosted {
 
     /// The log of its generated code, which is followed from now on.
     pub(crate) fn follow(&mut self, follower: &mut Follower) -> &Log {
-        self.log.get_or_insert_with(|| follower.follow(self.pid, self.inherited.take())).log()
+        self.log
+            .get_or_insert_with(|| follower.follow(self.pid, self.inherited.take()))
+            .log()
     }
 
     pub(crate) fn log(&self) -> Option<&Log> {
@@ -117,18 +131,30 @@ impl Hosted {
     }
 
     pub(crate) fn dialect(&self) -> Option<&'static Dialect> {
-        self.runtimes.iter().find_map(|(.., runtime)| runtime.dialect())
+        self.runtimes
+            .iter()
+            .find_map(|(.., runtime)| runtime.dialect())
     }
 
     /// Brings the kernel walker's request up to date.
     pub(crate) fn refresh(&mut self, services: &mut Services) {
         let (mut request, log) = (Request::default(), self.log.as_ref().map(Following::log));
-        self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.request(&mut request, log));
-        if request != self.request || self.publication.as_ref().is_some_and(|old| !old.is_listed()) {
+        self.runtimes
+            .iter_mut()
+            .for_each(|(.., runtime)| runtime.request(&mut request, log));
+        if request != self.request
+            || self
+                .publication
+                .as_ref()
+                .is_some_and(|old| !old.is_listed())
+        {
             (self.request, self.publication) = (request, None);
         }
-        if let (true, None, Some(publisher)) = (self.has_request(), &self.publication, &services.publisher) {
-            self.publication = publisher.publish_request(self.pid, services.serials.next(), request);
+        if let (true, None, Some(publisher)) =
+            (self.has_request(), &self.publication, &services.publisher)
+        {
+            self.publication =
+                publisher.publish_request(self.pid, services.serials.next(), request);
         }
     }
 
@@ -137,14 +163,19 @@ impl Hosted {
     }
 
     pub(crate) fn frame_pointers(&self) -> FramePointers {
-        let promises = self.runtimes.iter().map(|(.., runtime)| runtime.frame_pointers());
+        let promises = self
+            .runtimes
+            .iter()
+            .map(|(.., runtime)| runtime.frame_pointers());
         promises.max().unwrap_or(FramePointers::NotPromised)
     }
 
     /// What the kernel walker is to do at generated code.
     pub(crate) fn in_generated_code(&self) -> InGeneratedCode {
         match self.frame_pointers() {
-            FramePointers::NotPromised if !self.deductions.trusts_frame_pointers() => InGeneratedCode::HandOff,
+            FramePointers::NotPromised if !self.deductions.trusts_frame_pointers() => {
+                InGeneratedCode::HandOff
+            }
             FramePointers::NotPromised => InGeneratedCode::WatchedFramePointer,
             FramePointers::InAllButStubs => InGeneratedCode::FramePointerOrHandOff,
             FramePointers::OnlyChoice => InGeneratedCode::FramePointer,
@@ -158,10 +189,17 @@ impl Hosted {
     }
 
     pub(crate) fn take_text(&mut self, text: &Text<'_>) {
-        self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.take_text(text));
+        self.runtimes
+            .iter_mut()
+            .for_each(|(.., runtime)| runtime.take_text(text));
     }
 
-    pub(crate) fn read_stopped(&mut self, memory: &Remote, thread_pointer: u64, stack_pointer: u64) -> Vec<Clue> {
+    pub(crate) fn read_stopped(
+        &mut self,
+        memory: &Remote,
+        thread_pointer: u64,
+        stack_pointer: u64,
+    ) -> Vec<Clue> {
         let mut clues = Vec::new();
         for (.., runtime) in &mut self.runtimes {
             clues.extend(runtime.read_stopped(memory, thread_pointer, stack_pointer));
@@ -174,14 +212,19 @@ impl Hosted {
         let inherited = self.inherited.as_ref().map(|(log, forked)| (log, *forked));
         let log = self.log().map(|log| (log, time)).or(inherited);
         let log = log.filter(|_| self.frame_pointers() == FramePointers::NotPromised);
-        log.and_then(|(log, time)| log.rule_at(address, time)).unwrap_or(Rule::Missing)
+        log.and_then(|(log, time)| log.rule_at(address, time))
+            .unwrap_or(Rule::Missing)
     }
 
     fn memory(&self) -> Option<&Remote> {
-        self.memory.get_or_init(|| Remote::open(self.pid)).as_ref().ok()
+        self.memory
+            .get_or_init(|| Remote::open(self.pid))
+            .as_ref()
+            .ok()
     }
 
-    /// What the code shows of a frame that was interrupted at `pc`. Once the process is gone, it is what was last seen.
+    /// What the code shows of a frame that was interrupted at `pc`. Once the process is gone, it is
+    /// what was last seen.
     pub(crate) fn examine(&self, pc: u64) -> Option<Unframed> {
         let memory = match self.memory.get_or_init(|| Remote::open(self.pid)) {
             Ok(memory) => Some(memory),
@@ -192,41 +235,71 @@ impl Hosted {
         if examined.len() == MAX_EXAMINED {
             examined.clear();
         }
-        examined.extend(memory.and_then(|memory| Some((pc, Unframed::of(&memory.up_to(pc, LEAF_CODE_BYTES)?)))));
+        examined.extend(
+            memory.and_then(|memory| Some((pc, Unframed::of(&memory.up_to(pc, LEAF_CODE_BYTES)?)))),
+        );
         examined.get(&pc).copied().unwrap_or(Some(Unframed::LOST))
     }
 
     pub(crate) fn unframed(&mut self, pc: u64, time: u64) -> Option<Unframed> {
-        self.runtimes.iter_mut().find_map(|(.., runtime)| runtime.unframed(pc, time))
+        self.runtimes
+            .iter_mut()
+            .find_map(|(.., runtime)| runtime.unframed(pc, time))
     }
 
     /// Adds the clues that the kernel walker would have left for the frames from `first` on.
-    pub(crate) fn add_clues(&self, clues: &mut Vec<Clue>, walk: &Walk, first: usize, stack: &StackCopy) {
+    pub(crate) fn add_clues(
+        &self,
+        clues: &mut Vec<Clue>,
+        walk: &Walk,
+        first: usize,
+        stack: &StackCopy,
+    ) {
         let words = &self.request.words;
         if words.bytes == 0 {
             return;
         }
         let mut own = Vec::new();
-        for (index, (&frame, pointers)) in
-            walk.frames.iter().zip(walk.stack_pointers.windows(2)).enumerate().skip(first)
+        for (index, (&frame, pointers)) in walk
+            .frames
+            .iter()
+            .zip(walk.stack_pointers.windows(2))
+            .enumerate()
+            .skip(first)
         {
             let is_exposed = words.is_exposed(&walk.frames, index);
             if is_exposed && words.watches(frame.lookup_address().0) {
-                own.extend(words.returns(pointers[0], (index == 0).then_some(&walk.registers), stack));
+                own.extend(words.returns(
+                    pointers[0],
+                    (index == 0).then_some(&walk.registers),
+                    stack,
+                ));
             }
             if is_exposed || words.covers(frame) {
                 own.extend(words.read(index, pointers[1], stack, |at| self.memory()?.get(at)));
             }
         }
-        let end = clues.iter().take_while(|clue| matches!(clue.kind, CLUE_WORDS | CLUE_RETURN)).count();
+        let end = clues
+            .iter()
+            .take_while(|clue| matches!(clue.kind, CLUE_WORDS | CLUE_RETURN))
+            .count();
         clues.splice(end..end, own);
     }
 
-    pub(crate) fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names) {
+    pub(crate) fn rewrite(
+        &mut self,
+        sample: &Evidence<'_>,
+        overlay: &mut Overlay,
+        names: &mut Names,
+    ) {
         if std::mem::replace(&mut self.epoch, names.epoch) != names.epoch {
-            self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.forget_names());
+            self.runtimes
+                .iter_mut()
+                .for_each(|(.., runtime)| runtime.forget_names());
         }
-        self.runtimes.iter_mut().for_each(|(.., runtime)| runtime.rewrite(sample, overlay, names));
+        self.runtimes
+            .iter_mut()
+            .for_each(|(.., runtime)| runtime.rewrite(sample, overlay, names));
         if self.runtimes.len() > 1 {
             overlay.stand_ins.sort_by_key(|&(frame, _)| frame);
         }

@@ -1,5 +1,6 @@
-//! The seam for language runtimes. A runtime is one module with a [`Program`] and a [`Runtime`], and a line in
-//! [`recognise`]. It may ask the kernel walker for clues, and then says which frames stand in for native ones.
+//! The seam for language runtimes. A runtime is one module with a [`Program`] and a [`Runtime`],
+//! and a line in [`recognise`]. It may ask the kernel walker for clues, and then says which frames
+//! stand in for native ones.
 
 mod greenlet;
 mod hosted;
@@ -24,7 +25,9 @@ use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress, U
 
 use crate::generated::{Dialect, Log};
 use crate::kernel::Text;
-use crate::kernel::layout::{CLUE_RETURN, CLUE_WORDS, Clue, RETURN_IN_REGISTER, RETURN_WORDS, Request, Words};
+use crate::kernel::layout::{
+    CLUE_RETURN, CLUE_WORDS, Clue, RETURN_IN_REGISTER, RETURN_WORDS, Request, Words,
+};
 
 /// A runtime's library or executable.
 trait Program: Send + Sync {
@@ -43,8 +46,14 @@ trait Runtime {
     /// Takes a text that the kernel walker has sent.
     fn take_text(&mut self, _: &Text<'_>) {}
 
-    /// The clues that the kernel walker would leave for a thread that is waiting, but for [`Words`].
-    fn read_stopped(&mut self, _memory: &Remote, _thread_pointer: u64, _stack_pointer: u64) -> Vec<Clue> {
+    /// The clues that the kernel walker would leave for a thread that is waiting, but for
+    /// [`Words`].
+    fn read_stopped(
+        &mut self,
+        _memory: &Remote,
+        _thread_pointer: u64,
+        _stack_pointer: u64,
+    ) -> Vec<Clue> {
         Vec::new()
     }
 
@@ -96,23 +105,40 @@ pub(crate) struct Recognised {
 /// The runtime that `file` holds, going by what it exports.
 pub(crate) fn recognise(file: &Elf) -> Option<Arc<Recognised>> {
     let tags = Dynamic::read(file).ok().filter(|_| file.is_64())?;
-    let runtimes = [python::recognise, greenlet::recognise, hotspot::recognise, v8::recognise];
+    let runtimes = [
+        python::recognise,
+        greenlet::recognise,
+        hotspot::recognise,
+        v8::recognise,
+    ];
     let program = runtimes.iter().find_map(|each| each(file, &tags))?;
-    Some(Arc::new(Recognised { program, code: *file.segments(SegmentKind::Code).next()? }))
+    Some(Arc::new(Recognised {
+        program,
+        code: *file.segments(SegmentKind::Code).next()?,
+    }))
 }
 
-/// Whether a file is worth [`recognise`] as soon as it is mapped. Any other waits for its first sample.
+/// Whether a file is worth [`recognise`] as soon as it is mapped. Any other waits for its first
+/// sample.
 pub(crate) fn is_likely(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    ["python", "_greenlet", "jvm", "node"]
-        .iter()
-        .any(|start| name.strip_prefix(b"lib").unwrap_or(name).starts_with(start.as_bytes()))
+    ["python", "_greenlet", "jvm", "node"].iter().any(|start| {
+        name.strip_prefix(b"lib")
+            .unwrap_or(name)
+            .starts_with(start.as_bytes())
+    })
 }
 
 impl Recognised {
-    /// The load bias, if a mapping at `addresses` that starts at `offset` in the file holds the start of its code.
+    /// The load bias, if a mapping at `addresses` that starts at `offset` in the file holds the
+    /// start of its code.
     pub(crate) fn bias(&self, addresses: &Range<u64>, offset: FileOffset) -> Option<u64> {
-        let into = self.code.offset.0.checked_sub(offset.0).filter(|&into| into < addresses.end - addresses.start)?;
+        let into = self
+            .code
+            .offset
+            .0
+            .checked_sub(offset.0)
+            .filter(|&into| into < addresses.end - addresses.start)?;
         Some((addresses.start + into).wrapping_sub(self.code.address.0))
     }
 }
@@ -131,14 +157,18 @@ pub(crate) struct Evidence<'a> {
 impl Evidence<'_> {
     /// The clues of [`Words`], with the index of each one's frame.
     fn words(&self) -> impl Iterator<Item = (usize, &Clue)> {
-        self.clues.iter().filter(|clue| clue.kind == CLUE_WORDS).map(|clue| (clue.frame.into(), clue))
+        self.clues
+            .iter()
+            .filter(|clue| clue.kind == CLUE_WORDS)
+            .map(|clue| (clue.frame.into(), clue))
     }
 }
 
 /// Changes to the frames of a walk.
 #[derive(Default)]
 pub(crate) struct Overlay {
-    /// The index of a native frame, and one that takes its place. Several for one index are innermost first.
+    /// The index of a native frame, and one that takes its place. Several for one index are
+    /// innermost first.
     pub(crate) stand_ins: Vec<(u16, StandIn)>,
     /// How many native frames are left, and how the stack ends there.
     pub(crate) end: Option<(usize, End)>,
@@ -149,7 +179,8 @@ pub(crate) struct Overlay {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum StandIn {
     Named(NameId),
-    /// An interpreter runs the bytecode in the object at this address, of this length, which a perf map may name.
+    /// An interpreter runs the bytecode in the object at this address, of this length, which a perf
+    /// map may name.
     Bytecode(u64, u32),
 }
 
@@ -178,14 +209,15 @@ impl Words {
         address.wrapping_sub(self.watched_start) < self.watched_bytes.into()
     }
 
-    /// Whether the frame with `index` may have its caller's frame pointer: it is the leaf, or it is watched code that has
-    /// called other code.
+    /// Whether the frame with `index` may have its caller's frame pointer: it is the leaf, or it is
+    /// watched code that has called other code.
     fn is_exposed(&self, frames: &[Frame], index: usize) -> bool {
         let is_watched = |index: usize| self.watches(frames[index].lookup_address().0);
         index == 0 || (is_watched(index) && !is_watched(index - 1))
     }
 
-    /// What may be the return address of a frame with the stack pointer `sp`. A leaf has `registers`.
+    /// What may be the return address of a frame with the stack pointer `sp`. A leaf has
+    /// `registers`.
     /// Twin of `read_returns` in `bpf/runtime.h`.
     fn returns(&self, sp: u64, registers: Option<&Registers>, stack: &impl Memory) -> Vec<Clue> {
         /// The register in which HotSpot passes on where an exception was thrown: x3 or rdx.
@@ -200,12 +232,21 @@ impl Words {
         if let Some(registers) = registers {
             words.push((RETURN_IN_REGISTER, registers.values[EXCEPTION_PC]));
         }
-        let clue =
-            |(frame, word)| Clue { kind: CLUE_RETURN, frame, small: sp as u32, value: word & (HOST.code_mask)() };
-        words.into_iter().map(clue).filter(|clue| self.watches(clue.value)).collect()
+        let clue = |(frame, word)| Clue {
+            kind: CLUE_RETURN,
+            frame,
+            small: sp as u32,
+            value: word & (HOST.code_mask)(),
+        };
+        words
+            .into_iter()
+            .map(clue)
+            .filter(|clue| self.watches(clue.value))
+            .collect()
     }
 
-    /// The clue for the frame with `index`, whose caller has the stack pointer `above`, from a copy of the stack.
+    /// The clue for the frame with `index`, whose caller has the stack pointer `above`, from a copy
+    /// of the stack.
     /// Twin of `read_frame` in `bpf/runtime.h`.
     fn read(
         &self,
@@ -221,6 +262,11 @@ impl Words {
             0 => stack.read(RuntimeAddress(at(fp, self.small_at))).ok()? as u32,
             _ => heap(at(value, self.small_at))?,
         };
-        Some(Clue { kind: CLUE_WORDS, frame: index as u16, small, value })
+        Some(Clue {
+            kind: CLUE_WORDS,
+            frame: index as u16,
+            small,
+            value,
+        })
     }
 }

@@ -47,7 +47,10 @@ impl Names {
     const MAX_NOTES: usize = 8;
 
     pub(crate) fn successor(&self) -> Self {
-        Self { epoch: self.epoch + 1, ..Self::default() }
+        Self {
+            epoch: self.epoch + 1,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn intern(&mut self, language: Language, lines: Vec<Line>) -> NameId {

@@ -8,7 +8,8 @@ use bytemuck::Pod;
 
 use crate::process::procfs;
 
-/// It stays with the program that the process ran when it was opened, and fails once that has ended.
+/// It stays with the program that the process ran when it was opened, and fails once that has
+/// ended.
 pub(crate) struct Remote(File);
 
 impl Remote {
@@ -20,7 +21,10 @@ impl Remote {
 
     pub(super) fn get<T: Pod>(&self, address: u64) -> Option<T> {
         let mut value = T::zeroed();
-        self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).ok().map(|()| value)
+        self.0
+            .read_exact_at(bytemuck::bytes_of_mut(&mut value), address)
+            .ok()
+            .map(|()| value)
     }
 
     /// A word that is not null.
@@ -31,7 +35,11 @@ impl Remote {
     /// `length` bytes, or as many as are mapped.
     pub(crate) fn up_to(&self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        let read = self.0.read_at(&mut bytes, address).ok().filter(|&read| read > 0 || length == 0)?;
+        let read = self
+            .0
+            .read_at(&mut bytes, address)
+            .ok()
+            .filter(|&read| read > 0 || length == 0)?;
         bytes.truncate(read);
         Some(bytes)
     }
@@ -44,5 +52,7 @@ impl Remote {
 
 /// The number at `offset` in a structure that has been read.
 pub(super) fn field<T: Pod>(bytes: &[u8], offset: u64) -> Option<T> {
-    Some(bytemuck::pod_read_unaligned(bytes.get(offset as usize..)?.get(..size_of::<T>())?))
+    Some(bytemuck::pod_read_unaligned(
+        bytes.get(offset as usize..)?.get(..size_of::<T>())?,
+    ))
 }

@@ -1,6 +1,7 @@
 //! V8, as in Node. It names its code in a perf map or a jitdump, and all of it has frame pointers.
 //!
-//! Interpreted functions share one native frame, which points to their bytecode. A perf map lists that too.
+//! Interpreted functions share one native frame, which points to their bytecode. A perf map lists
+//! that too.
 
 use unspool_elf::{Dynamic, Elf};
 use unspool_profile::Line;
@@ -14,11 +15,16 @@ const BYTECODE_IN_FRAME: i16 = -32;
 /// The upper half of the small integer after the object's map, from its tagged address.
 const LENGTH_IN_BYTECODE: i16 = 11;
 
-static DIALECT: Dialect = Dialect { name, advice, line_shift: 64 };
+static DIALECT: Dialect = Dialect {
+    name,
+    advice,
+    line_shift: 64,
+};
 
 pub(super) fn recognise(_: &Elf, tags: &Dynamic<'_>) -> Option<Box<dyn Program>> {
     // v8::V8::GetVersion()
-    tags.export("_ZN2v82V810GetVersionEv").map(|_| Box::new(V8::default()) as _)
+    tags.export("_ZN2v82V810GetVersionEv")
+        .map(|_| Box::new(V8::default()) as _)
 }
 
 #[derive(Default)]
@@ -37,7 +43,9 @@ impl Program for V8 {
 impl Runtime for V8 {
     fn request(&mut self, request: &mut Request, log: Option<&Log>) {
         let log = log.filter(|_| self.interpreter.bytes == 0);
-        if let Some(code) = log.and_then(|log| log.search("Builtin:InterpreterEntryTrampoline", &mut self.searched)) {
+        if let Some(code) =
+            log.and_then(|log| log.search("Builtin:InterpreterEntryTrampoline", &mut self.searched))
+        {
             self.interpreter = Words {
                 start: code.start,
                 bytes: (code.end - code.start) as u32,
@@ -55,8 +63,14 @@ impl Runtime for V8 {
     fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, _: &mut Names) {
         // An interrupted frame may not have stored its bytecode yet.
         for (frame, clue) in sample.words().filter(|&(frame, _)| frame > 0) {
-            if sample.frames.get(frame).is_some_and(|&frame| self.interpreter.covers(frame)) {
-                overlay.stand_ins.push((clue.frame, StandIn::Bytecode(clue.value, clue.small)));
+            if sample
+                .frames
+                .get(frame)
+                .is_some_and(|&frame| self.interpreter.covers(frame))
+            {
+                overlay
+                    .stand_ins
+                    .push((clue.frame, StandIn::Bytecode(clue.value, clue.small)));
             }
         }
     }
@@ -70,34 +84,63 @@ impl Runtime for V8 {
     }
 }
 
-/// `JS:*parse /app/a.js:10:5` is `parse`, whatever its tier. 10 is only where it starts, so it takes a jitdump to give a line.
+/// `JS:*parse /app/a.js:10:5` is `parse`, whatever its tier. 10 is only where it starts, so it
+/// takes a jitdump to give a line.
 fn name(text: &str, source: Option<SourceLine<'_>>) -> Option<(Language, Line)> {
     let (kind, rest) = text.split_once(':')?;
     if !["JS", "LazyCompile", "Function", "Eval", "Script"].contains(&kind) {
         return None;
     }
-    let rest = rest.strip_prefix('o').filter(|rest| rest.starts_with(['*', '+'])).unwrap_or(rest);
+    let rest = rest
+        .strip_prefix('o')
+        .filter(|rest| rest.starts_with(['*', '+']))
+        .unwrap_or(rest);
     // The positions of baseline code are those of its bytecode.
     let source = source.filter(|_| !rest.starts_with('^'));
-    let rest = rest.strip_prefix(['~', '^', '+', '*']).map_or(rest, |rest| rest.trim_start_matches('\''));
-    let (rest, line) = rest.rsplit_once(':').and_then(|(rest, _column)| rest.rsplit_once(':'))?;
+    let rest = rest
+        .strip_prefix(['~', '^', '+', '*'])
+        .map_or(rest, |rest| rest.trim_start_matches('\''));
+    let (rest, line) = rest
+        .rsplit_once(':')
+        .and_then(|(rest, _column)| rest.rsplit_once(':'))?;
     // Both a name and a path can have spaces.
-    let before_path = [" /", " file:", " node:"].iter().filter_map(|start| rest.find(start)).min();
+    let before_path = [" /", " file:", " node:"]
+        .iter()
+        .filter_map(|start| rest.find(start))
+        .min();
     let (function, file) = rest.split_at(before_path.or(rest.rfind(' '))?);
     let (file, line): (_, u32) = (&file[1..], line.parse().ok()?);
-    let function = if function.is_empty() { format!("(anonymous:{line})") } else { function.into() };
+    let function = if function.is_empty() {
+        format!("(anonymous:{line})")
+    } else {
+        function.into()
+    };
     // A line in another file is that of a function which was inlined.
-    let line = source.filter(|source| source.0 == file || source.0.is_empty()).map(|source| source.1);
-    Some((Language::JavaScript, Line { function, file: Some(file.into()).filter(|_| !file.is_empty()), line }))
+    let line = source
+        .filter(|source| source.0 == file || source.0.is_empty())
+        .map(|source| source.1);
+    Some((
+        Language::JavaScript,
+        Line {
+            function,
+            file: Some(file.into()).filter(|_| !file.is_empty()),
+            line,
+        },
+    ))
 }
 
 fn advice(entries: &Entries) -> Option<&'static str> {
-    match entries.dumped_names().map(|mut names| names.any(|name| name.starts_with(b"JS:~"))) {
+    match entries
+        .dumped_names()
+        .map(|mut names| names.any(|name| name.starts_with(b"JS:~")))
+    {
         _ if entries.has_map() => None,
-        None => Some("JavaScript functions have no names; run node with --perf-basic-prof or --perf-prof"),
-        Some(false) => {
-            Some("interpreted JavaScript has no names; add --interpreted-frames-native-stack to --perf-prof")
-        }
+        None => Some(
+            "JavaScript functions have no names; run node with --perf-basic-prof or --perf-prof",
+        ),
+        Some(false) => Some(
+            "interpreted JavaScript has no names; add --interpreted-frames-native-stack to --perf-prof",
+        ),
         Some(true) => None,
     }
 }
@@ -108,13 +151,28 @@ mod tests {
 
     #[test]
     fn every_tier_of_a_function_has_one_name() {
-        let parts = |text| name(text, None).map(|(_, line)| (line.function, line.file.unwrap(), line.line));
-        for tier in ["JS:~", "JS:^", "JS:+", "JS:*", "JS:o*", "JS:*'", "LazyCompile:*"] {
+        let parts =
+            |text| name(text, None).map(|(_, line)| (line.function, line.file.unwrap(), line.line));
+        for tier in [
+            "JS:~",
+            "JS:^",
+            "JS:+",
+            "JS:*",
+            "JS:o*",
+            "JS:*'",
+            "LazyCompile:*",
+        ] {
             let text = format!("{tier}get outer /my app/a.js:10:5");
             assert_eq!(name(&text, None).unwrap().1.function, "get outer");
         }
-        assert_eq!(parts("JS:~open /my app/a.js:10:5"), Some(("open".into(), "/my app/a.js".into(), None)));
-        assert_eq!(parts("JS:* node:path:7:1"), Some(("(anonymous:7)".into(), "node:path".into(), None)));
+        assert_eq!(
+            parts("JS:~open /my app/a.js:10:5"),
+            Some(("open".into(), "/my app/a.js".into(), None))
+        );
+        assert_eq!(
+            parts("JS:* node:path:7:1"),
+            Some(("(anonymous:7)".into(), "node:path".into(), None))
+        );
         assert_eq!(parts("RegExp:a:1:2"), None);
     }
 }

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::process::procfs;
 
-/// The running descendants of `ancestors`, parents before their children. The profiler is never among them.
+/// The running descendants of `ancestors`, parents before their children. The profiler is never
+/// among them.
 pub(crate) fn descendants(ancestors: &[u32]) -> Vec<u32> {
     let mut children = children_by_parent();
     let mut family = ancestors.to_vec();
@@ -26,7 +27,8 @@ pub(super) fn children(parent: u32) -> Vec<u32> {
     children
 }
 
-/// `/proc/PID/task/TID/children` is an option of the kernel's build, and can skip a child when another exits.
+/// `/proc/PID/task/TID/children` is an option of the kernel's build, and can skip a child when
+/// another exits.
 fn children_by_parent() -> FxHashMap<u32, Vec<u32>> {
     let mut children = FxHashMap::<u32, Vec<u32>>::default();
     for pid in procfs::pids() {
@@ -37,7 +39,8 @@ fn children_by_parent() -> FxHashMap<u32, Vec<u32>> {
     children
 }
 
-/// This process, and those above it that only wait for it: sudo's, and the one that ran sudo for `--sudo`.
+/// This process, and those above it that only wait for it: sudo's, and the one that ran sudo for
+/// `--sudo`.
 pub(super) fn profiler() -> Vec<u32> {
     let mut pid = std::process::id();
     let own_name = procfs::thread_name(pid);

@@ -37,7 +37,8 @@ pub struct Account {
     pub umask: Option<u32>,
 }
 
-/// A child process that waits just before its exec. If this is dropped, it exits without running anything.
+/// A child process that waits just before its exec. If this is dropped, it exits without running
+/// anything.
 #[derive(Debug)]
 pub struct Launch {
     program: OsString,
@@ -48,18 +49,27 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Forks a child for the command `words`, which will run with the signal mask `mask`, and as `account` if given.
+    /// Forks a child for the command `words`, which will run with the signal mask `mask`, and as
+    /// `account` if given.
     pub fn prepare(words: &[OsString], mask: SigSet, account: Option<Account>) -> io::Result<Self> {
         let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let ((mut pid_reader, mut pid_writer), (mut gate_reader, gate)) = (io::pipe()?, io::pipe()?);
+        let ((mut pid_reader, mut pid_writer), (mut gate_reader, gate)) =
+            (io::pipe()?, io::pipe()?);
         let our_end = gate.as_raw_fd();
         let mut command = Command::new(program);
         if let Some(account) = &account {
             command.env_clear().envs(&account.environment);
         }
-        let groups = Vec::from_iter(account.iter().flat_map(|account| &account.groups).copied().map(Gid::from_raw));
+        let groups = Vec::from_iter(
+            account
+                .iter()
+                .flat_map(|account| &account.groups)
+                .copied()
+                .map(Gid::from_raw),
+        );
         let wait_at_gate = move || {
-            // SAFETY: this closes the child's copy, which it never uses; else it would not see us close ours.
+            // SAFETY: this closes the child's copy, which it never uses; else it would not see us
+            // close ours.
             unsafe { libc::close(our_end) };
             pid_writer.write_all(&std::process::id().to_ne_bytes())?;
             if gate_reader.read_exact(&mut [0]).is_err() {
@@ -87,7 +97,13 @@ impl Launch {
         if let Err(error) = pid_reader.read_exact(&mut pid) {
             return Err(joined(spawning).err().unwrap_or(error));
         }
-        Ok(Self { program: program.clone(), pid: u32::from_ne_bytes(pid), gate, spawning, cgroup: OnceLock::new() })
+        Ok(Self {
+            program: program.clone(),
+            pid: u32::from_ne_bytes(pid),
+            gate,
+            spawning,
+            cgroup: OnceLock::new(),
+        })
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -106,24 +122,46 @@ impl Launch {
     /// Lets the child exec the command.
     pub fn release(mut self) -> io::Result<Launched> {
         self.gate.write_all(&[1])?;
-        Ok(Launched { child: joined(self.spawning)?, cgroup: self.cgroup.into_inner(), seen: Vec::new() })
+        Ok(Launched {
+            child: joined(self.spawning)?,
+            cgroup: self.cgroup.into_inner(),
+            seen: Vec::new(),
+        })
     }
 }
 
-/// In a container even root may be unable to raise a hard limit. The soft one then goes as far as it can.
+/// In a container even root may be unable to raise a hard limit. The soft one then goes as far as
+/// it can.
 fn set_limit(resource: u32, soft: u64, hard: u64) {
-    let mut ours = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let mut ours = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: each call reads or writes one whole structure.
     unsafe {
-        let is_refused = libc::setrlimit(resource, &libc::rlimit { rlim_cur: soft, rlim_max: hard }) != 0;
+        let is_refused = libc::setrlimit(
+            resource,
+            &libc::rlimit {
+                rlim_cur: soft,
+                rlim_max: hard,
+            },
+        ) != 0;
         if is_refused && libc::getrlimit(resource, &mut ours) == 0 {
-            libc::setrlimit(resource, &libc::rlimit { rlim_cur: soft.min(ours.rlim_max), ..ours });
+            libc::setrlimit(
+                resource,
+                &libc::rlimit {
+                    rlim_cur: soft.min(ours.rlim_max),
+                    ..ours
+                },
+            );
         }
     }
 }
 
 fn joined(spawning: JoinHandle<io::Result<Child>>) -> io::Result<Child> {
-    spawning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    spawning
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// The program alone: messages end up in logs, and arguments can hold secrets.
@@ -138,7 +176,8 @@ impl fmt::Display for Launch {
 pub struct Launched {
     child: Child,
     cgroup: Option<Transient>,
-    /// Without a cgroup: its processes when we last looked, with their start times. They may be orphans by now.
+    /// Without a cgroup: its processes when we last looked, with their start times. They may be
+    /// orphans by now.
     seen: Vec<(u32, u64)>,
 }
 
@@ -153,9 +192,13 @@ impl Launched {
         self.child.try_wait().ok().flatten()
     }
 
-    /// Takes note of processes that it has started. Without a cgroup, nothing else leads to one whose parent has exited.
+    /// Takes note of processes that it has started. Without a cgroup, nothing else leads to one
+    /// whose parent has exited.
     pub fn remember(&mut self, pids: &[u32]) {
-        self.seen = pids.iter().filter_map(|&pid| Some((pid, procfs::start_time(pid)?))).collect();
+        self.seen = pids
+            .iter()
+            .filter_map(|&pid| Some((pid, procfs::start_time(pid)?)))
+            .collect();
     }
 
     /// The command and all that it has started, as far as they still run.
@@ -163,7 +206,8 @@ impl Launched {
         let mut pids = match &self.cgroup {
             Some(cgroup) => cgroup::members(cgroup.path()),
             None => {
-                self.seen.retain(|&(pid, started)| procfs::start_time(pid) == Some(started));
+                self.seen
+                    .retain(|&(pid, started)| procfs::start_time(pid) == Some(started));
                 self.seen.iter().map(|&(pid, _)| pid).collect()
             }
         };
@@ -184,7 +228,8 @@ impl Launched {
         }
     }
 
-    /// Sends `signal` to the members outside our process group, which a terminal's signal has not reached.
+    /// Sends `signal` to the members outside our process group, which a terminal's signal has not
+    /// reached.
     pub fn signal_other_groups(&mut self, signal: Signal) {
         for pid in self.members() {
             let pid = Pid::from_raw(pid as i32);

@@ -36,18 +36,33 @@ pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<S
     let folder = procfs::folder(task.tid);
     // The line ends with the stack pointer and the pc.
     let line = fs::read_to_string(folder.join("syscall"))?;
-    let mut words =
-        line.split_whitespace().rev().map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let (Some(pc), Some(sp)) = (words.next(), words.next()) else { return Ok(None) };
+    let mut words = line
+        .split_whitespace()
+        .rev()
+        .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let (Some(pc), Some(sp)) = (words.next(), words.next()) else {
+        return Ok(None);
+    };
 
-    let listed = fs::read_to_string(folder.join("stack")).or_else(|_| fs::read_to_string(folder.join("wchan")));
+    let listed = fs::read_to_string(folder.join("stack"))
+        .or_else(|_| fs::read_to_string(folder.join("wchan")));
     let name = |line: &str| Some(line.rsplit("] ").next()?.split('+').next()?.to_owned());
-    let kernel_frames =
-        listed.unwrap_or_default().lines().filter_map(name).filter(|name| !name.starts_with('0')).collect();
+    let kernel_frames = listed
+        .unwrap_or_default()
+        .lines()
+        .filter_map(name)
+        .filter(|name| !name.starts_with('0'))
+        .collect();
     if pc == 0 || sp == 0 {
         // A main thread that has exited stays listed for as long as the others run.
-        let has_exited = matches!(procfs::status(task.tid, "State").as_deref(), None | Some("Z" | "X"));
-        return Ok((!has_exited).then_some(Stopped { kernel_frames, user: None }));
+        let has_exited = matches!(
+            procfs::status(task.tid, "State").as_deref(),
+            None | Some("Z" | "X")
+        );
+        return Ok((!has_exited).then_some(Stopped {
+            kernel_frames,
+            user: None,
+        }));
     }
 
     let (sp_number, opened) = (usize::from(HOST.sp.0), File::open(&folder)?);
@@ -59,10 +74,25 @@ pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<S
     let thread_pointer = saved.map(|saved| saved.thread_pointer);
 
     // The main thread's stack ends where reading fails, and another's at its control block.
-    let to_top = thread_pointer.and_then(|top| top.checked_sub(sp)).filter(|&length| length < KNOWN_STACK);
-    let length = to_top.unwrap_or(if task.pid == task.tid { KNOWN_STACK } else { UNKNOWN_STACK });
+    let to_top = thread_pointer
+        .and_then(|top| top.checked_sub(sp))
+        .filter(|&length| length < KNOWN_STACK);
+    let length = to_top.unwrap_or(if task.pid == task.tid {
+        KNOWN_STACK
+    } else {
+        UNKNOWN_STACK
+    });
     let memory = Remote::open(task.tid)?;
     let stack = StackCopy::of(sp, &memory.up_to(sp, length as usize).unwrap_or_default());
-    let user = UserState { pc: RuntimeAddress(pc), registers, thread_pointer, stack, memory };
-    Ok(Some(Stopped { kernel_frames, user: Some(user) }))
+    let user = UserState {
+        pc: RuntimeAddress(pc),
+        registers,
+        thread_pointer,
+        stack,
+        memory,
+    };
+    Ok(Some(Stopped {
+        kernel_frames,
+        user: Some(user),
+    }))
 }

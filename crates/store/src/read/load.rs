@@ -19,18 +19,28 @@ pub(super) fn labels(connection: &Connection, id: u64) -> Result<Labels> {
 
 pub(crate) fn unnamed(connection: &Connection) -> Result<Profile> {
     let (connection, mut profile) = (connection.unchecked_transaction()?, Profile::default());
-    // Version 0.1 left a frame in a file with no lines at all if it found no name, and so without its function's start.
+    // Version 0.1 left a frame in a file with no lines at all if it found no name, and so without
+    // its function's start.
     let mut select = connection.prepare(
         "SELECT id FROM frames WHERE lines IS NULL
          OR lines = x'' AND mapping IN (SELECT id FROM mappings WHERE code_hash IS NOT NULL)",
     )?;
     let ids = select.query_map([], |row| row.get(0).map(i64::cast_unsigned))?;
-    frames(&connection, &ids.collect::<rusqlite::Result<Vec<_>>>()?, &mut profile)?;
+    frames(
+        &connection,
+        &ids.collect::<rusqlite::Result<Vec<_>>>()?,
+        &mut profile,
+    )?;
     Ok(profile)
 }
 
-/// Gives a profile the stacks with these ids, and says which of their frames' names have not been looked up.
-pub(super) fn stacks(connection: &Connection, ids: &[u64], profile: &mut Profile) -> Result<Vec<FrameId>> {
+/// Gives a profile the stacks with these ids, and says which of their frames' names have not been
+/// looked up.
+pub(super) fn stacks(
+    connection: &Connection,
+    ids: &[u64],
+    profile: &mut Profile,
+) -> Result<Vec<FrameId>> {
     let (mut used, mut own) = (Numbering::default(), Vec::new());
     profile.stacks = rows(connection, "stacks", "frames, cut", ids, |row| {
         let mut numbers = list(row, 1)?;
@@ -38,33 +48,75 @@ pub(super) fn stacks(connection: &Connection, ids: &[u64], profile: &mut Profile
         while !numbers.is_empty() {
             own.push(FrameId(used.index(numbers.take()?)));
         }
-        Ok(Stack { frames: own.clone(), truncated: row.get(2)? })
+        Ok(Stack {
+            frames: own.clone(),
+            truncated: row.get(2)?,
+        })
     })?;
     frames(connection, &used.ids, profile)
 }
 
 fn frames(connection: &Connection, ids: &[u64], profile: &mut Profile) -> Result<Vec<FrameId>> {
-    let (mut mappings, mut functions, mut lines) = (Numbering::default(), Numbering::default(), Vec::new());
-    let stored = rows(connection, "frames", "mapping, address, lines", ids, |row| {
-        let (mut numbers, first) = (list(row, 3)?, lines.len());
-        while !numbers.is_empty() {
-            lines.push((functions.index(numbers.take()?), numbers.take()? as u32));
-        }
-        let mapping = MappingId(mappings.index(row.get::<_, i64>(1)? as u64));
-        let frame = Frame::new(mapping, row.get::<_, i64>(2)? as u64, Vec::new());
-        Ok((frame, (row.get_ref(3)? != ValueRef::Null).then_some(first..lines.len())))
-    })?;
-    let functions = rows(connection, "functions", "name, file", &functions.ids, |row| {
-        Ok(Line { function: row.get(1)?, file: row.get(2)?, line: None })
-    })?;
+    let (mut mappings, mut functions, mut lines) =
+        (Numbering::default(), Numbering::default(), Vec::new());
+    let stored = rows(
+        connection,
+        "frames",
+        "mapping, address, lines",
+        ids,
+        |row| {
+            let (mut numbers, first) = (list(row, 3)?, lines.len());
+            while !numbers.is_empty() {
+                lines.push((functions.index(numbers.take()?), numbers.take()? as u32));
+            }
+            let mapping = MappingId(mappings.index(row.get::<_, i64>(1)? as u64));
+            let frame = Frame::new(mapping, row.get::<_, i64>(2)? as u64, Vec::new());
+            Ok((
+                frame,
+                (row.get_ref(3)? != ValueRef::Null).then_some(first..lines.len()),
+            ))
+        },
+    )?;
+    let functions = rows(
+        connection,
+        "functions",
+        "name, file",
+        &functions.ids,
+        |row| {
+            Ok(Line {
+                function: row.get(1)?,
+                file: row.get(2)?,
+                line: None,
+            })
+        },
+    )?;
     let columns = "path, build_id, code_hash, start, end, file_offset";
     profile.mappings = rows(connection, "mappings", columns, &mappings.ids, |row| {
-        let (_, path, build_id, code_hash, start, end, file_offset): (i64, _, _, Option<i64>, i64, i64, i64) =
-            row.try_into()?;
+        let (_, path, build_id, code_hash, start, end, file_offset): (
+            i64,
+            _,
+            _,
+            Option<i64>,
+            i64,
+            i64,
+            i64,
+        ) = row.try_into()?;
         let [start, end, file_offset] = [start, end, file_offset].map(i64::cast_unsigned);
-        Ok(Mapping { path, build_id, code_hash: code_hash.map(i64::cast_unsigned), start, end, file_offset })
+        Ok(Mapping {
+            path,
+            build_id,
+            code_hash: code_hash.map(i64::cast_unsigned),
+            start,
+            end,
+            file_offset,
+        })
     })?;
-    let unnamed = (0..).map(FrameId).zip(&stored).filter(|(_, (_, lines))| lines.is_none()).map(|(id, _)| id).collect();
+    let unnamed = (0..)
+        .map(FrameId)
+        .zip(&stored)
+        .filter(|(_, (_, lines))| lines.is_none())
+        .map(|(id, _)| id)
+        .collect();
     let line = |&(function, line): &(u32, u32)| Line {
         line: Some(line).filter(|&line| line > 0),
         ..functions[function as usize].clone()
@@ -80,8 +132,8 @@ fn frames(connection: &Connection, ids: &[u64], profile: &mut Profile) -> Result
     Ok(unnamed)
 }
 
-/// What `read` makes of the row with each of these distinct ids, which has `columns` after its id. They are read in the
-/// table's order, and given in that of `ids`.
+/// What `read` makes of the row with each of these distinct ids, which has `columns` after its id.
+/// They are read in the table's order, and given in that of `ids`.
 fn rows<T>(
     connection: &Connection,
     table: &str,
@@ -91,15 +143,18 @@ fn rows<T>(
 ) -> Result<Vec<T>> {
     /// Stepping over this many rows costs about as much as searching for one.
     const NEAR: u64 = 16;
-    let mut statement =
-        connection.prepare(&format!("SELECT id, {columns} FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"))?;
+    let mut statement = connection.prepare(&format!(
+        "SELECT id, {columns} FROM {table} WHERE id BETWEEN ? AND ? ORDER BY id"
+    ))?;
     let mut order: Vec<_> = ids.iter().copied().zip(0..).collect();
     order.sort_unstable();
     let mut found: Vec<_> = ids.iter().map(|_| None).collect();
     for mut run in order.chunk_by(|a, b| b.0 - a.0 <= NEAR) {
         let mut rows = statement.query([run[0].0 as i64, run[run.len() - 1].0 as i64])?;
         while let Some(&(wanted, place)) = run.first() {
-            let row = rows.next()?.ok_or_else(|| Error::Damaged(format!("row {wanted} of {table} is missing")))?;
+            let row = rows
+                .next()?
+                .ok_or_else(|| Error::Damaged(format!("row {wanted} of {table} is missing")))?;
             if row.get::<_, i64>(0)? as u64 == wanted {
                 found[place] = Some(read(row)?);
                 run = &run[1..];
@@ -109,8 +164,8 @@ fn rows<T>(
     Ok(found.into_iter().flatten().collect())
 }
 
-/// Numbers ids in the order that they are first seen. They come in runs, so pages of them take less of the processor's
-/// caches than an entry for each would.
+/// Numbers ids in the order that they are first seen. They come in runs, so pages of them take less
+/// of the processor's caches than an entry for each would.
 #[derive(Default)]
 struct Numbering {
     ids: Vec<u64>,
@@ -121,7 +176,10 @@ struct Numbering {
 impl Numbering {
     #[inline]
     fn index(&mut self, id: u64) -> u32 {
-        let place = &mut self.pages.entry(id / 64).or_insert_with(|| Box::new([0; 64]))[id as usize % 64];
+        let place = &mut self
+            .pages
+            .entry(id / 64)
+            .or_insert_with(|| Box::new([0; 64]))[id as usize % 64];
         if *place == 0 {
             self.ids.push(id);
             *place = self.ids.len() as u32;

@@ -25,8 +25,19 @@ use crate::select::PID;
 use crate::{Error, Labels, Matcher, Query, Result};
 
 /// A query may name these even if no process has had them.
-const USUAL_LABELS: [&str; 11] =
-    ["host", "executable", "thread", PID, "cgroup", "unit", "container_id", "pod_uid", "container", "pod", "namespace"];
+const USUAL_LABELS: [&str; 11] = [
+    "host",
+    "executable",
+    "thread",
+    PID,
+    "cgroup",
+    "unit",
+    "container_id",
+    "pod_uid",
+    "container",
+    "pod",
+    "namespace",
+];
 
 /// A store, open for queries.
 pub struct Reader(Connection);
@@ -46,23 +57,43 @@ impl Reader {
     /// From the start of the first interval to the end of the last.
     pub fn span(&self) -> Result<Option<Range<SystemTime>>> {
         let select = "SELECT (SELECT start FROM intervals ORDER BY end LIMIT 1), (SELECT max(end) FROM intervals)";
-        let (start, end) = self.0.query_row(select, [], |row| <(Option<i64>, Option<i64>)>::try_from(row))?;
-        Ok(start.zip(end).map(|(start, end)| from_microseconds(start)..from_microseconds(end)))
+        let (start, end) = self.0.query_row(select, [], |row| {
+            <(Option<i64>, Option<i64>)>::try_from(row)
+        })?;
+        Ok(start
+            .zip(end)
+            .map(|(start, end)| from_microseconds(start)..from_microseconds(end)))
     }
 
     fn scan<'a>(&'a self, query: &'a Query, more_labels: &[&str]) -> Result<Scan<'a>> {
         let transaction = self.0.unchecked_transaction()?;
-        let mut unusual = query.matchers.iter().map(Matcher::label).chain(more_labels.iter().copied());
+        let mut unusual = query
+            .matchers
+            .iter()
+            .map(Matcher::label)
+            .chain(more_labels.iter().copied());
         if unusual.clone().any(|label| !USUAL_LABELS.contains(&label)) {
-            let mut keys = transaction.prepare("SELECT DISTINCT key FROM label_sets, json_each(labels)")?;
-            let mut known: BTreeSet<String> = keys.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?;
+            let mut keys =
+                transaction.prepare("SELECT DISTINCT key FROM label_sets, json_each(labels)")?;
+            let mut known: BTreeSet<String> = keys
+                .query_map([], |row| row.get(0))?
+                .collect::<rusqlite::Result<_>>()?;
             known.extend(USUAL_LABELS.map(String::from));
             if let Some(label) = unusual.find(|label| !known.contains(*label)) {
-                return Err(Error::UnknownLabel(label.into(), Vec::from_iter(known).join(", ")));
+                return Err(Error::UnknownLabel(
+                    label.into(),
+                    Vec::from_iter(known).join(", "),
+                ));
             }
         }
         let tests_pid = query.matchers.iter().any(|matcher| matcher.label() == PID);
-        Ok(Scan { transaction, query, tests_pid, label_sets: FxHashMap::default(), pids: FxHashMap::default() })
+        Ok(Scan {
+            transaction,
+            query,
+            tests_pid,
+            label_sets: FxHashMap::default(),
+            pids: FxHashMap::default(),
+        })
     }
 }
 
@@ -80,7 +111,13 @@ impl<'a> Interval<'a> {
     fn of(row: &'a Row<'_>) -> Result<Self> {
         let number = |column| Ok::<_, Error>(row.get::<_, i64>(column)?.max(0));
         let (period, lost) = (number(2)?.max(1) as u64, number(3)? as u64);
-        Ok(Self { times: number(0)?..number(1)?, period, lost, totals: list(row, 4)?, counts: list(row, 5)? })
+        Ok(Self {
+            times: number(0)?..number(1)?,
+            period,
+            lost,
+            totals: list(row, 4)?,
+            counts: list(row, 5)?,
+        })
     }
 }
 
@@ -95,41 +132,63 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Passes on each interval in the range, in time order, with the groups that the query wants, and if asked for,
-    /// their counts.
+    /// Passes on each interval in the range, in time order, with the groups that the query wants,
+    /// and if asked for, their counts.
     fn run(
         &mut self,
         with_counts: bool,
         mut visit: impl FnMut(&Interval<'_>, Vec<Wanted<'_>>) -> Result<()>,
     ) -> Result<()> {
-        let Self { transaction, query, tests_pid, label_sets, pids } = self;
-        let counts = if with_counts { "(SELECT counts FROM counts WHERE counts.id = intervals.id)" } else { "NULL" };
+        let Self {
+            transaction,
+            query,
+            tests_pid,
+            label_sets,
+            pids,
+        } = self;
+        let counts = if with_counts {
+            "(SELECT counts FROM counts WHERE counts.id = intervals.id)"
+        } else {
+            "NULL"
+        };
         let select = format!(
             "SELECT start, end, period, lost, totals, {counts} FROM intervals WHERE end > ? AND start < ? ORDER BY end"
         );
         let mut statement = transaction.prepare(&select)?;
-        let mut rows =
-            statement.query([query.since.map_or(0, to_microseconds), query.until.map_or(i64::MAX, to_microseconds)])?;
+        let mut rows = statement.query([
+            query.since.map_or(0, to_microseconds),
+            query.until.map_or(i64::MAX, to_microseconds),
+        ])?;
         while let Some(row) = rows.next()? {
             let (mut interval, mut wanted) = (Interval::of(row)?, Vec::new());
             while !interval.totals.is_empty() {
                 let group = interval.totals.group()?;
-                let counts = if with_counts { interval.counts.part()? } else { Numbers(&[]) };
+                let counts = if with_counts {
+                    interval.counts.part()?
+                } else {
+                    Numbers(&[])
+                };
                 if let Entry::Vacant(place) = label_sets.entry(group.labels) {
                     let labels = load::labels(transaction, group.labels)?;
-                    let value_of = |name: &str| (name != PID).then(|| labels.get(name).map_or("", String::as_str));
-                    place.insert(Matcher::accept(&query.matchers, value_of).then(|| labels.clone().into()));
+                    let value_of = |name: &str| {
+                        (name != PID).then(|| labels.get(name).map_or("", String::as_str))
+                    };
+                    place.insert(
+                        Matcher::accept(&query.matchers, value_of).then(|| labels.clone().into()),
+                    );
                 }
                 let has_pid = !*tests_pid
                     || *pids.entry(group.pid).or_insert_with(|| {
                         let text = group.pid.to_string();
                         Matcher::accept(&query.matchers, |name| (name == PID).then_some(&text[..]))
                     });
-                wanted.extend(label_sets[&group.labels].clone().filter(|_| has_pid).map(|labels| Wanted {
-                    group,
-                    labels,
-                    counts,
-                }));
+                wanted.extend(label_sets[&group.labels].clone().filter(|_| has_pid).map(
+                    |labels| Wanted {
+                        group,
+                        labels,
+                        counts,
+                    },
+                ));
             }
             visit(&interval, wanted)?;
         }

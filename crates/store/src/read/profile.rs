@@ -34,12 +34,20 @@ impl Survey {
         scan.run(false, |interval, groups| {
             let times = survey.times.get_or_insert(interval.times.clone());
             *times = times.start.min(interval.times.start)..interval.times.end;
-            survey.covered = survey.covered.saturating_add(interval.times.end - interval.times.start);
-            survey.shortest_period = Some(interval.period.min(survey.shortest_period.unwrap_or(u64::MAX)));
+            survey.covered = survey
+                .covered
+                .saturating_add(interval.times.end - interval.times.start);
+            survey.shortest_period = Some(
+                interval
+                    .period
+                    .min(survey.shortest_period.unwrap_or(u64::MAX)),
+            );
             survey.lost = survey.lost.saturating_add(interval.lost);
             for Wanted { group, .. } in groups {
                 survey.samples = survey.samples.saturating_add(group.count);
-                survey.threads.extend((survey.threads.len() <= MAX_THREADS).then_some((group.labels, group.pid)));
+                survey.threads.extend(
+                    (survey.threads.len() <= MAX_THREADS).then_some((group.labels, group.pid)),
+                );
             }
             Ok(())
         })?;
@@ -47,7 +55,8 @@ impl Survey {
     }
 }
 
-/// One thread's counts by stack id. All threads' together do not fit the processor's caches, so each adds up many at once.
+/// One thread's counts by stack id. All threads' together do not fit the processor's caches, so
+/// each adds up many at once.
 #[derive(Default)]
 struct Sums {
     by_stack: FxHashMap<u64, u64>,
@@ -63,7 +72,9 @@ impl Sums {
     }
 
     fn catch_up(&mut self) {
-        self.waiting.drain(..).for_each(|(stack, count)| *self.by_stack.entry(stack).or_default() += count);
+        self.waiting
+            .drain(..)
+            .for_each(|(stack, count)| *self.by_stack.entry(stack).or_default() += count);
     }
 
     fn finish(mut self) -> FxHashMap<u64, u64> {
@@ -73,12 +84,23 @@ impl Sums {
 }
 
 impl Reader {
-    /// The samples that `query` wants, and those of their frames whose names have not been looked up. Its duration is
-    /// the time that was sampled, and its period the shortest in that, to which other intervals' counts are scaled.
+    /// The samples that `query` wants, and those of their frames whose names have not been looked
+    /// up. Its duration is the time that was sampled, and its period the shortest in that, to which
+    /// other intervals' counts are scaled.
     pub fn profile(&self, query: &Query) -> Result<(Profile, Vec<FrameId>)> {
         let mut scan = self.scan(query, &[])?;
-        let Survey { times, covered, shortest_period, lost, samples, threads } = Survey::of(&mut scan)?;
-        let (period, start) = (shortest_period.unwrap_or(1), times.as_ref().map_or(0, |times| times.start));
+        let Survey {
+            times,
+            covered,
+            shortest_period,
+            lost,
+            samples,
+            threads,
+        } = Survey::of(&mut scan)?;
+        let (period, start) = (
+            shortest_period.unwrap_or(1),
+            times.as_ref().map_or(0, |times| times.start),
+        );
         let mut profile = Profile {
             start: times.map(|times| from_microseconds(times.start)),
             duration: Duration::from_micros(covered.max(0) as u64),
@@ -87,15 +109,29 @@ impl Reader {
             ..Profile::default()
         };
         let (keeps_pids, is_timed) = (threads.len() <= MAX_THREADS, samples <= MAX_TIMED_SAMPLES);
-        // For each thread, counts by stack id. Until the end, a moment has its thread in place of its sample.
-        let (mut ids, mut sums, mut moments) = (FxHashMap::default(), Vec::<Sums>::new(), Vec::new());
+        // For each thread, counts by stack id. Until the end, a moment has its thread in place of
+        // its sample.
+        let (mut ids, mut sums, mut moments) =
+            (FxHashMap::default(), Vec::<Sums>::new(), Vec::new());
         scan.run(true, |interval, groups| {
-            let (time, scale) = ((interval.times.start - start) as u64, interval.period as f64 / period as f64);
-            for Wanted { group, labels, counts } in groups {
+            let (time, scale) = (
+                (interval.times.start - start) as u64,
+                interval.period as f64 / period as f64,
+            );
+            for Wanted {
+                group,
+                labels,
+                counts,
+            } in groups
+            {
                 let pid = if keeps_pids { group.pid } else { 0 };
                 let thread = *ids.entry((group.labels, pid)).or_insert_with(|| {
                     let mut labels = (*labels).clone();
-                    profile.threads.push(Thread { pid, tid: 0, name: labels.remove(THREAD).unwrap_or_default() });
+                    profile.threads.push(Thread {
+                        pid,
+                        tid: 0,
+                        name: labels.remove(THREAD).unwrap_or_default(),
+                    });
                     profile.labels.push(labels);
                     sums.push(Sums::default());
                     sums.len() - 1
@@ -109,16 +145,24 @@ impl Reader {
                     // No real count comes near, and no sum of such can overflow.
                     let count = count.clamp(1, u32::MAX.into());
                     sums.add(stack, count);
-                    moments.extend(is_timed.then_some((stack, Moment { time, sample: thread as u32, count })));
+                    moments.extend(is_timed.then_some((
+                        stack,
+                        Moment {
+                            time,
+                            sample: thread as u32,
+                            count,
+                        },
+                    )));
                 })?;
             }
             Ok(())
         })?;
 
         let mut sums: Vec<_> = sums.into_iter().map(Sums::finish).collect();
-        let each = (0..)
-            .zip(&mut sums)
-            .flat_map(|(thread, sums)| sums.iter_mut().map(move |(&stack, sum)| (stack, thread, sum)));
+        let each = (0..).zip(&mut sums).flat_map(|(thread, sums)| {
+            sums.iter_mut()
+                .map(move |(&stack, sum)| (stack, thread, sum))
+        });
         let (mut all, mut stacks): (Vec<(u64, u32, &mut u64)>, _) = (each.collect(), Vec::new());
         all.sort_unstable_by_key(|&(stack, thread, _)| (stack, thread));
         for (index, (stack, thread, sum)) in (0..).zip(all) {
@@ -131,8 +175,10 @@ impl Reader {
                 is_waiting: false,
             });
         }
-        let place =
-            |(stack, moment): (u64, Moment)| Moment { sample: sums[moment.sample as usize][&stack] as u32, ..moment };
+        let place = |(stack, moment): (u64, Moment)| Moment {
+            sample: sums[moment.sample as usize][&stack] as u32,
+            ..moment
+        };
         profile.timeline = moments.into_iter().map(place).collect();
         profile.timeline.sort_by_key(|moment| moment.time);
 

@@ -37,17 +37,35 @@ const MAX_INLINE_DEPTH: usize = 256;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Adds what the DWARF in `file` knows to `frames`, each of which has its symbol's name or nothing.
-pub(crate) fn add_lines(path: &Path, file: &Elf, files: &Files, frames: &mut [&mut Frame], locator: &Locator) {
+pub(crate) fn add_lines(
+    path: &Path,
+    file: &Elf,
+    files: &Files,
+    frames: &mut [&mut Frame],
+    locator: &Locator,
+) {
     let code = file.sections().iter().filter(|section| section.is_code());
     let limits = Limits::new(code.map(|section| section.address.0).min().unwrap_or(1));
-    let store = Store { sections: &Arena::new(), limits: &limits };
-    let note = |error| locator.notes.add(path.display(), format_args!("cannot read its debug information: {error}"));
+    let store = Store {
+        sections: &Arena::new(),
+        limits: &limits,
+    };
+    let note = |error| {
+        locator.notes.add(
+            path.display(),
+            format_args!("cannot read its debug information: {error}"),
+        )
+    };
 
     let context = match context(path, file, files, store, locator) {
         Ok(context) => context,
         Err(error) => return note(error),
     };
-    let mut lookup = Lookup { context, split: SplitUnits::new(files, store, locator), names: FxHashMap::default() };
+    let mut lookup = Lookup {
+        context,
+        split: SplitUnits::new(files, store, locator),
+        names: FxHashMap::default(),
+    };
     let mut first_error = None;
     for frame in frames {
         match lookup.lines(frame.address, frame.lines.last()) {
@@ -70,7 +88,8 @@ fn context<'a>(
     locator: &Locator,
 ) -> Result<Context<Reader<'a>>> {
     let load = |file: &Elf| {
-        let mut dwarf = Dwarf::load(|id| section(file, id, NEEDED.contains(&id).then(|| id.name()), store))?;
+        let mut dwarf =
+            Dwarf::load(|id| section(file, id, NEEDED.contains(&id).then(|| id.name()), store))?;
         // After dwz, thousands of units share a few tables.
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
         Result::Ok(dwarf)
@@ -85,8 +104,16 @@ fn context<'a>(
 }
 
 /// The section called `name`; empty if there is none, or no name.
-fn section<'a>(file: &Elf, id: SectionId, name: Option<&str>, store: Store<'a>) -> Result<Reader<'a>> {
-    let bytes = name.map(|name| file.section_data(name)).transpose()?.flatten();
+fn section<'a>(
+    file: &Elf,
+    id: SectionId,
+    name: Option<&str>,
+    store: Store<'a>,
+) -> Result<Reader<'a>> {
+    let bytes = name
+        .map(|name| file.section_data(name))
+        .transpose()?
+        .flatten();
     Ok(store.keep(id, bytes.unwrap_or_default()))
 }
 
@@ -108,28 +135,55 @@ impl Lookup<'_> {
         let mut found = loop {
             match step {
                 LookupResult::Output(found) => break found?,
-                LookupResult::Load { load, continuation } => step = continuation.resume(self.split.load(&load)),
+                LookupResult::Load { load, continuation } => {
+                    step = continuation.resume(self.split.load(&load))
+                }
             }
         };
         let mut chain = Vec::new();
         while let Some(frame) = found.next()? {
-            chain.push((frame.function.map(|function| function.name.bytes()), frame.location));
+            chain.push((
+                frame.function.map(|function| function.name.bytes()),
+                frame.location,
+            ));
         }
-        let Some((outer_name, outer_place)) = chain.pop() else { return Ok(Vec::new()) };
-        let mut name = |raw: Option<&[u8]>| {
-            let raw = raw.filter(|raw| !raw.is_empty())?;
-            Some(self.names.entry(raw.as_ptr()).or_insert_with(|| demangle(alias::plain(raw))).clone())
-        };
-        // The symbol tells a function's clones and cold parts apart, and reads the same without DWARF.
-        let Some(outer) = symbol.map(|symbol| symbol.function.clone()).or_else(|| name(outer_name)) else {
+        let Some((outer_name, outer_place)) = chain.pop() else {
             return Ok(Vec::new());
         };
-        let inlined = chain.into_iter().filter_map(|(raw, place)| Some(line(name(raw)?, place)));
-        Ok(inlined.take(MAX_INLINE_DEPTH).chain([line(outer, outer_place)]).collect())
+        let mut name = |raw: Option<&[u8]>| {
+            let raw = raw.filter(|raw| !raw.is_empty())?;
+            Some(
+                self.names
+                    .entry(raw.as_ptr())
+                    .or_insert_with(|| demangle(alias::plain(raw)))
+                    .clone(),
+            )
+        };
+        // The symbol tells a function's clones and cold parts apart, and reads the same without
+        // DWARF.
+        let Some(outer) = symbol
+            .map(|symbol| symbol.function.clone())
+            .or_else(|| name(outer_name))
+        else {
+            return Ok(Vec::new());
+        };
+        let inlined = chain
+            .into_iter()
+            .filter_map(|(raw, place)| Some(line(name(raw)?, place)));
+        Ok(inlined
+            .take(MAX_INLINE_DEPTH)
+            .chain([line(outer, outer_place)])
+            .collect())
     }
 }
 
 fn line(function: String, place: Option<Location>) -> Line {
-    let (file, line) = place.map(|place| (place.file, place.line)).unwrap_or_default();
-    Line { function, file: file.filter(|file| !file.is_empty()).map(str::to_owned), line }
+    let (file, line) = place
+        .map(|place| (place.file, place.line))
+        .unwrap_or_default();
+    Line {
+        function,
+        file: file.filter(|file| !file.is_empty()).map(str::to_owned),
+        line,
+    }
 }

@@ -1,10 +1,12 @@
 //! The bytes that `addr2line` reads, with two corrections that it cannot make itself.
 //!
-//! A linker that discards a function leaves its DWARF behind at address 0, where a large one overlaps the real code of
-//! a position-independent file. Such addresses read as the tombstone, -1, which `gimli` and `addr2line` skip.
+//! A linker that discards a function leaves its DWARF behind at address 0, where a large one
+//! overlaps the real code of a position-independent file. Such addresses read as the tombstone, -1,
+//! which `gimli` and `addr2line` skip.
 //!
-//! `addr2line` also recurses for each level of inlining, and reads a list again for each entry that points to it, so
-//! damage could overflow the stack or take quadratic time. Reads fail beyond a depth and an amount of work.
+//! `addr2line` also recurses for each level of inlining, and reads a list again for each entry that
+//! points to it, so damage could overflow the stack or take quadratic time. Reads fail beyond a
+//! depth and an amount of work.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -37,16 +39,21 @@ impl Limits {
         }
     }
 
-    /// A unit's own address is the base of its range lists and is rightly 0, so entries are corrected only from now on.
+    /// A unit's own address is the base of its range lists and is rightly 0, so entries are
+    /// corrected only from now on.
     pub(super) fn finish_units(&self) {
         self.units_are_read.set(true);
     }
 
     #[inline]
     fn step(&self) -> Result<()> {
-        let left =
-            self.work_left.get().checked_sub(1).filter(|_| self.stack_top.abs_diff(stack_position()) < MAX_STACK);
-        self.work_left.set(left.ok_or(gimli::Error::TooManyIterations)?);
+        let left = self
+            .work_left
+            .get()
+            .checked_sub(1)
+            .filter(|_| self.stack_top.abs_diff(stack_position()) < MAX_STACK);
+        self.work_left
+            .set(left.ok_or(gimli::Error::TooManyIterations)?);
         Ok(())
     }
 }
@@ -66,8 +73,14 @@ pub(super) struct Store<'a> {
 
 impl<'a> Store<'a> {
     pub(super) fn keep(self, section: SectionId, bytes: Vec<u8>) -> Reader<'a> {
-        self.limits.work_left.update(|left| left.saturating_add(bytes.len() * WORK_PER_BYTE));
-        Reader { bytes: EndianSlice::new(self.sections.alloc(bytes), LittleEndian), section, limits: self.limits }
+        self.limits
+            .work_left
+            .update(|left| left.saturating_add(bytes.len() * WORK_PER_BYTE));
+        Reader {
+            bytes: EndianSlice::new(self.sections.alloc(bytes), LittleEndian),
+            section,
+            limits: self.limits,
+        }
     }
 }
 
@@ -97,7 +110,11 @@ impl gimli::Reader for Reader<'_> {
             SectionId::DebugRanges => false,
             _ => self.limits.units_are_read.get(),
         };
-        Ok(if may_be_discarded && address < self.limits.first_code { u64::MAX >> (64 - 8 * size) } else { address })
+        Ok(if may_be_discarded && address < self.limits.first_code {
+            u64::MAX >> (64 - 8 * size)
+        } else {
+            address
+        })
     }
 
     #[inline]
@@ -108,7 +125,10 @@ impl gimli::Reader for Reader<'_> {
 
     #[inline]
     fn split(&mut self, length: usize) -> Result<Self> {
-        Ok(Self { bytes: self.bytes.split(length)?, ..*self })
+        Ok(Self {
+            bytes: self.bytes.split(length)?,
+            ..*self
+        })
     }
 
     #[inline]

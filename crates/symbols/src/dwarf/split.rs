@@ -1,4 +1,5 @@
-//! Split DWARF: a skeleton unit's functions are in a `.dwo` file of its own, or in a `.dwp` package of many.
+//! Split DWARF: a skeleton unit's functions are in a `.dwo` file of its own, or in a `.dwp` package
+//! of many.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -16,8 +17,12 @@ use crate::locate::{Files, Locator};
 use crate::notes::first_few;
 
 /// Lines and addresses stay with the skeleton.
-const NEEDED: [SectionId; 4] =
-    [SectionId::DebugAbbrev, SectionId::DebugRngLists, SectionId::DebugStr, SectionId::DebugStrOffsets];
+const NEEDED: [SectionId; 4] = [
+    SectionId::DebugAbbrev,
+    SectionId::DebugRngLists,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
 
 type Request<'a> = SplitDwarfLoad<Reader<'a>>;
 
@@ -35,20 +40,35 @@ pub(super) struct SplitUnits<'a> {
 impl<'a> SplitUnits<'a> {
     pub(super) fn new(files: &'a Files, store: Store<'a>, locator: &'a Locator<'a>) -> Self {
         let (missing, mismatched) = Default::default();
-        Self { files, store, locator, packages: Vec::new(), unread_packages: None, missing, mismatched }
+        Self {
+            files,
+            store,
+            locator,
+            packages: Vec::new(),
+            unread_packages: None,
+            missing,
+            mismatched,
+        }
     }
 
     /// The unit with the skeleton's id.
     pub(super) fn load(&mut self, request: &Request<'a>) -> Option<Arc<Dwarf<Reader<'a>>>> {
-        let path = |text: Option<Reader<'a>>| Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.bytes())));
+        let path = |text: Option<Reader<'a>>| {
+            Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.bytes())))
+        };
         let stated = path(request.comp_dir).join(path(request.path));
         let mut wrong = Vec::new();
         let unit = self.in_packages(request).or_else(|| {
-            self.locator.companion_paths(self.files, &stated).find_map(|candidate| {
-                let unit = self.in_object(&Elf::open(&candidate).ok()?, request).ok().flatten();
-                wrong.extend(unit.is_none().then(|| candidate.display().to_string()));
-                unit
-            })
+            self.locator
+                .companion_paths(self.files, &stated)
+                .find_map(|candidate| {
+                    let unit = self
+                        .in_object(&Elf::open(&candidate).ok()?, request)
+                        .ok()
+                        .flatten();
+                    wrong.extend(unit.is_none().then(|| candidate.display().to_string()));
+                    unit
+                })
         });
         match unit {
             Some(_) => {}
@@ -59,40 +79,70 @@ impl<'a> SplitUnits<'a> {
     }
 
     pub(super) fn note_missing(&self) {
-        for (names, state) in [(&self.missing, "is missing"), (&self.mismatched, "does not match")] {
+        for (names, state) in [
+            (&self.missing, "is missing"),
+            (&self.mismatched, "does not match"),
+        ] {
             if !names.is_empty() {
-                let problem = format!("split DWARF {state}, so inlined functions are not shown: {}", first_few(names));
+                let problem = format!(
+                    "split DWARF {state}, so inlined functions are not shown: {}",
+                    first_few(names)
+                );
                 self.locator.notes.add(self.files.path.display(), problem);
             }
         }
     }
 
     fn in_packages(&mut self, request: &Request<'a>) -> Option<Dwarf<Reader<'a>>> {
-        let unit = |package: &DwarfPackage<Reader<'a>>| package.find_cu(request.dwo_id, &request.parent).ok()?;
+        let unit = |package: &DwarfPackage<Reader<'a>>| {
+            package.find_cu(request.dwo_id, &request.parent).ok()?
+        };
         if let Some(unit) = self.packages.iter().find_map(unit) {
             return Some(unit);
         }
-        let unread = self.unread_packages.get_or_insert_with(|| self.locator.package_paths(self.files));
-        // A folder may hold the packages of many programs, so only the index of each is read at first.
+        let unread = self
+            .unread_packages
+            .get_or_insert_with(|| self.locator.package_paths(self.files));
+        // A folder may hold the packages of many programs, so only the index of each is read at
+        // first.
         let position = unread.iter().position(|path| lists(path, request.dwo_id))?;
         let path = unread.remove(position);
-        let note = |error| self.locator.notes.add(path.display(), format_args!("cannot read it: {error}"));
-        self.packages.push(read_package(&path, self.store).map_err(note).ok()?);
+        let note = |error| {
+            self.locator
+                .notes
+                .add(path.display(), format_args!("cannot read it: {error}"))
+        };
+        self.packages
+            .push(read_package(&path, self.store).map_err(note).ok()?);
         unit(self.packages.last()?)
     }
 
     fn in_object(&self, file: &Elf, request: &Request<'a>) -> Result<Option<Dwarf<Reader<'a>>>> {
-        let mut dwarf =
-            Dwarf::load(|id| section(file, id, id.dwo_name().filter(|_| NEEDED.contains(&id)), self.store))?;
+        let mut dwarf = Dwarf::load(|id| {
+            section(
+                file,
+                id,
+                id.dwo_name().filter(|_| NEEDED.contains(&id)),
+                self.store,
+            )
+        })?;
         dwarf.make_dwo(&request.parent);
-        // Type units may come first, in the same section or in others of the same name. `addr2line` takes the first.
-        for info in file.sections().iter().filter(|section| section.name.ends_with("debug_info.dwo")) {
+        // Type units may come first, in the same section or in others of the same name. `addr2line`
+        // takes the first.
+        for info in file
+            .sections()
+            .iter()
+            .filter(|section| section.name.ends_with("debug_info.dwo"))
+        {
             let mut info = self.store.keep(SectionId::DebugInfo, info.data(file)?);
             dwarf.debug_info = info.into();
             let mut headers = dwarf.units();
             while let Some(header) = headers.next()? {
                 let offset = header.offset().0;
-                if dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(request.dwo_id)) {
+                if dwarf
+                    .unit(header)
+                    .is_ok_and(|unit| unit.dwo_id == Some(request.dwo_id))
+                {
                     info.skip(offset)?;
                     dwarf.debug_info = info.into();
                     return Ok(Some(dwarf));
@@ -104,17 +154,21 @@ impl<'a> SplitUnits<'a> {
 }
 
 fn lists(package: &Path, id: gimli::DwoId) -> bool {
-    let Ok(Some(index)) = Elf::open(package).and_then(|file| file.section_data(".debug_cu_index")) else {
+    let Ok(Some(index)) = Elf::open(package).and_then(|file| file.section_data(".debug_cu_index"))
+    else {
         return false;
     };
-    gimli::DebugCuIndex::new(&index, gimli::LittleEndian).index().is_ok_and(|index| index.find(id.0).is_some())
+    gimli::DebugCuIndex::new(&index, gimli::LittleEndian)
+        .index()
+        .is_ok_and(|index| index.find(id.0).is_some())
 }
 
 fn read_package<'a>(path: &Path, store: Store<'a>) -> Result<DwarfPackage<Reader<'a>>> {
     let file = Elf::open(path)?;
     let load = |id: SectionId| match id {
         SectionId::DebugTuIndex | SectionId::DebugTypes => section(&file, id, None, store),
-        // The index divides every other section among the units, and `gimli` checks it against their lengths.
+        // The index divides every other section among the units, and `gimli` checks it against
+        // their lengths.
         _ => section(&file, id, id.dwo_name(), store),
     };
     DwarfPackage::load(load, store.keep(SectionId::DebugInfo, Vec::new()))

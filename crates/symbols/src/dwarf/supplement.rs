@@ -9,23 +9,29 @@ use unspool_elf::{BuildId, Elf};
 
 use crate::locate::{Files, Locator};
 
-/// The supplement that `file`, found at `path`, refers to. One that is missing or does not match is noted.
+/// The supplement that `file`, found at `path`, refers to. One that is missing or does not match is
+/// noted.
 pub(super) fn find(path: &Path, file: &Elf, files: &Files, locator: &Locator) -> Option<Elf> {
     let (stated, id) = gnu_link(file).or_else(|| standard_link(file, false))?;
     let mut wrong = None;
-    let found = locator.supplement_paths(files, path, &stated, &id).find_map(|candidate| {
-        let supplement = Elf::open(&candidate).ok()?;
-        let own_id = standard_link(&supplement, true).map(|(_, checksum)| checksum);
-        let matches = own_id.as_ref().or(supplement.build_id()) == Some(&id);
-        if !matches && candidate.file_name() == stated.file_name() {
-            wrong.get_or_insert(candidate);
-        }
-        matches.then_some(supplement)
-    });
+    let found = locator
+        .supplement_paths(files, path, &stated, &id)
+        .find_map(|candidate| {
+            let supplement = Elf::open(&candidate).ok()?;
+            let own_id = standard_link(&supplement, true).map(|(_, checksum)| checksum);
+            let matches = own_id.as_ref().or(supplement.build_id()) == Some(&id);
+            if !matches && candidate.file_name() == stated.file_name() {
+                wrong.get_or_insert(candidate);
+            }
+            matches.then_some(supplement)
+        });
     let found = found.or_else(|| Some(locator.download_debug_file(&id)?.1));
     if found.is_none() {
         let (name, state) = wrong.map_or((stated, "is missing"), |wrong| (wrong, "does not match"));
-        let problem = format!("its dwz file {} {state}, so some inlined functions are not shown", name.display());
+        let problem = format!(
+            "its dwz file {} {state}, so some inlined functions are not shown",
+            name.display()
+        );
         locator.notes.add(files.path.display(), problem);
     }
     found
@@ -38,7 +44,8 @@ fn gnu_link(file: &Elf) -> Option<(PathBuf, BuildId)> {
     Some((path, BuildId(id.to_vec())))
 }
 
-/// `.debug_sup` (DWARF 5, 7.3.6): a version, which side this is, a path, and a checksum that both sides state.
+/// `.debug_sup` (DWARF 5, 7.3.6): a version, which side this is, a path, and a checksum that both
+/// sides state.
 fn standard_link(file: &Elf, is_supplement: bool) -> Option<(PathBuf, BuildId)> {
     let data = file.section_data(".debug_sup").ok()??;
     let (path, rest) = split_path(data.get(2..)?.strip_prefix(&[u8::from(is_supplement)])?)?;

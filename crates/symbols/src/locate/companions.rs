@@ -7,26 +7,44 @@ use unspool_elf::{BuildId, Source, resolve};
 use super::{Files, Locator, later};
 
 impl Locator<'_> {
-    /// For a file that a compiler or dwz left at `stated`: there, beside the binary, or by that name in a debug folder.
-    pub(crate) fn companion_paths(&self, files: &Files, stated: &Path) -> impl Iterator<Item = PathBuf> {
+    /// For a file that a compiler or dwz left at `stated`: there, beside the binary, or by that
+    /// name in a debug folder.
+    pub(crate) fn companion_paths(
+        &self,
+        files: &Files,
+        stated: &Path,
+    ) -> impl Iterator<Item = PathBuf> {
         let name = stated.file_name().unwrap_or_default();
         let mut paths: Vec<PathBuf> = vec![files.search.reach(stated), stated.into()];
         paths.retain(|path| path.is_absolute());
         // A reproducible build states paths from its own folder, which often is the binary's.
-        let relative = if stated.is_relative() { stated } else { Path::new(name) };
+        let relative = if stated.is_relative() {
+            stated
+        } else {
+            Path::new(name)
+        };
         for folder in places(files).filter_map(|place| Some(place.parent()?.to_owned())) {
             paths.extend([folder.join(relative), folder.join(name)]);
         }
         paths.retain(|path| files.search.allows(path));
         paths.dedup();
-        paths.into_iter().chain(later(move || self.index().with_name(name)))
+        paths
+            .into_iter()
+            .chain(later(move || self.index().with_name(name)))
     }
 
     /// For a `.dwp` package: beside the binary or its debug file, then any in the debug folders.
     pub(crate) fn package_paths(&self, files: &Files) -> Vec<PathBuf> {
         let beside = places(files).map(|place| place.with_added_extension("dwp"));
-        let instead = files.debug.iter().map(|(path, _)| path.with_extension("dwp"));
-        beside.chain(instead).chain(self.index().packages()).filter(|path| Source::open_regular(path).is_ok()).collect()
+        let instead = files
+            .debug
+            .iter()
+            .map(|(path, _)| path.with_extension("dwp"));
+        beside
+            .chain(instead)
+            .chain(self.index().packages())
+            .filter(|path| Source::open_regular(path).is_ok())
+            .collect()
     }
 
     /// For the dwz file that the debug file at `holder` knows as `stated`.
@@ -38,11 +56,19 @@ impl Locator<'_> {
         id: &BuildId,
     ) -> impl Iterator<Item = PathBuf> {
         // A relative path starts from the real file, and `.build-id` folders hold symbolic links.
-        let holder = if holder == files.path { files.search.reach(holder) } else { holder.into() };
+        let holder = if holder == files.path {
+            files.search.reach(holder)
+        } else {
+            holder.into()
+        };
         let holders = [resolve(&holder).ok(), Some(holder)];
-        let relative = holders.into_iter().filter_map(move |holder| Some(holder?.parent()?.join(stated)));
+        let relative = holders
+            .into_iter()
+            .filter_map(move |holder| Some(holder?.parent()?.join(stated)));
         // In our own debug folders, only where a path ends counts.
-        let relative = relative.map(|path| resolve(&path).unwrap_or(path)).filter(|path| files.search.allows(path));
+        let relative = relative
+            .map(|path| resolve(&path).unwrap_or(path))
+            .filter(|path| files.search.allows(path));
         relative
             .chain(files.search.build_id_paths(id, ".debug"))
             .chain(self.companion_paths(files, stated))

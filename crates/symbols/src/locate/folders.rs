@@ -32,7 +32,10 @@ impl Entry {
             path,
             build_id: file.build_id().cloned(),
             entry_point: file.entry(),
-            code: file.segments(SegmentKind::Code).map(|segment| segment.addresses()).collect(),
+            code: file
+                .segments(SegmentKind::Code)
+                .map(|segment| segment.addresses())
+                .collect(),
             is_package: file.section(".debug_cu_index").is_some(),
             is_supplement: file.section(".debug_sup").is_some() && file.loads().next().is_none(),
         })
@@ -48,15 +51,22 @@ impl Index {
                 let mut children: Vec<_> = match folder.read_dir() {
                     Ok(children) => children.take(left).flatten().collect(),
                     Err(error) if folder == *top => {
-                        notes.add(top.display(), format_args!("cannot read this debug folder: {error}"));
+                        notes.add(
+                            top.display(),
+                            format_args!("cannot read this debug folder: {error}"),
+                        );
                         break;
                     }
                     Err(_) => continue,
                 };
                 left -= children.len();
                 children.sort_by_cached_key(|child| child.file_name());
-                // `.build-id` needs no index. A link to a folder is not followed, since it may lead in a circle.
-                for child in children.into_iter().filter(|child| child.file_name() != ".build-id") {
+                // `.build-id` needs no index. A link to a folder is not followed, since it may lead
+                // in a circle.
+                for child in children
+                    .into_iter()
+                    .filter(|child| child.file_name() != ".build-id")
+                {
                     if child.file_type().is_ok_and(|kind| kind.is_dir()) {
                         queue.push_back(child.path());
                     } else {
@@ -65,7 +75,10 @@ impl Index {
                 }
             }
             if left == 0 {
-                notes.add(top.display(), format_args!("only its first {MAX_ENTRIES} files were searched"));
+                notes.add(
+                    top.display(),
+                    format_args!("only its first {MAX_ENTRIES} files were searched"),
+                );
             }
         }
         Self { entries }
@@ -86,7 +99,9 @@ impl Index {
 
     /// Files without a build id that start here, as a binary and its debug file both do.
     pub(super) fn with_entry_point(&self, address: VirtualAddress) -> Vec<PathBuf> {
-        self.paths(|entry| entry.build_id.is_none() && !entry.code.is_empty() && entry.entry_point == address)
+        self.paths(|entry| {
+            entry.build_id.is_none() && !entry.code.is_empty() && entry.entry_point == address
+        })
     }
 
     pub(super) fn packages(&self) -> Vec<PathBuf> {
@@ -99,6 +114,10 @@ impl Index {
     }
 
     fn paths(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<PathBuf> {
-        self.entries.iter().filter(|entry| wanted(entry)).map(|entry| entry.path.clone()).collect()
+        self.entries
+            .iter()
+            .filter(|entry| wanted(entry))
+            .map(|entry| entry.path.clone())
+            .collect()
     }
 }

@@ -31,9 +31,18 @@ pub(crate) struct Files {
 impl Files {
     /// The file that has DWARF.
     pub(crate) fn with_dwarf(&self) -> Option<(&Path, &Elf)> {
-        let binary = self.binary.as_ref().map(|binary| (self.copy.as_deref().unwrap_or(&self.path), binary));
-        let debug = self.debug.as_ref().map(|(path, debug)| (path.as_path(), debug));
-        binary.into_iter().chain(debug).find(|(_, file)| has_dwarf(file))
+        let binary = self
+            .binary
+            .as_ref()
+            .map(|binary| (self.copy.as_deref().unwrap_or(&self.path), binary));
+        let debug = self
+            .debug
+            .as_ref()
+            .map(|(path, debug)| (path.as_path(), debug));
+        binary
+            .into_iter()
+            .chain(debug)
+            .find(|(_, file)| has_dwarf(file))
     }
 }
 
@@ -47,12 +56,21 @@ pub(crate) struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     pub(crate) fn new(options: &'a Options, notes: &'a Notes) -> Self {
-        Self { notes, options, index: OnceLock::new(), client: Client::new(options, notes) }
+        Self {
+            notes,
+            options,
+            index: OnceLock::new(),
+            client: Client::new(options, notes),
+        }
     }
 
     /// Starts from a file that is known to be the right one.
     pub(crate) fn adopt(&self, mapping: &Mapping, binary: Binary) -> Files {
-        Files { binary: Some(binary.elf), debug: binary.debug, ..self.nothing_yet(mapping, binary.root) }
+        Files {
+            binary: Some(binary.elf),
+            debug: binary.debug,
+            ..self.nothing_yet(mapping, binary.root)
+        }
     }
 
     pub(crate) fn download_debug_file(&self, id: &BuildId) -> Option<(PathBuf, Elf)> {
@@ -60,13 +78,23 @@ impl<'a> Locator<'a> {
     }
 
     fn nothing_yet(&self, mapping: &Mapping, root: Option<PathBuf>) -> Files {
-        let search = DebugSearch { folders: self.options.debug_folders.clone(), root };
-        Files { path: mapping.path.clone().into(), binary: None, debug: None, copy: None, search }
+        let search = DebugSearch {
+            folders: self.options.debug_folders.clone(),
+            root,
+        };
+        Files {
+            path: mapping.path.clone().into(),
+            binary: None,
+            debug: None,
+            copy: None,
+            search,
+        }
     }
 
     /// The folders are walked when a file is first not where it should be, and only then.
     fn index(&self) -> &Index {
-        self.index.get_or_init(|| Index::scan(&self.options.debug_folders, self.notes))
+        self.index
+            .get_or_init(|| Index::scan(&self.options.debug_folders, self.notes))
     }
 }
 

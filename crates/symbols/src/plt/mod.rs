@@ -1,5 +1,5 @@
-//! Names PLT stubs, which have no symbols. Linkers differ in the order and size of stubs, so each is decoded, and
-//! named after the relocation of the GOT slot that it jumps through.
+//! Names PLT stubs, which have no symbols. Linkers differ in the order and size of stubs, so each
+//! is decoded, and named after the relocation of the GOT slot that it jumps through.
 
 mod aarch64;
 mod relocations;
@@ -47,18 +47,35 @@ pub(crate) struct Stubs<'a> {
 impl<'a> Stubs<'a> {
     pub(crate) fn new(file: &'a Elf) -> Self {
         let places = match file.sections() {
-            [] => file.segments(SegmentKind::Code).map(|segment| segment.addresses()).collect(),
-            _ => SECTIONS.iter().filter_map(|name| Some(file.section(name)?.addresses())).collect(),
+            [] => file
+                .segments(SegmentKind::Code)
+                .map(|segment| segment.addresses())
+                .collect(),
+            _ => SECTIONS
+                .iter()
+                .filter_map(|name| Some(file.section(name)?.addresses()))
+                .collect(),
         };
-        Self { file, places, relocations: Relocations::new(file) }
+        Self {
+            file,
+            places,
+            relocations: Relocations::new(file),
+        }
     }
 
     /// `name@plt`, if `address` is in a stub.
-    pub(crate) fn name(&mut self, VirtualAddress(address): VirtualAddress, symbols: &Symbols) -> Option<String> {
+    pub(crate) fn name(
+        &mut self,
+        VirtualAddress(address): VirtualAddress,
+        symbols: &Symbols,
+    ) -> Option<String> {
         let place = self.places.iter().find(|place| place.contains(&address))?;
         let start = address.saturating_sub(CONTEXT).max(place.start);
         let length = place.end.min(address.saturating_add(CONTEXT)) - start;
-        let code = Code { start, bytes: self.file.read_up_to(VirtualAddress(start), length).ok()? };
+        let code = Code {
+            start,
+            bytes: self.file.read_up_to(VirtualAddress(start), length).ok()?,
+        };
         let mut resolve = |reference| self.relocations.target(reference);
         let target = match self.file.arch() {
             Arch::X86_64 => x86_64::references(&code, address).find_map(resolve),

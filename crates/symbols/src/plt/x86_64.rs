@@ -9,12 +9,15 @@ use super::{Code, Reference};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-/// What the stub that holds `address` may refer to. Operands can look like code, so the caller checks each.
+/// What the stub that holds `address` may refer to. Operands can look like code, so the caller
+/// checks each.
 pub(super) fn references(code: &Code, address: u64) -> impl Iterator<Item = Reference> {
-    [address & !7, (address & !7).wrapping_sub(8)].into_iter().filter_map(move |start| {
-        let (reference, size) = decode(code.from(start)?, start)?;
-        (address - start < size).then_some(reference)
-    })
+    [address & !7, (address & !7).wrapping_sub(8)]
+        .into_iter()
+        .filter_map(move |start| {
+            let (reference, size) = decode(code.from(start)?, start)?;
+            (address - start < size).then_some(reference)
+        })
 }
 
 fn decode(stub: &[u8], start: u64) -> Option<(Reference, u64)> {
@@ -25,12 +28,22 @@ fn decode(stub: &[u8], start: u64) -> Option<(Reference, u64)> {
         Some(rest) => rest,
         None => stub,
     };
-    let rest = if rest.starts_with(&[0x41, 0xbb]) { rest.get(6..)? } else { rest };
+    let rest = if rest.starts_with(&[0x41, 0xbb]) {
+        rest.get(6..)?
+    } else {
+        rest
+    };
     let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
     let (displacement, after) = rest.strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
     let length = (stub.len() - after.len()) as u64;
-    let slot = start.wrapping_add(length).wrapping_add_signed(i32::from_le_bytes(*displacement).into());
+    let slot = start
+        .wrapping_add(length)
+        .wrapping_add_signed(i32::from_le_bytes(*displacement).into());
     // A lazy stub goes on to push its index; any other is padded to the next multiple of 8.
-    let size = if after.first() == Some(&0x68) { 16 } else { length.next_multiple_of(8) };
+    let size = if after.first() == Some(&0x68) {
+        16
+    } else {
+        length.next_multiple_of(8)
+    };
     Some((Reference::Slot(slot), size))
 }

@@ -1,4 +1,5 @@
-//! MiniDebugInfo: an xz-compressed ELF file in `.gnu_debugdata`, with the function symbols that `.dynsym` lacks.
+//! MiniDebugInfo: an xz-compressed ELF file in `.gnu_debugdata`, with the function symbols that
+//! `.dynsym` lacks.
 
 use std::io::Read;
 
@@ -9,11 +10,18 @@ use unspool_elf::{Elf, Error, Result, Source};
 const MAX_SIZE: u32 = 256 << 20;
 
 pub(super) fn debug_info(file: &Elf) -> Result<Option<Elf>> {
-    let Some(packed) = file.section_data(".gnu_debugdata")? else { return Ok(None) };
+    let Some(packed) = file.section_data(".gnu_debugdata")? else {
+        return Ok(None);
+    };
     let mut bytes = Vec::new();
-    XzReader::new_mem_limit(&packed[..], false, MAX_SIZE >> 10).take(MAX_SIZE.into()).read_to_end(&mut bytes)?;
+    XzReader::new_mem_limit(&packed[..], false, MAX_SIZE >> 10)
+        .take(MAX_SIZE.into())
+        .read_to_end(&mut bytes)?;
     if bytes.len() == MAX_SIZE as usize {
-        return Err(Error::Unsupported(format!("it exceeds the limit of {} MiB", MAX_SIZE >> 20)));
+        return Err(Error::Unsupported(format!(
+            "it exceeds the limit of {} MiB",
+            MAX_SIZE >> 20
+        )));
     }
     Elf::parse(Source::from_bytes(bytes)).map(Some)
 }

@@ -22,11 +22,17 @@ impl Random {
     }
 }
 
-/// Damages one part of the file: its headers or a section, so that small tables are hit as often as large ones.
+/// Damages one part of the file: its headers or a section, so that small tables are hit as often as
+/// large ones.
 fn mutate(original: &[u8], file: &Elf, random: &mut Random) -> Vec<u8> {
     let mut bytes = original.to_vec();
-    let sections = file.sections().iter().filter(|section| section.has_contents());
-    let mut parts: Vec<_> = sections.map(|part| part.offset.0 as usize..(part.offset.0 + part.size) as usize).collect();
+    let sections = file
+        .sections()
+        .iter()
+        .filter(|section| section.has_contents());
+    let mut parts: Vec<_> = sections
+        .map(|part| part.offset.0 as usize..(part.offset.0 + part.size) as usize)
+        .collect();
     let section_headers = bytes.len() - 40 * file.sections().len()..bytes.len();
     parts.extend([0..512, section_headers.clone(), section_headers]);
     let part = parts[random.within(0..parts.len())].clone();
@@ -45,16 +51,31 @@ fn mutate(original: &[u8], file: &Elf, random: &mut Random) -> Vec<u8> {
 fn guarded(case: String, work: impl FnOnce() -> Named + Send + 'static) -> Named {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || sender.send(work()));
-    let named = receiver.recv_timeout(Duration::from_secs(120)).unwrap_or_else(|error| panic!("{case}: {error}"));
-    assert!(!named.notes.iter().any(|note| note.contains("internal error")), "{case}");
+    let named = receiver
+        .recv_timeout(Duration::from_secs(120))
+        .unwrap_or_else(|error| panic!("{case}: {error}"));
+    assert!(
+        !named
+            .notes
+            .iter()
+            .any(|note| note.contains("internal error")),
+        "{case}"
+    );
     named
 }
 
 /// Names `app` again and again while `victim`, which may be `app` itself, is damaged.
 fn survive(build: &str, victim: &str, rounds: usize) {
     let scratch = Scratch::new(build);
-    let addresses = addresses_in(&scratch.path("app"), &[".text", ".plt", ".plt.got", ".plt.sec", ".iplt"]);
-    let sample: Vec<u64> = addresses.iter().copied().step_by(addresses.len() / 100 + 1).collect();
+    let addresses = addresses_in(
+        &scratch.path("app"),
+        &[".text", ".plt", ".plt.got", ".plt.sec", ".iplt"],
+    );
+    let sample: Vec<u64> = addresses
+        .iter()
+        .copied()
+        .step_by(addresses.len() / 100 + 1)
+        .collect();
     let profile = record(&scratch.path("app"), &sample);
     let original = std::fs::read(scratch.path(victim)).unwrap();
     let file = Elf::parse(Source::from_bytes(&original[..])).unwrap();
@@ -62,19 +83,31 @@ fn survive(build: &str, victim: &str, rounds: usize) {
     let scale = std::env::var("UNSPOOL_MUTATION_SCALE").map_or(1, |scale| scale.parse().unwrap());
     for round in 0..rounds * scale {
         std::fs::write(scratch.path(victim), mutate(&original, &file, &mut random)).unwrap();
-        let Ok(elf) = Elf::open(&scratch.path("app")) else { continue };
+        let Ok(elf) = Elf::open(&scratch.path("app")) else {
+            continue;
+        };
         let (profile, origin) = (profile.clone(), Origin::Open(Binary::from(elf)));
-        guarded(format!("round {round} of {build}"), move || name(&profile, &Options::default(), origin));
+        guarded(format!("round {round} of {build}"), move || {
+            name(&profile, &Options::default(), origin)
+        });
     }
 }
 
 #[test]
 fn mutated_binaries_cause_no_panic() {
     survive("g++ $CFLAGS -g $SRC/till.cc -o app", "app", 400);
-    survive("gcc $CFLAGS -gdwarf-4 -gz -fno-builtin -Wl,-z,ibtplt $SRC/calls.c -o app", "app", 300);
+    survive(
+        "gcc $CFLAGS -gdwarf-4 -gz -fno-builtin -Wl,-z,ibtplt $SRC/calls.c -o app",
+        "app",
+        300,
+    );
     for target in ["aarch64", "i386"] {
         let flags = "$CFLAGS -g -fno-builtin -fuse-ld=lld -nostdlib -shared -fPIC";
-        survive(&format!("clang-19 --target={target}-linux-gnu {flags} $SRC/ledger.c -o app"), "app", 300);
+        survive(
+            &format!("clang-19 --target={target}-linux-gnu {flags} $SRC/ledger.c -o app"),
+            "app",
+            300,
+        );
     }
 }
 
@@ -83,14 +116,26 @@ fn mutated_companions_cause_no_panic() {
     let split = "gcc $CFLAGS -g -gsplit-dwarf -c $SRC/ledger.c; gcc ledger.o -o app";
     let mini = "objcopy --only-keep-debug app mini; xz mini; objcopy -S --add-section .gnu_debugdata=mini.xz app";
     survive(split, "ledger.dwo", 200);
-    survive(&format!("{split}; llvm-dwp-19 ledger.dwo -o app.dwp; rm ledger.dwo"), "app.dwp", 200);
-    survive(&format!("{LEDGER}; cp app twin; dwz -m common app twin"), "common", 200);
+    survive(
+        &format!("{split}; llvm-dwp-19 ledger.dwo -o app.dwp; rm ledger.dwo"),
+        "app.dwp",
+        200,
+    );
+    survive(
+        &format!("{LEDGER}; cp app twin; dwz -m common app twin"),
+        "common",
+        200,
+    );
     survive(&format!("{LEDGER}; {mini}"), "app", 200);
 }
 
 #[test]
 fn mutated_go_causes_no_panic() {
-    survive("go build -ldflags='-s -w' -o app $SRC/go/main.go", "app", 60);
+    survive(
+        "go build -ldflags='-s -w' -o app $SRC/go/main.go",
+        "app",
+        60,
+    );
 }
 
 #[test]

@@ -19,7 +19,11 @@ const ISOLATED: &str = "UNSPOOL_TEST_HAS_OWN_NETWORK";
 
 fn options(scratch: &Scratch, urls: &[&str]) -> Options {
     let debuginfod_urls = urls.iter().map(|&url| url.to_owned()).collect();
-    Options { debuginfod_urls, debuginfod_cache: Some(scratch.path("cache")), ..Options::default() }
+    Options {
+        debuginfod_urls,
+        debuginfod_cache: Some(scratch.path("cache")),
+        ..Options::default()
+    }
 }
 
 struct Daemon(Child);
@@ -33,11 +37,17 @@ impl Drop for Daemon {
 
 #[test]
 fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
-    // The server listens on every address, so this test runs itself again where there is only loopback.
+    // The server listens on every address, so this test runs itself again where there is only
+    // loopback.
     if std::env::var_os(ISOLATED).is_none() {
         let mut again = Command::new("unshare");
-        again.args(["--map-root-user", "--net"]).arg(std::env::current_exe().unwrap()).env(ISOLATED, "1");
-        assert!(output(again.args(["--exact", thread::current().name().unwrap()])).contains("1 passed"));
+        again
+            .args(["--map-root-user", "--net"])
+            .arg(std::env::current_exe().unwrap())
+            .env(ISOLATED, "1");
+        assert!(
+            output(again.args(["--exact", thread::current().name().unwrap()])).contains("1 passed")
+        );
         return;
     }
     let scratch = Scratch::new(&format!(
@@ -46,8 +56,17 @@ fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
     ));
     let (profile, truth) = recorded(&scratch);
     let mut server = Command::new("debuginfod");
-    server.args(["-p", "8002", "-d", ":memory:", "-F"]).arg(scratch.path("served")).env_remove("DEBUGINFOD_URLS");
-    let server = Daemon(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("debuginfod is needed"));
+    server
+        .args(["-p", "8002", "-d", ":memory:", "-F"])
+        .arg(scratch.path("served"))
+        .env_remove("DEBUGINFOD_URLS");
+    let server = Daemon(
+        server
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("debuginfod is needed"),
+    );
     let options = options(&scratch, &["http://127.0.0.1:8002/"]);
 
     scratch.run("rm app");
@@ -55,22 +74,35 @@ fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
     scratch.run("mkdir cache; echo 0 >cache/cache_miss_s");
     let is_served = || name(&profile, &options, Origin::Search) == truth;
     let pause = || thread::sleep(Duration::from_millis(100));
-    assert!((0..600).inspect(|_| pause()).any(|_| is_served()), "{:?}", name(&profile, &options, Origin::Search).notes);
+    assert!(
+        (0..600).inspect(|_| pause()).any(|_| is_served()),
+        "{:?}",
+        name(&profile, &options, Origin::Search).notes
+    );
     let id = profile.mappings[0].build_id.as_ref().unwrap();
-    scratch.run(&format!("cmp cache/{id}/debuginfo app.debug; cmp cache/{id}/executable served/app"));
+    scratch.run(&format!(
+        "cmp cache/{id}/debuginfo app.debug; cmp cache/{id}/executable served/app"
+    ));
 
     // elfutils' own client has the same idea of a miss, in both directions.
     let find = "export DEBUGINFOD_URLS=127.0.0.1:8002 DEBUGINFOD_CACHE_PATH=$PWD/shared; debuginfod-find executable";
     let (empty, _) = answer_with(NOT_FOUND);
-    let shared = |url| Options { debuginfod_cache: Some(scratch.path("shared")), ..self::options(&scratch, &[url]) };
+    let shared = |url| Options {
+        debuginfod_cache: Some(scratch.path("shared")),
+        ..self::options(&scratch, &[url])
+    };
     assert!(name(&profile, &shared(&empty), Origin::Search).is_unnamed());
-    scratch.run(&format!("if ({find} {id}); then exit 1; fi; rm -r shared; {find} {id}"));
+    scratch.run(&format!(
+        "if ({find} {id}); then exit 1; fi; rm -r shared; {find} {id}"
+    ));
     scratch.run(&format!(
         "rm -r shared; ({} {id}) || test -e shared/{id}/executable",
         find.replace("127.0.0.1:8002", &empty)
     ));
     name(&profile, &shared("127.0.0.1:8002"), Origin::Search);
-    scratch.run(&format!("test ! -s shared/{id}/executable; test -s shared/{id}/debuginfo"));
+    scratch.run(&format!(
+        "test ! -s shared/{id}/executable; test -s shared/{id}/debuginfo"
+    ));
 
     drop(server);
     assert!(is_served());
@@ -87,13 +119,21 @@ impl Requests {
 }
 
 /// A server on loopback that gives each request's head to `answer`.
-fn serve(answer: impl Fn(&str, &mut TcpStream) -> io::Result<()> + Send + 'static) -> (String, Requests) {
+fn serve(
+    answer: impl Fn(&str, &mut TcpStream) -> io::Result<()> + Send + 'static,
+) -> (String, Requests) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), Requests::default());
+    let (url, requests) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        Requests::default(),
+    );
     let log = requests.clone();
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let lines = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty());
             let head: String = lines.map(|line| line + "\n").collect();
             log.0.lock().unwrap().push(head.clone());
             _ = answer(&head, &mut stream);
@@ -133,25 +173,56 @@ fn a_server_that_fails_is_noted_and_not_asked_again() {
     let read = |name| std::fs::read(scratch.path(name)).unwrap();
     scratch.run("rm app");
     let hang = |head: &'static str| {
-        serve(move |_, stream| stream.write_all(head.as_bytes()).and_then(|()| stream.read(&mut [0]).map(drop)))
+        serve(move |_, stream| {
+            stream
+                .write_all(head.as_bytes())
+                .and_then(|()| stream.read(&mut [0]).map(drop))
+        })
     };
-    // A short timeout only where it is meant to run out, so that a busy machine cannot change the outcome.
+    // A short timeout only where it is meant to run out, so that a busy machine cannot change the
+    // outcome.
     let [short, long] = [Duration::from_millis(500), Duration::from_secs(60)];
     for ((url, requests), timeout, problem) in [
         (hang(""), short, "timed out"),
-        (hang("HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\nELF"), short, "timed out"),
-        (drip("HTTP/1.1 200 OK\r\nX: ", b"x".into()), short, "timed out"),
-        (drip("HTTP/1.1 200 OK\r\n\r\n", b"x".into()), short, "timed out"),
-        (hang("HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n"), long, "503"),
-        (answer_with(redirect("file:///absent")), long, "other than an HTTP URL"),
+        (
+            hang("HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\nELF"),
+            short,
+            "timed out",
+        ),
+        (
+            drip("HTTP/1.1 200 OK\r\nX: ", b"x".into()),
+            short,
+            "timed out",
+        ),
+        (
+            drip("HTTP/1.1 200 OK\r\n\r\n", b"x".into()),
+            short,
+            "timed out",
+        ),
+        (
+            hang("HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n"),
+            long,
+            "503",
+        ),
+        (
+            answer_with(redirect("file:///absent")),
+            long,
+            "other than an HTTP URL",
+        ),
         (send(read("app2")), long, "does not match"),
         (send(read("full")[..4096].into()), long, "does not match"),
     ] {
-        let options = Options { debuginfod_timeout: timeout, ..options(&scratch, &[&url]) };
+        let options = Options {
+            debuginfod_timeout: timeout,
+            ..options(&scratch, &[&url])
+        };
         let named = name(&profile, &options, Origin::Search);
         named.assert_noted(&[&url, problem]);
         assert!(named.is_unnamed() && requests.all().len() <= 1);
-        assert_eq!(scratch.run("mkdir -p cache; find cache -mindepth 2 -type f"), "");
+        assert_eq!(
+            scratch.run("mkdir -p cache; find cache -mindepth 2 -type f"),
+            ""
+        );
     }
 }
 
@@ -161,11 +232,19 @@ fn a_server_that_never_finishes_meets_the_deadline_or_the_size_limit() {
     let (profile, _) = recorded(&scratch);
     let (url, _) = drip("HTTP/1.1 200 OK\r\n\r\n", vec![0; 128 << 10]);
     let [short_of_time, short_of_room] = [
-        Options { debuginfod_deadline: Duration::from_millis(300), ..options(&scratch, &[&url]) },
-        Options { debuginfod_max_size: 200 << 10, ..options(&scratch, &[&url]) },
+        Options {
+            debuginfod_deadline: Duration::from_millis(300),
+            ..options(&scratch, &[&url])
+        },
+        Options {
+            debuginfod_max_size: 200 << 10,
+            ..options(&scratch, &[&url])
+        },
     ];
-    name(&profile, &short_of_time, open(&scratch.path("app"))).assert_noted(&["timed out", "DEBUGINFOD_MAXTIME"]);
-    name(&profile, &short_of_room, open(&scratch.path("app"))).assert_noted(&["exceeds", "DEBUGINFOD_MAXSIZE"]);
+    name(&profile, &short_of_time, open(&scratch.path("app")))
+        .assert_noted(&["timed out", "DEBUGINFOD_MAXTIME"]);
+    name(&profile, &short_of_room, open(&scratch.path("app")))
+        .assert_noted(&["exceeds", "DEBUGINFOD_MAXSIZE"]);
 }
 
 #[test]
@@ -175,10 +254,16 @@ fn servers_are_asked_in_turn_and_only_for_what_is_missing() {
     let (empty, _) = answer_with(NOT_FOUND);
     let (stocked, requests) = send(std::fs::read(scratch.path("app.debug")).unwrap());
     let options = options(&scratch, &[&empty, &stocked]);
-    let uncached = Options { debuginfod_cache: Some(scratch.path("not-a-folder")), ..options.clone() };
-    for (file, options, so_far) in
-        [("full", &options, 0), ("app", &options, 1), ("app", &options, 1), ("app", &uncached, 2)]
-    {
+    let uncached = Options {
+        debuginfod_cache: Some(scratch.path("not-a-folder")),
+        ..options.clone()
+    };
+    for (file, options, so_far) in [
+        ("full", &options, 0),
+        ("app", &options, 1),
+        ("app", &options, 1),
+        ("app", &uncached, 2),
+    ] {
         assert_eq!(name(&profile, options, open(&scratch.path(file))), truth);
         assert_eq!(requests.all().len(), so_far);
     }
@@ -190,7 +275,10 @@ fn a_server_that_does_not_speak_tls_is_noted_without_its_password() {
     let (profile, _) = recorded(&scratch);
     let (url, _) = send(Vec::new());
     let with_password = url.replace("http://", "https://user:sesame@");
-    let options = Options { debuginfod_timeout: Duration::from_millis(500), ..options(&scratch, &[&with_password]) };
+    let options = Options {
+        debuginfod_timeout: Duration::from_millis(500),
+        ..options(&scratch, &[&with_password])
+    };
     let named = name(&profile, &options, open(&scratch.path("app")));
     named.assert_noted(&[&url.replace("http", "https"), "not asked again"]);
     assert!(!named.notes.concat().contains("sesame"));
@@ -209,7 +297,12 @@ impl Stripped {
         let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}"));
         let (profile, truth) = recorded(&scratch);
         let id = profile.mappings[0].build_id.clone().unwrap();
-        Self { scratch, profile, truth, id }
+        Self {
+            scratch,
+            profile,
+            truth,
+            id,
+        }
     }
 
     fn serve(&self) -> (String, Requests) {
@@ -228,34 +321,64 @@ impl Stripped {
 #[test]
 fn a_url_may_be_a_folder_or_have_no_scheme() {
     let app = Stripped::new();
-    app.scratch.run(&format!("mkdir -p empty 'a b/buildid/{0}'; cp app.debug 'a b/buildid/{0}/debuginfo'", app.id));
+    app.scratch.run(&format!(
+        "mkdir -p empty 'a b/buildid/{0}'; cp app.debug 'a b/buildid/{0}/debuginfo'",
+        app.id
+    ));
     let folder = |name| format!("file://{}", app.scratch.path(name).display());
-    assert_eq!(app.name_from(&[&folder("empty"), &folder("a%20b/")]), app.truth);
-    app.name_from(&[&folder("absent")]).assert_noted(&[&folder("absent"), "No such file"]);
-    app.name_from(&["ftp://me:sesame@127.0.0.1"]).assert_noted(&["server ftp://127.0.0.1:", "must start with"]);
-    assert_eq!(app.name_from(&[app.serve().0.trim_start_matches("http://")]), app.truth);
+    assert_eq!(
+        app.name_from(&[&folder("empty"), &folder("a%20b/")]),
+        app.truth
+    );
+    app.name_from(&[&folder("absent")])
+        .assert_noted(&[&folder("absent"), "No such file"]);
+    app.name_from(&["ftp://me:sesame@127.0.0.1"])
+        .assert_noted(&["server ftp://127.0.0.1:", "must start with"]);
+    assert_eq!(
+        app.name_from(&[app.serve().0.trim_start_matches("http://")]),
+        app.truth
+    );
 }
 
 #[test]
 fn headers_and_passwords_follow_a_redirect_only_within_their_server() {
     let app = Stripped::new();
-    app.scratch.run(r"printf 'X-Token: sesame\r\n \nsesame alone\nX-Other:2' >headers");
+    app.scratch
+        .run(r"printf 'X-Token: sesame\r\n \nsesame alone\nX-Other:2' >headers");
     let (bucket, at_bucket) = app.serve();
     let (front, at_front) = serve(move |head, stream| {
-        let place = if head.starts_with("GET /buildid/moved ") { &bucket } else { "../moved" };
+        let place = if head.starts_with("GET /buildid/moved ") {
+            &bucket
+        } else {
+            "../moved"
+        };
         stream.write_all(redirect(place).as_bytes())
     });
     let front = front.replace("://", "://me:sesame@");
-    let options =
-        Options { debuginfod_headers_file: Some(app.scratch.path("headers")), ..options(&app.scratch, &[&front]) };
+    let options = Options {
+        debuginfod_headers_file: Some(app.scratch.path("headers")),
+        ..options(&app.scratch, &[&front])
+    };
     let named = app.name(&options);
     assert_eq!(named.lines, app.truth.lines);
     named.assert_noted(&["DEBUGINFOD_HEADERS_FILE", "line 3"]);
-    assert!(named.notes.len() == 1 && !named.notes[0].contains("sesame"), "{:?}", named.notes);
+    assert!(
+        named.notes.len() == 1 && !named.notes[0].contains("sesame"),
+        "{:?}",
+        named.notes
+    );
 
     assert_eq!([at_front.all().len(), at_bucket.all().len()], [2, 1]);
-    for header in ["x-token: sesame\n", "x-other: 2\n", "authorization: Basic bWU6c2VzYW1l\n"] {
-        assert!(at_front.all().iter().all(|head| head.contains(header)), "{:?}", at_front.all());
+    for header in [
+        "x-token: sesame\n",
+        "x-other: 2\n",
+        "authorization: Basic bWU6c2VzYW1l\n",
+    ] {
+        assert!(
+            at_front.all().iter().all(|head| head.contains(header)),
+            "{:?}",
+            at_front.all()
+        );
         assert!(!at_bucket.all()[0].contains(header));
     }
 }
@@ -263,16 +386,29 @@ fn headers_and_passwords_follow_a_redirect_only_within_their_server() {
 #[test]
 fn a_circle_of_redirects_ends() {
     let (url, _) = answer_with(redirect("/again"));
-    Stripped::new().name_from(&[&url]).assert_noted(&["redirects more than"]);
+    Stripped::new()
+        .name_from(&[&url])
+        .assert_noted(&["redirects more than"]);
 }
 
 #[test]
 fn a_proxy_is_asked_for_the_whole_url() {
     let app = Stripped::new();
     let (proxy, requests) = app.serve();
-    let proxies = Box::new(Proxies::from_variables(|name| (name == "http_proxy").then(|| proxy.clone())));
-    assert_eq!(app.name(&Options { proxies, ..options(&app.scratch, &["http://debug.invalid:8002"]) }), app.truth);
-    assert!(requests.all()[0].starts_with(&format!("GET http://debug.invalid:8002/buildid/{}/debuginfo ", app.id)));
+    let proxies = Box::new(Proxies::from_variables(|name| {
+        (name == "http_proxy").then(|| proxy.clone())
+    }));
+    assert_eq!(
+        app.name(&Options {
+            proxies,
+            ..options(&app.scratch, &["http://debug.invalid:8002"])
+        }),
+        app.truth
+    );
+    assert!(requests.all()[0].starts_with(&format!(
+        "GET http://debug.invalid:8002/buildid/{}/debuginfo ",
+        app.id
+    )));
 }
 
 #[test]
@@ -281,15 +417,28 @@ fn a_miss_is_remembered_for_cache_miss_s_and_a_failure_is_not() {
     let (empty, requests) = answer_with(NOT_FOUND);
     let (busy, _) = answer_with("HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n");
     app.name_from(&[&empty, &busy]);
-    let aged = |minutes| format!("touch -d '{minutes} minutes ago' cache/{}/debuginfo", app.id);
-    for (change, so_far) in
-        [(":", 2), (&aged(9), 2), (&aged(11), 3), (":", 3), ("echo 0 >cache/cache_miss_s", 4), ("rm cache/*_s", 4)]
-    {
+    let aged = |minutes| {
+        format!(
+            "touch -d '{minutes} minutes ago' cache/{}/debuginfo",
+            app.id
+        )
+    };
+    for (change, so_far) in [
+        (":", 2),
+        (&aged(9), 2),
+        (&aged(11), 3),
+        (":", 3),
+        ("echo 0 >cache/cache_miss_s", 4),
+        ("rm cache/*_s", 4),
+    ] {
         app.scratch.run(change);
         app.name_from(&[&empty]);
         assert_eq!(requests.all().len(), so_far, "{change}");
     }
-    let no_cache = Options { debuginfod_cache: None, ..options(&app.scratch, &[&empty]) };
+    let no_cache = Options {
+        debuginfod_cache: None,
+        ..options(&app.scratch, &[&empty])
+    };
     app.name(&no_cache);
     app.name(&no_cache);
     assert_eq!(requests.all().len(), 5);
@@ -317,10 +466,21 @@ fn cleaning_removes_the_unused_downloads_and_nothing_else() {
     app.name_from(&[&url]);
     assert_eq!(list(), before);
 
-    app.scratch.run(&format!("touch -d '8 days ago' cache/{}/*; touch -d '25 hours ago' cache/*_s", app.id));
+    app.scratch.run(&format!(
+        "touch -d '8 days ago' cache/{}/*; touch -d '25 hours ago' cache/*_s",
+        app.id
+    ));
     assert_eq!(app.name_from(&[&url]), app.truth);
-    let is_kept = |path: &&str| !path.starts_with("cache/aaaaaaaa") && *path != "cache/bbbbbbbb/executable";
-    assert_eq!(Vec::from_iter(list().lines()), Vec::from_iter(before.lines().filter(is_kept)));
+    let is_kept =
+        |path: &&str| !path.starts_with("cache/aaaaaaaa") && *path != "cache/bbbbbbbb/executable";
+    assert_eq!(
+        Vec::from_iter(list().lines()),
+        Vec::from_iter(before.lines().filter(is_kept))
+    );
     assert_eq!(requests.all().len(), 1);
-    assert_eq!(app.scratch.run("find cache/cache_clean_interval_s -mmin +60"), "");
+    assert_eq!(
+        app.scratch
+            .run("find cache/cache_clean_interval_s -mmin +60"),
+        ""
+    );
 }

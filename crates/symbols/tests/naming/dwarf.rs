@@ -8,7 +8,15 @@ use crate::oracles::{addresses_of, assert_same, functions, ledger_addresses, sym
 use crate::support::{LEDGER, Scratch, addresses_in, on_the_spot};
 
 fn places(lines: &[Vec<Line>]) -> Vec<Vec<(Option<&str>, Option<u32>)>> {
-    lines.iter().map(|lines| lines.iter().map(|line| (line.file.as_deref(), line.line)).collect()).collect()
+    lines
+        .iter()
+        .map(|lines| {
+            lines
+                .iter()
+                .map(|line| (line.file.as_deref(), line.line))
+                .collect()
+        })
+        .collect()
 }
 
 #[test]
@@ -32,8 +40,15 @@ fn c_agrees_with_llvm_symbolizer() {
         let scratch = Scratch::new(&build);
         let addresses = ledger_addresses(&scratch.path("app"));
         let named = on_the_spot(&scratch.path("app"), &addresses);
-        assert_same(&named.lines, &symbolize(&scratch.path("app"), &addresses), &build);
-        assert!(named.has(&["record_entry", "record_pair", "exported"]) && named.notes.is_empty(), "{build}");
+        assert_same(
+            &named.lines,
+            &symbolize(&scratch.path("app"), &addresses),
+            &build,
+        );
+        assert!(
+            named.has(&["record_entry", "record_pair", "exported"]) && named.notes.is_empty(),
+            "{build}"
+        );
     }
 }
 
@@ -56,39 +71,86 @@ fn cpp_keeps_parameters_and_clones() {
     let scratch = Scratch::new("g++ $CFLAGS -g -fno-ipa-sra $SRC/till.cc -o app");
     let addresses = addresses_of(&scratch.path("app"), &["retry", "refund"]);
     let named = on_the_spot(&scratch.path("app"), &addresses);
-    assert!(named.has(&["shop::Till<int>::add(int)", "shop::Till<int>::retry(int)"]), "{named:?}");
+    assert!(
+        named.has(&["shop::Till<int>::add(int)", "shop::Till<int>::retry(int)"]),
+        "{named:?}"
+    );
     assert!(named.has(&["shop::refund(int) [clone .cold]"]), "{named:?}");
-    assert_same(&places(&named.lines), &places(&symbolize(&scratch.path("app"), &addresses)), "");
+    assert_same(
+        &places(&named.lines),
+        &places(&symbolize(&scratch.path("app"), &addresses)),
+        "",
+    );
 }
 
 #[test]
 fn rust_has_no_hashes_in_either_mangling() {
-    for flags in ["", "-Csymbol-mangling-version=v0", "-Csplit-debuginfo=packed", "-Csplit-debuginfo=unpacked"] {
-        let scratch = Scratch::new(&format!("rustc -O -g -Cprefer-dynamic {flags} $SRC/app.rs -o app"));
+    for flags in [
+        "",
+        "-Csymbol-mangling-version=v0",
+        "-Csplit-debuginfo=packed",
+        "-Csplit-debuginfo=unpacked",
+    ] {
+        let scratch = Scratch::new(&format!(
+            "rustc -O -g -Cprefer-dynamic {flags} $SRC/app.rs -o app"
+        ));
         let addresses = addresses_of(&scratch.path("app"), &["3app5outer"]);
         let named = on_the_spot(&scratch.path("app"), &addresses);
-        assert!(named.lines.iter().flatten().any(|line| line.function == "app::folded_in"), "{flags}: {named:?}");
-        assert!(named.functions().iter().all(|&name| name == "app::outer"), "{flags}: {named:?}");
-        assert_same(&places(&named.lines), &places(&symbolize(&scratch.path("app"), &addresses)), flags);
+        assert!(
+            named
+                .lines
+                .iter()
+                .flatten()
+                .any(|line| line.function == "app::folded_in"),
+            "{flags}: {named:?}"
+        );
+        assert!(
+            named.functions().iter().all(|&name| name == "app::outer"),
+            "{flags}: {named:?}"
+        );
+        assert_same(
+            &places(&named.lines),
+            &places(&symbolize(&scratch.path("app"), &addresses)),
+            flags,
+        );
     }
 }
 
 #[test]
 fn discarded_functions_name_nothing() {
-    for compiler in ["gcc -gdwarf-5", "gcc -gdwarf-4", "clang-19 -gdwarf-5", "gcc -g -gsplit-dwarf"] {
+    for compiler in [
+        "gcc -gdwarf-5",
+        "gcc -gdwarf-4",
+        "clang-19 -gdwarf-5",
+        "gcc -g -gsplit-dwarf",
+    ] {
         for linker in ["bfd", "gold", "lld", "mold"] {
             let case = format!("{compiler} -fuse-ld={linker}");
-            let scratch =
-                Scratch::new(&format!("{case} $CFLAGS -ffunction-sections -Wl,--gc-sections $SRC/discarded.c -o app"));
+            let scratch = Scratch::new(&format!(
+                "{case} $CFLAGS -ffunction-sections -Wl,--gc-sections $SRC/discarded.c -o app"
+            ));
             let app = scratch.path("app");
-            let (main, addresses) = (functions(&app, &[])["main"].clone(), addresses_in(&app, &[".text", ".init"]));
+            let (main, addresses) = (
+                functions(&app, &[])["main"].clone(),
+                addresses_in(&app, &[".text", ".init"]),
+            );
             let named = on_the_spot(&app, &addresses);
             for (address, lines) in addresses.iter().zip(&named.lines) {
                 let line = lines.last().and_then(|outer| outer.line);
-                let is_right = if main.contains(address) { line.is_none_or(|line| line >= 10) } else { line.is_none() };
-                assert!(is_right && lines.iter().all(|line| line.function != "discarded"), "{case}: {lines:?}");
+                let is_right = if main.contains(address) {
+                    line.is_none_or(|line| line >= 10)
+                } else {
+                    line.is_none()
+                };
+                assert!(
+                    is_right && lines.iter().all(|line| line.function != "discarded"),
+                    "{case}: {lines:?}"
+                );
             }
-            assert!(named.has(&["record_entry", "record_pair", "main"]), "{case}");
+            assert!(
+                named.has(&["record_entry", "record_pair", "main"]),
+                "{case}"
+            );
         }
     }
 }
@@ -97,15 +159,41 @@ fn discarded_functions_name_nothing() {
 fn the_c_library_agrees_with_llvm_symbolizer() {
     let path = Scratch::new("").run("realpath $(gcc -print-file-name=libc.so.6)");
     let path = Path::new(path.trim());
-    let exported = functions(path, &["--dynamic"]).into_values().filter(|function| !function.is_empty());
-    let addresses: Vec<u64> = exported.step_by(4).map(|function| function.start.midpoint(function.end - 1)).collect();
+    let exported = functions(path, &["--dynamic"])
+        .into_values()
+        .filter(|function| !function.is_empty());
+    let addresses: Vec<u64> = exported
+        .step_by(4)
+        .map(|function| function.start.midpoint(function.end - 1))
+        .collect();
     let named = on_the_spot(path, &addresses);
-    assert!(named.notes.is_empty(), "is libc6-dbg installed? {:?}", named.notes);
+    assert!(
+        named.notes.is_empty(),
+        "is libc6-dbg installed? {:?}",
+        named.notes
+    );
     // The two join a relative directory to a unit's own in different ways.
     let lines = |frames: &[Vec<Line>]| -> Vec<Vec<_>> {
-        let file = |line: &Line| line.file.as_ref().and_then(|file| file.rsplit('/').next().map(str::to_owned));
-        frames.iter().map(|lines| lines.iter().map(|line| (file(line), line.line)).collect()).collect()
+        let file = |line: &Line| {
+            line.file
+                .as_ref()
+                .and_then(|file| file.rsplit('/').next().map(str::to_owned))
+        };
+        frames
+            .iter()
+            .map(|lines| lines.iter().map(|line| (file(line), line.line)).collect())
+            .collect()
     };
-    assert_same(&lines(&named.lines), &lines(&symbolize(path, &addresses)), "libc");
-    assert!(named.lines.iter().flatten().all(|line| !line.function.contains("__GI_") && !line.function.contains('@')));
+    assert_same(
+        &lines(&named.lines),
+        &lines(&symbolize(path, &addresses)),
+        "libc",
+    );
+    assert!(
+        named
+            .lines
+            .iter()
+            .flatten()
+            .all(|line| !line.function.contains("__GI_") && !line.function.contains('@'))
+    );
 }

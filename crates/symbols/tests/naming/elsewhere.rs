@@ -11,7 +11,10 @@ const ONE_ID: &str = "-Wl,--build-id=0x0123456789abcdef";
 pub(crate) fn recorded(scratch: &Scratch) -> (Profile, Named) {
     let addresses = addresses_in(&scratch.path("app"), &[".text", ".plt", ".plt.got"]);
     let truth = on_the_spot(&scratch.path("full"), &addresses);
-    assert!(truth.has(&["record_entry", "record_pair", "exported"]) && truth.has(&["__cxa_finalize@plt"]));
+    assert!(
+        truth.has(&["record_entry", "record_pair", "exported"])
+            && truth.has(&["__cxa_finalize@plt"])
+    );
     (record(&scratch.path("app"), &addresses), truth)
 }
 
@@ -21,16 +24,33 @@ fn the_result_is_that_of_naming_on_the_spot() {
     for (flags, moves) in [
         (ONE_ID, "cp full app".to_owned()),
         (ONE_ID, "mv app.debug debug".to_owned()),
-        (ONE_ID, "mv app debug/one; mv app.debug debug/two; mkfifo debug/pipe; ln -s . debug/loop".to_owned()),
-        (ONE_ID, format!("install -D app {by_id}; mv app.debug {by_id}.debug; rm app")),
+        (
+            ONE_ID,
+            "mv app debug/one; mv app.debug debug/two; mkfifo debug/pipe; ln -s . debug/loop"
+                .to_owned(),
+        ),
+        (
+            ONE_ID,
+            format!("install -D app {by_id}; mv app.debug {by_id}.debug; rm app"),
+        ),
         (ONE_ID, format!("install -D full {by_id}.debug; rm app")),
-        ("-Wl,--build-id=none", "mv app debug/one; mv full debug/two".to_owned()),
-        ("-Wl,--build-id=none", "objcopy --add-gnu-debuglink=app.debug app; mv app app.debug debug".to_owned()),
+        (
+            "-Wl,--build-id=none",
+            "mv app debug/one; mv full debug/two".to_owned(),
+        ),
+        (
+            "-Wl,--build-id=none",
+            "objcopy --add-gnu-debuglink=app.debug app; mv app app.debug debug".to_owned(),
+        ),
     ] {
         let scratch = Scratch::new(&format!("{LEDGER} {flags}; {SPLIT}; mkdir debug"));
         let (profile, truth) = recorded(&scratch);
         scratch.run(&moves);
-        assert_eq!(name(&profile, &scratch.searching("debug"), Origin::Search), truth, "{moves}");
+        assert_eq!(
+            name(&profile, &scratch.searching("debug"), Origin::Search),
+            truth,
+            "{moves}"
+        );
     }
 }
 
@@ -40,14 +60,21 @@ fn a_debug_file_alone_names_all_but_stubs() {
     let (profile, mut truth) = recorded(&scratch);
     scratch.run("rm app; mv app.debug debug/any");
     let named = name(&profile, &scratch.searching("debug"), Origin::Search);
-    truth.lines.iter_mut().for_each(|lines| lines.retain(|line| !line.function.ends_with("@plt")));
+    truth
+        .lines
+        .iter_mut()
+        .for_each(|lines| lines.retain(|line| !line.function.ends_with("@plt")));
     assert_eq!(named.lines, truth.lines);
     named.assert_noted(&["app", "only the debug file"]);
 }
 
 #[test]
 fn another_build_is_never_used() {
-    for (flags, difference) in [("", "build id"), (ONE_ID, "code"), ("-Wl,--build-id=none", "code")] {
+    for (flags, difference) in [
+        ("", "build id"),
+        (ONE_ID, "code"),
+        ("-Wl,--build-id=none", "code"),
+    ] {
         let scratch = Scratch::new(&format!("{LEDGER} {flags}; cp app full; mkdir debug"));
         let (profile, truth) = recorded(&scratch);
         scratch.run(&format!(
@@ -59,7 +86,11 @@ fn another_build_is_never_used() {
         named.assert_noted(&["app", "does not match", difference]);
 
         scratch.run("mv full debug/b");
-        assert_eq!(name(&profile, &scratch.searching("debug"), Origin::Search).lines, truth.lines, "{flags}");
+        assert_eq!(
+            name(&profile, &scratch.searching("debug"), Origin::Search).lines,
+            truth.lines,
+            "{flags}"
+        );
     }
 }
 
@@ -70,7 +101,10 @@ fn a_link_tells_apart_debug_files_with_one_build_id() {
          {LEDGER} {ONE_ID}; {SPLIT}; objcopy --add-gnu-debuglink=app.debug app; mv app.debug debug/b"
     ));
     let (profile, truth) = recorded(&scratch);
-    assert_eq!(name(&profile, &scratch.searching("debug"), Origin::Search), truth);
+    assert_eq!(
+        name(&profile, &scratch.searching("debug"), Origin::Search),
+        truth
+    );
 }
 
 #[test]
@@ -79,7 +113,11 @@ fn what_cannot_be_found_or_checked_is_noted() {
     let (mut profile, _) = recorded(&scratch);
     scratch.run("rm app");
     let named = name(&profile, &scratch.searching("absent"), Origin::Search);
-    named.assert_noted(&["app", profile.mappings[0].build_id.as_ref().unwrap(), "--debug-dir"]);
+    named.assert_noted(&[
+        "app",
+        profile.mappings[0].build_id.as_ref().unwrap(),
+        "--debug-dir",
+    ]);
     named.assert_noted(&["absent", "debug folder"]);
 
     scratch.run("cp full app");

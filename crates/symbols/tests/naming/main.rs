@@ -1,4 +1,5 @@
-//! Names addresses in files that real toolchains build, and compares with what other readers say of them.
+//! Names addresses in files that real toolchains build, and compares with what other readers say of
+//! them.
 
 mod damage;
 mod debug_files;

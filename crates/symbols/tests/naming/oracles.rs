@@ -10,14 +10,24 @@ use unspool_profile::Line;
 
 use crate::support::output;
 
-/// The addresses of each function that `nm` lists, by its mangled name. They are empty if it has no size.
+/// The addresses of each function that `nm` lists, by its mangled name. They are empty if it has no
+/// size.
 pub(crate) fn functions(path: &Path, options: &[&str]) -> BTreeMap<String, Range<u64>> {
-    let listing = output(Command::new("nm").args(["--defined-only", "--format=posix"]).args(options).arg(path));
+    let listing = output(
+        Command::new("nm")
+            .args(["--defined-only", "--format=posix"])
+            .args(options)
+            .arg(path),
+    );
     let function = |line: &str| {
         let mut fields = line.split_whitespace();
         let name = fields.next()?.split('@').next()?;
         fields.next().filter(|kind| "TtWi".contains(kind))?;
-        let [start, size] = [(); 2].map(|()| fields.next().map_or(0, |hex| u64::from_str_radix(hex, 16).unwrap()));
+        let [start, size] = [(); 2].map(|()| {
+            fields
+                .next()
+                .map_or(0, |hex| u64::from_str_radix(hex, 16).unwrap())
+        });
         Some((name.to_owned(), start..start + size))
     };
     listing.lines().filter_map(function).collect()
@@ -25,7 +35,9 @@ pub(crate) fn functions(path: &Path, options: &[&str]) -> BTreeMap<String, Range
 
 /// Every address of the functions whose mangled names hold one of these words.
 pub(crate) fn addresses_of(path: &Path, words: &[&str]) -> Vec<u64> {
-    let wanted = functions(path, &[]).into_iter().filter(|(name, _)| words.iter().any(|word| name.contains(word)));
+    let wanted = functions(path, &[])
+        .into_iter()
+        .filter(|(name, _)| words.iter().any(|word| name.contains(word)));
     wanted.flat_map(|(_, addresses)| addresses).collect()
 }
 
@@ -37,14 +49,33 @@ pub(crate) fn ledger_addresses(path: &Path) -> Vec<u64> {
 /// What `llvm-symbolizer` finds at each address.
 pub(crate) fn symbolize(path: &Path, addresses: &[u64]) -> Vec<Vec<Line>> {
     let mut command = Command::new("llvm-symbolizer-19");
-    command.args(["--output-style=JSON", "--obj"]).arg(path).args(addresses.iter().map(|at| format!("{at:#x}")));
+    command
+        .args(["--output-style=JSON", "--obj"])
+        .arg(path)
+        .args(addresses.iter().map(|at| format!("{at:#x}")));
     let answers: Vec<Value> = serde_json::from_str(&output(&mut command)).unwrap();
     let line = |found: &Value| Line {
         function: found["FunctionName"].as_str().unwrap().to_owned(),
-        file: found["FileName"].as_str().filter(|file| !file.is_empty()).map(str::to_owned),
-        line: found["Line"].as_u64().filter(|&line| line != 0).map(|line| line as u32),
+        file: found["FileName"]
+            .as_str()
+            .filter(|file| !file.is_empty())
+            .map(str::to_owned),
+        line: found["Line"]
+            .as_u64()
+            .filter(|&line| line != 0)
+            .map(|line| line as u32),
     };
-    answers.iter().map(|answer| answer["Symbol"].as_array().unwrap().iter().map(line).collect()).collect()
+    answers
+        .iter()
+        .map(|answer| {
+            answer["Symbol"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(line)
+                .collect()
+        })
+        .collect()
 }
 
 /// Compares each frame, to show the first that differs and not all.

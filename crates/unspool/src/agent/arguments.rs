@@ -30,13 +30,15 @@ pub(crate) struct Arguments {
     /// Delete the oldest profiles when the store is larger than this
     #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = parse_limit)]
     pub(super) max_size: u64,
-    /// The memory for profiles that wait while the store is locked or its disk is full. Past it, later ones are dropped
+    /// The memory for profiles that wait while the store is locked or its disk is full. Past it,
+    /// later ones are dropped
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = parse_limit)]
     pub(super) backlog_size: u64,
     /// Give every sample this label [repeatable]
     #[arg(long = "label", value_name = "NAME=VALUE", value_parser = labels::parse)]
     pub(super) labels: Vec<(String, String)>,
-    /// Sample only the processes with this label, such as unit='web*' or executable!=sshd [repeatable]
+    /// Sample only the processes with this label, such as unit='web*' or executable!=sshd
+    /// [repeatable]
     #[arg(long = "where", value_name = "LABEL=VALUE")]
     pub(super) matchers: Vec<Matcher>,
     /// Serve /healthz and Prometheus's /metrics here; a port alone is on loopback

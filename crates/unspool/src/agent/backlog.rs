@@ -1,4 +1,5 @@
-//! What waits in memory for the store, in order, while that is locked, full or slow. Adding to it never waits.
+//! What waits in memory for the store, in order, while that is locked, full or slow. Adding to it
+//! never waits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -60,14 +61,27 @@ impl Backlog {
     /// Also gives the other end, for the thread that writes.
     pub(super) fn new(limit: u64, held: Arc<Held>) -> (Self, Receiver<Entry>) {
         let (entries, queue) = channel();
-        (Self { entries, held, limit, is_full: false }, queue)
+        (
+            Self {
+                entries,
+                held,
+                limit,
+                is_full: false,
+            },
+            queue,
+        )
     }
 
-    /// Once it has filled, it stays so until half has been written. Otherwise it would let small intervals in between
-    /// large ones, and the store would show only the quiet times. An interval that is alone always has room.
+    /// Once it has filled, it stays so until half has been written. Otherwise it would let small
+    /// intervals in between large ones, and the store would show only the quiet times. An interval
+    /// that is alone always has room.
     pub(super) fn has_room_for(&mut self, interval: &Profile) -> bool {
         let held = self.held.bytes();
-        let limit = if self.is_full { self.limit / 2 } else { self.limit };
+        let limit = if self.is_full {
+            self.limit / 2
+        } else {
+            self.limit
+        };
         self.is_full = held > 0 && held + memory_of(interval) > limit;
         !self.is_full
     }
@@ -80,17 +94,23 @@ impl Backlog {
         self.held.bytes.fetch_add(bytes, Relaxed);
         self.held.samples.fetch_add(samples, Relaxed);
         // If the writing thread has died, this stays counted as held, and is reported at the end.
-        let _ = self.entries.send(Entry { change, bytes, samples });
+        let _ = self.entries.send(Entry {
+            change,
+            bytes,
+            samples,
+        });
     }
 }
 
 /// About the bytes that a profile of the agent's takes.
 fn memory_of(profile: &Profile) -> u64 {
     let text = |text: &String| text.len() + ALLOCATION_OVERHEAD;
-    let line = |line: &Line| size_of::<Line>() + text(&line.function) + line.file.as_ref().map_or(0, text);
+    let line =
+        |line: &Line| size_of::<Line>() + text(&line.function) + line.file.as_ref().map_or(0, text);
     let mut bytes = size_of::<Profile>() + size_of_val(&profile.samples[..]);
     for mapping in &profile.mappings {
-        bytes += size_of_val(mapping) + text(&mapping.path) + mapping.build_id.as_ref().map_or(0, text);
+        bytes +=
+            size_of_val(mapping) + text(&mapping.path) + mapping.build_id.as_ref().map_or(0, text);
     }
     for frame in &profile.frames {
         bytes += size_of_val(frame) + frame.lines.iter().map(line).sum::<usize>();
@@ -102,7 +122,11 @@ fn memory_of(profile: &Profile) -> u64 {
         bytes += size_of_val(thread) + text(&thread.name);
     }
     for labels in &profile.labels {
-        bytes += LABEL_NODE_BYTES + labels.iter().map(|(name, value)| text(name) + text(value)).sum::<usize>();
+        bytes += LABEL_NODE_BYTES
+            + labels
+                .iter()
+                .map(|(name, value)| text(name) + text(value))
+                .sum::<usize>();
     }
     bytes as u64
 }

@@ -1,5 +1,5 @@
-//! The thread that makes a profile of each interval, for the store and for a backend. It waits for neither: each has
-//! a queue and a thread of its own.
+//! The thread that makes a profile of each interval, for the store and for a backend. It waits for
+//! neither: each has a queue and a thread of its own.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -55,7 +55,8 @@ pub(super) struct Keeper {
     waiting: Arc<()>,
     thread: JoinHandle<()>,
     metrics: Arc<Metrics>,
-    /// The recording's samples and losses as of the last interval, and the samples dropped since one was sent.
+    /// The recording's samples and losses as of the last interval, and the samples dropped since
+    /// one was sent.
     before: (u64, u64),
     dropped: u64,
 }
@@ -71,7 +72,13 @@ impl Keeper {
     ) -> Result<Self> {
         let (messages, inbox) = channel();
         let start = |(store, backlog_size)| {
-            Storing::start(store, backlog_size, naming.clone(), messages.clone(), metrics.clone())
+            Storing::start(
+                store,
+                backlog_size,
+                naming.clone(),
+                messages.clone(),
+                metrics.clone(),
+            )
         };
         let storing = store.map(start).transpose()?;
         let work = Work {
@@ -82,8 +89,17 @@ impl Keeper {
             hashes: FxHashMap::default(),
             notes: Notes::default(),
         };
-        let thread = std::thread::Builder::new().name("unspool-keeper".into()).spawn(move || work.run(&inbox))?;
-        Ok(Self { messages, waiting: Arc::new(()), thread, metrics, before: (0, 0), dropped: 0 })
+        let thread = std::thread::Builder::new()
+            .name("unspool-keeper".into())
+            .spawn(move || work.run(&inbox))?;
+        Ok(Self {
+            messages,
+            waiting: Arc::new(()),
+            thread,
+            metrics,
+            before: (0, 0),
+            dropped: 0,
+        })
     }
 
     pub(super) fn give(&mut self, mut interval: Interval) {
@@ -91,9 +107,16 @@ impl Keeper {
         let samples = self.count(&mut interval);
         let lost = interval.heading.lost;
         let has_room = Arc::strong_count(&self.waiting) <= MAX_WAITING;
-        if !has_room || self.messages.send(Message::Interval(interval.into(), self.waiting.clone())).is_err() {
+        if !has_room
+            || self
+                .messages
+                .send(Message::Interval(interval.into(), self.waiting.clone()))
+                .is_err()
+        {
             if !was_dropping {
-                terminal::note("intervals end faster than profiles can be made of them, so some are dropped");
+                terminal::note(
+                    "intervals end faster than profiles can be made of them, so some are dropped",
+                );
             }
             self.dropped = lost + samples;
             self.metrics.dropped("backlog", samples);
@@ -102,20 +125,29 @@ impl Keeper {
 
     /// Sets the interval's own losses, with what was dropped before it, and gives its samples.
     fn count(&mut self, interval: &mut Interval) -> u64 {
-        let now = (interval.recording.stats.samples, interval.recording.stats.lost.max(self.before.1));
+        let now = (
+            interval.recording.stats.samples,
+            interval.recording.stats.lost.max(self.before.1),
+        );
         let samples = now.0 - self.before.0;
         interval.heading.lost = now.1 - self.before.1 + std::mem::take(&mut self.dropped);
         self.before = now;
         samples
     }
 
-    /// Returns when the store's queue and the backend's have every interval. The store's last tries go on meanwhile.
+    /// Returns when the store's queue and the backend's have every interval. The store's last tries
+    /// go on meanwhile.
     pub(super) fn give_last(mut self, mut interval: Interval) -> Finishing {
         self.count(&mut interval);
-        let _ = self.messages.send(Message::Last(interval.into(), self.waiting.clone()));
+        let _ = self
+            .messages
+            .send(Message::Last(interval.into(), self.waiting.clone()));
         let deadline = Instant::now() + PATIENCE;
         wait_until(deadline, || Arc::strong_count(&self.waiting) == 1);
-        Finishing { keeper: self, deadline }
+        Finishing {
+            keeper: self,
+            deadline,
+        }
     }
 }
 
@@ -128,13 +160,23 @@ pub(super) struct Finishing {
 impl Finishing {
     /// The error is why some profiles are not in the store.
     pub(super) fn finish(self) -> Result<()> {
-        let Keeper { waiting, thread, metrics, .. } = self.keeper;
+        let Keeper {
+            waiting,
+            thread,
+            metrics,
+            ..
+        } = self.keeper;
         wait_until(self.deadline, || thread.is_finished());
         let unwritten = metrics.held.samples();
         if unwritten > 0 {
             metrics.dropped("store", unwritten);
-            let cause = metrics.store_failure().unwrap_or_else(|| "it is too slow".into());
-            bail!("the store did not take the last {}: {cause}", counted(unwritten, "sample"));
+            let cause = metrics
+                .store_failure()
+                .unwrap_or_else(|| "it is too slow".into());
+            bail!(
+                "the store did not take the last {}: {cause}",
+                counted(unwritten, "sample")
+            );
         }
         if thread.is_finished() && thread.join().is_err() {
             bail!("making profiles failed unexpectedly");
@@ -168,7 +210,8 @@ impl Work {
             match message {
                 Message::Interval(interval, _waiting) => self.keep(*interval, Storing::keep),
                 Message::Last(interval, _waiting) => {
-                    // It needs no room, since nothing follows, and it holds the count of what was dropped before it.
+                    // It needs no room, since nothing follows, and it holds the count of what was
+                    // dropped before it.
                     self.keep(*interval, Storing::queue);
                     self.push = None;
                     break;
@@ -197,18 +240,34 @@ impl Work {
         allocator::trim();
     }
 
-    fn assemble(&mut self, Interval { heading, mut recording, tally }: Interval) -> Assembly {
-        let labels = recording.descriptions.iter().map(|description| self.labeller.of(description)).collect();
+    fn assemble(
+        &mut self,
+        Interval {
+            heading,
+            mut recording,
+            tally,
+        }: Interval,
+    ) -> Assembly {
+        let labels = recording
+            .descriptions
+            .iter()
+            .map(|description| self.labeller.of(description))
+            .collect();
         self.notes.say(std::mem::take(&mut recording.notes));
         let mut assembly = Assembly::new(Profile { labels, ..heading }, recording, tally);
-        self.hashes.retain(|id, _| assembly.files().contains_key(id));
+        self.hashes
+            .retain(|id, _| assembly.files().contains_key(id));
         for id in (0..assembly.profile.mappings.len() as u32).map(MappingId) {
-            let hash = assembly
-                .file_of(id)
-                .and_then(|file| *self.hashes.entry(file).or_insert_with(|| assembly.code_hash(id)));
+            let hash = assembly.file_of(id).and_then(|file| {
+                *self
+                    .hashes
+                    .entry(file)
+                    .or_insert_with(|| assembly.code_hash(id))
+            });
             assembly.profile.mappings[id.0 as usize].code_hash = hash;
         }
-        self.notes.say(self.names.name_kernel(&mut assembly.profile).err());
+        self.notes
+            .say(self.names.name_kernel(&mut assembly.profile).err());
         assembly
     }
 }

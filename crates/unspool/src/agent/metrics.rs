@@ -45,7 +45,16 @@ impl Metrics {
             interval,
             pusher,
             held: Arc::default(),
-            state: State { stats, intervals, closed_at: Instant::now(), dropped, failure, store_bytes, unnamed }.into(),
+            state: State {
+                stats,
+                intervals,
+                closed_at: Instant::now(),
+                dropped,
+                failure,
+                store_bytes,
+                unnamed,
+            }
+            .into(),
         }
     }
 
@@ -56,7 +65,10 @@ impl Metrics {
     pub(super) fn sampled(&self, stats: &Stats) {
         let mut state = self.state();
         // Some losses are estimates, and a counter must not fall.
-        state.stats = Stats { lost: stats.lost.max(state.stats.lost), ..stats.clone() };
+        state.stats = Stats {
+            lost: stats.lost.max(state.stats.lost),
+            ..stats.clone()
+        };
         (state.intervals, state.closed_at) = (state.intervals + 1, Instant::now());
     }
 
@@ -87,19 +99,29 @@ impl Metrics {
     pub(super) fn summary(&self) -> String {
         let state = self.state();
         let [lost, dropped] = [state.stats.lost, state.dropped.values().sum()].map(grouped);
-        format!("{}; {lost} lost, {dropped} dropped", counted(state.stats.samples, "sample"))
+        format!(
+            "{}; {lost} lost, {dropped} dropped",
+            counted(state.stats.samples, "sample")
+        )
     }
 
     pub(super) fn answer(&self, request: &Request) -> Response {
         match request.uri.path() {
-            "/metrics" => http::reply("text/plain; version=0.0.4; charset=utf-8", self.text().into()),
+            "/metrics" => http::reply(
+                "text/plain; version=0.0.4; charset=utf-8",
+                self.text().into(),
+            ),
             "/healthz" | "/health" => match &*self.state() {
                 state if state.closed_at.elapsed() > 2 * self.interval + GRACE => {
                     http::text(StatusCode::SERVICE_UNAVAILABLE, "sampling is stuck")
                 }
-                State { failure: Some(cause), .. } => {
-                    http::text(StatusCode::SERVICE_UNAVAILABLE, format_args!("cannot store profiles: {cause}"))
-                }
+                State {
+                    failure: Some(cause),
+                    ..
+                } => http::text(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    format_args!("cannot store profiles: {cause}"),
+                ),
                 _ => http::text(StatusCode::OK, "ok"),
             },
             _ => http::text(StatusCode::NOT_FOUND, "there are /metrics and /healthz"),
@@ -109,14 +131,44 @@ impl Metrics {
     fn text(&self) -> String {
         let mut page = Page::default();
         page.add_process();
-        self.pusher.iter().for_each(|pusher| page.add_push(pusher.counts()));
-        let State { stats, intervals, dropped, store_bytes, unnamed, .. } = &*self.state();
+        self.pusher
+            .iter()
+            .for_each(|pusher| page.add_push(pusher.counts()));
+        let State {
+            stats,
+            intervals,
+            dropped,
+            store_bytes,
+            unnamed,
+            ..
+        } = &*self.state();
         page.add("unspool_samples_total", "Samples taken.", stats.samples);
-        page.add("unspool_complete_stacks_total", "Samples whose stack reaches its root.", stats.complete);
-        page.add_each("unspool_cut_stacks_total", "Samples whose stack does not.", "reason", stats.truncated.clone());
-        let walks = [("kernel", stats.walked_in_kernel), ("user", stats.walked_in_user)];
-        page.add_each("unspool_walks_total", "Stacks, by the walker that finished them.", "walker", walks);
-        page.add("unspool_lost_samples_total", "Samples that were due and not taken.", stats.lost);
+        page.add(
+            "unspool_complete_stacks_total",
+            "Samples whose stack reaches its root.",
+            stats.complete,
+        );
+        page.add_each(
+            "unspool_cut_stacks_total",
+            "Samples whose stack does not.",
+            "reason",
+            stats.truncated.clone(),
+        );
+        let walks = [
+            ("kernel", stats.walked_in_kernel),
+            ("user", stats.walked_in_user),
+        ];
+        page.add_each(
+            "unspool_walks_total",
+            "Stacks, by the walker that finished them.",
+            "walker",
+            walks,
+        );
+        page.add(
+            "unspool_lost_samples_total",
+            "Samples that were due and not taken.",
+            stats.lost,
+        );
         page.add_each(
             "unspool_dropped_samples_total",
             "Samples that were taken, and went no further.",
@@ -124,17 +176,37 @@ impl Metrics {
             dropped.clone(),
         );
         page.add("unspool_intervals_total", "Profiles closed.", intervals);
-        page.add("unspool_tables_built_total", "Unwind tables built.", stats.tables_built);
+        page.add(
+            "unspool_tables_built_total",
+            "Unwind tables built.",
+            stats.tables_built,
+        );
         page.add(
             "unspool_tables_evicted_total",
             "Unwind tables evicted to keep to --memory-limit.",
             stats.tables_evicted,
         );
         page.add("unspool_store_bytes", "The size of the store.", store_bytes);
-        page.add("unspool_backlog_samples", "Samples that wait in memory for the store.", self.held.samples());
-        page.add("unspool_backlog_bytes", "The memory that they take.", self.held.bytes());
-        page.add("unspool_unnamed_frames", "Stored frames that wait for their names.", unnamed.0);
-        page.add("unspool_abandoned_frames_total", "Frames whose file was let go before they were named.", unnamed.1);
+        page.add(
+            "unspool_backlog_samples",
+            "Samples that wait in memory for the store.",
+            self.held.samples(),
+        );
+        page.add(
+            "unspool_backlog_bytes",
+            "The memory that they take.",
+            self.held.bytes(),
+        );
+        page.add(
+            "unspool_unnamed_frames",
+            "Stored frames that wait for their names.",
+            unnamed.0,
+        );
+        page.add(
+            "unspool_abandoned_frames_total",
+            "Frames whose file was let go before they were named.",
+            unnamed.1,
+        );
         page.0
     }
 }
@@ -144,7 +216,11 @@ struct Page(String);
 
 impl Page {
     fn describe(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
         let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
     }
 
@@ -154,34 +230,86 @@ impl Page {
     }
 
     /// The label's values are words of our own, which need no escapes.
-    fn add_each(&mut self, name: &str, help: &str, label: &str, values: impl IntoIterator<Item = (&'static str, u64)>) {
+    fn add_each(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        values: impl IntoIterator<Item = (&'static str, u64)>,
+    ) {
         self.describe(name, help);
-        values.into_iter().for_each(|(key, value)| _ = writeln!(self.0, "{name}{{{label}=\"{key}\"}} {value}"));
+        values
+            .into_iter()
+            .for_each(|(key, value)| _ = writeln!(self.0, "{name}{{{label}=\"{key}\"}} {value}"));
     }
 
     fn add_push(&mut self, counts: Counts) {
-        self.add("unspool_push_samples_total", "Samples that the backend has taken.", counts.sent);
-        self.add("unspool_push_bytes_total", "The bodies of the requests that it took them in.", counts.sent_bytes);
+        self.add(
+            "unspool_push_samples_total",
+            "Samples that the backend has taken.",
+            counts.sent,
+        );
+        self.add(
+            "unspool_push_bytes_total",
+            "The bodies of the requests that it took them in.",
+            counts.sent_bytes,
+        );
         self.add_each(
             "unspool_push_dropped_samples_total",
             "Samples that it will never get.",
             "reason",
             counts.dropped,
         );
-        self.add("unspool_push_failures_total", "Requests with profiles that failed.", counts.failures);
-        self.add("unspool_spool_samples", "Samples that wait for the backend.", counts.waiting);
-        self.add("unspool_spool_bytes", "The size of the spool.", counts.waiting_bytes);
-        self.add("unspool_uploads_total", "Files uploaded for the backend to name frames.", counts.uploads[0]);
-        self.add("unspool_upload_bytes_total", "Their size.", counts.uploads[1]);
-        self.add("unspool_upload_failures_total", "Files whose upload was given up for now.", counts.uploads[2]);
+        self.add(
+            "unspool_push_failures_total",
+            "Requests with profiles that failed.",
+            counts.failures,
+        );
+        self.add(
+            "unspool_spool_samples",
+            "Samples that wait for the backend.",
+            counts.waiting,
+        );
+        self.add(
+            "unspool_spool_bytes",
+            "The size of the spool.",
+            counts.waiting_bytes,
+        );
+        self.add(
+            "unspool_uploads_total",
+            "Files uploaded for the backend to name frames.",
+            counts.uploads[0],
+        );
+        self.add(
+            "unspool_upload_bytes_total",
+            "Their size.",
+            counts.uploads[1],
+        );
+        self.add(
+            "unspool_upload_failures_total",
+            "Files whose upload was given up for now.",
+            counts.uploads[2],
+        );
     }
 
     fn add_process(&mut self) {
-        let spent = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
-        self.add("process_cpu_seconds_total", "The agent's own CPU time, outside BPF.", spent.as_secs_f64());
-        let resident =
-            crate::invoker::status(std::process::id(), "VmRSS").first().map_or(0, |&size| u64::from(size) << 10);
-        self.add("process_resident_memory_bytes", "Its resident memory, with its rings and tables.", resident);
+        let spent = ClockId::CLOCK_PROCESS_CPUTIME_ID
+            .now()
+            .map(Duration::from)
+            .unwrap_or_default();
+        self.add(
+            "process_cpu_seconds_total",
+            "The agent's own CPU time, outside BPF.",
+            spent.as_secs_f64(),
+        );
+        let resident = crate::invoker::status(std::process::id(), "VmRSS")
+            .first()
+            .map_or(0, |&size| u64::from(size) << 10);
+        self.add(
+            "process_resident_memory_bytes",
+            "Its resident memory, with its rings and tables.",
+            resident,
+        );
         self.add(
             "process_open_fds",
             "Its open descriptors.",

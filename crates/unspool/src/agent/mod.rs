@@ -1,4 +1,5 @@
-//! `unspool agent`. This thread only samples. It hands each interval to the [keeper], and never waits for it.
+//! `unspool agent`. This thread only samples. It hands each interval to the [keeper], and never
+//! waits for it.
 
 mod arguments;
 mod backlog;
@@ -41,28 +42,57 @@ const CLOCK_STEP: Duration = Duration::from_millis(500);
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     arguments.naming.check()?;
     let labeller = Arc::new(Labeller::new(&arguments.labels));
-    let mut options = arguments.sampling.options(arguments.frequency, &arguments.naming.debug_folders);
+    let mut options = arguments
+        .sampling
+        .options(arguments.frequency, &arguments.naming.debug_folders);
     (options.describes, options.filter) = (true, labeller.filter(&arguments.matchers)?);
     let settings = arguments.pushing.settings()?;
     let signals = Signals::take_over().context("cannot handle signals")?;
     let launch = arguments.sampling.prepare(&signals)?;
-    let retention = Retention { age: arguments.max_age, bytes: arguments.max_size };
-    let store = arguments.data.as_deref().map(|folder| Store::open(folder, retention)).transpose()?;
+    let retention = Retention {
+        age: arguments.max_age,
+        bytes: arguments.max_size,
+    };
+    let store = arguments
+        .data
+        .as_deref()
+        .map(|folder| Store::open(folder, retention))
+        .transpose()?;
     let server = arguments.listen.map(Server::bind).transpose()?;
 
     // Threads that start before the recorder do not share its priority.
-    let places =
-        arguments.data.iter().map(|data| data.display().to_string()).chain(settings.iter().map(ToString::to_string));
+    let places = arguments
+        .data
+        .iter()
+        .map(|data| data.display().to_string())
+        .chain(settings.iter().map(ToString::to_string));
     let places = places.collect::<Vec<_>>().join(" and ");
-    let push = settings
-        .map(|settings| arguments.pushing.start(settings, arguments.data.as_deref(), arguments.naming.options()));
+    let push = settings.map(|settings| {
+        arguments.pushing.start(
+            settings,
+            arguments.data.as_deref(),
+            arguments.naming.options(),
+        )
+    });
     let push = push.transpose()?;
     let inlet = push.as_ref().map(|push| push.inlet.clone());
-    let metrics = Arc::new(Metrics::new(arguments.interval, inlet.as_ref().map(|inlet| inlet.pusher.clone())));
+    let metrics = Arc::new(Metrics::new(
+        arguments.interval,
+        inlet.as_ref().map(|inlet| inlet.pusher.clone()),
+    ));
     let store = store.map(|store| (store, arguments.backlog_size));
-    let mut keeper = Keeper::start(store, inlet, labeller, arguments.naming.options(), metrics.clone())?;
+    let mut keeper = Keeper::start(
+        store,
+        inlet,
+        labeller,
+        arguments.naming.options(),
+        metrics.clone(),
+    )?;
     if let Some(server) = server {
-        terminal::note(format_args!("metrics are at http://{}/metrics", server.address));
+        terminal::note(format_args!(
+            "metrics are at http://{}/metrics",
+            server.address
+        ));
         let metrics = metrics.clone();
         std::thread::Builder::new()
             .name("unspool-http".into())
@@ -77,19 +107,37 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Ok(command) => command,
         Err(status) => return Ok(status),
     };
-    terminal::note(format_args!("recording {title} at {} Hz into {places}", options.frequency));
+    terminal::note(format_args!(
+        "recording {title} at {} Hz into {places}",
+        options.frequency
+    ));
 
-    let (mut ending, period) = (Ending::new(signals, command, has_gone, None), options.period());
+    let (mut ending, period) = (
+        Ending::new(signals, command, has_gone, None),
+        options.period(),
+    );
     let mut tally = Tally::new(period);
     let close = |(start, duration), recording: Recording, tally| {
         metrics.sampled(&recording.stats);
-        let heading =
-            Profile { start: Some(start), duration, period: Duration::from_nanos(period), ..Profile::default() };
-        Interval { heading, recording, tally }
+        let heading = Profile {
+            start: Some(start),
+            duration,
+            period: Duration::from_nanos(period),
+            ..Profile::default()
+        };
+        Interval {
+            heading,
+            recording,
+            tally,
+        }
     };
     let mut looked_at = Instant::now();
     let reason: Reason = loop {
-        let woken = recorder.poll(clock.remaining().min(TICK), Some(ending.as_fd()), |sample| tally.add(sample))?;
+        let woken = recorder.poll(
+            clock.remaining().min(TICK),
+            Some(ending.as_fd()),
+            |sample| tally.add(sample),
+        )?;
         if woken.by_interrupt || looked_at.elapsed() >= TICK {
             looked_at = Instant::now();
             if let Some(reason) = ending.reason() {
@@ -98,11 +146,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
         if clock.remaining().is_zero() {
             let (times, recording) = (clock.advance(), recorder.take(|sample| tally.add(sample))?);
-            keeper.give(close(times, recording, std::mem::replace(&mut tally, Tally::new(period))));
+            keeper.give(close(
+                times,
+                recording,
+                std::mem::replace(&mut tally, Tally::new(period)),
+            ));
         }
     };
     ending.note_processes(&recorder);
-    let (times, recording) = (clock.advance(), recorder.finish(|sample| tally.add(sample))?);
+    let (times, recording) = (
+        clock.advance(),
+        recorder.finish(|sample| tally.add(sample))?,
+    );
     let keeper = keeper.give_last(close(times, recording, tally));
     ending.stop_command(reason);
     if let Some(push) = push {
@@ -114,7 +169,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     finished.map(|()| status)
 }
 
-/// Intervals end at multiples of their length on the wall clock, so a range of whole minutes has whole intervals.
+/// Intervals end at multiples of their length on the wall clock, so a range of whole minutes has
+/// whole intervals.
 struct Clock {
     length: Duration,
     start: SystemTime,
@@ -129,8 +185,17 @@ impl Clock {
     }
 
     fn at(length: Duration, start: SystemTime, started: Instant) -> Self {
-        let into = start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() % length.as_nanos();
-        Self { length, start, started, planned: length - Duration::from_nanos(into as u64) }
+        let into = start
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_nanos()
+            % length.as_nanos();
+        Self {
+            length,
+            start,
+            started,
+            planned: length - Duration::from_nanos(into as u64),
+        }
     }
 
     fn remaining(&self) -> Duration {
@@ -140,9 +205,13 @@ impl Clock {
     /// Ends the interval, and gives its start and length.
     fn advance(&mut self) -> (SystemTime, Duration) {
         let (elapsed, now) = (self.started.elapsed(), SystemTime::now());
-        let is_on_time = elapsed.checked_sub(self.planned).is_some_and(|late| late < CLOCK_STEP.min(self.length / 2));
+        let is_on_time = elapsed
+            .checked_sub(self.planned)
+            .is_some_and(|late| late < CLOCK_STEP.min(self.length / 2));
         let (start, duration) = (self.start, if is_on_time { self.planned } else { elapsed });
-        let stray = now.duration_since(start + elapsed).unwrap_or_else(|early| early.duration());
+        let stray = now
+            .duration_since(start + elapsed)
+            .unwrap_or_else(|early| early.duration());
         *self = if stray < CLOCK_STEP {
             Self::at(self.length, start + duration, self.started + duration)
         } else {

@@ -1,4 +1,5 @@
-//! The names of Kubernetes's containers. The kubelet links to each one's log as `POD_NAMESPACE_CONTAINER-ID.log`.
+//! The names of Kubernetes's containers. The kubelet links to each one's log as
+//! `POD_NAMESPACE_CONTAINER-ID.log`.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -16,7 +17,8 @@ pub(super) struct Pods(Mutex<Listings>);
 
 #[derive(Default)]
 struct Listings {
-    /// The last, and the one before, which may have a container that was sampled and has gone since.
+    /// The last, and the one before, which may have a container that was sampled and has gone
+    /// since.
     by_id: [FxHashMap<String, [String; 3]>; 2],
     listed_at: Option<Instant>,
 }
@@ -24,13 +26,16 @@ struct Listings {
 impl Pods {
     /// The values of [`LABELS`].
     pub(super) fn names(&self, container_id: &str) -> Option<[String; 3]> {
-        let Listings { by_id, listed_at } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Listings { by_id, listed_at } =
+            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !by_id.iter().any(|all| all.contains_key(container_id))
             && listed_at.is_none_or(|time| time.elapsed() >= BETWEEN_LISTINGS)
         {
             let links = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
             by_id.swap(0, 1);
-            by_id[0] = links.filter_map(|link| parse(link.file_name().to_str()?)).collect();
+            by_id[0] = links
+                .filter_map(|link| parse(link.file_name().to_str()?))
+                .collect();
             *listed_at = Some(Instant::now());
         }
         by_id.iter().find_map(|all| all.get(container_id).cloned())
@@ -40,5 +45,10 @@ impl Pods {
 /// None of the names can have a `_`.
 fn parse(name: &str) -> Option<(String, [String; 3])> {
     let (names, id) = name.strip_suffix(".log")?.rsplit_once('-')?;
-    Some((id.into(), Vec::from_iter(names.split('_').map(String::from)).try_into().ok()?))
+    Some((
+        id.into(),
+        Vec::from_iter(names.split('_').map(String::from))
+            .try_into()
+            .ok()?,
+    ))
 }

@@ -27,8 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[group(skip)]
 #[command(next_help_heading = "Pushing")]
 pub(super) struct Arguments {
-    /// Send profiles to otlp+http://, otlp+grpc://, pyroscope+http:// or parca+grpc://HOST:PORT, each also with s for
-    /// TLS; or to `otlp`, which the OTEL_EXPORTER_OTLP_* variables describe
+    /// Send profiles to otlp+http://, otlp+grpc://, pyroscope+http:// or parca+grpc://HOST:PORT,
+    /// each also with s for TLS; or to `otlp`, which the OTEL_EXPORTER_OTLP_* variables describe
     #[arg(long, value_name = "URL")]
     push: Option<String>,
     /// A file with a bearer token, which is read again for each request
@@ -46,13 +46,15 @@ pub(super) struct Arguments {
     /// How long one request may take [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "push", value_parser = sampling::parse_duration)]
     push_timeout: Option<Duration>,
-    /// Send native frames with their source lines and inlined functions, which takes much more CPU time and memory
+    /// Send native frames with their source lines and inlined functions, which takes much more CPU
+    /// time and memory
     #[arg(long, requires = "push")]
     push_lines: bool,
     /// Over OTLP, send process.pid and thread.id; Pyroscope would make a series of each
     #[arg(long, requires = "push")]
     push_pids: bool,
-    /// The folder where profiles wait for the backend [default: spool in --data; without that, memory]
+    /// The folder where profiles wait for the backend [default: spool in --data; without that,
+    /// memory]
     #[arg(long, value_name = "DIR", requires = "push")]
     spool: Option<PathBuf>,
     /// Past this, the oldest that wait are dropped
@@ -62,9 +64,14 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub(super) fn settings(&self) -> Result<Option<Settings>> {
-        let Some(url) = self.push.clone() else { return Ok(None) };
-        let (token_file, tenant, authority) =
-            (self.push_token_file.clone(), self.push_tenant.clone(), self.push_ca.clone());
+        let Some(url) = self.push.clone() else {
+            return Ok(None);
+        };
+        let (token_file, tenant, authority) = (
+            self.push_token_file.clone(),
+            self.push_tenant.clone(),
+            self.push_ca.clone(),
+        );
         let flags = Flags {
             url,
             token_file,
@@ -79,32 +86,52 @@ impl Arguments {
             .map_err(|cause| anyhow!("cannot push: {cause}"))
     }
 
-    pub(super) fn start(&self, settings: Settings, data: Option<&Path>, naming: Options) -> Result<Push> {
+    pub(super) fn start(
+        &self,
+        settings: Settings,
+        data: Option<&Path>,
+        naming: Options,
+    ) -> Result<Push> {
         let spool = self.spool.clone().or(data.map(|data| data.join("spool")));
         let pusher = Pusher::start(settings, spool.as_deref(), self.spool_size, terminal::note);
         let pusher = Arc::new(pusher.map_err(|cause| anyhow!("cannot push: {cause}"))?);
         if spool.is_none() {
-            terminal::note("profiles wait for the backend in memory; with --spool they would survive a restart");
+            terminal::note(
+                "profiles wait for the backend in memory; with --spool they would survive a restart",
+            );
         }
         let ((intervals, queue), own) = (sync_channel::<Assembly>(MAX_WAITING), pusher.clone());
-        let (folders, mut names) =
-            (naming.debug_folders.clone(), KnownNames::new(Options { skips_dwarf: !self.push_lines, ..naming }));
-        let thread = std::thread::Builder::new().name("unspool-spool".into()).spawn(move || {
-            for mut assembly in queue {
-                // A file that has gone cannot be sent to a backend that names frames itself.
-                if own.needs_names(&assembly.profile) || assembly.has_gone_files() {
-                    names.name_files(&mut assembly);
+        let (folders, mut names) = (
+            naming.debug_folders.clone(),
+            KnownNames::new(Options {
+                skips_dwarf: !self.push_lines,
+                ..naming
+            }),
+        );
+        let thread = std::thread::Builder::new()
+            .name("unspool-spool".into())
+            .spawn(move || {
+                for mut assembly in queue {
+                    // A file that has gone cannot be sent to a backend that names frames itself.
+                    if own.needs_names(&assembly.profile) || assembly.has_gone_files() {
+                        names.name_files(&mut assembly);
+                    }
+                    let profile = std::mem::take(&mut assembly.profile);
+                    own.push(profile, |mapping| {
+                        debug_file(&assembly, MappingId(mapping as u32), &folders)
+                    });
+                    allocator::trim();
                 }
-                let profile = std::mem::take(&mut assembly.profile);
-                own.push(profile, |mapping| debug_file(&assembly, MappingId(mapping as u32), &folders));
-                allocator::trim();
-            }
-        })?;
-        Ok(Push { inlet: Inlet { intervals, pusher }, thread })
+            })?;
+        Ok(Push {
+            inlet: Inlet { intervals, pusher },
+            thread,
+        })
     }
 }
 
-/// The way to a mapping's debug file. It holds nothing open, since an upload may wait for a long time.
+/// The way to a mapping's debug file. It holds nothing open, since an upload may wait for a long
+/// time.
 fn debug_file(assembly: &Assembly, mapping: MappingId, folders: &[PathBuf]) -> Option<Opener> {
     let file = assembly.files()[&assembly.file_of(mapping)?].clone();
     if !matches!(file.origin(), Origin::Open(_)) {
@@ -116,9 +143,18 @@ fn debug_file(assembly: &Assembly, mapping: MappingId, folders: &[PathBuf]) -> O
 
 /// The separate debug file of `file`, or else that file itself.
 fn open_debug_file(file: &SampledFile, folders: &[PathBuf]) -> Option<Source> {
-    let Origin::Open(binary) = file.origin() else { return None };
-    let search = DebugSearch { folders: folders.into(), root: binary.root.clone() };
-    match binary.debug.clone().or_else(|| search.find(&binary.elf, &file.path)) {
+    let Origin::Open(binary) = file.origin() else {
+        return None;
+    };
+    let search = DebugSearch {
+        folders: folders.into(),
+        root: binary.root.clone(),
+    };
+    match binary
+        .debug
+        .clone()
+        .or_else(|| search.find(&binary.elf, &file.path))
+    {
         Some((_, debug)) => Some(debug.source().clone()),
         None => Some(binary.elf.source().clone()),
     }

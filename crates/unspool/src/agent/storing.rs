@@ -1,7 +1,8 @@
 //! Queues intervals for the store, and has their frames named. It never waits for the store.
 //!
-//! The store says which frames of an interval are new to it, and only those are named. When it fails or is slow to say,
-//! all of them are, since their files may be gone before it recovers. Their names then queue behind the interval.
+//! The store says which frames of an interval are new to it, and only those are named. When it
+//! fails or is slow to say, all of them are, since their files may be gone before it recovers.
+//! Their names then queue behind the interval.
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
@@ -23,7 +24,8 @@ use crate::terminal::{self, counted};
 
 /// At the end, the store has this long to say which frames of the last interval are new.
 const LAST_ANSWER: Duration = Duration::from_secs(2);
-/// Past this many frames that were named without asking the store, they are forgotten, and may be named again.
+/// Past this many frames that were named without asking the store, they are forgotten, and may be
+/// named again.
 const MAX_ASKED: usize = 1 << 16;
 
 pub(super) struct Storing {
@@ -35,7 +37,8 @@ pub(super) struct Storing {
     untried: Option<Sampled>,
     /// The frames that have gone to the namer since the store last answered in time.
     asked: FxHashSet<(FileId, u64)>,
-    /// Of the intervals that found no room since one last did: their samples, and those that they had lost.
+    /// Of the intervals that found no room since one last did: their samples, and those that they
+    /// had lost.
     dropped: u64,
     lost: u64,
 }
@@ -52,7 +55,16 @@ impl Storing {
         let (backlog, queue) = Backlog::new(backlog_size, metrics.held.clone());
         let writer = WriterThread::start(store, queue, messages.clone(), metrics.clone())?;
         let namer = Namer::start(naming, messages)?;
-        Ok(Self { backlog, writer, namer, metrics, untried: None, asked: FxHashSet::default(), dropped: 0, lost: 0 })
+        Ok(Self {
+            backlog,
+            writer,
+            namer,
+            metrics,
+            untried: None,
+            asked: FxHashSet::default(),
+            dropped: 0,
+            lost: 0,
+        })
     }
 
     /// Queues an interval if there is room for it.
@@ -78,7 +90,10 @@ impl Storing {
     pub(super) fn queue(&mut self, assembly: &Assembly) {
         self.stop_waiting_for_store();
         if self.dropped > 0 {
-            terminal::note(format_args!("the store lacks {} that found no room", counted(self.dropped, "sample")));
+            terminal::note(format_args!(
+                "the store lacks {} that found no room",
+                counted(self.dropped, "sample")
+            ));
         }
         let mut profile = assembly.profile.clone();
         profile.timeline = Vec::new();
@@ -100,7 +115,9 @@ impl Storing {
 
     fn take_answer(&mut self, Tried { interval, unnamed }: Tried) {
         let is_latest = |latest: &mut Sampled| Arc::ptr_eq(&latest.profile, &interval);
-        let Some(latest) = self.untried.take_if(is_latest) else { return };
+        let Some(latest) = self.untried.take_if(is_latest) else {
+            return;
+        };
         match unnamed {
             Some(unnamed) => {
                 self.asked = FxHashSet::default();
@@ -138,17 +155,29 @@ impl Storing {
 
     fn keep_names(&mut self, named: Named, notes: &mut Notes) {
         // Most files have no debug file, and a line for each would fill the log.
-        notes.say(named.notes.iter().filter(|note| !note.starts_with("no debug files for")).cloned());
+        notes.say(
+            named
+                .notes
+                .iter()
+                .filter(|note| !note.starts_with("no debug files for"))
+                .cloned(),
+        );
         self.namer.settle(&named);
         // Only the frames of queued intervals are named, so these need no limit of their own.
         self.backlog.push(Change::Names(named.profile.into()));
     }
 
     /// Names what it can by `deadline`, and gives the store its last tries.
-    pub(super) fn finish(mut self, inbox: &Receiver<Message>, deadline: Instant, notes: &mut Notes) {
+    pub(super) fn finish(
+        mut self,
+        inbox: &Receiver<Message>,
+        deadline: Instant,
+        notes: &mut Notes,
+    ) {
         let answer_by = Instant::now() + LAST_ANSWER;
         while self.untried.is_some()
-            && let Ok(message) = inbox.recv_timeout(answer_by.saturating_duration_since(Instant::now()))
+            && let Ok(message) =
+                inbox.recv_timeout(answer_by.saturating_duration_since(Instant::now()))
         {
             self.receive(message, notes);
         }

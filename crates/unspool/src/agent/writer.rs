@@ -1,5 +1,6 @@
-//! The only thread that touches the store. It writes the [backlog](super::backlog) in order, and tries each change until
-//! the store takes it. A change is one transaction, so a try that fails leaves nothing behind.
+//! The only thread that touches the store. It writes the [backlog](super::backlog) in order, and
+//! tries each change until the store takes it. A change is one transaction, so a try that fails
+//! leaves nothing behind.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender};
@@ -35,13 +36,20 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// A lock or a full disk may pass, and must not keep the agent from sampling and pushing meanwhile.
+    /// A lock or a full disk may pass, and must not keep the agent from sampling and pushing
+    /// meanwhile.
     pub(super) fn open(folder: &Path, retention: Retention) -> anyhow::Result<Self> {
         let writer = match Writer::open(folder) {
             Err(Error::Locked | Error::Full) => None,
-            opened => Some(opened.with_context(|| format!("cannot use the store in {}", folder.display()))?),
+            opened => Some(
+                opened.with_context(|| format!("cannot use the store in {}", folder.display()))?,
+            ),
         };
-        Ok(Self { folder: folder.into(), retention, writer })
+        Ok(Self {
+            folder: folder.into(),
+            retention,
+            writer,
+        })
     }
 
     /// The store that is at its path now.
@@ -66,7 +74,11 @@ impl Store {
             pruned => pruned,
         };
         let unnamed = writer.add(interval)?;
-        notes.say(pruned.err().map(|error| format!("cannot delete old profiles: {error}")));
+        notes.say(
+            pruned
+                .err()
+                .map(|error| format!("cannot delete old profiles: {error}")),
+        );
         Ok(unnamed)
     }
 }
@@ -93,11 +105,14 @@ impl WriterThread {
             has_sent_leftovers: false,
             is_failing: false,
         };
-        let thread = std::thread::Builder::new().name("unspool-store".into()).spawn(move || work.run(&queue))?;
+        let thread = std::thread::Builder::new()
+            .name("unspool-store".into())
+            .spawn(move || work.run(&queue))?;
         Ok(Self { thread, give_up_at })
     }
 
-    /// Waits until all is written, or the last tries have failed. The backlog must have been dropped.
+    /// Waits until all is written, or the last tries have failed. The backlog must have been
+    /// dropped.
     pub(super) fn finish(self) {
         self.give_up_at.get_or_init(|| Instant::now() + LAST_TRIES);
         self.thread.thread().unpark();
@@ -135,7 +150,10 @@ impl Work {
     /// Whether the store took it before the agent had to end.
     fn write_with_retries(&mut self, change: &Change) -> bool {
         loop {
-            let is_last_try = self.give_up_at.get().is_some_and(|&time| Instant::now() >= time);
+            let is_last_try = self
+                .give_up_at
+                .get()
+                .is_some_and(|&time| Instant::now() >= time);
             match self.write(change) {
                 Ok(()) => return true,
                 Err(error) => self.note_failure(&error),
@@ -149,10 +167,14 @@ impl Work {
 
     /// Has the frames named that an earlier agent left without names, as soon as the store is open.
     fn send_leftovers(&mut self) {
-        let Some(writer) = &self.store.writer else { return };
+        let Some(writer) = &self.store.writer else {
+            return;
+        };
         if !self.has_sent_leftovers {
             self.has_sent_leftovers = true;
-            let _ = self.replies.send(Message::Leftovers(writer.unnamed().unwrap_or_default().into()));
+            let _ = self.replies.send(Message::Leftovers(
+                writer.unnamed().unwrap_or_default().into(),
+            ));
         }
     }
 
@@ -161,7 +183,10 @@ impl Work {
             Change::Names(frames) => self.store.writer()?.set_names(frames),
             Change::Interval(interval) => {
                 let added = self.store.add(interval, &mut self.notes);
-                let tried = Tried { interval: interval.clone(), unnamed: added.as_ref().ok().cloned() };
+                let tried = Tried {
+                    interval: interval.clone(),
+                    unnamed: added.as_ref().ok().cloned(),
+                };
                 let _ = self.replies.send(Message::Tried(tried));
                 added.map(drop)
             }
@@ -183,6 +208,11 @@ impl Work {
             terminal::note("profiles are being stored again");
         }
         self.is_failing = false;
-        self.metrics.stored(self.store.writer.as_ref().and_then(|writer| writer.bytes().ok()));
+        self.metrics.stored(
+            self.store
+                .writer
+                .as_ref()
+                .and_then(|writer| writer.bytes().ok()),
+        );
     }
 }

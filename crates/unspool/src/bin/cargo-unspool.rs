@@ -1,4 +1,5 @@
-//! `cargo unspool`: has Cargo build a target with debug information, and run it under `unspool record`.
+//! `cargo unspool`: has Cargo build a target with debug information, and run it under
+//! `unspool record`.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -55,15 +56,26 @@ struct Arguments {
     /// The Cargo profile to build like [default: release, or bench for a bench]
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// Run the profiler under sudo, for the kernel walker. The build and the program still run as you
+    /// Run the profiler under sudo, for the kernel walker. The build and the program still run as
+    /// you
     #[arg(long)]
     sudo: bool,
 
     /// Where to write [repeatable; default: profile.pb.gz and profile.html]
-    #[arg(short, long = "output", value_name = "FILE", help_heading = "As for unspool record")]
+    #[arg(
+        short,
+        long = "output",
+        value_name = "FILE",
+        help_heading = "As for unspool record"
+    )]
     outputs: Vec<PathBuf>,
     /// Samples per second of CPU time
-    #[arg(short = 'F', long, value_name = "HZ", help_heading = "As for unspool record")]
+    #[arg(
+        short = 'F',
+        long,
+        value_name = "HZ",
+        help_heading = "As for unspool record"
+    )]
     frequency: Option<String>,
     /// Stop after this long
     #[arg(short, long, help_heading = "As for unspool record")]
@@ -78,7 +90,12 @@ struct Arguments {
     #[arg(short, long, help_heading = "As for unspool record")]
     event: Option<String>,
     /// Take one event in this many
-    #[arg(short = 'c', long, value_name = "COUNT", help_heading = "As for unspool record")]
+    #[arg(
+        short = 'c',
+        long,
+        value_name = "COUNT",
+        help_heading = "As for unspool record"
+    )]
     period: Option<String>,
     /// Put source text and all of the program's arguments in the outputs
     #[arg(long, help_heading = "As for unspool record")]
@@ -91,24 +108,42 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Cargo::Unspool(arguments) = Cargo::parse();
-    let error = command(&arguments)
-        .map_or_else(|error| error, |mut cargo| anyhow::anyhow!("cannot run cargo: {}", cargo.exec()));
+    let error = command(&arguments).map_or_else(
+        |error| error,
+        |mut cargo| anyhow::anyhow!("cannot run cargo: {}", cargo.exec()),
+    );
     eprintln!("unspool: {error:#}");
     ExitCode::FAILURE
 }
 
 /// `--name=value` for each that is given, and `--name` for each that is on.
 fn flags(values: &[(&str, &Option<String>)], switches: &[(&str, bool)]) -> Vec<String> {
-    let values = values.iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
-    values.chain(switches.iter().filter(|(_, on)| *on).map(|(name, _)| format!("--{name}"))).collect()
+    let values = values
+        .iter()
+        .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
+    values
+        .chain(
+            switches
+                .iter()
+                .filter(|(_, on)| *on)
+                .map(|(name, _)| format!("--{name}")),
+        )
+        .collect()
 }
 
 /// As Cargo's runner, the profiler gets the folder and the variables that the program expects.
 fn command(given: &Arguments) -> Result<Command> {
     let cargo = || Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    let version = cargo().arg("-vV").output().context("cannot run cargo")?.stdout;
+    let version = cargo()
+        .arg("-vV")
+        .output()
+        .context("cannot run cargo")?
+        .stdout;
     let version = String::from_utf8_lossy(&version);
-    let host = version.lines().find_map(|line| line.strip_prefix("host: ")).context("`cargo -vV` names no host")?;
+    let host = version
+        .lines()
+        .find_map(|line| line.strip_prefix("host: "))
+        .context("`cargo -vV` names no host")?;
     let (verb, like) = match given {
         Arguments { bench: Some(_), .. } => ("bench", "bench"),
         Arguments { test: Some(_), .. } | Arguments { lib: true, .. } => ("test", "release"),
@@ -116,15 +151,35 @@ fn command(given: &Arguments) -> Result<Command> {
     };
     // JSON's strings and arrays are TOML's too.
     let settings = [
-        format!("profile.{PROFILE}.inherits={}", serde_json::to_string(given.profile.as_deref().unwrap_or(like))?),
+        format!(
+            "profile.{PROFILE}.inherits={}",
+            serde_json::to_string(given.profile.as_deref().unwrap_or(like))?
+        ),
         format!("profile.{PROFILE}.debug=\"limited\""),
         format!("profile.{PROFILE}.strip=false"),
-        format!("target.\"{host}\".runner={}", serde_json::to_string(&runner(given)?)?),
+        format!(
+            "target.\"{host}\".runner={}",
+            serde_json::to_string(&runner(given)?)?
+        ),
     ];
     let mut command = cargo();
-    command.args([verb, "--profile", PROFILE]).args(settings.iter().flat_map(|setting| ["--config", setting]));
-    command.env_remove(format!("CARGO_TARGET_{}_RUNNER", host.to_uppercase().replace('-', "_")));
-    let Arguments { bin, example, test, bench, package, features, manifest_path, .. } = given;
+    command
+        .args([verb, "--profile", PROFILE])
+        .args(settings.iter().flat_map(|setting| ["--config", setting]));
+    command.env_remove(format!(
+        "CARGO_TARGET_{}_RUNNER",
+        host.to_uppercase().replace('-', "_")
+    ));
+    let Arguments {
+        bin,
+        example,
+        test,
+        bench,
+        package,
+        features,
+        manifest_path,
+        ..
+    } = given;
     command.args(flags(
         &[
             ("bin", bin),
@@ -135,26 +190,56 @@ fn command(given: &Arguments) -> Result<Command> {
             ("features", features),
             ("manifest-path", manifest_path),
         ],
-        &[("lib", given.lib), ("all-features", given.all_features), ("no-default-features", given.no_default_features)],
+        &[
+            ("lib", given.lib),
+            ("all-features", given.all_features),
+            ("no-default-features", given.no_default_features),
+        ],
     ));
     command.arg("--").args(&given.arguments);
     Ok(command)
 }
 
 fn runner(given: &Arguments) -> Result<Vec<String>> {
-    let text =
-        |path: PathBuf| path.to_str().map(String::from).with_context(|| format!("{} is not UTF-8", path.display()));
-    let beside = std::env::current_exe().ok().map(|own| own.with_file_name("unspool")).filter(|path| path.is_file());
+    let text = |path: PathBuf| {
+        path.to_str()
+            .map(String::from)
+            .with_context(|| format!("{} is not UTF-8", path.display()))
+    };
+    let beside = std::env::current_exe()
+        .ok()
+        .map(|own| own.with_file_name("unspool"))
+        .filter(|path| path.is_file());
     let mut words = vec![text(beside.unwrap_or("unspool".into()))?, "record".into()];
     let usual = ["profile.pb.gz", "profile.html"].map(PathBuf::from);
     // Tests and benches run in their package's folder.
-    for output in if given.outputs.is_empty() { &usual[..] } else { &given.outputs } {
+    for output in if given.outputs.is_empty() {
+        &usual[..]
+    } else {
+        &given.outputs
+    } {
         words.push(format!("--output={}", text(absolute(output)?)?));
     }
-    let Arguments { frequency, duration, event, period, .. } = given;
+    let Arguments {
+        frequency,
+        duration,
+        event,
+        period,
+        ..
+    } = given;
     words.extend(flags(
-        &[("frequency", frequency), ("duration", duration), ("event", event), ("period", period)],
-        &[("off-cpu", given.off_cpu), ("wall", given.wall), ("with-source", given.with_source), ("sudo", given.sudo)],
+        &[
+            ("frequency", frequency),
+            ("duration", duration),
+            ("event", event),
+            ("period", period),
+        ],
+        &[
+            ("off-cpu", given.off_cpu),
+            ("wall", given.wall),
+            ("with-source", given.with_source),
+            ("sudo", given.sudo),
+        ],
     ));
     words.push("--".into());
     Ok(words)

@@ -21,18 +21,20 @@ pub(crate) struct Arguments {
     before: PathBuf,
     /// The later profile
     after: PathBuf,
-    /// Also write a differential flame graph, .html or .svg, or .folded with two counts [repeatable]
+    /// Also write a differential flame graph, .html or .svg, or .folded with two counts
+    /// [repeatable]
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
-    /// What to make equal before comparing; sampling rates always are [default: none for two commands that ran to
-    /// their end and for profiles with no duration, else duration]
+    /// What to make equal before comparing; sampling rates always are [default: none for two
+    /// commands that ran to their end and for profiles with no duration, else duration]
     #[arg(long, alias = "normalise", value_enum, value_name = "BY")]
     normalize: Option<Normalize>,
-    /// Exit with 1 if the total, or a function's own cost, grew beyond noise and by more than this share of the earlier
-    /// total; errors exit with 2
+    /// Exit with 1 if the total, or a function's own cost, grew beyond noise and by more than this
+    /// share of the earlier total; errors exit with 2
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     threshold: Option<f64>,
-    /// How many functions to show of those that grew, and of those that fell; 0 shows all, even those within noise
+    /// How many functions to show of those that grew, and of those that fell; 0 shows all, even
+    /// those within noise
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10)]
     limit: usize,
     #[command(flatten)]
@@ -53,7 +55,9 @@ enum Normalize {
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("give a percentage such as 5 or 0.5")
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .ok_or("give a percentage such as 5 or 0.5")
 }
 
 pub(crate) fn run(arguments: &Arguments) -> ExitCode {
@@ -66,12 +70,22 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
 fn compare(arguments: &Arguments) -> Result<ExitCode> {
     for path in &arguments.outputs {
         let is_fit = Format::from_path(path).is_ok_and(Format::can_compare);
-        ensure!(is_fit, "cannot write a comparison to {}; use .html, .svg or .folded", path.display());
+        ensure!(
+            is_fit,
+            "cannot write a comparison to {}; use .html, .svg or .folded",
+            path.display()
+        );
     }
     let outputs = Outputs::check(&arguments.outputs)?.with_privacy(arguments.privacy);
     let paths = [&*arguments.before, &*arguments.after];
-    ensure!(!paths.into_iter().all(input::is_standard), "only one of the profiles can be standard input");
-    let (before, after) = (arguments.input.read(paths[0])?, arguments.input.read(paths[1])?);
+    ensure!(
+        !paths.into_iter().all(input::is_standard),
+        "only one of the profiles can be standard input"
+    );
+    let (before, after) = (
+        arguments.input.read(paths[0])?,
+        arguments.input.read(paths[1])?,
+    );
     let wanted = match arguments.normalize {
         Some(Normalize::Duration) => Normalization::Duration,
         Some(Normalize::Total) => Normalization::Total,
@@ -79,18 +93,36 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
         None => Normalization::suited_to(&before, &after),
     };
     let [first, second] = paths.map(input::name);
-    let mut comparison =
-        Comparison::new(&before, &after, wanted).with_context(|| format!("cannot compare {first} with {second}"))?;
-    for (name, _) in [(first, &before), (second, &after)].iter().filter(|(_, profile)| profile.awaits_names()) {
-        terminal::note(format_args!("{name} was recorded with --no-symbols; `unspool symbolize` names its frames"));
+    let mut comparison = Comparison::new(&before, &after, wanted)
+        .with_context(|| format!("cannot compare {first} with {second}"))?;
+    for (name, _) in [(first, &before), (second, &after)]
+        .iter()
+        .filter(|(_, profile)| profile.awaits_names())
+    {
+        terminal::note(format_args!(
+            "{name} was recorded with --no-symbols; `unspool symbolize` names its frames"
+        ));
     }
 
-    let basis = text::basis(&before, &after, &comparison, arguments.normalize.map(|_| wanted));
-    table::print(&text::report(&before, &after, &comparison, basis, arguments.limit))?;
+    let basis = text::basis(
+        &before,
+        &after,
+        &comparison,
+        arguments.normalize.map(|_| wanted),
+    );
+    table::print(&text::report(
+        &before,
+        &after,
+        &comparison,
+        basis,
+        arguments.limit,
+    ))?;
     if !arguments.outputs.is_empty() {
         outputs.write(&mut comparison.profile)?;
     }
-    let Some(threshold) = arguments.threshold else { return Ok(ExitCode::SUCCESS) };
+    let Some(threshold) = arguments.threshold else {
+        return Ok(ExitCode::SUCCESS);
+    };
     if name_those_over(&comparison, threshold) {
         return Ok(ExitCode::from(OVER_THRESHOLD));
     }
@@ -125,13 +157,19 @@ fn name_those_over(comparison: &Comparison, threshold: f64) -> bool {
     const NAMED: usize = 10;
     let functions = comparison.functions_over(threshold);
     for change in functions.iter().take(NAMED) {
-        let (name, growth) = (table::function(&change.name, change.kernel), comparison.percent(change.growth()));
+        let (name, growth) = (
+            table::function(&change.name, change.kernel),
+            comparison.percent(change.growth()),
+        );
         terminal::note(format_args!(
             "{name} grew by {growth:.2}% of the earlier total, over the threshold of {threshold}%"
         ));
     }
     if functions.len() > NAMED {
-        terminal::note(format_args!("and {} more are over it", functions.len() - NAMED));
+        terminal::note(format_args!(
+            "and {} more are over it",
+            functions.len() - NAMED
+        ));
     }
 
     let unmatched = comparison.unmatched_code();
@@ -143,10 +181,14 @@ fn name_those_over(comparison: &Comparison, threshold: f64) -> bool {
 
     let growth = comparison.percent(comparison.growth);
     if comparison.is_total_over(threshold) {
-        terminal::note(format_args!("the total grew by {growth:.2}%, over the threshold of {threshold}%"));
+        terminal::note(format_args!(
+            "the total grew by {growth:.2}%, over the threshold of {threshold}%"
+        ));
         return true;
     }
-    let is_larger = |change: &Change| !change.is_beyond_noise && comparison.percent(change.growth()) > threshold;
+    let is_larger = |change: &Change| {
+        !change.is_beyond_noise && comparison.percent(change.growth()) > threshold
+    };
     let is_any_larger = comparison.changes.iter().any(is_larger);
     if functions.is_empty() && (is_any_larger || growth > threshold) {
         terminal::note(format_args!(

@@ -6,7 +6,8 @@ use crate::report::text::totals;
 use crate::table::{self, lay_out_functions};
 use crate::terminal::counted;
 
-/// The lines of the whole report, with at most `limit` growths and as many falls. 0 gives all, even those within noise.
+/// The lines of the whole report, with at most `limit` growths and as many falls. 0 gives all, even
+/// those within noise.
 pub(crate) fn report(
     before: &Profile,
     after: &Profile,
@@ -26,19 +27,38 @@ pub(crate) fn report(
     }
     lines.push(String::new());
 
-    let changed = comparison.changes.iter().filter(|change| change.growth() != 0.0);
-    let (shown, hidden): (Vec<_>, Vec<_>) = changed.partition(|change| change.is_beyond_noise || limit == 0);
+    let changed = comparison
+        .changes
+        .iter()
+        .filter(|change| change.growth() != 0.0);
+    let (shown, hidden): (Vec<_>, Vec<_>) =
+        changed.partition(|change| change.is_beyond_noise || limit == 0);
     let limit = if limit == 0 { usize::MAX } else { limit };
-    let grown = shown.iter().take_while(|change| change.growth() > 0.0).take(limit);
-    let fallen = shown.iter().rev().take_while(|change| change.growth() < 0.0).take(limit);
-    lines.extend(function_table(comparison, &Vec::from_iter(grown.chain(fallen).copied())));
+    let grown = shown
+        .iter()
+        .take_while(|change| change.growth() > 0.0)
+        .take(limit);
+    let fallen = shown
+        .iter()
+        .rev()
+        .take_while(|change| change.growth() < 0.0)
+        .take(limit);
+    lines.extend(function_table(
+        comparison,
+        &Vec::from_iter(grown.chain(fallen).copied()),
+    ));
 
     if shown.is_empty() && hidden.is_empty() {
         lines.push("no function's own cost changed".into());
     } else if shown.is_empty() {
-        lines.push("no function's own cost changed by more than noise; -n 0 shows the differences".into());
+        lines.push(
+            "no function's own cost changed by more than noise; -n 0 shows the differences".into(),
+        );
     } else if !hidden.is_empty() {
-        lines.push(format!("  and {} within noise; see -n 0", counted(hidden.len() as u64, "function")));
+        lines.push(format!(
+            "  and {} within noise; see -n 0",
+            counted(hidden.len() as u64, "function")
+        ));
     }
     lines
 }
@@ -55,7 +75,9 @@ pub(crate) fn basis(
             "scaled to the later duration (for runs of the same work, use --normalize none)"
         }
         (Normalization::Total, Some(Normalization::Total)) => "scaled to the later total",
-        (Normalization::Total, _) => "scaled to the later total, as a profile has no duration or no sampling rate",
+        (Normalization::Total, _) => {
+            "scaled to the later total, as a profile has no duration or no sampling rate"
+        }
         (Normalization::None, None) if !(before.ended_by_itself() && after.ended_by_itself()) => {
             "as recorded, since a profile has no duration (for recordings of different lengths, use --normalize total)"
         }
@@ -65,20 +87,57 @@ pub(crate) fn basis(
 
 /// `total   +38.9% (+77.0 ms), beyond the noise of ±9.1%`
 fn total(comparison: &Comparison) -> String {
-    let (growth, noise) = (comparison.percent(comparison.growth), comparison.percent(comparison.noise));
-    let verdict = if growth.abs() > noise { "beyond" } else { "within" };
-    format!("total   {growth:+.1}% ({}), {verdict} the noise of ±{noise:.1}%", signed(comparison, comparison.growth))
+    let (growth, noise) = (
+        comparison.percent(comparison.growth),
+        comparison.percent(comparison.noise),
+    );
+    let verdict = if growth.abs() > noise {
+        "beyond"
+    } else {
+        "within"
+    };
+    format!(
+        "total   {growth:+.1}% ({}), {verdict} the noise of ±{noise:.1}%",
+        signed(comparison, comparison.growth)
+    )
 }
 
 fn signed(comparison: &Comparison, growth: f64) -> String {
-    format!("{}{}", if growth < 0.0 { '-' } else { '+' }, comparison.profile.amount(growth.abs()))
+    format!(
+        "{}{}",
+        if growth < 0.0 { '-' } else { '+' },
+        comparison.profile.amount(growth.abs())
+    )
 }
 
 fn function_table(comparison: &Comparison, changes: &[&Change]) -> Vec<String> {
-    let heading = ["change", "", "before", "after", "relative", "with callees", "function", "hottest line", ""];
-    let rows = changes.iter().map(|change| row(comparison, change)).collect();
-    let functions: Vec<_> = changes.iter().map(|change| (change.name.as_str(), change.kernel)).collect();
-    lay_out_functions(heading, 6, rows, 6, &functions, table::width_of(std::io::stdout()))
+    let heading = [
+        "change",
+        "",
+        "before",
+        "after",
+        "relative",
+        "with callees",
+        "function",
+        "hottest line",
+        "",
+    ];
+    let rows = changes
+        .iter()
+        .map(|change| row(comparison, change))
+        .collect();
+    let functions: Vec<_> = changes
+        .iter()
+        .map(|change| (change.name.as_str(), change.kernel))
+        .collect();
+    lay_out_functions(
+        heading,
+        6,
+        rows,
+        6,
+        &functions,
+        table::width_of(std::io::stdout()),
+    )
 }
 
 /// All but the function's name.
@@ -99,6 +158,10 @@ fn row(comparison: &Comparison, change: &Change) -> [String; 9] {
         percent(change.total_growth),
         String::new(),
         table::place(change.line.as_ref()),
-        if change.is_beyond_noise { String::new() } else { "within noise".into() },
+        if change.is_beyond_noise {
+            String::new()
+        } else {
+            "within noise".into()
+        },
     ]
 }

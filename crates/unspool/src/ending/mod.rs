@@ -18,8 +18,15 @@ use crate::terminal;
 const GRACE: Duration = Duration::from_secs(5);
 /// No signal tells of the end of a process that is not our child, so we look this often.
 const BETWEEN_LOOKS_MS: u16 = 20;
-const CRASHES: [i32; 7] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
+const CRASHES: [i32; 7] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGABRT,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reason {
@@ -28,7 +35,8 @@ pub(crate) enum Reason {
     Signalled(Request),
 }
 
-/// If this is dropped before [`Ending::exit_status`], as after an error or a panic, it ends the command.
+/// If this is dropped before [`Ending::exit_status`], as after an error or a panic, it ends the
+/// command.
 pub(crate) struct Ending {
     signals: Signals,
     command: Option<Launched>,
@@ -45,7 +53,13 @@ impl Ending {
         has_gone: Box<dyn FnMut() -> bool>,
         deadline: Option<Instant>,
     ) -> Self {
-        Self { signals, command, has_gone, quit: None, deadline }
+        Self {
+            signals,
+            command,
+            has_gone,
+            quit: None,
+            deadline,
+        }
     }
 
     /// Whether the target is not our child, so that no signal will tell of its end.
@@ -67,7 +81,9 @@ impl Ending {
             }
             return Some(request.map_or(Reason::TargetGone, Reason::Signalled));
         }
-        let is_time_up = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        let is_time_up = self
+            .deadline
+            .is_some_and(|deadline| deadline <= Instant::now());
         is_time_up.then_some(Reason::TimeUp)
     }
 
@@ -83,7 +99,8 @@ impl Ending {
         }
     }
 
-    /// Whether the recording is of a command's whole work: nothing stopped it, and it did not crash.
+    /// Whether the recording is of a command's whole work: nothing stopped it, and it did not
+    /// crash.
     pub(crate) fn ran_to_end(&mut self, reason: Reason) -> bool {
         let code = self.status().and_then(|status| status.code());
         reason == Reason::TargetGone && code.is_some_and(|code| !CRASHES.contains(&(code - 128)))
@@ -91,7 +108,10 @@ impl Ending {
 
     /// How the command crashed or failed, if it has ended by itself.
     pub(crate) fn failure(&mut self, reason: Reason) -> Option<String> {
-        describe(self.status().filter(|_| reason == Reason::TargetGone)?, reason)
+        describe(
+            self.status().filter(|_| reason == Reason::TargetGone)?,
+            reason,
+        )
     }
 
     /// Learns from the records of forks which processes the command has, orphans included.
@@ -102,18 +122,24 @@ impl Ending {
     }
 
     pub(crate) fn stop_command(&mut self, reason: Reason) {
-        let Some(command) = &mut self.command else { return };
+        let Some(command) = &mut self.command else {
+            return;
+        };
         match reason {
             Reason::TargetGone => {}
             Reason::TimeUp => command.signal(Signal::SIGTERM),
-            Reason::Signalled(request) if request.by_terminal => command.signal_other_groups(request.for_child()),
+            Reason::Signalled(request) if request.by_terminal => {
+                command.signal_other_groups(request.for_child())
+            }
             Reason::Signalled(request) => command.signal(request.for_child()),
         }
     }
 
     /// Sees the command out, after [`Ending::stop_command`], and gives the status to exit with.
     pub(crate) fn exit_status(mut self, reason: Reason) -> ExitCode {
-        let Some(mut command) = self.command.take() else { return ExitCode::SUCCESS };
+        let Some(mut command) = self.command.take() else {
+            return ExitCode::SUCCESS;
+        };
         match reason {
             Reason::TargetGone => note_own_end(&mut command),
             Reason::TimeUp => self.await_command(&mut command),
@@ -121,7 +147,9 @@ impl Ending {
         }
         let Some(status) = command.status() else {
             let pid = command.pid();
-            terminal::note(format_args!("the command has not stopped, and is still running as pid {pid}"));
+            terminal::note(format_args!(
+                "the command has not stopped, and is still running as pid {pid}"
+            ));
             return ExitCode::SUCCESS;
         };
         if let Some(text) = describe(status, reason) {
@@ -151,10 +179,15 @@ impl Ending {
 
     /// Leaves no process of a command that has been told to stop.
     fn end_all(&self, command: &mut Launched) {
-        // A shell's background jobs ignore SIGINT, and a child that was being forked has had no signal at all.
+        // A shell's background jobs ignore SIGINT, and a child that was being forked has had no
+        // signal at all.
         for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-            let Some(pid) = self.await_all(command) else { return };
-            terminal::note(format_args!("pid {pid} of the command has not stopped; sending {signal}"));
+            let Some(pid) = self.await_all(command) else {
+                return;
+            };
+            terminal::note(format_args!(
+                "pid {pid} of the command has not stopped; sending {signal}"
+            ));
             command.signal(signal);
         }
         let deadline = Instant::now() + GRACE;
@@ -165,12 +198,15 @@ impl Ending {
         }
     }
 
-    /// Gives a process that is still there when the grace is over, or when the user cuts it short with Ctrl-C. Other
-    /// signals do not: `timeout` and service managers send theirs twice.
+    /// Gives a process that is still there when the grace is over, or when the user cuts it short
+    /// with Ctrl-C. Other signals do not: `timeout` and service managers send theirs twice.
     fn await_all(&self, command: &mut Launched) -> Option<u32> {
         let deadline = Instant::now() + GRACE;
         loop {
-            let is_impatient = self.signals.next_request().is_some_and(|request| request.by_terminal);
+            let is_impatient = self
+                .signals
+                .next_request()
+                .is_some_and(|request| request.by_terminal);
             let pid = *command.members().first()?;
             if is_impatient || Instant::now() >= deadline {
                 return Some(pid);
@@ -203,13 +239,18 @@ impl AsFd for Ending {
 /// Says so if the command has left children running, as a launcher does.
 fn note_own_end(command: &mut Launched) {
     if let Some(pid) = command.members().first() {
-        terminal::note(format_args!("the command has ended, but its child {pid} runs on; `-p {pid}` records that"));
+        terminal::note(format_args!(
+            "the command has ended, but its child {pid} runs on; `-p {pid}` records that"
+        ));
     }
 }
 
 /// The exit code, or 128 plus the signal.
 pub(crate) fn shell_status(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .unwrap_or(1) as u8
 }
 
 /// What went wrong with the command. Once we have told it to stop, only a crash is news.
@@ -217,7 +258,11 @@ fn describe(status: ExitStatus, reason: Reason) -> Option<String> {
     let is_own_end = reason == Reason::TargetGone;
     if let Some(signal) = status.signal() {
         let name = signals::name(signal);
-        let core = if status.core_dumped() { " (core dumped)" } else { "" };
+        let core = if status.core_dumped() {
+            " (core dumped)"
+        } else {
+            ""
+        };
         if CRASHES.contains(&signal) {
             return Some(format!("the command crashed with {name}{core}"));
         }
@@ -245,7 +290,8 @@ mod tests {
     #[test]
     fn a_panic_leaves_no_command_behind() {
         let signals = Signals::take_over().unwrap();
-        let launch = Launch::prepare(&["sleep".into(), "600".into()], signals.original_mask, None).unwrap();
+        let launch =
+            Launch::prepare(&["sleep".into(), "600".into()], signals.original_mask, None).unwrap();
         let command = launch.release().unwrap();
         let folder = format!("/proc/{}", command.pid());
         let ending = Ending::new(signals, Some(command), Box::new(|| false), None);

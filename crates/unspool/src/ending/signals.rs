@@ -7,8 +7,14 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 /// These do not end a process, and keep their usual effect.
-const HARMLESS: [Signal; 6] =
-    [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGCONT, Signal::SIGWINCH, Signal::SIGURG];
+const HARMLESS: [Signal; 6] = [
+    Signal::SIGTSTP,
+    Signal::SIGTTIN,
+    Signal::SIGTTOU,
+    Signal::SIGCONT,
+    Signal::SIGWINCH,
+    Signal::SIGURG,
+];
 
 /// A signal that asks us to stop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +26,9 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// What a child of ours is to get. The signals that do not mean "stop" become SIGTERM, since a program can take
-    /// them to mean anything: SIGUSR1 has nginx open its logs again, and Node start a debugger.
+    /// What a child of ours is to get. The signals that do not mean "stop" become SIGTERM, since a
+    /// program can take them to mean anything: SIGUSR1 has nginx open its logs again, and Node
+    /// start a debugger.
     pub(crate) fn for_child(self) -> Signal {
         match Signal::try_from(self.number) {
             Ok(signal @ (Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT)) => signal,
@@ -33,20 +40,24 @@ impl Request {
 /// Those signals and `SIGCHLD`, as a descriptor.
 pub(crate) struct Signals {
     queue: SignalFd,
-    /// Bit `n - 1` is set if we were started with signal `n` ignored, as by `nohup`. The queue gets it all the same.
+    /// Bit `n - 1` is set if we were started with signal `n` ignored, as by `nohup`. The queue gets
+    /// it all the same.
     ignored: u64,
     pub(crate) original_mask: SigSet,
 }
 
 impl Signals {
-    /// Must come before any thread is started. A fault of our own still kills us: the kernel unblocks its signal.
+    /// Must come before any thread is started. A fault of our own still kills us: the kernel
+    /// unblocks its signal.
     pub(crate) fn take_over() -> nix::Result<Self> {
         let mut wanted = SigSet::all();
         for signal in HARMLESS {
             wanted.remove(signal);
         }
-        // A script's shell ignores the first two in all its background jobs, and Rust's runtime the third.
-        let heeded_anyway = bit(libc::SIGINT) | bit(libc::SIGQUIT) | bit(libc::SIGPIPE) | bit(libc::SIGTERM);
+        // A script's shell ignores the first two in all its background jobs, and Rust's runtime the
+        // third.
+        let heeded_anyway =
+            bit(libc::SIGINT) | bit(libc::SIGQUIT) | bit(libc::SIGPIPE) | bit(libc::SIGTERM);
         Ok(Self {
             ignored: ignored_signals() & !heeded_anyway,
             original_mask: wanted.thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
@@ -57,20 +68,29 @@ impl Signals {
     pub(crate) fn next_request(&self) -> Option<Request> {
         while let Ok(Some(info)) = self.queue.read_signal() {
             let number = info.ssi_signo as i32;
-            // A write to a closed pipe or past `ulimit -f` raises a signal in our own name. Its error is enough.
-            let is_failed_write = matches!(number, libc::SIGPIPE | libc::SIGXFSZ) && info.ssi_pid == std::process::id();
+            // A write to a closed pipe or past `ulimit -f` raises a signal in our own name. Its
+            // error is enough.
+            let is_failed_write = matches!(number, libc::SIGPIPE | libc::SIGXFSZ)
+                && info.ssi_pid == std::process::id();
             if number == libc::SIGCHLD || is_failed_write || self.ignored & bit(number) != 0 {
                 continue;
             }
-            let by_terminal = info.ssi_code == libc::SI_KERNEL && matches!(number, libc::SIGINT | libc::SIGQUIT);
-            return Some(Request { number, by_terminal });
+            let by_terminal =
+                info.ssi_code == libc::SI_KERNEL && matches!(number, libc::SIGINT | libc::SIGQUIT);
+            return Some(Request {
+                number,
+                by_terminal,
+            });
         }
         None
     }
 
     /// Sleeps until there is a signal to read, or for at most this long.
     pub(crate) fn wait(&self, milliseconds: u16) {
-        let _ = poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], milliseconds);
+        let _ = poll(
+            &mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)],
+            milliseconds,
+        );
     }
 }
 
@@ -87,10 +107,14 @@ fn bit(number: i32) -> u64 {
 fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .unwrap_or(0)
 }
 
 /// `SIGSEGV`, or `signal 40`.
 pub(crate) fn name(number: i32) -> String {
-    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
+    Signal::try_from(number).map_or_else(
+        |_| format!("signal {number}"),
+        |signal| signal.as_str().into(),
+    )
 }

@@ -1,8 +1,9 @@
 //! The environment that the user had when they ran sudo.
 //!
-//! `/proc/PID/environ` is what a process was started with. A shell's lacks all that was exported since, such as a
-//! virtual environment. That of sudo itself is the one we want: sudo builds another for its command, and stays to wait
-//! for it. What is read here goes to a command that runs as that user, and never into our own environment.
+//! `/proc/PID/environ` is what a process was started with. A shell's lacks all that was exported
+//! since, such as a virtual environment. That of sudo itself is the one we want: sudo builds
+//! another for its command, and stays to wait for it. What is read here goes to a command that runs
+//! as that user, and never into our own environment.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -27,12 +28,19 @@ pub(super) struct Environment {
 pub(super) fn of(uid: u32) -> Environment {
     let mut child = std::process::id();
     for pid in ancestors().skip(1) {
-        let [real_uid, effective_uid, ..] = status(pid, "Uid")[..] else { break };
-        let is_sudo = effective_uid == 0 && (real_uid == uid || real_uid == 0) && name(pid) == b"sudo\n";
+        let [real_uid, effective_uid, ..] = status(pid, "Uid")[..] else {
+            break;
+        };
+        let is_sudo =
+            effective_uid == 0 && (real_uid == uid || real_uid == 0) && name(pid) == b"sudo\n";
         if is_sudo && let Some(variables) = read(pid) {
-            return Environment { variables: with_later_changes(variables, pid, child), is_whole: true };
+            return Environment {
+                variables: with_later_changes(variables, pid, child),
+                is_whole: true,
+            };
         }
-        // Without PAM or a terminal of its own, sudo does not stay. Without CAP_SYS_PTRACE, we cannot read it.
+        // Without PAM or a terminal of its own, sudo does not stay. Without CAP_SYS_PTRACE, we
+        // cannot read it.
         if effective_uid == uid && uid != 0 {
             return of_users_process(pid).unwrap_or_else(|| from_ours(uid));
         }
@@ -41,7 +49,8 @@ pub(super) fn of(uid: u32) -> Environment {
     from_ours(uid)
 }
 
-/// Adds what was set on purpose on the way to us: on sudo's command line, or by a shell that sudo started.
+/// Adds what was set on purpose on the way to us: on sudo's command line, or by a shell that sudo
+/// started.
 fn with_later_changes(mut variables: Variables, sudo: u32, sudos_child: u32) -> Variables {
     let command_line = fs::read(format!("/proc/{sudo}/cmdline")).unwrap_or_default();
     let from_sudo = read(sudos_child).unwrap_or_default();
@@ -58,10 +67,12 @@ fn with_later_changes(mut variables: Variables, sudo: u32, sudos_child: u32) -> 
 fn has_assignment(command_line: &[u8], name: &OsStr, value: &OsStr) -> bool {
     let assignment = [name.as_bytes(), b"=", value.as_bytes()].concat();
     let is_gap = |byte: &u8| b"\0 ;".contains(byte);
-    command_line.windows(assignment.len() + 2).any(|window| match window {
-        [before, middle @ .., after] => is_gap(before) && middle == assignment && is_gap(after),
-        _ => false,
-    })
+    command_line
+        .windows(assignment.len() + 2)
+        .any(|window| match window {
+            [before, middle @ .., after] => is_gap(before) && middle == assignment && is_gap(after),
+            _ => false,
+        })
 }
 
 fn of_users_process(pid: u32) -> Option<Environment> {
@@ -72,18 +83,30 @@ fn of_users_process(pid: u32) -> Option<Environment> {
     let mut variables = variables?;
     // It is unspool, which has run sudo for `--sudo` and changes no variable.
     if name(pid) == name(std::process::id()) {
-        return Some(Environment { variables, is_whole: true });
+        return Some(Environment {
+            variables,
+            is_whole: true,
+        });
     }
     // What sudo let through is newer than the shell's start.
     variables.extend(env::vars_os().filter(|(name, _)| name != "PATH" && !is_of_the_account(name)));
-    Some(Environment { variables, is_whole: false })
+    Some(Environment {
+        variables,
+        is_whole: false,
+    })
 }
 
 /// What sudo left, with the user's name and home.
 fn from_ours(uid: u32) -> Environment {
     let mut variables: Variables = env::vars_os().collect();
-    let listed_home =
-        || Some(entries("/etc/passwd").find(|entry| entry.get(2) == Some(&uid.to_string()))?.get(5)?.into());
+    let listed_home = || {
+        Some(
+            entries("/etc/passwd")
+                .find(|entry| entry.get(2) == Some(&uid.to_string()))?
+                .get(5)?
+                .into(),
+        )
+    };
     if let Some(home) = env::var_os("SUDO_HOME").or_else(listed_home) {
         variables.insert("HOME".into(), home);
     }
@@ -91,7 +114,10 @@ fn from_ours(uid: u32) -> Environment {
         variables.insert("USER".into(), user.clone());
         variables.insert("LOGNAME".into(), user);
     }
-    Environment { variables, is_whole: false }
+    Environment {
+        variables,
+        is_whole: false,
+    }
 }
 
 fn is_of_the_account(name: &OsStr) -> bool {

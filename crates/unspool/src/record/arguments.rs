@@ -23,8 +23,9 @@ pub(crate) struct Arguments {
     /// Stop after this long, such as 30, 1.5s, 500ms or 2m. A command is then sent SIGTERM
     #[arg(short, long, value_parser = sampling::parse_duration)]
     pub(super) duration: Option<Duration>,
-    /// Where to write; the extension picks the format: .pb.gz, .folded, .html, .svg, or .json and .json.gz for the
-    /// Firefox Profiler; - prints folded text [repeatable; default: profile.pb.gz and profile.html]
+    /// Where to write; the extension picks the format: .pb.gz, .folded, .html, .svg, or .json and
+    /// .json.gz for the Firefox Profiler; - prints folded text [repeatable; default: profile.pb.gz
+    /// and profile.html]
     #[arg(short, long = "output", value_name = "FILE")]
     outputs: Vec<PathBuf>,
     #[command(flatten)]
@@ -35,7 +36,8 @@ pub(crate) struct Arguments {
     /// Record running and waiting together
     #[arg(long)]
     wall: bool,
-    /// Record page-faults, a hardware counter such as cycles or cache-misses, or the calls of uprobe:FILE:SYMBOL
+    /// Record page-faults, a hardware counter such as cycles or cache-misses, or the calls of
+    /// uprobe:FILE:SYMBOL
     #[arg(short, long)]
     event: Option<String>,
     /// Take one event in this many [default: every one, but for hardware counters]
@@ -49,7 +51,8 @@ pub(crate) struct Arguments {
     /// Write what became of every sample, as JSON
     #[arg(long, value_name = "FILE")]
     pub(super) stats: Option<PathBuf>,
-    /// Repeat every walk of the kernel walker in the user walker, and count the differences in --stats
+    /// Repeat every walk of the kernel walker in the user walker, and count the differences in
+    /// --stats
     #[arg(long, hide = true)]
     cross_check: bool,
     #[command(flatten)]
@@ -60,7 +63,11 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(super) fn outputs(&self) -> Vec<PathBuf> {
-        if self.outputs.is_empty() { vec!["profile.pb.gz".into(), "profile.html".into()] } else { self.outputs.clone() }
+        if self.outputs.is_empty() {
+            vec!["profile.pb.gz".into(), "profile.html".into()]
+        } else {
+            self.outputs.clone()
+        }
     }
 
     /// With what the profile counts, and how much of a sample's weight makes one of that.
@@ -71,7 +78,8 @@ impl Arguments {
         options.names_files = !self.no_symbols;
         let (trigger, measure, unit) = match &self.event {
             Some(text) => {
-                let (trigger, name) = event::parse(text, self.period, &self.naming, &self.sampling)?;
+                let (trigger, name) =
+                    event::parse(text, self.period, &self.naming, &self.sampling)?;
                 (trigger, Measure::events(name), 1)
             }
             None if self.off_cpu => (Trigger::OffCpu, Measure::time("off-cpu"), 1000),

@@ -22,7 +22,8 @@ use crate::sudo;
 use crate::tally::Tally;
 use crate::terminal::{self, Progress};
 
-/// Waking costs as much as dozens of samples, so we do it this rarely unless the rings or a signal ask for it.
+/// Waking costs as much as dozens of samples, so we do it this rarely unless the rings or a signal
+/// ask for it.
 const SLOW_TICK: Duration = Duration::from_secs(2);
 /// While a progress line is shown.
 const FAST_TICK: Duration = Duration::from_millis(200);
@@ -34,9 +35,19 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     crate::invoker::take_descriptors();
     let outputs = Outputs::check(&arguments.outputs())?.with_privacy(arguments.privacy);
-    let stats_file = arguments.stats.as_deref().map(Destination::check).transpose()?;
-    if let Some(file) = stats_file.as_ref().filter(|file| outputs.would_replace(file)) {
-        bail!("cannot write {}: --stats and an output both name it", file.path.display());
+    let stats_file = arguments
+        .stats
+        .as_deref()
+        .map(Destination::check)
+        .transpose()?;
+    if let Some(file) = stats_file
+        .as_ref()
+        .filter(|file| outputs.would_replace(file))
+    {
+        bail!(
+            "cannot write {}: --stats and an output both name it",
+            file.path.display()
+        );
     }
     arguments.naming.check()?;
     if arguments.no_symbols && !outputs.has(Format::Pprof) {
@@ -60,11 +71,21 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     let is_cpu = measure == Measure::Samples;
     if command.is_none() {
-        let what = if is_cpu { format!("at {} Hz", options.frequency) } else { format!("({})", measure.name()) };
+        let what = if is_cpu {
+            format!("at {} Hz", options.frequency)
+        } else {
+            format!("({})", measure.name())
+        };
         announce(arguments, &title, recorder.descendant_count(), &what);
     }
-    let mut ending =
-        Ending::new(signals, command, has_gone, arguments.duration.and_then(|time| started.checked_add(time)));
+    let mut ending = Ending::new(
+        signals,
+        command,
+        has_gone,
+        arguments
+            .duration
+            .and_then(|time| started.checked_add(time)),
+    );
     let mut tally = Tally::new(unit).timed_from(recorder.started_at());
     let reason = sample_until_ended(&mut recorder, &mut ending, &mut tally, started)?;
     let duration = started.elapsed();
@@ -87,11 +108,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         lost: stats.lost,
         ..Profile::default()
     };
-    let mut profile = Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
+    let mut profile =
+        Assembly::new(heading, recording, tally).finish(&arguments.naming, arguments.no_symbols);
     summary::print(&profile, &stats, &arguments.sampling);
 
-    // Seeing a command out can take seconds, so files come first. But a pipe can block for ever, and signals then kill
-    // us, so by that time nothing must be left to clean up.
+    // Seeing a command out can take seconds, so files come first. But a pipe can block for ever,
+    // and signals then kill us, so by that time nothing must be left to clean up.
     let stats_file = stats_file.as_ref();
     if outputs.has_stream() || stats_file.is_some_and(Destination::is_stream) {
         let status = ending.exit_status(reason);
@@ -107,7 +129,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
 fn announce(arguments: &Arguments, title: &str, descendants: usize, what: &str) {
     let mut subject = title.to_owned();
     if descendants > 0 {
-        subject += &format!(" and {}", terminal::counted(descendants as u64, "descendant"));
+        subject += &format!(
+            " and {}",
+            terminal::counted(descendants as u64, "descendant")
+        );
     }
     let end = match arguments.duration {
         Some(time) => format!("for {}", humantime::format_duration(time)),
@@ -118,9 +143,17 @@ fn announce(arguments: &Arguments, title: &str, descendants: usize, what: &str) 
     terminal::note(format_args!("recording {subject} {what} {end}"));
 }
 
-/// Writes all that it can. A pipe can block, so a file of figures goes before the outputs and a pipe after them.
-fn write(profile: &mut Profile, stats: &Stats, outputs: &Outputs, stats_file: Option<&Destination>) -> Result<()> {
-    let Some(stats_file) = stats_file else { return outputs.write(profile) };
+/// Writes all that it can. A pipe can block, so a file of figures goes before the outputs and a
+/// pipe after them.
+fn write(
+    profile: &mut Profile,
+    stats: &Stats,
+    outputs: &Outputs,
+    stats_file: Option<&Destination>,
+) -> Result<()> {
+    let Some(stats_file) = stats_file else {
+        return outputs.write(profile);
+    };
     if stats_file.is_stream() {
         let written = outputs.write(profile);
         written.and(stats_file.write(|out| summary::write_json(profile, stats, out)))
@@ -137,10 +170,16 @@ fn sample_until_ended(
     started: Instant,
 ) -> Result<Reason> {
     let progress = Progress::new();
-    let tick = if progress.is_shown() { FAST_TICK } else { SLOW_TICK };
+    let tick = if progress.is_shown() {
+        FAST_TICK
+    } else {
+        SLOW_TICK
+    };
     let (mut next_tick, mut pause) = (started + tick, tick);
     loop {
-        let until = ending.deadline.map_or(next_tick, |deadline| deadline.min(next_tick));
+        let until = ending
+            .deadline
+            .map_or(next_tick, |deadline| deadline.min(next_tick));
         let wait = until.saturating_duration_since(Instant::now());
         let woken = recorder.poll(wait, Some(ending.as_fd()), |sample| tally.add(sample))?;
         let now = Instant::now();
@@ -149,7 +188,10 @@ fn sample_until_ended(
                 return Ok(reason);
             }
             let samples = terminal::counted(recorder.stats().samples, "sample");
-            progress.show(format_args!("recording, {:.1} s, {samples}", (now - started).as_secs_f64()));
+            progress.show(format_args!(
+                "recording, {:.1} s, {samples}",
+                (now - started).as_secs_f64()
+            ));
             pause = tick.min(2 * pause);
             next_tick = now + pause;
         }

@@ -23,7 +23,12 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
     let what = match (&profile.measure, profile.measure.seconds()) {
         (Measure::Samples, _) => counted(stats.samples, "sample"),
         (measure, Some(unit)) => {
-            format!("{:.3} s of {} time, with {},", total as f64 * unit, measure.name(), counted(stats.waits, "wait"))
+            format!(
+                "{:.3} s of {} time, with {},",
+                total as f64 * unit,
+                measure.name(),
+                counted(stats.waits, "wait")
+            )
         }
         (measure, None) => format!("{} {}", grouped(total), measure.name()),
     };
@@ -36,10 +41,20 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
             .iter()
             .for_each(|reason| *cuts.entry(reason).or_default() += sample.count);
     }
-    let whole = if profile.measure == Measure::Samples { with_stack } else { total };
+    let whole = if profile.measure == Measure::Samples {
+        with_stack
+    } else {
+        total
+    };
     if with_stack > 0 {
-        line += &format!(", {} of stacks complete", share(whole - cuts.values().sum::<u64>(), whole));
-        line += &format!(", {} walked in the kernel", share(stats.walked_in_kernel, with_stack));
+        line += &format!(
+            ", {} of stacks complete",
+            share(whole - cuts.values().sum::<u64>(), whole)
+        );
+        line += &format!(
+            ", {} walked in the kernel",
+            share(stats.walked_in_kernel, with_stack)
+        );
     }
     for (count, what) in [
         (stats.inferred, "inferred"),
@@ -57,24 +72,45 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
     let mut cuts = Vec::from_iter(cuts);
     cuts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     for (reason, count) in cuts {
-        let amount = if profile.measure.seconds().is_some() { profile.amount(count as f64) } else { grouped(count) };
-        note(format_args!("{amount} cut ({}): {reason}", share(count, whole)));
+        let amount = if profile.measure.seconds().is_some() {
+            profile.amount(count as f64)
+        } else {
+            grouped(count)
+        };
+        note(format_args!(
+            "{amount} cut ({}): {reason}",
+            share(count, whole)
+        ));
     }
-    if profile.measure.unit() == "count" && profile.measure != Measure::Samples && 100 * stats.lost > stats.samples {
+    if profile.measure.unit() == "count"
+        && profile.measure != Measure::Samples
+        && 100 * stats.lost > stats.samples
+    {
         note("the events came faster than their stacks could be taken; raise --period");
     }
     if profile.measure == Measure::Samples {
-        if let Some(stolen) = stats.stolen.filter(|&stolen| stolen >= 20 && 20 * stolen > stats.samples) {
+        if let Some(stolen) = stats
+            .stolen
+            .filter(|&stolen| stolen >= 20 && 20 * stolen > stats.samples)
+        {
             let seconds = stolen as f64 * profile.period.as_secs_f64();
-            note(format_args!("a hypervisor held the target up for about {seconds:.2} s, which is not CPU time"));
+            note(format_args!(
+                "a hypervisor held the target up for about {seconds:.2} s, which is not CPU time"
+            ));
         }
         if let Some(hint) = idleness(profile, stats, sampling) {
             note(hint);
         }
     }
 
-    let hottest: Vec<_> = profile.hottest(HOTTEST).into_iter().filter(|hot| hot.self_count > 0).collect();
-    function_table(profile, &hottest, width_of(io::stderr())).into_iter().for_each(say);
+    let hottest: Vec<_> = profile
+        .hottest(HOTTEST)
+        .into_iter()
+        .filter(|hot| hot.self_count > 0)
+        .collect();
+    function_table(profile, &hottest, width_of(io::stderr()))
+        .into_iter()
+        .for_each(say);
 }
 
 /// Why a profile of CPU time has little or nothing in it.

@@ -29,7 +29,8 @@ pub(crate) struct Arguments {
     /// A port alone is on loopback. Any other address needs a token
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7171", value_parser = http::parse_address)]
     listen: SocketAddr,
-    /// A file with a secret that every request must have. Without one, only you and root are answered [default: the variable UNSPOOL_TOKEN]
+    /// A file with a secret that every request must have. Without one, only you and root are
+    /// answered [default: the variable UNSPOOL_TOKEN]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]
@@ -47,15 +48,24 @@ pub(crate) fn run(arguments: &Arguments) -> Result<Infallible> {
         arguments.listen
     );
     let source = match (&arguments.data, &arguments.profile) {
-        (Some(folder), _) => query::open(folder).map(|_| Source::Store(folder.clone(), arguments.naming.options()))?,
+        (Some(folder), _) => query::open(folder)
+            .map(|_| Source::Store(folder.clone(), arguments.naming.options()))?,
         (None, Some(folder)) if folder.is_dir() => {
-            bail!("{0} is a folder; for a store, give --data {0}", folder.display())
+            bail!(
+                "{0} is a folder; for a store, give --data {0}",
+                folder.display()
+            )
         }
-        (None, profile) => Source::file(arguments.input.read(&profile.clone().unwrap_or_default())?),
+        (None, profile) => {
+            Source::file(arguments.input.read(&profile.clone().unwrap_or_default())?)
+        }
     };
     let server = Server::bind(arguments.listen)?;
     let rest = if token.is_some() { "?token=TOKEN" } else { "" };
-    terminal::note(format_args!("serving http://{}/{rest} until Ctrl-C", server.address));
+    terminal::note(format_args!(
+        "serving http://{}/{rest} until Ctrl-C",
+        server.address
+    ));
     let users = Users::trusted();
     server.run(move |request, connection| {
         let interception = match &token {

@@ -1,5 +1,5 @@
-//! Asks the kernel which user has the other end of a TCP connection over loopback, as `ss -e` does. The messages are
-//! those of `sock_diag(7)`.
+//! Asks the kernel which user has the other end of a TCP connection over loopback, as `ss -e` does.
+//! The messages are those of `sock_diag(7)`.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -75,15 +75,21 @@ pub(super) fn of_client(connection: Connection) -> io::Result<u32> {
         interface: 0,
         cookie: [INET_DIAG_NOCOOKIE; 2],
     };
-    let family = if connection.client.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let family = if connection.client.is_ipv4() {
+        libc::AF_INET
+    } else {
+        libc::AF_INET6
+    };
     let answer = ask(family, id)?;
-    // For want of the connection, the kernel gives whatever listens on the client's port. And a socket that its process
-    // has closed lingers with no inode, and then reads as root's.
+    // For want of the connection, the kernel gives whatever listens on the client's port. And a
+    // socket that its process has closed lingers with no inode, and then reads as root's.
     if answer.id.destination_port != id.destination_port || answer.inode == 0 {
         return Err(io::Error::other("no process has its other end"));
     }
     if stands_for_unmapped_users(answer.uid) {
-        return Err(io::Error::other("its user may be outside this user namespace"));
+        return Err(io::Error::other(
+            "its user may be outside this user namespace",
+        ));
     }
     Ok(answer.uid)
 }
@@ -112,15 +118,29 @@ fn ask(family: i32, id: SocketId) -> io::Result<Answer> {
         ..Question::zeroed()
     };
     let protocol = SockProtocol::NetlinkSockDiag;
-    let kernel = socket::socket(AddressFamily::Netlink, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol)?;
-    socket::send(kernel.as_raw_fd(), bytemuck::bytes_of(&question), MsgFlags::empty())?;
+    let kernel = socket::socket(
+        AddressFamily::Netlink,
+        SockType::Datagram,
+        SockFlag::SOCK_CLOEXEC,
+        protocol,
+    )?;
+    socket::send(
+        kernel.as_raw_fd(),
+        bytemuck::bytes_of(&question),
+        MsgFlags::empty(),
+    )?;
 
-    // The kernel has answered by the time that `send` returns. Attributes that do not fit are cut off.
+    // The kernel has answered by the time that `send` returns. Attributes that do not fit are cut
+    // off.
     let mut bytes = [0; size_of::<Header>() + size_of::<Answer>()];
     let length = socket::recv(kernel.as_raw_fd(), &mut bytes, MsgFlags::MSG_DONTWAIT)?;
     let (header, body) = bytes.split_at(size_of::<Header>());
-    if bytemuck::pod_read_unaligned::<Header>(header).kind != SOCK_DIAG_BY_FAMILY || length < bytes.len() {
-        return Err(io::Error::other("the kernel lists no such socket here, or lacks CONFIG_INET_DIAG"));
+    if bytemuck::pod_read_unaligned::<Header>(header).kind != SOCK_DIAG_BY_FAMILY
+        || length < bytes.len()
+    {
+        return Err(io::Error::other(
+            "the kernel lists no such socket here, or lacks CONFIG_INET_DIAG",
+        ));
     }
     Ok(bytemuck::pod_read_unaligned(body))
 }
@@ -128,8 +148,14 @@ fn ask(family: i32, id: SocketId) -> io::Result<Answer> {
 /// In a user namespace, all the users that have no id in it read as one, which is usually `nobody`.
 fn stands_for_unmapped_users(uid: u32) -> bool {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let overflow_uid = read("/proc/sys/kernel/overflowuid").trim().parse().unwrap_or(65534);
-    uid == overflow_uid && !read("/proc/self/uid_map").split_whitespace().eq(["0", "0", "4294967295"])
+    let overflow_uid = read("/proc/sys/kernel/overflowuid")
+        .trim()
+        .parse()
+        .unwrap_or(65534);
+    uid == overflow_uid
+        && !read("/proc/self/uid_map")
+            .split_whitespace()
+            .eq(["0", "0", "4294967295"])
 }
 
 #[cfg(test)]
@@ -145,8 +171,14 @@ mod tests {
             let listener = TcpListener::bind(address).unwrap();
             let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
             let (mut accepted, peer) = listener.accept().unwrap();
-            let connection = Connection { client: peer, server: accepted.local_addr().unwrap() };
-            assert_eq!(of_client(connection).unwrap(), nix::unistd::geteuid().as_raw());
+            let connection = Connection {
+                client: peer,
+                server: accepted.local_addr().unwrap(),
+            };
+            assert_eq!(
+                of_client(connection).unwrap(),
+                nix::unistd::geteuid().as_raw()
+            );
 
             drop(client);
             assert_eq!(accepted.read(&mut [0]).unwrap(), 0);
@@ -157,7 +189,10 @@ mod tests {
     #[test]
     fn a_listener_on_the_clients_port_is_not_taken_for_the_client() {
         let [client, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let connection = Connection { client: client.local_addr().unwrap(), server: server.local_addr().unwrap() };
+        let connection = Connection {
+            client: client.local_addr().unwrap(),
+            server: server.local_addr().unwrap(),
+        };
         assert!(of_client(connection).is_err());
     }
 }

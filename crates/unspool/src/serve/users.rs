@@ -1,4 +1,5 @@
-//! The users who are answered when there is no token. Loopback is open to everyone on the machine, and profiles are not.
+//! The users who are answered when there is no token. Loopback is open to everyone on the machine,
+//! and profiles are not.
 
 use hyper::StatusCode;
 
@@ -14,7 +15,10 @@ impl Users {
     /// Our own user, root, and whoever ran us through sudo, as root or as anyone else.
     pub(super) fn trusted() -> Self {
         let mut uids = vec![nix::unistd::geteuid().as_raw(), ROOT];
-        if let Some(invoker) = std::env::var("SUDO_UID").ok().and_then(|text| text.parse().ok()) {
+        if let Some(invoker) = std::env::var("SUDO_UID")
+            .ok()
+            .and_then(|text| text.parse().ok())
+        {
             uids.push(invoker);
         }
         Self(uids)
@@ -24,9 +28,14 @@ impl Users {
     pub(super) fn intercept(&self, connection: Connection) -> Option<Response> {
         let cause = match socket_owner::of_client(connection) {
             Ok(uid) if self.0.contains(&uid) => return None,
-            Ok(uid) => format!("this server answers only root and the user who started it, and you are user {uid}"),
+            Ok(uid) => format!(
+                "this server answers only root and the user who started it, and you are user {uid}"
+            ),
             Err(error) => format!("cannot tell whose connection this is: {error}"),
         };
-        Some(http::text(StatusCode::FORBIDDEN, format_args!("{cause}; {REMEDY}")))
+        Some(http::text(
+            StatusCode::FORBIDDEN,
+            format_args!("{cause}; {REMEDY}"),
+        ))
     }
 }

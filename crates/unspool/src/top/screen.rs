@@ -17,7 +17,8 @@ use super::window::{Function, Part, Row, Window};
 use crate::table::function_names;
 use crate::terminal::{counted, grouped};
 
-const KEYS: &str = "q quit  ↑↓ select  Enter go to caller  s self/total  / filter  space pause  r reset";
+const KEYS: &str =
+    "q quit  ↑↓ select  Enter go to caller  s self/total  / filter  space pause  r reset";
 const CALLERS_SHOWN: u16 = 6;
 /// Two columns of shares, with the space after each.
 const SHARES_WIDTH: u16 = 16;
@@ -50,7 +51,13 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn new(title: String, frequency: u32, length: Duration, notes: &[String]) -> Self {
-        Self { title, frequency, length, note: notes.join("; "), ..Self::default() }
+        Self {
+            title,
+            frequency,
+            length,
+            note: notes.join("; "),
+            ..Self::default()
+        }
     }
 
     /// Returns when the user quits, or after [`close`].
@@ -59,10 +66,17 @@ impl View {
         let mut run = || {
             let mut has_changed = true;
             while !IS_CLOSED.load(Relaxed) {
-                parts.try_iter().for_each(|part| has_changed |= self.take(part));
+                parts
+                    .try_iter()
+                    .for_each(|part| has_changed |= self.take(part));
                 if std::mem::take(&mut has_changed) {
                     self.rows = self.window.rows(self.by_total);
-                    self.rows.retain(|row| row.function.0.to_lowercase().contains(&self.filter.to_lowercase()));
+                    self.rows.retain(|row| {
+                        row.function
+                            .0
+                            .to_lowercase()
+                            .contains(&self.filter.to_lowercase())
+                    });
                     terminal.draw(|frame| self.draw(frame))?;
                 }
                 has_changed = event::poll(Duration::from_millis(100))?;
@@ -106,7 +120,10 @@ impl View {
             KeyCode::PageDown => self.step(PAGE),
             KeyCode::Home => self.selected = None,
             KeyCode::Enter => {
-                let callers = self.rows.get(self.position()).map(|row| self.window.callers(&row.function));
+                let callers = self
+                    .rows
+                    .get(self.position())
+                    .map(|row| self.window.callers(&row.function));
                 if let Some((caller, _)) = callers.into_iter().flatten().next() {
                     (self.selected, self.filter) = (Some(caller), String::new());
                 }
@@ -117,19 +134,29 @@ impl View {
     }
 
     fn position(&self) -> usize {
-        self.rows.iter().position(|row| Some(&row.function) == self.selected.as_ref()).unwrap_or(0)
+        self.rows
+            .iter()
+            .position(|row| Some(&row.function) == self.selected.as_ref())
+            .unwrap_or(0)
     }
 
     fn step(&mut self, by: isize) {
-        let row = self.rows.get(self.position().saturating_add_signed(by)).or(self.rows.last());
+        let row = self
+            .rows
+            .get(self.position().saturating_add_signed(by))
+            .or(self.rows.last());
         self.selected = row.map(|row| row.function.clone());
     }
 
     fn draw(&mut self, frame: &mut Frame<'_>) {
-        let (one, note) = (Constraint::Length(1), Constraint::Length((!self.note.is_empty()).into()));
+        let (one, note) = (
+            Constraint::Length(1),
+            Constraint::Length((!self.note.is_empty()).into()),
+        );
         let callers = Constraint::Length((CALLERS_SHOWN + 1).min(frame.area().height / 3));
         let [title, totals, note, list, callers, keys] =
-            Layout::vertical([one, one, note, Constraint::Fill(1), callers, one]).areas(frame.area());
+            Layout::vertical([one, one, note, Constraint::Fill(1), callers, one])
+                .areas(frame.area());
         let (samples, cut) = self.window.samples();
         let seconds = self.window.duration().as_secs_f64();
         let cores = samples as f64 / f64::from(self.frequency) / seconds.max(1e-9);
@@ -140,38 +167,61 @@ impl View {
             grouped(self.lost),
             if self.is_paused { "  [paused]" } else { "" }
         );
-        frame.render_widget(Line::from(format!("unspool top: {}", printable(&self.title))).bold(), title);
+        frame.render_widget(
+            Line::from(format!("unspool top: {}", printable(&self.title))).bold(),
+            title,
+        );
         frame.render_widget(Line::from(text), totals);
         frame.render_widget(Line::from(printable(&self.note)).yellow(), note);
 
-        let widths = [Constraint::Length(7), Constraint::Length(7), Constraint::Fill(1)];
-        let headings =
-            if self.by_total { ["   self", " ▾total", "function"] } else { ["  ▾self", "  total", "function"] };
+        let widths = [
+            Constraint::Length(7),
+            Constraint::Length(7),
+            Constraint::Fill(1),
+        ];
+        let headings = if self.by_total {
+            ["   self", " ▾total", "function"]
+        } else {
+            ["  ▾self", "  total", "function"]
+        };
         let room = list.width.saturating_sub(SHARES_WIDTH).into();
         let names = short_names(self.rows.iter().map(|row| &row.function), room);
-        let rows =
-            self.rows.iter().zip(&names).map(|(row, name)| {
-                line([share(row.own, samples), share(row.total, samples), name.clone()], &row.function)
-            });
+        let rows = self.rows.iter().zip(&names).map(|(row, name)| {
+            line(
+                [
+                    share(row.own, samples),
+                    share(row.total, samples),
+                    name.clone(),
+                ],
+                &row.function,
+            )
+        });
         let table = Table::new(rows, widths)
             .header(widgets::Row::new(headings).bold())
             .row_highlight_style(Style::new().reversed());
         self.table.select(Some(self.position()));
         frame.render_stateful_widget(table, list, &mut self.table);
 
-        if let Some(Row { function, total, .. }) = self.rows.get(self.position()) {
+        if let Some(Row {
+            function, total, ..
+        }) = self.rows.get(self.position())
+        {
             let all = self.window.callers(function);
             let caller_names = short_names(all.iter().map(|(caller, _)| caller), room);
-            let rows = all
-                .iter()
-                .zip(caller_names)
-                .map(|((caller, count), name)| line([String::new(), share(*count, *total), name], caller));
-            let block = Block::new().borders(Borders::TOP).title(format!("Callers of {} ", names[self.position()]));
+            let rows = all.iter().zip(caller_names).map(|((caller, count), name)| {
+                line([String::new(), share(*count, *total), name], caller)
+            });
+            let block = Block::new()
+                .borders(Borders::TOP)
+                .title(format!("Callers of {} ", names[self.position()]));
             frame.render_widget(Table::new(rows, widths).block(block), callers);
         }
         let is_filtering = self.is_typing || !self.filter.is_empty();
-        let text =
-            if is_filtering { format!("filter: {}   (Esc clears it)", printable(&self.filter)) } else { KEYS.into() };
+        let text = if is_filtering {
+            format!("filter: {}   (Esc clears it)", printable(&self.filter))
+        } else {
+            KEYS.into()
+        };
         frame.render_widget(Line::from(text).dim(), keys);
     }
 }
@@ -181,7 +231,10 @@ fn share(part: u64, whole: u64) -> String {
 }
 
 fn short_names<'a>(functions: impl Iterator<Item = &'a Function>, width: usize) -> Vec<String> {
-    function_names(&Vec::from_iter(functions.map(|(name, is_kernel)| (name.as_str(), *is_kernel))), width)
+    function_names(
+        &Vec::from_iter(functions.map(|(name, is_kernel)| (name.as_str(), *is_kernel))),
+        width,
+    )
 }
 
 fn line(cells: [String; 3], (_, is_kernel): &Function) -> widgets::Row<'static> {

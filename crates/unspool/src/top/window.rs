@@ -24,7 +24,9 @@ pub(super) struct Part {
 impl Part {
     pub(super) fn new(profile: &Profile, lost: u64, notes: Vec<String>) -> Self {
         let samples = profile.samples.iter();
-        let cut = samples.clone().filter(|sample| profile.stacks[sample.stack.0 as usize].truncated.is_some());
+        let cut = samples
+            .clone()
+            .filter(|sample| profile.stacks[sample.stack.0 as usize].truncated.is_some());
         Self {
             duration: profile.duration,
             samples: samples.map(|sample| sample.count).sum(),
@@ -50,7 +52,11 @@ impl Window {
     /// Adds a part, and drops those that are not needed to cover `length`.
     pub(super) fn add(&mut self, part: Part, length: Duration) {
         self.0.push_back(part);
-        while self.0.front().is_some_and(|oldest| self.duration() - oldest.duration >= length) {
+        while self
+            .0
+            .front()
+            .is_some_and(|oldest| self.duration() - oldest.duration >= length)
+        {
             self.0.pop_front();
         }
     }
@@ -61,7 +67,9 @@ impl Window {
 
     /// All, and those whose stacks are cut.
     pub(super) fn samples(&self) -> (u64, u64) {
-        self.0.iter().fold((0, 0), |(all, cut), part| (all + part.samples, cut + part.cut))
+        self.0.iter().fold((0, 0), |(all, cut), part| {
+            (all + part.samples, cut + part.cut)
+        })
     }
 
     pub(super) fn rows(&self, by_total: bool) -> Vec<Row> {
@@ -70,10 +78,19 @@ impl Window {
             let (own, total) = sums.entry((&hot.name, hot.kernel)).or_default();
             (*own, *total) = (*own + hot.self_count, *total + hot.total_count);
         }
-        let row =
-            |((name, kernel), (own, total)): ((&String, _), _)| Row { function: (name.clone(), kernel), own, total };
+        let row = |((name, kernel), (own, total)): ((&String, _), _)| Row {
+            function: (name.clone(), kernel),
+            own,
+            total,
+        };
         let mut rows: Vec<_> = sums.into_iter().map(row).collect();
-        let rank = |row: &Row| if by_total { (row.total, row.own) } else { (row.own, row.total) };
+        let rank = |row: &Row| {
+            if by_total {
+                (row.total, row.own)
+            } else {
+                (row.own, row.total)
+            }
+        };
         rows.sort_by(|a, b| (rank(b), &a.function).cmp(&(rank(a), &b.function)));
         rows
     }
@@ -81,7 +98,12 @@ impl Window {
     /// Most frequent first.
     pub(super) fn callers(&self, callee: &Function) -> Vec<(Function, u64)> {
         let mut sums = FxHashMap::<_, u64>::default();
-        for call in self.0.iter().flat_map(|part| &part.calls).filter(|call| call.callee == *callee) {
+        for call in self
+            .0
+            .iter()
+            .flat_map(|part| &part.calls)
+            .filter(|call| call.callee == *callee)
+        {
             *sums.entry(call.caller.clone()).or_default() += call.count;
         }
         let mut callers: Vec<_> = sums.into_iter().collect();

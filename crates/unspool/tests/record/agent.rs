@@ -21,17 +21,28 @@ impl Agent {
     }
 
     fn start_as(scratch: &Scratch, program: &str, arguments: &str) -> Self {
-        let mut job = scratch.start(&format!("exec {program} agent -F 199 --interval 200ms --listen 0 {arguments}"));
+        let mut job = scratch.start(&format!(
+            "exec {program} agent -F 199 --interval 200ms --listen 0 {arguments}"
+        ));
         job.await_text("unspool: recording");
-        let address =
-            job.printed()[1].split("metrics are at http://").nth(1).unwrap().split('/').next().unwrap().into();
+        let address = job.printed()[1]
+            .split("metrics are at http://")
+            .nth(1)
+            .unwrap()
+            .split('/')
+            .next()
+            .unwrap()
+            .into();
         Self { job, address }
     }
 
     /// The whole response.
     pub(crate) fn get(&self, path: &str) -> String {
         use std::io::{Read, Write};
-        let (mut stream, mut response) = (std::net::TcpStream::connect(&self.address).unwrap(), String::new());
+        let (mut stream, mut response) = (
+            std::net::TcpStream::connect(&self.address).unwrap(),
+            String::new(),
+        );
         write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();
         response
@@ -40,18 +51,29 @@ impl Agent {
     #[track_caller]
     pub(crate) fn metric(&self, name: &str) -> f64 {
         let page = self.get("/metrics");
-        page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).expect(&page).parse().unwrap()
+        page.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))
+            .expect(&page)
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
     pub(crate) fn await_metric(&self, name: &str, holds: impl Fn(f64) -> bool) {
-        let mut tries = (0..3000).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(40)));
-        assert!(tries.any(|_| holds(self.metric(name))), "{name} never came right:\n{}", self.get("/metrics"));
+        let mut tries =
+            (0..3000).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(40)));
+        assert!(
+            tries.any(|_| holds(self.metric(name))),
+            "{name} never came right:\n{}",
+            self.get("/metrics")
+        );
     }
 
     #[track_caller]
     fn await_health(&self, text: &str) {
-        self.await_metric("unspool_intervals_total", |_| self.get("/healthz").contains(text));
+        self.await_metric("unspool_intervals_total", |_| {
+            self.get("/healthz").contains(text)
+        });
     }
 
     /// Waits for this many more intervals to close.
@@ -69,8 +91,14 @@ impl Agent {
 
 /// The samples that an agent said it took, lost and dropped.
 fn totals(said: &str) -> [u64; 3] {
-    let summary = said.split("stopped after").nth(1).expect(said).replace(',', "");
-    let numbers = summary.split_whitespace().filter_map(|word| word.parse().ok());
+    let summary = said
+        .split("stopped after")
+        .nth(1)
+        .expect(said)
+        .replace(',', "");
+    let numbers = summary
+        .split_whitespace()
+        .filter_map(|word| word.parse().ok());
     numbers.take(3).collect::<Vec<_>>().try_into().unwrap()
 }
 
@@ -100,7 +128,9 @@ impl<'a> Group<'a> {
 
     /// Runs `command` in the cgroup at `path` below this one.
     fn run(&self, path: &str, command: &str) {
-        self.0.run(&format!("mkdir -p group/{path}; echo $$ >group/{path}/cgroup.procs; {command}"));
+        self.0.run(&format!(
+            "mkdir -p group/{path}; echo $$ >group/{path}/cgroup.procs; {command}"
+        ));
     }
 }
 
@@ -113,34 +143,65 @@ impl Drop for Group<'_> {
 #[test]
 fn samples_are_found_by_every_label_and_by_time() {
     let scratch = Scratch::new(&format!("{CHAIN}; cp app other"));
-    let (group, id, uid) = (Group::new(&scratch), "5f".repeat(32), "11111111-2222-3333-4444-555555555555");
+    let (group, id, uid) = (
+        Group::new(&scratch),
+        "5f".repeat(32),
+        "11111111-2222-3333-4444-555555555555",
+    );
     let agent = Agent::start(&scratch, "--data data --cgroup group --label zone=a");
     group.run("web.service", "echo $$ >pid; exec ./app");
     agent.await_intervals(2);
     scratch.run("date +%Y-%m-%dT%H:%M:%S.%N%:z >between");
     agent.await_intervals(2);
     group.run(&format!("pod{uid}/{id}"), "./other");
-    assert!(agent.get("/healthz").contains(" 200 ") && agent.metric("process_resident_memory_bytes") > 1e6);
+    assert!(
+        agent.get("/healthz").contains(" 200 ")
+            && agent.metric("process_resident_memory_bytes") > 1e6
+    );
     let [taken, ..] = agent.stop();
 
-    assert_eq!(count(&scratch, "--since 1h --where zone=a --where host=$(uname -n)", ""), taken);
-    let [first, second] =
-        ["app", "other"].map(|thread| count(&scratch, &format!("--where thread={thread}"), CHAIN_STACK));
+    assert_eq!(
+        count(
+            &scratch,
+            "--since 1h --where zone=a --where host=$(uname -n)",
+            ""
+        ),
+        taken
+    );
+    let [first, second] = ["app", "other"]
+        .map(|thread| count(&scratch, &format!("--where thread={thread}"), CHAIN_STACK));
     assert!(first.min(second) >= 50, "{first} {second}");
-    for query in
-        ["--where unit=web.service", "--where pid=$(cat pid)", "--where executable=$PWD/app", "--until $(cat between)"]
-    {
+    for query in [
+        "--where unit=web.service",
+        "--where pid=$(cat pid)",
+        "--where executable=$PWD/app",
+        "--until $(cat between)",
+    ] {
         assert_eq!(count(&scratch, query, CHAIN_STACK), first, "{query}");
     }
-    let in_pod =
-        [format!("--where container_id={id}"), format!("--where pod_uid={uid}"), "--where 'cgroup=*/pod*'".into()];
-    for query in in_pod.iter().map(String::as_str).chain(["--where executable=other", "--since $(cat between)"]) {
+    let in_pod = [
+        format!("--where container_id={id}"),
+        format!("--where pod_uid={uid}"),
+        "--where 'cgroup=*/pod*'".into(),
+    ];
+    for query in in_pod
+        .iter()
+        .map(String::as_str)
+        .chain(["--where executable=other", "--since $(cat between)"])
+    {
         assert_eq!(count(&scratch, query, CHAIN_STACK), second, "{query}");
     }
     let tags = scratch
-        .run(&format!("{QUERY} -o out.pb.gz; go tool pprof -tags out.pb.gz 2>&1; {QUERY} --labels; {QUERY}"))
+        .run(&format!(
+            "{QUERY} -o out.pb.gz; go tool pprof -tags out.pb.gz 2>&1; {QUERY} --labels; {QUERY}"
+        ))
         .stdout;
-    assert!(["): web.service", "unit=web.service", "inner"].iter().all(|text| tags.contains(text)), "{tags}");
+    assert!(
+        ["): web.service", "unit=web.service", "inner"]
+            .iter()
+            .all(|text| tags.contains(text)),
+        "{tags}"
+    );
 }
 
 #[test]
@@ -157,16 +218,39 @@ fn names_outlive_a_deleted_binary_a_container_and_python_even_if_the_agent_is_ki
     let group = Group::new(&scratch);
     let agent = Agent::start(&scratch, "--data data --cgroup group");
     let container = "unshare -m sh -ec 'mount -t tmpfs none /mnt; mv inside /mnt; /mnt/inside'";
-    group.run("a", &format!("./app; rm app; {container}; /usr/bin/python3 $SRC/runtimes/bare.py"));
+    group.run(
+        "a",
+        &format!("./app; rm app; {container}; /usr/bin/python3 $SRC/runtimes/bare.py"),
+    );
     agent.await_intervals(3);
-    let is_named = |thread| count(&scratch, &format!("--where thread={thread}"), &format!(";{thread}+0x")) == 0;
-    agent.await_metric("unspool_intervals_total", |_| is_named("app") && is_named("inside"));
+    let is_named = |thread| {
+        count(
+            &scratch,
+            &format!("--where thread={thread}"),
+            &format!(";{thread}+0x"),
+        ) == 0
+    };
+    agent.await_metric("unspool_intervals_total", |_| {
+        is_named("app") && is_named("inside")
+    });
     agent.job.signal(Signal::SIGKILL);
     agent.job.finish();
-    for (thread, text) in [("app", CHAIN_STACK), ("inside", CHAIN_STACK), ("python3", "outer (bare.py)")] {
-        assert!(count(&scratch, &format!("--where thread={thread}"), text) >= 50, "{thread}");
+    for (thread, text) in [
+        ("app", CHAIN_STACK),
+        ("inside", CHAIN_STACK),
+        ("python3", "outer (bare.py)"),
+    ] {
+        assert!(
+            count(&scratch, &format!("--where thread={thread}"), text) >= 50,
+            "{thread}"
+        );
     }
-    assert!(scratch.run(&format!("{QUERY} --where thread=app")).stdout.contains("chain.c:"));
+    assert!(
+        scratch
+            .run(&format!("{QUERY} --where thread=app"))
+            .stdout
+            .contains("chain.c:")
+    );
 }
 
 #[test]
@@ -185,7 +269,12 @@ fn being_killed_at_any_moment_loses_nothing_that_was_stored_and_damages_nothing(
         assert!(seen >= stored && count(&scratch, "", CHAIN_STACK) >= seen);
         stored = seen;
         let check = "import sqlite3; print(*sqlite3.connect('data/profiles.db').execute('PRAGMA integrity_check'))";
-        assert_eq!(scratch.run(&format!("/usr/bin/python3 -c \"{check}\"")).stdout, "('ok',)\n");
+        assert_eq!(
+            scratch
+                .run(&format!("/usr/bin/python3 -c \"{check}\""))
+                .stdout,
+            "('ok',)\n"
+        );
     }
     assert!(stored > 0);
 }
@@ -194,9 +283,13 @@ fn being_killed_at_any_moment_loses_nothing_that_was_stored_and_damages_nothing(
 fn a_full_disk_loses_nothing_even_if_it_is_full_from_the_start() {
     let scratch = Scratch::new(&format!("{CHAIN}; mkdir disk"));
     let target = scratch.start("BURN_SECONDS=999 exec ./app");
-    let mut holder = scratch.start("exec unshare -m sh -ec 'mount -t tmpfs -o size=4m none disk; echo ready; cat'");
+    let mut holder = scratch
+        .start("exec unshare -m sh -ec 'mount -t tmpfs -o size=4m none disk; echo ready; cat'");
     holder.await_text("ready");
-    let (inside, disk) = (format!("nsenter -t {} -m -w", holder.pid()), format!("/proc/{}/cwd/disk", holder.pid()));
+    let (inside, disk) = (
+        format!("nsenter -t {} -m -w", holder.pid()),
+        format!("/proc/{}/cwd/disk", holder.pid()),
+    );
     scratch.run(&format!("mkdir bin; printf '#!/bin/sh\nexec {inside} %s \"$@\"' $(command -v unspool) >bin/unspool; chmod +x bin/unspool"));
     let fill = format!("cat /dev/zero >{disk}/filler || true");
     let recover = |agent: &Agent| {
@@ -206,7 +299,11 @@ fn a_full_disk_loses_nothing_even_if_it_is_full_from_the_start() {
         agent.await_health(" 200 ");
     };
     scratch.run(&fill);
-    let agent = Agent::start_as(&scratch, "bin/unspool", &format!("--data disk/data -p {}", target.pid()));
+    let agent = Agent::start_as(
+        &scratch,
+        "bin/unspool",
+        &format!("--data disk/data -p {}", target.pid()),
+    );
     recover(&agent);
     scratch.run(&fill);
     recover(&agent);
@@ -248,7 +345,13 @@ fn a_locked_store_gets_everything_later_in_order_and_named_while_pushes_go_on() 
     let taken = agent.metric("unspool_samples_total");
     agent.await_metric("unspool_push_samples_total", |pushed| pushed == taken);
     agent.await_health("another program has it locked");
-    assert_eq!((agent.metric("unspool_backlog_samples"), count(&scratch, "", "")), (taken, 0));
+    assert_eq!(
+        (
+            agent.metric("unspool_backlog_samples"),
+            count(&scratch, "", "")
+        ),
+        (taken, 0)
+    );
 
     lock.finish();
     agent.await_metric("unspool_backlog_samples", |held| held == 0.0);
@@ -256,22 +359,36 @@ fn a_locked_store_gets_everything_later_in_order_and_named_while_pushes_go_on() 
     assert_eq!(count(&scratch, "", ""), taken as u64);
     assert!(count(&scratch, "", CHAIN_STACK) >= 50);
     let out_of_order = "SELECT count(*) FROM intervals a JOIN intervals b ON b.id = a.id + 1 WHERE b.start < a.end";
-    let check = format!("import sqlite3; print(*sqlite3.connect('data/profiles.db').execute('{out_of_order}'))");
-    assert_eq!(scratch.run(&format!("/usr/bin/python3 -c \"{check}\"")).stdout, "(0,)\n");
+    let check = format!(
+        "import sqlite3; print(*sqlite3.connect('data/profiles.db').execute('{out_of_order}'))"
+    );
+    assert_eq!(
+        scratch
+            .run(&format!("/usr/bin/python3 -c \"{check}\""))
+            .stdout,
+        "(0,)\n"
+    );
 }
 
 #[test]
 fn what_overflows_the_backlog_is_counted_and_what_is_held_at_the_end_gets_a_last_try() {
     let scratch = Scratch::new(CHAIN);
     let target = scratch.start("BURN_SECONDS=999 exec ./app");
-    let mut agent = Agent::start(&scratch, &format!("--data data --backlog-size 64K -p {}", target.pid()));
+    let mut agent = Agent::start(
+        &scratch,
+        &format!("--data data --backlog-size 64K -p {}", target.pid()),
+    );
     let lock = hold(&scratch, LOCK);
     agent.job.await_text("have filled --backlog-size");
     agent.await_intervals(1);
     let held = agent.metric("unspool_backlog_bytes");
     agent.await_intervals(3);
     // Only the names of what is already there may still be added.
-    assert!(held > 32e3 && agent.metric("unspool_backlog_bytes") < 80e3, "{}", agent.get("/metrics"));
+    assert!(
+        held > 32e3 && agent.metric("unspool_backlog_bytes") < 80e3,
+        "{}",
+        agent.get("/metrics")
+    );
 
     agent.job.signal(Signal::SIGTERM);
     agent.job.await_text("that found no room");
@@ -279,15 +396,23 @@ fn what_overflows_the_backlog_is_counted_and_what_is_held_at_the_end_gets_a_last
     let [taken, lost, dropped] = totals(&agent.job.finish().expect_status(0).stderr);
     let profile = stored(&scratch, QUERY);
     assert!(dropped > 0);
-    assert_eq!((profile.total() + dropped, profile.lost), (taken, lost + dropped));
+    assert_eq!(
+        (profile.total() + dropped, profile.lost),
+        (taken, lost + dropped)
+    );
 }
 
 #[test]
 fn a_store_that_is_locked_from_start_to_end_costs_no_push_and_fails_the_agent() {
     let (scratch, backend, address) = crate::push::backend();
     scratch.run("unspool agent --data data --where pid=0 -- true");
-    let lock = hold(&scratch, "['PRAGMA locking_mode = EXCLUSIVE', 'BEGIN EXCLUSIVE']");
-    let command = format!("unspool agent -F 199 --data data --push otlp+https://{address} --push-ca ca.pem -- ./app");
+    let lock = hold(
+        &scratch,
+        "['PRAGMA locking_mode = EXCLUSIVE', 'BEGIN EXCLUSIVE']",
+    );
+    let command = format!(
+        "unspool agent -F 199 --data data --push otlp+https://{address} --push-ca ca.pem -- ./app"
+    );
     let outcome = scratch.start(&command).finish().expect_status(1);
     let [taken, _, dropped] = totals(&outcome.stderr);
     outcome.assert_said(&[&format!("did not take the last {taken} samples"), "locked"]);
@@ -302,14 +427,30 @@ fn a_store_that_is_moved_or_deleted_is_made_anew() {
     let scratch = Scratch::new(&format!("{CHAIN}; mkdir old"));
     let target = scratch.start("BURN_SECONDS=999 exec ./app");
     let agent = Agent::start(&scratch, &format!("--data data -p {}", target.pid()));
-    for removal in ["true", "mv data/profiles.db old/", "rm data/profiles.db*", "mv data gone"] {
+    for removal in [
+        "true",
+        "mv data/profiles.db old/",
+        "rm data/profiles.db*",
+        "mv data gone",
+    ] {
         scratch.run(removal);
         let has_stacks = "unspool query --data data 2>/dev/null | grep -c inner || true";
-        agent.await_metric("unspool_samples_total", |_| scratch.run(has_stacks).stdout.trim() != "0");
+        agent.await_metric("unspool_samples_total", |_| {
+            scratch.run(has_stacks).stdout.trim() != "0"
+        });
     }
-    scratch.start("unspool agent --data data -- true").finish().expect_status(1).assert_said(&["another agent"]);
+    scratch
+        .start("unspool agent --data data -- true")
+        .finish()
+        .expect_status(1)
+        .assert_said(&["another agent"]);
     assert_eq!(agent.stop()[2], 0);
-    assert!(scratch.run("unspool query --data old").stdout.contains("inner"));
+    assert!(
+        scratch
+            .run("unspool query --data old")
+            .stdout
+            .contains("inner")
+    );
 }
 
 #[test]
@@ -318,7 +459,15 @@ fn old_profiles_are_deleted_and_a_deleted_binary_is_let_go() {
     let group = Group::new(&scratch);
     let agent = Agent::start(&scratch, "--data data --cgroup group --max-age 2s");
     group.run("a", "./app; rm app");
-    let is_held = || !scratch.run(&format!("ls -l /proc/{}/fd | grep app || true", agent.job.pid())).stdout.is_empty();
+    let is_held = || {
+        !scratch
+            .run(&format!(
+                "ls -l /proc/{}/fd | grep app || true",
+                agent.job.pid()
+            ))
+            .stdout
+            .is_empty()
+    };
     agent.await_metric("unspool_complete_stacks_total", |stacks| {
         stacks >= 50.0 && !is_held() && count(&scratch, "", "") == 0
     });
@@ -328,17 +477,34 @@ fn old_profiles_are_deleted_and_a_deleted_binary_is_let_go() {
 /// The guests have kernels that do want it.
 #[test]
 fn cap_sys_admin_is_given_up_by_every_thread_where_the_kernel_does_not_want_it() {
-    let scratch =
-        Scratch::new(&format!("{CHAIN}; {COPY_PROFILER}; setcap cap_bpf,cap_perfmon,cap_sys_admin=ep unspool"));
+    let scratch = Scratch::new(&format!(
+        "{CHAIN}; {COPY_PROFILER}; setcap cap_bpf,cap_perfmon,cap_sys_admin=ep unspool"
+    ));
     let nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     scratch.run("cp unspool lesser; setcap cap_bpf,cap_perfmon=ep lesser");
-    let is_wanted = scratch.start(&format!("{nobody} ./lesser agent --data other -- true")).finish().status != 0;
+    let is_wanted = scratch
+        .start(&format!("{nobody} ./lesser agent --data other -- true"))
+        .finish()
+        .status
+        != 0;
     let command = "sh -c 'cat /proc/$PPID/task/*/status >threads; exec ./app'";
-    scratch.run(&format!("{nobody} ./unspool agent --data data -F 199 --walker kernel -- {command}"));
+    scratch.run(&format!(
+        "{nobody} ./unspool agent --data data -F 199 --walker kernel -- {command}"
+    ));
     let threads = scratch.read("threads");
-    let permitted = Vec::from_iter(threads.lines().filter_map(|line| line.strip_prefix("CapPrm:\t")));
-    let others = permitted.iter().filter(|&&set| set == "000000c000000000").count();
-    assert!(others >= 3 && permitted.len() - others == usize::from(is_wanted), "{permitted:?}");
+    let permitted = Vec::from_iter(
+        threads
+            .lines()
+            .filter_map(|line| line.strip_prefix("CapPrm:\t")),
+    );
+    let others = permitted
+        .iter()
+        .filter(|&&set| set == "000000c000000000")
+        .count();
+    assert!(
+        others >= 3 && permitted.len() - others == usize::from(is_wanted),
+        "{permitted:?}"
+    );
     assert!(count(&scratch, "", CHAIN_STACK) >= 50);
 }
 
@@ -348,18 +514,58 @@ fn what_cannot_work_is_refused_with_its_cause() {
     let target = scratch.start("exec cat");
     let agent = Agent::start(&scratch, &format!("--data data -p {}", target.pid()));
     for (command, status, words) in [
-        ("agent --data data -- touch ran".into(), 1, &["data", "another agent"][..]),
-        ("agent --data file -- touch ran".into(), 1, &["cannot use the store in file"]),
-        (format!("agent --data more --listen {} -- touch ran", agent.address), 1, &["cannot listen", "in use"]),
-        ("agent --data more --where thread=a -- touch ran".into(), 1, &["by thread"]),
-        ("agent --data more --label pid=1 -- touch ran".into(), 2, &["sets pid itself"]),
-        ("agent --data more --max-age 30 -- touch ran".into(), 2, &["needs a unit"]),
-        ("agent --data more --max-size 500 -- touch ran".into(), 2, &["64K or more"]),
+        (
+            "agent --data data -- touch ran".into(),
+            1,
+            &["data", "another agent"][..],
+        ),
+        (
+            "agent --data file -- touch ran".into(),
+            1,
+            &["cannot use the store in file"],
+        ),
+        (
+            format!("agent --data more --listen {} -- touch ran", agent.address),
+            1,
+            &["cannot listen", "in use"],
+        ),
+        (
+            "agent --data more --where thread=a -- touch ran".into(),
+            1,
+            &["by thread"],
+        ),
+        (
+            "agent --data more --label pid=1 -- touch ran".into(),
+            2,
+            &["sets pid itself"],
+        ),
+        (
+            "agent --data more --max-age 30 -- touch ran".into(),
+            2,
+            &["needs a unit"],
+        ),
+        (
+            "agent --data more --max-size 500 -- touch ran".into(),
+            2,
+            &["64K or more"],
+        ),
         ("query --data absent".into(), 1, &["absent", "no profiles"]),
-        ("query --data data --since soon".into(), 1, &["soon", "03:12"]),
-        ("query --data data --where unti=a".into(), 1, &["no label called unti", "unit"]),
+        (
+            "query --data data --since soon".into(),
+            1,
+            &["soon", "03:12"],
+        ),
+        (
+            "query --data data --where unti=a".into(),
+            1,
+            &["no label called unti", "unit"],
+        ),
     ] {
-        scratch.start(&format!("unspool {command}")).finish().expect_status(status).assert_said(words);
+        scratch
+            .start(&format!("unspool {command}"))
+            .finish()
+            .expect_status(status)
+            .assert_said(words);
     }
     assert!(!scratch.path("ran").exists());
 }

@@ -1,6 +1,8 @@
 //! ELF files that are mapped from inside another file, as Android maps libraries from an APK.
 
-use crate::harness::{Scratch, Truth, WALKERS, assert_known_stacks, assert_known_stacks_on_attaching};
+use crate::harness::{
+    Scratch, Truth, WALKERS, assert_known_stacks, assert_known_stacks_on_attaching,
+};
 
 /// Builds `app`, and `bundle`, which has `red.so` and `blue.so` after whatever `$head` holds.
 const BUNDLE: &str = r#"$CC $SRC/members.c -o app
@@ -9,7 +11,10 @@ const BUNDLE: &str = r#"$CC $SRC/members.c -o app
     cp ${head:-$SRC/members.c} bundle
     truncate -s 1M bundle; cat red.so >>bundle; truncate -s 3M bundle; cat blue.so $SRC/members.c >>bundle"#;
 const RUN: &str = "./app bundle 1048576 3145728";
-const STACKS: Truth = &[(50, "START;main;use;red;red_inner"), (50, "START;main;use;blue;blue_inner")];
+const STACKS: Truth = &[
+    (50, "START;main;use;red;red_inner"),
+    (50, "START;main;use;blue;blue_inner"),
+];
 
 #[track_caller]
 fn assert_has_both_members(folded: &str) {
@@ -30,30 +35,48 @@ fn attaching_finds_the_members() {
 
 #[test]
 fn members_appended_to_the_program_itself_are_told_from_it() {
-    assert_known_stacks(&format!("head=app; {BUNDLE}"), "./bundle bundle 1048576 3145728", STACKS);
+    assert_known_stacks(
+        &format!("head=app; {BUNDLE}"),
+        "./bundle bundle 1048576 3145728",
+        STACKS,
+    );
 }
 
 #[test]
 fn members_of_an_archive_in_memory_are_not_taken_for_generated_code() {
-    Scratch::new(BUNDLE).record("", &format!("env IN_MEMORY=1 {RUN}")).assert_stacks(STACKS);
+    Scratch::new(BUNDLE)
+        .record("", &format!("env IN_MEMORY=1 {RUN}"))
+        .assert_stacks(STACKS);
 }
 
 #[test]
 fn a_stripped_members_function_is_shown_by_its_start_in_the_archive() {
-    let scratch = Scratch::new(&format!("{BUNDLE}; strip red.so -o bare.so; dd if=bare.so of=bundle bs=1M seek=1"));
+    let scratch = Scratch::new(&format!(
+        "{BUNDLE}; strip red.so -o bare.so; dd if=bare.so of=bundle bs=1M seek=1"
+    ));
     // GNU ld gives this code the address that is its offset.
-    let address = scratch.run("nm red.so | awk '/ red_inner$/ {print $1}'").stdout;
+    let address = scratch
+        .run("nm red.so | awk '/ red_inner$/ {print $1}'")
+        .stdout;
     let start = (1 << 20) + u64::from_str_radix(address.trim(), 16).unwrap();
     let stack = format!("START;main;use;red;bundle+{start:#x}");
-    scratch.record(WALKERS[0], "./app bundle 1048576").assert_stacks(&[(100, &stack)]);
+    scratch
+        .record(WALKERS[0], "./app bundle 1048576")
+        .assert_stacks(&[(100, &stack)]);
 }
 
 #[test]
 fn members_are_named_later_from_the_archive_or_from_their_own_files() {
     let scratch = Scratch::new(BUNDLE);
     scratch.record("--no-symbols", RUN);
-    for change in ["mkdir debug", "mv bundle debug", "rm debug/bundle; mv red.so blue.so debug"] {
-        scratch.run(&format!("{change}; unspool symbolize out.pb.gz --debug-dir debug -o named.folded"));
+    for change in [
+        "mkdir debug",
+        "mv bundle debug",
+        "rm debug/bundle; mv red.so blue.so debug",
+    ] {
+        scratch.run(&format!(
+            "{change}; unspool symbolize out.pb.gz --debug-dir debug -o named.folded"
+        ));
         assert_has_both_members(&scratch.read("named.folded"));
     }
 }
@@ -61,6 +84,8 @@ fn members_are_named_later_from_the_archive_or_from_their_own_files() {
 #[test]
 fn the_agent_names_members() {
     let scratch = Scratch::new(BUNDLE);
-    scratch.run(&format!("unspool agent -F 199 --data data -- {RUN}; unspool query --data data -o out.folded"));
+    scratch.run(&format!(
+        "unspool agent -F 199 --data data -- {RUN}; unspool query --data data -o out.folded"
+    ));
     assert_has_both_members(&scratch.read("out.folded"));
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 
-use crate::harness::{BLUE, CHAIN, CHAIN_STACKS, Job, RED, Scratch, WALKERS, assert_known_stacks_on_attaching};
+use crate::harness::{
+    BLUE, CHAIN, CHAIN_STACKS, Job, RED, Scratch, WALKERS, assert_known_stacks_on_attaching,
+};
 use crate::processes::{BEFORE_EXEC, FORK, FORK_STACK, MAIN_EXITS, MAIN_EXITS_STACKS, THREAD_EXEC};
 
 /// Prints the folder of the shell's cgroup in the version 2 tree.
@@ -17,19 +19,27 @@ struct Cgroup(PathBuf);
 impl Cgroup {
     fn new(scratch: &Scratch) -> Self {
         let parent = PathBuf::from(scratch.run(OWN_CGROUP).stdout.trim());
-        let cgroup = Self(parent.join(format!("test{}", scratch.path("").file_name().unwrap().display())));
+        let cgroup = Self(parent.join(format!(
+            "test{}",
+            scratch.path("").file_name().unwrap().display()
+        )));
         std::fs::create_dir_all(cgroup.0.join("inner")).unwrap();
         cgroup
     }
 
     fn add(&self, folder: &str, job: &Job) {
-        std::fs::write(self.0.join(folder).join("cgroup.procs"), job.pid().to_string()).unwrap();
+        std::fs::write(
+            self.0.join(folder).join("cgroup.procs"),
+            job.pid().to_string(),
+        )
+        .unwrap();
     }
 }
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir(self.0.join("inner")).and_then(|()| std::fs::remove_dir(&self.0));
+        let _ =
+            std::fs::remove_dir(self.0.join("inner")).and_then(|()| std::fs::remove_dir(&self.0));
     }
 }
 
@@ -46,11 +56,17 @@ fn several_pids_are_recorded_until_the_last_exits_and_no_other_process_is() {
     let _bystander = start_endless(&scratch);
     for walker in WALKERS {
         let targets = vec![scratch.start_gated("./red"), scratch.start_gated("./blue")];
-        let pids: Vec<_> = targets.iter().map(|target| target.pid().as_raw() as u32).collect();
+        let pids: Vec<_> = targets
+            .iter()
+            .map(|target| target.pid().as_raw() as u32)
+            .collect();
         let recording = scratch.attach(walker, targets);
         recording.assert_stacks(&[RED, BLUE]);
         let threads = &recording.profile.threads;
-        assert!(threads.iter().all(|thread| pids.contains(&thread.pid)), "{threads:?}");
+        assert!(
+            threads.iter().all(|thread| pids.contains(&thread.pid)),
+            "{threads:?}"
+        );
     }
 }
 
@@ -77,7 +93,8 @@ fn cgroup_is_recorded_with_those_below_it_until_it_empties_and_no_other_process_
     for walker in WALKERS {
         let (resident, newcomer) = (scratch.start_gated("./red"), scratch.start_gated("./blue"));
         cgroup.add("inner", &resident);
-        let profiler = scratch.start_recording(&format!("{walker} --cgroup {}", cgroup.0.display()));
+        let profiler =
+            scratch.start_recording(&format!("{walker} --cgroup {}", cgroup.0.display()));
         cgroup.add(".", &newcomer);
         for target in [resident, newcomer] {
             target.finish().expect_status(0);
@@ -104,9 +121,13 @@ fn a_target_that_never_runs_loses_no_sample() {
 fn duration_ends_the_recording_and_leaves_the_target_running() {
     let scratch = Scratch::new(CHAIN);
     let mut target = start_endless(&scratch);
-    let recording = scratch.recording(scratch.run(&format!("$RECORD -d 500ms -p {}", target.pid())));
+    let recording =
+        scratch.recording(scratch.run(&format!("$RECORD -d 500ms -p {}", target.pid())));
     recording.assert_stacks(&[(0, "START;main;outer;middle;inner")]);
-    assert!(recording.samples() > 0 && recording.profile.duration.as_millis() >= 500, "{recording}");
+    assert!(
+        recording.samples() > 0 && recording.profile.duration.as_millis() >= 500,
+        "{recording}"
+    );
     assert!(target.is_running());
 }
 
@@ -119,7 +140,9 @@ fn interrupt_and_termination_each_leave_a_profile_and_the_target_running() {
         target.release();
         target.await_text("burnt");
         profiler.signal(signal);
-        scratch.recording(profiler.finish().expect_status(0)).assert_stacks(CHAIN_STACKS);
+        scratch
+            .recording(profiler.finish().expect_status(0))
+            .assert_stacks(CHAIN_STACKS);
         assert!(target.is_running());
     }
 }
@@ -134,5 +157,8 @@ fn samples_dropped_at_the_very_end_are_counted() {
     profiler.signal(Signal::SIGCONT);
     let recording = scratch.recording(profiler.finish().expect_status(0));
     let (samples, lost) = (recording.samples(), recording.stat("lost"));
-    assert!(lost > 0 && samples + lost >= recording.stat("due") * 3 / 4, "{recording}");
+    assert!(
+        lost > 0 && samples + lost >= recording.stat("due") * 3 / 4,
+        "{recording}"
+    );
 }

@@ -3,8 +3,7 @@
 use crate::harness::{CHAIN, CHAIN_STACKS, Scratch, WALKERS, assert_known_stacks};
 
 const NO_EH_FRAME: &str = "$CC -fno-asynchronous-unwind-tables $SRC/chain.c -o app";
-const SPLIT_DEBUG_FILE: &str =
-    "objcopy --only-keep-debug app app.debug; objcopy --strip-all --add-gnu-debuglink=app.debug app";
+const SPLIT_DEBUG_FILE: &str = "objcopy --only-keep-debug app app.debug; objcopy --strip-all --add-gnu-debuglink=app.debug app";
 
 /// Checks the chain, and that stated rules rather than guesses found it.
 #[track_caller]
@@ -13,7 +12,10 @@ fn assert_exact_chain(build: &str) {
     for walker in WALKERS {
         let recording = scratch.record(walker, "./app");
         recording.assert_stacks(CHAIN_STACKS);
-        assert!(recording.stat("inferred") <= recording.samples() / 10, "{recording}");
+        assert!(
+            recording.stat("inferred") <= recording.samples() / 10,
+            "{recording}"
+        );
     }
 }
 
@@ -63,7 +65,9 @@ fn file_without_build_id_is_walked() {
 
 #[test]
 fn program_headers_alone_are_enough() {
-    assert_exact_chain(&format!("{CHAIN} -rdynamic; llvm-objcopy --strip-sections app"));
+    assert_exact_chain(&format!(
+        "{CHAIN} -rdynamic; llvm-objcopy --strip-sections app"
+    ));
 }
 
 #[test]
@@ -99,7 +103,10 @@ fn frame_pointers_alone_give_whole_stacks_that_count_as_inferred() {
     for walker in WALKERS {
         let recording = scratch.record(walker, "./app");
         recording.assert_stacks(CHAIN_STACKS);
-        assert!(recording.stat("inferred") >= recording.count(CHAIN_STACKS[0].1), "{recording}");
+        assert!(
+            recording.stat("inferred") >= recording.count(CHAIN_STACKS[0].1),
+            "{recording}"
+        );
     }
 }
 

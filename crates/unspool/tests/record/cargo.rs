@@ -20,13 +20,18 @@ fn each_kind_of_target_is_profiled_with_its_inlined_frames() {
         ("--test checked", "works", "1 passed"),
         ("--bench timed", "timed", "--bench"),
     ] {
-        let outcome = scratch.run(&format!("cd src; env -u CARGO_TARGET_DIR cargo unspool -o ../out.folded {flags}"));
+        let outcome = scratch.run(&format!(
+            "cd src; env -u CARGO_TARGET_DIR cargo unspool -o ../out.folded {flags}"
+        ));
         assert!(outcome.stdout.contains(printed), "{outcome:?}");
         let folded = scratch.read("out.folded");
-        let is_guilty = |line: &str| line.starts_with(thread) && line.contains(";slow::work;slow::guilty_[i]");
+        let is_guilty =
+            |line: &str| line.starts_with(thread) && line.contains(";slow::work;slow::guilty_[i]");
         assert!(folded.lines().any(is_guilty), "{flags}: {folded}");
     }
     let flags = "--sudo --with-source -o out.html -- word";
-    scratch.run(&format!("env -u CARGO_TARGET_DIR cargo unspool {flags}; grep -q 'slow word' out.html"));
+    scratch.run(&format!(
+        "env -u CARGO_TARGET_DIR cargo unspool {flags}; grep -q 'slow word' out.html"
+    ));
     assert!(!scratch.path("target/release").exists());
 }

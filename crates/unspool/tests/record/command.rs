@@ -11,23 +11,32 @@ use crate::harness::{CHAIN, CHAIN_STACKS, Scratch};
 fn exit_status_is_the_commands_and_a_profile_is_written_all_the_same() {
     for (script, status) in [("exit 0", 0), ("exit 42", 42), ("kill -KILL $$", 128 + 9)] {
         let scratch = Scratch::new("");
-        scratch.recording(scratch.start(&format!("$RECORD -- sh -c '{script}'")).finish().expect_status(status));
+        scratch.recording(
+            scratch
+                .start(&format!("$RECORD -- sh -c '{script}'"))
+                .finish()
+                .expect_status(status),
+        );
     }
 }
 
 #[test]
 fn standard_streams_are_the_commands() {
-    let outcome = Scratch::new("").run("printf 'in and out' | $RECORD -- sh -c 'cat; echo complaint >&2'");
+    let outcome =
+        Scratch::new("").run("printf 'in and out' | $RECORD -- sh -c 'cat; echo complaint >&2'");
     assert_eq!(outcome.stdout, "in and out");
-    assert!(outcome.stderr.lines().any(|line| line == "complaint"), "{outcome:?}");
+    assert!(
+        outcome.stderr.lines().any(|line| line == "complaint"),
+        "{outcome:?}"
+    );
 }
 
 #[test]
 fn command_inherits_no_descriptor_limit_or_signal_setting_of_the_profilers() {
     let scratch = Scratch::new("echo 'ls /proc/self/fd; cat /proc/self/limits' >show");
     for command in ["sh show", "grep ^Sig[BI] /proc/self/status"] {
-        let [plain, profiled] =
-            ["", "$RECORD --"].map(|prefix| scratch.run(&format!("ulimit -Sn 900; {prefix} {command}")));
+        let [plain, profiled] = ["", "$RECORD --"]
+            .map(|prefix| scratch.run(&format!("ulimit -Sn 900; {prefix} {command}")));
         assert_eq!(profiled.stdout, plain.stdout);
     }
 }
@@ -45,11 +54,14 @@ fn duration_stops_the_command_and_counts_as_success() {
 fn interrupt_and_termination_are_passed_on_and_leave_a_profile() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         let scratch = Scratch::new(CHAIN);
-        let mut profiler =
-            scratch.start("exec env --default-signal $RECORD -- sh -c './app; echo burnt; exec sleep 900'");
+        let mut profiler = scratch.start(
+            "exec env --default-signal $RECORD -- sh -c './app; echo burnt; exec sleep 900'",
+        );
         profiler.await_text("burnt");
         profiler.signal(signal);
-        scratch.recording(profiler.finish().expect_status(128 + signal as i32)).assert_stacks(CHAIN_STACKS);
+        scratch
+            .recording(profiler.finish().expect_status(128 + signal as i32))
+            .assert_stacks(CHAIN_STACKS);
     }
 }
 
@@ -57,13 +69,19 @@ fn interrupt_and_termination_are_passed_on_and_leave_a_profile() {
 fn commands_cgroup_lies_below_ours_and_is_removed_even_if_a_child_lingers() {
     let scratch = Scratch::new("mkfifo hold");
     let ours = scratch.run(OWN_CGROUP).stdout;
-    let mut job =
-        scratch.start(&format!("$RECORD -- sh -c '{OWN_CGROUP} >cgroup; cat hold &'; echo recorded; cat >hold"));
+    let mut job = scratch.start(&format!(
+        "$RECORD -- sh -c '{OWN_CGROUP} >cgroup; cat hold &'; echo recorded; cat >hold"
+    ));
     job.await_text("recorded");
     let theirs = scratch.read("cgroup");
-    assert_eq!(Path::new(theirs.trim()).parent(), Some(Path::new(ours.trim())));
+    assert_eq!(
+        Path::new(theirs.trim()).parent(),
+        Some(Path::new(ours.trim()))
+    );
     assert!(!Path::new(theirs.trim()).exists());
-    job.finish().expect_status(0).assert_said(&["its child", "runs on", "-p"]);
+    job.finish()
+        .expect_status(0)
+        .assert_said(&["its child", "runs on", "-p"]);
 }
 
 #[test]
@@ -84,21 +102,30 @@ fn summary_gives_the_reason_for_cuts() {
 #[test]
 fn progress_shows_on_a_terminal_and_not_on_a_pipe() {
     let scratch = Scratch::new(CHAIN);
-    let mut on_terminal = scratch.start("TERM=xterm script -qec 'stty cols 100 rows 30; $RECORD -- ./app' /dev/null");
+    let mut on_terminal =
+        scratch.start("TERM=xterm script -qec 'stty cols 100 rows 30; $RECORD -- ./app' /dev/null");
     on_terminal.await_text("wrote");
     let shown = on_terminal.finish().expect_status(0).stdout;
     assert!(shown.contains("unspool: recording, "), "{shown:?}");
     let piped = scratch.run("TERM=xterm $RECORD -- ./app 2>&1 | cat").stdout;
-    assert!(piped.contains("wrote") && !piped.contains("recording, ") && !piped.contains(['\x1b', '\r']), "{piped:?}");
+    assert!(
+        piped.contains("wrote")
+            && !piped.contains("recording, ")
+            && !piped.contains(['\x1b', '\r']),
+        "{piped:?}"
+    );
 }
 
 #[test]
 fn quit_is_for_the_command_and_does_not_end_the_recording() {
     let scratch = Scratch::new(CHAIN);
-    let mut profiler =
-        scratch.start("exec $RECORD -- sh -c 'trap \"echo dumped\" QUIT; echo ready; read a; read b; ./app'");
+    let mut profiler = scratch.start(
+        "exec $RECORD -- sh -c 'trap \"echo dumped\" QUIT; echo ready; read a; read b; ./app'",
+    );
     profiler.await_text("ready");
     profiler.signal(Signal::SIGQUIT);
     profiler.await_text("dumped");
-    scratch.recording(profiler.finish().expect_status(0)).assert_stacks(CHAIN_STACKS);
+    scratch
+        .recording(profiler.finish().expect_status(0))
+        .assert_stacks(CHAIN_STACKS);
 }

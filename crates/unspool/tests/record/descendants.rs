@@ -10,7 +10,10 @@ use crate::harness::{CHAIN, CHAIN_STACKS, Scratch, Truth, USER, WALKERS};
 use crate::walkers::{AS_NOBODY, COPY_PROFILER};
 
 const PREFORK: &str = "$CC $SRC/prefork.c -o app";
-const PREFORK_STACKS: Truth = &[(50, "START;main;in_worker"), (50, "START;main;in_grandchild")];
+const PREFORK_STACKS: Truth = &[
+    (50, "START;main;in_worker"),
+    (50, "START;main;in_grandchild"),
+];
 
 #[test]
 fn workers_and_their_children_are_recorded_until_the_master_exits() {
@@ -21,7 +24,10 @@ fn workers_and_their_children_are_recorded_until_the_master_exits() {
         let profiler = scratch.start_recording(&format!("{walker} -p {pid}"));
         master.finish().expect_status(0);
         let outcome = profiler.finish().expect_status(0);
-        outcome.assert_said(&[&format!("pid {pid} and 2 descendants"), &format!("until the end of pid {pid}")]);
+        outcome.assert_said(&[
+            &format!("pid {pid} and 2 descendants"),
+            &format!("until the end of pid {pid}"),
+        ]);
         let recording = scratch.recording(outcome);
         recording.assert_stacks(PREFORK_STACKS);
         assert!(!recording.profile.ran_to_end);
@@ -32,7 +38,10 @@ fn workers_and_their_children_are_recorded_until_the_master_exits() {
 fn no_children_leaves_out_those_that_exist() {
     let scratch = Scratch::new(PREFORK);
     for walker in WALKERS {
-        let recording = scratch.attach(&format!("{walker} --no-children"), vec![scratch.start_gated("./app")]);
+        let recording = scratch.attach(
+            &format!("{walker} --no-children"),
+            vec![scratch.start_gated("./app")],
+        );
         assert_eq!(recording.through("in_*").samples(), 0, "{recording}");
     }
 }
@@ -45,7 +54,10 @@ fn the_agent_takes_them_too() {
     master.finish().expect_status(0);
     agent.job.finish().expect_status(0);
     let folded = scratch.run("unspool query --data data -o -").stdout;
-    assert!(folded.contains(";main;in_worker") && folded.contains(";main;in_grandchild"), "{folded}");
+    assert!(
+        folded.contains(";main;in_worker") && folded.contains(";main;in_grandchild"),
+        "{folded}"
+    );
 }
 
 #[test]
@@ -54,10 +66,20 @@ fn each_child_forked_while_attaching_is_counted_once() {
     let scratch = Scratch::new("$CC $SRC/forking.c -o app");
     for walker in WALKERS {
         let master = scratch.start_gated("./app");
-        let profiler = scratch.start_recording(&format!("{walker} -e page-faults -p {}", master.pid()));
-        // The user walker has a last look for children, and those born by then have two sets of events.
+        let profiler =
+            scratch.start_recording(&format!("{walker} -e page-faults -p {}", master.pid()));
+        // The user walker has a last look for children, and those born by then have two sets of
+        // events.
         std::thread::sleep(std::time::Duration::from_millis(300));
-        let workers: u64 = master.finish().expect_status(0).stdout.lines().last().unwrap().parse().unwrap();
+        let workers: u64 = master
+            .finish()
+            .expect_status(0)
+            .stdout
+            .lines()
+            .last()
+            .unwrap()
+            .parse()
+            .unwrap();
         let recording = scratch.recording(profiler.finish().expect_status(0));
 
         let profile = &recording.profile;
@@ -66,12 +88,17 @@ fn each_child_forked_while_attaching_is_counted_once() {
             let frames = profile.stacks[sample.stack.0 as usize].frames.iter();
             let mut lines = frames.flat_map(|id| &profile.frames[id.0 as usize].lines);
             if lines.any(|line| line.function == "touch") {
-                *faults.entry(profile.threads[sample.thread.0 as usize].pid).or_default() += sample.count;
+                *faults
+                    .entry(profile.threads[sample.thread.0 as usize].pid)
+                    .or_default() += sample.count;
             }
         }
         assert!(faults.values().all(|&count| count <= FAULTS), "{faults:?}");
         let found: u64 = faults.values().sum();
-        assert!(found > 0 && found + recording.stat("lost") >= workers * FAULTS, "{workers} workers: {recording}");
+        assert!(
+            found > 0 && found + recording.stat("lost") >= workers * FAULTS,
+            "{workers} workers: {recording}"
+        );
     }
 }
 
@@ -81,16 +108,25 @@ fn our_own_shell_is_recorded_without_us() {
     for walker in WALKERS {
         // In the second, the shell becomes the profiler.
         for profiler in ["$RECORD", "exec $RECORD"] {
-            let script =
-                format!("BURN_SECONDS=600 ./app >/dev/null & echo $!; {profiler} {walker} --wall -d 0.3 -p $$; true");
+            let script = format!(
+                "BURN_SECONDS=600 ./app >/dev/null & echo $!; {profiler} {walker} --wall -d 0.3 -p $$; true"
+            );
             let outcome = scratch.start(&script).finish();
-            kill(Pid::from_raw(outcome.stdout.trim().parse().unwrap()), Signal::SIGKILL).unwrap();
+            kill(
+                Pid::from_raw(outcome.stdout.trim().parse().unwrap()),
+                Signal::SIGKILL,
+            )
+            .unwrap();
             let recording = scratch.recording(outcome.expect_status(0));
             assert!(recording.count(CHAIN_STACKS[0].1) > 0, "{recording}");
             assert_eq!(recording.thread("unspool*").samples(), 0, "{recording}");
         }
     }
-    scratch.start("exec $RECORD -p $$").finish().expect_status(1).assert_said(&["unspool itself"]);
+    scratch
+        .start("exec $RECORD -p $$")
+        .finish()
+        .expect_status(1)
+        .assert_said(&["unspool itself"]);
 }
 
 #[test]
@@ -106,7 +142,9 @@ fn descendants_of_another_user_are_left_out_with_a_note() {
 #[test]
 fn a_target_that_only_waits_gets_a_hint_about_wall_and_a_busy_one_none() {
     let scratch = Scratch::new(CHAIN);
-    scratch.run("$RECORD -- sleep 0.5").assert_said(&["CPU time", "--wall"]);
+    scratch
+        .run("$RECORD -- sleep 0.5")
+        .assert_said(&["CPU time", "--wall"]);
     let busy = scratch.run("$RECORD -- ./app");
     assert!(!busy.stderr.contains("--wall"), "{busy:?}");
 }

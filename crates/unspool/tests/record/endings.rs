@@ -25,52 +25,91 @@ impl Running {
         profiler.await_text("ready");
         let [printed, _] = profiler.printed();
         let words: Vec<_> = printed.split(' ').collect();
-        Self { profiler, pids: words[..2].iter().map(|pid| pid.parse().unwrap()).collect(), cgroup: words[2].into() }
+        Self {
+            profiler,
+            pids: words[..2].iter().map(|pid| pid.parse().unwrap()).collect(),
+            cgroup: words[2].into(),
+        }
     }
 }
 
 fn is_running(pid: i32) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("State:\tZ"))
+    std::fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !status.contains("State:\tZ"))
 }
 
 #[test]
 fn a_crash_or_failure_of_the_command_is_said_and_only_an_exit_is_its_own_end() {
-    let scratch = Scratch::new("echo 'int main(void) { return *(volatile int *)0; }' | $CC -x c - -o crash");
+    let scratch =
+        Scratch::new("echo 'int main(void) { return *(volatile int *)0; }' | $CC -x c - -o crash");
     for (command, status, said, ran_to_end) in [
         ("./crash", 139, "the command crashed with SIGSEGV", false),
         ("sh -c './crash; exit'", 139, "crashed with SIGSEGV", false),
-        ("sh -c 'kill -KILL $$'", 137, "the command was killed by SIGKILL", false),
-        ("sh -c 'exit 3'", 3, "the command failed with status 3", true),
+        (
+            "sh -c 'kill -KILL $$'",
+            137,
+            "the command was killed by SIGKILL",
+            false,
+        ),
+        (
+            "sh -c 'exit 3'",
+            3,
+            "the command failed with status 3",
+            true,
+        ),
     ] {
-        let outcome = scratch.start(&format!("ulimit -c 0; $RECORD -- {command}")).finish().expect_status(status);
+        let outcome = scratch
+            .start(&format!("ulimit -c 0; $RECORD -- {command}"))
+            .finish()
+            .expect_status(status);
         outcome.assert_said(&[said]);
-        assert_eq!(scratch.recording(outcome).profile.ran_to_end, ran_to_end, "{command}");
+        assert_eq!(
+            scratch.recording(outcome).profile.ran_to_end,
+            ran_to_end,
+            "{command}"
+        );
     }
     for (arguments, ran_to_end) in [("-d 60 -- true", true), ("-d 0.1 -- sleep 600", false)] {
         let outcome = scratch.run(&format!("$RECORD {arguments}"));
         assert!(!outcome.stderr.contains("the command"), "{outcome:?}");
-        assert_eq!(scratch.recording(outcome).profile.ran_to_end, ran_to_end, "{arguments}");
+        assert_eq!(
+            scratch.recording(outcome).profile.ran_to_end,
+            ran_to_end,
+            "{arguments}"
+        );
     }
 }
 
 #[test]
 fn every_signal_that_would_kill_us_leaves_a_profile_and_nothing_else() {
-    use libc::{SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
-    let not_fatal = [SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH];
-    // A shell's background job ignores the last two, so they take a grace period; the next test has that.
+    use libc::{
+        SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG,
+        SIGWINCH,
+    };
+    let not_fatal = [
+        SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
+    ];
+    // A shell's background job ignores the last two, so they take a grace period; the next test has
+    // that.
     let left_out = [SIGKILL, SIGINT, SIGQUIT];
     let scratch = Scratch::new("");
     for number in (1..32).chain([libc::SIGRTMIN(), libc::SIGRTMAX()]) {
         if not_fatal.contains(&number) || left_out.contains(&number) {
             continue;
         }
-        let Running { profiler, pids, cgroup } =
-            Running::start(&scratch, "env --default-signal $RECORD --no-symbols", "");
+        let Running {
+            profiler,
+            pids,
+            cgroup,
+        } = Running::start(&scratch, "env --default-signal $RECORD --no-symbols", "");
         assert!(cgroup.exists());
         scratch.run(&format!("rm -f out.*; kill -{number} {}", profiler.pid()));
         let recording = scratch.recording(profiler.finish().expect_status(128 + number));
         assert!(!recording.profile.ran_to_end);
-        assert!(!cgroup.exists() && !pids.into_iter().any(is_running), "signal {number}");
+        assert!(
+            !cgroup.exists() && !pids.into_iter().any(is_running),
+            "signal {number}"
+        );
     }
 }
 
@@ -86,7 +125,11 @@ fn processes_that_ignore_the_signal_are_ended_too_even_without_a_cgroup() {
     // All at once, so that their grace periods overlap.
     let mut started = Vec::new();
     for (profiler, first, signal, status) in cases {
-        let scratch = Scratch::new(if profiler == AS_NOBODY { COPY_PROFILER } else { "" });
+        let scratch = Scratch::new(if profiler == AS_NOBODY {
+            COPY_PROFILER
+        } else {
+            ""
+        });
         let running = Running::start(&scratch, profiler, first);
         running.profiler.signal(signal);
         started.push((scratch, running, status));
@@ -100,11 +143,16 @@ fn processes_that_ignore_the_signal_are_ended_too_even_without_a_cgroup() {
 #[test]
 fn an_orphan_is_ended_even_without_a_cgroup() {
     let scratch = Scratch::new(COPY_PROFILER);
-    let mut profiler = scratch.start(&format!("exec {AS_NOBODY} -- sh -c '(sleep 600 & echo $!); echo ready; cat'"));
+    let mut profiler = scratch.start(&format!(
+        "exec {AS_NOBODY} -- sh -c '(sleep 600 & echo $!); echo ready; cat'"
+    ));
     profiler.await_text("ready");
     profiler.signal(Signal::SIGTERM);
     let outcome = profiler.finish();
-    assert!(!is_running(outcome.stdout.lines().next().unwrap().parse().unwrap()), "{outcome:?}");
+    assert!(
+        !is_running(outcome.stdout.lines().next().unwrap().parse().unwrap()),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -113,7 +161,12 @@ fn a_signal_that_nohup_ignores_ends_nothing() {
     let mut profiler = scratch.start("exec nohup $RECORD -- sh -c 'echo ready; cat'");
     profiler.await_text("ready");
     profiler.signal(Signal::SIGHUP);
-    assert!(scratch.recording(profiler.finish().expect_status(0)).profile.ran_to_end);
+    assert!(
+        scratch
+            .recording(profiler.finish().expect_status(0))
+            .profile
+            .ran_to_end
+    );
 }
 
 #[test]
@@ -149,7 +202,12 @@ fn a_cgroup_with_no_lock_stays_while_its_maker_lives_but_not_for_a_later_process
 
 #[test]
 fn a_later_run_removes_a_half_written_file_unless_its_writer_lives() {
-    let scratch = Scratch::new("echo half | tee .unspool-partial-killed .unspool-partial-living >.unspool-config");
+    let scratch = Scratch::new(
+        "echo half | tee .unspool-partial-killed .unspool-partial-living >.unspool-config",
+    );
     scratch.run("flock .unspool-partial-living unspool record -o out.folded -- true");
-    assert_eq!(scratch.files(), [".unspool-config", ".unspool-partial-living", "out.folded"]);
+    assert_eq!(
+        scratch.files(),
+        [".unspool-config", ".unspool-partial-living", "out.folded"]
+    );
 }

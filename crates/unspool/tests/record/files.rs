@@ -1,7 +1,8 @@
 //! Files and mappings that change, vanish or look alike.
 
 use crate::harness::{
-    BLUE, CHAIN, CHAIN_STACKS, RED, Scratch, WALKERS, assert_known_stacks, assert_known_stacks_on_attaching,
+    BLUE, CHAIN, CHAIN_STACKS, RED, Scratch, WALKERS, assert_known_stacks,
+    assert_known_stacks_on_attaching,
 };
 
 const LIBRARIES: &str = "colours libred.so libblue.so -shared -fPIC";
@@ -13,8 +14,15 @@ const HOLE_STACK: (u64, &str) = (100, "START;main;enter;[anon]+0x*;callback");
 
 #[test]
 fn library_loaded_where_another_was_is_told_from_it() {
-    let truth = [(50, "START;main;use_red;red;red_inner"), (50, "START;main;use_blue;blue;blue_inner")];
-    assert_known_stacks(&format!("{LIBRARIES}; $CC $SRC/dlopen.c -o app"), "./app", &truth);
+    let truth = [
+        (50, "START;main;use_red;red;red_inner"),
+        (50, "START;main;use_blue;blue;blue_inner"),
+    ];
+    assert_known_stacks(
+        &format!("{LIBRARIES}; $CC $SRC/dlopen.c -o app"),
+        "./app",
+        &truth,
+    );
 }
 
 #[test]
@@ -43,7 +51,12 @@ fn two_files_with_one_build_id_are_told_apart() {
     let build = "colours red blue -Wl,--build-id=0x0123456789abcdef";
     assert_known_stacks(build, "sh -c './red; ./blue'", &[RED, BLUE]);
     let recording = Scratch::new(build).record("", "./red");
-    let mapping = recording.profile.mappings.iter().find(|mapping| mapping.path.ends_with("/red")).unwrap();
+    let mapping = recording
+        .profile
+        .mappings
+        .iter()
+        .find(|mapping| mapping.path.ends_with("/red"))
+        .unwrap();
     assert_eq!(mapping.build_id.as_deref(), Some("0123456789abcdef"));
 }
 
@@ -52,19 +65,29 @@ fn stripped_twin_does_not_cost_the_other_its_names() {
     let scratch = Scratch::new("colours red blue; strip red -o twin");
     for walker in WALKERS {
         let recording = scratch.record(walker, "sh -c './twin; ./red'");
-        recording.thread("twin").assert_stacks(&[(50, "*;*libc*{2};*{3,7}")]);
+        recording
+            .thread("twin")
+            .assert_stacks(&[(50, "*;*libc*{2};*{3,7}")]);
         recording.thread("red").assert_stacks(&[RED]);
     }
 }
 
 #[test]
 fn executable_deleted_before_it_starts_is_read_from_its_mapping() {
-    assert_known_stacks(CHAIN, "sh -c 'cp app gone; exec 3<gone; rm gone; exec /proc/self/fd/3'", CHAIN_STACKS);
+    assert_known_stacks(
+        CHAIN,
+        "sh -c 'cp app gone; exec 3<gone; rm gone; exec /proc/self/fd/3'",
+        CHAIN_STACKS,
+    );
 }
 
 #[test]
 fn memfd_executable_is_read_from_its_mapping() {
-    assert_known_stacks(&format!("{CHAIN}; $CC $SRC/memfd.c -o memfd"), "./memfd app", CHAIN_STACKS);
+    assert_known_stacks(
+        &format!("{CHAIN}; $CC $SRC/memfd.c -o memfd"),
+        "./memfd app",
+        CHAIN_STACKS,
+    );
 }
 
 #[test]
@@ -88,23 +111,43 @@ fn executable_replaced_before_attaching_is_read_from_its_mapping() {
 fn executable_rewritten_in_place_never_lends_its_names_to_what_it_was() {
     let scratch = Scratch::new("colours red blue; ln -s app before; ln -s app after");
     for walker in WALKERS {
-        let recording = scratch.record(walker, "sh -c 'cp red app; ./before; cat blue >app; ./after'");
+        let recording = scratch.record(
+            walker,
+            "sh -c 'cp red app; ./before; cat blue >app; ./after'",
+        );
         recording.thread("after").assert_stacks(&[BLUE]);
         // The old bytes are gone by the time of naming.
-        recording.thread("before").assert_stacks(&[(50, "*;*libc*{2};*{3,7}")]);
-        assert_eq!(recording.thread("before").through("blue*").samples(), 0, "{recording}");
+        recording
+            .thread("before")
+            .assert_stacks(&[(50, "*;*libc*{2};*{3,7}")]);
+        assert_eq!(
+            recording.thread("before").through("blue*").samples(),
+            0,
+            "{recording}"
+        );
     }
 }
 
-/// Checks that what `harm` does to `libred.so` after its use, or `prepare` before, costs no other file's frames.
+/// Checks that what `harm` does to `libred.so` after its use, or `prepare` before, costs no other
+/// file's frames.
 #[track_caller]
 fn assert_only_the_library_suffers(prepare: &str, harm: &str) {
-    let scratch = Scratch::new(&format!("{LIBRARIES}; $CC $SRC/dlopen.c -o app; {prepare}; mv libred.so original"));
+    let scratch = Scratch::new(&format!(
+        "{LIBRARIES}; $CC $SRC/dlopen.c -o app; {prepare}; mv libred.so original"
+    ));
     for walker in WALKERS {
-        let recording = scratch.record(walker, &format!("sh -c 'cp original libred.so; ./app; {harm}'"));
-        recording.through("blue_inner").assert_stacks(&[(50, "START;main;use_blue;blue;blue_inner")]);
+        let recording = scratch.record(
+            walker,
+            &format!("sh -c 'cp original libred.so; ./app; {harm}'"),
+        );
+        recording
+            .through("blue_inner")
+            .assert_stacks(&[(50, "START;main;use_blue;blue;blue_inner")]);
         let whole = recording.count("START;main;use_red;*red*{2};...");
-        assert!(whole + recording.count("[truncated: *];*red*{1,2};...") >= 100, "{recording}");
+        assert!(
+            whole + recording.count("[truncated: *];*red*{1,2};...") >= 100,
+            "{recording}"
+        );
     }
 }
 
@@ -115,12 +158,16 @@ fn library_truncated_while_recording_costs_only_its_own_frames() {
 
 #[test]
 fn library_overwritten_while_recording_costs_only_its_own_frames() {
-    assert_only_the_library_suffers("true", "yes | head -c 9000 | dd of=libred.so bs=64 seek=1 conv=notrunc");
+    assert_only_the_library_suffers(
+        "true",
+        "yes | head -c 9000 | dd of=libred.so bs=64 seek=1 conv=notrunc",
+    );
 }
 
 #[test]
 fn library_with_damaged_unwind_information_costs_only_its_own_frames() {
-    let damage = "objcopy -O binary -j .eh_frame libred.so frames; yes | head -c $(wc -c <frames) >noise
+    let damage =
+        "objcopy -O binary -j .eh_frame libred.so frames; yes | head -c $(wc -c <frames) >noise
         objcopy --update-section .eh_frame=noise libred.so";
     assert_only_the_library_suffers(damage, "true");
 }

@@ -14,19 +14,38 @@ pub(crate) fn build(with_cgo: bool, flags: &str) -> String {
 
 #[track_caller]
 fn assert_chain(flags: &str) {
-    assert_known_stacks(&build(false, flags), "./goapp chain", &[(90, &format!("{MAIN};main.outer;main.inner;..."))]);
+    assert_known_stacks(
+        &build(false, flags),
+        "./goapp chain",
+        &[(90, &format!("{MAIN};main.outer;main.inner;..."))],
+    );
 }
 
-/// Checks the stacks that have the frame `marker`, which runs on the system stack. perf's copy holds that stack alone,
-/// so the user walker must stop at the switch, and say so.
+/// Checks the stacks that have the frame `marker`, which runs on the system stack. perf's copy
+/// holds that stack alone, so the user walker must stop at the switch, and say so.
 #[track_caller]
-fn assert_switch_is_crossed(scratch: &Scratch, workload: &str, marker: &str, before: &str, after: &str) -> Recording {
+fn assert_switch_is_crossed(
+    scratch: &Scratch,
+    workload: &str,
+    marker: &str,
+    before: &str,
+    after: &str,
+) -> Recording {
     let command = format!("./goapp {workload}");
-    let (whole, cut) = (format!("{before};{after}"), format!("[truncated: stack not copied];{after}"));
-    scratch.record(USER, &command).through(marker).assert_stacks(&[(0, &whole), (10, &cut)]);
+    let (whole, cut) = (
+        format!("{before};{after}"),
+        format!("[truncated: stack not copied];{after}"),
+    );
+    scratch
+        .record(USER, &command)
+        .through(marker)
+        .assert_stacks(&[(0, &whole), (10, &cut)]);
     let recording = scratch.record(KERNEL, &command);
     recording.through(marker).assert_stacks(&[(10, &whole)]);
-    assert!(recording.cut() <= 1 + recording.samples() / 100, "{recording}");
+    assert!(
+        recording.cut() <= 1 + recording.samples() / 100,
+        "{recording}"
+    );
     recording
 }
 
@@ -48,23 +67,44 @@ fn position_independent_program_is_walked_and_named() {
 #[test]
 fn vdso_call_leads_back_to_its_goroutine() {
     let before = format!("{MAIN};main.readClock;time.Now*;time.runtimeNow*{{0,1}}");
-    assert_switch_is_crossed(&Scratch::new(&build(false, "")), "clock", "*clock_gettime", &before, "time.now*;...");
+    assert_switch_is_crossed(
+        &Scratch::new(&build(false, "")),
+        "clock",
+        "*clock_gettime",
+        &before,
+        "time.now*;...",
+    );
 }
 
 #[test]
 fn morestack_leads_back_to_the_goroutine_that_grows() {
     let after = "runtime.morestack*;runtime.newstack;runtime.copystack;...";
     let scratch = Scratch::new(&build(false, ""));
-    let recording = assert_switch_is_crossed(&scratch, "grow", "runtime.copystack", "runtime.goexit*;...", after);
+    let recording = assert_switch_is_crossed(
+        &scratch,
+        "grow",
+        "runtime.copystack",
+        "runtime.goexit*;...",
+        after,
+    );
     let growing = "runtime.goexit*;main.growStacks*{0,1};main.grower;main.descend{0,301};runtime.morestack*;...";
-    recording.through("main.descend").through("runtime.copystack").assert_stacks(&[(10, growing)]);
+    recording
+        .through("main.descend")
+        .through("runtime.copystack")
+        .assert_stacks(&[(10, growing)]);
 }
 
 #[test]
 fn systemstack_leads_back_to_the_garbage_collectors_goroutine() {
     let before = "runtime.goexit*;runtime.gcBgMarkStartWorkers*{0,1};runtime.gcBgMarkWorker";
     let after = "runtime.systemstack*;runtime.gcBgMarkWorker.func*;...;runtime.gcDrain;...";
-    assert_switch_is_crossed(&Scratch::new(&build(false, "")), "collect", "runtime.gcDrain", before, after);
+    assert_switch_is_crossed(
+        &Scratch::new(&build(false, "")),
+        "collect",
+        "runtime.gcDrain",
+        before,
+        after,
+    );
 }
 
 #[test]
@@ -81,5 +121,7 @@ fn cgo_call_and_its_callback_lead_back_to_their_goroutine() {
     let callback = format!(
         "{before};runtime.asmcgocall*;_cgo_*{{0,1}};c_outer;goCallback;crosscall2;runtime.cgocallback*{{1,4}};*goCallback*{{1,2}};main.inner;..."
     );
-    recording.through("main.inner").assert_stacks(&[(10, &callback)]);
+    recording
+        .through("main.inner")
+        .assert_stacks(&[(10, &callback)]);
 }

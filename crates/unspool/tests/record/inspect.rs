@@ -7,7 +7,12 @@ use crate::harness::Scratch;
 const LIBRARY: &str = "gcc -shared -nostdlib -Wl,--build-id=0x00c0ffee00c0ffee -Wl,-Bsymbolic $SRC/rules.s -o rules.so";
 
 fn inspect(scratch: &Scratch, options: &str) -> Value {
-    serde_json::from_str(&scratch.run(&format!("unspool inspect --json {options}")).stdout).unwrap()
+    serde_json::from_str(
+        &scratch
+            .run(&format!("unspool inspect --json {options}"))
+            .stdout,
+    )
+    .unwrap()
 }
 
 #[test]
@@ -16,51 +21,84 @@ fn text_gives_the_sources_rows_rules_and_size() {
     let functions = scratch.run("grep -c ^function $SRC/rules.s").stdout;
     let json = inspect(&scratch, "rules.so");
     let text = scratch.run("unspool inspect rules.so").stdout;
-    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+    let field = |name| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap()
+            .trim()
+    };
     assert_eq!(field("build id"), "00c0ffee00c0ffee");
     assert!(
         field("source").starts_with(".eh_frame")
             && field("source").contains(&format!(" {} functions", functions.trim())),
         "{text}"
     );
-    for (name, key) in [("rows", "rows"), ("rules", "rules"), ("table", "table_bytes")] {
-        assert_eq!(field(name).split(' ').next().unwrap().replace(',', ""), json[key].to_string(), "{text}");
+    for (name, key) in [
+        ("rows", "rows"),
+        ("rules", "rules"),
+        ("table", "table_bytes"),
+    ] {
+        assert_eq!(
+            field(name).split(' ').next().unwrap().replace(',', ""),
+            json[key].to_string(),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn rows_give_the_rule_at_each_address_as_text_and_as_json() {
     let scratch = Scratch::new(LIBRARY);
-    let symbol = scratch.run("nm rules.so | grep ' cfa_in_r11_across_call' | cut -d' ' -f1").stdout;
+    let symbol = scratch
+        .run("nm rules.so | grep ' cfa_in_r11_across_call' | cut -d' ' -f1")
+        .stdout;
     // The function's first instruction takes three bytes, and puts the CFA in r11.
     let address = u64::from_str_radix(symbol.trim(), 16).unwrap() + 3;
     let json = inspect(&scratch, "--rows rules.so");
-    let row = json["table"].as_array().unwrap().iter().find(|row| row["address"] == address).unwrap();
+    let row = json["table"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["address"] == address)
+        .unwrap();
     let rule = row["rule"].as_str().unwrap();
     assert!(rule.contains("r11+8"), "{rule}");
     let text = scratch.run("unspool inspect --rows rules.so").stdout;
-    assert!(text.lines().any(|line| line.starts_with(&format!("{address:016x}")) && line.ends_with(rule)), "{text}");
+    assert!(
+        text.lines()
+            .any(|line| line.starts_with(&format!("{address:016x}")) && line.ends_with(rule)),
+        "{text}"
+    );
 }
 
 #[test]
 fn libc_has_no_unsupported_row_and_a_table_smaller_than_its_eh_frame() {
-    let scratch =
-        Scratch::new("cp $(gcc -print-file-name=libc.so.6) .; objcopy -O binary -j .eh_frame libc.so.6 frames");
+    let scratch = Scratch::new(
+        "cp $(gcc -print-file-name=libc.so.6) .; objcopy -O binary -j .eh_frame libc.so.6 frames",
+    );
     let json = inspect(&scratch, "libc.so.6");
     assert_eq!(json["unsupported_rows"], 0);
-    assert!(json["table_bytes"].as_u64().unwrap() < scratch.path("frames").metadata().unwrap().len(), "{json}");
+    assert!(
+        json["table_bytes"].as_u64().unwrap() < scratch.path("frames").metadata().unwrap().len(),
+        "{json}"
+    );
 }
 
 #[test]
 fn reader_that_stops_early_is_no_error() {
-    let outcome = Scratch::new("").run("unspool inspect --rows $(gcc -print-file-name=libc.so.6) | head -n 1");
+    let outcome = Scratch::new("")
+        .run("unspool inspect --rows $(gcc -print-file-name=libc.so.6) | head -n 1");
     assert_eq!(outcome.stderr, "");
 }
 
 #[test]
 fn file_that_is_cut_short_is_refused() {
     let scratch = Scratch::new(&format!("{LIBRARY}; head -c 5000 rules.so >short"));
-    scratch.start("unspool inspect short").finish().expect_status(1).assert_said(&["short", "cut short"]);
+    scratch
+        .start("unspool inspect short")
+        .finish()
+        .expect_status(1)
+        .assert_said(&["short", "cut short"]);
 }
 
 #[test]
@@ -69,20 +107,35 @@ fn arm64_file_has_its_own_register_names_and_rules_for_its_plt() {
         "aarch64-linux-gnu-gcc $CFLAGS -fno-omit-frame-pointer -mbranch-protection=pac-ret+b-key $SRC/chain.c -o app",
     );
     let json = inspect(&scratch, "--rows app");
-    assert_eq!((&json["architecture"], &json["sources"][0]["damaged_records"]), (&"aarch64".into(), &0.into()));
+    assert_eq!(
+        (
+            &json["architecture"],
+            &json["sources"][0]["damaged_records"]
+        ),
+        (&"aarch64".into(), &0.into())
+    );
     let rule_at = |script: &str, distance: u64| {
-        let address = u64::from_str_radix(scratch.run(script).stdout.trim(), 16).unwrap() + distance;
+        let address =
+            u64::from_str_radix(scratch.run(script).stdout.trim(), 16).unwrap() + distance;
         let rows = json["table"].as_array().unwrap();
-        rows.iter().rfind(|row| row["address"].as_u64().unwrap() <= address).unwrap()["rule"]
+        rows.iter()
+            .rfind(|row| row["address"].as_u64().unwrap() <= address)
+            .unwrap()["rule"]
             .as_str()
             .unwrap()
             .to_owned()
     };
-    let (middle, plt) =
-        ("nm app | awk '$3 == \"middle\" { print $1 }'", "objdump -h app | awk '$2 == \".plt\" { print $4 }'");
+    let (middle, plt) = (
+        "nm app | awk '$3 == \"middle\" { print $1 }'",
+        "objdump -h app | awk '$2 == \".plt\" { print $4 }'",
+    );
     assert_eq!(rule_at(middle, 0), "cfa=sp+0 ra=x30+0 keeps-others");
-    // After `pacibsp` and `stp x29, x30, [sp, #-16]!`, and after the PLT's `stp x16, x30, [sp, #-16]!`.
-    assert_eq!(rule_at(middle, 8), "cfa=sp+16 ra=[cfa-8] x29=[cfa-16] keeps-others");
+    // After `pacibsp` and `stp x29, x30, [sp, #-16]!`, and after the PLT's
+    // `stp x16, x30, [sp, #-16]!`.
+    assert_eq!(
+        rule_at(middle, 8),
+        "cfa=sp+16 ra=[cfa-8] x29=[cfa-16] keeps-others"
+    );
     assert_eq!(rule_at(plt, 4), "cfa=sp+16 ra=[cfa-8] inferred");
     assert_eq!(rule_at(plt, 32), "cfa=sp+0 ra=x30+0 keeps-others inferred");
 }

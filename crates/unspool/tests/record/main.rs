@@ -1,7 +1,8 @@
-//! Drives the `unspool` binary as a user would: as root, on the running kernel, over programs from real compilers.
+//! Drives the `unspool` binary as a user would: as root, on the running kernel, over programs from
+//! real compilers.
 //!
-//! The true stacks come from the sources in `programs/`. Only processes that a test starts are profiled; whatever
-//! touches a whole machine runs in a QEMU guest.
+//! The true stacks come from the sources in `programs/`. Only processes that a test starts are
+//! profiled; whatever touches a whole machine runs in a QEMU guest.
 
 mod agent;
 mod archives;

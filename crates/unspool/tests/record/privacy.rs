@@ -7,18 +7,29 @@ const SECRET: &str = "hunter2";
 const SOURCE: &str = "BURN(1)";
 const COMMAND: &str = "./app --password=hunter2 -phunter2 hunter2 input.txt";
 const BUILD: &str = "$CC -g $SRC/chain.c -o app; touch input.txt; mkdir out elsewhere";
-const EVERY_FORMAT: &str = "-o out/p.pb.gz -o out/p.folded -o out/p.html -o out/p.svg -o out/p.json -o out/p.json.gz";
+const EVERY_FORMAT: &str =
+    "-o out/p.pb.gz -o out/p.folded -o out/p.html -o out/p.svg -o out/p.json -o out/p.json.gz";
 
 /// The files in `out` that hold `text` once unpacked.
 fn holding(scratch: &Scratch, text: &str) -> Vec<String> {
-    let script = format!("cd out; for file in *; do if zcat -f $file | grep -qF '{text}'; then echo $file; fi; done");
-    scratch.run(&script).stdout.lines().map(String::from).collect()
+    let script = format!(
+        "cd out; for file in *; do if zcat -f $file | grep -qF '{text}'; then echo $file; fi; done"
+    );
+    scratch
+        .run(&script)
+        .stdout
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 #[track_caller]
 fn assert_safe(scratch: &Scratch) {
     assert!(!holding(scratch, "inner").is_empty());
-    assert_eq!([holding(scratch, SECRET), holding(scratch, SOURCE)], [[""; 0]; 2]);
+    assert_eq!(
+        [holding(scratch, SECRET), holding(scratch, SOURCE)],
+        [[""; 0]; 2]
+    );
 }
 
 #[test]
@@ -26,11 +37,21 @@ fn a_recording_holds_no_source_and_only_the_arguments_that_name_files() {
     let scratch = Scratch::new(BUILD);
     scratch.run(&format!("unspool record {EVERY_FORMAT} -- {COMMAND}"));
     assert_safe(&scratch);
-    assert_eq!(holding(&scratch, "./app input.txt"), ["p.html", "p.json", "p.json.gz", "p.pb.gz", "p.svg"]);
-    assert!(scratch.run("unspool report out/p.pb.gz").stdout.contains(SOURCE));
+    assert_eq!(
+        holding(&scratch, "./app input.txt"),
+        ["p.html", "p.json", "p.json.gz", "p.pb.gz", "p.svg"]
+    );
+    assert!(
+        scratch
+            .run("unspool report out/p.pb.gz")
+            .stdout
+            .contains(SOURCE)
+    );
 
     // The title stays whole where its files are not to be found.
-    scratch.run("mv out/p.pb.gz elsewhere; rm out/*; cd elsewhere; unspool report p.pb.gz -o ../out/p.html");
+    scratch.run(
+        "mv out/p.pb.gz elsewhere; rm out/*; cd elsewhere; unspool report p.pb.gz -o ../out/p.html",
+    );
     assert_safe(&scratch);
     assert_eq!(holding(&scratch, "./app input.txt"), ["p.html"]);
 }
@@ -38,7 +59,9 @@ fn a_recording_holds_no_source_and_only_the_arguments_that_name_files() {
 #[test]
 fn with_source_adds_both_and_what_is_made_from_that_profile_is_safe_again() {
     let scratch = Scratch::new(BUILD);
-    scratch.run(&format!("unspool record --with-source -o out/p.pb.gz -o out/p.html -- {COMMAND}"));
+    scratch.run(&format!(
+        "unspool record --with-source -o out/p.pb.gz -o out/p.html -- {COMMAND}"
+    ));
     assert_eq!(holding(&scratch, COMMAND), ["p.html", "p.pb.gz"]);
     assert_eq!(holding(&scratch, SOURCE), ["p.html"]);
 
@@ -54,15 +77,27 @@ fn with_source_adds_both_and_what_is_made_from_that_profile_is_safe_again() {
         unspool symbolize --with-source p.pb.gz -o out/named.html
         unspool diff --with-source p.pb.gz p.pb.gz -o out/diff.html",
     );
-    assert_eq!(holding(&scratch, COMMAND), ["diff.html", "named.html", "report.html"]);
+    assert_eq!(
+        holding(&scratch, COMMAND),
+        ["diff.html", "named.html", "report.html"]
+    );
     assert_eq!(holding(&scratch, SOURCE), ["named.html", "report.html"]);
 
     let mut server = scratch.start("exec unspool serve --listen 0 p.pb.gz");
     server.await_text("until Ctrl-C");
-    let address = server.printed()[1].split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned();
+    let address = server.printed()[1]
+        .split("http://")
+        .nth(1)
+        .unwrap()
+        .split('/')
+        .next()
+        .unwrap()
+        .to_owned();
     let get = format!("curl --noproxy '*' -sSf http://{address}");
     assert!(scratch.run(&format!("{get}/")).stdout.contains(SOURCE));
-    scratch.run(&format!("rm out/*; for name in pprof profile.html profile.svg; do {get}/$name >out/$name; done"));
+    scratch.run(&format!(
+        "rm out/*; for name in pprof profile.html profile.svg; do {get}/$name >out/$name; done"
+    ));
     assert_safe(&scratch);
 }
 

@@ -5,7 +5,8 @@ use crate::harness::{BLUE, BURN_SECONDS, RED, Scratch, WALKERS, assert_known_sta
 pub(crate) const FORK: &str = "$CC $SRC/fork.c -o app";
 pub(crate) const FORK_STACK: (u64, &str) = (100, "START;main;in_child;inner");
 pub(crate) const MAIN_EXITS: &str = "$CC $SRC/main_exits.c -o app";
-pub(crate) const MAIN_EXITS_STACKS: [(u64, &str); 2] = [(50, "THREAD;first;inner"), (50, "THREAD;second;inner")];
+pub(crate) const MAIN_EXITS_STACKS: [(u64, &str); 2] =
+    [(50, "THREAD;first;inner"), (50, "THREAD;second;inner")];
 pub(crate) const THREAD_EXEC: &str = "colours red blue; $CC $SRC/thread_exec.c -o app";
 pub(crate) const BEFORE_EXEC: (u64, &str) = (50, "THREAD;worker;before_exec");
 
@@ -18,8 +19,14 @@ fn forked_child_has_its_parents_mappings() {
 fn assert_short_lives_are_sampled(options: &str, processes: u64) {
     let scratch = Scratch::new("$CC $SRC/short_lived.c -o app");
     for walker in WALKERS {
-        let recording = scratch.record(&format!("{walker} {options}"), &format!("./app {processes}"));
-        recording.thread("app").through("brief").assert_stacks(&[(processes, "START;main;child;brief")]);
+        let recording = scratch.record(
+            &format!("{walker} {options}"),
+            &format!("./app {processes}"),
+        );
+        recording
+            .thread("app")
+            .through("brief")
+            .assert_stacks(&[(processes, "START;main;child;brief")]);
     }
 }
 
@@ -54,9 +61,17 @@ fn sample_has_the_name_that_its_thread_had_at_the_time() {
     let scratch = Scratch::new("$CC $SRC/rename.c -o app");
     for walker in WALKERS {
         let recording = scratch.record(walker, "./app one two");
-        recording.thread("one").assert_stacks(&[(50, "START;main;early")]);
-        recording.thread("two").assert_stacks(&[(50, "START;main;late")]);
-        assert_eq!(recording.thread("two").through("early").samples(), 0, "{recording}");
+        recording
+            .thread("one")
+            .assert_stacks(&[(50, "START;main;early")]);
+        recording
+            .thread("two")
+            .assert_stacks(&[(50, "START;main;late")]);
+        assert_eq!(
+            recording.thread("two").through("early").samples(),
+            0,
+            "{recording}"
+        );
     }
 }
 
@@ -64,17 +79,27 @@ fn sample_has_the_name_that_its_thread_had_at_the_time() {
 fn reused_pid_keeps_nothing_of_its_last_owner() {
     let scratch = Scratch::new("colours red blue -no-pie; $CC -no-pie $SRC/pid_reuse.c -o app");
     for walker in WALKERS {
-        let recording = scratch.recording(scratch.run(&format!("unshare -pf --mount-proc $RECORD {walker} -- ./app")));
+        let recording = scratch.recording(scratch.run(&format!(
+            "unshare -pf --mount-proc $RECORD {walker} -- ./app"
+        )));
         recording.thread("red").assert_stacks(&[RED]);
-        recording.thread("app").assert_stacks(&[(50, "START;main;as_pid_500;forked")]);
+        recording
+            .thread("app")
+            .assert_stacks(&[(50, "START;main;as_pid_500;forked")]);
         recording.thread("blue").assert_stacks(&[BLUE]);
-        assert_eq!([recording.pids("red"), recording.pids("blue")], [[500].into(), [500].into()]);
+        assert_eq!(
+            [recording.pids("red"), recording.pids("blue")],
+            [[500].into(), [500].into()]
+        );
     }
 }
 
 #[test]
 fn process_of_32_bits_keeps_its_leaf_and_says_why_it_is_cut() {
-    let flags = format!("-m32 -nostdlib -static -fno-pie -DMILLISECONDS={}", (BURN_SECONDS * 1e3).round());
+    let flags = format!(
+        "-m32 -nostdlib -static -fno-pie -DMILLISECONDS={}",
+        (BURN_SECONDS * 1e3).round()
+    );
     assert_known_stacks(
         &format!("$CC {flags} $SRC/i386.c -o app"),
         "./app",
@@ -90,6 +115,9 @@ fn io_uring_worker_has_kernel_frames_alone() {
         let worker = recording.thread("iou-wrk-*");
         worker.assert_stacks(&[(25, "*_[k]")]);
         assert_eq!(worker.count("*_[k]"), worker.samples(), "{worker}");
-        assert!(recording.stat("no_user_stack") >= worker.samples(), "{recording}");
+        assert!(
+            recording.stat("no_user_stack") >= worker.samples(),
+            "{recording}"
+        );
     }
 }

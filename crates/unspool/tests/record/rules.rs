@@ -12,7 +12,10 @@ fn cfa_and_return_address_are_found_in_any_register() {
     let truth = [
         (16, "START;main;drive;cfa_in_rax"),
         (16, "START;main;drive;cfa_in_r11_across_call;leaf{0,1}"),
-        (16, "START;main;drive;cfa_in_rbx;clobbers_rbx{0,1};leaf{0,1}"),
+        (
+            16,
+            "START;main;drive;cfa_in_rbx;clobbers_rbx{0,1};leaf{0,1}",
+        ),
         (16, "START;main;drive;cfa_indexed"),
         (16, "START;main;drive;return_address_in_rsi"),
         (16, "START;main;drive;after_early_return;leaf{0,1}"),
@@ -38,19 +41,26 @@ fn openssl_big_number_assembly_is_crossed() {
 fn openssl_sha512_is_crossed_unless_perf_leaves_out_the_red_zone() {
     let scratch = Scratch::new(OPENSSL);
     let whole = "START;main;digest;...";
-    scratch.record(KERNEL, "./openssl digest").assert_stacks(&[(100, whole)]);
+    scratch
+        .record(KERNEL, "./openssl digest")
+        .assert_stacks(&[(100, whole)]);
     // Which variant runs, and so where the CFA is kept, depends on the CPU.
     let cut = "[truncated: stack not copied];libcrypto.so*";
     let recording = scratch.record(USER, "./openssl digest");
     recording.assert_stacks(&[(0, whole), (0, cut)]);
-    assert!(recording.count(whole) + recording.count(cut) >= 200, "{recording}");
+    assert!(
+        recording.count(whole) + recording.count(cut) >= 200,
+        "{recording}"
+    );
 }
 
 #[track_caller]
 fn assert_cut_at(function: &str, decoy: &str) {
     let scratch = Scratch::new(WRONG_RULES);
     for walker in WALKERS {
-        let recording = scratch.record(walker, &format!("./wrong {decoy}")).through("leaf");
+        let recording = scratch
+            .record(walker, &format!("./wrong {decoy}"))
+            .through("leaf");
         recording.assert_stacks(&[(95, &format!("[truncated: *];{function};leaf"))]);
     }
 }

@@ -30,9 +30,13 @@ fn nested_handlers_are_crossed() {
 fn alternate_stack_leads_back_to_the_threads_own_unless_perf_copies_it() {
     let scratch = Scratch::new(SIGNALS);
     let whole = format!("START;main;interrupted;{RAISE};handler;inner");
-    scratch.record(KERNEL, "./signals alternate").assert_stacks(&[(100, &whole)]);
+    scratch
+        .record(KERNEL, "./signals alternate")
+        .assert_stacks(&[(100, &whole)]);
     let cut = "[truncated: stack not copied];*pthread_kill*;__restore_rt;handler;inner";
-    scratch.record(USER, "./signals alternate").assert_stacks(&[(100, cut)]);
+    scratch
+        .record(USER, "./signals alternate")
+        .assert_stacks(&[(100, cut)]);
 }
 
 #[test]

@@ -9,12 +9,14 @@ const STAYS: &str = "!pam_session";
 const EXECS: &str = "!pam_session, !pam_setcred, !use_pty";
 
 /// Variables that only the running shell has, among them some that the loader and sudo remove.
-const EXPORTS: &str = "export PATH=$PWD/bin:$PATH LD_LIBRARY_PATH=/opt/mine TMPDIR=/no/such EMPTY= SECRET='hunter
+const EXPORTS: &str =
+    "export PATH=$PWD/bin:$PATH LD_LIBRARY_PATH=/opt/mine TMPDIR=/no/such EMPTY= SECRET='hunter
 2=x'";
 
 /// Runs a script as nobody, in group 100, where sudo asks for no password.
 fn with_sudo(scratch: &Scratch, defaults: &str, script: &str) -> Outcome {
-    let rules = format!("Defaults !fqdn, !syslog, {defaults}\nnobody ALL=(ALL) NOPASSWD:SETENV: ALL\n");
+    let rules =
+        format!("Defaults !fqdn, !syslog, {defaults}\nnobody ALL=(ALL) NOPASSWD:SETENV: ALL\n");
     std::fs::write(scratch.path("rules"), rules).unwrap();
     std::fs::write(scratch.path("script"), script).unwrap();
     scratch.run(
@@ -27,9 +29,17 @@ fn with_sudo(scratch: &Scratch, defaults: &str, script: &str) -> Outcome {
 fn the_command_and_the_outputs_are_the_invoking_users() {
     for profiler in ["sudo ./$RECORD", "./$RECORD --sudo"] {
         let scratch = Scratch::new(&format!("{CHAIN}; {COPY_PROFILER}"));
-        let script = format!("{profiler} -- sh -c 'id -u; id -G; echo $HOME; exec ./app'; stat -c %u:%g out.*");
+        let script = format!(
+            "{profiler} -- sh -c 'id -u; id -G; echo $HOME; exec ./app'; stat -c %u:%g out.*"
+        );
         let outcome = with_sudo(&scratch, STAYS, &script);
-        assert_eq!(outcome.stdout, format!("65534\n65534 100\n/home/of-nobody\n{}", "65534:65534\n".repeat(3)));
+        assert_eq!(
+            outcome.stdout,
+            format!(
+                "65534\n65534 100\n/home/of-nobody\n{}",
+                "65534:65534\n".repeat(3)
+            )
+        );
         let recording = scratch.recording(outcome);
         recording.thread("app").assert_stacks(CHAIN_STACKS);
         assert!(recording.stat("walked_in_kernel") > 0, "{recording}");
@@ -38,14 +48,17 @@ fn the_command_and_the_outputs_are_the_invoking_users() {
 
 #[test]
 fn the_command_is_found_on_the_users_path_and_has_exactly_their_environment() {
-    let scratch = Scratch::new(&format!("{COPY_PROFILER}; mkdir bin; cp /usr/bin/env bin/only-mine"));
+    let scratch = Scratch::new(&format!(
+        "{COPY_PROFILER}; mkdir bin; cp /usr/bin/env bin/only-mine"
+    ));
     for (defaults, profiler) in [
         (STAYS, "sudo ./$RECORD"),
         (STAYS, "exec sudo ./$RECORD"),
         (STAYS, "./$RECORD --sudo"),
         (EXECS, "./$RECORD --sudo"),
     ] {
-        let script = format!("{EXPORTS}; only-mine -0 >plain; {profiler} -- only-mine -0 >profiled");
+        let script =
+            format!("{EXPORTS}; only-mine -0 >plain; {profiler} -- only-mine -0 >profiled");
         let outcome = with_sudo(&scratch, defaults, &script);
         let [plain, profiled] = ["plain", "profiled"].map(|file| {
             let mut variables: Vec<_> = scratch.read(file).split('\0').map(String::from).collect();
@@ -53,16 +66,25 @@ fn the_command_is_found_on_the_users_path_and_has_exactly_their_environment() {
             variables
         });
         assert!(plain.contains(&"SECRET=hunter\n2=x".into()));
-        assert!(profiled == plain, "`{profiler}` with {defaults} changes the environment");
+        assert!(
+            profiled == plain,
+            "`{profiler}` with {defaults} changes the environment"
+        );
         assert!(!outcome.stderr.contains("exported"), "{outcome:?}");
     }
 }
 
 #[test]
 fn a_virtual_environment_stays_active() {
-    let scratch = Scratch::new(&format!("{COPY_PROFILER}; /usr/bin/python3 -m venv --without-pip venv"));
-    let script = ". venv/bin/activate; sudo ./$RECORD -- python3 -c 'import sys; print(sys.prefix)'";
-    assert_eq!(with_sudo(&scratch, STAYS, script).stdout.trim(), scratch.path("venv").to_str().unwrap());
+    let scratch = Scratch::new(&format!(
+        "{COPY_PROFILER}; /usr/bin/python3 -m venv --without-pip venv"
+    ));
+    let script =
+        ". venv/bin/activate; sudo ./$RECORD -- python3 -c 'import sys; print(sys.prefix)'";
+    assert_eq!(
+        with_sudo(&scratch, STAYS, script).stdout.trim(),
+        scratch.path("venv").to_str().unwrap()
+    );
 }
 
 #[test]
@@ -71,12 +93,17 @@ fn a_variable_that_is_set_on_the_way_through_sudo_wins() {
         sudo COLOUR=green ./$RECORD -- printenv COLOUR
         sudo env COLOUR=blue ./$RECORD -- printenv COLOUR
         echo 'export COLOUR=pink; \"$@\"; true' | sudo sh -s ./$RECORD -- printenv COLOUR HOME";
-    assert_eq!(with_sudo(&Scratch::new(COPY_PROFILER), STAYS, script).stdout, "green\nblue\npink\n/home/of-nobody\n");
+    assert_eq!(
+        with_sudo(&Scratch::new(COPY_PROFILER), STAYS, script).stdout,
+        "green\nblue\npink\n/home/of-nobody\n"
+    );
 }
 
 #[test]
 fn the_users_environment_reaches_no_process_of_roots_and_no_command_line() {
-    let scratch = Scratch::new(&format!("{COPY_PROFILER}; echo 'id -u; env; cat /proc/$PPID/environ' >show"));
+    let scratch = Scratch::new(&format!(
+        "{COPY_PROFILER}; echo 'id -u; env; cat /proc/$PPID/environ' >show"
+    ));
     let script = format!(
         "{EXPORTS}; sudo ./$RECORD --as-root -- sh show; ./$RECORD --sudo --as-root -- sh show
         ./$RECORD --sudo -- sh -c 'p=$$; for up in 1 2 3 4; do cat /proc/$p/cmdline; p=$(cut -d\" \" -f4 /proc/$p/stat); done'
@@ -93,7 +120,11 @@ fn where_sudo_does_not_stay_the_lack_is_said() {
     let scratch = Scratch::new(COPY_PROFILER);
     let listed_home = scratch.run("getent passwd 65534 | cut -d: -f6").stdout;
     for (sudo, home) in [("sudo", "/home/of-nobody\n"), ("exec sudo", &listed_home)] {
-        let outcome = with_sudo(&scratch, EXECS, &format!("{sudo} ./$RECORD -- printenv HOME"));
+        let outcome = with_sudo(
+            &scratch,
+            EXECS,
+            &format!("{sudo} ./$RECORD -- printenv HOME"),
+        );
         assert_eq!(outcome.stdout, home);
         outcome.assert_said(&["exported", "--sudo"]);
     }
@@ -104,25 +135,37 @@ fn with_the_flag_a_signal_ends_the_recording_and_the_status_comes_back() {
     let script = "mkfifo started; ./$RECORD --sudo -- sh -c 'echo $$ >started; exec sleep 600' &
         read command <started; kill -USR1 $!; wait $! || echo $?; test ! -e /proc/$command; test -e out.pb.gz
         ./$RECORD --sudo -- sh -c 'exit 7' || echo $?";
-    assert_eq!(with_sudo(&Scratch::new(COPY_PROFILER), STAYS, script).stdout, "143\n7\n");
+    assert_eq!(
+        with_sudo(&Scratch::new(COPY_PROFILER), STAYS, script).stdout,
+        "143\n7\n"
+    );
 }
 
 #[test]
 fn the_command_has_the_users_limits_and_umask_and_with_the_flag_their_descriptors() {
-    // sudo lowers the hard limit on core files to 0, and root in a container may not raise it again.
+    // sudo lowers the hard limit on core files to 0, and root in a container may not raise it
+    // again.
     let script = "ulimit -c 0; ulimit -S -s 20000; ulimit -S -n 300; umask 002; show='cat /proc/self/limits; umask'
         sh -c \"$show\" >plain; sudo ./$RECORD -- sh -c \"$show\" >under; ./$RECORD --sudo -- sh -c \"$show\" >flag
         echo text >in; ./$RECORD --sudo -- sh -c 'cat <&3 >&8' 3<in 8>copy";
     let scratch = Scratch::new(COPY_PROFILER);
     with_sudo(&scratch, STAYS, script);
     assert!(scratch.read("plain").contains(" 20480000 "));
-    assert_eq!([scratch.read("under"), scratch.read("flag")], [scratch.read("plain"), scratch.read("plain")]);
+    assert_eq!(
+        [scratch.read("under"), scratch.read("flag")],
+        [scratch.read("plain"), scratch.read("plain")]
+    );
     assert_eq!(scratch.read("copy"), "text\n");
 }
 
 #[test]
-fn a_folder_of_the_path_that_the_user_cannot_search_does_not_make_a_missing_command_a_refused_one() {
+fn a_folder_of_the_path_that_the_user_cannot_search_does_not_make_a_missing_command_a_refused_one()
+{
     let scratch = Scratch::new(&format!("{COPY_PROFILER}; mkdir -m 700 closed"));
-    let outcome = with_sudo(&scratch, STAYS, "PATH=$PWD/closed:$PATH ./$RECORD --sudo -- no-such-command || echo $?");
+    let outcome = with_sudo(
+        &scratch,
+        STAYS,
+        "PATH=$PWD/closed:$PATH ./$RECORD --sudo -- no-such-command || echo $?",
+    );
     assert_eq!(outcome.stdout, "127\n");
 }

@@ -28,7 +28,12 @@ fn it_shows_the_hottest_function_and_its_callers_and_gives_the_terminal_back() {
         keys 'echo $((6 * 7))' Enter; await '42$'
         keys 'unspool top -- false' Enter; await 'the command has failed'"#
     ));
-    assert!(!scratch.read("first").lines().any(|line| line.starts_with("noise")));
+    assert!(
+        !scratch
+            .read("first")
+            .lines()
+            .any(|line| line.starts_with("noise"))
+    );
 }
 
 #[test]
@@ -46,5 +51,9 @@ fn it_shows_the_children_of_a_pid_and_leaves_no_command_after_a_signal() {
 
 #[test]
 fn without_a_terminal_it_names_the_commands_that_give_text() {
-    Scratch::new("").start("unspool top -- true").finish().expect_status(1).assert_said(&["terminal", "report"]);
+    Scratch::new("")
+        .start("unspool top -- true")
+        .finish()
+        .expect_status(1)
+        .assert_said(&["terminal", "report"]);
 }

@@ -1,16 +1,20 @@
-//! A file system can be unmounted soon after its last program has exited, and the frames still get their names.
+//! A file system can be unmounted soon after its last program has exited, and the frames still get
+//! their names.
 
 use crate::harness::{CHAIN, CHAIN_STACKS, Job, Outcome, RED, Scratch, WALKERS};
 
-/// `sh unmount FOLDER` tries for 20 s. That is far more than it needs, and less than an idle file is kept for.
+/// `sh unmount FOLDER` tries for 20 s. That is far more than it needs, and less than an idle file
+/// is kept for.
 const UNMOUNT: &str = r#"mkdir box; echo 'for _ in $(seq 200); do umount $1 2>/dev/null && exit; sleep 0.1; done
     umount $1' >unmount"#;
 /// Leaves the names and lines of `app` in `app.debug` alone.
-const SPLIT: &str = "objcopy --only-keep-debug app app.debug; objcopy -S --add-gnu-debuglink=app.debug app";
+const SPLIT: &str =
+    "objcopy --only-keep-debug app app.debug; objcopy -S --add-gnu-debuglink=app.debug app";
 const RUN_IN_BOX: &str = "mount -t tmpfs none box; mv app app.debug box; box/app; sh unmount box";
 const CHAIN_STACK: &str = ";main;outer;middle;inner ";
 
-/// Starts `profiler` over `script`, both in one mount namespace of their own. The script's failure is the profiler's.
+/// Starts `profiler` over `script`, both in one mount namespace of their own. The script's failure
+/// is the profiler's.
 fn start(scratch: &Scratch, profiler: &str, script: &str) -> Job {
     std::fs::write(scratch.path("script"), script).unwrap();
     scratch.start(&format!("exec unshare -m {profiler} -- sh -e script"))
@@ -30,9 +34,18 @@ fn a_recording_keeps_names_and_lines_from_a_file_system_that_has_gone() {
     for walker in WALKERS {
         let scratch = split_chain("");
         let outcome = profile(&scratch, &format!("$RECORD {walker}"), RUN_IN_BOX);
-        assert!(!outcome.stderr.contains("cannot read"), "{}", outcome.stderr);
+        assert!(
+            !outcome.stderr.contains("cannot read"),
+            "{}",
+            outcome.stderr
+        );
         scratch.recording(outcome).assert_stacks(CHAIN_STACKS);
-        assert!(scratch.run("unspool report out.pb.gz").stdout.contains("chain.c:"));
+        assert!(
+            scratch
+                .run("unspool report out.pb.gz")
+                .stdout
+                .contains("chain.c:")
+        );
     }
 }
 
@@ -40,36 +53,57 @@ fn a_recording_keeps_names_and_lines_from_a_file_system_that_has_gone() {
 fn a_root_directory_is_let_go_of_too() {
     let scratch = split_chain("-static");
     let script = "mount -t tmpfs none box; mv app app.debug box; chroot box /app; sh unmount box";
-    scratch.recording(profile(&scratch, "$RECORD", script)).assert_stacks(CHAIN_STACKS);
+    scratch
+        .recording(profile(&scratch, "$RECORD", script))
+        .assert_stacks(CHAIN_STACKS);
 }
 
 #[test]
 fn a_frame_that_no_call_made_keeps_its_name() {
-    let scratch = Scratch::new(&format!("{UNMOUNT}; $CC -static $SRC/coroutine.c -o app; touch app.debug"));
+    let scratch = Scratch::new(&format!(
+        "{UNMOUNT}; $CC -static $SRC/coroutine.c -o app; touch app.debug"
+    ));
     let recording = scratch.recording(profile(&scratch, "$RECORD", RUN_IN_BOX));
-    recording.thread("app").assert_stacks(&[(100, "__start_context;coroutine;inner")]);
+    recording
+        .thread("app")
+        .assert_stacks(&[(100, "__start_context;coroutine;inner")]);
 }
 
 #[test]
 fn the_agent_stores_the_names() {
     let scratch = split_chain("");
-    profile(&scratch, "unspool agent -F 199 --interval 1h --data data", RUN_IN_BOX);
+    profile(
+        &scratch,
+        "unspool agent -F 199 --interval 1h --data data",
+        RUN_IN_BOX,
+    );
     scratch.run("unspool query --data data -o out.folded");
-    assert!(scratch.read("out.folded").contains(CHAIN_STACK), "{}", scratch.read("out.folded"));
+    assert!(
+        scratch.read("out.folded").contains(CHAIN_STACK),
+        "{}",
+        scratch.read("out.folded")
+    );
 }
 
 #[test]
 fn a_profile_that_awaits_its_names_can_still_get_them() {
     let scratch = split_chain("");
     scratch.run("mkdir debug; cp app app.debug debug");
-    assert!(scratch.recording(profile(&scratch, "$RECORD --no-symbols", RUN_IN_BOX)).profile.awaits_names());
+    assert!(
+        scratch
+            .recording(profile(&scratch, "$RECORD --no-symbols", RUN_IN_BOX))
+            .profile
+            .awaits_names()
+    );
     scratch.run("unspool symbolize out.pb.gz --debug-dir debug -o named.folded");
     assert!(scratch.read("named.folded").contains(CHAIN_STACK));
 }
 
 #[test]
 fn a_library_is_let_go_of_once_it_is_unloaded_while_its_program_runs_on() {
-    let scratch = Scratch::new(&format!("{UNMOUNT}; colours libred.so libblue.so -shared -fPIC"));
+    let scratch = Scratch::new(&format!(
+        "{UNMOUNT}; colours libred.so libblue.so -shared -fPIC"
+    ));
     let script = r#"mount -t tmpfs none box; mv libred.so box; python3 -c '
 import _ctypes, ctypes, subprocess
 library = ctypes.CDLL("box/libred.so")
@@ -77,13 +111,18 @@ library.red(ctypes.c_double(0.5))
 _ctypes.dlclose(library._handle)
 subprocess.run(["sh", "unmount", "box"], check=True)'"#;
     let recording = scratch.recording(profile(&scratch, "$RECORD", script));
-    recording.through("red_inner").assert_stacks(&[(RED.0, "...;red;red_inner")]);
+    recording
+        .through("red_inner")
+        .assert_stacks(&[(RED.0, "...;red;red_inner")]);
 }
 
 #[test]
 fn a_file_that_is_still_run_through_another_mount_does_not_keep_the_first_busy() {
-    let scratch = Scratch::new(&format!("{UNMOUNT}; {CHAIN}; ln -s app second; mkdir other; mkfifo gate ready"));
-    // The second program runs only once the first one's mount has gone, and its own goes before the naming.
+    let scratch = Scratch::new(&format!(
+        "{UNMOUNT}; {CHAIN}; ln -s app second; mkdir other; mkfifo gate ready"
+    ));
+    // The second program runs only once the first one's mount has gone, and its own goes before the
+    // naming.
     let script = "mount -t tmpfs none other; mv app second other; mount --bind other box
         box/app; GATE=1 other/second <gate >ready & exec 3>gate; read _ <ready
         sh unmount box; exec 3>&-; wait $!; sh unmount other";
@@ -99,9 +138,17 @@ fn a_backend_gets_the_names_and_the_starts_of_stripped_functions() {
     scratch.run(&format!("{UNMOUNT}; strip app -o bare"));
     let inner = scratch.run("nm app | awk '/ inner$/ {print $1}'").stdout;
     let start = u64::from_str_radix(inner.trim(), 16).unwrap();
-    let agent = format!("unspool agent -F 199 --interval 1h --push otlp+https://{address} --push-ca ca.pem");
-    profile(&scratch, &agent, "mount -t tmpfs none box; mv app bare box; box/app; box/bare; sh unmount box");
-    scratch.run(&format!("zcat request* >sent; grep -aq middle sent; grep -aqF bare+{start:#x} sent"));
+    let agent = format!(
+        "unspool agent -F 199 --interval 1h --push otlp+https://{address} --push-ca ca.pem"
+    );
+    profile(
+        &scratch,
+        &agent,
+        "mount -t tmpfs none box; mv app bare box; box/app; box/bare; sh unmount box",
+    );
+    scratch.run(&format!(
+        "zcat request* >sent; grep -aq middle sent; grep -aqF bare+{start:#x} sent"
+    ));
 }
 
 #[test]
@@ -109,7 +156,10 @@ fn an_upload_that_waits_for_its_backend_holds_nothing() {
     let scratch = split_chain("");
     // It takes connections, and never answers.
     let backend = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let agent = format!("unspool agent -F 199 --interval 200ms --push parca+grpc://{}", backend.local_addr().unwrap());
+    let agent = format!(
+        "unspool agent -F 199 --interval 200ms --push parca+grpc://{}",
+        backend.local_addr().unwrap()
+    );
     let mut job = start(&scratch, &agent, &format!("{RUN_IN_BOX}; echo unmounted"));
     job.await_text("unmounted");
     drop(backend);

@@ -30,7 +30,10 @@ fn assert_walkers_agree(builds: &[&str], commands: &[&str]) {
 #[test]
 fn steady_workload_is_walked_in_the_kernel() {
     let recording = Scratch::new(CHAIN).record("", "env BURN_SECONDS=3 ./app");
-    assert!(recording.stat("walked_in_kernel") >= recording.samples() * 95 / 100, "{recording}");
+    assert!(
+        recording.stat("walked_in_kernel") >= recording.samples() * 95 / 100,
+        "{recording}"
+    );
     recording.assert_stacks(CHAIN_STACKS);
 }
 
@@ -52,21 +55,40 @@ fn unprivileged_user_gets_the_user_walker_and_is_told_why() {
 
 #[test]
 fn walkers_agree_on_hand_written_rules() {
-    let commands = ["./rules", "./vfork", "./openssl digest", "./openssl power", "./wrong code", "./wrong itself"];
+    let commands = [
+        "./rules",
+        "./vfork",
+        "./openssl digest",
+        "./openssl power",
+        "./wrong code",
+        "./wrong itself",
+    ];
     assert_walkers_agree(&[RULES, VFORK, OPENSSL, WRONG_RULES], &commands);
 }
 
 #[test]
 fn walkers_agree_on_signal_frames() {
-    let commands = ["./signals nested", "./signals alternate", "./signals bare", "./musl thread"];
+    let commands = [
+        "./signals nested",
+        "./signals alternate",
+        "./signals bare",
+        "./musl thread",
+    ];
     assert_walkers_agree(&[SIGNALS, MUSL], &commands);
 }
 
 #[test]
 fn walkers_agree_on_stubs_realignment_and_generated_code() {
-    let build =
-        "for name in plt realigned generated coroutine; do $CC -fno-builtin -Wl,-z,lazy $SRC/$name.c -o $name; done";
-    assert_walkers_agree(&[build], &["env LD_BIND_NOT=1 ./plt", "./realigned", "./generated", "./coroutine"]);
+    let build = "for name in plt realigned generated coroutine; do $CC -fno-builtin -Wl,-z,lazy $SRC/$name.c -o $name; done";
+    assert_walkers_agree(
+        &[build],
+        &[
+            "env LD_BIND_NOT=1 ./plt",
+            "./realigned",
+            "./generated",
+            "./coroutine",
+        ],
+    );
 }
 
 #[test]

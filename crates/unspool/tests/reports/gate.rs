@@ -18,7 +18,11 @@ fn failures(shell: &Shell, what: &str, pairs: impl Iterator<Item = [String; 2]>)
         failed += usize::from(status == "1");
         totals.push(total.to_owned());
     }
-    println!("{what}: {failed} of {} fail; the totals change by {}", totals.len(), totals.join(" "));
+    println!(
+        "{what}: {failed} of {} fail; the totals change by {}",
+        totals.len(),
+        totals.join(" ")
+    );
     failed
 }
 
@@ -37,7 +41,10 @@ fn check(rounds: u32) {
         failures(&shell, &format!("{rounds} rounds, {name}"), pairs)
     };
     let false_alarms = against_same("same", PAIRS);
-    let found = [against_same("one", PLANTED_PAIRS), against_same("all", PLANTED_PAIRS)];
+    let found = [
+        against_same("one", PLANTED_PAIRS),
+        against_same("all", PLANTED_PAIRS),
+    ];
     assert!(false_alarms <= 1, "{false_alarms} false alarms in {PAIRS}");
     assert_eq!(found, [PLANTED_PAIRS; 2]);
 }

@@ -1,5 +1,5 @@
-//! `report` and `diff`, as a user runs them. These tests need `go`, `cc`, `python3` and the toolchains of Node and Java,
-//! and root for those that record.
+//! `report` and `diff`, as a user runs them. These tests need `go`, `cc`, `python3` and the
+//! toolchains of Node and Java, and root for those that record.
 
 mod diff;
 mod gate;

@@ -1,16 +1,31 @@
-//! The line that `report` blames, in real programs whose time goes into code that their author did not write.
+//! The line that `report` blames, in real programs whose time goes into code that their author did
+//! not write.
 
 use crate::shell::{Shell, rows};
 
 /// The rows of the table of lines, each with its words joined by single spaces.
 fn lines(report: &str) -> Vec<String> {
-    let table = report.split("\n\n").find(|table| table.split_whitespace().take(3).eq(["self", "total", "line"]));
-    rows(table.unwrap_or_else(|| panic!("no lines in:\n{report}")), "line").iter().map(|row| row.join(" ")).collect()
+    let table = report.split("\n\n").find(|table| {
+        table
+            .split_whitespace()
+            .take(3)
+            .eq(["self", "total", "line"])
+    });
+    rows(
+        table.unwrap_or_else(|| panic!("no lines in:\n{report}")),
+        "line",
+    )
+    .iter()
+    .map(|row| row.join(" "))
+    .collect()
 }
 
 #[track_caller]
 fn assert_first(report: &str, part: &str) {
-    assert!(lines(report)[0].contains(part), "no `{part}` first in:\n{report}");
+    assert!(
+        lines(report)[0].contains(part),
+        "no `{part}` first in:\n{report}"
+    );
 }
 
 #[test]
@@ -28,13 +43,28 @@ with zipfile.ZipFile(\"proxy/example.com/dependency/@v/v1.0.0.zip\", \"w\") as a
         go build -o ../whole; go build -trimpath -o ../trimmed",
     );
     for program in ["whole", "trimmed"] {
-        let report = shell.run(&format!("unspool record -o a.pb.gz -- ./{program}; unspool report a.pb.gz"));
+        let report = shell.run(&format!(
+            "unspool record -o a.pb.gz -- ./{program}; unspool report a.pb.gz"
+        ));
         let hottest = lines(&report)[..2].join("\n");
-        assert!(hottest.contains("main.go:14 main.main") && hottest.contains("main.go:16 main.main"), "{report}");
+        assert!(
+            hottest.contains("main.go:14 main.main") && hottest.contains("main.go:16 main.main"),
+            "{report}"
+        );
 
-        let report = shell.run(&format!("unspool record --off-cpu -o a.pb.gz -- ./{program}; unspool report a.pb.gz"));
-        assert!(lines(&report).iter().any(|line| line.contains("main.go:17 main.main")), "{report}");
-        assert!(!rows(&report, "function")[0].contains(&"[kernel]"), "{report}");
+        let report = shell.run(&format!(
+            "unspool record --off-cpu -o a.pb.gz -- ./{program}; unspool report a.pb.gz"
+        ));
+        assert!(
+            lines(&report)
+                .iter()
+                .any(|line| line.contains("main.go:17 main.main")),
+            "{report}"
+        );
+        assert!(
+            !rows(&report, "function")[0].contains(&"[kernel]"),
+            "{report}"
+        );
     }
 }
 

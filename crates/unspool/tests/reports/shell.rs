@@ -35,14 +35,34 @@ impl Shell {
     pub(crate) fn expect(&self, status: i32, script: &str) -> Outcome {
         let folder = Path::new(env!("CARGO_BIN_EXE_unspool")).parent().unwrap();
         let mut command = Command::new("bash");
-        command.args(["-eo", "pipefail", "-c", script]).current_dir(self.0.path());
-        command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
-        command.env("SRC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/reports/programs"));
+        command
+            .args(["-eo", "pipefail", "-c", script])
+            .current_dir(self.0.path());
+        command.env(
+            "PATH",
+            format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()),
+        );
+        command.env(
+            "SRC",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/reports/programs"),
+        );
         let toolchains = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/toolchains");
-        command.env("TOOLCHAINS", std::env::var("UNSPOOL_TOOLCHAINS").unwrap_or(toolchains.into()));
-        let output = command.env_remove("SUDO_UID").env_remove("UNSPOOL_NO_SOURCE").output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert_eq!(output.status.code(), Some(status), "{script}\n{stdout}{stderr}");
+        command.env(
+            "TOOLCHAINS",
+            std::env::var("UNSPOOL_TOOLCHAINS").unwrap_or(toolchains.into()),
+        );
+        let output = command
+            .env_remove("SUDO_UID")
+            .env_remove("UNSPOOL_NO_SOURCE")
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "{script}\n{stdout}{stderr}"
+        );
         Outcome { stdout, stderr }
     }
 }
@@ -50,9 +70,14 @@ impl Shell {
 /// The words of each row of the first table whose heading has the word `column`.
 #[track_caller]
 pub(crate) fn rows<'a>(text: &'a str, column: &str) -> Vec<Vec<&'a str>> {
-    let lines = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let rows: Vec<_> =
-        lines.skip_while(|words| !words.contains(&column)).skip(1).take_while(|words| !words.is_empty()).collect();
+    let lines = text
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let rows: Vec<_> = lines
+        .skip_while(|words| !words.contains(&column))
+        .skip(1)
+        .take_while(|words| !words.is_empty())
+        .collect();
     assert!(!rows.is_empty(), "no table with `{column}` in:\n{text}");
     rows
 }

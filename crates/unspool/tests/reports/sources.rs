@@ -20,11 +20,18 @@ fn shown(environment: &str) -> Vec<String> {
     let mut profile = Profile::read(folded.as_bytes(), None).unwrap();
     profile.start = Some(SystemTime::now() + Duration::from_secs(60));
     for line in profile.frames.iter_mut().flat_map(|frame| &mut frame.lines) {
-        (line.file, line.line) = (Some(shell.path(&line.function).display().to_string()), Some(1));
+        (line.file, line.line) = (
+            Some(shell.path(&line.function).display().to_string()),
+            Some(1),
+        );
     }
-    Format::Pprof.write(&profile, &mut File::create(shell.path("a.pb.gz")).unwrap()).unwrap();
+    Format::Pprof
+        .write(&profile, &mut File::create(shell.path("a.pb.gz")).unwrap())
+        .unwrap();
     let text = shell.run(&format!("{environment} unspool report a.pb.gz"));
-    text.lines().filter_map(|line| Some(line.split_once("text-of-")?.1.into())).collect()
+    text.lines()
+        .filter_map(|line| Some(line.split_once("text-of-")?.1.into()))
+        .collect()
 }
 
 #[test]

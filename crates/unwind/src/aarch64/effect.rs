@@ -9,7 +9,8 @@ use crate::retrace::{Decoded, Effect, Value};
 /// x0 to x18, and the link register.
 const CHANGED_BY_CALLS: u32 = 0x7_ffff | 1 << LINK.0;
 
-/// `mov Xd, Xm`, which is `orr Xd, xzr, Xm`. Where its source has the number of sp, that is the zero register.
+/// `mov Xd, Xm`, which is `orr Xd, xzr, Xm`. Where its source has the number of sp, that is the
+/// zero register.
 const MOVE: u32 = 0xaa00_03e0;
 const MOVE_MASK: u32 = 0xffe0_ffe0;
 
@@ -24,7 +25,9 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
             effect.addresses_by_fp = from == FP;
         }
         Instruction::MoveSp { .. } => effect.set(SP, Value::Unknown),
-        Instruction::Write(to) if word & MOVE_MASK == MOVE && source != SP => effect.set(to, Value::Sum(source, 0)),
+        Instruction::Write(to) if word & MOVE_MASK == MOVE && source != SP => {
+            effect.set(to, Value::Sum(source, 0))
+        }
         Instruction::Constant { to, .. } | Instruction::Write(to) => effect.set(to, Value::Unknown),
         Instruction::Access(access) => effect = effect_of_access(access),
         Instruction::Transfer(Flow::Call(_)) => effect.destroy(CHANGED_BY_CALLS),
@@ -32,10 +35,24 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
         Instruction::SystemCall => effect.destroy(1),
         Instruction::Transfer(_) | Instruction::Other => {}
     }
-    Some(Decoded { address, end: address.checked_add(4)?, flow: instruction.flow(), effect })
+    Some(Decoded {
+        address,
+        end: address.checked_add(4)?,
+        flow: instruction.flow(),
+        effect,
+    })
 }
 
-fn effect_of_access(Access { is_load, registers, is_whole, base, offset, advance }: Access) -> Effect {
+fn effect_of_access(
+    Access {
+        is_load,
+        registers,
+        is_whole,
+        base,
+        offset,
+        advance,
+    }: Access,
+) -> Effect {
     let mut effect = Effect::default();
     effect.addresses_by_fp = base == FP;
     for (register, at) in registers.into_iter().zip([offset, offset + 8]) {

@@ -1,4 +1,5 @@
-//! What is known of a function's frame before an instruction, and what each instruction does to that.
+//! What is known of a function's frame before an instruction, and what each instruction does to
+//! that.
 
 use super::instruction::{Access, Instruction};
 use super::{ENTRY, FP, LINK, SP};
@@ -30,7 +31,10 @@ struct Kept {
 }
 
 impl Kept {
-    const UNTOUCHED: Self = Self { is_in_register: true, slot: None };
+    const UNTOUCHED: Self = Self {
+        is_in_register: true,
+        slot: None,
+    };
 
     fn saved(self, in_register: Saved) -> Saved {
         match self.slot {
@@ -53,11 +57,23 @@ impl Frame {
 
     /// The step to the caller, unless the CFA or the return address has been lost.
     pub(super) fn step(&self) -> Option<Step> {
-        let (base, offset) = self.height.map(|height| (SP, height)).or(self.fp_height.map(|height| (FP, height)))?;
+        let (base, offset) = self
+            .height
+            .map(|height| (SP, height))
+            .or(self.fp_height.map(|height| (FP, height)))?;
         let pc = Some(self.link.saved(ENTRY.pc)).filter(|&pc| pc != Saved::Lost && offset >= 0)?;
-        let (cfa, fp, keeps_others) =
-            (Cfa::Offset { base, offset }, self.fp.saved(Saved::Same), self.height == Some(0));
-        Some(Step { cfa, pc, fp, keeps_others, ..ENTRY })
+        let (cfa, fp, keeps_others) = (
+            Cfa::Offset { base, offset },
+            self.fp.saved(Saved::Same),
+            self.height == Some(0),
+        );
+        Some(Step {
+            cfa,
+            pc,
+            fp,
+            keeps_others,
+            ..ENTRY
+        })
     }
 
     /// Whether a function can return, or make a tail call, from here.
@@ -80,14 +96,18 @@ impl Frame {
     /// What holds where two paths join; `None` if they cannot be of one function.
     pub(super) fn meet(self, other: Self) -> Option<Self> {
         let fp_height = self.fp_height.filter(|_| self.fp_height == other.fp_height);
-        let heights_agree = self.height.zip(other.height).is_none_or(|(ours, theirs)| ours == theirs);
+        let heights_agree = self
+            .height
+            .zip(other.height)
+            .is_none_or(|(ours, theirs)| ours == theirs);
         let kept = |ours: Kept, theirs: Kept| Kept {
             is_in_register: ours.is_in_register && theirs.is_in_register,
             slot: ours.slot.filter(|_| ours.slot == theirs.slot),
         };
         let link = kept(self.link, other.link);
         // A loop can move sp, under a frame pointer or while it probes the stack.
-        let is_sound = (heights_agree || fp_height.is_some()) && (link.is_in_register || link.slot.is_some());
+        let is_sound =
+            (heights_agree || fp_height.is_some()) && (link.is_in_register || link.slot.is_some());
         (is_sound || self == other).then(|| Self {
             height: self.height.filter(|_| self.height == other.height),
             fp_height,
@@ -101,13 +121,18 @@ impl Frame {
     pub(super) fn after(mut self, instruction: Instruction) -> Self {
         match instruction {
             Instruction::Add { to, from, amount } => self.add(to, from, amount),
-            Instruction::MoveSp { by, sign } => match self.constant.take().filter(|constant| constant.0 == by) {
-                Some((_, value)) => self.add(SP, SP, sign * value),
-                None => self.set(SP, None),
-            },
+            Instruction::MoveSp { by, sign } => {
+                match self.constant.take().filter(|constant| constant.0 == by) {
+                    Some((_, value)) => self.add(SP, SP, sign * value),
+                    None => self.set(SP, None),
+                }
+            }
             Instruction::Constant { to, value } => {
                 self.set(to, None);
-                self.constant = (12..=17).contains(&to.0).then_some((to, value)).or(self.constant);
+                self.constant = (12..=17)
+                    .contains(&to.0)
+                    .then_some((to, value))
+                    .or(self.constant);
             }
             Instruction::Access(access) => self.access(access),
             Instruction::Write(register) => self.set(register, None),
@@ -125,12 +150,19 @@ impl Frame {
         match register {
             SP => self.height,
             FP => self.fp_height,
-            _ => self.copy.filter(|copy| copy.0 == register).map(|copy| copy.1),
+            _ => self
+                .copy
+                .filter(|copy| copy.0 == register)
+                .map(|copy| copy.1),
         }
     }
 
     fn add(&mut self, to: Register, from: Register, amount: i32) {
-        self.set(to, self.height_of(from).and_then(|height| height.checked_sub(amount)));
+        self.set(
+            to,
+            self.height_of(from)
+                .and_then(|height| height.checked_sub(amount)),
+        );
     }
 
     fn set(&mut self, register: Register, height: Option<i32>) {
@@ -139,34 +171,64 @@ impl Frame {
             SP => {
                 if let Some(height) = height.filter(|_| height < self.height) {
                     self.link.slot.take_if(|slot| *slot < -height);
-                    self.fp.slot.take_if(|slot| slot.saturating_add(BELOW_SP) < -height || height == 0);
+                    self.fp
+                        .slot
+                        .take_if(|slot| slot.saturating_add(BELOW_SP) < -height || height == 0);
                 }
                 self.height = height;
             }
             FP => (self.fp_height, self.fp.is_in_register) = (height, false),
             LINK => self.link.is_in_register = false,
-            _ => self.copy = height.map(|height| (register, height)).or(self.copy.filter(|copy| copy.0 != register)),
+            _ => {
+                self.copy = height
+                    .map(|height| (register, height))
+                    .or(self.copy.filter(|copy| copy.0 != register))
+            }
         }
     }
 
-    fn access(&mut self, Access { is_load, registers, is_whole, base, offset, advance }: Access) {
-        let moved =
-            || registers.into_iter().zip([offset, offset + 8]).filter_map(|(register, at)| Some((register?, at)));
-        // An epilogue reloads a register from where it was saved, which says where a lost stack pointer is.
+    fn access(
+        &mut self,
+        Access {
+            is_load,
+            registers,
+            is_whole,
+            base,
+            offset,
+            advance,
+        }: Access,
+    ) {
+        let moved = || {
+            registers
+                .into_iter()
+                .zip([offset, offset + 8])
+                .filter_map(|(register, at)| Some((register?, at)))
+        };
+        // An epilogue reloads a register from where it was saved, which says where a lost stack
+        // pointer is.
         if is_load && is_whole && base == SP && self.height.is_none() {
-            self.height = moved().find_map(|(register, at)| at.checked_sub(self.kept(register)?.slot?));
+            self.height =
+                moved().find_map(|(register, at)| at.checked_sub(self.kept(register)?.slot?));
         }
         let height = self.height_of(base).filter(|_| is_whole);
         for (register, at) in moved() {
             let slot = height.and_then(|height| at.checked_sub(height));
             if is_load {
                 self.set(register, None);
-            } else if let Some(place) = self.height_of(base).and_then(|height| at.checked_sub(height)) {
-                // A leaf in Go's assembly may use the slot of a link register that it never reloads.
-                self.link.slot.take_if(|slot| *slot == place && register != LINK);
+            } else if let Some(place) = self
+                .height_of(base)
+                .and_then(|height| at.checked_sub(height))
+            {
+                // A leaf in Go's assembly may use the slot of a link register that it never
+                // reloads.
+                self.link
+                    .slot
+                    .take_if(|slot| *slot == place && register != LINK);
             }
             match self.kept(register) {
-                Some(kept) if is_load && slot.is_some() && kept.slot == slot => *kept = Kept::UNTOUCHED,
+                Some(kept) if is_load && slot.is_some() && kept.slot == slot => {
+                    *kept = Kept::UNTOUCHED
+                }
                 Some(kept) if !is_load && *kept == Kept::UNTOUCHED => kept.slot = slot,
                 _ => {}
             }

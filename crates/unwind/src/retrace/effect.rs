@@ -58,7 +58,11 @@ impl Effect {
 
     pub(crate) fn store(&mut self, base: Register, offset: i32, source: Option<Register>) {
         if let Some(free) = self.stores.iter_mut().find(|place| place.is_none()) {
-            *free = Some(Store { base, offset, source });
+            *free = Some(Store {
+                base,
+                offset,
+                source,
+            });
         }
     }
 
@@ -70,23 +74,33 @@ impl Effect {
         if !self.changes(register) {
             return Value::Sum(register, 0);
         }
-        let known = self.values.iter().flatten().find(|(changed, _)| *changed == register);
+        let known = self
+            .values
+            .iter()
+            .flatten()
+            .find(|(changed, _)| *changed == register);
         known.map_or(Value::Unknown, |(_, value)| *value)
     }
 
     /// What a value after the instruction is in terms of the registers before it.
     pub(crate) fn value_before(&self, after: Value) -> Value {
-        let (Value::Sum(base, offset) | Value::Loaded(base, offset)) = after else { return Value::Unknown };
+        let (Value::Sum(base, offset) | Value::Loaded(base, offset)) = after else {
+            return Value::Unknown;
+        };
         match (after, self.value(base)) {
-            (Value::Sum(..), Value::Sum(base, added)) => Value::Sum(base, offset.wrapping_add(added)),
-            (Value::Loaded(..), Value::Sum(base, added)) => Value::Loaded(base, offset.wrapping_add(added)),
+            (Value::Sum(..), Value::Sum(base, added)) => {
+                Value::Sum(base, offset.wrapping_add(added))
+            }
+            (Value::Loaded(..), Value::Sum(base, added)) => {
+                Value::Loaded(base, offset.wrapping_add(added))
+            }
             (Value::Sum(_, 0), loaded) => loaded,
             _ => Value::Unknown,
         }
     }
 
-    /// The rule before the instruction, given the rule `after` it. `None` if the CFA or the return address cannot be
-    /// told there.
+    /// The rule before the instruction, given the rule `after` it. `None` if the CFA or the return
+    /// address cannot be told there.
     pub(crate) fn rule_before(&self, after: &Step, abi: &Abi) -> Option<Step> {
         let cfa = self.cfa_before(after.cfa)?;
         let before = Step {
@@ -98,7 +112,8 @@ impl Effect {
             inferred: true,
             ..abi.entry
         };
-        // An address that is pushed and then returned to, as in a retpoline, is a jump's target and no caller.
+        // An address that is pushed and then returned to, as in a retpoline, is a jump's target and
+        // no caller.
         let is_return_address = matches!(before.pc, Saved::At(..)) || before.pc == abi.entry.pc;
         let is_sound = after.sp == abi.entry.sp && (abi.checked)(before) == Rule::Step(before);
         (is_return_address && is_sound).then_some(before)
@@ -107,41 +122,70 @@ impl Effect {
     fn cfa_before(&self, after: Cfa) -> Option<Cfa> {
         match after {
             Cfa::Offset { base, offset } => match self.value(base) {
-                Value::Sum(base, added) => Some(Cfa::Offset { base, offset: offset.checked_add(added)? }),
-                Value::Loaded(base, at) => Some(Cfa::Loaded { base, offset: at, index: None, addend: offset }),
+                Value::Sum(base, added) => Some(Cfa::Offset {
+                    base,
+                    offset: offset.checked_add(added)?,
+                }),
+                Value::Loaded(base, at) => Some(Cfa::Loaded {
+                    base,
+                    offset: at,
+                    index: None,
+                    addend: offset,
+                }),
                 Value::Unknown => None,
             },
-            Cfa::Loaded { base, offset, index: None, addend } => {
-                let Value::Sum(base, added) = self.value(base) else { return None };
+            Cfa::Loaded {
+                base,
+                offset,
+                index: None,
+                addend,
+            } => {
+                let Value::Sum(base, added) = self.value(base) else {
+                    return None;
+                };
                 let offset = offset.checked_add(added)?;
                 match self.store_at(base, offset.into()) {
-                    Some(store) => Some(Cfa::Offset { base: store.source?, offset: addend }),
-                    None => Some(Cfa::Loaded { base, offset, index: None, addend }),
+                    Some(store) => Some(Cfa::Offset {
+                        base: store.source?,
+                        offset: addend,
+                    }),
+                    None => Some(Cfa::Loaded {
+                        base,
+                        offset,
+                        index: None,
+                        addend,
+                    }),
                 }
             }
             _ => None,
         }
     }
 
-    /// Where the caller's value of the register `own` is before the instruction, where the CFA is `cfa`.
+    /// Where the caller's value of the register `own` is before the instruction, where the CFA is
+    /// `cfa`.
     fn saved_before(&self, after: Saved, own: Option<Register>, cfa: Cfa) -> Saved {
         let in_register = |register, offset: i64| match offset {
             0 if Some(register) == own => Saved::Same,
             _ => Saved::new(Base::Register(register), offset, false),
         };
         let in_memory = |base, offset: i64| match cfa {
-            Cfa::Offset { base: cfa_base, offset: height } if cfa_base == base => {
-                Saved::new(Base::Cfa, offset - i64::from(height), true)
-            }
+            Cfa::Offset {
+                base: cfa_base,
+                offset: height,
+            } if cfa_base == base => Saved::new(Base::Cfa, offset - i64::from(height), true),
             _ => Saved::new(Base::Register(base), offset, true),
         };
         let from_register = |register, offset: i32| match self.value(register) {
-            Value::Sum(register, added) => in_register(register, i64::from(offset) + i64::from(added)),
+            Value::Sum(register, added) => {
+                in_register(register, i64::from(offset) + i64::from(added))
+            }
             Value::Loaded(base, at) if offset == 0 => in_memory(base, at.into()),
             _ => Saved::Lost,
         };
         let from_slot = |base, offset: i64| match self.store_at(base, offset) {
-            Some(store) => store.source.map_or(Saved::Lost, |source| in_register(source, 0)),
+            Some(store) => store
+                .source
+                .map_or(Saved::Lost, |source| in_register(source, 0)),
             None => in_memory(base, offset),
         };
         match (after, cfa) {
@@ -151,15 +195,22 @@ impl Effect {
                 Value::Sum(base, added) => from_slot(base, i64::from(offset) + i64::from(added)),
                 _ => Saved::Lost,
             },
-            (Saved::At(Base::Cfa, offset), Cfa::Offset { base, offset: height }) => {
-                from_slot(base, i64::from(height) + i64::from(offset))
-            }
+            (
+                Saved::At(Base::Cfa, offset),
+                Cfa::Offset {
+                    base,
+                    offset: height,
+                },
+            ) => from_slot(base, i64::from(height) + i64::from(offset)),
             _ => after,
         }
     }
 
     fn store_at(&self, base: Register, offset: i64) -> Option<Store> {
-        self.stores.into_iter().flatten().find(|store| store.base == base && i64::from(store.offset) == offset)
+        self.stores
+            .into_iter()
+            .flatten()
+            .find(|store| store.base == base && i64::from(store.offset) == offset)
     }
 }
 

@@ -17,17 +17,27 @@ pub(crate) struct Explorer {
 
 impl Explorer {
     pub(crate) fn new(start: u64) -> Self {
-        Self { found: Vec::new(), parents: Vec::new(), seen: FxHashSet::default(), pending: [(start, None)].into() }
+        Self {
+            found: Vec::new(),
+            parents: Vec::new(),
+            seen: FxHashSet::default(),
+            pending: [(start, None)].into(),
+        }
     }
 
-    /// Finds one more instruction. A call that never returns is followed by unrelated code, so paths with fewer calls
-    /// come first.
-    pub(crate) fn next(&mut self, mut decode: impl FnMut(u64) -> Option<Decoded>) -> Option<Decoded> {
+    /// Finds one more instruction. A call that never returns is followed by unrelated code, so
+    /// paths with fewer calls come first.
+    pub(crate) fn next(
+        &mut self,
+        mut decode: impl FnMut(u64) -> Option<Decoded>,
+    ) -> Option<Decoded> {
         while let Some((address, parent)) = self.pending.pop_front() {
             if !self.seen.insert(address) {
                 continue;
             }
-            let Some(instruction) = decode(address) else { continue };
+            let Some(instruction) = decode(address) else {
+                continue;
+            };
             let index = Some(self.found.len());
             self.found.push(instruction);
             self.parents.push(parent);

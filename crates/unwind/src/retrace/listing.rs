@@ -22,7 +22,11 @@ impl Listing {
             }
         }
         jumps.sort_unstable();
-        Self { abi, instructions, jumps }
+        Self {
+            abi,
+            instructions,
+            jumps,
+        }
     }
 
     /// Decodes `code`, which lies at `start`, up to its first invalid instruction.
@@ -41,27 +45,37 @@ impl Listing {
     }
 
     pub(crate) fn index_of(&self, address: u64) -> Option<usize> {
-        self.instructions.binary_search_by_key(&address, |instruction| instruction.address).ok()
+        self.instructions
+            .binary_search_by_key(&address, |instruction| instruction.address)
+            .ok()
     }
 
     /// The instruction that runs on into the one at `index`.
     pub(crate) fn previous(&self, index: usize) -> Option<usize> {
         let previous = index.checked_sub(1)?;
         let instruction = &self.instructions[previous];
-        (instruction.end == self.instructions[index].address && instruction.falls_through()).then_some(previous)
+        (instruction.end == self.instructions[index].address && instruction.falls_through())
+            .then_some(previous)
     }
 
     fn predecessors(&self, index: usize) -> impl Iterator<Item = usize> {
         let address = self.instructions[index].address;
         let first = self.jumps.partition_point(|&(target, _)| target < address);
-        let jumps = self.jumps[first..].iter().take_while(move |&&(target, _)| target == address);
-        self.previous(index).into_iter().chain(jumps.map(|&(_, jump)| jump))
+        let jumps = self.jumps[first..]
+            .iter()
+            .take_while(move |&&(target, _)| target == address);
+        self.previous(index)
+            .into_iter()
+            .chain(jumps.map(|&(_, jump)| jump))
     }
 
-    /// The rule of each instruction, as far as it can be worked out backwards from the returns. An instruction whose
-    /// rule `accept` refuses gets none, and the work goes no further that way.
+    /// The rule of each instruction, as far as it can be worked out backwards from the returns. An
+    /// instruction whose rule `accept` refuses gets none, and the work goes no further that way.
     pub(crate) fn retrace(&self, accept: impl Fn(&Decoded, &Step) -> bool) -> Vec<Option<Step>> {
-        let at_return = Step { inferred: true, ..self.abi.entry };
+        let at_return = Step {
+            inferred: true,
+            ..self.abi.entry
+        };
         let mut pending = Vec::new();
         for (index, instruction) in self.instructions.iter().enumerate() {
             if instruction.flow == Flow::Return {
@@ -75,7 +89,10 @@ impl Listing {
             }
             steps[index] = Some(step);
             for earlier in self.predecessors(index) {
-                if let Some(before) = self.instructions[earlier].effect.rule_before(&step, self.abi) {
+                if let Some(before) = self.instructions[earlier]
+                    .effect
+                    .rule_before(&step, self.abi)
+                {
                     pending.push((earlier, before));
                 }
             }

@@ -14,7 +14,8 @@ use crate::{Abi, Rule};
 /// Only assembly and a few functions of the runtime are decoded, up to this many bytes each.
 const MAX_DECODED: u64 = 128 << 10;
 
-/// For each run of a function's instructions, how far the stack pointer is below its value at entry.
+/// For each run of a function's instructions, how far the stack pointer is below its value at
+/// entry.
 pub(crate) type FrameSizes = [(Range<u64>, i32)];
 
 /// Takes each address where a rule starts.
@@ -25,16 +26,19 @@ pub(crate) type Emit<'a> = &'a mut dyn FnMut(u64, Rule);
 pub(crate) struct Decoder {
     /// The offset of `m.curg`, which differs between releases, from the code of `systemstack`.
     pub(crate) current_goroutine_offset: fn(&[u8]) -> Option<u16>,
-    /// The rules of a function whose frame sizes tell the whole story, and whether a signal handler fakes calls to it.
+    /// The rules of a function whose frame sizes tell the whole story, and whether a signal handler
+    /// fakes calls to it.
     pub(crate) plain_rules: fn(&FrameSizes, bool, Emit<'_>),
     /// Those of any other, from its code.
     pub(crate) switching_rules: fn(&[u8], &FrameSizes, Switch, Emit<'_>),
 }
 
-/// What a function that writes the stack pointer does with it. The numbers are the offset of `m.curg`.
+/// What a function that writes the stack pointer does with it. The numbers are the offset of
+/// `m.curg`.
 #[derive(Clone, Copy)]
 pub(crate) enum Switch {
-    /// It leaves its caller behind: a goroutine that another thread may then run, the scheduler, or a parent thread.
+    /// It leaves its caller behind: a goroutine that another thread may then run, the scheduler, or
+    /// a parent thread.
     ForGood,
     /// It only jumps to `morestack`.
     BeforeGrowing,
@@ -48,10 +52,16 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
     let (table, abi) = (FunctionTable::read(file)?, builder.abi);
     let code = |function: &Function| {
         let addresses = function.addresses();
-        file.read_up_to(VirtualAddress(addresses.start), MAX_DECODED.min(addresses.end - addresses.start)).ok()
+        file.read_up_to(
+            VirtualAddress(addresses.start),
+            MAX_DECODED.min(addresses.end - addresses.start),
+        )
+        .ok()
     };
-    let curg = (table.functions().find(|function| function.name() == "runtime.systemstack"))
-        .and_then(|systemstack| (abi.go.current_goroutine_offset)(&code(&systemstack)?));
+    let curg = (table
+        .functions()
+        .find(|function| function.name() == "runtime.systemstack"))
+    .and_then(|systemstack| (abi.go.current_goroutine_offset)(&code(&systemstack)?));
 
     // Functions share their tables, so a damaged file could make each of them decode the longest.
     let mut budget = 64 * table.size() as usize;
@@ -61,7 +71,9 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
         let sizes: Vec<_> = function.frame_sizes().take(budget).collect();
         budget = budget.saturating_sub(sizes.len());
         // C code that the Go linker took in has no frame sizes.
-        let Some(end) = sizes.last().map(|(addresses, _)| addresses.end) else { continue };
+        let Some(end) = sizes.last().map(|(addresses, _)| addresses.end) else {
+            continue;
+        };
         if name.starts_with("runtime.sigreturn") {
             // A handler returns to the first byte, and the lookup is for the byte before.
             if builder.function(entry.saturating_sub(1)..end) {
@@ -73,11 +85,19 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
             continue;
         }
         // The runtime stops its own tracebacks at `sigtramp`, but a signal frame lies below it.
-        let starts_process = matches!(name, "_rt0_amd64" | "_rt0_amd64_linux" | "_rt0_arm64" | "_rt0_arm64_linux");
+        let starts_process = matches!(
+            name,
+            "_rt0_amd64" | "_rt0_amd64_linux" | "_rt0_arm64" | "_rt0_arm64_linux"
+        );
         // Assembly can keep a link register anywhere, whatever the size of its frame.
         let is_odd = abi.has_link_register && function.is_assembly();
         // The signal handler fakes calls to these from any instruction.
-        let interrupts_caller = ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0"].contains(&name);
+        let interrupts_caller = [
+            "runtime.asyncPreempt",
+            "runtime.sigpanic",
+            "runtime.sigpanic0",
+        ]
+        .contains(&name);
         let emit = &mut |address, rule| builder.row(address, rule);
         if starts_process || function.is_top_frame() && name != "runtime.sigtramp" {
             emit(entry, Rule::Root);
@@ -86,7 +106,10 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
             emit(entry, Rule::Unsupported);
         } else if interrupts_caller {
             (abi.go.plain_rules)(&sizes, true, emit);
-        } else if function.writes_stack_pointer() || is_odd || sizes.iter().any(|&(_, size)| size < 0) {
+        } else if function.writes_stack_pointer()
+            || is_odd
+            || sizes.iter().any(|&(_, size)| size < 0)
+        {
             let switch = match name {
                 "runtime.mcall" | "runtime.clone" | "gogo" => Switch::ForGood,
                 "runtime.morestack_noctxt" => Switch::BeforeGrowing,
@@ -95,37 +118,62 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
                 "runtime.asmcgocall" => Switch::Cgo,
                 _ => Switch::Unknown,
             };
-            budget = budget.saturating_sub(MAX_DECODED.min(function.addresses().end - entry) as usize);
+            budget =
+                budget.saturating_sub(MAX_DECODED.min(function.addresses().end - entry) as usize);
             match code(&function) {
                 Some(code) => (abi.go.switching_rules)(&code, &sizes, switch, emit),
                 None => damaged += 1,
             }
-        } else if let Some(code) = (name == "runtime.newstack").then(|| code(&function)).flatten() {
-            budget = budget.saturating_sub(MAX_DECODED.min(function.addresses().end - entry) as usize);
+        } else if let Some(code) = (name == "runtime.newstack")
+            .then(|| code(&function))
+            .flatten()
+        {
+            budget =
+                budget.saturating_sub(MAX_DECODED.min(function.addresses().end - entry) as usize);
             let gives_up_goroutine = |callee| {
-                let name = table.find(VirtualAddress(callee)).map(|callee| callee.name());
-                matches!(name, Some("runtime.gopreempt_m" | "runtime.goschedImpl" | "runtime.preemptPark"))
+                let name = table
+                    .find(VirtualAddress(callee))
+                    .map(|callee| callee.name());
+                matches!(
+                    name,
+                    Some("runtime.gopreempt_m" | "runtime.goschedImpl" | "runtime.preemptPark")
+                )
             };
             rules_with_roots(abi, &code, &sizes, gives_up_goroutine, emit);
         } else {
             (abi.go.plain_rules)(&sizes, false, emit);
         }
     }
-    Some(Read { bytes: table.size(), damaged })
+    Some(Read {
+        bytes: table.size(),
+        damaged,
+    })
 }
 
-/// The rules of a plain function, except that it is the root during calls to what `is_last_call` accepts. `newstack`
-/// preempts a goroutine by entering the scheduler, and `m.curg` is then none or another.
-fn rules_with_roots(abi: &Abi, code: &[u8], sizes: &FrameSizes, is_last_call: impl Fn(u64) -> bool, emit: Emit<'_>) {
+/// The rules of a plain function, except that it is the root during calls to what `is_last_call`
+/// accepts. `newstack` preempts a goroutine by entering the scheduler, and `m.curg` is then none or
+/// another.
+fn rules_with_roots(
+    abi: &Abi,
+    code: &[u8],
+    sizes: &FrameSizes,
+    is_last_call: impl Fn(u64) -> bool,
+    emit: Emit<'_>,
+) {
     let mut rows = BTreeMap::new();
-    (abi.go.plain_rules)(sizes, false, &mut |address, rule| _ = rows.insert(address, rule));
+    (abi.go.plain_rules)(sizes, false, &mut |address, rule| {
+        _ = rows.insert(address, rule)
+    });
     for (call, flow) in (abi.flow)(code, sizes[0].0.start) {
-        if let (Flow::Call(Some(callee)), Some((_, &after))) = (flow, rows.range(..=call.end).next_back())
+        if let (Flow::Call(Some(callee)), Some((_, &after))) =
+            (flow, rows.range(..=call.end).next_back())
             && is_last_call(callee)
         {
-            // A return address is looked up by the call's last byte, where no thread is ever interrupted.
+            // A return address is looked up by the call's last byte, where no thread is ever
+            // interrupted.
             rows.extend([(call.end.wrapping_sub(1), Rule::Root), (call.end, after)]);
         }
     }
-    rows.into_iter().for_each(|(address, rule)| emit(address, rule));
+    rows.into_iter()
+        .for_each(|(address, rule)| emit(address, rule));
 }

@@ -20,13 +20,15 @@ const PAGE_MASK: u32 = (1 << Table::PAGE_BITS) - 1;
 const INDEX_BITS: u32 = 32 - Table::PAGE_BITS;
 const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
 
-/// The rule for every instruction of one file, by file offset, so that no load bias enters a lookup.
+/// The rule for every instruction of one file, by file offset, so that no load bias enters a
+/// lookup.
 ///
-/// A row is `offset within its page << 18 | index`, and holds until the next row. Each page starts with a row at
-/// offset 0, so a lookup never leaves its page. An index names a rule or, past the rules, the first step of a run.
+/// A row is `offset within its page << 18 | index`, and holds until the next row. Each page starts
+/// with a row at offset 0, so a lookup never leaves its page. An index names a rule or, past the
+/// rules, the first step of a run.
 ///
-/// A run is a prologue or epilogue that many functions share. Each step is `length << 16 | rule`; the last has length
-/// 0, and holds for the rest of the row.
+/// A run is a prologue or epilogue that many functions share. Each step is `length << 16 | rule`;
+/// the last has length 0, and holds for the rest of the row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     first_page: u32,
@@ -49,7 +51,13 @@ pub struct Row<'a> {
 impl Default for Table {
     /// The table of a file about which nothing is known.
     fn default() -> Self {
-        Self { first_page: 0, pages: Vec::new(), rows: Vec::new(), steps: Vec::new(), rules: vec![Rule::Missing] }
+        Self {
+            first_page: 0,
+            pages: Vec::new(),
+            rows: Vec::new(),
+            steps: Vec::new(),
+            rules: vec![Rule::Missing],
+        }
     }
 }
 
@@ -67,7 +75,11 @@ impl Table {
         }
         let (rows, within) = (&self.rows[self.rows_of(page)], offset.0 as u32 & PAGE_MASK);
         let row = rows[rows.partition_point(|&row| row >> INDEX_BITS <= within) - 1];
-        let rule = self.unfold(row).take_while(|&(start, _)| start <= within).last().map_or(MISSING, |(_, rule)| rule);
+        let rule = self
+            .unfold(row)
+            .take_while(|&(start, _)| start <= within)
+            .last()
+            .map_or(MISSING, |(_, rule)| rule);
         &self.rules[usize::from(rule)]
     }
 
@@ -75,7 +87,11 @@ impl Table {
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let mut previous = MISSING;
         (self.pages().zip(u64::from(self.first_page)..))
-            .flat_map(|(rows, page)| rows.iter().flat_map(|&row| self.unfold(row)).map(move |change| (page, change)))
+            .flat_map(|(rows, page)| {
+                rows.iter()
+                    .flat_map(|&row| self.unfold(row))
+                    .map(move |change| (page, change))
+            })
             .filter(move |&(_, (_, rule))| std::mem::replace(&mut previous, rule) != rule)
             .map(|(page, (within, rule))| Row {
                 start: FileOffset(page << Self::PAGE_BITS | u64::from(within)),
@@ -108,13 +124,20 @@ impl Table {
         (0..self.pages.len()).map(|page| &self.rows[self.rows_of(page)])
     }
 
-    /// Everything that a lookup in the kernel needs: rows, runs, rules, and 8 bytes of index per page.
+    /// Everything that a lookup in the kernel needs: rows, runs, rules, and 8 bytes of index per
+    /// page.
     pub fn bytes(&self) -> usize {
-        4 * (self.rows.len() + self.steps.len()) + self.rules.len() * Rule::BYTES + self.pages.len() * 8
+        4 * (self.rows.len() + self.steps.len())
+            + self.rules.len() * Rule::BYTES
+            + self.pages.len() * 8
     }
 
     fn rows_of(&self, page: usize) -> Range<usize> {
-        self.pages[page] as usize..self.pages.get(page + 1).map_or(self.rows.len(), |&next| next as usize)
+        self.pages[page] as usize
+            ..self
+                .pages
+                .get(page + 1)
+                .map_or(self.rows.len(), |&next| next as usize)
     }
 
     /// Each offset within the page where `row` gives a new rule.
@@ -122,7 +145,9 @@ impl Table {
         let mut next = Some((row >> INDEX_BITS, row & INDEX_MASK));
         std::iter::from_fn(move || {
             let (start, index) = next?;
-            let step = (index as usize).checked_sub(self.rules.len()).map_or(index, |at| self.steps[at]);
+            let step = (index as usize)
+                .checked_sub(self.rules.len())
+                .map_or(index, |at| self.steps[at]);
             next = (step >> 16 != 0).then_some((start + (step >> 16), index + 1));
             Some((start, step as RuleId))
         })

@@ -1,5 +1,5 @@
-//! The user walker: it finishes what the kernel walker hands off, replaces it where BPF is not allowed, and is the
-//! reference that it is tested against.
+//! The user walker: it finishes what the kernel walker hands off, replaces it where BPF is not
+//! allowed, and is the reference that it is tested against.
 
 mod registers;
 mod step;
@@ -17,8 +17,8 @@ pub const MAX_FRAMES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RuntimeAddress(pub u64);
 
-/// One frame as a walker finds it: an address, with the top bit set if the frame was interrupted there. Otherwise the
-/// address is where a callee will return to.
+/// One frame as a walker finds it: an address, with the top bit set if the frame was interrupted
+/// there. Otherwise the address is where a callee will return to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame(pub u64);
 
@@ -40,10 +40,14 @@ impl Frame {
         self.0 & Self::INTERRUPTED != 0
     }
 
-    /// The address that gives its rule and name. A call can be its function's last instruction, so for a return
-    /// address this is the byte before.
+    /// The address that gives its rule and name. A call can be its function's last instruction, so
+    /// for a return address this is the byte before.
     pub fn lookup_address(self) -> RuntimeAddress {
-        RuntimeAddress(self.pc().0.saturating_sub(u64::from(!self.is_interrupted())))
+        RuntimeAddress(
+            self.pc()
+                .0
+                .saturating_sub(u64::from(!self.is_interrupted())),
+        )
     }
 }
 
@@ -77,7 +81,8 @@ pub enum Cut {
     UnreadableFile,
     /// The sample could not wait for a table.
     Overloaded,
-    /// Generated code was interrupted while it made or took down its frame, and its caller cannot be found.
+    /// Generated code was interrupted while it made or took down its frame, and its caller cannot
+    /// be found.
     HalfBuiltFrame,
     /// The length of a wait is known, but no stack was taken.
     WaitNotSampled,
@@ -141,11 +146,16 @@ pub struct Walk {
 impl Walk {
     /// A walk of a thread that was interrupted at `pc`.
     pub fn new(pc: RuntimeAddress, registers: Registers) -> Self {
-        Self { frames: vec![Frame::new(pc, true)], stack_pointers: vec![registers.sp()], registers }
+        Self {
+            frames: vec![Frame::new(pc, true)],
+            stack_pointers: vec![registers.sp()],
+            registers,
+        }
     }
 
-    /// Walks to the end. `rule_at` gives the rule at an address, or why the walk ends there. Its outer error, such as a
-    /// table that is not built yet, suspends the walk, which can be run again later. The frames still need [`vet`].
+    /// Walks to the end. `rule_at` gives the rule at an address, or why the walk ends there. Its
+    /// outer error, such as a table that is not built yet, suspends the walk, which can be run
+    /// again later. The frames still need [`vet`].
     pub fn run<E>(
         &mut self,
         memory: &impl Memory,
@@ -169,7 +179,8 @@ impl Walk {
         if *rule != Rule::Root && self.frames.len() >= MAX_FRAMES {
             return Err(End::Cut(Cut::TooDeep));
         }
-        self.frames.push(step::step(rule, frame, &mut self.registers, memory)?);
+        self.frames
+            .push(step::step(rule, frame, &mut self.registers, memory)?);
         self.stack_pointers.push(self.registers.sp());
         Ok(())
     }

@@ -8,7 +8,8 @@ const MAX_FRAME_BYTES: u64 = 16 << 20;
 /// The general registers of one frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registers {
-    /// By DWARF number. A register that is not known keeps the value from the last interrupted frame.
+    /// By DWARF number. A register that is not known keeps the value from the last interrupted
+    /// frame.
     pub values: [u64; Self::COUNT],
     /// A bit for each value that holds in this frame.
     pub known: u32,
@@ -29,7 +30,12 @@ impl Registers {
 
     /// Registers of which only those with a bit in `known` hold.
     pub fn some(values: [u64; Self::COUNT], known: u32) -> Self {
-        Self { values, known, vector_granules: 0, not_copied: 0 }
+        Self {
+            values,
+            known,
+            vector_granules: 0,
+            not_copied: 0,
+        }
     }
 
     /// The stack pointer, or if that is not known, an address that it is not below.
@@ -39,7 +45,9 @@ impl Registers {
 
     /// The frame pointer, if it is known and points to where a frame of this stack could be.
     pub fn plausible_frame_pointer(&self) -> Option<u64> {
-        self.get(HOST.fp).ok().filter(|fp| fp.is_multiple_of(8) && fp.wrapping_sub(self.sp()) <= MAX_FRAME_BYTES)
+        self.get(HOST.fp)
+            .ok()
+            .filter(|fp| fp.is_multiple_of(8) && fp.wrapping_sub(self.sp()) <= MAX_FRAME_BYTES)
     }
 
     pub(super) fn get(&self, register: Register) -> Result<u64, Cut> {
@@ -51,7 +59,8 @@ impl Registers {
     }
 
     pub(super) fn set(&mut self, register: Register, value: Result<u64, Cut>) {
-        let with_bit = |bits: u32, is_set: bool| bits & !(1 << register.0) | u32::from(is_set) << register.0;
+        let with_bit =
+            |bits: u32, is_set: bool| bits & !(1 << register.0) | u32::from(is_set) << register.0;
         self.known = with_bit(self.known, value.is_ok());
         self.not_copied = with_bit(self.not_copied, value == Err(Cut::StackNotCopied));
         if let Ok(value) = value {
@@ -59,7 +68,8 @@ impl Registers {
         }
     }
 
-    /// What Go code would take for its goroutine. Nothing restores this register, so its user must check it.
+    /// What Go code would take for its goroutine. Nothing restores this register, so its user must
+    /// check it.
     pub(super) fn goroutine(&self) -> u64 {
         self.values[usize::from(HOST.goroutine.0)]
     }

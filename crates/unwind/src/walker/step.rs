@@ -1,14 +1,16 @@
 //! Carries out one rule. `bpf/step.h` does the same in the kernel.
 
 use crate::{
-    Abi, Base, Cfa, Cut, End, Frame, GoSwitch, HOST, Memory, Register, Registers, Rule, RuntimeAddress, Saved, Step,
+    Abi, Base, Cfa, Cut, End, Frame, GoSwitch, HOST, Memory, Register, Registers, Rule,
+    RuntimeAddress, Saved, Step,
 };
 
 const SP: Register = HOST.sp;
 const FP: Register = HOST.fp;
 const EXTRA: Register = HOST.extra;
 
-/// Offsets in Go's `g`, the same from Go 1.18 on: `stack.lo`, `stack.hi`, `m`, `sched.sp` and `sched.pc`.
+/// Offsets in Go's `g`, the same from Go 1.18 on: `stack.lo`, `stack.hi`, `m`, `sched.sp` and
+/// `sched.pc`.
 mod go {
     pub(super) const STACK_LOW: u64 = 0;
     pub(super) const STACK_HIGH: u64 = 8;
@@ -21,11 +23,18 @@ mod go {
 const CODE: std::ops::Range<u64> = 0x1000..1 << 56;
 
 /// Turns the registers of `frame` into its caller's, and returns the caller.
-pub(super) fn step(rule: &Rule, frame: Frame, registers: &mut Registers, memory: &impl Memory) -> Result<Frame, End> {
+pub(super) fn step(
+    rule: &Rule,
+    frame: Frame,
+    registers: &mut Registers,
+    memory: &impl Memory,
+) -> Result<Frame, End> {
     let mut stepper = Stepper { registers, memory };
     let caller = match rule {
         Rule::Root => return Err(End::Root),
-        Rule::Step(step) if step.may_be_new_thread && stepper.registers.get(Abi::RESULT) == Ok(0) => {
+        Rule::Step(step)
+            if step.may_be_new_thread && stepper.registers.get(Abi::RESULT) == Ok(0) =>
+        {
             return Err(End::Root);
         }
         Rule::NonLocalJump => Err(Cut::NonLocalJump),
@@ -55,7 +64,8 @@ impl<M: Memory> Stepper<'_, M> {
         if sp == self.registers.sp() && pc == frame.pc().0 {
             return Err(Cut::InvalidRule);
         }
-        let [fp, extra] = [(step.fp, FP), (step.extra, EXTRA)].map(|(saved, own)| self.recover(saved, Some(own), cfa));
+        let [fp, extra] = [(step.fp, FP), (step.extra, EXTRA)]
+            .map(|(saved, own)| self.recover(saved, Some(own), cfa));
         if !step.keeps_others {
             self.registers.known = 0;
         }
@@ -65,28 +75,46 @@ impl<M: Memory> Stepper<'_, M> {
         caller(pc, step.interrupts_caller)
     }
 
-    /// On arm64 a frame record can be anywhere in its frame, so a step by frame pointer loses sp. A caller that has a
-    /// record of its own is found by that.
+    /// On arm64 a frame record can be anywhere in its frame, so a step by frame pointer loses sp. A
+    /// caller that has a record of its own is found by that.
     fn by_frame_record(&self, step: &Step) -> Option<Cfa> {
-        let (Cfa::Offset { base: SP, .. }, Saved::At(Base::Cfa, record)) = (step.cfa, step.fp) else { return None };
+        let (Cfa::Offset { base: SP, .. }, Saved::At(Base::Cfa, record)) = (step.cfa, step.fp)
+        else {
+            return None;
+        };
         (self.registers.get(SP).is_err() && step.pc == Saved::At(Base::Cfa, record.wrapping_add(8)))
-            .then_some(Cfa::Offset { base: FP, offset: record.wrapping_neg() })
+            .then_some(Cfa::Offset {
+                base: FP,
+                offset: record.wrapping_neg(),
+            })
     }
 
     fn cfa(&self, cfa: Cfa, frame: Frame) -> Result<u64, Cut> {
-        let at = |base, offset: i32| Ok(self.registers.get(base)?.wrapping_add_signed(offset.into()));
+        let at =
+            |base, offset: i32| Ok(self.registers.get(base)?.wrapping_add_signed(offset.into()));
         match cfa {
             Cfa::Offset { base, offset } => at(base, offset),
-            Cfa::Scalable { base, offset, below, .. } => Ok(at(base, offset)?.wrapping_add(self.vector_bytes(below)?)),
-            Cfa::Plt { offset, threshold } => {
-                Ok(at(SP, offset)?.wrapping_add(8 * u64::from(frame.lookup_address().0 % 16 >= threshold.into())))
-            }
-            Cfa::Loaded { base, offset, index, addend } => {
+            Cfa::Scalable {
+                base,
+                offset,
+                below,
+                ..
+            } => Ok(at(base, offset)?.wrapping_add(self.vector_bytes(below)?)),
+            Cfa::Plt { offset, threshold } => Ok(at(SP, offset)?
+                .wrapping_add(8 * u64::from(frame.lookup_address().0 % 16 >= threshold.into()))),
+            Cfa::Loaded {
+                base,
+                offset,
+                index,
+                addend,
+            } => {
                 let scaled = match index {
                     Some((index, scale)) => self.registers.get(index)?.wrapping_mul(scale.into()),
                     None => 0,
                 };
-                Ok(self.read(at(base, offset)?, scaled)?.wrapping_add_signed(addend.into()))
+                Ok(self
+                    .read(at(base, offset)?, scaled)?
+                    .wrapping_add_signed(addend.into()))
             }
         }
     }
@@ -102,7 +130,10 @@ impl<M: Memory> Stepper<'_, M> {
         let unchanged = || self.registers.get(own.ok_or(Cut::InvalidRule)?);
         let at = |base, offset: i32| match base {
             Base::Cfa => Ok(cfa.wrapping_add_signed(offset.into())),
-            Base::Register(register) => Ok(self.registers.get(register)?.wrapping_add_signed(offset.into())),
+            Base::Register(register) => Ok(self
+                .registers
+                .get(register)?
+                .wrapping_add_signed(offset.into())),
         };
         match saved {
             Saved::Same => unchanged(),
@@ -110,18 +141,29 @@ impl<M: Memory> Stepper<'_, M> {
             Saved::Value(base, offset) => at(base, offset),
             Saved::At(base, offset) => {
                 let address = at(base, offset)?;
-                // gcc does not say when an epilogue has popped a register, and perf's copy of a stack starts at the
-                // stack pointer. A slot below it has been popped, so the register holds the value again.
-                let popped = own.is_some() && (1..=HOST.red_zone).contains(&self.registers.sp().wrapping_sub(address));
-                self.read(address, 0).or_else(|cut| if popped { unchanged() } else { Err(cut) })
+                // gcc does not say when an epilogue has popped a register, and perf's copy of a
+                // stack starts at the stack pointer. A slot below it has been popped, so the
+                // register holds the value again.
+                let popped = own.is_some()
+                    && (1..=HOST.red_zone).contains(&self.registers.sp().wrapping_sub(address));
+                self.read(address, 0)
+                    .or_else(|cut| if popped { unchanged() } else { Err(cut) })
             }
         }
     }
 
     fn by_frame_pointer(&mut self, frame: Frame) -> Result<Frame, Cut> {
-        let blame = |cut| if cut == Cut::StackNotCopied { cut } else { Cut::NoRule };
+        let blame = |cut| {
+            if cut == Cut::StackNotCopied {
+                cut
+            } else {
+                Cut::NoRule
+            }
+        };
         self.registers.get(FP).map_err(blame)?;
-        self.registers.plausible_frame_pointer().ok_or(Cut::NoRule)?;
+        self.registers
+            .plausible_frame_pointer()
+            .ok_or(Cut::NoRule)?;
         let caller = self.by_step(&HOST.frame_pointer, frame);
         if HOST.has_link_register {
             self.registers.set(SP, Err(Cut::LostRegister));
@@ -130,7 +172,10 @@ impl<M: Memory> Stepper<'_, M> {
     }
 
     fn through_signal(&mut self) -> Result<Frame, Cut> {
-        let saved = self.registers.get(SP)?.wrapping_add(HOST.signal_registers.0);
+        let saved = self
+            .registers
+            .get(SP)?
+            .wrapping_add(HOST.signal_registers.0);
         let mut values = self.registers.values;
         for (slot, &register) in (0..).zip(HOST.signal_registers.1) {
             values[usize::from(register)] = self.read(saved, 8 * slot)?;
@@ -146,19 +191,42 @@ impl<M: Memory> Stepper<'_, M> {
         let (sp, pc_at, link) = match switch {
             GoSwitch::Grow { curg, link } => {
                 let g = self.current_goroutine(sp, curg)?;
-                let link = HOST.has_link_register.then(|| self.read(g, link.into())).transpose()?;
-                (self.read(g, go::SAVED_SP)?, g.wrapping_add(go::SAVED_PC), link)
+                let link = HOST
+                    .has_link_register
+                    .then(|| self.read(g, link.into()))
+                    .transpose()?;
+                (
+                    self.read(g, go::SAVED_SP)?,
+                    g.wrapping_add(go::SAVED_PC),
+                    link,
+                )
             }
             GoSwitch::System { curg, frame } => {
                 let saved = self.read(self.current_goroutine(sp, curg)?, go::SAVED_SP)?;
                 (saved.wrapping_add(frame.into()), saved, None)
             }
             GoSwitch::Cgo { slot, frame } => {
-                let beside = u64::from(slot).wrapping_add_signed(if HOST.has_link_register { -8 } else { 8 });
+                let beside = u64::from(slot).wrapping_add_signed(if HOST.has_link_register {
+                    -8
+                } else {
+                    8
+                });
                 let (depth, g) = (self.read(sp, slot.into())?, self.read(sp, beside)?);
-                let saved = if g == 0 { depth } else { self.read(g, go::STACK_HIGH)?.wrapping_sub(depth) };
+                let saved = if g == 0 {
+                    depth
+                } else {
+                    self.read(g, go::STACK_HIGH)?.wrapping_sub(depth)
+                };
                 let sp = saved.wrapping_add(frame.into());
-                (sp, if HOST.has_link_register { saved } else { sp.wrapping_sub(8) }, None)
+                (
+                    sp,
+                    if HOST.has_link_register {
+                        saved
+                    } else {
+                        sp.wrapping_sub(8)
+                    },
+                    None,
+                )
             }
         };
         self.registers.known = 0;
@@ -183,7 +251,9 @@ impl<M: Memory> Stepper<'_, M> {
 
 fn caller(pc: u64, interrupted: bool) -> Result<Frame, Cut> {
     let pc = pc & (HOST.code_mask)();
-    CODE.contains(&pc).then(|| Frame::new(RuntimeAddress(pc), interrupted)).ok_or(Cut::BadReturnAddress)
+    CODE.contains(&pc)
+        .then(|| Frame::new(RuntimeAddress(pc), interrupted))
+        .ok_or(Cut::BadReturnAddress)
 }
 
 #[cfg(test)]
@@ -196,14 +266,28 @@ mod tests {
 
     impl Memory for Partial {
         fn read(&self, address: RuntimeAddress) -> Result<u64, Cut> {
-            if address.0 >= RETURNS { Ok(0x4000) } else { Err(self.0) }
+            if address.0 >= RETURNS {
+                Ok(0x4000)
+            } else {
+                Err(self.0)
+            }
         }
     }
 
     #[test]
     fn a_register_that_was_saved_outside_the_copy_blames_the_copy_when_a_caller_needs_it() {
-        let saves = Step { fp: Saved::At(Base::Cfa, -1024), ..HOST.frame_pointer };
-        let keeps = Step { cfa: Cfa::Offset { base: SP, offset: 16 }, fp: Saved::Same, ..HOST.frame_pointer };
+        let saves = Step {
+            fp: Saved::At(Base::Cfa, -1024),
+            ..HOST.frame_pointer
+        };
+        let keeps = Step {
+            cfa: Cfa::Offset {
+                base: SP,
+                offset: 16,
+            },
+            fp: Saved::Same,
+            ..HOST.frame_pointer
+        };
         let needs = Rule::Step(HOST.frame_pointer);
         for (unread, last, reason) in [
             (Cut::StackNotCopied, needs, Cut::StackNotCopied),

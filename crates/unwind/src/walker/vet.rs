@@ -1,5 +1,6 @@
-//! Checks the frames that either walker found against the code that they point into. Wrong unwind information, or a
-//! register mistaken for a frame pointer, yields words that are not return addresses; they must not become frames.
+//! Checks the frames that either walker found against the code that they point into. Wrong unwind
+//! information, or a register mistaken for a frame pointer, yields words that are not return
+//! addresses; they must not become frames.
 
 use unspool_elf::{FileOffset, Source};
 
@@ -22,8 +23,8 @@ pub struct Site {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Arrival {
     Possible,
-    /// The first byte of a function that never returns, with no call before it: whoever made the stack put it there, as
-    /// `makecontext` does.
+    /// The first byte of a function that never returns, with no call before it: whoever made the
+    /// stack put it there, as `makecontext` does.
     Planted,
     Impossible,
 }
@@ -31,60 +32,99 @@ enum Arrival {
 impl Site {
     /// A frame in code that we cannot read, at an offset of the caller's choice.
     pub fn unseen(offset: FileOffset) -> Self {
-        Self { offset, arrival: Arrival::Possible, inferred: true }
+        Self {
+            offset,
+            arrival: Arrival::Possible,
+            inferred: true,
+        }
     }
 
-    /// Examines a frame whose lookup address is at `offset` in a file. Without the file, it is believed.
-    pub fn examine(table: &Table, file: Option<&Source>, offset: FileOffset, interrupted: bool) -> Self {
+    /// Examines a frame whose lookup address is at `offset` in a file. Without the file, it is
+    /// believed.
+    pub fn examine(
+        table: &Table,
+        file: Option<&Source>,
+        offset: FileOffset,
+        interrupted: bool,
+    ) -> Self {
         let rule = table.rule_at(offset);
-        let site = Self { offset, arrival: Arrival::Possible, inferred: rule.is_inferred() };
+        let site = Self {
+            offset,
+            arrival: Arrival::Possible,
+            inferred: rule.is_inferred(),
+        };
         let next = FileOffset(offset.0.saturating_add(1));
         let start = next.0.saturating_sub(LONGEST_CALL as u64);
         let before = &mut [0; LONGEST_CALL][..(next.0 - start) as usize];
         match rule {
             _ if interrupted => site,
             // The kernel pushed the trampoline's first byte.
-            Rule::Signal => Self { offset: next, ..site },
+            Rule::Signal => Self {
+                offset: next,
+                ..site
+            },
             _ if file.is_none_or(|file| file.read_into(FileOffset(start), before).is_err())
                 || (HOST.ends_with_call)(before) =>
             {
                 site
             }
             Rule::Root => site,
-            // A function that can return is no bottom of a stack, but a pointer that a wrong rule has found.
+            // A function that can return is no bottom of a stack, but a pointer that a wrong rule
+            // has found.
             _ if starts_function(rule, table.rule_at(next), before)
                 && (*table.rule_at(next) == Rule::Root
                     || file.is_some_and(|file| is_trampoline(table, file, next))) =>
             {
-                Self { offset: next, arrival: Arrival::Planted, ..site }
+                Self {
+                    offset: next,
+                    arrival: Arrival::Planted,
+                    ..site
+                }
             }
-            _ => Self { arrival: Arrival::Impossible, ..site },
+            _ => Self {
+                arrival: Arrival::Impossible,
+                ..site
+            },
         }
     }
 
-    /// The same frame, found as the caller of [unseen](Self::unseen) code. If it has called a function of its own file
-    /// that makes no tail call, then the frame pointer was an outer frame's, and callers would be missing.
+    /// The same frame, found as the caller of [unseen](Self::unseen) code. If it has called a
+    /// function of its own file that makes no tail call, then the frame pointer was an outer
+    /// frame's, and callers would be missing.
     pub fn calling_unseen(self, table: &Table, file: &Source) -> Self {
         // The lengths of a direct call, on x86-64 and arm64.
         let callee = [5, 4].into_iter().find_map(|length| {
             let start = self.offset.0.checked_sub(length - 1)?;
             match (HOST.flow)(&file.read(FileOffset(start), length).ok()?, start)[..] {
-                [(ref place, Flow::Call(target))] if place.end == start + length => target.map(FileOffset),
+                [(ref place, Flow::Call(target))] if place.end == start + length => {
+                    target.map(FileOffset)
+                }
                 _ => None,
             }
         });
         let is_own = |&callee: &FileOffset| has_no_frame(table.rule_at(callee));
-        match callee.filter(is_own).and_then(|callee| function_returns(table, file, callee)) {
-            Some(_) => Self { arrival: Arrival::Impossible, ..self },
+        match callee
+            .filter(is_own)
+            .and_then(|callee| function_returns(table, file, callee))
+        {
+            Some(_) => Self {
+                arrival: Arrival::Impossible,
+                ..self
+            },
             None => self,
         }
     }
 }
 
-/// Whether the code that ends at `offset` is a call through a register or memory. No other can lead to generated code.
+/// Whether the code that ends at `offset` is a call through a register or memory. No other can lead
+/// to generated code.
 pub fn follows_indirect_call(file: &Source, offset: FileOffset) -> bool {
-    let Some(start) = offset.0.checked_sub(LONGEST_CALL as u64) else { return false };
-    let Ok(before) = file.read(FileOffset(start), LONGEST_CALL as u64) else { return false };
+    let Some(start) = offset.0.checked_sub(LONGEST_CALL as u64) else {
+        return false;
+    };
+    let Ok(before) = file.read(FileOffset(start), LONGEST_CALL as u64) else {
+        return false;
+    };
     (1..=LONGEST_CALL).any(|length| {
         let flows = (HOST.flow)(&before[LONGEST_CALL - length..], 0);
         matches!(&flows[..], [(place, Flow::Call(None))] if place.end == length as u64)
@@ -97,14 +137,17 @@ fn has_no_frame(rule: &Rule) -> bool {
 
 /// Whether code with the rule `next` is a function's start, given the rule and the bytes before it.
 fn starts_function(previous: &Rule, next: &Rule, before: &[u8]) -> bool {
-    let follows_end = *previous == Rule::Missing || !has_no_frame(previous) || (HOST.ends_flow)(before);
-    // Code that is entered by a return has its stack aligned unlike any function's, so a deduced rule does not show it.
+    let follows_end =
+        *previous == Rule::Missing || !has_no_frame(previous) || (HOST.ends_flow)(before);
+    // Code that is entered by a return has its stack aligned unlike any function's, so a deduced
+    // rule does not show it.
     let is_undescribed = next.is_inferred() && (HOST.ends_flow)(before);
     follows_end && (has_no_frame(next) || *next == Rule::Root) || is_undescribed
 }
 
 fn is_trampoline(table: &Table, file: &Source, start: FileOffset) -> bool {
-    file.read(start, 8).is_ok_and(|code| (HOST.starts_trampoline)(&code))
+    file.read(start, 8)
+        .is_ok_and(|code| (HOST.starts_trampoline)(&code))
         || function_returns(table, file, start) == Some(false)
 }
 
@@ -114,13 +157,18 @@ fn function_returns(table: &Table, file: &Source, start: FileOffset) -> Option<b
         Rule::Step(step) => Some(step.cfa),
         _ => None,
     };
-    let code = file.read(start, LONGEST_EXAMINED.min(file.size().checked_sub(start.0)?)).ok()?;
+    let code = file
+        .read(
+            start,
+            LONGEST_EXAMINED.min(file.size().checked_sub(start.0)?),
+        )
+        .ok()?;
     // A call leaves the frame as it was, so another rule after it is another function's.
     returns(&code, |distance| cfa(distance) != cfa(distance - 1))
 }
 
-/// Whether the function that `code` starts with can return; `None` if it may leave in another way, as by a tail call.
-/// `ends_at` says whether it is over after a call.
+/// Whether the function that `code` starts with can return; `None` if it may leave in another way,
+/// as by a tail call. `ends_at` says whether it is over after a call.
 fn returns(code: &[u8], ends_at: impl Fn(u64) -> bool) -> Option<bool> {
     let (mut furthest, mut returns) = (0, false);
     for (place, flow) in (HOST.flow)(code, 0) {
@@ -129,7 +177,9 @@ fn returns(code: &[u8], ends_at: impl Fn(u64) -> bool) -> Option<bool> {
             Flow::JumpIndirect | Flow::Call(Some(1..32)) => return None,
             Flow::Return => returns = true,
             Flow::Jump(target) | Flow::Branch(target) => furthest = furthest.max(target),
-            Flow::Call(_) if ends_at(place.end) => return (furthest < place.end).then_some(returns),
+            Flow::Call(_) if ends_at(place.end) => {
+                return (furthest < place.end).then_some(returns);
+            }
             _ => {}
         }
         if matches!(flow, Flow::Jump(_) | Flow::Return | Flow::Trap) && furthest < place.end {
@@ -150,8 +200,9 @@ pub struct Verdict {
     pub inferred: bool,
 }
 
-/// Judges a walk that found `frames` and ended with `end`. `site_of` is called for each frame in turn, until the
-/// verdict is clear; it fails with [`Cut::UnknownMapping`] for an address that is not code.
+/// Judges a walk that found `frames` and ended with `end`. `site_of` is called for each frame in
+/// turn, until the verdict is clear; it fails with [`Cut::UnknownMapping`] for an address that is
+/// not code.
 pub fn vet(
     frames: impl ExactSizeIterator<Item = Frame>,
     end: End,
@@ -160,8 +211,16 @@ pub fn vet(
     let (mut inferred, mut last_step_inferred) = (false, false);
     let count = frames.len();
     for (index, frame) in frames.enumerate() {
-        let cut = |cut| Verdict { frames: index, end: End::Cut(cut), inferred };
-        let impossible = cut(if last_step_inferred { Cut::NoRule } else { Cut::BadReturnAddress });
+        let cut = |cut| Verdict {
+            frames: index,
+            end: End::Cut(cut),
+            inferred,
+        };
+        let impossible = cut(if last_step_inferred {
+            Cut::NoRule
+        } else {
+            Cut::BadReturnAddress
+        });
         let site = match site_of(frame) {
             Ok(site) => site,
             Err(Cut::UnknownMapping) if index > 0 => return impossible,
@@ -169,12 +228,23 @@ pub fn vet(
         };
         match site.arrival {
             Arrival::Possible => {}
-            // Any function pointer on the stack looks planted, so only a stated rule may lead to one.
-            Arrival::Planted if !last_step_inferred => return Verdict { frames: index + 1, end: End::Root, inferred },
+            // Any function pointer on the stack looks planted, so only a stated rule may lead to
+            // one.
+            Arrival::Planted if !last_step_inferred => {
+                return Verdict {
+                    frames: index + 1,
+                    end: End::Root,
+                    inferred,
+                };
+            }
             Arrival::Planted | Arrival::Impossible => return impossible,
         }
         inferred |= last_step_inferred;
         last_step_inferred = site.inferred;
     }
-    Verdict { frames: count, end, inferred }
+    Verdict {
+        frames: count,
+        end,
+        inferred,
+    }
 }

@@ -28,7 +28,12 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
     };
     let mut effect = effect_of(&instruction);
     effect.addresses_by_fp = instruction.memory_base() == Reg::RBP;
-    Some(Decoded { address, end: instruction.next_ip(), flow, effect })
+    Some(Decoded {
+        address,
+        end: instruction.next_ip(),
+        flow,
+        effect,
+    })
 }
 
 fn effect_of(instruction: &Instruction) -> Effect {
@@ -36,7 +41,13 @@ fn effect_of(instruction: &Instruction) -> Effect {
     let source = by_name(instruction.op1_register());
     let constant = immediate(instruction).and_then(|constant| i32::try_from(constant as i64).ok());
     let mut effect = Effect::default();
-    match (instruction.mnemonic(), target, source, memory_operand(instruction), constant) {
+    match (
+        instruction.mnemonic(),
+        target,
+        source,
+        memory_operand(instruction),
+        constant,
+    ) {
         (Mnemonic::Call, ..) => effect.destroy(CHANGED_BY_CALLS),
         (Mnemonic::Push | Mnemonic::Pushfq, ..) => {
             let change = instruction.stack_pointer_increment();
@@ -53,13 +64,23 @@ fn effect_of(instruction: &Instruction) -> Effect {
             effect.set(FP, Value::Loaded(FP, 0));
             effect.set(SP, Value::Sum(FP, 8));
         }
-        (Mnemonic::Mov, Some(target), Some(source), ..) => effect.set(target, Value::Sum(source, 0)),
-        (Mnemonic::Mov, Some(target), None, Some((base, offset)), _) => effect.set(target, Value::Loaded(base, offset)),
-        (Mnemonic::Mov, None, _, Some((base, offset)), _) if instruction.op0_kind() == OpKind::Memory => {
+        (Mnemonic::Mov, Some(target), Some(source), ..) => {
+            effect.set(target, Value::Sum(source, 0))
+        }
+        (Mnemonic::Mov, Some(target), None, Some((base, offset)), _) => {
+            effect.set(target, Value::Loaded(base, offset))
+        }
+        (Mnemonic::Mov, None, _, Some((base, offset)), _)
+            if instruction.op0_kind() == OpKind::Memory =>
+        {
             effect.store(base, offset, source);
         }
-        (Mnemonic::Lea, Some(target), _, Some((base, offset)), _) => effect.set(target, Value::Sum(base, offset)),
-        (Mnemonic::Add, Some(target), .., Some(constant)) => effect.set(target, Value::Sum(target, constant)),
+        (Mnemonic::Lea, Some(target), _, Some((base, offset)), _) => {
+            effect.set(target, Value::Sum(base, offset))
+        }
+        (Mnemonic::Add, Some(target), .., Some(constant)) => {
+            effect.set(target, Value::Sum(target, constant))
+        }
         (Mnemonic::Sub, Some(target), .., Some(constant)) if constant != i32::MIN => {
             effect.set(target, Value::Sum(target, -constant));
         }
@@ -74,8 +95,8 @@ fn effect_of(instruction: &Instruction) -> Effect {
 
 /// The operand in memory, if it is at a constant offset from a register.
 fn memory_operand(instruction: &Instruction) -> Option<(Register, i32)> {
-    let is_plain =
-        instruction.memory_index() == Reg::None && !matches!(instruction.segment_prefix(), Reg::FS | Reg::GS);
+    let is_plain = instruction.memory_index() == Reg::None
+        && !matches!(instruction.segment_prefix(), Reg::FS | Reg::GS);
     let base = by_name(instruction.memory_base()).filter(|_| is_plain)?;
     Some((base, instruction.memory_displacement32() as i32))
 }

@@ -1,7 +1,8 @@
 //! What one instruction does to a function's frame.
 
 use iced_x86::{
-    Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register as Reg,
+    Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind,
+    Register as Reg,
 };
 
 use super::stubs::immediate;
@@ -15,12 +16,13 @@ pub(super) struct Frame {
     pub(super) height: Option<i32>,
     /// `CFA - rbp`
     pub(super) fp_height: Option<i32>,
-    /// A scratch register and `CFA` less its value: the way back after rsp is aligned, or moved by a probing loop.
+    /// A scratch register and `CFA` less its value: the way back after rsp is aligned, or moved by
+    /// a probing loop.
     anchor: Option<(Reg, i32)>,
     /// The caller's rbp and rbx.
     saved: [Saved; 2],
-    /// The caller's rsp. It is the CFA unless the function has copied its return address to an aligned place, as gcc's
-    /// code does, and everything counts from the copy.
+    /// The caller's rsp. It is the CFA unless the function has copied its return address to an
+    /// aligned place, as gcc's code does, and everything counts from the copy.
     sp: Saved,
     /// The function has no caller.
     pub(super) is_root: bool,
@@ -52,11 +54,22 @@ impl Frame {
         is_root: false,
         has_switched: false,
     };
-    pub(super) const SWITCHED: Self = Self { height: None, has_switched: true, ..Self::ENTRY };
-    pub(super) const ROOT: Self = Self { height: None, saved: [Saved::Lost; 2], is_root: true, ..Self::ENTRY };
+    pub(super) const SWITCHED: Self = Self {
+        height: None,
+        has_switched: true,
+        ..Self::ENTRY
+    };
+    pub(super) const ROOT: Self = Self {
+        height: None,
+        saved: [Saved::Lost; 2],
+        is_root: true,
+        ..Self::ENTRY
+    };
 
     pub(super) fn rule(&self) -> Rule {
-        let anchor = self.anchor.and_then(|(register, offset)| Some((by_name(register)?, offset)));
+        let anchor = self
+            .anchor
+            .and_then(|(register, offset)| Some((by_name(register)?, offset)));
         let (base, offset) = match (self.fp_height, self.height, anchor) {
             _ if self.is_root => return Rule::Root,
             _ if self.has_switched => return Rule::NonLocalJump,
@@ -66,7 +79,15 @@ impl Frame {
             _ => return Rule::Missing,
         };
         let (cfa, [fp, extra]) = (Cfa::Offset { base, offset }, self.saved);
-        Rule::Step(Step { cfa, sp: self.sp, fp, extra, keeps_others: false, inferred: true, ..ENTRY })
+        Rule::Step(Step {
+            cfa,
+            sp: self.sp,
+            fp,
+            extra,
+            keeps_others: false,
+            inferred: true,
+            ..ENTRY
+        })
     }
 
     /// Whether rbp points to its own saved value, just below the return address.
@@ -95,8 +116,13 @@ impl Frame {
             height: same(self.height, other.height),
             fp_height: same(self.fp_height, other.fp_height),
             anchor: self.anchor.filter(|_| self.anchor == other.anchor),
-            saved: [0, 1]
-                .map(|index| if self.saved[index] == other.saved[index] { self.saved[index] } else { Saved::Lost }),
+            saved: [0, 1].map(|index| {
+                if self.saved[index] == other.saved[index] {
+                    self.saved[index]
+                } else {
+                    Saved::Lost
+                }
+            }),
             sp: Some(self.sp).filter(|&sp| sp == other.sp)?,
             is_root: self.is_root && other.is_root,
             has_switched: false,
@@ -121,32 +147,55 @@ impl Frame {
         }
     }
 
-    /// The frame once `compare` has found its operands equal, if that tells where rsp is: the end of a probing loop.
+    /// The frame once `compare` has found its operands equal, if that tells where rsp is: the end
+    /// of a probing loop.
     pub(super) fn when_equal(self, compare: &Instruction) -> Option<Self> {
         let (anchor, height) = self.anchor?;
         let operands = [compare.op0_register(), compare.op1_register()];
-        (operands.contains(&Reg::RSP) && operands.contains(&anchor)).then_some(Self { height: Some(height), ..self })
+        (operands.contains(&Reg::RSP) && operands.contains(&anchor)).then_some(Self {
+            height: Some(height),
+            ..self
+        })
     }
 
     /// The frame after `instruction`, where a call has returned.
-    pub(super) fn after(mut self, instruction: &Instruction, info: &mut InstructionInfoFactory) -> Result<Self, Stop> {
+    pub(super) fn after(
+        mut self,
+        instruction: &Instruction,
+        info: &mut InstructionInfoFactory,
+    ) -> Result<Self, Stop> {
         use Mnemonic::{Add, Call, Lea, Leave, Mov, Pop, Popfq, Push, Pushfq, Sub, Xor};
         if self.is_root {
             return Ok(self);
         }
-        let (mnemonic, target, source) =
-            (instruction.mnemonic(), instruction.op0_register(), instruction.op1_register());
-        let moved = |height: Option<i32>, by: i64| i32::try_from(i64::from(height?).checked_sub(by)?).ok();
+        let (mnemonic, target, source) = (
+            instruction.mnemonic(),
+            instruction.op0_register(),
+            instruction.op1_register(),
+        );
+        let moved =
+            |height: Option<i32>, by: i64| i32::try_from(i64::from(height?).checked_sub(by)?).ok();
         // How far below the CFA the memory operand, or else the source register, points.
-        let has_memory = instruction.op0_kind() == OpKind::Memory || instruction.op1_kind() == OpKind::Memory;
+        let has_memory =
+            instruction.op0_kind() == OpKind::Memory || instruction.op1_kind() == OpKind::Memory;
         let pointed = match has_memory {
             true if instruction.memory_index() != Reg::None => None,
-            true => moved(self.height_of(instruction.memory_base()), instruction.memory_displacement64() as i64),
+            true => moved(
+                self.height_of(instruction.memory_base()),
+                instruction.memory_displacement64() as i64,
+            ),
             false => self.height_of(source),
         };
         let constant = immediate(instruction).map(|constant| constant as i64);
-        let added = constant.map(|constant| if mnemonic == Sub { constant.wrapping_neg() } else { constant });
-        let copies_address = mnemonic == Lea || mnemonic == Mov && source != Reg::None && !has_memory;
+        let added = constant.map(|constant| {
+            if mnemonic == Sub {
+                constant.wrapping_neg()
+            } else {
+                constant
+            }
+        });
+        let copies_address =
+            mnemonic == Lea || mnemonic == Mov && source != Reg::None && !has_memory;
         // OpenBLAS keeps rsp itself in a register that it has saved.
         let is_anchor = scratch(target).is_some()
             || source == Reg::RSP
@@ -154,8 +203,11 @@ impl Frame {
                 && matches!(target, Reg::RBX | Reg::R12 | Reg::R14 | Reg::R15);
 
         match (mnemonic, target, added) {
-            // The ABI marks the deepest frame with a zero rbp, and a function that destroys rbp cannot return.
-            (Xor, Reg::EBP | Reg::RBP, _) if source == target && self.saved[0] == Saved::Same => return Ok(Self::ROOT),
+            // The ABI marks the deepest frame with a zero rbp, and a function that destroys rbp
+            // cannot return.
+            (Xor, Reg::EBP | Reg::RBP, _) if source == target && self.saved[0] == Saved::Same => {
+                return Ok(Self::ROOT);
+            }
             (Leave, ..) if self.saved[0] == Saved::Same => return Err(Stop::OtherFunction),
             (Mov, Reg::RSP, _) if source == Reg::RBP && self.saved[0] == Saved::Same => {
                 return Err(Stop::OtherFunction);
@@ -165,16 +217,25 @@ impl Frame {
             }
             (Mov, Reg::None, _) if pointed == Some(8) => return Err(Stop::ReturnAddressMoved),
             (Call, ..) if instruction.near_branch_target() != instruction.next_ip() => {
-                // Outside the C convention a callee may pop its arguments, which code with a frame pointer can ignore.
+                // Outside the C convention a callee may pop its arguments, which code with a frame
+                // pointer can ignore.
                 self.height = self.height.filter(|_| !self.has_frame_pointer());
                 self.anchor = None;
             }
-            (Push, Reg::None, _) if pointed == Some(8) && self.height.or(self.fp_height).is_none() => {
+            (Push, Reg::None, _)
+                if pointed == Some(8) && self.height.or(self.fp_height).is_none() =>
+            {
                 let (anchor, height) = self.anchor.take().ok_or(Stop::Untracked)?;
-                self.sp = Saved::new(Base::Register(scratch(anchor).ok_or(Stop::Untracked)?), height.into(), false);
+                self.sp = Saved::new(
+                    Base::Register(scratch(anchor).ok_or(Stop::Untracked)?),
+                    height.into(),
+                    false,
+                );
                 self.height = Some(8);
             }
-            (Lea, Reg::RSP, _) if self.sp != ENTRY.sp && self.height == Some(8) => self.sp = ENTRY.sp,
+            (Lea, Reg::RSP, _) if self.sp != ENTRY.sp && self.height == Some(8) => {
+                self.sp = ENTRY.sp
+            }
             (Call | Push | Pushfq, ..) => {
                 self.height = moved(self.height, instruction.stack_pointer_increment().into());
                 self.store(target, self.height);
@@ -191,7 +252,9 @@ impl Frame {
                 self.load(Reg::RBP, self.fp_height);
             }
             (Add | Sub, Reg::RSP, Some(bytes)) => self.height = moved(self.height, bytes),
-            (Add | Sub, _, Some(bytes)) if self.anchor.is_some_and(|(anchor, _)| anchor == target) => {
+            (Add | Sub, _, Some(bytes))
+                if self.anchor.is_some_and(|(anchor, _)| anchor == target) =>
+            {
                 self.anchor = moved(self.height_of(target), bytes).map(|height| (target, height));
             }
             (_, Reg::RSP, _) if copies_address => self.height = pointed,
@@ -199,7 +262,11 @@ impl Frame {
                 self.load(target, None);
                 self.fp_height = pointed;
             }
-            _ if copies_address && self.height.is_some() && self.fp_height.is_none() && is_anchor => {
+            _ if copies_address
+                && self.height.is_some()
+                && self.fp_height.is_none()
+                && is_anchor =>
+            {
                 self.load(target, None);
                 self.anchor = pointed.map(|height| (target, height)).or(self.anchor);
             }
@@ -224,7 +291,10 @@ impl Frame {
         match register {
             Reg::RSP => self.height,
             Reg::RBP => self.fp_height,
-            _ => self.anchor.filter(|&(anchor, _)| anchor == register).map(|(_, height)| height),
+            _ => self
+                .anchor
+                .filter(|&(anchor, _)| anchor == register)
+                .map(|(_, height)| height),
         }
     }
 
@@ -234,10 +304,14 @@ impl Frame {
 
     /// `register` is stored `depth` below the CFA.
     fn store(&mut self, register: Reg, depth: Option<i32>) {
-        let Some(at) = depth.map(|depth| Saved::new(Base::Cfa, -i64::from(depth), true)) else { return };
+        let Some(at) = depth.map(|depth| Saved::new(Base::Cfa, -i64::from(depth), true)) else {
+            return;
+        };
         if let Some(saved @ Saved::Same) = self.slot(register) {
             *saved = at;
-        } else if scratch(register).is_some_and(|register| self.sp == Saved::Value(Base::Register(register), 0)) {
+        } else if scratch(register)
+            .is_some_and(|register| self.sp == Saved::Value(Base::Register(register), 0))
+        {
             self.sp = at;
         }
     }
@@ -246,7 +320,9 @@ impl Frame {
     fn load(&mut self, register: Reg, depth: Option<i32>) {
         self.fp_height = self.fp_height.filter(|_| register != Reg::RBP);
         self.anchor = self.anchor.filter(|&(anchor, _)| anchor != register);
-        let Some(saved) = self.slot(register) else { return };
+        let Some(saved) = self.slot(register) else {
+            return;
+        };
         *saved = match *saved {
             Saved::Same => Saved::Lost,
             Saved::At(_, offset) if Some(-i64::from(offset)) == depth.map(i64::from) => Saved::Same,
@@ -265,9 +341,15 @@ pub(super) fn written<'a>(
     instruction: &Instruction,
     info: &'a mut InstructionInfoFactory,
 ) -> impl Iterator<Item = Reg> + use<'a> {
-    (info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers().iter())
-        .filter(|used| {
-            !matches!(used.access(), OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
-        })
-        .map(|used| used.register().full_register())
+    (info
+        .info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE)
+        .used_registers()
+        .iter())
+    .filter(|used| {
+        !matches!(
+            used.access(),
+            OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+        )
+    })
+    .map(|used| used.register().full_register())
 }

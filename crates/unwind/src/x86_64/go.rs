@@ -8,21 +8,49 @@ use super::{FRAME_POINTER, at_height, by_name, checked, decode, falls_through};
 use crate::sources::go::{Decoder, Emit, FrameSizes, Switch};
 use crate::{Base, GoSwitch, Rule, Saved, Step};
 
-pub(super) const DECODER: Decoder = Decoder { current_goroutine_offset, plain_rules, switching_rules };
+pub(super) const DECODER: Decoder = Decoder {
+    current_goroutine_offset,
+    plain_rules,
+    switching_rules,
+};
 
-/// A frame that has any size starts with the caller's rbp. Go keeps no other register across a call.
+/// A frame that has any size starts with the caller's rbp. Go keeps no other register across a
+/// call.
 fn step(size: i32) -> Step {
-    let fp = if size > 0 { Saved::At(Base::Cfa, -16) } else { Saved::Same };
-    Step { fp, extra: Saved::Lost, keeps_others: false, ..at_height(size.saturating_add(8)) }
+    let fp = if size > 0 {
+        Saved::At(Base::Cfa, -16)
+    } else {
+        Saved::Same
+    };
+    Step {
+        fp,
+        extra: Saved::Lost,
+        keeps_others: false,
+        ..at_height(size.saturating_add(8))
+    }
 }
 
 fn plain_rules(sizes: &FrameSizes, interrupts_caller: bool, emit: Emit<'_>) {
-    let mut emit = |address, step| emit(address, checked(Step { interrupts_caller, ..step }));
+    let mut emit = |address, step| {
+        emit(
+            address,
+            checked(Step {
+                interrupts_caller,
+                ..step
+            }),
+        )
+    };
     for (index, (addresses, size)) in sizes.iter().enumerate() {
         // Until Go 1.21 the prologue makes room first, and stores rbp with its next instruction.
         let unsaved = index == 1 && *size > 8;
         if unsaved {
-            emit(addresses.start, Step { fp: Saved::Same, ..step(*size) });
+            emit(
+                addresses.start,
+                Step {
+                    fp: Saved::Same,
+                    ..step(*size)
+                },
+            );
         }
         emit(addresses.start + u64::from(unsaved), step(*size));
     }
@@ -30,9 +58,11 @@ fn plain_rules(sizes: &FrameSizes, interrupts_caller: bool, emit: Emit<'_>) {
 
 /// `systemstack` compares the running goroutine with `m.gsignal` and then with `m.curg`.
 fn current_goroutine_offset(systemstack: &[u8]) -> Option<u16> {
-    let with_field =
-        |compare: &Instruction| compare.op0_kind() == OpKind::Register && compare.op1_kind() == OpKind::Memory;
-    let mut compares = decode(systemstack, 0).filter(|i| i.mnemonic() == Mnemonic::Cmp && with_field(i));
+    let with_field = |compare: &Instruction| {
+        compare.op0_kind() == OpKind::Register && compare.op1_kind() == OpKind::Memory
+    };
+    let mut compares =
+        decode(systemstack, 0).filter(|i| i.mnemonic() == Mnemonic::Cmp && with_field(i));
     compares.nth(1)?.memory_displacement64().try_into().ok()
 }
 
@@ -46,31 +76,43 @@ struct Place {
 
 /// The branches of these functions go forward, so one pass follows them.
 fn switching_rules(code: &[u8], sizes: &FrameSizes, switch: Switch, emit: Emit<'_>) {
-    let size_at = |address| sizes.get(sizes.partition_point(|run| run.0.end <= address)).map(|&(_, size)| size);
+    let size_at = |address| {
+        sizes
+            .get(sizes.partition_point(|run| run.0.end <= address))
+            .map(|&(_, size)| size)
+    };
     let mut info = InstructionInfoFactory::new();
     let mut branches = FxHashMap::<u64, Place>::default();
     let (mut place, mut slot) = (Some(Place::default()), None::<u16>);
     let mut popped = Saved::Lost;
     let mut end = sizes[0].0.start;
     for instruction in decode(code, end) {
-        let Some(size) = size_at(instruction.ip()) else { break };
+        let Some(size) = size_at(instruction.ip()) else {
+            break;
+        };
         end = instruction.next_ip();
         let arrivals = place.into_iter().chain(branches.remove(&instruction.ip()));
-        let Some(mut now) = arrivals.reduce(|a, b| Place { away: a.away || b.away, framed: a.framed && b.framed })
-        else {
+        let Some(mut now) = arrivals.reduce(|a, b| Place {
+            away: a.away || b.away,
+            framed: a.framed && b.framed,
+        }) else {
             emit(instruction.ip(), Rule::Unsupported);
             continue;
         };
         let is_call = instruction.mnemonic() == Mnemonic::Call;
         let rule = match (switch, slot) {
             // Around `vfork` the return address waits in a register, out of the child's reach.
-            _ if !now.away && size == -8 => checked(Step { pc: popped, ..step(size) }),
+            _ if !now.away && size == -8 => checked(Step {
+                pc: popped,
+                ..step(size)
+            }),
             _ if !now.away => checked(step(size)),
             (Switch::ForGood, _) if !now.framed => Rule::Root,
             (Switch::Grow(curg), _) if is_call => Rule::Go(GoSwitch::Grow { curg, link: 0 }),
-            (Switch::Cgo, Some(slot)) if is_call => {
-                Rule::Go(GoSwitch::Cgo { slot, frame: (size as u16).wrapping_add(8) })
-            }
+            (Switch::Cgo, Some(slot)) if is_call => Rule::Go(GoSwitch::Cgo {
+                slot,
+                frame: (size as u16).wrapping_add(8),
+            }),
             (Switch::System(curg), _) if size == 0 => Rule::Go(GoSwitch::System { curg, frame: 8 }),
             _ if now.framed => Rule::Step(FRAME_POINTER),
             _ => Rule::Unsupported,
@@ -78,7 +120,8 @@ fn switching_rules(code: &[u8], sizes: &FrameSizes, switch: Switch, emit: Emit<'
         emit(instruction.ip(), rule);
 
         if instruction.mnemonic() == Mnemonic::Pop && size == 0 {
-            popped = by_name(instruction.op0_register()).map_or(Saved::Lost, |to| Saved::Value(Base::Register(to), 0));
+            popped = by_name(instruction.op0_register())
+                .map_or(Saved::Lost, |to| Saved::Value(Base::Register(to), 0));
         }
         let is_move = instruction.mnemonic() == Mnemonic::Mov;
         let from_sp = instruction.op1_register() == Reg::RSP
@@ -87,14 +130,20 @@ fn switching_rules(code: &[u8], sizes: &FrameSizes, switch: Switch, emit: Emit<'
             match register {
                 Reg::RBP => now.framed = from_sp && !now.away,
                 Reg::RSP if is_move => now.away = !now.away,
-                Reg::RSP => now.away |= !instruction.is_stack_instruction() && size_at(end) == Some(size),
+                Reg::RSP => {
+                    now.away |= !instruction.is_stack_instruction() && size_at(end) == Some(size)
+                }
                 _ => {}
             }
         }
         // Once `mcall` has left, nothing leads back.
         now.framed &= !(now.away && matches!(switch, Switch::ForGood));
         // `asmcgocall` stores the goroutine, and then, just below it, the depth of its stack.
-        if now.away && is_move && instruction.op0_kind() == OpKind::Memory && instruction.memory_base() == Reg::RSP {
+        if now.away
+            && is_move
+            && instruction.op0_kind() == OpKind::Memory
+            && instruction.memory_base() == Reg::RSP
+        {
             slot = instruction.memory_displacement64().try_into().ok();
         }
         if instruction.is_jcc_short_or_near() || instruction.is_jmp_short_or_near() {

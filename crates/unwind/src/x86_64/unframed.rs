@@ -1,32 +1,54 @@
-//! Tells from the instructions ahead whether interrupted code has yet to set its frame pointer, or has given it back.
+//! Tells from the instructions ahead whether interrupted code has yet to set its frame pointer, or
+//! has given it back.
 
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
 
 use super::{at_height, decode, falls_through};
 use crate::{Base, Saved, Slot, Step, Unframed};
 
 const MAX_INSTRUCTIONS: usize = 64;
 
-/// Follows every path until one sets the frame pointer from the stack pointer, returns, or shows that it is set.
+/// Follows every path until one sets the frame pointer from the stack pointer, returns, or shows
+/// that it is set.
 pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
     let at = |place: u64| decode(code.get(place as usize..)?, place).next();
     // HotSpot's `mov %rsp, %rbp; add $N, %rbp` has lost the caller's value in between.
-    if let Some(height) = at(0).and_then(|first| added_to(Register::RBP, &first)).filter(|&height| height > 0) {
-        let step = Step { fp: Saved::At(Base::Cfa, -16), ..at_height(height.checked_add(16)?) };
-        return Some(Unframed { caller: None, step: Some(step) });
+    if let Some(height) = at(0)
+        .and_then(|first| added_to(Register::RBP, &first))
+        .filter(|&height| height > 0)
+    {
+        let step = Step {
+            fp: Saved::At(Base::Cfa, -16),
+            ..at_height(height.checked_add(16)?)
+        };
+        return Some(Unframed {
+            caller: None,
+            step: Some(step),
+        });
     }
     let mut effects = InstructionInfoFactory::new();
     // A place, and how far the stack pointer has moved on the way there.
     let mut paths = vec![(0, 0i32)];
     for _ in 0..MAX_INSTRUCTIONS {
         let (place, moved) = paths.pop()?;
-        let Some(instruction) = at(place) else { continue };
+        let Some(instruction) = at(place) else {
+            continue;
+        };
         if instruction.flow_control() == FlowControl::Return {
             return Some(returning_to(moved));
         }
         if let Some(record) = frame_set_by(&instruction) {
-            let later = at(instruction.next_ip()).and_then(|next| added_to(Register::RBP, &next)).unwrap_or(0);
-            return Some(returning_to(moved.checked_add(record)?.checked_add(later)?.checked_add(8)?));
+            let later = at(instruction.next_ip())
+                .and_then(|next| added_to(Register::RBP, &next))
+                .unwrap_or(0);
+            return Some(returning_to(
+                moved
+                    .checked_add(record)?
+                    .checked_add(later)?
+                    .checked_add(8)?,
+            ));
         }
         let used = effects.info(&instruction).used_registers();
         let writes = |register| {
@@ -47,7 +69,9 @@ pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
                 None => continue,
             },
         };
-        let Some(moved) = moved.checked_add(change) else { continue };
+        let Some(moved) = moved.checked_add(change) else {
+            continue;
+        };
         if instruction.near_branch_target() > place {
             paths.push((instruction.near_branch_target(), moved));
         }
@@ -84,7 +108,10 @@ fn above_stack_pointer(lea: &Instruction) -> Option<i32> {
 
 /// The constant that an instruction adds to `register`.
 fn added_to(register: Register, instruction: &Instruction) -> Option<i32> {
-    let is_constant = matches!(instruction.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
+    let is_constant = matches!(
+        instruction.op1_kind(),
+        OpKind::Immediate8to64 | OpKind::Immediate32to64
+    );
     match instruction.mnemonic() {
         _ if instruction.op0_register() != register => None,
         Mnemonic::Add if is_constant => Some(instruction.immediate(1) as i32),
@@ -98,12 +125,21 @@ fn added_to(register: Register, instruction: &Instruction) -> Option<i32> {
 mod tests {
     use super::*;
 
-    /// Checks where the return address is before each instruction, in words above the stack pointer.
+    /// Checks where the return address is before each instruction, in words above the stack
+    /// pointer.
     #[track_caller]
     fn assert_callers(function: &[(&[u8], Option<u16>)]) {
         for (index, (_, expected)) in function.iter().enumerate() {
-            let code: Vec<u8> = function[index..].iter().flat_map(|(bytes, _)| *bytes).copied().collect();
-            assert_eq!(unframed(&code).and_then(|found| found.caller), expected.map(Slot::Stack), "at {index}");
+            let code: Vec<u8> = function[index..]
+                .iter()
+                .flat_map(|(bytes, _)| *bytes)
+                .copied()
+                .collect();
+            assert_eq!(
+                unframed(&code).and_then(|found| found.caller),
+                expected.map(Slot::Stack),
+                "at {index}"
+            );
         }
     }
 
@@ -131,6 +167,13 @@ mod tests {
             (&[0x48, 0x8b, 0xec], Some(3)),                // mov %rsp, %rbp
             (&[0x48, 0x83, 0xc5, 0x10], None),             // add $16, %rbp
         ]);
-        assert_eq!(unframed(&[0x48, 0x83, 0xc5, 0x10]).unwrap().step.unwrap().cfa, at_height(32).cfa);
+        assert_eq!(
+            unframed(&[0x48, 0x83, 0xc5, 0x10])
+                .unwrap()
+                .step
+                .unwrap()
+                .cfa,
+            at_height(32).cfa
+        );
     }
 }

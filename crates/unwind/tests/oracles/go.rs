@@ -1,4 +1,5 @@
-//! Go's frames and stack switches, on the oldest release that we read, one from between, and the newest.
+//! Go's frames and stack switches, on the oldest release that we read, one from between, and the
+//! newest.
 
 use std::path::Path;
 
@@ -11,11 +12,18 @@ use crate::stepping::calls::Calls;
 use crate::stepping::tracer::{Pace, trace};
 use crate::support::{Binary, Scratch, toolchain};
 
-const STEPS: usize = if cfg!(target_arch = "aarch64") { 18_000 } else { 12_000 };
+const STEPS: usize = if cfg!(target_arch = "aarch64") {
+    18_000
+} else {
+    12_000
+};
 
 /// Each run, and a part that some of its whole stacks must have.
 const RUNS: [(&str, &str); 8] = [
-    ("./switches grow", "main.recurse;runtime.morestack;runtime.newstack"),
+    (
+        "./switches grow",
+        "main.recurse;runtime.morestack;runtime.newstack",
+    ),
     ("./switches yield", "runtime.mcall;runtime.gosched_m"),
     ("./switches collect", ";runtime.systemstack;"),
     ("./switches clock", "runtime.nanotime1;C"),
@@ -25,7 +33,10 @@ const RUNS: [(&str, &str); 8] = [
         "./callbacks here",
         "runtime.goexit;runtime.main;main.main;main._Cfunc_call_back;runtime.cgocall;runtime.asmcgocall;C",
     ),
-    ("./callbacks thread", "runtime.cgocallback;runtime.cgocallbackg"),
+    (
+        "./callbacks thread",
+        "runtime.cgocallback;runtime.cgocallbackg",
+    ),
 ];
 
 fn check_release(go: &str) {
@@ -44,20 +55,29 @@ fn assert_stacks_are_possible(folder: &Path) {
     for (command, part) in RUNS {
         // Where the bursts fall is chance.
         let is_seen = (0..8).any(|_| {
-            trace(folder, &format!("env GOMAXPROCS=1 {command}"), Pace::Bursts(STEPS), &mut calls);
+            trace(
+                folder,
+                &format!("env GOMAXPROCS=1 {command}"),
+                Pace::Bursts(STEPS),
+                &mut calls,
+            );
             calls.whole.keys().any(|stack| stack.contains(part))
         });
         assert!(is_seen, "no stack of {command} has {part}");
     }
-    let [whole, cut, in_handlers] =
-        [&calls.whole, &calls.cut, &calls.cut_in_handlers].map(|counts| counts.values().sum::<u64>());
-    println!("{whole} whole, {cut} cut: {:#?}, {in_handlers} in handlers: {:#?}", calls.cut, calls.cut_in_handlers);
+    let [whole, cut, in_handlers] = [&calls.whole, &calls.cut, &calls.cut_in_handlers]
+        .map(|counts| counts.values().sum::<u64>());
+    println!(
+        "{whole} whole, {cut} cut: {:#?}, {in_handlers} in handlers: {:#?}",
+        calls.cut, calls.cut_in_handlers
+    );
     assert!(calls.wrong.is_empty(), "{:#?}", calls.wrong);
     // A signal that happens to arrive inside a stack switch has its whole handler cut.
     assert!(cut * 100 < whole && in_handlers * 10 < whole);
 }
 
-/// Go's `.debug_frame` has frame sizes alone, and is wrong wherever a function writes the stack pointer.
+/// Go's `.debug_frame` has frame sizes alone, and is wrong wherever a function writes the stack
+/// pointer.
 fn assert_agrees_with_debug_frame(file: &Binary) {
     let table = FunctionTable::read(&file.elf).unwrap();
     let mut compared = 0;
@@ -65,7 +85,10 @@ fn assert_agrees_with_debug_frame(file: &Binary) {
         let function = table.find(VirtualAddress(fde.addresses.start)).unwrap();
         for (addresses, row) in fde.rows().filter(|_| !function.writes_stack_pointer()) {
             match file.rule_at(addresses.start) {
-                Rule::Step(Step { cfa: Cfa::Offset { base, offset }, .. }) => {
+                Rule::Step(Step {
+                    cfa: Cfa::Offset { base, offset },
+                    ..
+                }) => {
                     assert_eq!(
                         Cell::Is((base, offset.into())),
                         row.cfa,
@@ -76,7 +99,11 @@ fn assert_agrees_with_debug_frame(file: &Binary) {
                     compared += 1;
                 }
                 Rule::Root | Rule::Signal => {
-                    assert!(["runtime.", "_rt0_"].iter().any(|start| function.name().starts_with(start)))
+                    assert!(
+                        ["runtime.", "_rt0_"]
+                            .iter()
+                            .any(|start| function.name().starts_with(start))
+                    )
                 }
                 Rule::Unsupported if function.name() == "runtime.(*sigctxt).pushCall" => {}
                 other => panic!("{other} in {} at {:#x}", function.name(), addresses.start),
@@ -84,7 +111,12 @@ fn assert_agrees_with_debug_frame(file: &Binary) {
         }
     }
     assert!(compared > 3000);
-    assert!(file.compiled.table.rows().all(|row| *row.rule != Rule::Invalid));
+    assert!(
+        file.compiled
+            .table
+            .rows()
+            .all(|row| *row.rule != Rule::Invalid)
+    );
 }
 
 #[test]

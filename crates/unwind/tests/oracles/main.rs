@@ -1,4 +1,5 @@
-//! Compares tables and walks with what independent witnesses say: the processor, readelf, gdb and Go's linker.
+//! Compares tables and walks with what independent witnesses say: the processor, readelf, gdb and
+//! Go's linker.
 
 mod damage;
 mod deduced;

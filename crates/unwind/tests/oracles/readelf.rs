@@ -9,7 +9,8 @@ use unspool_unwind::{Abi, Base, Register, Saved};
 
 use crate::support::{Binary, hex};
 
-/// The DWARF numbers on x86-64 of the columns in [`Row::saved`]: the return address, fp, the extra register and sp.
+/// The DWARF numbers on x86-64 of the columns in [`Row::saved`]: the return address, fp, the extra
+/// register and sp.
 pub(crate) const COLUMNS: [u16; 4] = [16, 6, 3, 7];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,8 +40,17 @@ pub(crate) struct Fde {
 impl Fde {
     /// The rows that cover any address, each with its addresses.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (Range<u64>, &Row)> {
-        let ends = self.rows.iter().skip(1).map(|row| row.start).chain([self.addresses.end]);
-        let rows = self.rows.iter().zip(ends).map(|(row, end)| (row.start..end.min(self.addresses.end), row));
+        let ends = self
+            .rows
+            .iter()
+            .skip(1)
+            .map(|row| row.start)
+            .chain([self.addresses.end]);
+        let rows = self
+            .rows
+            .iter()
+            .zip(ends)
+            .map(|(row, end)| (row.start..end.min(self.addresses.end), row));
         rows.filter(|(addresses, _)| !addresses.is_empty())
     }
 }
@@ -49,30 +59,60 @@ impl Fde {
 pub(crate) fn fdes(Binary { path, compiled, .. }: &Binary) -> Vec<Fde> {
     let abi = compiled.abi;
     let mut readelf = Command::new("readelf");
-    let mut readelf = readelf.arg("-wNF").arg(path).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut readelf = readelf
+        .arg("-wNF")
+        .arg(path)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let (mut fdes, mut cies) = (Vec::<Fde>::new(), HashMap::new());
     let (mut in_eh_frame, mut open_cie, mut columns) = (true, None, [None; 4]);
     for line in BufReader::new(readelf.stdout.take().unwrap()).split(b'\n') {
         let line = String::from_utf8_lossy(&line.unwrap()).into_owned();
         // A register is printed as its number and then its name in brackets.
-        let words: Vec<_> = line.split_ascii_whitespace().filter(|word| !word.starts_with('(')).collect();
+        let words: Vec<_> = line
+            .split_ascii_whitespace()
+            .filter(|word| !word.starts_with('('))
+            .collect();
         match words[..] {
             ["Contents", "of", "the", section, ..] => in_eh_frame = section == ".eh_frame",
             [offset, _, _, "CIE", ..] => open_cie = Some(hex(offset)),
             [offset, _, _, "FDE", cie, addresses] => {
                 let (start, end) = addresses["pc=".len()..].split_once("..").unwrap();
-                let initial = u64::from_str_radix(&cie["cie=".len()..], 16).ok().and_then(|cie| cies.get(&cie));
-                let rows = initial.map(|&row| Row { start: hex(start), ..row }).into_iter().collect();
-                fdes.push(Fde { in_eh_frame, offset: hex(offset) as usize, addresses: hex(start)..hex(end), rows });
+                let initial = u64::from_str_radix(&cie["cie=".len()..], 16)
+                    .ok()
+                    .and_then(|cie| cies.get(&cie));
+                let rows = initial
+                    .map(|&row| Row {
+                        start: hex(start),
+                        ..row
+                    })
+                    .into_iter()
+                    .collect();
+                fdes.push(Fde {
+                    in_eh_frame,
+                    offset: hex(offset) as usize,
+                    addresses: hex(start)..hex(end),
+                    rows,
+                });
                 open_cie = None;
             }
             ["LOC", ..] => {
-                let [fp, extra, sp] = [abi.fp, abi.extra, abi.sp].map(|register| abi.names[usize::from(register.0)]);
-                columns = ["ra", fp, extra, sp].map(|name| words.iter().position(|&word| word == name))
+                let [fp, extra, sp] =
+                    [abi.fp, abi.extra, abi.sp].map(|register| abi.names[usize::from(register.0)]);
+                columns =
+                    ["ra", fp, extra, sp].map(|name| words.iter().position(|&word| word == name))
             }
             [start, frame, ..] if start.len() == 16 => {
-                let saved = columns.map(|column| column.map_or(Cell::Undefined, |column| saved(words[column], abi)));
-                let row = Row { start: hex(start), cfa: cfa(frame, abi), saved };
+                let saved = columns.map(|column| {
+                    column.map_or(Cell::Undefined, |column| saved(words[column], abi))
+                });
+                let row = Row {
+                    start: hex(start),
+                    cfa: cfa(frame, abi),
+                    saved,
+                };
                 match open_cie {
                     Some(offset) => drop(cies.insert(offset, row)),
                     None => fdes.last_mut().unwrap().rows.push(row),
@@ -88,9 +128,13 @@ pub(crate) fn fdes(Binary { path, compiled, .. }: &Binary) -> Vec<Fde> {
 }
 
 fn cfa(text: &str, abi: &Abi) -> Cell<(Register, i64)> {
-    let Some((name, offset)) = text.find(['+', '-']).map(|sign| text.split_at(sign)) else { return Cell::Expression };
+    let Some((name, offset)) = text.find(['+', '-']).map(|sign| text.split_at(sign)) else {
+        return Cell::Expression;
+    };
     let number = abi.names.iter().position(|&known| known == name);
-    number.map_or(Cell::Foreign, |number| Cell::Is((Register(number as u8), offset.parse().unwrap())))
+    number.map_or(Cell::Foreign, |number| {
+        Cell::Is((Register(number as u8), offset.parse().unwrap()))
+    })
 }
 
 fn saved(text: &str, abi: &Abi) -> Cell<Saved> {

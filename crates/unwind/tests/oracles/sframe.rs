@@ -1,4 +1,5 @@
-//! SFrame gives the rules that the same code's `.eh_frame` gives, in the functions that `readelf --sframe` lists.
+//! SFrame gives the rules that the same code's `.eh_frame` gives, in the functions that
+//! `readelf --sframe` lists.
 
 use std::ops::Range;
 
@@ -25,13 +26,25 @@ impl Build {
              {tools}objcopy -R .sframe app dwarf; {tools}objcopy -R .eh_frame -R .eh_frame_hdr app sframe"
         ));
         let listing = scratch.run(&format!("{tools}readelf --sframe app"));
-        assert!(listing.contains(&format!("SFRAME_VERSION_{version}")), "{listing}");
+        assert!(
+            listing.contains(&format!("SFRAME_VERSION_{version}")),
+            "{listing}"
+        );
         let [dwarf, sframe] = ["dwarf", "sframe"].map(|name| Binary::open(&scratch.path(name)));
-        Self { scratch, listing, dwarf, sframe }
+        Self {
+            scratch,
+            listing,
+            dwarf,
+            sframe,
+        }
     }
 
     fn by_conda(release: &str, version: u8, sources: &str) -> Self {
-        Self::new(&format!("{}/x86_64-conda-linux-gnu-", toolchain(release)), version, sources)
+        Self::new(
+            &format!("{}/x86_64-conda-linux-gnu-", toolchain(release)),
+            version,
+            sources,
+        )
     }
 
     /// From lines like `func idx [1]: pc = 0x1030, size = 16 bytes`.
@@ -47,14 +60,26 @@ impl Build {
     fn assert_plain_rows_agree(&self) {
         let mut compared = 0;
         for line in self.listing.lines() {
-            let [start, cfa, fp, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
-            let Some(start) = u64::from_str_radix(start, 16).ok().filter(|&start| start >= 0x1000) else { continue };
-            let Rule::Step(step) = self.sframe.rule_at(start) else { continue };
+            let [start, cfa, fp, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let Some(start) = u64::from_str_radix(start, 16)
+                .ok()
+                .filter(|&start| start >= 0x1000)
+            else {
+                continue;
+            };
+            let Rule::Step(step) = self.sframe.rule_at(start) else {
+                continue;
+            };
             if cfa.starts_with("sp") || cfa.starts_with("fp") {
                 let text = Rule::Step(step).to_string();
                 let field = |name| text.split(' ').find_map(|field| field.strip_prefix(name));
                 assert_eq!(field("cfa=r"), Some(&cfa.replace("fp", "bp")[..]), "{line}");
-                let ours = field("rbp=").unwrap_or("u").replace("[cfa", "c").replace(']', "");
+                let ours = field("rbp=")
+                    .unwrap_or("u")
+                    .replace("[cfa", "c")
+                    .replace(']', "");
                 assert!(ours == fp || fp.starts_with(['(', 'r']), "{line}: {ours}");
                 compared += 1;
             }
@@ -68,10 +93,15 @@ impl Build {
         self.assert_plain_rows_agree();
         // ld gives these stubs the rule of a PLT's header, as readelf's rows confirm.
         let faulty = self.sframe.elf.section(".plt.got").unwrap().addresses();
-        for address in functions.into_iter().flatten().filter(|address| !faulty.contains(address)) {
+        for address in functions
+            .into_iter()
+            .flatten()
+            .filter(|address| !faulty.contains(address))
+        {
             let [ours, theirs] = [&self.sframe, &self.dwarf].map(|file| file.rule_at(address));
-            let [ours_give, theirs_give] =
-                [ours, theirs].map(|rule| by_walker(rule, address)).map(|[pc, fp, _, sp]| [pc, fp, sp]);
+            let [ours_give, theirs_give] = [ours, theirs]
+                .map(|rule| by_walker(rule, address))
+                .map(|[pc, fp, _, sp]| [pc, fp, sp]);
             let is_same_kind = std::mem::discriminant(&ours) == std::mem::discriminant(&theirs);
             assert!(
                 is_same_kind && !ours.is_inferred() && ours_give == theirs_give,
@@ -89,7 +119,11 @@ fn version_1_agrees_with_eh_frame() {
 #[test]
 fn version_2_with_pc_relative_starts_agrees_with_eh_frame() {
     let build = Build::by_conda("binutils-2.45.1", 2, "");
-    assert!(build.listing.contains("FUNC_START_PCREL") && build.listing.contains("[m]"), "{}", build.listing);
+    assert!(
+        build.listing.contains("FUNC_START_PCREL") && build.listing.contains("[m]"),
+        "{}",
+        build.listing
+    );
     build.assert_agrees();
 }
 
@@ -99,8 +133,13 @@ fn version_3_agrees_with_eh_frame_in_flexible_signal_and_root_entries() {
     build.assert_agrees();
     let symbols = symbols(&build.scratch.path("app"));
     let rule = |name: &str| build.sframe.rule_at(symbols[name]);
-    assert_eq!([rule("outermost"), rule("trampoline")], [Rule::Root, Rule::Signal]);
-    assert!(matches!(rule("realigned_body"), Rule::Step(step) if matches!(step.cfa, Cfa::Loaded { .. })));
+    assert_eq!(
+        [rule("outermost"), rule("trampoline")],
+        [Rule::Root, Rule::Signal]
+    );
+    assert!(
+        matches!(rule("realigned_body"), Rule::Step(step) if matches!(step.cfa, Cfa::Loaded { .. }))
+    );
     assert!(matches!(rule("popped"), Rule::Step(step) if matches!(step.pc, Saved::Value(..))));
 }
 
@@ -112,13 +151,23 @@ fn arm64_agrees_with_eh_frame() {
     );
     let listing = scratch.run("readelf --sframe app");
     let [dwarf, sframe] = ["dwarf", "sframe"].map(|name| Binary::open(&scratch.path(name)));
-    let build = Build { scratch, listing, dwarf, sframe };
+    let build = Build {
+        scratch,
+        listing,
+        dwarf,
+        sframe,
+    };
     assert!(build.functions().len() >= 10, "{}", build.listing);
     for address in build.functions().into_iter().flatten() {
-        let Rule::Step(stated) = build.dwarf.rule_at(address) else { panic!("no step at {address:#x}") };
+        let Rule::Step(stated) = build.dwarf.rule_at(address) else {
+            panic!("no step at {address:#x}")
+        };
         assert_eq!(
             build.sframe.rule_at(address),
-            Rule::Step(Step { keeps_others: false, ..stated }),
+            Rule::Step(Step {
+                keeps_others: false,
+                ..stated
+            }),
             "at {address:#x}"
         );
     }
@@ -129,6 +178,15 @@ fn the_program_header_is_enough() {
     let build = Build::by_conda("binutils-2.46.1", 3, "");
     let mut bytes = std::fs::read(&build.sframe.path).unwrap();
     remove_section_headers(&mut bytes);
-    let bare = Binary::of(&build.sframe.path, Elf::parse(Source::from_bytes(bytes)).unwrap());
-    assert!(build.functions().into_iter().flatten().all(|at| bare.rule_at(at) == build.sframe.rule_at(at)));
+    let bare = Binary::of(
+        &build.sframe.path,
+        Elf::parse(Source::from_bytes(bytes)).unwrap(),
+    );
+    assert!(
+        build
+            .functions()
+            .into_iter()
+            .flatten()
+            .all(|at| bare.rule_at(at) == build.sframe.rule_at(at))
+    );
 }

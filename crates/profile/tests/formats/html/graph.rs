@@ -12,7 +12,10 @@ use crate::fixture::{from_stacks, typical};
 fn the_pointer_describes_frames_and_zooms_in_either_direction() {
     let mut page = open(&typical());
     assert_eq!(page.text("title"), "app --fast");
-    assert_eq!(page.text("totals"), "Samples 100 CPU time 100 ms Duration 2.50 s Lost samples 7 Cut 15.00%");
+    assert_eq!(
+        page.text("totals"),
+        "Samples 100 CPU time 100 ms Duration 2.50 s Lost samples 7 Cut 15.00%"
+    );
     assert_eq!(
         page.hover(PARSE),
         "parse Total 60 samples (60.00%), 60.0 ms CPU Self 10 samples (10.00%), 10.0 ms CPU Kind native"
@@ -28,7 +31,10 @@ fn the_pointer_describes_frames_and_zooms_in_either_direction() {
 
     // Leaves run by cost: `next` has 50, and `parse` and `vfs_read` 25 each.
     page.click_on("#view-inverted");
-    assert_eq!(page.hover(Spot(0.6, 1)), "parse Total 25 samples (25.00%), 25.0 ms CPU Kind native");
+    assert_eq!(
+        page.hover(Spot(0.6, 1)),
+        "parse Total 25 samples (25.00%), 25.0 ms CPU Kind native"
+    );
     page.zoom(Spot(0.6, 1));
     assert_eq!(page.name_at(Spot(0.55, 2)), "[truncated: no rule]");
     assert_eq!(page.name_at(Spot(0.65, 3)), "app");
@@ -38,7 +44,10 @@ fn the_pointer_describes_frames_and_zooms_in_either_direction() {
 fn the_keyboard_moves_zooms_and_searches() {
     let mut page = open(&typical());
     page.press("ArrowDown ArrowDown ArrowDown");
-    assert_eq!([page.text("details-name"), page.text("selection-name")], ["parse", "parse"]);
+    assert_eq!(
+        [page.text("details-name"), page.text("selection-name")],
+        ["parse", "parse"]
+    );
     page.press("ArrowLeft Enter");
     assert_eq!(page.name_at(PARSE), "libfoo.so+0x1a2b");
     page.press("Backspace");
@@ -47,7 +56,10 @@ fn the_keyboard_moves_zooms_and_searches() {
     assert_eq!(page.name_at(MARKER), "[truncated: no rule]");
 
     let plain = page.color(PARSE);
-    assert_eq!(page.search("^parse$|read>::next"), "Matched 75 samples (75.00%)");
+    assert_eq!(
+        page.search("^parse$|read>::next"),
+        "Matched 75 samples (75.00%)"
+    );
     assert_eq!(page.color(PARSE), page.color(NEXT));
     assert_ne!(page.color(PARSE), page.color(MAIN));
     assert_eq!(page.search("Parse"), "Matched 0 samples (0%)");
@@ -67,21 +79,29 @@ fn each_kind_has_a_hue_of_its_own_in_light_and_dark() {
         let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
         page.call("Emulation.setEmulatedMedia", features);
         let colors = [MAIN, NEXT, VFS_READ, MARKER].map(|spot| page.color(spot));
-        assert_eq!(BTreeSet::from(colors.map(|[r, g, b, _]| [r > g, g > b, r > b])).len(), 4, "{scheme}");
+        assert_eq!(
+            BTreeSet::from(colors.map(|[r, g, b, _]| [r > g, g > b, r > b])).len(),
+            4,
+            "{scheme}"
+        );
         colors[0]
     });
     assert!(dark[0] < light[0]);
     page.press("t");
     assert_eq!(page.color(MAIN), light);
 
-    let colors =
-        [("/opt/libfoo.so", "Native"), (Mapping::JIT, "JIT"), (Mapping::PYTHON, "Python")].map(|(path, kind)| {
-            let mut profile = typical();
-            profile.mappings[1].path = path.into();
-            page.show(&profile, "");
-            assert!(page.text("legend").contains(kind));
-            page.color(LIBFOO)
-        });
+    let colors = [
+        ("/opt/libfoo.so", "Native"),
+        (Mapping::JIT, "JIT"),
+        (Mapping::PYTHON, "Python"),
+    ]
+    .map(|(path, kind)| {
+        let mut profile = typical();
+        profile.mappings[1].path = path.into();
+        page.show(&profile, "");
+        assert!(page.text("legend").contains(kind));
+        page.color(LIBFOO)
+    });
     assert_eq!(BTreeSet::from(colors).len(), 3);
 }
 
@@ -94,6 +114,12 @@ fn the_leaf_of_a_very_deep_stack_can_be_reached_in_a_small_dense_window() {
     assert_eq!(page.color(leaf)[3], 255);
     page.zoom(leaf);
     assert_eq!(page.name_at(leaf), "f1200");
-    assert_eq!(page.eval("graph.width === 2 * graph.clientWidth && graph.height <= 2 * 500"), true);
-    assert_eq!(page.eval("[document.body.scrollWidth, document.body.scrollHeight]"), json!([400, 500]));
+    assert_eq!(
+        page.eval("graph.width === 2 * graph.clientWidth && graph.height <= 2 * 500"),
+        true
+    );
+    assert_eq!(
+        page.eval("[document.body.scrollWidth, document.body.scrollHeight]"),
+        json!([400, 500])
+    );
 }

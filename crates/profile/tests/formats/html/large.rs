@@ -14,17 +14,24 @@ use crate::fixture::bytes;
 #[test]
 fn one_of_200_000_stacks_can_be_found_and_zoomed_to() {
     let profile = large(1);
-    assert_eq!(profile.stacks.iter().collect::<HashSet<_>>().len(), LARGE_STACKS as usize);
+    assert_eq!(
+        profile.stacks.iter().collect::<HashSet<_>>().len(),
+        LARGE_STACKS as usize
+    );
     let mut page = open(&profile);
     page.press("3 End");
     assert!(page.list("rows").len() < 40);
     assert_eq!(page.search("needle"), "Matched 1 sample (<0.01%)");
     page.press("ArrowDown Enter");
     let depth = profile.stacks[123_456].frames.len() as u32;
-    assert_eq!(page.hover(Spot(0.5, depth + 1)), "needle Total 1 sample (<0.01%) Self 1 sample (<0.01%) Kind native");
+    assert_eq!(
+        page.hover(Spot(0.5, depth + 1)),
+        "needle Total 1 sample (<0.01%) Self 1 sample (<0.01%) Kind native"
+    );
 }
 
-/// Prints the figures in `docs/viewer.md`: the median time until the frame after each step has been drawn.
+/// Prints the figures in `docs/viewer.md`: the median time until the frame after each step has been
+/// drawn.
 #[test]
 #[ignore = "a measurement"]
 fn speed() {
@@ -44,7 +51,8 @@ fn speed() {
     let mut times = vec![Vec::new(); STEPS.len() + 1];
     for _ in 0..ROUNDS {
         page.load(&html, "");
-        let since_navigation = Duration::from_secs_f64(page.eval("performance.now() / 1000").as_f64().unwrap());
+        let since_navigation =
+            Duration::from_secs_f64(page.eval("performance.now() / 1000").as_f64().unwrap());
         times[0].push([since_navigation, cpu_time(&mut page)]);
         assert_eq!(page.list("totals")[0], "Samples 1,000,000");
         for (times, (_, fragment)) in times[1..].iter_mut().zip(STEPS) {
@@ -62,7 +70,11 @@ fn speed() {
         }
     }
     println!("{:.1} MB", html.len() as f64 / 1e6);
-    for (name, times) in ["open"].into_iter().chain(STEPS.map(|(name, _)| name)).zip(&mut times) {
+    for (name, times) in ["open"]
+        .into_iter()
+        .chain(STEPS.map(|(name, _)| name))
+        .zip(&mut times)
+    {
         let [elapsed, cpu] = [0, 1].map(|clock| {
             times.sort_unstable_by_key(|time| time[clock]);
             times[ROUNDS / 2][clock].as_millis()
@@ -74,6 +86,10 @@ fn speed() {
 /// What the main thread has used since the page began to load.
 fn cpu_time(page: &mut Browser) -> Duration {
     let reply = page.call("Performance.getMetrics", json!({}));
-    let metric = reply["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == "ThreadTime");
+    let metric = reply["metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|metric| metric["name"] == "ThreadTime");
     Duration::from_secs_f64(metric.unwrap()["value"].as_f64().unwrap())
 }

@@ -20,7 +20,10 @@ fn the_address_keeps_the_view_and_back_undoes_a_step() {
     let seen = page.eval("graph.toDataURL()");
     page.go_back();
     page.go_back();
-    assert_eq!([page.text("matched"), page.name_at(PARSE)], ["", "libfoo.so+0x1a2b"]);
+    assert_eq!(
+        [page.text("matched"), page.name_at(PARSE)],
+        ["", "libfoo.so+0x1a2b"]
+    );
     page.go_back();
     assert_eq!(page.name_at(PARSE), "parse");
 
@@ -45,7 +48,10 @@ fn markup_in_any_text_is_text() {
     profile.title = HOSTILE.into();
     profile.measure = Measure::events(HOSTILE);
     profile.stacks[1].truncated = Some(HOSTILE.into());
-    (profile.frames[0].lines[0].file, profile.frames[0].lines[0].line) = (Some(HOSTILE.into()), Some(1));
+    (
+        profile.frames[0].lines[0].file,
+        profile.frames[0].lines[0].line,
+    ) = (Some(HOSTILE.into()), Some(1));
     profile.sources.insert((HOSTILE.into(), 1), HOSTILE.into());
 
     let mut page = open(&profile);
@@ -59,8 +65,14 @@ fn markup_in_any_text_is_text() {
     }
     page.press("ArrowDown");
     assert_eq!(page.text("selection-name"), function);
-    assert_eq!(page.search("onerror"), format!("Matched 2 {HOSTILE} (100%)"));
-    assert_eq!(page.eval("[document.images.length, document.scripts.length]"), json!([0, 2]));
+    assert_eq!(
+        page.search("onerror"),
+        format!("Matched 2 {HOSTILE} (100%)")
+    );
+    assert_eq!(
+        page.eval("[document.images.length, document.scripts.length]"),
+        json!([0, 2])
+    );
 }
 
 #[test]
@@ -74,10 +86,17 @@ fn an_empty_profile_is_a_page_that_says_so() {
 
 #[test]
 fn the_page_works_in_a_frame() {
-    let inner = text(Format::Html, &wall()).replace('&', "&amp;").replace('"', "&quot;");
-    let outer = format!(r#"<meta charset="utf-8"><iframe width="900" height="500" srcdoc="{inner}"></iframe>"#);
+    let inner = text(Format::Html, &wall())
+        .replace('&', "&amp;")
+        .replace('"', "&quot;");
+    let outer = format!(
+        r#"<meta charset="utf-8"><iframe width="900" height="500" srcdoc="{inner}"></iframe>"#
+    );
     let mut page = Browser::open(outer.as_bytes());
     page.click([200.0, 400.0]);
     page.press("3 ArrowDown");
-    assert_eq!(page.eval("frames[0].document.getElementById('selection-name').innerText"), "main");
+    assert_eq!(
+        page.eval("frames[0].document.getElementById('selection-name').innerText"),
+        "main"
+    );
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use unspool_profile::{
-    Baseline, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample, Stack, StackId, Thread,
-    ThreadId,
+    Baseline, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample, Stack,
+    StackId, Thread, ThreadId,
 };
 
 use crate::fixture::{from_stacks, typical};
 
-/// One second of [`typical`]'s stacks by the clock, where `libfoo.so` is the C library and `worker` another process:
+/// One second of [`typical`]'s stacks by the clock, where `libfoo.so` is the C library and `worker`
+/// another process:
 ///
 /// ```text
 /// app       0 to 200 ms   next, running
@@ -18,16 +19,34 @@ use crate::fixture::{from_stacks, typical};
 /// worker  400 to 600 ms   [truncated: wait not sampled], waiting
 /// ```
 pub(super) fn wall() -> Profile {
-    let mut profile = Profile { measure: Measure::time("wall"), duration: Duration::from_secs(1), ..typical() };
+    let mut profile = Profile {
+        measure: Measure::time("wall"),
+        duration: Duration::from_secs(1),
+        ..typical()
+    };
     profile.mappings[1].path = "/lib/libc.so.6".into();
     profile.threads[1].pid = 42;
-    profile.stacks[3] = Stack { frames: vec![], truncated: Some("wait not sampled".into()) };
-    for (sample, start, length, is_waiting) in
-        [(0, 0, 200, false), (2, 200, 700, true), (3, 400, 200, true), (1, 900, 100, false)]
-    {
+    profile.stacks[3] = Stack {
+        frames: vec![],
+        truncated: Some("wait not sampled".into()),
+    };
+    for (sample, start, length, is_waiting) in [
+        (0, 0, 200, false),
+        (2, 200, 700, true),
+        (3, 400, 200, true),
+        (1, 900, 100, false),
+    ] {
         let count = length * 1000;
-        profile.samples[sample] = Sample { count, is_waiting, ..profile.samples[sample] };
-        profile.timeline.push(Moment { time: start * 1000, sample: sample as u32, count });
+        profile.samples[sample] = Sample {
+            count,
+            is_waiting,
+            ..profile.samples[sample]
+        };
+        profile.timeline.push(Moment {
+            time: start * 1000,
+            sample: sample as u32,
+            count,
+        });
     }
     profile
 }
@@ -46,8 +65,17 @@ pub(super) fn comparison() -> Profile {
     let mut profile = from_stacks(&names.each_ref().map(|names| (&names[..], 0)));
     profile.threads.truncate(1);
     let samples = |counts: [u64; 4]| {
-        let sample = |(stack, count)| Sample { thread: ThreadId(0), stack: StackId(stack), count, is_waiting: false };
-        (0..).zip(counts).filter(|&(_, count)| count > 0).map(sample).collect()
+        let sample = |(stack, count)| Sample {
+            thread: ThreadId(0),
+            stack: StackId(stack),
+            count,
+            is_waiting: false,
+        };
+        (0..)
+            .zip(counts)
+            .filter(|&(_, count)| count > 0)
+            .map(sample)
+            .collect()
     };
     Profile {
         title: "new".into(),
@@ -64,36 +92,69 @@ pub(super) fn comparison() -> Profile {
 
 pub(super) const LARGE_STACKS: u32 = 200_000;
 
-/// Distinct stacks of 20 to 40 frames among 20,000 functions, in 8 threads, each with some moments in 100 s. Stack `n`
-/// belongs to thread `n % 8`, and stack 123,456 alone ends in `needle`.
+/// Distinct stacks of 20 to 40 frames among 20,000 functions, in 8 threads, each with some moments
+/// in 100 s. Stack `n` belongs to thread `n % 8`, and stack 123,456 alone ends in `needle`.
 pub(super) fn large(moments_each: u64) -> Profile {
     const FUNCTIONS: u32 = 20_000;
     let frame = |id: u32| {
-        let function = if id == FUNCTIONS { "needle".into() } else { format!("app::module{}::function{id}", id % 97) };
-        let line = Line { function, file: Some(format!("src/module{}.rs", id % 97)), line: Some(id / 97 + 1) };
+        let function = if id == FUNCTIONS {
+            "needle".into()
+        } else {
+            format!("app::module{}::function{id}", id % 97)
+        };
+        let line = Line {
+            function,
+            file: Some(format!("src/module{}.rs", id % 97)),
+            line: Some(id / 97 + 1),
+        };
         Frame::new(MappingId(0), id.into(), vec![line])
     };
-    let mix = |value: u64| value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
-    // Each of the first 18 calls goes by one bit of the stack's number, and the rest are shared with no other stack.
+    let mix = |value: u64| {
+        value
+            .wrapping_add(1)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+    };
+    // Each of the first 18 calls goes by one bit of the stack's number, and the rest are shared
+    // with no other stack.
     let stack = |number: u32| {
         let mut path = 0;
         let call = |depth: u64| {
-            path = mix(path ^ (u64::from(number) >> depth.saturating_sub(2) & u64::from(depth > 1)));
+            path =
+                mix(path ^ (u64::from(number) >> depth.saturating_sub(2) & u64::from(depth > 1)));
             FrameId((path % u64::from(FUNCTIONS)) as u32)
         };
         let mut frames: Vec<_> = (0..20 + mix(number.into()) % 21).map(call).collect();
         frames.extend((number == 123_456).then_some(FrameId(FUNCTIONS)));
         frames.reverse();
-        Stack { frames, truncated: None }
+        Stack {
+            frames,
+            truncated: None,
+        }
     };
-    let sample = |n| Sample { thread: ThreadId(n % 8), stack: StackId(n), count: moments_each, is_waiting: false };
+    let sample = |n| Sample {
+        thread: ThreadId(n % 8),
+        stack: StackId(n),
+        count: moments_each,
+        is_waiting: false,
+    };
     let moments = u64::from(LARGE_STACKS) * moments_each;
-    let moment = |n| Moment { time: n * 100_000_000 / moments, sample: (n % u64::from(LARGE_STACKS)) as u32, count: 1 };
+    let moment = |n| Moment {
+        time: n * 100_000_000 / moments,
+        sample: (n % u64::from(LARGE_STACKS)) as u32,
+        count: 1,
+    };
     Profile {
         mappings: vec![Mapping::default()],
         frames: (0..=FUNCTIONS).map(frame).collect(),
         stacks: (0..LARGE_STACKS).map(stack).collect(),
-        threads: (0..8).map(|n| Thread { pid: 1, tid: n + 1, name: format!("worker{n}") }).collect(),
+        threads: (0..8)
+            .map(|n| Thread {
+                pid: 1,
+                tid: n + 1,
+                name: format!("worker{n}"),
+            })
+            .collect(),
         samples: (0..LARGE_STACKS).map(sample).collect(),
         timeline: (0..moments).map(moment).collect(),
         ..Profile::default()

@@ -9,7 +9,10 @@ use crate::fixture::{from_stacks, typical};
 fn the_table_sorts_and_leads_to_the_graph() {
     let mut page = open(&typical());
     page.press("3");
-    assert_eq!(page.text("headings"), "Function Self % Self samples Self CPU Total % Total samples Total CPU");
+    assert_eq!(
+        page.text("headings"),
+        "Function Self % Self samples Self CPU Total % Total samples Total CPU"
+    );
     let rows = [
         "<u8 as Read>::next 50.00% 50 50.0 ms 50.00% 50 50.0 ms",
         "parse 25.00% 25 25.0 ms 75.00% 75 75.0 ms",
@@ -30,39 +33,85 @@ fn the_table_sorts_and_leads_to_the_graph() {
     assert_eq!(page.name_at(MARKER), "main");
     assert_eq!(page.text("selection-name"), "vfs_read [kernel]");
 
-    // Recursion counts once, an inlined use joins the called one, and the kernel's namesake stays apart.
+    // Recursion counts once, an inlined use joins the called one, and the kernel's namesake stays
+    // apart.
     let mut profile = typical();
     profile.frames[1].lines[0].function = "parse".into();
     profile.frames[4].lines[0].function = "parse".into();
-    page.show(&Profile { measure: Measure::events("page-faults"), ..profile }, "#view=table&search=parse");
-    assert_eq!(page.list("rows"), ["parse 75.00% 75 75.00% 75", "parse [kernel] 25.00% 25 25.00% 25"]);
+    page.show(
+        &Profile {
+            measure: Measure::events("page-faults"),
+            ..profile
+        },
+        "#view=table&search=parse",
+    );
+    assert_eq!(
+        page.list("rows"),
+        [
+            "parse 75.00% 75 75.00% 75",
+            "parse [kernel] 25.00% 25 25.00% 25"
+        ]
+    );
     assert_eq!(page.text("matched"), "Matched 100 page-faults (100%)");
 }
 
 #[test]
 fn the_panel_leads_from_the_overview_to_lines_callers_and_callees() {
     let mut profile = typical();
-    profile.sources.insert(("app.rs".into(), 14), "    total += digit;".into());
+    profile
+        .sources
+        .insert(("app.rs".into(), 14), "    total += digit;".into());
     profile.mappings[1].path = "/usr/lib/libfoo.so".into();
     profile.stacks[3].truncated = Some("bad return address".into());
     let mut page = open(&profile);
     assert_eq!(
         page.list("hottest"),
-        ["<u8 as Read>::next 50.00% 50", "parse 25.00% 25", "vfs_read [kernel] 25.00% 25"]
+        [
+            "<u8 as Read>::next 50.00% 50",
+            "parse 25.00% 25",
+            "vfs_read [kernel] 25.00% 25"
+        ]
     );
-    assert_eq!(page.list("lines")[1..], ["app.rs:3 main 25.00% 25", "app.rs:14 parse 25.00% 25 total += digit;"]);
-    assert_eq!(page.list("cuts"), ["bad return address 15.00% 15 The rule gave something that no call pushed."]);
+    assert_eq!(
+        page.list("lines")[1..],
+        [
+            "app.rs:3 main 25.00% 25",
+            "app.rs:14 parse 25.00% 25 total += digit;"
+        ]
+    );
+    assert_eq!(
+        page.list("cuts"),
+        ["bad return address 15.00% 15 The rule gave something that no call pushed."]
+    );
 
     page.click_on("#hottest > :nth-child(2)");
     assert_eq!(page.list("lines"), ["app.rs:14 25.00% 25 total += digit;"]);
-    assert_eq!(page.list("callers"), ["main 60.00% 60", "[truncated: bad return address] 15.00% 15"]);
+    assert_eq!(
+        page.list("callers"),
+        [
+            "main 60.00% 60",
+            "[truncated: bad return address] 15.00% 15"
+        ]
+    );
     assert_eq!(page.list("callees"), ["<u8 as Read>::next 50.00% 50"]);
     assert_eq!(page.list("calls"), ["app.rs:12 50.00% 50"]);
     page.press("p Tab Tab Tab Tab Enter");
-    assert_eq!(page.list("callees"), ["parse 60.00% 60", "libfoo.so+0x1a2b 25.00% 25"]);
+    assert_eq!(
+        page.list("callees"),
+        ["parse 60.00% 60", "libfoo.so+0x1a2b 25.00% 25"]
+    );
 
-    let measure = Measure::Other { name: "alloc_space".into(), unit: "bytes".into() };
-    page.show(&Profile { measure, ..from_stacks(&[(&["t", "f"], 3 << 20), (&["t", "g"], 512)]) }, "");
+    let measure = Measure::Other {
+        name: "alloc_space".into(),
+        unit: "bytes".into(),
+    };
+    page.show(
+        &Profile {
+            measure,
+            ..from_stacks(&[(&["t", "f"], 3 << 20), (&["t", "g"], 512)])
+        },
+        "",
+    );
     assert_eq!(page.list("hottest"), ["f 99.98% 3.00 MiB", "g 0.02% 512 B"]);
 }
 
@@ -82,8 +131,14 @@ fn an_unknown_line_is_said_to_be_and_long_names_are_told_apart() {
 
     let name = |method| format!("Table<{}>::{method}()", "std::allocator<char>, ".repeat(9));
     let (find, insert) = (name("find"), name("insert"));
-    page.show(&from_stacks(&[(&["t", &find], 3), (&["t", &insert], 1)]), "");
-    assert_eq!(page.list("hottest"), ["Table<…>::find() 75.00% 3", "Table<…>::insert() 25.00% 1"]);
+    page.show(
+        &from_stacks(&[(&["t", &find], 3), (&["t", &insert], 1)]),
+        "",
+    );
+    assert_eq!(
+        page.list("hottest"),
+        ["Table<…>::find() 75.00% 3", "Table<…>::insert() 25.00% 1"]
+    );
     page.click_on("#hottest > :first-child");
     assert_eq!(page.text("selection-name"), find);
 
@@ -94,10 +149,19 @@ fn an_unknown_line_is_said_to_be_and_long_names_are_told_apart() {
 #[test]
 fn every_documented_reason_for_a_cut_is_explained() {
     let manual = include_str!("../../../../../docs/accuracy.md");
-    let section = manual.split("\n## ").find(|section| section.starts_with("Reasons for a cut")).unwrap();
-    let reasons: Vec<_> = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    let section = manual
+        .split("\n## ")
+        .find(|section| section.starts_with("Reasons for a cut"))
+        .unwrap();
+    let reasons: Vec<_> = section
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+        .collect();
     assert!(reasons.contains(&"unreadable stack"));
     for reason in reasons {
-        assert!(include_str!("../../../viewer/reasons.js").contains(&format!("\"{reason}\"")), "{reason}");
+        assert!(
+            include_str!("../../../viewer/reasons.js").contains(&format!("\"{reason}\"")),
+            "{reason}"
+        );
     }
 }

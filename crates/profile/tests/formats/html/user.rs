@@ -99,8 +99,9 @@ impl Browser {
 
     /// What a user can read in each child of an element.
     pub(super) fn list(&mut self, id: &str) -> Vec<String> {
-        let script =
-            format!("[...document.getElementById('{id}').children].map(e => e.innerText.replace(/\\s+/g, ' '))");
+        let script = format!(
+            "[...document.getElementById('{id}').children].map(e => e.innerText.replace(/\\s+/g, ' '))"
+        );
         serde_json::from_value(self.eval(&script)).unwrap()
     }
 

@@ -1,5 +1,6 @@
-//! OpenJDK's HotSpot. Its code is named by reading its memory, as a debugger does: nothing is loaded into the JVM, sent
-//! to it or written for it. The kernel walker wakes us for each new address, so that this is done before it exits.
+//! OpenJDK's HotSpot. Its code is named by reading its memory, as a debugger does: nothing is
+//! loaded into the JVM, sent to it or written for it. The kernel walker wakes us for each new
+//! address, so that this is done before it exits.
 
 mod blob;
 mod method;
@@ -30,12 +31,17 @@ use vm::Vm;
 
 /// `interpreter_frame_method_offset` and `interpreter_frame_bcp_offset`, in bytes.
 const METHOD_IN_FRAME: i16 = -3 * 8;
-const BYTECODE_IN_FRAME: i16 = if cfg!(target_arch = "aarch64") { -9 * 8 } else { -8 * 8 };
+const BYTECODE_IN_FRAME: i16 = if cfg!(target_arch = "aarch64") {
+    -9 * 8
+} else {
+    -8 * 8
+};
 
-/// What was read holds for samples this many nanoseconds before and after. To reuse the memory of a method or of its
-/// code, a JVM must first collect garbage while no thread runs it.
+/// What was read holds for samples this many nanoseconds before and after. To reuse the memory of a
+/// method or of its code, a JVM must first collect garbage while no thread runs it.
 const GRACE: u64 = 50_000_000;
-/// How long a JVM that could not be read is left alone, as a multiple of the time that the attempt took.
+/// How long a JVM that could not be read is left alone, as a multiple of the time that the attempt
+/// took.
 const PATIENCE: u64 = 20;
 const MAX_CACHED: usize = 1 << 17;
 /// A later release is read too, if its tables have all that we need.
@@ -48,11 +54,15 @@ pub(super) fn recognise(_: &Elf, tags: &Dynamic<'_>) -> Option<Box<dyn Program>>
     // Every JVM supplies these two, one to the launcher and one to the class library.
     tags.export("JNI_CreateJavaVM")?;
     tags.export("JVM_DefineClassWithSource")?;
-    Some(Box::new(Unknown(not_understood("a JVM other than HotSpot"))))
+    Some(Box::new(Unknown(not_understood(
+        "a JVM other than HotSpot",
+    ))))
 }
 
 fn not_understood(release: &str) -> String {
-    format!("{release} is shown without the names of its methods; unspool reads OpenJDK 17 to {NEWEST_RELEASE}")
+    format!(
+        "{release} is shown without the names of its methods; unspool reads OpenJDK 17 to {NEWEST_RELEASE}"
+    )
 }
 
 impl Program for Exports {
@@ -80,10 +90,15 @@ struct Cached<T, K> {
 
 impl<T: PartialEq, K> Cached<T, K> {
     fn new(value: T) -> Self {
-        Self { value: value.into(), read_at: perf::now(), frames: FxHashMap::default() }
+        Self {
+            value: value.into(),
+            read_at: perf::now(),
+            frames: FxHashMap::default(),
+        }
     }
 
-    /// Makes it that of a sample at `time`. False if it has changed since, and the sample is too old to tell when.
+    /// Makes it that of a sample at `time`. False if it has changed since, and the sample is too
+    /// old to tell when.
     fn check(&mut self, time: u64, read: impl FnOnce() -> Option<T>) -> bool {
         if time <= self.read_at + GRACE {
             return true;
@@ -156,7 +171,9 @@ impl Runtime for Running {
     fn unframed(&mut self, pc: u64, time: u64) -> Option<Unframed> {
         let vm = self.ready()?;
         match &self.blob(&vm, pc, time)?.value.content {
-            Content::Stub(name) if name == "vtable chunks" || name == "InlineCacheBuffer" => Some(Unframed::AT_ENTRY),
+            Content::Stub(name) if name == "vtable chunks" || name == "InlineCacheBuffer" => {
+                Some(Unframed::AT_ENTRY)
+            }
             // They move the arguments, and the return address with them.
             Content::Stub(name) if name.ends_with("adapters") => Some(Unframed::LOST),
             _ => None,
@@ -164,8 +181,12 @@ impl Runtime for Running {
     }
 
     fn forget_names(&mut self) {
-        self.blobs.values_mut().for_each(|cached| cached.frames.clear());
-        self.methods.values_mut().for_each(|cached| cached.frames.clear());
+        self.blobs
+            .values_mut()
+            .for_each(|cached| cached.frames.clear());
+        self.methods
+            .values_mut()
+            .for_each(|cached| cached.frames.clear());
     }
 
     fn frame_pointers(&self) -> FramePointers {
@@ -192,7 +213,9 @@ impl Running {
         if self.vm.is_none() {
             self.vm = self.open().map(Rc::new);
             if self.vm.is_none() {
-                self.not_before = self.not_before.max(started + PATIENCE * (perf::now() - started));
+                self.not_before = self
+                    .not_before
+                    .max(started + PATIENCE * (perf::now() - started));
             }
         }
         Rc::get_mut(self.vm.as_mut()?)?.survey()?;
@@ -204,7 +227,10 @@ impl Running {
         let memory = match Remote::open(self.pid) {
             Ok(memory) => memory,
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                self.refusal = Some("Java's methods have no names; reading a JVM needs root or CAP_SYS_PTRACE".into());
+                self.refusal = Some(
+                    "Java's methods have no names; reading a JVM needs root or CAP_SYS_PTRACE"
+                        .into(),
+                );
                 return None;
             }
             Err(_) => return None,
@@ -222,8 +248,8 @@ impl Running {
         vm.structs.are_understood().then_some(vm)
     }
 
-    /// Names the frame with `index`, if it is the JVM's, and a caller that the walk has skipped. `clue` is that of its
-    /// frame pointer. The result is why the stack must end there.
+    /// Names the frame with `index`, if it is the JVM's, and a caller that the walk has skipped.
+    /// `clue` is that of its frame pointer. The result is why the stack must end there.
     fn name_frame(
         &mut self,
         vm: &Vm,
@@ -238,16 +264,23 @@ impl Running {
         if !vm.code.contains(&address) {
             return None;
         }
-        let blob = self.blob(vm, address, sample.time).map(|cached| cached.value.clone());
+        let blob = self
+            .blob(vm, address, sample.time)
+            .map(|cached| cached.value.clone());
         if let Some(clue) = clue.filter(|_| blob.as_ref().is_some_and(|blob| blob.is_interpreter()))
             && let Some(name) = self.interpreted(vm, frame, clue, sample.time, names)
         {
             overlay.name(index, name);
             return None;
         }
-        match blob.as_ref().and_then(|blob| self.compiled(vm, blob, frame, sample.time, names)) {
+        match blob
+            .as_ref()
+            .and_then(|blob| self.compiled(vm, blob, frame, sample.time, names))
+        {
             Some(name) => overlay.name(index, name),
-            None if vm.major > NEWEST_RELEASE => names.note(&not_understood(&format!("some of Java {}", vm.major))),
+            None if vm.major > NEWEST_RELEASE => {
+                names.note(&not_understood(&format!("some of Java {}", vm.major)))
+            }
             None => {}
         }
         let blob = blob?;
@@ -269,63 +302,117 @@ impl Running {
         if !vm.code.contains(&pc) {
             return None;
         }
-        let known = self.blobs.range_mut(..=pc).next_back().filter(|(_, cached)| cached.value.code.contains(&pc));
+        let known = self
+            .blobs
+            .range_mut(..=pc)
+            .next_back()
+            .filter(|(_, cached)| cached.value.code.contains(&pc));
         let (start, new) = match known {
             Some((&start, cached)) => {
                 let before = cached.value.clone();
                 cached.check(time, || Blob::read(vm, pc)).then_some(())?;
-                (start, (!Rc::ptr_eq(&before, &cached.value)).then(|| self.blobs.remove(&start)).flatten())
+                (
+                    start,
+                    (!Rc::ptr_eq(&before, &cached.value))
+                        .then(|| self.blobs.remove(&start))
+                        .flatten(),
+                )
             }
             None => (pc, Some(Cached::new(Blob::read(vm, pc)?))),
         };
-        let Some(new) = new else { return self.blobs.get_mut(&start) };
+        let Some(new) = new else {
+            return self.blobs.get_mut(&start);
+        };
         let code = new.value.code.clone();
-        while let Some((&old, _)) =
-            self.blobs.range(..code.end).next_back().filter(|(_, old)| old.value.code.end > code.start)
+        while let Some((&old, _)) = self
+            .blobs
+            .range(..code.end)
+            .next_back()
+            .filter(|(_, old)| old.value.code.end > code.start)
         {
             self.blobs.remove(&old);
         }
         Some(self.blobs.entry(code.start).or_insert(new))
     }
 
-    fn method(&mut self, vm: &Vm, address: u64, time: u64) -> Option<&mut Cached<Method, Option<u32>>> {
+    fn method(
+        &mut self,
+        vm: &Vm,
+        address: u64,
+        time: u64,
+    ) -> Option<&mut Cached<Method, Option<u32>>> {
         use std::collections::hash_map::Entry;
         let cached = match self.methods.entry(address) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(Cached::new(Method::read(vm, address)?)),
         };
-        cached.check(time, || Method::read(vm, address)).then_some(cached)
+        cached
+            .check(time, || Method::read(vm, address))
+            .then_some(cached)
     }
 
     /// `None` if the frame holds no method.
-    fn interpreted(&mut self, vm: &Vm, frame: Frame, clue: &Clue, time: u64, names: &mut Names) -> Option<NameId> {
-        let Cached { value: method, frames, .. } = self.method(vm, clue.value, time)?;
-        let (index, length) =
-            (clue.small.wrapping_sub(method.bytecode.start as u32), method.bytecode.end - method.bytecode.start);
+    fn interpreted(
+        &mut self,
+        vm: &Vm,
+        frame: Frame,
+        clue: &Clue,
+        time: u64,
+        names: &mut Names,
+    ) -> Option<NameId> {
+        let Cached {
+            value: method,
+            frames,
+            ..
+        } = self.method(vm, clue.value, time)?;
+        let (index, length) = (
+            clue.small.wrapping_sub(method.bytecode.start as u32),
+            method.bytecode.end - method.bytecode.start,
+        );
         if length > 0 && u64::from(index) >= length {
             return None;
         }
         // The frame has the bytecode of its last call, and the current one is in a register.
         let index = Some(index).filter(|_| length > 0 && !frame.is_interrupted());
-        Some(*frames.entry(index).or_insert_with(|| names.intern(Language::JavaBytecode, vec![method.at(index)])))
+        Some(
+            *frames
+                .entry(index)
+                .or_insert_with(|| names.intern(Language::JavaBytecode, vec![method.at(index)])),
+        )
     }
 
-    fn compiled(&mut self, vm: &Vm, blob: &Blob, frame: Frame, time: u64, names: &mut Names) -> Option<NameId> {
+    fn compiled(
+        &mut self,
+        vm: &Vm,
+        blob: &Blob,
+        frame: Frame,
+        time: u64,
+        names: &mut Names,
+    ) -> Option<NameId> {
         if let Some(&known) = self.blobs.get(&blob.code.start)?.frames.get(&frame) {
             return Some(known);
         }
         let lines = match &blob.content {
-            Content::Stub(name) => vec![Line { function: name.clone(), ..Line::default() }],
+            Content::Stub(name) => vec![Line {
+                function: name.clone(),
+                ..Line::default()
+            }],
             Content::Compiled(code) => {
-                let scopes = code.scopes(vm, frame.pc().0 - blob.code.start, frame.is_interrupted());
-                let scopes = scopes.unwrap_or_else(|| vec![(code.method, None)]).into_iter();
+                let scopes =
+                    code.scopes(vm, frame.pc().0 - blob.code.start, frame.is_interrupted());
+                let scopes = scopes
+                    .unwrap_or_else(|| vec![(code.method, None)])
+                    .into_iter();
                 scopes
                     .map(|(method, index)| Some(self.method(vm, method, time)?.value.at(index)))
                     .collect::<Option<_>>()?
             }
         };
         let name = names.intern(Language::Generated, lines);
-        self.blobs.get_mut(&blob.code.start)?.frames.insert(frame, name);
+        self.blobs
+            .get_mut(&blob.code.start)?
+            .frames
+            .insert(frame, name);
         Some(name)
     }
 }

@@ -1,4 +1,5 @@
-//! The tables in which HotSpot describes its own structures for debuggers (`runtime/vmStructs.hpp`).
+//! The tables in which HotSpot describes its own structures for debuggers
+//! (`runtime/vmStructs.hpp`).
 
 use rustc_hash::FxHashMap;
 use unspool_elf::Dynamic;
@@ -52,8 +53,8 @@ const REQUIRED: [&str; 15] = [
     "Symbol._length Symbol._body",
 ];
 
-/// The addresses of the variables that lead to the tables. Each has its start, the size of an entry, and then where
-/// in an entry each column is.
+/// The addresses of the variables that lead to the tables. Each has its start, the size of an
+/// entry, and then where in an entry each column is.
 #[derive(Clone, Copy)]
 pub(super) struct Exports {
     fields: [u64; 7],
@@ -62,8 +63,14 @@ pub(super) struct Exports {
 
 impl Exports {
     pub(super) fn find(tags: &Dynamic<'_>) -> Option<Self> {
-        fn all<const N: usize>(tags: &Dynamic<'_>, table: &str, names: [&str; N]) -> Option<[u64; N]> {
-            let addresses = names.iter().map(|name| Some(tags.export(&format!("gHotSpotVM{table}{name}"))?.start));
+        fn all<const N: usize>(
+            tags: &Dynamic<'_>,
+            table: &str,
+            names: [&str; N],
+        ) -> Option<[u64; N]> {
+            let addresses = names
+                .iter()
+                .map(|name| Some(tags.export(&format!("gHotSpotVM{table}{name}"))?.start));
             addresses.collect::<Option<Vec<_>>>()?.try_into().ok()
         }
         let (stride, owner) = ("EntryArrayStride", "EntryTypeNameOffset");
@@ -92,13 +99,24 @@ impl Structs {
         let mut type_names = FxHashMap::default();
         // The entries of the types that we use, with each one's name.
         let mut entries = |start: u64, stride: u64, owner: u64| {
-            let (stride, owner) =
-                (value(stride).filter(|stride| (1..MAX_ENTRY_BYTES).contains(stride))?, value(owner)?);
+            let (stride, owner) = (
+                value(stride).filter(|stride| (1..MAX_ENTRY_BYTES).contains(stride))?,
+                value(owner)?,
+            );
             let bytes = memory.up_to(value(start)?, MAX_ENTRIES * stride as usize)?;
             let named = bytes.chunks_exact(stride as usize).map_while(|entry| {
                 let name = field::<u64>(entry, owner).filter(|&name| name != 0)?;
-                let known = || memory.c_string(name).and_then(|name| TYPES.into_iter().find(|known| *known == name));
-                Some(type_names.entry(name).or_insert_with(known).map(|name| (name, entry.to_vec())))
+                let known = || {
+                    memory
+                        .c_string(name)
+                        .and_then(|name| TYPES.into_iter().find(|known| *known == name))
+                };
+                Some(
+                    type_names
+                        .entry(name)
+                        .or_insert_with(known)
+                        .map(|name| (name, entry.to_vec())),
+                )
             });
             Some(named.flatten().collect::<Vec<_>>())
         };
@@ -106,8 +124,15 @@ impl Structs {
         let [start, stride, owner, columns @ ..] = exports.fields;
         let [name, is_static, offset, address] = columns.map(value);
         for (owner, entry) in entries(start, stride, owner)? {
-            let place = if field::<u32>(&entry, is_static?)? != 0 { address? } else { offset? };
-            all.insert(format!("{owner}.{}", memory.c_string(field(&entry, name?)?)?), field(&entry, place)?);
+            let place = if field::<u32>(&entry, is_static?)? != 0 {
+                address?
+            } else {
+                offset?
+            };
+            all.insert(
+                format!("{owner}.{}", memory.c_string(field(&entry, name?)?)?),
+                field(&entry, place)?,
+            );
         }
         let [start, stride, owner, size] = exports.types;
         for (name, entry) in entries(start, stride, owner)? {
@@ -119,7 +144,11 @@ impl Structs {
 
     /// Whether the tables describe all that we read.
     pub(super) fn are_understood(&self) -> bool {
-        let has_all = |names: &str| names.split_whitespace().all(|name| self.0.contains_key(name));
+        let has_all = |names: &str| {
+            names
+                .split_whitespace()
+                .all(|name| self.0.contains_key(name))
+        };
         REQUIRED.iter().all(|line| line.split('|').any(has_all))
     }
 

@@ -85,48 +85,69 @@ impl Vm {
     pub(super) fn survey(&mut self) -> Option<()> {
         let queue = self.pointer(0, "AbstractInterpreter._code")?;
         let start = self.pointer(queue, "StubQueue._stub_buffer")?;
-        let interpreter = start..start.checked_add(self.get::<u32>(queue, "StubQueue._buffer_limit")?.into())?;
+        let interpreter =
+            start..start.checked_add(self.get::<u32>(queue, "StubQueue._buffer_limit")?.into())?;
         self.major = self.get(0, "Abstract_VM_Version._vm_major_version")?;
-        self.code = self.pointer(0, "CodeCache._low_bound")?..self.pointer(0, "CodeCache._high_bound")?;
+        self.code =
+            self.pointer(0, "CodeCache._low_bound")?..self.pointer(0, "CodeCache._high_bound")?;
 
         let list = self.pointer(0, "CodeCache._heaps")?;
-        let (heaps, count) =
-            (self.pointer(list, "GrowableArray<int>._data")?, self.get::<u32>(list, "GrowableArrayBase._len")?);
+        let (heaps, count) = (
+            self.pointer(list, "GrowableArray<int>._data")?,
+            self.get::<u32>(list, "GrowableArrayBase._len")?,
+        );
         let heap = |index: u32| {
-            let heap = self.memory.pointer(heaps.wrapping_add(8 * u64::from(index)))?;
-            let [space, map] =
-                ["CodeHeap._memory", "CodeHeap._segmap"].map(|part| Some(heap.wrapping_add(self.structs.get(part)?)));
+            let heap = self
+                .memory
+                .pointer(heaps.wrapping_add(8 * u64::from(index)))?;
+            let [space, map] = ["CodeHeap._memory", "CodeHeap._segmap"]
+                .map(|part| Some(heap.wrapping_add(self.structs.get(part)?)));
             Some(Heap {
                 addresses: self.pointer(space?, "VirtualSpace._low")?
                     ..self.pointer(space?, "VirtualSpace._high_boundary")?,
                 map: self.pointer(map?, "VirtualSpace._low")?,
-                segment_bits: self.get(heap, "CodeHeap._log2_segment_size").filter(|&bits| bits < 16)?,
+                segment_bits: self
+                    .get(heap, "CodeHeap._log2_segment_size")
+                    .filter(|&bits| bits < 16)?,
             })
         };
         self.heaps = (0..count.min(MAX_HEAPS)).map(heap).collect::<Option<_>>()?;
         [self.keeps_frame_pointers, self.has_all_scopes] =
             self.flags(["PreserveFramePointer", "DebugNonSafepoints"])?;
-        self.call_stub_return = self.pointer(0, "StubRoutines._call_stub_return_address").unwrap_or(0);
+        self.call_stub_return = self
+            .pointer(0, "StubRoutines._call_stub_return_address")
+            .unwrap_or(0);
         self.interpreter = interpreter;
         Some(())
     }
 
     /// The JVM's own values, wherever they were set.
     fn flags<const N: usize>(&self, names: [&str; N]) -> Option<[bool; N]> {
-        let size = self.structs.get("JVMFlag").filter(|size| (1..256).contains(size))?;
+        let size = self
+            .structs
+            .get("JVMFlag")
+            .filter(|size| (1..256).contains(size))?;
         let count = self.get::<u64>(0, "JVMFlag.numFlags")?.min(MAX_FLAGS);
-        let table = self.memory.up_to(self.pointer(0, "JVMFlag.flags")?, (count * size) as usize)?;
+        let table = self
+            .memory
+            .up_to(self.pointer(0, "JVMFlag.flags")?, (count * size) as usize)?;
         let mut values = [false; N];
         for flag in table.chunks_exact(size as usize) {
-            let name = self.field(flag, "JVMFlag._name").and_then(|name| self.memory.c_string(name));
-            if let Some(index) = names.iter().position(|wanted| Some(*wanted) == name.as_deref()) {
+            let name = self
+                .field(flag, "JVMFlag._name")
+                .and_then(|name| self.memory.c_string(name));
+            if let Some(index) = names
+                .iter()
+                .position(|wanted| Some(*wanted) == name.as_deref())
+            {
                 values[index] = self.memory.get::<u8>(self.field(flag, "JVMFlag._addr")?)? != 0;
             }
         }
         Some(values)
     }
 
-    /// Takes a number in HotSpot's UNSIGNED5 coding (`utilities/unsigned5.hpp`) from the start of `bytes`.
+    /// Takes a number in HotSpot's UNSIGNED5 coding (`utilities/unsigned5.hpp`) from the start of
+    /// `bytes`.
     pub(super) fn take_number(&self, bytes: &mut &[u8]) -> Option<u32> {
         // From JDK 20 the zero byte is left out of the code.
         let (excluded, mut sum) = (u32::from(self.major >= 20), 0u32);

@@ -7,7 +7,8 @@ use super::lines::line_at;
 use crate::kernel::layout::{MAX_TEXT_BYTES, TEXT_FILE, TEXT_NAME, Text};
 use crate::runtime::{Language, NameId, Names};
 
-/// A process that makes code without end starts a new collection at this size, and the one before last is dropped.
+/// A process that makes code without end starts a new collection at this size, and the one before
+/// last is dropped.
 const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
@@ -33,7 +34,8 @@ pub(super) struct Codes {
 impl Codes {
     pub(super) fn add(&mut self, header: &Text, bytes: &[u8]) {
         if header.which == TEXT_NAME && self.bytes > MAX_BYTES {
-            (self.previous, self.bytes, self.epoch) = (std::mem::take(&mut self.current), 0, self.epoch + 1);
+            (self.previous, self.bytes, self.epoch) =
+                (std::mem::take(&mut self.current), 0, self.epoch + 1);
         }
         let code = self.current.entry(header.key).or_default();
         if code.lines.is_some() {
@@ -48,20 +50,48 @@ impl Codes {
     }
 
     pub(super) fn forget_names(&mut self) {
-        self.current.values_mut().chain(self.previous.values_mut()).for_each(|code| code.frames.clear());
+        self.current
+            .values_mut()
+            .chain(self.previous.values_mut())
+            .for_each(|code| code.frames.clear());
     }
 
-    /// The frame of the code with `key` at `place`, unless it is one that Python hides. The error is an unknown key.
-    pub(super) fn frame(&mut self, minor: u8, key: u64, place: u32, names: &mut Names) -> Result<Option<NameId>, ()> {
-        let code = self.current.get_mut(&key).or_else(|| self.previous.get_mut(&key)).ok_or(())?;
-        let Code { name, file, lines: Some(lines), first_line, frames } = code else { return Err(()) };
+    /// The frame of the code with `key` at `place`, unless it is one that Python hides. The error
+    /// is an unknown key.
+    pub(super) fn frame(
+        &mut self,
+        minor: u8,
+        key: u64,
+        place: u32,
+        names: &mut Names,
+    ) -> Result<Option<NameId>, ()> {
+        let code = self
+            .current
+            .get_mut(&key)
+            .or_else(|| self.previous.get_mut(&key))
+            .ok_or(())?;
+        let Code {
+            name,
+            file,
+            lines: Some(lines),
+            first_line,
+            frames,
+        } = code
+        else {
+            return Err(());
+        };
         Ok(*frames.entry(place).or_insert_with(|| {
             // The oldest form of table cannot tell where it was cut short.
             let is_usable = minor > 9 || lines.len() < MAX_TEXT_BYTES - 1;
             let line = line_at(minor, lines, *first_line, place as i32).filter(|_| is_usable);
-            // From 3.13, a call of a class leaves a frame of this name that checks what `__init__` returns.
+            // From 3.13, a call of a class leaves a frame of this name that checks what `__init__`
+            // returns.
             let is_hidden = name == "__init__" && file == "__init__";
-            let line = Line { function: name.clone(), file: Some(file.clone()).filter(|file| !file.is_empty()), line };
+            let line = Line {
+                function: name.clone(),
+                file: Some(file.clone()).filter(|file| !file.is_empty()),
+                line,
+            };
             (!is_hidden).then(|| names.intern(Language::Python, vec![line]))
         }))
     }
@@ -69,7 +99,14 @@ impl Codes {
 
 /// Each character is a code point of `width` bytes.
 fn decode(bytes: &[u8], width: u16) -> String {
-    let point = |bytes: &[u8]| bytes.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte));
+    let point = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rev()
+            .fold(0, |point, &byte| point << 8 | u32::from(byte))
+    };
     let points = bytes.chunks_exact(width.clamp(1, 4).into()).map(point);
-    points.map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    points
+        .map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER))
+        .collect()
 }

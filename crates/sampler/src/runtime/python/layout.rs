@@ -1,13 +1,16 @@
-//! Where each release of CPython keeps what the kernel walker reads. The structures are the same on both architectures.
+//! Where each release of CPython keeps what the kernel walker reads. The structures are the same on
+//! both architectures.
 
-use crate::kernel::layout::{PYTHON_ABSENT, PYTHON_C_FRAMES, PYTHON_ENTRY_FRAMES, PYTHON_FRAME_PER_LOOP, Python};
+use crate::kernel::layout::{
+    PYTHON_ABSENT, PYTHON_C_FRAMES, PYTHON_ENTRY_FRAMES, PYTHON_FRAME_PER_LOOP, Python,
+};
 use crate::runtime::remote::field;
 
 /// More than any `_Py_DebugOffsets` that we read.
 pub(super) const DEBUG_OFFSETS_BYTES: u64 = 1024;
 
-/// The offsets of Python 3.`minor`, with that of `interpreters.head` in `_PyRuntime` as `interpreters`. From 3.13,
-/// `runtime` is the start of that variable, which holds them.
+/// The offsets of Python 3.`minor`, with that of `interpreters.head` in `_PyRuntime` as
+/// `interpreters`. From 3.13, `runtime` is the start of that variable, which holds them.
 pub(super) fn of(minor: u8, runtime: &[u8]) -> Option<Python> {
     let common = Python {
         style: PYTHON_ENTRY_FRAMES,
@@ -25,8 +28,14 @@ pub(super) fn of(minor: u8, runtime: &[u8]) -> Option<Python> {
         bytes_data: 32,
         ..Python::default()
     };
-    let with_c_frames =
-        Python { interpreters: 40, thread_frame: 56, code_name: 128, code_file: 112, code_lines: 136, ..common };
+    let with_c_frames = Python {
+        interpreters: 40,
+        thread_frame: 56,
+        code_name: 128,
+        code_file: 112,
+        code_lines: 136,
+        ..common
+    };
     let layout = match minor {
         9 | 10 => Python {
             style: PYTHON_FRAME_PER_LOOP,
@@ -78,8 +87,16 @@ pub(super) fn of(minor: u8, runtime: &[u8]) -> Option<Python> {
         _ => return None,
     };
     // In 3.11 the frame's owner follows its mark.
-    let ends = [layout.frame_previous + 8, layout.frame_code + 8, layout.frame_instruction + 8, layout.frame_mark + 2];
-    Some(Python { frame_bytes: ends.into_iter().fold(layout.frame_copy + 4, u16::max), ..layout })
+    let ends = [
+        layout.frame_previous + 8,
+        layout.frame_code + 8,
+        layout.frame_instruction + 8,
+        layout.frame_mark + 2,
+    ];
+    Some(Python {
+        frame_bytes: ends.into_iter().fold(layout.frame_copy + 4, u16::max),
+        ..layout
+    })
 }
 
 /// Reads `_Py_DebugOffsets`, whose own layout is fixed within a release.
@@ -87,7 +104,9 @@ fn stated(minor: u8, runtime: &[u8], common: Python) -> Option<Python> {
     // A field's place among its words, in 3.13 and in 3.14.
     let word = |old: u64, new: u64| {
         let offset: u64 = field(runtime, 8 * if minor == 13 { old } else { new })?;
-        u16::try_from(offset).ok().filter(|&offset| offset < 1 << 15)
+        u16::try_from(offset)
+            .ok()
+            .filter(|&offset| offset < 1 << 15)
     };
     let has_copies = minor == 14 && word(2, 2)? != 0;
     runtime.starts_with(b"xdebugpy").then_some(Python {
@@ -109,7 +128,11 @@ fn stated(minor: u8, runtime: &[u8], common: Python) -> Option<Python> {
         code_lines: word(38, 43)?,
         code_first_line: word(39, 44)?,
         code_instructions: word(43, 48)?,
-        code_copies: if has_copies { word(0, 49)? } else { PYTHON_ABSENT },
+        code_copies: if has_copies {
+            word(0, 49)?
+        } else {
+            PYTHON_ABSENT
+        },
         object_type: word(45, 51)?,
         bytes_data: word(66, 76)?,
         string_state: word(68, 78)?,
@@ -130,38 +153,69 @@ mod tests {
 
     use super::super::Interpreter;
 
-    /// Compares our offsets for an installation's executable with those that a C compiler finds in its headers.
+    /// Compares our offsets for an installation's executable with those that a C compiler finds in
+    /// its headers.
     fn assert_agrees_with_headers(release: &str) {
         let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let toolchains =
-            std::env::var_os("UNSPOOL_TOOLCHAINS").map_or(here.join("../../target/toolchains"), Into::into);
-        let (python, scratch) = (toolchains.join(format!("python-{release}")), tempfile::tempdir().unwrap());
+        let toolchains = std::env::var_os("UNSPOOL_TOOLCHAINS")
+            .map_or(here.join("../../target/toolchains"), Into::into);
+        let (python, scratch) = (
+            toolchains.join(format!("python-{release}")),
+            tempfile::tempdir().unwrap(),
+        );
         let file = Elf::open(&python.join("bin/python3")).expect("run scripts/toolchains");
-        let ours = Interpreter::examine(&file, &Dynamic::read(&file).unwrap()).unwrap().layout;
-        let runtime = Dynamic::read(&file).unwrap().export("_PyRuntime").unwrap().start;
-        let ours = format!("{:?}", super::Python { interpreters: ours.interpreters - runtime, ..ours });
+        let ours = Interpreter::examine(&file, &Dynamic::read(&file).unwrap())
+            .unwrap()
+            .layout;
+        let runtime = Dynamic::read(&file)
+            .unwrap()
+            .export("_PyRuntime")
+            .unwrap()
+            .start;
+        let ours = format!(
+            "{:?}",
+            super::Python {
+                interpreters: ours.interpreters - runtime,
+                ..ours
+            }
+        );
 
         let script = format!(r#"cc -I "$0/include/python{release}" "$1" -o offsets && ./offsets"#);
         let mut shell = Command::new("sh");
-        shell.args(["-c", &script]).arg(&python).arg(here.join("tests/python_offsets.c")).current_dir(&scratch);
+        shell
+            .args(["-c", &script])
+            .arg(&python)
+            .arg(here.join("tests/python_offsets.c"))
+            .current_dir(&scratch);
         let output = shell.output().unwrap();
         let theirs = String::from_utf8(output.stdout).unwrap();
-        assert!(theirs.lines().count() >= 20, "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            theirs.lines().count() >= 20,
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         for field in theirs.lines() {
-            assert!(ours.contains(&format!(" {field},")), "Python {release} has {field}, and we have {ours}");
+            assert!(
+                ours.contains(&format!(" {field},")),
+                "Python {release} has {field}, and we have {ours}"
+            );
         }
     }
 
     #[test]
     fn the_oldest_and_newest_releases_agree_with_their_headers() {
-        ["3.9", "3.14"].into_iter().for_each(assert_agrees_with_headers);
+        ["3.9", "3.14"]
+            .into_iter()
+            .for_each(assert_agrees_with_headers);
     }
 
     #[test]
     #[ignore = "runs under make test-runtimes"]
     fn every_runtime_agrees_with_its_headers() {
-        ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"]
-            .into_iter()
-            .for_each(assert_agrees_with_headers);
+        [
+            "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+        ]
+        .into_iter()
+        .for_each(assert_agrees_with_headers);
     }
 }

@@ -1,4 +1,5 @@
-//! CPython. `bpf/python.h` reads its frames, and this puts them in place of the evaluation loops that run them.
+//! CPython. `bpf/python.h` reads its frames, and this puts them in place of the evaluation loops
+//! that run them.
 
 mod code;
 mod layout;
@@ -22,7 +23,8 @@ use crate::perf;
 use code::Codes;
 use placement::{NativeStack, Placement};
 
-/// After this many samples in an evaluation loop with never a frame read, the build's structures are not as we expect.
+/// After this many samples in an evaluation loop with never a frame read, the build's structures
+/// are not as we expect.
 const MANY_FAILURES: u32 = 20;
 /// The kernel walker has a request well within this many nanoseconds of its being filled in.
 const REQUEST_DELAY: u64 = 100_000_000;
@@ -34,9 +36,9 @@ pub(super) fn recognise(file: &Elf, tags: &Dynamic<'_>) -> Option<Box<dyn Progra
     tags.export("PyCode_Type")?;
     Some(match Interpreter::examine(file, tags) {
         Ok(interpreter) => Box::new(interpreter),
-        Err(release) => {
-            Box::new(Unknown(format!("{release} is shown by its native frames; unspool reads CPython 3.9 to 3.14")))
-        }
+        Err(release) => Box::new(Unknown(format!(
+            "{release} is shown by its native frames; unspool reads CPython 3.9 to 3.14"
+        ))),
     })
 }
 
@@ -50,18 +52,29 @@ struct Interpreter {
 impl Interpreter {
     /// The error names a release that we cannot read.
     fn examine(file: &Elf, tags: &Dynamic<'_>) -> Result<Self, String> {
-        let read = |name, length| file.read_up_to(VirtualAddress(tags.export(name)?.start), length).ok();
+        let read = |name, length| {
+            file.read_up_to(VirtualAddress(tags.export(name)?.start), length)
+                .ok()
+        };
         // Before 3.11 nothing states the version, but each release exports something new.
         let minor = match read("Py_Version", 4).and_then(|bytes| field::<[u8; 4]>(&bytes, 0)) {
             Some([level, _, minor, 3]) if FINAL_LEVELS.contains(&(level >> 4)) => minor,
-            Some([_, _, minor, major]) => return Err(format!("a pre-release of Python {major}.{minor}")),
+            Some([_, _, minor, major]) => {
+                return Err(format!("a pre-release of Python {major}.{minor}"));
+            }
             None if tags.export("PyIter_Send").is_some() => 10,
             None if tags.export("PyThreadState_GetFrame").is_some() => 9,
             None => return Err("Python older than 3.9".into()),
         };
         let examine = || {
-            let mut layout = layout::of(minor, &read("_PyRuntime", layout::DEBUG_OFFSETS_BYTES).unwrap_or_default())?;
-            layout.interpreters = tags.export("_PyRuntime")?.start.wrapping_add(layout.interpreters);
+            let mut layout = layout::of(
+                minor,
+                &read("_PyRuntime", layout::DEBUG_OFFSETS_BYTES).unwrap_or_default(),
+            )?;
+            layout.interpreters = tags
+                .export("_PyRuntime")?
+                .start
+                .wrapping_add(layout.interpreters);
             layout.code_type = tags.export("PyCode_Type")?.start;
             let hot = tags.export("_PyEval_EvalFrameDefault")?;
             let cold = cold_part(file, &hot).unwrap_or_default();
@@ -78,7 +91,12 @@ impl Interpreter {
 impl Program for Interpreter {
     fn start(&self, _: u32, bias: u64) -> Box<dyn Runtime> {
         let mut build = self.clone();
-        let Python { interpreters, code_type, loop_starts: [hot, cold], .. } = &mut build.layout;
+        let Python {
+            interpreters,
+            code_type,
+            loop_starts: [hot, cold],
+            ..
+        } = &mut build.layout;
         for address in [interpreters, code_type, hot, cold] {
             *address = address.wrapping_add(bias);
         }
@@ -115,10 +133,26 @@ impl Runtime for Running {
         self.codes.add(text.header, text.bytes);
     }
 
-    fn read_stopped(&mut self, memory: &Remote, thread_pointer: u64, stack_pointer: u64) -> Vec<Clue> {
+    fn read_stopped(
+        &mut self,
+        memory: &Remote,
+        thread_pointer: u64,
+        stack_pointer: u64,
+    ) -> Vec<Clue> {
         let python = &self.build.layout;
-        let states = threads::Thread { python, memory, thread_pointer, stack_pointer }.states();
-        stopped::Reader { python, memory, codes: &mut self.codes }.read(&states)
+        let states = threads::Thread {
+            python,
+            memory,
+            thread_pointer,
+            stack_pointer,
+        }
+        .states();
+        stopped::Reader {
+            python,
+            memory,
+            codes: &mut self.codes,
+        }
+        .read(&states)
     }
 
     fn set_greenlet_code(&mut self, code: Range<u64>) {
@@ -137,7 +171,10 @@ impl Runtime for Running {
         let native = NativeStack::new(sample, &self.build.layout, &self.greenlet_code);
         let before = overlay.stand_ins.len();
         let placement = native.place(sample.clues);
-        if placement.and_then(|placement| self.apply(&placement, overlay, names)).is_none() {
+        if placement
+            .and_then(|placement| self.apply(&placement, overlay, names))
+            .is_none()
+        {
             overlay.stand_ins.truncate(before);
             overlay.is_unread = true;
         }
@@ -145,7 +182,8 @@ impl Runtime for Running {
             self.has_read_frames = true;
             return;
         }
-        // Without Python's frames, nothing tells which of the module's frames is the greenlet's first.
+        // Without Python's frames, nothing tells which of the module's frames is the greenlet's
+        // first.
         if let Some(&frame) = native.greenlet_frames.first() {
             overlay.cut_after(frame, Cut::UnlinkedCallers);
         }
@@ -157,9 +195,18 @@ impl Runtime for Running {
 
 impl Running {
     /// `None` if the texts of a frame's code have not arrived.
-    fn apply(&mut self, placement: &Placement, overlay: &mut Overlay, names: &mut Names) -> Option<()> {
+    fn apply(
+        &mut self,
+        placement: &Placement,
+        overlay: &mut Overlay,
+        names: &mut Names,
+    ) -> Option<()> {
         for (native, clue) in &placement.frames {
-            if let Some(name) = self.codes.frame(self.build.minor, clue.value, clue.small, names).ok()? {
+            if let Some(name) = self
+                .codes
+                .frame(self.build.minor, clue.value, clue.small, names)
+                .ok()?
+            {
                 overlay.name(*native, name);
             }
         }
@@ -170,7 +217,10 @@ impl Running {
     }
 
     fn count_failure(&mut self, time: u64, names: &mut Names) {
-        if self.requested_at.is_some_and(|requested| time > requested + REQUEST_DELAY) {
+        if self
+            .requested_at
+            .is_some_and(|requested| time > requested + REQUEST_DELAY)
+        {
             self.failures = self.failures.saturating_add(1);
         }
         if self.failures >= MANY_FAILURES {

@@ -1,15 +1,15 @@
 //! Which native frame each Python frame takes the place of.
 //!
-//! A Python frame goes where the evaluation loop is that runs it. No loop runs a suspended generator that an exception
-//! is thrown through, so its frame goes with the frame that threw.
+//! A Python frame goes where the evaluation loop is that runs it. No loop runs a suspended
+//! generator that an exception is thrown through, so its frame goes with the frame that threw.
 
 use std::ops::Range;
 
 use unspool_unwind::{Cut, End};
 
 use crate::kernel::layout::{
-    CLUE_BROKEN, CLUE_INTERPRETER, CLUE_LOOP, CLUE_PYTHON, CLUE_SUSPENDED, CLUE_TOO_DEEP, Clue, OUTERMOST,
-    PYTHON_ABSENT, PYTHON_FRAME_PER_LOOP, Python,
+    CLUE_BROKEN, CLUE_INTERPRETER, CLUE_LOOP, CLUE_PYTHON, CLUE_SUSPENDED, CLUE_TOO_DEEP, Clue,
+    OUTERMOST, PYTHON_ABSENT, PYTHON_FRAME_PER_LOOP, Python,
 };
 use crate::runtime::Evidence;
 
@@ -61,8 +61,9 @@ impl<'a> NativeStack<'a> {
         let mut greenlet_frames = Vec::new();
         for (index, frame) in sample.frames.iter().enumerate() {
             let address = frame.lookup_address().0;
-            let is_in_part =
-                |part: usize| address.wrapping_sub(python.loop_starts[part]) < python.loop_bytes[part].into();
+            let is_in_part = |part: usize| {
+                address.wrapping_sub(python.loop_starts[part]) < python.loop_bytes[part].into()
+            };
             if is_in_part(0) || is_in_part(1) {
                 loops.push(index);
             } else if greenlet_code.contains(&address) {
@@ -86,7 +87,11 @@ impl<'a> NativeStack<'a> {
         let mut chains = Vec::new();
         for clues in clues.chunk_by(|_, next| next.kind != CLUE_INTERPRETER) {
             if clues.iter().any(|clue| clue.kind == CLUE_PYTHON) {
-                let place = if clues[0].kind == CLUE_INTERPRETER { clues[0].value } else { OUTERMOST };
+                let place = if clues[0].kind == CLUE_INTERPRETER {
+                    clues[0].value
+                } else {
+                    OUTERMOST
+                };
                 chains.push(Chain { place, clues });
             }
         }
@@ -97,7 +102,8 @@ impl<'a> NativeStack<'a> {
         if self.python.style != PYTHON_FRAME_PER_LOOP {
             return self.place_by_address(&chains);
         }
-        // A stale pointer on the stack can make a sub-interpreter that another thread runs look like this one's.
+        // A stale pointer on the stack can make a sub-interpreter that another thread runs look
+        // like this one's.
         self.place_by_count(&chains).or_else(|| {
             chains.retain(|chain| chain.place == OUTERMOST);
             self.place_by_count(&chains)
@@ -111,7 +117,10 @@ impl<'a> NativeStack<'a> {
         for chain in chains {
             let mut last = None;
             for group in chain.clues.split_inclusive(|clue| clue.kind == CLUE_LOOP) {
-                let mut frames = group.iter().filter(|clue| clue.kind == CLUE_PYTHON).peekable();
+                let mut frames = group
+                    .iter()
+                    .filter(|clue| clue.kind == CLUE_PYTHON)
+                    .peekable();
                 if frames.peek().is_none() {
                     continue;
                 }
@@ -138,7 +147,11 @@ impl<'a> NativeStack<'a> {
         if has_all && is_too_deep(chains) {
             return placement.cut(Cut::TooDeep);
         }
-        if has_all && let Some(root) = placement.outermost().and_then(|outermost| self.greenlet_root(outermost)) {
+        if has_all
+            && let Some(root) = placement
+                .outermost()
+                .and_then(|outermost| self.greenlet_root(outermost))
+        {
             placement.end = Some((root, End::Root));
         }
         Some(placement)
@@ -147,12 +160,23 @@ impl<'a> NativeStack<'a> {
     /// The index of the frame, from `first` on, whose part of the stack holds `address`.
     fn holder(&self, first: usize, address: u64) -> Option<usize> {
         let holds = |pair: &[u64]| pair[0] != 0 && (pair[0]..pair[1]).contains(&address);
-        Some(first + self.stack_pointers.get(first..)?.windows(2).position(holds)?)
+        Some(
+            first
+                + self
+                    .stack_pointers
+                    .get(first..)?
+                    .windows(2)
+                    .position(holds)?,
+        )
     }
 
-    /// The frame in which the current greenlet started, given its outermost loop. The main greenlet has none.
+    /// The frame in which the current greenlet started, given its outermost loop. The main greenlet
+    /// has none.
     fn greenlet_root(&self, outermost_loop: usize) -> Option<usize> {
-        self.greenlet_frames.iter().copied().find(|&frame| frame > outermost_loop)
+        self.greenlet_frames
+            .iter()
+            .copied()
+            .find(|&frame| frame > outermost_loop)
     }
 
     /// In 3.9 and 3.10, nothing says which loop runs a frame, but each runs one.
@@ -160,13 +184,16 @@ impl<'a> NativeStack<'a> {
         let mut frames: Vec<Counted> = Vec::new();
         for &clue in chains.iter().flat_map(|chain| chain.clues) {
             match clue.kind {
-                CLUE_PYTHON => frames.push(Counted { clue, is_suspended: false }),
+                CLUE_PYTHON => frames.push(Counted {
+                    clue,
+                    is_suspended: false,
+                }),
                 CLUE_SUSPENDED => frames.last_mut()?.is_suspended = true,
                 _ => {}
             }
         }
-        // 3.9 links a suspended frame to no caller. Those beyond one were found by a search, if at all, and only a
-        // matching count can confirm them.
+        // 3.9 links a suspended frame to no caller. Those beyond one were found by a search, if at
+        // all, and only a matching count can confirm them.
         let is_searched = self.python.generator_running != PYTHON_ABSENT;
         let lacks_thrower = is_searched && frames.last()?.is_suspended;
         if !is_too_deep(chains) && !lacks_thrower {
@@ -174,7 +201,13 @@ impl<'a> NativeStack<'a> {
                 return Some(placement);
             }
             // A generator's frame also looks suspended while a trace function runs for it.
-            let all_running: Vec<_> = frames.iter().map(|frame| Counted { is_suspended: false, ..*frame }).collect();
+            let all_running: Vec<_> = frames
+                .iter()
+                .map(|frame| Counted {
+                    is_suspended: false,
+                    ..*frame
+                })
+                .collect();
             if !frames.last()?.is_suspended
                 && let Some(placement) = self.match_every_loop(&all_running)
             {
@@ -192,15 +225,19 @@ impl<'a> NativeStack<'a> {
         if !self.is_whole {
             return Some(placement);
         }
-        // With several interpreters, the loops without frames could be anywhere. So they could while greenlets switch.
-        let has_one_interpreter = chains.iter().all(|chain| chain.clues[0].kind != CLUE_INTERPRETER);
+        // With several interpreters, the loops without frames could be anywhere. So they could
+        // while greenlets switch.
+        let has_one_interpreter = chains
+            .iter()
+            .all(|chain| chain.clues[0].kind != CLUE_INTERPRETER);
         if has_all && has_one_interpreter && self.greenlet_frames.is_empty() {
             return placement.cut(Cut::UnlinkedCallers);
         }
         None
     }
 
-    /// `None` unless the loops are known up to the stack's root, and there are as many as `frames` need.
+    /// `None` unless the loops are known up to the stack's root, and there are as many as `frames`
+    /// need.
     fn match_every_loop(&self, frames: &[Counted]) -> Option<Placement> {
         let running = frames.iter().filter(|frame| !frame.is_suspended).count();
         let root = self.greenlet_root(*self.loops.get(running.checked_sub(1)?)?);
@@ -215,22 +252,37 @@ impl<'a> NativeStack<'a> {
         if spare != 0 && !is_between_frames {
             return None;
         }
-        Some(Placement { end: root.map(|root| (root, End::Root)), ..one_each(frames, &loops[spare..])? })
+        Some(Placement {
+            end: root.map(|root| (root, End::Root)),
+            ..one_each(frames, &loops[spare..])?
+        })
     }
 }
 
 fn is_too_deep(chains: &[Chain<'_>]) -> bool {
-    chains.iter().any(|chain| chain.clues.last().is_some_and(|clue| clue.kind == CLUE_TOO_DEEP))
+    chains.iter().any(|chain| {
+        chain
+            .clues
+            .last()
+            .is_some_and(|clue| clue.kind == CLUE_TOO_DEEP)
+    })
 }
 
-/// Gives each running frame the next of `loops`, as far as those go. `None` if there are only suspended frames.
+/// Gives each running frame the next of `loops`, as far as those go. `None` if there are only
+/// suspended frames.
 fn one_each(frames: &[Counted], loops: &[usize]) -> Option<Placement> {
     let mut placement = Placement::default();
     let mut loops = loops.iter().copied();
     for group in frames.split_inclusive(|frame| !frame.is_suspended) {
-        let native = if group.last()?.is_suspended { Some(placement.outermost()?) } else { loops.next() };
+        let native = if group.last()?.is_suspended {
+            Some(placement.outermost()?)
+        } else {
+            loops.next()
+        };
         let Some(native) = native else { break };
-        placement.frames.extend(group.iter().map(|frame| (native, frame.clue)));
+        placement
+            .frames
+            .extend(group.iter().map(|frame| (native, frame.clue)));
     }
     Some(placement)
 }

@@ -1,4 +1,5 @@
-//! Reads the frames of a thread that is waiting. Twin of `bpf/python.h`, which reads those of one that is running.
+//! Reads the frames of a thread that is waiting. Twin of `bpf/python.h`, which reads those of one
+//! that is running.
 
 use unspool_unwind::MAX_FRAMES;
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
@@ -19,10 +20,20 @@ impl Reader<'_> {
         let mut clues = Vec::new();
         for state in states {
             if let Some(place) = state.place {
-                clues.push(Clue { kind: CLUE_INTERPRETER, value: place, ..Clue::default() });
+                clues.push(Clue {
+                    kind: CLUE_INTERPRETER,
+                    value: place,
+                    ..Clue::default()
+                });
             }
-            if self.frames(state.frame, state.c_frame, &mut clues).is_none() {
-                clues.push(Clue { kind: CLUE_BROKEN, ..Clue::default() });
+            if self
+                .frames(state.frame, state.c_frame, &mut clues)
+                .is_none()
+            {
+                clues.push(Clue {
+                    kind: CLUE_BROKEN,
+                    ..Clue::default()
+                });
                 break;
             }
         }
@@ -38,7 +49,12 @@ impl Reader<'_> {
     }
 
     fn frames(&mut self, mut frame: u64, mut c_frame: u64, clues: &mut Vec<Clue>) -> Option<()> {
-        let (python, clue) = (self.python, |kind, small, value| Clue { kind, frame: 0, small, value });
+        let (python, clue) = (self.python, |kind, small, value| Clue {
+            kind,
+            frame: 0,
+            small,
+            value,
+        });
         while frame != 0 {
             if clues.len() >= MAX_FRAMES {
                 clues.push(clue(CLUE_TOO_DEEP, 0, 0));
@@ -55,10 +71,16 @@ impl Reader<'_> {
                     (_, PYTHON_ABSENT) => code.wrapping_add(python.code_instructions.into()),
                     (_, copies) => {
                         let index: u32 = self.number(frame, python.frame_copy)?;
-                        self.pointer(self.pointer(code, copies)?.wrapping_add(8 * u64::from(index)), 8)?
+                        self.pointer(
+                            self.pointer(code, copies)?
+                                .wrapping_add(8 * u64::from(index)),
+                            8,
+                        )?
                     }
                 };
-                let place = self.number::<u32>(frame, python.frame_instruction)?.wrapping_sub(first as u32);
+                let place = self
+                    .number::<u32>(frame, python.frame_instruction)?
+                    .wrapping_sub(first as u32);
                 clues.push(clue(CLUE_PYTHON, place, self.identify(code)?));
                 if python.style == PYTHON_C_FRAMES
                     && mark != 0
@@ -68,7 +90,9 @@ impl Reader<'_> {
                     clues.push(clue(CLUE_LOOP, 0, c_frame));
                     c_frame = outer;
                 }
-                if python.style == PYTHON_FRAME_PER_LOOP && self.is_thrown_through(frame, previous)? {
+                if python.style == PYTHON_FRAME_PER_LOOP
+                    && self.is_thrown_through(frame, previous)?
+                {
                     clues.push(clue(CLUE_SUSPENDED, 0, 0));
                 }
             }
@@ -77,7 +101,8 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// For 3.9 and 3.10. Twin of `leave_generator_frame` in `bpf/python_throw.h`, but for its search of the stack.
+    /// For 3.9 and 3.10. Twin of `leave_generator_frame` in `bpf/python_throw.h`, but for its
+    /// search of the stack.
     fn is_thrown_through(&self, frame: u64, previous: u64) -> Option<bool> {
         const FRAME_EXECUTING: u8 = 0;
 
@@ -95,26 +120,52 @@ impl Reader<'_> {
     /// The key under which the code object's texts are now known.
     fn identify(&mut self, code: u64) -> Option<u64> {
         let python = self.python;
-        self.pointer(code, python.object_type).filter(|&kind| kind == python.code_type)?;
+        self.pointer(code, python.object_type)
+            .filter(|&kind| kind == python.code_type)?;
         let first_line: u32 = self.number(code, python.code_first_line)?;
         let read = |which: u16, offset| {
-            let (object, mut start, mut width) = (self.pointer(code, offset)?, python.bytes_data, 1);
+            let (object, mut start, mut width) =
+                (self.pointer(code, offset)?, python.bytes_data, 1);
             if which != TEXT_LINES {
-                let state = self.number::<u32>(object, python.string_state)? >> python.string_kind_bit;
+                let state =
+                    self.number::<u32>(object, python.string_state)? >> python.string_kind_bit;
                 width = if state & 8 != 0 { state as u16 & 7 } else { 0 };
-                start = if state & 16 != 0 { python.string_ascii_data } else { python.string_other_data };
+                start = if state & 16 != 0 {
+                    python.string_ascii_data
+                } else {
+                    python.string_other_data
+                };
             }
-            let length = self.number::<usize>(object, python.text_length)?.saturating_mul(width.into());
-            Some((which, width, self.memory.up_to(object.wrapping_add(start.into()), length.min(MAX_TEXT_BYTES - 1))?))
+            let length = self
+                .number::<usize>(object, python.text_length)?
+                .saturating_mul(width.into());
+            Some((
+                which,
+                width,
+                self.memory.up_to(
+                    object.wrapping_add(start.into()),
+                    length.min(MAX_TEXT_BYTES - 1),
+                )?,
+            ))
         };
         let texts = [
             read(TEXT_NAME, python.code_name)?,
             read(TEXT_FILE, python.code_file)?,
             read(TEXT_LINES, python.code_lines)?,
         ];
-        let key = texts.iter().fold(first_line.into(), |key, (.., bytes)| hash(bytes, key));
+        let key = texts
+            .iter()
+            .fold(first_line.into(), |key, (.., bytes)| hash(bytes, key));
         for (which, width, bytes) in texts {
-            self.codes.add(&layout::Text { key, first_line, which, width }, &bytes);
+            self.codes.add(
+                &layout::Text {
+                    key,
+                    first_line,
+                    which,
+                    width,
+                },
+                &bytes,
+            );
         }
         Some(key)
     }

@@ -1,5 +1,6 @@
-//! The cache that gdb and elfutils' other clients also use. A download is `ID/debuginfo` or `ID/executable`, and an
-//! empty one means that no server had it. The files beside those folders are in debuginfod-client-config(7).
+//! The cache that gdb and elfutils' other clients also use. A download is `ID/debuginfo` or
+//! `ID/executable`, and an empty one means that no server had it. The files beside those folders
+//! are in debuginfod-client-config(7).
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, FileTimes};
@@ -20,14 +21,24 @@ struct Setting {
     default: u64,
 }
 
-const CACHE_MISS: Setting = Setting { name: "cache_miss_s", default: 600 };
+const CACHE_MISS: Setting = Setting {
+    name: "cache_miss_s",
+    default: 600,
+};
 /// The time of its last change is that of the last cleaning.
-const CLEAN_INTERVAL: Setting = Setting { name: "cache_clean_interval_s", default: 24 * 3600 };
-const MAX_UNUSED_AGE: Setting = Setting { name: "max_unused_age_s", default: 7 * 24 * 3600 };
+const CLEAN_INTERVAL: Setting = Setting {
+    name: "cache_clean_interval_s",
+    default: 24 * 3600,
+};
+const MAX_UNUSED_AGE: Setting = Setting {
+    name: "max_unused_age_s",
+    default: 7 * 24 * 3600,
+};
 
-/// The misses that no folder could take, by the servers and the file. An agent names profiles for months, often with
-/// no home to write in.
-static UNWRITTEN_MISSES: Mutex<BTreeMap<(Vec<String>, String), SystemTime>> = Mutex::new(BTreeMap::new());
+/// The misses that no folder could take, by the servers and the file. An agent names profiles for
+/// months, often with no home to write in.
+static UNWRITTEN_MISSES: Mutex<BTreeMap<(Vec<String>, String), SystemTime>> =
+    Mutex::new(BTreeMap::new());
 
 pub(super) enum Found {
     File(PathBuf, Elf),
@@ -49,7 +60,11 @@ impl Cache {
             Some(folder) => CACHE_MISS.read(folder),
             None => Duration::from_secs(CACHE_MISS.default),
         };
-        Self { folder, servers: options.debuginfod_urls.clone(), miss_lasts }
+        Self {
+            folder,
+            servers: options.debuginfod_urls.clone(),
+            miss_lasts,
+        }
     }
 
     fn path(&self, key: &str) -> Option<PathBuf> {
@@ -70,7 +85,10 @@ impl Cache {
                 return Found::File(path, file);
             }
         }
-        if self.unwritten_misses().contains_key(&(self.servers.clone(), key.into())) {
+        if self
+            .unwritten_misses()
+            .contains_key(&(self.servers.clone(), key.into()))
+        {
             Found::RecentMiss
         } else {
             Found::Nothing
@@ -79,36 +97,59 @@ impl Cache {
 
     pub(super) fn add_miss(&self, key: &str) {
         // Another client may have got the file meanwhile, which must not be emptied.
-        let is_written =
-            self.make_folder(key).is_some() && self.path(key).is_some_and(|path| File::create_new(path).is_ok());
+        let is_written = self.make_folder(key).is_some()
+            && self
+                .path(key)
+                .is_some_and(|path| File::create_new(path).is_ok());
         if !is_written {
-            self.unwritten_misses().insert((self.servers.clone(), key.into()), SystemTime::now());
+            self.unwritten_misses()
+                .insert((self.servers.clone(), key.into()), SystemTime::now());
         }
     }
 
     fn unwritten_misses(&self) -> MutexGuard<'static, BTreeMap<(Vec<String>, String), SystemTime>> {
-        let mut misses = UNWRITTEN_MISSES.lock().unwrap_or_else(PoisonError::into_inner);
-        misses.retain(|(servers, _), time| *servers != self.servers || is_younger(Ok(*time), self.miss_lasts));
+        let mut misses = UNWRITTEN_MISSES
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        misses.retain(|(servers, _), time| {
+            *servers != self.servers || is_younger(Ok(*time), self.miss_lasts)
+        });
         misses
     }
 
     fn make_folder(&self, key: &str) -> Option<PathBuf> {
         let folder = self.path(key)?.parent()?.to_owned();
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .ok()?;
         Some(folder)
     }
 
-    /// A file beside its place in the cache, so that renaming it is atomic, or else among the system's temporary files.
+    /// A file beside its place in the cache, so that renaming it is atomic, or else among the
+    /// system's temporary files.
     pub(super) fn partial_file(&self, key: &str) -> io::Result<NamedTempFile> {
         // elfutils names its own like this, and cleaning knows the name if we are killed.
         let prefix = format!("{}.", key.rsplit('/').next().unwrap_or_default());
-        let create = |folder| tempfile::Builder::new().prefix(&prefix).rand_bytes(6).tempfile_in(folder).ok();
-        self.make_folder(key).and_then(create).map_or_else(NamedTempFile::new, Ok)
+        let create = |folder| {
+            tempfile::Builder::new()
+                .prefix(&prefix)
+                .rand_bytes(6)
+                .tempfile_in(folder)
+                .ok()
+        };
+        self.make_folder(key)
+            .and_then(create)
+            .map_or_else(NamedTempFile::new, Ok)
     }
 
-    /// Gives the path to know it by. Its open descriptor serves this profile even if the cache cannot take it.
+    /// Gives the path to know it by. Its open descriptor serves this profile even if the cache
+    /// cannot take it.
     pub(super) fn add_file(&self, key: &str, partial: NamedTempFile) -> PathBuf {
-        let Some(path) = self.path(key) else { return key.into() };
+        let Some(path) = self.path(key) else {
+            return key.into();
+        };
         _ = partial.persist(&path);
         path
     }
@@ -120,16 +161,20 @@ impl Cache {
             setting.create_if_absent(folder);
         }
         let stamp = folder.join(CLEAN_INTERVAL.name);
-        let Ok(state) = fs::metadata(&stamp) else { return };
+        let Ok(state) = fs::metadata(&stamp) else {
+            return;
+        };
         if is_younger(state.modified(), CLEAN_INTERVAL.read(folder)) {
             return;
         }
         set_times(&stamp, FileTimes::new().set_modified(SystemTime::now()));
         let max_age = MAX_UNUSED_AGE.read(folder);
-        // The cache may have been pointed at a folder with other things in it. So only the names that clients give
-        // are touched, and no link is followed.
+        // The cache may have been pointed at a folder with other things in it. So only the names
+        // that clients give are touched, and no link is followed.
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) && is_build_id(&entry.file_name().to_string_lossy()) {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir())
+                && is_build_id(&entry.file_name().to_string_lossy())
+            {
                 clean_one_id(&entry.path(), max_age);
             }
         }
@@ -141,7 +186,9 @@ fn clean_one_id(folder: &Path, max_age: Duration) {
     let is_new = fs::metadata(folder).is_ok_and(|state| is_younger(state.modified(), max_age));
     let mut has_removed = false;
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let is_unused = entry.metadata().is_ok_and(|state| state.is_file() && !is_younger(state.accessed(), max_age));
+        let is_unused = entry
+            .metadata()
+            .is_ok_and(|state| state.is_file() && !is_younger(state.accessed(), max_age));
         if is_unused && is_artifact(&entry.file_name().to_string_lossy()) {
             has_removed |= fs::remove_file(entry.path()).is_ok();
         }
@@ -153,11 +200,14 @@ fn clean_one_id(folder: &Path, max_age: Duration) {
 }
 
 fn is_build_id(name: &str) -> bool {
-    let is_hex = name.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    let is_hex = name
+        .bytes()
+        .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
     is_hex && name.len() >= 8 && name.len().is_multiple_of(2)
 }
 
-/// elfutils also keeps sections, sources with `#` for each `/`, and the headers that came with each file.
+/// elfutils also keeps sections, sources with `#` for each `/`, and the headers that came with each
+/// file.
 fn is_artifact(name: &str) -> bool {
     let name = name.strip_prefix("hdr-").unwrap_or(name);
     let whole = match name.split_once('.') {
@@ -170,7 +220,10 @@ fn is_artifact(name: &str) -> bool {
 
 /// A time that is unknown or yet to come counts as now.
 fn is_younger(time: io::Result<SystemTime>, limit: Duration) -> bool {
-    time.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default() < limit
+    time.ok()
+        .and_then(|time| time.elapsed().ok())
+        .unwrap_or_default()
+        < limit
 }
 
 fn set_times(path: &Path, times: FileTimes) {
@@ -179,8 +232,14 @@ fn set_times(path: &Path, times: FileTimes) {
 
 impl Setting {
     fn read(&self, folder: &Path) -> Duration {
-        let text = Source::open_regular(&folder.join(self.name)).and_then(|file| io::read_to_string(file.take(64)));
-        Duration::from_secs(text.unwrap_or_default().trim().parse().unwrap_or(self.default))
+        let text = Source::open_regular(&folder.join(self.name))
+            .and_then(|file| io::read_to_string(file.take(64)));
+        Duration::from_secs(
+            text.unwrap_or_default()
+                .trim()
+                .parse()
+                .unwrap_or(self.default),
+        )
     }
 
     fn create_if_absent(&self, folder: &Path) {

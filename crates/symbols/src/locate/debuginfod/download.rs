@@ -13,7 +13,8 @@ use unspool_http::Url;
 
 use super::Failure;
 
-/// A server must send this much within each timeout, or one byte at a time would hold us until the deadline.
+/// A server must send this much within each timeout, or one byte at a time would hold us until the
+/// deadline.
 const LEAST_PROGRESS: u64 = 100 << 10;
 const MAX_REDIRECTS: usize = 10;
 
@@ -26,7 +27,8 @@ pub(super) struct Download<'a> {
 }
 
 impl Download<'_> {
-    /// Follows redirects to the file. `headers` may hold a token, so they go only to the server that was first asked.
+    /// Follows redirects to the file. `headers` may hold a token, so they go only to the server
+    /// that was first asked.
     pub(super) fn start(&self, first: Uri, headers: &HeaderMap) -> Result<Incoming, Failure> {
         let mut uri = first.clone();
         for _ in 0..=MAX_REDIRECTS {
@@ -38,17 +40,23 @@ impl Download<'_> {
             let answer = self.within(Instant::now() + self.timeout, self.http.send(request))?;
             let answer = answer.map_err(|error| Failure::Server(error.to_string()))?;
             match answer.status().as_u16() {
-                200 if answer.body().size_hint().lower() > self.max_size => return Err(Failure::TooLarge),
+                200 if answer.body().size_hint().lower() > self.max_size => {
+                    return Err(Failure::TooLarge);
+                }
                 200 => return Ok(answer.into_body()),
                 404 | 410 => return Err(Failure::Absent),
                 301..=303 | 307 | 308 => {
-                    let problem = || Failure::Server("it redirects to something other than an HTTP URL".into());
+                    let problem = || {
+                        Failure::Server("it redirects to something other than an HTTP URL".into())
+                    };
                     uri = location(&uri, &answer).ok_or_else(problem)?;
                 }
                 _ => return Err(Failure::Server(format!("HTTP {}", answer.status()))),
             }
         }
-        Err(Failure::Server(format!("it redirects more than {MAX_REDIRECTS} times")))
+        Err(Failure::Server(format!(
+            "it redirects more than {MAX_REDIRECTS} times"
+        )))
     }
 
     pub(super) fn copy(&self, mut body: Incoming, file: &mut File) -> Result<(), Failure> {
@@ -56,8 +64,11 @@ impl Download<'_> {
         let mut next_size = LEAST_PROGRESS;
         let mut due = Instant::now() + self.timeout;
         while let Some(frame) = self.within(due, body.frame())? {
-            let frame = frame.map_err(|error| Failure::Server(unspool_http::Error::from(error).to_string()))?;
-            let Some(bytes) = frame.data_ref() else { continue };
+            let frame = frame
+                .map_err(|error| Failure::Server(unspool_http::Error::from(error).to_string()))?;
+            let Some(bytes) = frame.data_ref() else {
+                continue;
+            };
             size += bytes.len() as u64;
             if size > self.max_size {
                 return Err(Failure::TooLarge);
@@ -77,7 +88,9 @@ impl Download<'_> {
         if Instant::now() >= due {
             return Err(Failure::TooSlow);
         }
-        self.http.block_on(async { tokio::time::timeout_at(due.into(), work).await }).map_err(|_| Failure::TooSlow)
+        self.http
+            .block_on(async { tokio::time::timeout_at(due.into(), work).await })
+            .map_err(|_| Failure::TooSlow)
     }
 }
 
@@ -88,7 +101,10 @@ fn location(asked: &Uri, answer: &Response<Incoming>) -> Option<Uri> {
         return Some(url.uri);
     }
     let asked = asked.to_string();
-    let resolved = UriReferenceStr::new(text).ok()?.resolve_against(UriAbsoluteStr::new(&asked).ok()?).to_string();
+    let resolved = UriReferenceStr::new(text)
+        .ok()?
+        .resolve_against(UriAbsoluteStr::new(&asked).ok()?)
+        .to_string();
     Some(Url::parse(&resolved)?.uri)
 }
 
@@ -96,9 +112,16 @@ fn location(asked: &Uri, answer: &Response<Incoming>) -> Option<Uri> {
 fn is_same_server(first: &Uri, next: &Uri) -> bool {
     fn service(uri: &Uri) -> (&str, u16) {
         let scheme = uri.scheme_str().unwrap_or_default();
-        (scheme, uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 }))
+        (
+            scheme,
+            uri.port_u16()
+                .unwrap_or(if scheme == "https" { 443 } else { 80 }),
+        )
     }
-    let is_same_host = first.host().unwrap_or_default().eq_ignore_ascii_case(next.host().unwrap_or_default());
+    let is_same_host = first
+        .host()
+        .unwrap_or_default()
+        .eq_ignore_ascii_case(next.host().unwrap_or_default());
     let is_upgrade = service(first) == ("http", 80) && service(next) == ("https", 443);
     is_same_host && (service(first) == service(next) || is_upgrade)
 }

@@ -72,7 +72,11 @@ impl<'a> Client<'a> {
         Self {
             options,
             notes,
-            servers: options.debuginfod_urls.iter().map(|url| Server::new(url)).collect(),
+            servers: options
+                .debuginfod_urls
+                .iter()
+                .map(|url| Server::new(url))
+                .collect(),
             cache: OnceLock::new(),
             http: OnceLock::new(),
             headers: OnceLock::new(),
@@ -117,19 +121,33 @@ impl<'a> Client<'a> {
             Ok((path, file)) => return Answer::Has(path, file),
             Err(failure) => failure,
         };
-        let Options { debuginfod_timeout: timeout, debuginfod_deadline: total, .. } = self.options;
+        let Options {
+            debuginfod_timeout: timeout,
+            debuginfod_deadline: total,
+            ..
+        } = self.options;
         match failure {
             Failure::Absent => return Answer::Lacks,
             Failure::TooLarge => {
                 let limit = self.options.debuginfod_max_size;
-                self.notes.add(&server.label, format_args!("{key} exceeds {limit} bytes; raise DEBUGINFOD_MAXSIZE"));
+                self.notes.add(
+                    &server.label,
+                    format_args!("{key} exceeds {limit} bytes; raise DEBUGINFOD_MAXSIZE"),
+                );
             }
-            Failure::Storage(error) => self.notes.add("debuginfod", format_args!("cannot store a file: {error}")),
+            Failure::Storage(error) => self
+                .notes
+                .add("debuginfod", format_args!("cannot store a file: {error}")),
             Failure::TooSlow if Instant::now() >= self.deadline() => {
-                self.notes
-                    .add("debuginfod", format_args!("timed out after {total:?} in all; raise DEBUGINFOD_MAXTIME"));
+                self.notes.add(
+                    "debuginfod",
+                    format_args!("timed out after {total:?} in all; raise DEBUGINFOD_MAXTIME"),
+                );
             }
-            Failure::TooSlow => self.give_up(server, &format!("timed out after {timeout:?} (DEBUGINFOD_TIMEOUT)")),
+            Failure::TooSlow => self.give_up(
+                server,
+                &format!("timed out after {timeout:?} (DEBUGINFOD_TIMEOUT)"),
+            ),
             Failure::Server(problem) => self.give_up(server, &problem),
         }
         Answer::Unknown
@@ -137,18 +155,25 @@ impl<'a> Client<'a> {
 
     fn give_up(&self, server: &Server, problem: &str) {
         if !server.has_failed.swap(true, Ordering::Relaxed) {
-            self.notes.add(&server.label, format_args!("{problem}; it was not asked again"));
+            self.notes.add(
+                &server.label,
+                format_args!("{problem}; it was not asked again"),
+            );
         }
     }
 
     /// When all downloads must be over. The time runs from the first.
     fn deadline(&self) -> Instant {
-        *self.deadline.get_or_init(|| Instant::now() + self.options.debuginfod_deadline.min(FOREVER))
+        *self
+            .deadline
+            .get_or_init(|| Instant::now() + self.options.debuginfod_deadline.min(FOREVER))
     }
 
     fn get(&self, server: &Server, key: &str, id: &BuildId) -> Result<(PathBuf, Elf), Failure> {
         match &server.place {
-            Place::Malformed => Err(Failure::Server("its URL must start with http://, https:// or file:///".into())),
+            Place::Malformed => Err(Failure::Server(
+                "its URL must start with http://, https:// or file:///".into(),
+            )),
             Place::Folder(folder) => {
                 let path = folder.join("buildid").join(key);
                 let source = match Source::open_regular(&path) {
@@ -160,23 +185,41 @@ impl<'a> Client<'a> {
                 let source = source.map_err(|error| Failure::Server(error.to_string()))?;
                 Ok((path, checked(source, key, id)?))
             }
-            Place::Web { base, authorization } => {
+            Place::Web {
+                base,
+                authorization,
+            } => {
                 let uri = format!("{base}/buildid/{key}").parse::<Uri>();
                 let uri = uri.map_err(|error| Failure::Server(error.to_string()))?;
                 let mut headers = self.headers().clone();
                 if let Some(authorization) = authorization {
-                    headers.entry(hyper::header::AUTHORIZATION).or_insert_with(|| authorization.clone());
+                    headers
+                        .entry(hyper::header::AUTHORIZATION)
+                        .or_insert_with(|| authorization.clone());
                 }
                 self.download(uri, headers, key, id)
             }
         }
     }
 
-    fn download(&self, uri: Uri, headers: HeaderMap, key: &str, id: &BuildId) -> Result<(PathBuf, Elf), Failure> {
-        let config = || unspool_http::Config { proxies: *self.options.proxies.clone(), ..Default::default() };
-        let http = self.http.get_or_init(|| unspool_http::Client::new(config()));
+    fn download(
+        &self,
+        uri: Uri,
+        headers: HeaderMap,
+        key: &str,
+        id: &BuildId,
+    ) -> Result<(PathBuf, Elf), Failure> {
+        let config = || unspool_http::Config {
+            proxies: *self.options.proxies.clone(),
+            ..Default::default()
+        };
+        let http = self
+            .http
+            .get_or_init(|| unspool_http::Client::new(config()));
         let download = Download {
-            http: http.as_ref().map_err(|problem| Failure::Server(problem.clone()))?,
+            http: http
+                .as_ref()
+                .map_err(|problem| Failure::Server(problem.clone()))?,
             timeout: self.options.debuginfod_timeout.min(FOREVER),
             deadline: self.deadline(),
             max_size: self.options.debuginfod_max_size,
@@ -184,16 +227,20 @@ impl<'a> Client<'a> {
         let body = download.start(uri, &headers)?;
         let mut partial = self.cache().partial_file(key).map_err(Failure::Storage)?;
         download.copy(body, partial.as_file_mut())?;
-        let source = partial.as_file().try_clone().and_then(|file| Source::from_file(Arc::new(file)));
+        let source = partial
+            .as_file()
+            .try_clone()
+            .and_then(|file| Source::from_file(Arc::new(file)));
         let file = checked(source.map_err(Failure::Storage)?, key, id)?;
         Ok((self.cache().add_file(key, partial), file))
     }
 
     fn headers(&self) -> &HeaderMap {
-        self.headers.get_or_init(|| match &self.options.debuginfod_headers_file {
-            Some(path) => server::read_headers(path, self.notes),
-            None => HeaderMap::new(),
-        })
+        self.headers
+            .get_or_init(|| match &self.options.debuginfod_headers_file {
+                Some(path) => server::read_headers(path, self.notes),
+                None => HeaderMap::new(),
+            })
     }
 }
 
@@ -211,7 +258,8 @@ fn checked(source: Source, key: &str, id: &BuildId) -> Result<Elf, Failure> {
     file.ok_or_else(|| Failure::Server(format!("what it sent for {key} does not match")))
 }
 
-/// Section headers come last, so a file that was cut short still shows its build id but has lost them.
+/// Section headers come last, so a file that was cut short still shows its build id but has lost
+/// them.
 fn is_whole(file: &Elf, id: &BuildId) -> bool {
     file.build_id() == Some(id) && !file.sections().is_empty()
 }

@@ -41,18 +41,29 @@ impl Server {
         let (place, shown) = if scheme == "file" {
             (folder(rest), rest)
         } else {
-            (web(&format!("{scheme}://{rest}")), rest.rsplit('@').next().unwrap_or_default())
+            (
+                web(&format!("{scheme}://{rest}")),
+                rest.rsplit('@').next().unwrap_or_default(),
+            )
         };
-        let label = format!("debuginfod server {scheme}://{}", shown.trim_end_matches('/'));
-        Self { label, place, has_failed: false.into() }
+        let label = format!(
+            "debuginfod server {scheme}://{}",
+            shown.trim_end_matches('/')
+        );
+        Self {
+            label,
+            place,
+            has_failed: false.into(),
+        }
     }
 }
 
 fn web(url: &str) -> Place {
     match Url::parse(url) {
-        Some(Url { uri, authorization }) => {
-            Place::Web { base: uri.to_string().trim_end_matches('/').into(), authorization }
-        }
+        Some(Url { uri, authorization }) => Place::Web {
+            base: uri.to_string().trim_end_matches('/').into(),
+            authorization,
+        },
         None => Place::Malformed,
     }
 }
@@ -70,7 +81,9 @@ fn folder(rest: &str) -> Place {
 pub(super) fn read_headers(path: &Path, notes: &Notes) -> HeaderMap {
     let mut headers = HeaderMap::new();
     let subject = format!("DEBUGINFOD_HEADERS_FILE {}", path.display());
-    let text = match Source::open_regular(path).and_then(|file| io::read_to_string(file.take(MAX_HEADERS_BYTES + 1))) {
+    let text = match Source::open_regular(path)
+        .and_then(|file| io::read_to_string(file.take(MAX_HEADERS_BYTES + 1)))
+    {
         Ok(text) if text.len() as u64 <= MAX_HEADERS_BYTES => text,
         Ok(_) => {
             notes.add(subject, "it is over 64 KiB, and is not used");
@@ -85,7 +98,10 @@ pub(super) fn read_headers(path: &Path, notes: &Notes) -> HeaderMap {
         if let Some((name, value)) = parse_header(line) {
             headers.append(name, value);
         } else if !line.trim().is_empty() {
-            notes.add(&subject, format_args!("line {number} is not like Name: value, and is skipped"));
+            notes.add(
+                &subject,
+                format_args!("line {number} is not like Name: value, and is skipped"),
+            );
         }
     }
     headers
@@ -93,5 +109,8 @@ pub(super) fn read_headers(path: &Path, notes: &Notes) -> HeaderMap {
 
 fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = line.split_once(':')?;
-    Some((name.trim().parse().ok()?, unspool_http::secret(value.trim())?))
+    Some((
+        name.trim().parse().ok()?,
+        unspool_http::secret(value.trim())?,
+    ))
 }

@@ -1,4 +1,5 @@
-//! The programs with known stacks that run in a guest. Its libc has no debug file, so fewer frames have names.
+//! The programs with known stacks that run in a guest. Its libc has no debug file, so fewer frames
+//! have names.
 
 use crate::harness::Truth;
 
@@ -15,19 +16,40 @@ pub(super) struct Case {
     pub(super) is_unusual: bool,
 }
 
-/// The programs burn twice as long as on the host, and emulation is slow enough for the timer to miss half its ticks.
+/// The programs burn twice as long as on the host, and emulation is slow enough for the timer to
+/// miss half its ticks.
 pub(super) const CHAIN: Truth = &[(100, "START;main;outer;middle;inner")];
-pub(super) const SYSCALL: Truth =
-    &[(80, "START;main;reader;*read*{1,3};*_[k]{1,9};vfs_read_[k]"), (0, "START;main;reader;...")];
-pub(super) const TIMER: Truth =
-    &[(100, "START;main;spinning;*;handler;inner"), (0, "START;main;spinning;*{0,1};handler{0,1}")];
+pub(super) const SYSCALL: Truth = &[
+    (80, "START;main;reader;*read*{1,3};*_[k]{1,9};vfs_read_[k]"),
+    (0, "START;main;reader;..."),
+];
+pub(super) const TIMER: Truth = &[
+    (100, "START;main;spinning;*;handler;inner"),
+    (0, "START;main;spinning;*{0,1};handler{0,1}"),
+];
 
-const fn case(name: &'static str, build: &'static str, arguments: &'static str, truth: Truth<'static>) -> Case {
-    Case { name, build, arguments, truth, focus: "main", is_unusual: false }
+const fn case(
+    name: &'static str,
+    build: &'static str,
+    arguments: &'static str,
+    truth: Truth<'static>,
+) -> Case {
+    Case {
+        name,
+        build,
+        arguments,
+        truth,
+        focus: "main",
+        is_unusual: false,
+    }
 }
 
 const fn unusual(case: Case, focus: &'static str) -> Case {
-    Case { is_unusual: true, focus, ..case }
+    Case {
+        is_unusual: true,
+        focus,
+        ..case
+    }
 }
 
 const SIGNALS: &str = "$CC $SRC/signals.c -o $OUT";
@@ -36,10 +58,19 @@ const PLT: &str = "$CC -fno-builtin -Wl,-z,lazy $SRC/plt.c -o $OUT";
 /// One release for each way of telling which evaluation loop runs a frame.
 const fn python(name: &'static str, build: &'static str) -> Case {
     const TRUTH: Truth = &[
-        (40, "_start;...;<module> (bare.py);*{0,9};outer (bare.py);*{1,12};inner (bare.py);..."),
-        (40, "*{2,20};worker (bare.py);*{1,12};producer (bare.py);*{0,9};inner (bare.py);..."),
+        (
+            40,
+            "_start;...;<module> (bare.py);*{0,9};outer (bare.py);*{1,12};inner (bare.py);...",
+        ),
+        (
+            40,
+            "*{2,20};worker (bare.py);*{1,12};producer (bare.py);*{0,9};inner (bare.py);...",
+        ),
     ];
-    Case { focus: "inner (bare.py)", ..case(name, build, "-S bare.py", TRUTH) }
+    Case {
+        focus: "inner (bare.py)",
+        ..case(name, build, "-S bare.py", TRUTH)
+    }
 }
 
 const JIT: &str = "$CC -fno-omit-frame-pointer $SRC/runtimes/jit.c -o $OUT";
@@ -48,44 +79,98 @@ pub(super) const EVERYWHERE: &[Case] = &[
     python("python3.9", "python_build 3.9"),
     python("python3.11", "python_build 3.11"),
     python("python3.14", "python_build 3.14"),
-    Case { focus: "callee_[j]", ..case("perf_map", JIT, "calls", &[(5, "START;main;enter;caller_[j];callee_[j]")]) },
+    Case {
+        focus: "callee_[j]",
+        ..case(
+            "perf_map",
+            JIT,
+            "calls",
+            &[(5, "START;main;enter;caller_[j];callee_[j]")],
+        )
+    },
     Case {
         focus: "second",
-        ..case("jitdump", "$CC $SRC/runtimes/jit.c -o $OUT", "dump", &[(50, "START;main;enter;bare_[j];second")])
+        ..case(
+            "jitdump",
+            "$CC $SRC/runtimes/jit.c -o $OUT",
+            "dump",
+            &[(50, "START;main;enter;bare_[j];second")],
+        )
     },
     case("chain", "$CC $SRC/chain.c -o $OUT", "", CHAIN),
     case("static", "$CC -static $SRC/chain.c -o $OUT", "", CHAIN),
-    case("lld", "clang-19 --target=$ARCH-linux-gnu $CFLAGS -fuse-ld=lld $SRC/chain.c -o $OUT", "", CHAIN),
-    case("no_cfi", "$CC -fno-asynchronous-unwind-tables -fno-unwind-tables $SRC/chain.c -o $OUT", "", CHAIN),
+    case(
+        "lld",
+        "clang-19 --target=$ARCH-linux-gnu $CFLAGS -fuse-ld=lld $SRC/chain.c -o $OUT",
+        "",
+        CHAIN,
+    ),
+    case(
+        "no_cfi",
+        "$CC -fno-asynchronous-unwind-tables -fno-unwind-tables $SRC/chain.c -o $OUT",
+        "",
+        CHAIN,
+    ),
     case(
         "sframe",
         "$CC -Wa,--gsframe $SRC/chain.c -o $OUT; $ARCH-linux-gnu-objcopy -R .eh_frame -R .eh_frame_hdr $OUT",
         "",
         CHAIN,
     ),
-    case("deep", "$CC -DSIZE=16 $SRC/deep.c -o $OUT", "900", &[(80, "START;main;descend{900};bottom")]),
-    case("huge_frames", "$CC $SRC/huge_frames.c -o $OUT", "", &[(100, "START;main;two_mib;forty_kib;inner")]),
+    case(
+        "deep",
+        "$CC -DSIZE=16 $SRC/deep.c -o $OUT",
+        "900",
+        &[(80, "START;main;descend{900};bottom")],
+    ),
+    case(
+        "huge_frames",
+        "$CC $SRC/huge_frames.c -o $OUT",
+        "",
+        &[(100, "START;main;two_mib;forty_kib;inner")],
+    ),
     case("syscall", "$CC $SRC/syscall.c -o $OUT", "", SYSCALL),
-    case("fork", "$CC $SRC/fork.c -o $OUT", "", &[(100, "START;main;in_child;inner")]),
-    case("vdso", "$CC $SRC/vdso.c -o $OUT", "", &[(100, "START;main;outer;caller;*{0,5}")]),
+    case(
+        "fork",
+        "$CC $SRC/fork.c -o $OUT",
+        "",
+        &[(100, "START;main;in_child;inner")],
+    ),
+    case(
+        "vdso",
+        "$CC $SRC/vdso.c -o $OUT",
+        "",
+        &[(100, "START;main;outer;caller;*{0,5}")],
+    ),
     case(
         "noreturn",
         "$CC -falign-functions=1 -fno-toplevel-reorder $SRC/noreturn.c -o $OUT",
         "",
-        &[(100, "START;main;ends_in_call;never_returns"), (0, "START;main;ends_in_call;never_returns;*exit*;...")],
+        &[
+            (100, "START;main;ends_in_call;never_returns"),
+            (0, "START;main;ends_in_call;never_returns;*exit*;..."),
+        ],
     ),
     case(
         "throw",
         "$CXX -g $SRC/throw.cc -o $OUT",
         "",
         &[
-            (80, "START;main;shop::Till<int>::retry();shop::attempt()_[i];..."),
+            (
+                80,
+                "START;main;shop::Till<int>::retry();shop::attempt()_[i];...",
+            ),
             (0, "START;main;shop::Till<int>::retry()"),
         ],
     ),
     Case {
         focus: "brief",
-        ..case("short_lived", "$CC $SRC/short_lived.c -o $OUT", "50", &[(50, "START;main;child;brief")])
+        ..case(
+            "short_lived",
+            "$CC $SRC/short_lived.c -o $OUT",
+            "50",
+            &[(50, "START;main;child;brief")],
+        )
     },
     Case {
         focus: "inner",
@@ -97,14 +182,35 @@ pub(super) const EVERYWHERE: &[Case] = &[
         )
     },
     unusual(
-        case("plt", PLT, "", &[(1, "START;main;outer;caller;labs@plt"), (100, "START;main;outer;caller;...")]),
+        case(
+            "plt",
+            PLT,
+            "",
+            &[
+                (1, "START;main;outer;caller;labs@plt"),
+                (100, "START;main;outer;caller;..."),
+            ],
+        ),
         "main",
     ),
     unusual(
-        case("realigned", "$CC $SRC/realigned.c -o $OUT", "", &[(100, "START;main;variable;realigned;inner")]),
+        case(
+            "realigned",
+            "$CC $SRC/realigned.c -o $OUT",
+            "",
+            &[(100, "START;main;variable;realigned;inner")],
+        ),
         "main",
     ),
-    unusual(case("coroutine", "$CC $SRC/coroutine.c -o $OUT", "", &[(100, "*;coroutine;inner")]), "inner"),
+    unusual(
+        case(
+            "coroutine",
+            "$CC $SRC/coroutine.c -o $OUT",
+            "",
+            &[(100, "*;coroutine;inner")],
+        ),
+        "inner",
+    ),
     unusual(
         case(
             "generated",
@@ -125,16 +231,35 @@ pub(super) const EVERYWHERE: &[Case] = &[
     },
     unusual(case("timer", SIGNALS, "timer", TIMER), "spinning"),
     unusual(
-        case("nested", SIGNALS, "nested", &[(100, "START;main;interrupted;*{2,5};first_handler;*{2,5};handler;inner")]),
+        case(
+            "nested",
+            SIGNALS,
+            "nested",
+            &[(
+                100,
+                "START;main;interrupted;*{2,5};first_handler;*{2,5};handler;inner",
+            )],
+        ),
         "inner",
     ),
-    unusual(case("alternate", SIGNALS, "alternate", &[(100, "START;main;interrupted;*{2,5};handler;inner")]), "inner"),
+    unusual(
+        case(
+            "alternate",
+            SIGNALS,
+            "alternate",
+            &[(100, "START;main;interrupted;*{2,5};handler;inner")],
+        ),
+        "inner",
+    ),
     unusual(
         case(
             "go_chain",
             "go_build",
             "chain",
-            &[(80, "runtime.goexit;runtime.main;main.main;main.outer;main.inner;...")],
+            &[(
+                80,
+                "runtime.goexit;runtime.main;main.main;main.outer;main.inner;...",
+            )],
         ),
         "main.inner",
     ),
@@ -143,7 +268,10 @@ pub(super) const EVERYWHERE: &[Case] = &[
             "go_clock",
             "go_build",
             "clock",
-            &[(30, "runtime.goexit;runtime.main;main.main;main.readClock;time.Now*;...")],
+            &[(
+                30,
+                "runtime.goexit;runtime.main;main.main;main.readClock;time.Now*;...",
+            )],
         ),
         "time.Now*",
     ),
@@ -152,7 +280,10 @@ pub(super) const EVERYWHERE: &[Case] = &[
             "go_grow",
             "go_build",
             "grow",
-            &[(5, "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack;...")],
+            &[(
+                5,
+                "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack;...",
+            )],
         ),
         "runtime.copystack",
     ),
@@ -161,7 +292,10 @@ pub(super) const EVERYWHERE: &[Case] = &[
             "go_collect",
             "go_build",
             "collect",
-            &[(5, "runtime.goexit;...;runtime.systemstack;...;runtime.gcDrain;...")],
+            &[(
+                5,
+                "runtime.goexit;...;runtime.systemstack;...;runtime.gcDrain;...",
+            )],
         ),
         "runtime.gcDrain",
     ),
@@ -171,12 +305,18 @@ pub(super) const EVERYWHERE: &[Case] = &[
             "go_build",
             "cgo",
             &[
-                (30, "runtime.goexit;...;runtime.cgocall;runtime.asmcgocall;*{0,1};c_outer;c_inner;..."),
+                (
+                    30,
+                    "runtime.goexit;...;runtime.cgocall;runtime.asmcgocall;*{0,1};c_outer;c_inner;...",
+                ),
                 (
                     30,
                     "runtime.goexit;...;runtime.asmcgocall;*{0,1};c_outer;goCallback;crosscall2;runtime.cgocallback;...;main.inner;...",
                 ),
-                (0, "runtime.goexit;...;runtime.asmcgocall;*{0,1};c_outer;..."),
+                (
+                    0,
+                    "runtime.goexit;...;runtime.asmcgocall;*{0,1};c_outer;...",
+                ),
             ],
         ),
         "c_outer",
@@ -184,7 +324,15 @@ pub(super) const EVERYWHERE: &[Case] = &[
 ];
 
 pub(super) const ON_ARM64: &[Case] = &[
-    unusual(case("signed", "$CC -mbranch-protection=standard $SRC/chain.c -o $OUT", "", CHAIN), "main"),
+    unusual(
+        case(
+            "signed",
+            "$CC -mbranch-protection=standard $SRC/chain.c -o $OUT",
+            "",
+            CHAIN,
+        ),
+        "main",
+    ),
     unusual(
         case(
             "scalable",
@@ -194,9 +342,19 @@ pub(super) const ON_ARM64: &[Case] = &[
         ),
         "main",
     ),
-    case("second_key", "$CC -mbranch-protection=pac-ret+leaf+b-key $SRC/chain.c -o $OUT", "", CHAIN),
+    case(
+        "second_key",
+        "$CC -mbranch-protection=pac-ret+leaf+b-key $SRC/chain.c -o $OUT",
+        "",
+        CHAIN,
+    ),
     unusual(
-        case("signed_timer", "$CC -mbranch-protection=standard $SRC/signals.c -o $OUT", "timer", TIMER),
+        case(
+            "signed_timer",
+            "$CC -mbranch-protection=standard $SRC/signals.c -o $OUT",
+            "timer",
+            TIMER,
+        ),
         "spinning",
     ),
 ];

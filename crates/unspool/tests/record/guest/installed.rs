@@ -1,17 +1,21 @@
-//! What is shipped, on a stock Debian: the package, its unit, the `setcap` that `doctor` advises, the image and the
-//! DaemonSet.
+//! What is shipped, on a stock Debian: the package, its unit, the `setcap` that `doctor` advises,
+//! the image and the DaemonSet.
 
 use super::{GUEST_PATIENCE, assert_cap_sys_admin_is_confined};
 use crate::harness::{CHAIN_STACKS, Recording, Scratch};
 
-/// `installed.sh` has the agent sample five seconds of work at 19 Hz, and an emulator can miss many ticks.
+/// `installed.sh` has the agent sample five seconds of work at 19 Hz, and an emulator can miss many
+/// ticks.
 const LEAST_SAMPLES: u64 = 20;
 
 /// Checks that a query's folded text has the stack of `chain.c`, named and from its root.
 #[track_caller]
 fn assert_has_the_work(folded: &str) {
     let mut samples = 0;
-    for line in folded.lines().filter(|line| line.contains(";main;outer;middle;inner")) {
+    for line in folded
+        .lines()
+        .filter(|line| line.contains(";main;outer;middle;inner"))
+    {
         assert!(line.starts_with("chain;_start;"), "{line}");
         samples += line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
     }
@@ -27,7 +31,13 @@ fn what_is_shipped_samples_on_a_stock_debian() {
         cp deploy/Dockerfile deploy/daemonset.yaml target/dist/unspool_*_amd64.deb target/dist/unspool-*-x86_64 $OLDPWD/job",
     );
     let boot = scratch.start("$SCRIPTS/guest-system job $SRC/installed.sh");
-    println!("{}", boot.allow(2 * GUEST_PATIENCE).finish().expect_status(0).stdout);
+    println!(
+        "{}",
+        boot.allow(2 * GUEST_PATIENCE)
+            .finish()
+            .expect_status(0)
+            .stdout
+    );
     let out = |name: &str| scratch.read(&format!("job/out/{name}"));
     assert_eq!(out("paranoid"), "3\n");
 
@@ -42,9 +52,20 @@ fn what_is_shipped_samples_on_a_stock_debian() {
     assert_eq!(out("unit.result"), "success\n");
     assert_eq!(out("serve.log"), "admin 200\nworker 403\n");
 
-    assert!(out("before.log").contains("no   record a command"), "{}", out("before.log"));
-    assert!(out("after.log").contains("complete, with the kernel walker"), "{}", out("after.log"));
+    assert!(
+        out("before.log").contains("no   record a command"),
+        "{}",
+        out("before.log")
+    );
+    assert!(
+        out("after.log").contains("complete, with the kernel walker"),
+        "{}",
+        out("after.log")
+    );
     let with_setcap = Recording::read(&scratch.path("job/out/setcap"), out("setcap.log"));
-    with_setcap.thread("chain").through("main").assert_stacks(CHAIN_STACKS);
+    with_setcap
+        .thread("chain")
+        .through("main")
+        .assert_stacks(CHAIN_STACKS);
     assert!(with_setcap.stat("walked_in_kernel") > 0, "{with_setcap}");
 }

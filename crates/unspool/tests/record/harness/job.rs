@@ -33,8 +33,19 @@ impl Job {
     pub(super) fn start(shell: &mut Command, script: &str) -> Self {
         let streams = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let [stdout, stderr] = streams.each_ref().map(|file| file.reopen().unwrap());
-        let child = shell.arg(script).stdin(Stdio::piped()).stdout(stdout).stderr(stderr).process_group(0).spawn();
-        Self { script: script.into(), child: child.unwrap(), streams, patience: PATIENCE }
+        let child = shell
+            .arg(script)
+            .stdin(Stdio::piped())
+            .stdout(stdout)
+            .stderr(stderr)
+            .process_group(0)
+            .spawn();
+        Self {
+            script: script.into(),
+            child: child.unwrap(),
+            streams,
+            patience: PATIENCE,
+        }
     }
 
     /// For a script that may rightly take longer than most.
@@ -61,7 +72,11 @@ impl Job {
         self.poll(|job| {
             let has_ended = !job.is_running();
             let printed = job.printed().concat();
-            assert!(!has_ended || printed.contains(text), "`{}` never printed {text:?}:\n{printed}", job.script);
+            assert!(
+                !has_ended || printed.contains(text),
+                "`{}` never printed {text:?}:\n{printed}",
+                job.script
+            );
             printed.contains(text)
         });
     }
@@ -74,22 +89,36 @@ impl Job {
         self.release();
         self.poll(|job| !job.is_running());
         let status = self.child.wait().unwrap();
-        let status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap());
+        let status = status
+            .code()
+            .unwrap_or_else(|| 128 + status.signal().unwrap());
         let [stdout, stderr] = self.printed();
-        Outcome { script: self.script.clone(), status, stdout, stderr }
+        Outcome {
+            script: self.script.clone(),
+            status,
+            stdout,
+            stderr,
+        }
     }
 
     fn poll(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
         let deadline = Instant::now() + self.patience;
         while !is_done(self) {
-            assert!(Instant::now() < deadline, "`{}` hangs:\n{}", self.script, self.printed().concat());
+            assert!(
+                Instant::now() < deadline,
+                "`{}` hangs:\n{}",
+                self.script,
+                self.printed().concat()
+            );
             std::thread::sleep(Duration::from_millis(10));
         }
     }
 
     /// Its standard output and error so far.
     pub(crate) fn printed(&self) -> [String; 2] {
-        self.streams.each_ref().map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned())
+        self.streams
+            .each_ref()
+            .map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned())
     }
 }
 
@@ -105,15 +134,30 @@ impl Drop for Job {
 impl Outcome {
     #[track_caller]
     pub(crate) fn expect_status(self, expected: i32) -> Self {
-        let Self { script, status, stdout, stderr } = &self;
-        assert!(*status == expected, "`{script}` exited with {status}, not {expected}:\n{stdout}{stderr}");
+        let Self {
+            script,
+            status,
+            stdout,
+            stderr,
+        } = &self;
+        assert!(
+            *status == expected,
+            "`{script}` exited with {status}, not {expected}:\n{stdout}{stderr}"
+        );
         self
     }
 
     /// Checks that one line of standard error has all of `words`.
     #[track_caller]
     pub(crate) fn assert_said(&self, words: &[&str]) {
-        let has_said = self.stderr.lines().any(|line| words.iter().all(|word| line.contains(word)));
-        assert!(has_said, "`{}` did not say {words:?}:\n{}", self.script, self.stderr);
+        let has_said = self
+            .stderr
+            .lines()
+            .any(|line| words.iter().all(|word| line.contains(word)));
+        assert!(
+            has_said,
+            "`{}` did not say {words:?}:\n{}",
+            self.script, self.stderr
+        );
     }
 }

@@ -40,6 +40,8 @@ pub(crate) fn assert_known_stacks(build: &str, command: &str, truth: Truth) {
 pub(crate) fn assert_known_stacks_on_attaching(build: &str, command: &str, truth: Truth) {
     let scratch = Scratch::new(build);
     for walker in WALKERS {
-        scratch.attach(walker, vec![scratch.start_gated(command)]).assert_stacks(truth);
+        scratch
+            .attach(walker, vec![scratch.start_gated(command)])
+            .assert_stacks(truth);
     }
 }

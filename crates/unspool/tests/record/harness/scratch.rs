@@ -21,7 +21,11 @@ impl Scratch {
     #[track_caller]
     pub(crate) fn new(script: &str) -> Self {
         let scratch = Self(TempDir::new().unwrap());
-        assert_eq!(scratch.0.path().metadata().unwrap().uid(), 0, "these tests need root");
+        assert_eq!(
+            scratch.0.path().metadata().unwrap().uid(),
+            0,
+            "these tests need root"
+        );
         std::fs::set_permissions(scratch.0.path(), PermissionsExt::from_mode(0o777)).unwrap();
         scratch.run(&format!("{COLOURS}\n{script}"));
         scratch
@@ -42,12 +46,24 @@ impl Scratch {
             .env_remove("DEBUGINFOD_URLS")
             .env_remove("SUDO_UID")
             .envs([
-                ("PATH", &format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap())[..]),
-                ("SRC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs")),
-                ("SCRIPTS", concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts")),
+                (
+                    "PATH",
+                    &format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap())[..],
+                ),
+                (
+                    "SRC",
+                    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/record/programs"),
+                ),
+                (
+                    "SCRIPTS",
+                    concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts"),
+                ),
                 ("CFLAGS", FLAGS),
                 ("CC", &format!("gcc {FLAGS}")),
-                ("RECORD", "unspool record -o out.folded -o out.pb.gz --stats out.json"),
+                (
+                    "RECORD",
+                    "unspool record -o out.folded -o out.pb.gz --stats out.json",
+                ),
                 ("BURN_SECONDS", &BURN_SECONDS.to_string()),
             ]);
         Job::start(&mut shell, script)
@@ -81,7 +97,10 @@ impl Scratch {
     /// Attaches to programs that stand at their gates, and records them to their end.
     #[track_caller]
     pub(crate) fn attach(&self, options: &str, targets: Vec<Job>) -> Recording {
-        let pids: Vec<_> = targets.iter().map(|target| target.pid().to_string()).collect();
+        let pids: Vec<_> = targets
+            .iter()
+            .map(|target| target.pid().to_string())
+            .collect();
         let profiler = self.start_recording(&format!("{options} -p {}", pids.join(",")));
         for target in targets {
             target.finish().expect_status(0);
@@ -92,7 +111,10 @@ impl Scratch {
     /// What `$RECORD` wrote in the run that ended with `outcome`.
     #[track_caller]
     pub(crate) fn recording(&self, outcome: Outcome) -> Recording {
-        Recording::read(&self.path("out"), format!("`{}`\n{}", outcome.script, outcome.stderr))
+        Recording::read(
+            &self.path("out"),
+            format!("`{}`\n{}", outcome.script, outcome.stderr),
+        )
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -106,6 +128,10 @@ impl Scratch {
 
     /// The names in this folder, hidden ones too, sorted.
     pub(crate) fn files(&self) -> Vec<String> {
-        self.run("LC_ALL=C ls -A").stdout.lines().map(Into::into).collect()
+        self.run("LC_ALL=C ls -A")
+            .stdout
+            .lines()
+            .map(Into::into)
+            .collect()
     }
 }

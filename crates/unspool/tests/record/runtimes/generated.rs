@@ -4,8 +4,14 @@ use super::toolchain;
 use crate::harness::{Outcome, Scratch, Truth, WALKERS};
 
 const FRAMED: &str = "$CC -fno-omit-frame-pointer $SRC/runtimes/jit.c -o app";
-const NAMED: Truth = &[(50, "START;main;enter;made_[j];first"), (50, "START;main;enter;made_[j];second")];
-const UNNAMED: Truth = &[(50, "START;main;enter;[anon]+0x*;first"), (50, "START;main;enter;[anon]+0x*;second")];
+const NAMED: Truth = &[
+    (50, "START;main;enter;made_[j];first"),
+    (50, "START;main;enter;made_[j];second"),
+];
+const UNNAMED: Truth = &[
+    (50, "START;main;enter;[anon]+0x*;first"),
+    (50, "START;main;enter;[anon]+0x*;second"),
+];
 
 #[track_caller]
 fn assert_stacks(scratch: &Scratch, arguments: &str, truth: Truth) -> Outcome {
@@ -16,8 +22,13 @@ fn assert_stacks(scratch: &Scratch, arguments: &str, truth: Truth) -> Outcome {
 
 #[test]
 fn a_reused_address_has_the_name_of_its_time() {
-    let (scratch, truth) =
-        (Scratch::new(FRAMED), [(50, "START;main;enter;old_[j];first"), (50, "START;main;enter;new one_[j];second")]);
+    let (scratch, truth) = (
+        Scratch::new(FRAMED),
+        [
+            (50, "START;main;enter;old_[j];first"),
+            (50, "START;main;enter;new one_[j];second"),
+        ],
+    );
     for walker in WALKERS {
         assert_stacks(&scratch, &format!("{walker} -- ./app reuse"), &truth);
     }
@@ -41,27 +52,38 @@ fn a_jitdump_gives_names_lines_and_rules_that_follow_a_move() {
     let scratch = Scratch::new("$CC $SRC/runtimes/jit.c -o app");
     for walker in WALKERS {
         let recording = scratch.record(walker, "./app dump");
-        recording.assert_stacks(&[(50, "START;main;enter;bare_[j];first"), (50, "START;main;enter;bare_[j];second")]);
+        recording.assert_stacks(&[
+            (50, "START;main;enter;bare_[j];first"),
+            (50, "START;main;enter;bare_[j];second"),
+        ]);
         let place = |line: &unspool_profile::Line| format!("{:?}:{:?}", line.file, line.line);
-        assert_eq!(recording.sources_below("second", &["[jit]"], place), [r#"Some("made.x"):Some(7)"#.into()].into());
+        assert_eq!(
+            recording.sources_below("second", &["[jit]"], place),
+            [r#"Some("made.x"):Some(7)"#.into()].into()
+        );
     }
 }
 
 #[test]
 fn a_containers_map_is_found_by_its_own_pid_in_its_own_tmp() {
-    let command = "unshare -fmp --mount-proc sh -ec 'mount -t tmpfs none /tmp; exec ./app plain' >/dev/null";
-    Scratch::new(FRAMED).record("", command).assert_stacks(NAMED);
+    let command =
+        "unshare -fmp --mount-proc sh -ec 'mount -t tmpfs none /tmp; exec ./app plain' >/dev/null";
+    Scratch::new(FRAMED)
+        .record("", command)
+        .assert_stacks(NAMED);
 }
 
 #[test]
 fn a_bad_line_costs_only_itself_and_is_reported_by_number() {
-    assert_stacks(&Scratch::new(FRAMED), "-- ./app malformed", NAMED).assert_said(&["line 1 of /tmp/perf-", "1 more"]);
+    assert_stacks(&Scratch::new(FRAMED), "-- ./app malformed", NAMED)
+        .assert_said(&["line 1 of /tmp/perf-", "1 more"]);
 }
 
 #[test]
 fn a_gigantic_map_or_a_fifo_costs_only_the_names() {
     let scratch = Scratch::new(FRAMED);
-    assert_stacks(&scratch, "-- ./app gigantic", UNNAMED).assert_said(&["/tmp/perf-", "limit of 128 MiB"]);
+    assert_stacks(&scratch, "-- ./app gigantic", UNNAMED)
+        .assert_said(&["/tmp/perf-", "limit of 128 MiB"]);
     assert_stacks(&scratch, "-- ./app fifo", UNNAMED).assert_said(&["cannot read /tmp/perf-"]);
 }
 
@@ -75,8 +97,14 @@ fn a_stub_of_the_jvm_that_borrows_the_frame_pointer_has_its_callers() {
     let java = toolchain("java-21");
     let scratch = Scratch::new(&format!("{java}/bin/javac -d . $SRC/runtimes/Hashing.java"));
     for walker in WALKERS {
-        let recording = scratch.record(walker, &format!("{java}/bin/java -XX:+PreserveFramePointer Hashing"));
+        let recording = scratch.record(
+            walker,
+            &format!("{java}/bin/java -XX:+PreserveFramePointer Hashing"),
+        );
         let whole = recording.count("THREAD;...;Hashing.main*;Hashing.hash*;...;StubRoutines*");
-        assert!(whole >= 100 && recording.cut() <= 2 + recording.samples() / 50, "{recording}");
+        assert!(
+            whole >= 100 && recording.cut() <= 2 + recording.samples() / 50,
+            "{recording}"
+        );
     }
 }

@@ -18,8 +18,15 @@ fn prepare(prefix: &str) -> Scratch {
 
 /// The main thread's frames in jstack's output, from the root.
 fn main_thread(dump: &str) -> String {
-    let lines = dump.split("\"main\"").nth(1).expect(dump).lines().take_while(|line| !line.is_empty());
-    let mut frames: Vec<_> = lines.filter_map(|line| line.strip_prefix("\tat ")).collect();
+    let lines = dump
+        .split("\"main\"")
+        .nth(1)
+        .expect(dump)
+        .lines()
+        .take_while(|line| !line.is_empty());
+    let mut frames: Vec<_> = lines
+        .filter_map(|line| line.strip_prefix("\tat "))
+        .collect();
     frames.reverse();
     frames.join(";")
 }
@@ -27,16 +34,27 @@ fn main_thread(dump: &str) -> String {
 fn check(prefix: &str) {
     let scratch = prepare(prefix);
     for walker in WALKERS {
-        let outcome = scratch.run(&format!("$RECORD {walker} -- {prefix}/bin/java {FLAG} Known stand"));
+        let outcome = scratch.run(&format!(
+            "$RECORD {walker} -- {prefix}/bin/java {FLAG} Known stand"
+        ));
         let truth = main_thread(&outcome.stdout);
         let recording = scratch.recording(outcome);
         let place = |line: &unspool_profile::Line| match line.line {
             _ if !line.function.starts_with("Known.") => String::new(),
-            Some(number) => format!("{}({}:{number})", line.function, line.file.as_deref().unwrap_or_default()),
+            Some(number) => format!(
+                "{}({}:{number})",
+                line.function,
+                line.file.as_deref().unwrap_or_default()
+            ),
             None => format!("{}(Native Method)", line.function),
         };
         let found = recording.sources_below("spin", &["[jit]", "[java bytecode]"], place);
-        assert_eq!(found, BTreeSet::from([truth]), "{}", recording.through("spin"));
+        assert_eq!(
+            found,
+            BTreeSet::from([truth]),
+            "{}",
+            recording.through("spin")
+        );
 
         let spinning = recording.through("spin");
         let order = "THREAD;...;JavaMain;...;Known.main*;Known.relay*;Java_Known_relay;...;Known.calledBack*;\
@@ -57,9 +75,17 @@ fn java_stacks_agree_with_jstack_through_jni_to_the_threads_root() {
 #[ignore = "runs under make test-runtimes"]
 fn every_runtime_of_java() {
     assert_each("java", &["17", "20", "21", "22", "23", "24", "25"], check);
-    assert_each("java", &["17", "20", "21", "22", "23", "24", "25"], check_exceptions);
+    assert_each(
+        "java",
+        &["17", "20", "21", "22", "23", "24", "25"],
+        check_exceptions,
+    );
     for release in ["8", "11"] {
-        assert_one_note(&Scratch::new(""), &format!("{}/bin/java", toolchain(&format!("java-{release}"))), release);
+        assert_one_note(
+            &Scratch::new(""),
+            &format!("{}/bin/java", toolchain(&format!("java-{release}"))),
+            release,
+        );
     }
 }
 
@@ -70,44 +96,83 @@ fn without_the_flag_no_compiled_method_has_a_caller_and_the_summary_names_it() {
     let outcome = scratch.run(&format!("$RECORD -- {prefix}/bin/java Known"));
     outcome.assert_said(&["Java", FLAG]);
     let hot = scratch.recording(outcome).through("Known.hot_[j]");
-    assert_eq!(hot.count("[truncated: *];Known.hot_[j];..."), hot.samples().max(1), "{hot}");
+    assert_eq!(
+        hot.count("[truncated: *];Known.hot_[j];..."),
+        hot.samples().max(1),
+        "{hot}"
+    );
 }
 
 /// `rép一𝒜` in `Thrower.java` calls `catching`, which calls `relaying`, which calls `throwing`.
 fn check_exceptions(prefix: &str) {
-    let scratch = Scratch::new(&format!("{prefix}/bin/javac -d . $SRC/runtimes/Thrower.java"));
+    let scratch = Scratch::new(&format!(
+        "{prefix}/bin/javac -d . $SRC/runtimes/Thrower.java"
+    ));
     let common = "-Xbatch -XX:CompileCommand=quiet '-XX:CompileCommand=dontinline,Thrower::*'";
     let interpreted = "-XX:CompileCommand=exclude,Thrower::";
     for (walker, options, stub) in [
         (KERNEL, "-XX:-TieredCompilation", "ExceptionBlob*"),
         (USER, "-XX:-TieredCompilation", "ExceptionBlob*"),
-        (KERNEL, "-XX:-TieredCompilation -XX:-OmitStackTraceInFastThrow -Ddivisor=0", "UncommonTrapBlob*"),
-        (KERNEL, &format!("-XX:TieredStopAtLevel=1 {interpreted}catching"), "*unwind_exception*"),
-        (KERNEL, &format!("-XX:TieredStopAtLevel=1 {interpreted}relaying"), "*unwind_exception*"),
+        (
+            KERNEL,
+            "-XX:-TieredCompilation -XX:-OmitStackTraceInFastThrow -Ddivisor=0",
+            "UncommonTrapBlob*",
+        ),
+        (
+            KERNEL,
+            &format!("-XX:TieredStopAtLevel=1 {interpreted}catching"),
+            "*unwind_exception*",
+        ),
+        (
+            KERNEL,
+            &format!("-XX:TieredStopAtLevel=1 {interpreted}relaying"),
+            "*unwind_exception*",
+        ),
     ] {
         let command = format!("{prefix}/bin/java {FLAG} {common} {options} Thrower");
         let recording = scratch.record(&format!("{walker} -F 2999"), &command);
         let repeating = recording.through("Thrower.rép一𝒜*");
-        assert!(repeating.through(stub).samples() >= 5, "no {stub} in {recording}");
+        assert!(
+            repeating.through(stub).samples() >= 5,
+            "no {stub} in {recording}"
+        );
         let catching = "THREAD;...;Thrower.main*;Thrower.rép一𝒜*;Thrower.catching*";
         for (inner, expected) in [
             ("*xception*", format!("{catching};...")),
             ("*rethrow*", format!("{catching};...")),
-            ("Thrower.relaying*", format!("{catching};Thrower.relaying*;...")),
-            ("Thrower.throwing*", format!("{catching};Thrower.relaying*;Thrower.throwing*;...")),
+            (
+                "Thrower.relaying*",
+                format!("{catching};Thrower.relaying*;..."),
+            ),
+            (
+                "Thrower.throwing*",
+                format!("{catching};Thrower.relaying*;Thrower.throwing*;..."),
+            ),
         ] {
             let samples = repeating.through(inner);
-            assert_eq!(samples.count(&expected), samples.samples(), "{inner}: {samples}");
+            assert_eq!(
+                samples.count(&expected),
+                samples.samples(),
+                "{inner}: {samples}"
+            );
         }
         // Any method may be deoptimised once or twice while the JVM warms up.
         let trapped = repeating.through("Deoptimization::uncommon_trap*");
-        assert!(trapped.samples() <= trapped.through("Thrower.throwing*").samples() + 5, "{trapped}");
-        for (outer, inner) in [("rép", "rép"), ("catching", "catching"), ("relaying", "relaying"), ("computing", "")]
-        {
+        assert!(
+            trapped.samples() <= trapped.through("Thrower.throwing*").samples() + 5,
+            "{trapped}"
+        );
+        for (outer, inner) in [
+            ("rép", "rép"),
+            ("catching", "catching"),
+            ("relaying", "relaying"),
+            ("computing", ""),
+        ] {
             let impossible = format!("...;Thrower.{outer}*;...;Thrower.{inner}*;...");
             assert_eq!(repeating.count(&impossible), 0, "{impossible}: {repeating}");
         }
-        // The adapters between interpreted and compiled code move their return address, and are always cut.
+        // The adapters between interpreted and compiled code move their return address, and are
+        // always cut.
         let cut = recording.cut() - recording.count("[truncated: *];*adapters*");
         assert!(10 * cut <= repeating.samples(), "{recording}");
     }
@@ -120,8 +185,16 @@ fn a_method_stays_on_the_stack_while_the_jvm_looks_for_its_handler() {
 
 fn assert_one_note(scratch: &Scratch, java: &str, release: &str) {
     let outcome = scratch.run(&format!("$RECORD -- {java} -Xshare:off -version"));
-    assert_eq!(outcome.stderr.matches("unspool reads OpenJDK").count(), 1, "{}", outcome.stderr);
-    outcome.assert_said(&[&format!("Java {release} "), "without the names of its methods"]);
+    assert_eq!(
+        outcome.stderr.matches("unspool reads OpenJDK").count(),
+        1,
+        "{}",
+        outcome.stderr
+    );
+    outcome.assert_said(&[
+        &format!("Java {release} "),
+        "without the names of its methods",
+    ]);
 }
 
 #[test]
@@ -138,6 +211,10 @@ fn a_release_that_is_not_understood_says_so_once() {
 
 #[test]
 fn a_jvm_that_is_not_hotspot_says_so() {
-    let outcome = Scratch::new("$CC -rdynamic $SRC/runtimes/impostor.c -o jvm").run("$RECORD -- ./jvm");
-    outcome.assert_said(&["a JVM other than HotSpot", "without the names of its methods"]);
+    let outcome =
+        Scratch::new("$CC -rdynamic $SRC/runtimes/impostor.c -o jvm").run("$RECORD -- ./jvm");
+    outcome.assert_said(&[
+        "a JVM other than HotSpot",
+        "without the names of its methods",
+    ]);
 }

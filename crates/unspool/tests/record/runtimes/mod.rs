@@ -16,8 +16,14 @@ pub(crate) fn toolchain(name: &str) -> String {
 /// Runs `check` on every release, and fails at the end.
 fn assert_each(runtime: &str, releases: &[&str], check: fn(&str)) {
     let fails = |release: &&&str| {
-        let passed = catch_unwind(AssertUnwindSafe(|| check(&toolchain(&format!("{runtime}-{release}"))))).is_ok();
-        println!("{runtime} {release}: {}", if passed { "passed" } else { "FAILED" });
+        let passed = catch_unwind(AssertUnwindSafe(|| {
+            check(&toolchain(&format!("{runtime}-{release}")))
+        }))
+        .is_ok();
+        println!(
+            "{runtime} {release}: {}",
+            if passed { "passed" } else { "FAILED" }
+        );
         !passed
     };
     assert_eq!(releases.iter().filter(fails).collect::<Vec<_>>(), [&""; 0]);

@@ -10,42 +10,73 @@ const COLD: &str = "_start;...;(anonymous:1) (known.js)_[j];cold (known.js)_[j];
                     napi_call_function;*{1,9};calledBack (known.js)_[j];*ArrayForEach*;leaf (known.js)_[j];*{1,9};addon_spin;spin";
 
 fn prepare(prefix: &str) -> Scratch {
-    Scratch::new(&format!("$CC -shared -fPIC -DADDON -I {prefix}/include/node $SRC/runtimes/native.c -o native.node"))
+    Scratch::new(&format!(
+        "$CC -shared -fPIC -DADDON -I {prefix}/include/node $SRC/runtimes/native.c -o native.node"
+    ))
 }
 
 /// Node writes its map to `/tmp`, so it gets one of its own.
 fn command(prefix: &str, flags: &str) -> String {
-    let node =
-        format!("{prefix}/bin/node {flags} --no-turbo-inlining --no-concurrent-recompilation $SRC/runtimes/known.js");
+    let node = format!(
+        "{prefix}/bin/node {flags} --no-turbo-inlining --no-concurrent-recompilation $SRC/runtimes/known.js"
+    );
     format!("unshare -m sh $SRC/runtimes/own_tmp.sh {node}")
 }
 
 fn check(prefix: &str) {
     let scratch = prepare(prefix);
-    for flags in ["--perf-basic-prof", "--perf-prof --interpreted-frames-native-stack"] {
+    for flags in [
+        "--perf-basic-prof",
+        "--perf-prof --interpreted-frames-native-stack",
+    ] {
         let outcome = scratch.run(&format!("$RECORD -- {}", command(prefix, flags)));
         assert!(!outcome.stderr.contains("no names"), "{}", outcome.stderr);
         let recording = scratch.recording(outcome);
-        let (hot, spinning) = (recording.through("hot (known.js)_[j]"), recording.through("spin"));
+        let (hot, spinning) = (
+            recording.through("hot (known.js)_[j]"),
+            recording.through("spin"),
+        );
         assert!(hot.count(HOT) >= 200.max(hot.samples() * 9 / 10), "{hot}");
-        assert!(spinning.samples() >= 50 && spinning.count(COLD) == spinning.samples(), "{spinning}");
-        assert!(recording.cut() <= 2 + recording.samples() / 100, "{recording}");
+        assert!(
+            spinning.samples() >= 50 && spinning.count(COLD) == spinning.samples(),
+            "{spinning}"
+        );
+        assert!(
+            recording.cut() <= 2 + recording.samples() / 100,
+            "{recording}"
+        );
 
-        let lines = recording.profile.frames.iter().flat_map(|frame| &frame.lines);
-        let lines: BTreeSet<_> = lines.filter(|line| line.function == "hot").filter_map(|line| line.line).collect();
+        let lines = recording
+            .profile
+            .frames
+            .iter()
+            .flat_map(|frame| &frame.lines);
+        let lines: BTreeSet<_> = lines
+            .filter(|line| line.function == "hot")
+            .filter_map(|line| line.line)
+            .collect();
         if flags == "--perf-basic-prof" {
             // A map has only the line where a function starts, which is not where its time goes.
             assert!(lines.is_empty(), "{lines:?}");
         } else {
-            assert!(lines.contains(&6) && lines.iter().all(|line| (4..=8).contains(line)), "{lines:?}");
+            assert!(
+                lines.contains(&6) && lines.iter().all(|line| (4..=8).contains(line)),
+                "{lines:?}"
+            );
         }
     }
 
     // V8 leaves interpreted functions out of a jitdump.
     let outcome = scratch.run(&format!("$RECORD -- {}", command(prefix, "--perf-prof")));
-    outcome.assert_said(&["interpreted JavaScript", "--interpreted-frames-native-stack"]);
+    outcome.assert_said(&[
+        "interpreted JavaScript",
+        "--interpreted-frames-native-stack",
+    ]);
     let recording = scratch.recording(outcome);
-    assert!(recording.count("_start;...;hot (known.js)_[j]") >= 200, "{recording}");
+    assert!(
+        recording.count("_start;...;hot (known.js)_[j]") >= 200,
+        "{recording}"
+    );
 }
 
 #[test]
@@ -66,5 +97,9 @@ fn without_a_flag_the_stacks_are_whole_and_the_summary_names_the_flag() {
     let outcome = scratch.run(&format!("$RECORD -- {}", command(&prefix, "")));
     outcome.assert_said(&["JavaScript", "--perf-basic-prof"]);
     let spinning = scratch.recording(outcome).through("spin");
-    assert_eq!(spinning.count("_start;...;addon_relay;...;addon_spin;spin"), spinning.samples().max(1), "{spinning}");
+    assert_eq!(
+        spinning.count("_start;...;addon_relay;...;addon_spin;spin"),
+        spinning.samples().max(1),
+        "{spinning}"
+    );
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{assert_each, toolchain};
 use crate::harness::{Outcome, Recording, Scratch, USER};
 
-const NATIVE: &str = "$CC -shared -fPIC $SRC/runtimes/native.c -o native.so; cp $SRC/runtimes/*.py .";
+const NATIVE: &str =
+    "$CC -shared -fPIC $SRC/runtimes/native.c -o native.so; cp $SRC/runtimes/*.py .";
 /// How many ways `known.py` has to reach C.
 const WAYS: usize = 7;
 
@@ -13,17 +14,40 @@ const WAYS: usize = 7;
 fn assert_agrees_with_python(recording: &Recording, printed: &str) {
     let truth: BTreeSet<_> = printed.lines().map(String::from).collect();
     let place = |line: &unspool_profile::Line| {
-        format!("{} {}:{}", line.function, line.file.as_deref().unwrap_or_default(), line.line.unwrap_or(0))
+        format!(
+            "{} {}:{}",
+            line.function,
+            line.file.as_deref().unwrap_or_default(),
+            line.line.unwrap_or(0)
+        )
     };
     assert_eq!(truth.len(), WAYS, "{printed}");
-    assert_eq!(recording.sources_below("spin", &["[python]"], place), truth, "{recording}");
+    assert_eq!(
+        recording.sources_below("spin", &["[python]"], place),
+        truth,
+        "{recording}"
+    );
 
     let order = "_start;...;<module> (known.py);...;called_back (known.py);*{1,20};relay;*{1,20};*<lambda> (known.py);\
                  *{1,20};leaf (known.py);*{1,20};spin";
-    assert!(recording.count(order) >= 30, "{}", recording.through("relay"));
+    assert!(
+        recording.count(order) >= 30,
+        "{}",
+        recording.through("relay")
+    );
     let spinning = recording.through("spin");
-    assert_eq!((spinning.cut(), spinning.through("_PyEval_EvalFrameDefault*").samples()), (0, 0), "{spinning}");
-    assert!(recording.cut() + recording.stat("interpreter_unread") <= 2 + recording.samples() / 50, "{recording}");
+    assert_eq!(
+        (
+            spinning.cut(),
+            spinning.through("_PyEval_EvalFrameDefault*").samples()
+        ),
+        (0, 0),
+        "{spinning}"
+    );
+    assert!(
+        recording.cut() + recording.stat("interpreter_unread") <= 2 + recording.samples() / 50,
+        "{recording}"
+    );
 }
 
 fn run(scratch: &Scratch, command: &str) -> (Recording, String) {
@@ -41,7 +65,11 @@ fn check(prefix: &str) {
     let count = |digits: [u8; 5], callee| -> u64 {
         digits
             .iter()
-            .map(|digit| reused.count(&format!("...;n*{digit} (made.py);*{{0,9}};{callee} (reuse.py);...")))
+            .map(|digit| {
+                reused.count(&format!(
+                    "...;n*{digit} (made.py);*{{0,9}};{callee} (reuse.py);..."
+                ))
+            })
             .sum()
     };
     let (even, odd) = ([0, 2, 4, 6, 8], [1, 3, 5, 7, 9]);
@@ -62,12 +90,30 @@ fn the_oldest_and_newest_releases_have_their_true_stacks() {
 #[test]
 #[ignore = "runs under make test-runtimes"]
 fn every_runtime_of_python() {
-    assert_each("python", &["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"], check);
-    assert_each("python", &["3.9", "3.10", "3.12", "3.13", "3.14"], check_shared_and_stripped);
+    assert_each(
+        "python",
+        &[
+            "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+        ],
+        check,
+    );
+    assert_each(
+        "python",
+        &["3.9", "3.10", "3.12", "3.13", "3.14"],
+        check_shared_and_stripped,
+    );
     assert_each("python", &["3.8", "3.15"], |prefix| {
         let scratch = Scratch::new(NATIVE);
         let outcome = scratch.run(&format!("$RECORD -- {prefix}/bin/python3 known.py"));
-        assert_eq!(outcome.stderr.matches("is shown by its native frames").count(), 1, "{}", outcome.stderr);
+        assert_eq!(
+            outcome
+                .stderr
+                .matches("is shown by its native frames")
+                .count(),
+            1,
+            "{}",
+            outcome.stderr
+        );
         assert_native_frames_only(&scratch, outcome);
     });
 }
@@ -75,7 +121,10 @@ fn every_runtime_of_python() {
 fn assert_native_frames_only(scratch: &Scratch, outcome: Outcome) {
     let recording = scratch.recording(outcome);
     assert_eq!(recording.through("*.py)").samples(), 0, "{recording}");
-    assert!(recording.count("...;_PyEval_EvalFrameDefault*;...;spin") >= 100, "{recording}");
+    assert!(
+        recording.count("...;_PyEval_EvalFrameDefault*;...;spin") >= 100,
+        "{recording}"
+    );
 }
 
 fn check_shared_and_stripped(prefix: &str) {
@@ -84,7 +133,10 @@ fn check_shared_and_stripped(prefix: &str) {
         echo 'int Py_BytesMain(int, char **); int main(int c, char **v) {{ return Py_BytesMain(c, v); }}' >main.c
         $CC main.c libpython3.* -Wl,-rpath,$PWD -o embedder"#
     ));
-    let (recording, printed) = run(&scratch, &format!("env PYTHONHOME={prefix} ./embedder known.py"));
+    let (recording, printed) = run(
+        &scratch,
+        &format!("env PYTHONHOME={prefix} ./embedder known.py"),
+    );
     assert_agrees_with_python(&recording, &printed);
 }
 
@@ -95,15 +147,23 @@ fn a_stripped_libpython_is_read_in_any_program() {
 
 #[test]
 fn a_running_python_in_a_virtual_environment_is_read_on_attaching() {
-    let scratch = Scratch::new(&format!("{NATIVE}; /usr/bin/python3 -m venv --without-pip --copies env"));
-    let recording = scratch.attach("", vec![scratch.start_gated("env/bin/python known.py >printed")]);
+    let scratch = Scratch::new(&format!(
+        "{NATIVE}; /usr/bin/python3 -m venv --without-pip --copies env"
+    ));
+    let recording = scratch.attach(
+        "",
+        vec![scratch.start_gated("env/bin/python known.py >printed")],
+    );
     assert_agrees_with_python(&recording, &scratch.read("printed"));
 }
 
 #[test]
 fn a_python_that_only_its_container_can_see_is_read() {
     let script = "mount -t tmpfs none /mnt; cp /usr/bin/python3 /mnt/service; PYTHONHOME=/usr /mnt/service known.py";
-    let (recording, printed) = run(&Scratch::new(NATIVE), &format!("unshare -fmp --mount-proc sh -ec '{script}'"));
+    let (recording, printed) = run(
+        &Scratch::new(NATIVE),
+        &format!("unshare -fmp --mount-proc sh -ec '{script}'"),
+    );
     assert_agrees_with_python(&recording, &printed);
 }
 
@@ -112,9 +172,15 @@ fn a_stack_past_the_limit_keeps_its_innermost_frames_and_says_so() {
     let script = "import ctypes, sys; sys.setrecursionlimit(9999)
 def down(n): return down(n - 1) if n else ctypes.CDLL(\"./native.so\").spin()
 down(3000)";
-    let spinning = Scratch::new(NATIVE).record("", &format!("/usr/bin/python3 -c '{script}'")).through("spin");
-    let expected = spinning.count("[truncated: over 1024 frames];down (<string>){1024};*{1,20};spin");
-    assert!(expected >= 30 && expected == spinning.samples(), "{spinning}");
+    let spinning = Scratch::new(NATIVE)
+        .record("", &format!("/usr/bin/python3 -c '{script}'"))
+        .through("spin");
+    let expected =
+        spinning.count("[truncated: over 1024 frames];down (<string>){1024};*{1,20};spin");
+    assert!(
+        expected >= 30 && expected == spinning.samples(),
+        "{spinning}"
+    );
 }
 
 #[test]
@@ -127,11 +193,26 @@ fn the_user_walker_says_that_it_shows_the_interpreter_instead() {
 
 /// `version` is a value of `Py_Version`.
 fn assert_impostor_gets_one_note(version: &str, words: &str) {
-    let scratch = Scratch::new(&format!("$CC -rdynamic -DPYTHON={version} $SRC/runtimes/impostor.c -o python"));
+    let scratch = Scratch::new(&format!(
+        "$CC -rdynamic -DPYTHON={version} $SRC/runtimes/impostor.c -o python"
+    ));
     let outcome = scratch.run("BURN_SECONDS=0.8 $RECORD -- ./python");
-    assert_eq!(outcome.stderr.matches("is shown by its native frames").count(), 1, "{}", outcome.stderr);
+    assert_eq!(
+        outcome
+            .stderr
+            .matches("is shown by its native frames")
+            .count(),
+        1,
+        "{}",
+        outcome.stderr
+    );
     outcome.assert_said(&[words, "is shown by its native frames"]);
-    assert!(scratch.recording(outcome).count("START;main;_PyEval_EvalFrameDefault") >= 100);
+    assert!(
+        scratch
+            .recording(outcome)
+            .count("START;main;_PyEval_EvalFrameDefault")
+            >= 100
+    );
 }
 
 #[test]
@@ -144,7 +225,11 @@ fn a_release_or_a_build_that_is_not_understood_says_so_once() {
 fn numpy_shows_python_then_native_then_kernel_frames() {
     let command = format!("{}/bin/python3 $SRC/runtimes/arrays.py", toolchain("numpy"));
     let recording = Scratch::new("").record("", &command);
-    println!("{} of {} stacks are cut", recording.cut(), recording.samples());
+    println!(
+        "{} of {} stacks are cut",
+        recording.cut(),
+        recording.samples()
+    );
     assert!(100 * recording.cut() <= recording.samples(), "{recording}");
     for pattern in [
         "multiply (arrays.py);...;*gemm*;...",
@@ -152,7 +237,9 @@ fn numpy_shows_python_then_native_then_kernel_frames() {
         "allocate (arrays.py);*{0,9};ones (numeric.py);*{1,20};asm_exc_page_fault_[k]",
     ] {
         assert!(
-            recording.count(&format!("_start;...;<module> (arrays.py);*{{0,9}};{pattern}")) >= 5,
+            recording.count(&format!(
+                "_start;...;<module> (arrays.py);*{{0,9}};{pattern}"
+            )) >= 5,
             "{pattern}: {recording}"
         );
     }

@@ -1,5 +1,5 @@
-//! CPython where its list of frames does not simply follow the native stack: thrown exceptions, sub-interpreters and
-//! greenlets. The fixtures print what Python itself sees.
+//! CPython where its list of frames does not simply follow the native stack: thrown exceptions,
+//! sub-interpreters and greenlets. The fixtures print what Python itself sees.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,9 @@ use super::{assert_each, toolchain};
 use crate::harness::{Recording, Scratch};
 
 const FIXTURES: &str = "cp $SRC/runtimes/*.py .";
-const RELEASES: [&str; 8] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"];
+const RELEASES: [&str; 8] = [
+    "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+];
 const LOST: &str = "[truncated: interpreter lost its callers]";
 
 /// The whole recording, and the stacks that the script has printed.
@@ -22,31 +24,53 @@ fn run(prefix: &str, script: &str) -> (Recording, BTreeSet<String>) {
 fn found(recording: &Recording) -> BTreeSet<String> {
     recording.sources_below("burn", &["[python]"], |line| match line.function.as_str() {
         "burn" | "spend" | "tick" => String::new(),
-        function => format!("{function} {}:{}", line.file.as_deref().unwrap_or_default(), line.line.unwrap_or(0)),
+        function => format!(
+            "{function} {}:{}",
+            line.file.as_deref().unwrap_or_default(),
+            line.line.unwrap_or(0)
+        ),
     })
 }
 
-/// The pattern of a stack that has these Python functions in this order, with only native frames between them.
+/// The pattern of a stack that has these Python functions in this order, with only native frames
+/// between them.
 fn through(functions: &str) -> String {
-    let frames: Vec<_> = functions.split(' ').map(|function| format!("{function} (*.py)")).collect();
+    let frames: Vec<_> = functions
+        .split(' ')
+        .map(|function| format!("{function} (*.py)"))
+        .collect();
     frames.join(";...;")
 }
 
-/// Checks that the samples in `burn` have the stacks of `patterns`, or are cut for the reason given.
+/// Checks that the samples in `burn` have the stacks of `patterns`, or are cut for the reason
+/// given.
 #[track_caller]
 fn assert_only(recording: &Recording, patterns: &[String]) {
     let burning = recording.through("burn (witness.py)");
     let mut right = 0;
     for pattern in patterns {
-        let count = burning.count(&format!("{pattern};...;leaf (witness.py);...;burn (witness.py);..."));
+        let count = burning.count(&format!(
+            "{pattern};...;leaf (witness.py);...;burn (witness.py);..."
+        ));
         assert!(count >= 20, "{count} samples in {pattern}: {burning}");
         right += count;
     }
-    assert_eq!(right + burning.through(LOST).samples(), burning.samples(), "{burning}");
+    assert_eq!(
+        right + burning.through(LOST).samples(),
+        burning.samples(),
+        "{burning}"
+    );
     assert!(10 * right >= 9 * burning.samples(), "{burning}");
     // Only the innermost loop can be without a frame.
-    assert_eq!(burning.count("...;_PyEval_EvalFrameDefault*;...;*.py);..."), 0, "{burning}");
-    assert!(recording.stat("interpreter_unread") <= 2 + recording.samples() / 20, "{recording}");
+    assert_eq!(
+        burning.count("...;_PyEval_EvalFrameDefault*;...;*.py);..."),
+        0,
+        "{burning}"
+    );
+    assert!(
+        recording.stat("interpreter_unread") <= 2 + recording.samples() / 20,
+        "{recording}"
+    );
 }
 
 fn check_thrown(prefix: &str) {
@@ -67,10 +91,16 @@ fn check_thrown(prefix: &str) {
     let found = found(&recording);
     assert!(!printed.is_empty());
     for seen in &printed {
-        assert!(found.iter().any(|stack| stack.ends_with(seen)), "{seen} is not in {found:#?}");
+        assert!(
+            found.iter().any(|stack| stack.ends_with(seen)),
+            "{seen} is not in {found:#?}"
+        );
     }
     for stack in &found {
-        assert!(printed.iter().any(|seen| stack.ends_with(seen)), "{stack} is not in {printed:#?}");
+        assert!(
+            printed.iter().any(|seen| stack.ends_with(seen)),
+            "{stack} is not in {printed:#?}"
+        );
     }
 }
 
@@ -84,21 +114,39 @@ fn check_interpreters(prefix: &str) {
     ];
     let burning = recording.through("burn (witness.py)");
     let counts = ways.map(|way| burning.count(&format!("{way};...;burn (witness.py);...")));
-    assert!(counts.iter().all(|&count| count >= 20), "{counts:?}: {burning}");
+    assert!(
+        counts.iter().all(|&count| count >= 20),
+        "{counts:?}: {burning}"
+    );
     assert_eq!(counts.iter().sum::<u64>(), burning.samples(), "{burning}");
     assert_eq!(found(&recording), printed, "{burning}");
-    assert_eq!(burning.count("...;_PyEval_EvalFrameDefault*;...;*.py);..."), 0, "{burning}");
+    assert_eq!(
+        burning.count("...;_PyEval_EvalFrameDefault*;...;*.py);..."),
+        0,
+        "{burning}"
+    );
 }
 
 /// Both threads have been waiting since before the recording, so user space reads their frames.
 fn check_waiting_interpreters(prefix: &str) {
     let scratch = Scratch::new(FIXTURES);
     let target = scratch.start_gated(&format!("{prefix}/bin/python3 interpreters.py"));
-    let recording = scratch.recording(scratch.run(&format!("$RECORD --off-cpu -d 300ms -p {}", target.pid())));
-    let worker = format!("THREAD;...;{};...", through("*_bootstrap by_another run wait"));
+    let recording =
+        scratch.recording(scratch.run(&format!("$RECORD --off-cpu -d 300ms -p {}", target.pid())));
+    let worker = format!(
+        "THREAD;...;{};...",
+        through("*_bootstrap by_another run wait")
+    );
     let maker = format!("_start;...;{};...", through("<module> main *join"));
-    assert!(recording.count(&worker) > 0 && recording.count(&maker) > 0, "{recording}");
-    assert_eq!(recording.count(&format!("_start;...;{};...", through("wait"))), 0, "{recording}");
+    assert!(
+        recording.count(&worker) > 0 && recording.count(&maker) > 0,
+        "{recording}"
+    );
+    assert_eq!(
+        recording.count(&format!("_start;...;{};...", through("wait"))),
+        0,
+        "{recording}"
+    );
 }
 
 fn check_greenlets(prefix: &str) {
@@ -114,7 +162,11 @@ fn check_greenlets(prefix: &str) {
     let burning = recording.through("burn (witness.py)");
     assert_eq!(burning.cut(), 0, "{burning}");
     // A loop with no frame is the leaf, and no frame is shown in its place.
-    assert_eq!(burning.count("...;_PyEval_EvalFrameDefault*;*{3,99};_PyEval_EvalFrameDefault*;..."), 0, "{burning}");
+    assert_eq!(
+        burning.count("...;_PyEval_EvalFrameDefault*;*{3,99};_PyEval_EvalFrameDefault*;..."),
+        0,
+        "{burning}"
+    );
 
     let bouncing = recording.through("bounce (greenlets.py)");
     assert!(bouncing.samples() > 0, "{recording}");
@@ -123,7 +175,13 @@ fn check_greenlets(prefix: &str) {
 
 /// A release of each style of frames: 3.9, 3.10, 3.11, 3.12 and 3.14.
 fn usual_releases() -> [String; 5] {
-    [toolchain("python-3.9"), toolchain("greenlet-3.10"), "/usr".into(), toolchain("numpy"), toolchain("python-3.14")]
+    [
+        toolchain("python-3.9"),
+        toolchain("greenlet-3.10"),
+        "/usr".into(),
+        toolchain("numpy"),
+        toolchain("python-3.14"),
+    ]
 }
 
 #[test]
@@ -136,10 +194,18 @@ fn an_exception_thrown_into_a_generator_has_the_frames_that_it_passed_and_the_th
 #[test]
 fn a_throw_with_no_python_thrower_has_every_generator_or_a_cut() {
     for prefix in [toolchain("python-3.9"), "/usr".into()] {
-        let burning = run(&prefix, "thrown.py by_c").0.through("burn (witness.py)");
-        let whole = burning.count(&format!("THREAD;...;{};...", through("delegate delegate innermost")));
+        let burning = run(&prefix, "thrown.py by_c")
+            .0
+            .through("burn (witness.py)");
+        let whole = burning.count(&format!(
+            "THREAD;...;{};...",
+            through("delegate delegate innermost")
+        ));
         let cut = burning.count(&format!("{LOST};{};...", through("delegate innermost")));
-        assert!(whole + cut >= 20 && whole + cut == burning.samples(), "{burning}");
+        assert!(
+            whole + cut >= 20 && whole + cut == burning.samples(),
+            "{burning}"
+        );
     }
 }
 
@@ -170,5 +236,9 @@ fn every_runtime_of_python_through_throws_interpreters_and_greenlets() {
         check_interpreters(prefix);
         check_waiting_interpreters(prefix);
     });
-    assert_each("greenlet", &["3.9", "3.10", "3.11", "3.14"], check_greenlets);
+    assert_each(
+        "greenlet",
+        &["3.9", "3.10", "3.11", "3.14"],
+        check_greenlets,
+    );
 }

@@ -1,4 +1,5 @@
-//! Recognises DWARF expressions by evaluating them on symbols, so that any spelling of a known shape is understood.
+//! Recognises DWARF expressions by evaluating them on symbols, so that any spelling of a known
+//! shape is understood.
 
 use gimli::{Encoding, Expression, Operation};
 
@@ -12,15 +13,23 @@ pub(super) fn cfa(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &A
     let Sum { terms, constant } = evaluate(expression, encoding, abi, Vec::new())?;
     let constant = i32::try_from(constant).ok()?;
     match terms[..] {
-        [(Term::Register(base), 1)] => Some(Cfa::Offset { base, offset: constant }),
+        [(Term::Register(base), 1)] => Some(Cfa::Offset {
+            base,
+            offset: constant,
+        }),
         [(Term::Register(base), 1), (Term::VectorLength, granules)]
-        | [(Term::VectorLength, granules), (Term::Register(base), 1)] => {
-            Some(Cfa::Scalable { base, offset: constant, below: granules.try_into().ok()?, above: 0 })
-        }
+        | [(Term::VectorLength, granules), (Term::Register(base), 1)] => Some(Cfa::Scalable {
+            base,
+            offset: constant,
+            below: granules.try_into().ok()?,
+            above: 0,
+        }),
         [(Term::Register(base), 1), (Term::PcAtLeast(threshold), 8)]
-        | [(Term::PcAtLeast(threshold), 8), (Term::Register(base), 1)] => {
-            (base == abi.sp).then_some(Cfa::Plt { offset: constant, threshold })
-        }
+        | [(Term::PcAtLeast(threshold), 8), (Term::Register(base), 1)] => (base == abi.sp)
+            .then_some(Cfa::Plt {
+                offset: constant,
+                threshold,
+            }),
         [(Term::Load(ref address), 1)] => {
             let (base, index) = match address.terms[..] {
                 [(Term::Register(base), 1)] => (base, None),
@@ -30,20 +39,34 @@ pub(super) fn cfa(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &A
                 }
                 _ => return None,
             };
-            Some(Cfa::Loaded { base, offset: address.constant.try_into().ok()?, index, addend: constant })
+            Some(Cfa::Loaded {
+                base,
+                offset: address.constant.try_into().ok()?,
+                index,
+                addend: constant,
+            })
         }
         _ => None,
     }
 }
 
 /// Where a register is, given the expression for its address (`is_address`) or for its value.
-pub(super) fn saved(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi, is_address: bool) -> Saved {
+pub(super) fn saved(
+    expression: Expression<Bytes<'_>>,
+    encoding: Encoding,
+    abi: &Abi,
+    is_address: bool,
+) -> Saved {
     let located = |sum: &Sum, in_memory| match sum.terms[..] {
-        [(Term::Register(register), 1)] => Saved::new(Base::Register(register), sum.constant, in_memory),
+        [(Term::Register(register), 1)] => {
+            Saved::new(Base::Register(register), sum.constant, in_memory)
+        }
         [(Term::Cfa, 1)] => Saved::new(Base::Cfa, sum.constant, in_memory),
         _ => Saved::Lost,
     };
-    let Some(sum) = evaluate(expression, encoding, abi, vec![Term::Cfa.into()]) else { return Saved::Lost };
+    let Some(sum) = evaluate(expression, encoding, abi, vec![Term::Cfa.into()]) else {
+        return Saved::Lost;
+    };
     match (&sum.terms[..], sum.constant, is_address) {
         ([(Term::Load(address), 1)], 0, false) => located(address, true),
         _ => located(&sum, is_address),
@@ -63,15 +86,24 @@ pub(super) fn scalable_address(
     encoding: Encoding,
     abi: &Abi,
 ) -> Option<ScalableAddress> {
-    let Sum { mut terms, constant } = evaluate(expression, encoding, abi, vec![Term::Cfa.into()])?;
-    let scaled = terms.iter().position(|(term, _)| *term == Term::VectorLength);
+    let Sum {
+        mut terms,
+        constant,
+    } = evaluate(expression, encoding, abi, vec![Term::Cfa.into()])?;
+    let scaled = terms
+        .iter()
+        .position(|(term, _)| *term == Term::VectorLength);
     let granules = scaled.map_or(0, |index| terms.remove(index).1);
     let base = match terms[..] {
         [(Term::Register(register), 1)] => Base::Register(register),
         [(Term::Cfa, 1)] => Base::Cfa,
         _ => return None,
     };
-    Some(ScalableAddress { base, offset: constant, granules })
+    Some(ScalableAddress {
+        base,
+        offset: constant,
+        granules,
+    })
 }
 
 /// `constant + Σ term * factor`
@@ -96,13 +128,19 @@ enum Term {
 
 impl From<Term> for Sum {
     fn from(term: Term) -> Self {
-        Self { terms: vec![(term, 1)], constant: 0 }
+        Self {
+            terms: vec![(term, 1)],
+            constant: 0,
+        }
     }
 }
 
 impl Sum {
     fn of(constant: i64) -> Self {
-        Self { terms: Vec::new(), constant }
+        Self {
+            terms: Vec::new(),
+            constant,
+        }
     }
 
     fn as_constant(&self) -> Option<i64> {
@@ -123,20 +161,32 @@ impl Sum {
 
     fn times(mut self, factor: i64) -> Self {
         self.constant = self.constant.wrapping_mul(factor);
-        self.terms.iter_mut().for_each(|(_, known)| *known = known.wrapping_mul(factor));
+        self.terms
+            .iter_mut()
+            .for_each(|(_, known)| *known = known.wrapping_mul(factor));
         self
     }
 
     fn load(self) -> Option<Self> {
-        let is_nested = self.terms.iter().any(|(term, _)| matches!(term, Term::Load(_)));
+        let is_nested = self
+            .terms
+            .iter()
+            .any(|(term, _)| matches!(term, Term::Load(_)));
         (!is_nested).then(|| Term::Load(self).into())
     }
 }
 
-fn evaluate(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi, mut stack: Vec<Sum>) -> Option<Sum> {
+fn evaluate(
+    expression: Expression<Bytes<'_>>,
+    encoding: Encoding,
+    abi: &Abi,
+    mut stack: Vec<Sum>,
+) -> Option<Sum> {
     let mut operations = expression.operations(encoding);
     for _ in 0..MAX_OPERATIONS {
-        let Some(operation) = operations.next().ok()? else { return stack.pop() };
+        let Some(operation) = operations.next().ok()? else {
+            return stack.pop();
+        };
         let below = |stack: &[Sum], depth: usize| stack.len().checked_sub(depth + 1);
         let result = match operation {
             Operation::Nop => continue,
@@ -148,7 +198,9 @@ fn evaluate(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi, mu
             Operation::Pick { index } => stack[below(&stack, index.into())?].clone(),
             Operation::UnsignedConstant { value } => Sum::of(value as i64),
             Operation::SignedConstant { value } => Sum::of(value),
-            Operation::RegisterOffset { register, offset, .. } => {
+            Operation::RegisterOffset {
+                register, offset, ..
+            } => {
                 let term = match register.0 {
                     number if number == abi.pc_number => Term::Pc,
                     number if Some(number) == abi.vector_length_number => Term::VectorLength,
@@ -158,7 +210,11 @@ fn evaluate(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi, mu
             }
             Operation::PlusConstant { value } => stack.pop()?.plus(Sum::of(value as i64))?,
             Operation::Neg => stack.pop()?.times(-1),
-            Operation::Deref { size: 8, space: false, .. } => stack.pop()?.load()?,
+            Operation::Deref {
+                size: 8,
+                space: false,
+                ..
+            } => stack.pop()?.load()?,
             binary => {
                 let right = stack.pop()?;
                 combine(binary, stack.pop()?, right)?
@@ -183,9 +239,13 @@ fn combine(operation: Operation<Bytes<'_>>, left: Sum, right: Sum) -> Option<Sum
         }
         (Operation::And, Some(15), _) if is(&right, Term::Pc) => Some(Term::PcInStub.into()),
         (Operation::Ge, _, Some(bound)) if is(&left, Term::PcInStub) => at_least(bound),
-        (Operation::Gt, _, Some(bound)) if is(&left, Term::PcInStub) => at_least(bound.checked_add(1)?),
+        (Operation::Gt, _, Some(bound)) if is(&left, Term::PcInStub) => {
+            at_least(bound.checked_add(1)?)
+        }
         (Operation::Le, Some(bound), _) if is(&right, Term::PcInStub) => at_least(bound),
-        (Operation::Lt, Some(bound), _) if is(&right, Term::PcInStub) => at_least(bound.checked_add(1)?),
+        (Operation::Lt, Some(bound), _) if is(&right, Term::PcInStub) => {
+            at_least(bound.checked_add(1)?)
+        }
         _ => None,
     }
 }

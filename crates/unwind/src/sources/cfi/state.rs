@@ -12,13 +12,15 @@ const FP: usize = 2;
 pub(super) struct State {
     /// The offset of the CIE, which has a say in what an instruction does.
     cie: usize,
-    /// These two outlive an expression: hand-written code returns from one by naming a register or an offset alone.
+    /// These two outlive an expression: hand-written code returns from one by naming a register or
+    /// an offset alone.
     base: u16,
     offset: i64,
     form: Form,
     /// The return address, then sp, fp and the extra register.
     saved: [Saved; 4],
-    /// For each of those, how many times the length of a scalable vector it is saved further below the CFA.
+    /// For each of those, how many times the length of a scalable vector it is saved further below
+    /// the CFA.
     granules: [u16; 4],
     /// The register that holds a return address which has not been saved.
     link: Option<Register>,
@@ -43,7 +45,9 @@ impl State {
         bases: &BaseAddresses,
         abi: &Abi,
     ) -> Option<Self> {
-        let link = abi.general(cie.return_address_register().0).filter(|_| abi.has_link_register);
+        let link = abi
+            .general(cie.return_address_register().0)
+            .filter(|_| abi.has_link_register);
         let blank = Self {
             cie: cie.offset(),
             base: 0,
@@ -73,32 +77,66 @@ impl State {
         abi: &Abi,
     ) -> Option<()> {
         let scaled = |factored: i64| factored.wrapping_mul(cie.data_alignment_factor());
-        let from_cfa = |factored: i64, in_memory| Saved::new(Base::Cfa, scaled(factored), in_memory);
+        let from_cfa =
+            |factored: i64, in_memory| Saved::new(Base::Cfa, scaled(factored), in_memory);
         let mut granules = 0;
         let (register, saved) = match instruction {
             Op::DefCfa { register, offset } => return self.define(register.0, offset as i64),
-            Op::DefCfaSf { register, factored_offset } => return self.define(register.0, scaled(factored_offset)),
+            Op::DefCfaSf {
+                register,
+                factored_offset,
+            } => return self.define(register.0, scaled(factored_offset)),
             Op::DefCfaRegister { register } => return self.define(register.0, self.offset),
             Op::DefCfaOffset { offset } => return self.set_offset(offset as i64),
-            Op::DefCfaOffsetSf { factored_offset } => return self.set_offset(scaled(factored_offset)),
+            Op::DefCfaOffsetSf { factored_offset } => {
+                return self.set_offset(scaled(factored_offset));
+            }
             Op::DefCfaExpression { expression } => {
-                self.form = Form::Expression(expression::cfa(expression.get(section).ok()?, cie.encoding(), abi));
+                self.form = Form::Expression(expression::cfa(
+                    expression.get(section).ok()?,
+                    cie.encoding(),
+                    abi,
+                ));
                 return Some(());
             }
-            // Every return address is stripped of its authentication code, whether it has one or not.
+            // Every return address is stripped of its authentication code, whether it has one or
+            // not.
             Op::Nop | Op::ArgsSize { .. } | Op::NegateRaState => return Some(()),
 
             Op::Undefined { register } => (register, Saved::Lost),
             Op::SameValue { register } => (register, Saved::Same),
-            Op::Offset { register, factored_offset } => (register, from_cfa(factored_offset as i64, true)),
-            Op::OffsetExtendedSf { register, factored_offset } => (register, from_cfa(factored_offset, true)),
-            Op::ValOffset { register, factored_offset } => (register, from_cfa(factored_offset as i64, false)),
-            Op::ValOffsetSf { register, factored_offset } => (register, from_cfa(factored_offset, false)),
-            Op::Register { dest_register, src_register } => {
+            Op::Offset {
+                register,
+                factored_offset,
+            } => (register, from_cfa(factored_offset as i64, true)),
+            Op::OffsetExtendedSf {
+                register,
+                factored_offset,
+            } => (register, from_cfa(factored_offset, true)),
+            Op::ValOffset {
+                register,
+                factored_offset,
+            } => (register, from_cfa(factored_offset as i64, false)),
+            Op::ValOffsetSf {
+                register,
+                factored_offset,
+            } => (register, from_cfa(factored_offset, false)),
+            Op::Register {
+                dest_register,
+                src_register,
+            } => {
                 let source = abi.general(src_register.0);
-                (dest_register, source.map_or(Saved::Lost, |source| Saved::Value(Base::Register(source), 0)))
+                (
+                    dest_register,
+                    source.map_or(Saved::Lost, |source| {
+                        Saved::Value(Base::Register(source), 0)
+                    }),
+                )
             }
-            Op::Expression { register, expression } => {
+            Op::Expression {
+                register,
+                expression,
+            } => {
                 let expression = expression.get(section).ok()?;
                 let address = expression::scalable_address(expression, cie.encoding(), abi);
                 match address.and_then(|address| self.slot_in_scalable_frame(&address)) {
@@ -106,12 +144,19 @@ impl State {
                         granules = further;
                         (register, Saved::new(Base::Cfa, offset, true))
                     }
-                    None => (register, expression::saved(expression, cie.encoding(), abi, true)),
+                    None => (
+                        register,
+                        expression::saved(expression, cie.encoding(), abi, true),
+                    ),
                 }
             }
-            Op::ValExpression { register, expression } => {
-                (register, expression::saved(expression.get(section).ok()?, cie.encoding(), abi, false))
-            }
+            Op::ValExpression {
+                register,
+                expression,
+            } => (
+                register,
+                expression::saved(expression.get(section).ok()?, cie.encoding(), abi, false),
+            ),
             Op::Restore { register } => (register, initial.get(column(register, cie, abi))),
             _ => return None,
         };
@@ -130,23 +175,34 @@ impl State {
         Some(())
     }
 
-    /// Where a register is saved in a frame whose size depends on the vector length: an offset from the CFA, and
-    /// granules below that. gcc 12 states the place from the stack pointer, and not again when that moves.
+    /// Where a register is saved in a frame whose size depends on the vector length: an offset from
+    /// the CFA, and granules below that. gcc 12 states the place from the stack pointer, and not
+    /// again when that moves.
     fn slot_in_scalable_frame(&self, address: &expression::ScalableAddress) -> Option<(i64, u16)> {
         let (cfa_offset, cfa_granules) = match (address.base, self.form) {
             (Base::Cfa, _) => (0, 0),
-            (Base::Register(from), Form::Expression(Some(Cfa::Scalable { base, offset, below, .. })))
-                if from == base =>
-            {
-                (i64::from(offset), i64::from(below))
-            }
+            (
+                Base::Register(from),
+                Form::Expression(Some(Cfa::Scalable {
+                    base,
+                    offset,
+                    below,
+                    ..
+                })),
+            ) if from == base => (i64::from(offset), i64::from(below)),
             _ => return None,
         };
-        Some((address.offset.checked_sub(cfa_offset)?, cfa_granules.checked_sub(address.granules)?.try_into().ok()?))
+        Some((
+            address.offset.checked_sub(cfa_offset)?,
+            cfa_granules
+                .checked_sub(address.granules)?
+                .try_into()
+                .ok()?,
+        ))
     }
 
-    /// Whether the first two registers are saved. No callee keeps them, but libgcc's unwinder overwrites those slots
-    /// to pass an exception to its handler.
+    /// Whether the first two registers are saved. No callee keeps them, but libgcc's unwinder
+    /// overwrites those slots to pass an exception to its handler.
     pub(super) fn saves_handler_arguments(&self) -> bool {
         self.others & 0b11 == 0b11
     }
@@ -175,7 +231,8 @@ impl State {
     }
 
     pub(super) fn rule(&self, abi: &Abi) -> Rule {
-        // Only an explicit `undefined` marks a root. A return address that was never mentioned is an error.
+        // Only an explicit `undefined` marks a root. A return address that was never mentioned is
+        // an error.
         if self.is_root {
             return Rule::Root;
         }
@@ -185,23 +242,31 @@ impl State {
                 .map(|(base, offset)| Cfa::Offset { base, offset }),
             Form::Expression(cfa) => cfa,
         };
-        let Some(cfa) = cfa.and_then(|cfa| self.moved_to_saves(cfa)) else { return Rule::Unsupported };
-        let is_from_sp = matches!(cfa, Cfa::Plt { .. }) || self.form == Form::Offset && self.base == abi.sp.0.into();
+        let Some(cfa) = cfa.and_then(|cfa| self.moved_to_saves(cfa)) else {
+            return Rule::Unsupported;
+        };
+        let is_from_sp = matches!(cfa, Cfa::Plt { .. })
+            || self.form == Form::Offset && self.base == abi.sp.0.into();
         let [pc, sp, fp, extra] = self.saved;
         (abi.checked)(Step {
             cfa,
-            pc: self.link.filter(|_| pc == Saved::Same).map_or(pc, |link| Saved::Value(Base::Register(link), 0)),
+            pc: self
+                .link
+                .filter(|_| pc == Saved::Same)
+                .map_or(pc, |link| Saved::Value(Base::Register(link), 0)),
             sp: if sp == Saved::Same { abi.entry.sp } else { sp },
             fp,
             extra,
-            // Frames with a frame pointer save registers without moving the CFA; tracking that would split rows.
+            // Frames with a frame pointer save registers without moving the CFA; tracking that
+            // would split rows.
             keeps_others: self.others == 0 && is_from_sp,
             interrupts_caller: self.is_signal,
             ..abi.entry
         })
     }
 
-    /// A rule counts the saved registers from one address, so they must have the same scalable area above them.
+    /// A rule counts the saved registers from one address, so they must have the same scalable area
+    /// above them.
     fn moved_to_saves(&self, cfa: Cfa) -> Option<Cfa> {
         let is_saved = |index: usize| matches!(self.saved[index], Saved::At(Base::Cfa, _));
         let above = self.granules[PC].max(self.granules[FP]);
@@ -209,9 +274,17 @@ impl State {
             return None;
         }
         match cfa {
-            Cfa::Scalable { base, offset, below, .. } => {
-                Some(Cfa::Scalable { base, offset, below: below.checked_sub(above)?, above })
-            }
+            Cfa::Scalable {
+                base,
+                offset,
+                below,
+                ..
+            } => Some(Cfa::Scalable {
+                base,
+                offset,
+                below: below.checked_sub(above)?,
+                above,
+            }),
             _ => (above == 0).then_some(cfa),
         }
     }
@@ -228,7 +301,10 @@ fn column(register: gimli::Register, cie: &CommonInformationEntry<Bytes<'_>>, ab
         return Column::Tracked(PC);
     }
     let general = abi.general(register.0);
-    match [abi.sp, abi.fp, abi.extra].iter().position(|&column| Some(column) == general) {
+    match [abi.sp, abi.fp, abi.extra]
+        .iter()
+        .position(|&column| Some(column) == general)
+    {
         Some(index) => Column::Tracked(index + 1),
         None => Column::Other(general.map_or(0, |register| 1 << register.0)),
     }

@@ -1,5 +1,6 @@
-//! Non-local jumps. `longjmp` and `setcontext` describe the frame that they are about to jump to as if it had called
-//! them, and libgcc's unwinder overwrites its own saved registers with those of the exception's handler.
+//! Non-local jumps. `longjmp` and `setcontext` describe the frame that they are about to jump to as
+//! if it had called them, and libgcc's unwinder overwrites its own saved registers with those of
+//! the exception's handler.
 
 use std::ops::Range;
 
@@ -11,14 +12,18 @@ use crate::builder::Described;
 use crate::retrace::{Explorer, Listing, Value};
 use crate::{Abi, Base, Cfa, Register, Rule, Saved, Step};
 
-/// Whether a rule's CFA is a pointer to a `jmp_buf` or a `ucontext_t`, and not to just above a return address.
+/// Whether a rule's CFA is a pointer to a `jmp_buf` or a `ucontext_t`, and not to just above a
+/// return address.
 pub(super) fn describes_jump_buffer(step: &Step, abi: &Abi) -> bool {
-    let Cfa::Offset { base, offset: 0 } = step.cfa else { return false };
+    let Cfa::Offset { base, offset: 0 } = step.cfa else {
+        return false;
+    };
     let is_frame = step.sp == abi.entry.sp && matches!(step.pc, Saved::At(Base::Cfa, ..0));
     base != abi.sp && base != abi.fp && !is_frame && !step.inferred
 }
 
-/// The rule from before the jump buffer holds on until the function replaces a register that it needs.
+/// The rule from before the jump buffer holds on until the function replaces a register that it
+/// needs.
 pub(super) fn correct_long_jump(
     abi: &Abi,
     listing: &Listing,
@@ -27,7 +32,9 @@ pub(super) fn correct_long_jump(
 ) {
     let mut true_step = None;
     for instruction in &listing.instructions {
-        let Rule::Step(stated) = function.rule_at(instruction.address) else { continue };
+        let Rule::Step(stated) = function.rule_at(instruction.address) else {
+            continue;
+        };
         if !describes_jump_buffer(&stated, abi) {
             true_step = Some(stated);
             continue;
@@ -36,12 +43,21 @@ pub(super) fn correct_long_jump(
             true_step = Some(abi.entry);
         }
         let rule = true_step.map_or(Rule::NonLocalJump, |step| {
-            Rule::Step(Step { extra: Saved::Lost, keeps_others: false, inferred: true, ..step })
+            Rule::Step(Step {
+                extra: Saved::Lost,
+                keeps_others: false,
+                inferred: true,
+                ..step
+            })
         });
         corrections.push((instruction.address..instruction.end, rule));
         let effect = &instruction.effect;
         let changes_link = abi.has_link_register && effect.changes(abi.extra);
-        if effect.changes(abi.sp) || effect.changes(abi.fp) || changes_link || instruction.flow != Flow::Next {
+        if effect.changes(abi.sp)
+            || effect.changes(abi.fp)
+            || changes_link
+            || instruction.flow != Flow::Next
+        {
             true_step = None;
         }
     }
@@ -50,21 +66,34 @@ pub(super) fn correct_long_jump(
 /// From before glibc had shadow stacks to after, with room to spare.
 pub(super) const SWAPCONTEXT_LENGTHS: Range<u64> = 224..768;
 
-/// On x86-64, glibc's `swapcontext` has the rule of a function with no frame throughout, so only its code gives it away.
-/// From where it takes the other context's stack, the rule would find whatever lies on top of that.
+/// On x86-64, glibc's `swapcontext` has the rule of a function with no frame throughout, so only
+/// its code gives it away. From where it takes the other context's stack, the rule would find
+/// whatever lies on top of that.
 pub(super) fn correct_swapcontext(
     file: &Elf,
     abi: &'static Abi,
     offsets: Range<u64>,
     corrections: &mut Vec<Correction>,
 ) {
-    let Ok(code) = file.source().read(FileOffset(offsets.start), offsets.end - offsets.start) else { return };
+    let Ok(code) = file
+        .source()
+        .read(FileOffset(offsets.start), offsets.end - offsets.start)
+    else {
+        return;
+    };
     // `mov 0xa0(%reg), %rsp`, with the offset of rsp in a `ucontext_t`
-    if !code.windows(7).any(|bytes| matches!(bytes, [0x48, 0x8b, 0xa0..=0xa7, 0xa0, 0, 0, 0])) {
+    if !code
+        .windows(7)
+        .any(|bytes| matches!(bytes, [0x48, 0x8b, 0xa0..=0xa7, 0xa0, 0, 0, 0]))
+    {
         return;
     }
     let listing = Listing::of(abi, &code, offsets.start);
-    for load in listing.instructions.iter().filter(|it| matches!(it.effect.value(abi.sp), Value::Loaded(..))) {
+    for load in listing
+        .instructions
+        .iter()
+        .filter(|it| matches!(it.effect.value(abi.sp), Value::Loaded(..)))
+    {
         let mut explorer = Explorer::new(load.end);
         while let Some(instruction) = explorer.next(|at| listing.at(at)) {
             corrections.push((instruction.address..instruction.end, Rule::NonLocalJump));
@@ -112,7 +141,13 @@ fn correct_from(
     while let Some(instruction) = explorer.next(|at| listing.at(at)) {
         let rule = match (function.rule_at(instruction.address), own_return_address) {
             (Rule::Step(step), Some(pc)) if calls.contains(&instruction.address) => {
-                (abi.checked)(Step { pc, fp: Saved::Lost, extra: Saved::Lost, inferred: true, ..step })
+                (abi.checked)(Step {
+                    pc,
+                    fp: Saved::Lost,
+                    extra: Saved::Lost,
+                    inferred: true,
+                    ..step
+                })
             }
             _ => Rule::NonLocalJump,
         };
@@ -120,8 +155,9 @@ fn correct_from(
     }
 }
 
-/// Where `this_context.ra` is, which keeps a copy of the function's own return address. The field's offset differs
-/// between releases, but the hook's second argument is the same field of the other context.
+/// Where `this_context.ra` is, which keeps a copy of the function's own return address. The field's
+/// offset differs between releases, but the hook's second argument is the same field of the other
+/// context.
 fn return_address_in_context(
     abi: &Abi,
     listing: &Listing,
@@ -132,28 +168,50 @@ fn return_address_in_context(
     let [first, second] = abi.arguments;
     let at = |call, register| place_in_frame(listing, function, call, register);
     match (at(install, first)?, at(install, second)?, at(hook, second)?) {
-        (Saved::Value(_, this), Saved::Value(_, target), Saved::At(_, target_ra)) if target < target_ra => {
-            Some(Saved::new(Base::Cfa, i64::from(this) + i64::from(target_ra) - i64::from(target), true))
+        (Saved::Value(_, this), Saved::Value(_, target), Saved::At(_, target_ra))
+            if target < target_ra =>
+        {
+            Some(Saved::new(
+                Base::Cfa,
+                i64::from(this) + i64::from(target_ra) - i64::from(target),
+                true,
+            ))
         }
         _ => None,
     }
 }
 
-/// The value of `register` before the instruction at `index`, if it is an address in the frame or was loaded from one.
-fn place_in_frame(listing: &Listing, function: &Described<'_>, index: usize, register: Register) -> Option<Saved> {
+/// The value of `register` before the instruction at `index`, if it is an address in the frame or
+/// was loaded from one.
+fn place_in_frame(
+    listing: &Listing,
+    function: &Described<'_>,
+    index: usize,
+    register: Register,
+) -> Option<Saved> {
     let mut explorer = Explorer::new(function.offsets.start);
     while explorer.next(|at| listing.at(at))?.address != listing.instructions[index].address {}
     let mut value = Value::Sum(register, 0);
     for instruction in explorer.way_back() {
         value = instruction.effect.value_before(value);
-        let Rule::Step(Step { cfa: Cfa::Offset { base, offset: height }, .. }) = function.rule_at(instruction.address)
+        let Rule::Step(Step {
+            cfa: Cfa::Offset {
+                base,
+                offset: height,
+            },
+            ..
+        }) = function.rule_at(instruction.address)
         else {
             return None;
         };
         let from_cfa = |offset: i32| i64::from(offset) - i64::from(height);
         match value {
-            Value::Sum(from, offset) if from == base => return Some(Saved::new(Base::Cfa, from_cfa(offset), false)),
-            Value::Loaded(from, offset) if from == base => return Some(Saved::new(Base::Cfa, from_cfa(offset), true)),
+            Value::Sum(from, offset) if from == base => {
+                return Some(Saved::new(Base::Cfa, from_cfa(offset), false));
+            }
+            Value::Loaded(from, offset) if from == base => {
+                return Some(Saved::new(Base::Cfa, from_cfa(offset), true));
+            }
             Value::Unknown => return None,
             _ => {}
         }
@@ -162,8 +220,15 @@ fn place_in_frame(listing: &Listing, function: &Described<'_>, index: usize, reg
 }
 
 fn is_empty_function(file: &Elf, abi: &Abi, start: u64) -> bool {
-    let Ok(code) = file.source().read(FileOffset(start), 16) else { return false };
+    let Ok(code) = file.source().read(FileOffset(start), 16) else {
+        return false;
+    };
     let flows = (abi.flow)(&code, start);
     // A landing pad and a probe's no-op may come first.
-    flows.iter().take(3).map(|(_, flow)| *flow).find(|&flow| flow != Flow::Next) == Some(Flow::Return)
+    flows
+        .iter()
+        .take(3)
+        .map(|(_, flow)| *flow)
+        .find(|&flow| flow != Flow::Next)
+        == Some(Flow::Return)
 }

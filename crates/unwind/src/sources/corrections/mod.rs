@@ -1,5 +1,6 @@
-//! Corrects the few places where a file's own rules are known to be untrue, or to be true for only one of two threads.
-//! The rules alone say which functions are suspect, so that only their code is read. Addresses here are file offsets.
+//! Corrects the few places where a file's own rules are known to be untrue, or to be true for only
+//! one of two threads. The rules alone say which functions are suspect, so that only their code is
+//! read. Addresses here are file offsets.
 
 mod coarse;
 mod jumps;
@@ -16,8 +17,9 @@ use crate::{Abi, Cfa, Rule};
 /// No more than this is read of one function.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
-/// A function that has one rule throughout, and starts with a frame, is nearly always the cold part of a compiled one.
-/// There are thousands of those, so they are examined only from this size: in a small file, and in a large one.
+/// A function that has one rule throughout, and starts with a frame, is nearly always the cold part
+/// of a compiled one. There are thousands of those, so they are examined only from this size: in a
+/// small file, and in a large one.
 const LEAST_EXAMINED_IN_SMALL_FILE: u64 = 128;
 const LEAST_EXAMINED_IN_LARGE_FILE: u64 = 4096;
 const LARGE_FILE: u64 = 2 << 20;
@@ -38,9 +40,17 @@ enum Shape {
 /// `stated` are the sources that hold rules from compilers and assemblers.
 pub(crate) fn apply(file: &Elf, stated: Range<u8>, builder: &mut Builder) {
     let abi = builder.abi;
-    let shapes: Vec<_> = builder.rules().iter().map(|rule| shape_of(rule, abi)).collect();
+    let shapes: Vec<_> = builder
+        .rules()
+        .iter()
+        .map(|rule| shape_of(rule, abi))
+        .collect();
     let is_large = file.source().size() >= LARGE_FILE;
-    let least_examined = if is_large { LEAST_EXAMINED_IN_LARGE_FILE } else { LEAST_EXAMINED_IN_SMALL_FILE };
+    let least_examined = if is_large {
+        LEAST_EXAMINED_IN_LARGE_FILE
+    } else {
+        LEAST_EXAMINED_IN_SMALL_FILE
+    };
     let pieces = builder.pieces();
     let mut corrections = Vec::new();
     let mut is_c_library = false;
@@ -54,7 +64,13 @@ pub(crate) fn apply(file: &Elf, stated: Range<u8>, builder: &mut Builder) {
         for (start, rule) in function.rows() {
             let shape = shapes[usize::from(rule)];
             if shape == Shape::Root {
-                new_thread::correct(file, abi, start, |at| builder.rule_at_offset(&pieces, at), &mut corrections);
+                new_thread::correct(
+                    file,
+                    abi,
+                    start,
+                    |at| builder.rule_at_offset(&pieces, at),
+                    &mut corrections,
+                );
             }
             describes_epilogue |= last == Shape::Frame && shape == Shape::NoFrame;
             has_jump_buffer |= shape == Shape::JumpBuffer;
@@ -64,7 +80,10 @@ pub(crate) fn apply(file: &Elf, stated: Range<u8>, builder: &mut Builder) {
         }
         let length = function.offsets.end - function.offsets.start;
         is_c_library |= has_jump_buffer;
-        if first == Some(Shape::NoFrame) && rows == 1 && jumps::SWAPCONTEXT_LENGTHS.contains(&length) {
+        if first == Some(Shape::NoFrame)
+            && rows == 1
+            && jumps::SWAPCONTEXT_LENGTHS.contains(&length)
+        {
             may_swap_contexts.push(function.offsets.clone());
         }
         let is_coarse = match first {
@@ -72,11 +91,18 @@ pub(crate) fn apply(file: &Elf, stated: Range<u8>, builder: &mut Builder) {
             Some(Shape::Frame) => rows == 1 && length >= least_examined,
             _ => false,
         };
-        if !stated.contains(&function.source) || !(is_coarse || has_jump_buffer || function.saves_handler_arguments) {
+        if !stated.contains(&function.source)
+            || !(is_coarse || has_jump_buffer || function.saves_handler_arguments)
+        {
             continue;
         }
         let start = function.offsets.start;
-        let Ok(code) = file.source().read(FileOffset(start), length.min(LONGEST_FUNCTION)) else { continue };
+        let Ok(code) = file
+            .source()
+            .read(FileOffset(start), length.min(LONGEST_FUNCTION))
+        else {
+            continue;
+        };
         let listing = || Listing::of(abi, &code, start);
         if has_jump_buffer {
             jumps::correct_long_jump(abi, &listing(), &function, &mut corrections);

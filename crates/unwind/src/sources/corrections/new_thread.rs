@@ -1,5 +1,6 @@
-//! The instructions after the system call in `clone` and `clone3`. Both threads run them: the parent with its callers
-//! on the stack, and the child with none, until a branch on the call's result leads it to code that is marked a root.
+//! The instructions after the system call in `clone` and `clone3`. Both threads run them: the
+//! parent with its callers on the stack, and the child with none, until a branch on the call's
+//! result leads it to code that is marked a root.
 
 use unspool_elf::{Elf, FileOffset};
 
@@ -19,24 +20,40 @@ pub(super) fn correct(
     rule_at: impl Fn(u64) -> Rule,
     corrections: &mut Vec<Correction>,
 ) {
-    let Some(start) = root.checked_sub(MOST_BYTES_BETWEEN) else { return };
-    let Ok(code) = file.source().read(FileOffset(start), MOST_BYTES_BETWEEN) else { return };
-    let Some(call) = code.windows(abi.system_call.len()).rposition(|bytes| bytes == abi.system_call) else { return };
+    let Some(start) = root.checked_sub(MOST_BYTES_BETWEEN) else {
+        return;
+    };
+    let Ok(code) = file.source().read(FileOffset(start), MOST_BYTES_BETWEEN) else {
+        return;
+    };
+    let Some(call) = code
+        .windows(abi.system_call.len())
+        .rposition(|bytes| bytes == abi.system_call)
+    else {
+        return;
+    };
     let after_call = call + abi.system_call.len();
     let listing = Listing::of(abi, &code[after_call..], start + after_call as u64);
-    let Some(first) = listing.instructions.first() else { return };
+    let Some(first) = listing.instructions.first() else {
+        return;
+    };
 
     let mut explorer = Explorer::new(first.address);
     while explorer.next(|at| listing.at(at)).is_some() {}
     let shared = explorer.found;
-    let leads_to_root = |it: &Decoded| it.target() == Some(root) || it.falls_through() && it.end == root;
-    let is_clone = shared.iter().any(|it| matches!(it.flow, Flow::Branch(_))) && shared.iter().any(leads_to_root);
+    let leads_to_root =
+        |it: &Decoded| it.target() == Some(root) || it.falls_through() && it.end == root;
+    let is_clone = shared.iter().any(|it| matches!(it.flow, Flow::Branch(_)))
+        && shared.iter().any(leads_to_root);
     if !is_clone || shared.iter().any(|it| it.effect.changes(Abi::RESULT)) {
         return;
     }
     for instruction in shared {
         if let Rule::Step(step) = rule_at(instruction.address) {
-            let rule = Rule::Step(Step { may_be_new_thread: true, ..step });
+            let rule = Rule::Step(Step {
+                may_be_new_thread: true,
+                ..step
+            });
             corrections.push((instruction.address..instruction.end, rule));
         }
     }

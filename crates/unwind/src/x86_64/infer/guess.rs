@@ -1,11 +1,11 @@
 //! Follows every path from a guessed frame.
 //!
-//! The guess stands if no path contradicts it and something confirms it: a return with exactly the return address on
-//! the stack, a jump into code whose frame is known and equal, a call with the stack aligned as the ABI demands, or a
-//! prologue or an epilogue.
+//! The guess stands if no path contradicts it and something confirms it: a return with exactly the
+//! return address on the stack, a jump into code whose frame is known and equal, a call with the
+//! stack aligned as the ABI demands, or a prologue or an epilogue.
 //!
-//! A call that never returns is followed by unrelated code. So what follows an aligned call is taken up last, and a
-//! contradiction there undoes only that part.
+//! A call that never returns is followed by unrelated code. So what follows an aligned call is
+//! taken up last, and a contradiction there undoes only that part.
 
 use std::collections::VecDeque;
 
@@ -25,7 +25,8 @@ const MAX_RETRACED: usize = 16_384;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
     Unknown,
-    /// It follows a whole function. That is enough for code that calls nothing and leaves the stack alone.
+    /// It follows a whole function. That is enough for code that calls nothing and leaves the stack
+    /// alone.
     Likely,
     Sure,
 }
@@ -43,7 +44,14 @@ pub(super) struct Guess<'a, 'b> {
 impl<'a, 'b> Guess<'a, 'b> {
     pub(super) fn new(gap: &'a mut Gap<'b>, start: Start) -> Self {
         let (is_entry, is_likely_leaf) = (start == Start::Sure, start == Start::Likely);
-        Self { gap, is_entry, is_likely_leaf, confirmed: false, branches: Vec::new(), after_calls: VecDeque::new() }
+        Self {
+            gap,
+            is_entry,
+            is_likely_leaf,
+            confirmed: false,
+            branches: Vec::new(),
+            after_calls: VecDeque::new(),
+        }
     }
 
     pub(super) fn stands(mut self, address: u64, frame: Frame) -> bool {
@@ -51,7 +59,11 @@ impl<'a, 'b> Guess<'a, 'b> {
             return false;
         }
         while let Some((address, frame)) = self.after_calls.pop_front() {
-            let (marks, calls, dispatch) = (self.gap.marks.guessed(), self.after_calls.len(), self.gap.dispatch);
+            let (marks, calls, dispatch) = (
+                self.gap.marks.guessed(),
+                self.after_calls.len(),
+                self.gap.dispatch,
+            );
             if self.follow_all(address, frame, true).is_none() {
                 self.gap.marks.reject_guess(marks);
                 self.after_calls.truncate(calls);
@@ -93,9 +105,13 @@ impl<'a, 'b> Guess<'a, 'b> {
                 None => return self.arrive(frame, (self.gap.outside)(address), None),
             }
             self.gap.code.decode(address, &mut instruction)?;
-            self.gap.marks.guess(self.gap.code.position(address), instruction.len(), id);
+            self.gap
+                .marks
+                .guess(self.gap.code.position(address), instruction.len(), id);
             address = instruction.next_ip();
-            if instruction.flow_control() != FlowControl::Next && !self.transfer(&instruction, frame, aligns_calls)? {
+            if instruction.flow_control() != FlowControl::Next
+                && !self.transfer(&instruction, frame, aligns_calls)?
+            {
                 return Some(());
             }
             let after = match (instruction.mnemonic(), when_equal.take()) {
@@ -109,7 +125,9 @@ impl<'a, 'b> Guess<'a, 'b> {
                 _ => match frame.after(&instruction, self.gap.info) {
                     Ok(after) if after == frame => continue,
                     Ok(after) => after,
-                    Err(Stop::Untracked) if frame.has_anchor() => return self.retrace(instruction.ip()),
+                    Err(Stop::Untracked) if frame.has_anchor() => {
+                        return self.retrace(instruction.ip());
+                    }
                     Err(Stop::Untracked) => return Some(()),
                     Err(Stop::SwitchedStacks) => return self.follow_switch(address),
                     Err(Stop::ReturnAddressMoved) if self.is_entry => return Some(()),
@@ -117,44 +135,58 @@ impl<'a, 'b> Guess<'a, 'b> {
                 },
             };
             self.is_likely_leaf &= after.height == Some(8);
-            self.is_entry |= frame.fp_height.is_none() && frame.height == Some(16) && after.has_frame_pointer();
+            self.is_entry |=
+                frame.fp_height.is_none() && frame.height == Some(16) && after.has_frame_pointer();
             self.confirmed |= frame.height > Some(8) && after.height == Some(8);
             // It has saved its registers and now takes another stack, as a switch of fibers does.
-            self.confirmed |=
-                frame.is_past_prologue() && after.height.is_none() && instruction.mnemonic() == Mnemonic::Mov;
+            self.confirmed |= frame.is_past_prologue()
+                && after.height.is_none()
+                && instruction.mnemonic() == Mnemonic::Mov;
             (frame, id) = (after, self.gap.marks.intern(Fact::Frame(after))?);
         }
     }
 
-    /// Code that aligns the stack keeps the old stack pointer in its frame, and from there no register leads to the CFA.
-    /// Its epilogue shows where that is, so the rules from `start` on are worked out backwards.
+    /// Code that aligns the stack keeps the old stack pointer in its frame, and from there no
+    /// register leads to the CFA. Its epilogue shows where that is, so the rules from `start` on
+    /// are worked out backwards.
     fn retrace(&mut self, start: u64) -> Option<()> {
         let mut explorer = Explorer::new(start);
-        while explorer.found.len() < MAX_RETRACED && explorer.next(|at| self.gap.code.decoded(at)).is_some() {}
+        while explorer.found.len() < MAX_RETRACED
+            && explorer.next(|at| self.gap.code.decoded(at)).is_some()
+        {}
         let listing = Listing::new(&ABI, explorer.found);
         let is_loaded = |step: &Step| matches!(step.cfa, Cfa::Loaded { .. });
         let steps = listing.retrace(|instruction, step| !instruction.is_call() || is_loaded(step));
-        if listing.index_of(start).and_then(|index| steps[index]).is_some_and(|step| is_loaded(&step)) {
+        if listing
+            .index_of(start)
+            .and_then(|index| steps[index])
+            .is_some_and(|step| is_loaded(&step))
+        {
             self.confirmed = true;
             for (instruction, step) in listing.instructions.iter().zip(steps) {
                 if let Some(step) = step {
-                    self.gap.retraced.push((instruction.address..instruction.end, step));
+                    self.gap
+                        .retraced
+                        .push((instruction.address..instruction.end, step));
                 }
             }
         }
         Some(())
     }
 
-    /// Marks what runs between an exchange of stacks and the jump to the code that owns the new one. A frame pointer
-    /// would lead to the callers of the one or the other, but never to this function's.
+    /// Marks what runs between an exchange of stacks and the jump to the code that owns the new
+    /// one. A frame pointer would lead to the callers of the one or the other, but never to this
+    /// function's.
     fn follow_switch(&mut self, mut address: u64) -> Option<()> {
         let id = self.gap.marks.intern(Fact::Frame(Frame::SWITCHED))?;
         while self.gap.mark(address) == Some(Mark::Open) {
             let instruction = self.gap.code.instruction(address)?;
-            self.gap.marks.guess(self.gap.code.position(address), instruction.len(), id);
+            self.gap
+                .marks
+                .guess(self.gap.code.position(address), instruction.len(), id);
             if instruction.flow_control() != FlowControl::Next {
-                self.confirmed |=
-                    instruction.is_jmp_near_indirect() || instruction.flow_control() == FlowControl::Return;
+                self.confirmed |= instruction.is_jmp_near_indirect()
+                    || instruction.flow_control() == FlowControl::Return;
                 break;
             }
             address = instruction.next_ip();
@@ -163,7 +195,12 @@ impl<'a, 'b> Guess<'a, 'b> {
     }
 
     /// Notes where `instruction` leads, and says whether this path goes on after it.
-    fn transfer(&mut self, instruction: &Instruction, frame: Frame, aligns_calls: bool) -> Option<bool> {
+    fn transfer(
+        &mut self,
+        instruction: &Instruction,
+        frame: Frame,
+        aligns_calls: bool,
+    ) -> Option<bool> {
         match instruction.flow_control() {
             FlowControl::Return => match frame.height {
                 Some(8) => self.confirmed = true,
@@ -171,7 +208,8 @@ impl<'a, 'b> Guess<'a, 'b> {
                 _ => return None,
             },
             FlowControl::IndirectBranch if frame.height != Some(8) => {
-                // With words left on the stack this is no tail call, so the code may not have been called either.
+                // With words left on the stack this is no tail call, so the code may not have been
+                // called either.
                 self.confirmed |= frame.is_past_prologue() || frame.has_frame_pointer();
                 self.is_entry &= self.confirmed;
                 self.gap.dispatch = Some(frame);
@@ -179,11 +217,16 @@ impl<'a, 'b> Guess<'a, 'b> {
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
                 let target = instruction.near_branch_target();
                 // A function that is reached by a tail call gets a guess of its own.
-                if frame.fp_height.is_some() || frame.is_root || !self.gap.code.follows_filler(target) {
+                if frame.fp_height.is_some()
+                    || frame.is_root
+                    || !self.gap.code.follows_filler(target)
+                {
                     self.branches.push((target, frame));
                 }
             }
-            _ if instruction.mnemonic() == Mnemonic::Call => return self.call(instruction, frame, aligns_calls),
+            _ if instruction.mnemonic() == Mnemonic::Call => {
+                return self.call(instruction, frame, aligns_calls);
+            }
             _ => {}
         }
         Some(falls_through(instruction))
@@ -194,11 +237,14 @@ impl<'a, 'b> Guess<'a, 'b> {
             return Some(true);
         }
         self.is_likely_leaf = false;
-        self.gap.callees.extend(Some(call.near_branch_target()).filter(|&callee| self.gap.code.holds(callee)));
-        let returns = !self.gap.code.ends_function(call, frame.is_root) && !self.gap.callees.contains(&call.next_ip());
+        self.gap
+            .callees
+            .extend(Some(call.near_branch_target()).filter(|&callee| self.gap.code.holds(callee)));
+        let returns = !self.gap.code.ends_function(call, frame.is_root)
+            && !self.gap.callees.contains(&call.next_ip());
         if !frame.has_frame_pointer() && frame.height.is_some_and(|height| height % 16 != 0) {
-            // Compilers leave the stack unaligned for a callee that they know. After an aligned call, it means that the
-            // path has run into the next function.
+            // Compilers leave the stack unaligned for a callee that they know. After an aligned
+            // call, it means that the path has run into the next function.
             return (!aligns_calls).then_some(returns);
         }
         self.confirmed |= frame.is_root || frame.height.is_some_and(|height| height % 16 == 0);
@@ -208,17 +254,24 @@ impl<'a, 'b> Guess<'a, 'b> {
         Some(false)
     }
 
-    /// Arriving with `frame` at code that has `rule` confirms the guess, contradicts it, or says nothing.
+    /// Arriving with `frame` at code that has `rule` confirms the guess, contradicts it, or says
+    /// nothing.
     fn arrive(&mut self, frame: Frame, rule: Rule, height: Option<i32>) -> Option<()> {
         let (ours, theirs) = match rule {
             _ if frame.is_root => return Some(()),
-            Rule::Step(Step { cfa: Cfa::Offset { base: FP, offset }, .. }) => (Some(frame.fp_height?), Some(offset)),
-            Rule::Step(Step { cfa: Cfa::Offset { base: SP, offset } | Cfa::Plt { offset, .. }, .. }) => {
-                (frame.height, Some(offset))
-            }
+            Rule::Step(Step {
+                cfa: Cfa::Offset { base: FP, offset },
+                ..
+            }) => (Some(frame.fp_height?), Some(offset)),
+            Rule::Step(Step {
+                cfa: Cfa::Offset { base: SP, offset } | Cfa::Plt { offset, .. },
+                ..
+            }) => (frame.height, Some(offset)),
             _ => (frame.height, height),
         };
-        let Some((ours, theirs)) = ours.zip(theirs) else { return Some(()) };
+        let Some((ours, theirs)) = ours.zip(theirs) else {
+            return Some(());
+        };
         self.confirmed |= ours == theirs;
         (ours == theirs).then_some(())
     }

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use crate::Rule;
 use crate::x86_64::frame::Frame;
 
-/// An instruction is given up after this many failed guesses have reached it, which keeps the work linear.
+/// An instruction is given up after this many failed guesses have reached it, which keeps the work
+/// linear.
 const MAX_FAILURES: u16 = 6;
 const FIRST_FACT: u16 = MAX_FAILURES + 1;
 const GUESSED: u16 = 1 << 15;
@@ -50,7 +51,9 @@ impl Marks {
         if let Some(&id) = self.ids.get(&fact) {
             return Some(id);
         }
-        let id = Some(FIRST_FACT + self.facts.len() as u16).filter(|&id| id < GUESSED).map(FactId)?;
+        let id = Some(FIRST_FACT + self.facts.len() as u16)
+            .filter(|&id| id < GUESSED)
+            .map(FactId)?;
         let rule = match fact {
             Fact::Frame(frame) => frame.rule(),
             Fact::Stub(rule) => rule,
@@ -83,7 +86,11 @@ impl Marks {
 
     /// How many bytes from `at` on are settled.
     pub(super) fn settled_length(&self, at: usize) -> usize {
-        self.cells.iter().skip(at).take_while(|&&cell| cell >= FIRST_FACT).count()
+        self.cells
+            .iter()
+            .skip(at)
+            .take_while(|&&cell| cell >= FIRST_FACT)
+            .count()
     }
 
     #[inline]
@@ -103,7 +110,9 @@ impl Marks {
             let id = instruction[0] & !GUESSED;
             instruction[0] = id;
             // A jump can land inside an instruction, past a prefix.
-            instruction[1..].iter_mut().for_each(|cell| *cell = if *cell < FIRST_FACT { id } else { *cell });
+            instruction[1..]
+                .iter_mut()
+                .for_each(|cell| *cell = if *cell < FIRST_FACT { id } else { *cell });
         }
     }
 
@@ -117,7 +126,11 @@ impl Marks {
     /// Settles `length` bytes from `at`, or as many as there are.
     pub(super) fn settle(&mut self, at: usize, length: usize, fact: Fact) {
         if let Some(id) = self.intern(fact) {
-            self.cells.iter_mut().skip(at).take(length).for_each(|cell| *cell = id.0);
+            self.cells
+                .iter_mut()
+                .skip(at)
+                .take(length)
+                .for_each(|cell| *cell = id.0);
         }
     }
 
@@ -125,7 +138,11 @@ impl Marks {
     pub(super) fn rows(&self) -> Vec<(usize, Rule)> {
         let (mut rows, mut at) = (Vec::<(usize, Rule)>::new(), 0);
         for run in self.cells.chunk_by(|a, b| a == b) {
-            let rule = if run[0] < FIRST_FACT { &Rule::Missing } else { self.rule(FactId(run[0])) };
+            let rule = if run[0] < FIRST_FACT {
+                &Rule::Missing
+            } else {
+                self.rule(FactId(run[0]))
+            };
             if rule != rows.last().map_or(&Rule::Missing, |(_, last)| last) {
                 rows.push((at, *rule));
             }

@@ -1,7 +1,7 @@
 //! Deduces rules for code that has no unwind information, by following its control flow.
 //!
-//! Each run of instructions that nothing has reached yet is tried as a function's entry, and then as a case of the last
-//! `switch`. [`guess`] says when such a guess stands.
+//! Each run of instructions that nothing has reached yet is tried as a function's entry, and then
+//! as a case of the last `switch`. [`guess`] says when such a guess stands.
 
 mod code;
 mod guess;
@@ -20,11 +20,17 @@ use code::Code;
 use guess::{Guess, Start};
 use marks::{Fact, Mark, Marks};
 
-/// How many instructions are decoded for one file. Samples wait for its table. OpenBLAS's kernels take half of this.
+/// How many instructions are decoded for one file. Samples wait for its table. OpenBLAS's kernels
+/// take half of this.
 const BUDGET: usize = 8_000_000;
 
 pub(super) fn start(entry_point: u64) -> Box<dyn Infer> {
-    Box::new(Inference { entry_point, budget: BUDGET, marks: Marks::default(), info: InstructionInfoFactory::new() })
+    Box::new(Inference {
+        entry_point,
+        budget: BUDGET,
+        marks: Marks::default(),
+        info: InstructionInfoFactory::new(),
+    })
 }
 
 struct Inference {
@@ -39,9 +45,18 @@ impl Infer for Inference {
         self.budget == 0
     }
 
-    fn rules(&mut self, code: &[u8], start: u64, outside: &dyn Fn(u64) -> Rule) -> Vec<(u64, Rule)> {
+    fn rules(
+        &mut self,
+        code: &[u8],
+        start: u64,
+        outside: &dyn Fn(u64) -> Rule,
+    ) -> Vec<(u64, Rule)> {
         self.marks.reset(code.len());
-        let (code, marks, info) = (Code::new(code, start, self.budget), &mut self.marks, &mut self.info);
+        let (code, marks, info) = (
+            Code::new(code, start, self.budget),
+            &mut self.marks,
+            &mut self.info,
+        );
         let mut gap = Gap {
             code,
             marks,
@@ -65,7 +80,11 @@ impl Infer for Inference {
             }
         }
         self.budget = gap.code.budget;
-        self.marks.rows().into_iter().map(|(at, rule)| (start + at as u64, rule)).collect()
+        self.marks
+            .rows()
+            .into_iter()
+            .map(|(at, rule)| (start + at as u64, rule))
+            .collect()
     }
 }
 
@@ -89,20 +108,34 @@ impl Gap<'_> {
     fn examine(&mut self, address: u64) -> u64 {
         let (at, rest) = (self.code.position(address), self.code.from(address));
         match self.marks.settled_length(at) {
-            0 if padding_length(&rest[..rest.len().min(16)]) > 0 => return address + padding_length(rest) as u64,
+            0 if padding_length(&rest[..rest.len().min(16)]) > 0 => {
+                return address + padding_length(rest) as u64;
+            }
             0 => {}
             length => return address + length as u64,
         }
-        let Some(mut last) = self.code.instruction(address) else { return self.code.past_data(address) };
+        let Some(mut last) = self.code.instruction(address) else {
+            return self.code.past_data(address);
+        };
         if let Some(length) = stubs::signal_trampoline(rest) {
-            // A handler returns to the first byte, and the lookup is for the byte before. A thread in the system
-            // call is stopped on the byte after, unless that starts a function.
-            let after = usize::from(padding_length(&rest[length..]) > 0 || rest.get(length) == Some(&0xf4));
-            self.marks.settle(at.saturating_sub(1), at.min(1) + length + after, Fact::Stub(Rule::Signal));
+            // A handler returns to the first byte, and the lookup is for the byte before. A thread
+            // in the system call is stopped on the byte after, unless that starts a function.
+            let after =
+                usize::from(padding_length(&rest[length..]) > 0 || rest.get(length) == Some(&0xf4));
+            self.marks.settle(
+                at.saturating_sub(1),
+                at.min(1) + length + after,
+                Fact::Stub(Rule::Signal),
+            );
             return address + length as u64;
-        } else if let Some(stub) = stubs::plt(rest, address).or_else(|| stubs::vfork(rest, address)) {
+        } else if let Some(stub) = stubs::plt(rest, address).or_else(|| stubs::vfork(rest, address))
+        {
             for (instruction, rule) in stub {
-                self.marks.settle(self.code.position(instruction.ip()), instruction.len(), Fact::Stub(rule));
+                self.marks.settle(
+                    self.code.position(instruction.ip()),
+                    instruction.len(),
+                    Fact::Stub(rule),
+                );
             }
             self.is_in_step = true;
             return last.next_ip();
@@ -114,7 +147,9 @@ impl Gap<'_> {
             && !(last.mnemonic() == Mnemonic::Call && self.code.ends_function(&last, false))
             && matches!(self.mark(last.next_ip()), Some(Mark::Open | Mark::GivenUp))
         {
-            let Some(next) = self.code.instruction(last.next_ip()) else { return self.code.past_data(last.next_ip()) };
+            let Some(next) = self.code.instruction(last.next_ip()) else {
+                return self.code.past_data(last.next_ip());
+            };
             last = next;
         }
         last.next_ip()
@@ -131,7 +166,8 @@ impl Gap<'_> {
         };
         self.is_in_step = self.try_guess(address, Frame::ENTRY, start) || {
             self.dispatch = dispatch.filter(|_| start != Start::Sure);
-            self.dispatch.is_some_and(|frame| self.try_guess(address, frame, Start::Unknown))
+            self.dispatch
+                .is_some_and(|frame| self.try_guess(address, frame, Start::Unknown))
         };
         self.is_in_step
     }
@@ -142,10 +178,15 @@ impl Gap<'_> {
         let retraced = std::mem::take(&mut self.retraced);
         if stands {
             self.marks.accept_guess();
-            // They hold on every path, whereas the guess has seen only those on which it could follow the CFA.
+            // They hold on every path, whereas the guess has seen only those on which it could
+            // follow the CFA.
             for (addresses, step) in retraced {
                 let at = self.code.position(addresses.start);
-                self.marks.settle(at, (addresses.end - addresses.start) as usize, Fact::Stub(Rule::Step(step)));
+                self.marks.settle(
+                    at,
+                    (addresses.end - addresses.start) as usize,
+                    Fact::Stub(Rule::Step(step)),
+                );
             }
         } else {
             self.marks.reject_guess(0);

@@ -31,27 +31,47 @@ set backtrace past-entry on
 
 /// Writes the thread's registers and writable memory as a core file.
 pub(crate) fn write_core(path: &Path, process: &Process, State(r): &State) {
-    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let words = |words: &[u64]| {
+        words
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect::<Vec<_>>()
+    };
     let registers = words(&[
-        r.r15, r.r14, r.r13, r.r12, r.rbp, r.rbx, r.r11, r.r10, r.r9, r.r8, r.rax, r.rcx, r.rdx, r.rsi, r.rdi,
-        r.orig_rax, r.rip, r.cs, r.eflags, r.rsp, r.ss, r.fs_base, r.gs_base,
+        r.r15, r.r14, r.r13, r.r12, r.rbp, r.rbx, r.r11, r.r10, r.r9, r.r8, r.rax, r.rcx, r.rdx,
+        r.rsi, r.rdi, r.orig_rax, r.rip, r.cs, r.eflags, r.rsp, r.ss, r.fs_base, r.gs_base,
     ]);
     let mut status = vec![0; STATUS.0];
     status[STATUS.1] = 1;
     status[STATUS.2..][..registers.len()].copy_from_slice(&registers);
     let note = |kind: i32, body: &[u8]| {
-        [&[5, body.len() as i32, kind].map(i32::to_le_bytes).concat()[..], b"CORE\0\0\0\0", body].concat()
+        [
+            &[5, body.len() as i32, kind].map(i32::to_le_bytes).concat()[..],
+            b"CORE\0\0\0\0",
+            body,
+        ]
+        .concat()
     };
     let auxv = std::fs::read(format!("/proc/{}/auxv", process.thread)).unwrap();
-    let mut segments =
-        vec![(libc::PT_NOTE, 0, [note(libc::NT_PRSTATUS, &status), note(libc::NT_AUXV, &auxv)].concat())];
+    let mut segments = vec![(
+        libc::PT_NOTE,
+        0,
+        [note(libc::NT_PRSTATUS, &status), note(libc::NT_AUXV, &auxv)].concat(),
+    )];
     for mapping in process.mappings() {
-        // The dynamic linker's list of libraries is reached through pages that it has since made read-only.
+        // The dynamic linker's list of libraries is reached through pages that it has since made
+        // read-only.
         let is_needed = !mapping.permissions.contains('x') || mapping.path == Path::new("[vdso]");
         let is_small = mapping.addresses.end - mapping.addresses.start <= 256 << 10;
-        if mapping.addresses.contains(&r.rsp) || mapping.path == Path::new("[stack]") || is_needed && is_small {
-            segments
-                .extend(process.bytes(&mapping.addresses).map(|data| (libc::PT_LOAD, mapping.addresses.start, data)));
+        if mapping.addresses.contains(&r.rsp)
+            || mapping.path == Path::new("[stack]")
+            || is_needed && is_small
+        {
+            segments.extend(
+                process
+                    .bytes(&mapping.addresses)
+                    .map(|data| (libc::PT_LOAD, mapping.addresses.start, data)),
+            );
         }
     }
 
@@ -62,7 +82,15 @@ pub(crate) fn write_core(path: &Path, process: &Process, State(r): &State) {
     let mut offset = 64 + 56 * count;
     for (kind, address, data) in &segments {
         let size = data.len() as u64;
-        core.extend(words(&[u64::from(*kind) | 6 << 32, offset, *address, 0, size, size, 1]));
+        core.extend(words(&[
+            u64::from(*kind) | 6 << 32,
+            offset,
+            *address,
+            0,
+            size,
+            size,
+            1,
+        ]));
         offset += size;
     }
     segments.iter().for_each(|(.., data)| core.extend(data));
@@ -73,12 +101,24 @@ pub(crate) fn write_core(path: &Path, process: &Process, State(r): &State) {
 pub(crate) fn backtraces(folder: &Path, cores: &[(PathBuf, PathBuf)]) -> Vec<Vec<u64>> {
     let mut script = LIST_FRAMES.to_owned();
     for (executable, core) in cores {
-        script += &format!("file {}\ncore-file {}\npython frames()\ncore-file\n", executable.display(), core.display());
+        script += &format!(
+            "file {}\ncore-file {}\npython frames()\ncore-file\n",
+            executable.display(),
+            core.display()
+        );
     }
     std::fs::write(folder.join("script"), script).unwrap();
-    let printed = output(Command::new("gdb").args(["-nx", "-batch", "-x", "script"]).current_dir(folder));
-    let lists = printed.lines().filter_map(|line| line.strip_prefix("frames "));
-    let found: Vec<Vec<_>> = lists.map(|list| list.split(' ').map(hex).collect()).collect();
+    let printed = output(
+        Command::new("gdb")
+            .args(["-nx", "-batch", "-x", "script"])
+            .current_dir(folder),
+    );
+    let lists = printed
+        .lines()
+        .filter_map(|line| line.strip_prefix("frames "));
+    let found: Vec<Vec<_>> = lists
+        .map(|list| list.split(' ').map(hex).collect())
+        .collect();
     assert_eq!(found.len(), cores.len(), "{printed}");
     found
 }

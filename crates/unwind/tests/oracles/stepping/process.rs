@@ -39,8 +39,18 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn new(thread: Pid, files: Files) -> Self {
-        let memory = File::options().read(true).write(true).open(format!("/proc/{thread}/mem")).unwrap();
-        Self { thread, memory, files, code: RefCell::default(), blocks: RefCell::default() }
+        let memory = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{thread}/mem"))
+            .unwrap();
+        Self {
+            thread,
+            memory,
+            files,
+            code: RefCell::default(),
+            blocks: RefCell::default(),
+        }
     }
 
     pub(crate) fn forget_memory(&self) {
@@ -56,7 +66,12 @@ impl Process {
             let fields: Vec<_> = line.splitn(6, ' ').collect();
             let (start, end) = fields[0].split_once('-').unwrap();
             let path = fields.get(5).unwrap_or(&"").trim().into();
-            Mapping { addresses: hex(start)..hex(end), permissions: fields[1].into(), offset: hex(fields[2]), path }
+            Mapping {
+                addresses: hex(start)..hex(end),
+                permissions: fields[1].into(),
+                offset: hex(fields[2]),
+                path,
+            }
         };
         let listing = std::fs::read_to_string(format!("/proc/{}/maps", self.thread));
         listing.unwrap_or_default().lines().map(mapping).collect()
@@ -64,7 +79,10 @@ impl Process {
 
     pub(crate) fn bytes(&self, addresses: &Range<u64>) -> Option<Vec<u8>> {
         let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-        self.memory.read_exact_at(&mut bytes, addresses.start).ok().map(|()| bytes)
+        self.memory
+            .read_exact_at(&mut bytes, addresses.start)
+            .ok()
+            .map(|()| bytes)
     }
 
     #[cfg(target_arch = "aarch64")]
@@ -76,12 +94,23 @@ impl Process {
     pub(crate) fn locate(&self, address: u64) -> Option<(Rc<Binary>, FileOffset)> {
         let find = || {
             let code = self.code.borrow();
-            let (mapping, file) = code.iter().find(|(mapping, _)| mapping.addresses.contains(&address))?;
-            Some((file.clone(), FileOffset(address - mapping.addresses.start + mapping.offset)))
+            let (mapping, file) = code
+                .iter()
+                .find(|(mapping, _)| mapping.addresses.contains(&address))?;
+            Some((
+                file.clone(),
+                FileOffset(address - mapping.addresses.start + mapping.offset),
+            ))
         };
         find().or_else(|| {
-            let code = self.mappings().into_iter().filter(|mapping| mapping.permissions.contains('x'));
-            self.code.replace(code.filter_map(|mapping| self.file(&mapping).map(|file| (mapping, file))).collect());
+            let code = self
+                .mappings()
+                .into_iter()
+                .filter(|mapping| mapping.permissions.contains('x'));
+            self.code.replace(
+                code.filter_map(|mapping| self.file(&mapping).map(|file| (mapping, file)))
+                    .collect(),
+            );
             find()
         })
     }
@@ -90,7 +119,11 @@ impl Process {
         let mut files = self.files.borrow_mut();
         if !files.contains_key(&mapping.path) {
             let is_vdso = mapping.path == Path::new("[vdso]");
-            let bytes = if is_vdso { self.bytes(&mapping.addresses) } else { std::fs::read(&mapping.path).ok() };
+            let bytes = if is_vdso {
+                self.bytes(&mapping.addresses)
+            } else {
+                std::fs::read(&mapping.path).ok()
+            };
             let elf = Elf::parse(Source::from_bytes(bytes?)).unwrap();
             files.insert(mapping.path.clone(), Binary::of(&mapping.path, elf).into());
         }
@@ -98,9 +131,13 @@ impl Process {
     }
 
     pub(crate) fn instruction(&self, address: u64) -> Instruction {
-        let (file, offset) = self.locate(address).unwrap_or_else(|| panic!("no file holds the code at {address:#x}"));
+        let (file, offset) = self
+            .locate(address)
+            .unwrap_or_else(|| panic!("no file holds the code at {address:#x}"));
         let source = file.elf.source();
-        let code = source.read(offset, 15.min(source.size() - offset.0)).unwrap();
+        let code = source
+            .read(offset, 15.min(source.size() - offset.0))
+            .unwrap();
         machine::decode(&code, address).next().unwrap()
     }
 
@@ -113,7 +150,12 @@ impl Process {
         });
         let verdict = vet(walk.frames.iter().copied(), end, |frame| {
             let (file, offset) = locate(frame.lookup_address())?;
-            Ok(Site::examine(&file.compiled.table, Some(file.elf.source()), offset, frame.is_interrupted()))
+            Ok(Site::examine(
+                &file.compiled.table,
+                Some(file.elf.source()),
+                offset,
+                frame.is_interrupted(),
+            ))
         });
         walk.frames.truncate(verdict.frames);
         (walk.frames, verdict.end)
@@ -126,13 +168,17 @@ impl Memory for Process {
         let mut blocks = self.blocks.borrow_mut();
         if !blocks.iter().any(|block| block.0 == start) {
             let mut block = [0; BLOCK as usize];
-            self.memory.read_exact_at(&mut block, start).map_err(|_| Cut::UnreadableStack)?;
+            self.memory
+                .read_exact_at(&mut block, start)
+                .map_err(|_| Cut::UnreadableStack)?;
             blocks.push((start, block));
         }
         let (_, block) = blocks.iter().find(|block| block.0 == start).unwrap();
         let mut word = block[within..].first_chunk().copied();
         if word.is_none() {
-            word = self.bytes(&(address..address + 8)).and_then(|bytes| bytes.first_chunk().copied());
+            word = self
+                .bytes(&(address..address + 8))
+                .and_then(|bytes| bytes.first_chunk().copied());
         }
         word.map(u64::from_le_bytes).ok_or(Cut::UnreadableStack)
     }

@@ -1,5 +1,5 @@
-//! The true call stack, kept from the calls, returns and signals that a thread is seen to make. No unwind information
-//! enters it.
+//! The true call stack, kept from the calls, returns and signals that a thread is seen to make. No
+//! unwind information enters it.
 
 use std::collections::HashSet;
 
@@ -21,11 +21,12 @@ pub(crate) struct Shadow {
 impl Shadow {
     fn push(&mut self, pc: u64, interrupted: bool, slot: u64) {
         self.calls.insert((pc, slot));
-        self.frames.push((Frame::new(RuntimeAddress(pc), interrupted), slot));
+        self.frames
+            .push((Frame::new(RuntimeAddress(pc), interrupted), slot));
     }
 
-    /// A return, a `longjmp` or an exception ends the frames below the new stack pointer. That holds across stacks as
-    /// long as an alternate signal stack lies below the thread's own.
+    /// A return, a `longjmp` or an exception ends the frames below the new stack pointer. That
+    /// holds across stacks as long as an alternate signal stack lies below the thread's own.
     fn leave_to(&mut self, sp: u64) {
         while self.frames.pop_if(|&mut (_, slot)| slot < sp).is_some() {}
     }
@@ -34,21 +35,32 @@ impl Shadow {
 impl Observer for Tally {
     type Thread = Shadow;
 
-    fn before_instruction(&mut self, shadow: &mut Shadow, process: &Process, how: Arrival, now: &State) {
+    fn before_instruction(
+        &mut self,
+        shadow: &mut Shadow,
+        process: &Process,
+        how: Arrival,
+        now: &State,
+    ) {
         let read = |address| process.read(RuntimeAddress(address)).unwrap();
         let slot = now.slot();
         match how {
             Arrival::Unseen => {}
             Arrival::Handler => {
-                // The kernel knows where the thread resumes, which for a restarted system call is not where it was.
+                // The kernel knows where the thread resumes, which for a restarted system call is
+                // not where it was.
                 let [trampoline, resumes] = now.after_handler(process);
                 shadow.push(resumes, true, slot + 8);
                 shadow.push(trampoline, false, slot);
             }
-            Arrival::SignalReturn => assert_eq!(shadow.frames.pop().map(|(frame, _)| frame.pc().0), Some(now.pc())),
+            Arrival::SignalReturn => assert_eq!(
+                shadow.frames.pop().map(|(frame, _)| frame.pc().0),
+                Some(now.pc())
+            ),
             Arrival::Executed(Instruction { end, kind }) => match kind {
                 Kind::Call(_) => shadow.push(end, false, slot),
-                // musl's `sigsetjmp` keeps its return address elsewhere while it makes a call, and then puts it back.
+                // musl's `sigsetjmp` keeps its return address elsewhere while it makes a call, and
+                // then puts it back.
                 Kind::PushFromMemory => {
                     let is_waiting = shadow.frames.last().is_some_and(|last| last.1 == slot);
                     if !is_waiting && shadow.calls.contains(&(read(slot), slot)) {
@@ -56,7 +68,10 @@ impl Observer for Tally {
                     }
                 }
                 // With a link register, a function can make a call and have no frame.
-                Kind::Return if shadow.frames.last() == Some(&(Frame::new(RuntimeAddress(now.pc()), false), slot)) => {
+                Kind::Return
+                    if shadow.frames.last()
+                        == Some(&(Frame::new(RuntimeAddress(now.pc()), false), slot)) =>
+                {
                     shadow.frames.pop();
                 }
                 Kind::Return => shadow.leave_to(now.sp()),
@@ -65,7 +80,10 @@ impl Observer for Tally {
             },
         }
         let callers = shadow.frames.iter().rev().map(|&(frame, _)| frame);
-        let truth: Vec<_> = [Frame::new(RuntimeAddress(now.pc()), true)].into_iter().chain(callers).collect();
+        let truth: Vec<_> = [Frame::new(RuntimeAddress(now.pc()), true)]
+            .into_iter()
+            .chain(callers)
+            .collect();
         self.judge(process, now, truth);
     }
 }

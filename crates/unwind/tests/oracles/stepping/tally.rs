@@ -13,14 +13,15 @@ use super::process::Process;
 use super::{State, gdb};
 use crate::support::hex;
 
-/// The last right frame of a walk that was not exact: its file and address, and the cut, or `None` if the walk went on
-/// to a wrong frame or claimed a root.
+/// The last right frame of a walk that was not exact: its file and address, and the cut, or `None`
+/// if the walk went on to a wrong frame or claimed a root.
 type Place = (PathBuf, u64, Option<Cut>);
 
 struct Slip {
     count: u64,
     rule: Rule,
-    /// Of its first occurrence: the true addresses, how many of them were found, and the executable and a core file.
+    /// Of its first occurrence: the true addresses, how many of them were found, and the executable
+    /// and a core file.
     truth: Vec<u64>,
     right: usize,
     core: (PathBuf, PathBuf),
@@ -55,34 +56,61 @@ pub(crate) struct Figures {
 
 impl Tally {
     pub(crate) fn new() -> Self {
-        Self { exact: 0, slips: BTreeMap::new(), folder: TempDir::new().unwrap() }
+        Self {
+            exact: 0,
+            slips: BTreeMap::new(),
+            folder: TempDir::new().unwrap(),
+        }
     }
 
     pub(crate) fn judge(&mut self, process: &Process, now: &State, truth: Vec<Frame>) {
         let (found, end) = process.walk(now);
-        let right = found.iter().zip(&truth).take_while(|(found, truth)| found == truth).count();
+        let right = found
+            .iter()
+            .zip(&truth)
+            .take_while(|(found, truth)| found == truth)
+            .count();
         let cut = match end {
             End::Root if found == truth => return self.exact += 1,
             End::Cut(cut) if right == found.len() => Some(cut),
             _ => None,
         };
         // The process may have been ended by another of its threads.
-        let Ok(executable) = std::fs::read_link(format!("/proc/{}/exe", process.thread)) else { return };
+        let Ok(executable) = std::fs::read_link(format!("/proc/{}/exe", process.thread)) else {
+            return;
+        };
         let (file, offset) = process.locate(truth[right - 1].lookup_address().0).unwrap();
         let core = self.folder.path().join(self.slips.len().to_string());
-        let place = (file.path.clone(), file.elf.address_of(offset).unwrap().0, cut);
+        let place = (
+            file.path.clone(),
+            file.elf.address_of(offset).unwrap().0,
+            cut,
+        );
         let slip = self.slips.entry(place).or_insert_with(|| {
             gdb::write_core(&core, process, now);
             let truth = truth.iter().map(|frame| frame.pc().0).collect();
-            Slip { count: 0, rule: *file.compiled.table.rule_at(offset), truth, right, core: (executable, core) }
+            Slip {
+                count: 0,
+                rule: *file.compiled.table.rule_at(offset),
+                truth,
+                right,
+                core: (executable, core),
+            }
         });
         slip.count += 1;
     }
 
     pub(crate) fn figures(self) -> Figures {
         let cores: Vec<_> = self.slips.values().map(|slip| slip.core.clone()).collect();
-        let by_gdb = if cores.is_empty() { Vec::new() } else { gdb::backtraces(self.folder.path(), &cores) };
-        let mut figures = Figures { exact: self.exact, ..Figures::default() };
+        let by_gdb = if cores.is_empty() {
+            Vec::new()
+        } else {
+            gdb::backtraces(self.folder.path(), &cores)
+        };
+        let mut figures = Figures {
+            exact: self.exact,
+            ..Figures::default()
+        };
         let mut names = BTreeMap::new();
         for (((path, address, cut), slip), by_gdb) in self.slips.iter().zip(by_gdb) {
             // Only a gdb that came as far as we did is a witness against the file.
@@ -96,9 +124,15 @@ impl Tally {
                 None => Outcome::Wrong,
             };
             let functions = names.entry(path).or_insert_with(|| functions(path));
-            let function = functions.range(..=address).next_back().filter(|(_, (end, _))| address < end);
-            let name =
-                format!("{} {}", path.file_name().unwrap().display(), function.map_or("?", |(_, (_, name))| name));
+            let function = functions
+                .range(..=address)
+                .next_back()
+                .filter(|(_, (end, _))| address < end);
+            let name = format!(
+                "{} {}",
+                path.file_name().unwrap().display(),
+                function.map_or("?", |(_, (_, name))| name)
+            );
             figures.add(outcome, name, slip.count, &[*address]);
         }
         figures
@@ -107,16 +141,27 @@ impl Tally {
 
 /// The end and name of each function by its start, as far as `nm` knows them.
 fn functions(path: &Path) -> BTreeMap<u64, (u64, String)> {
-    let debug = Elf::open(path).ok().and_then(|file| DebugSearch::default().find(&file, path));
+    let debug = Elf::open(path)
+        .ok()
+        .and_then(|file| DebugSearch::default().find(&file, path));
     let mut functions = BTreeMap::new();
-    for (table, path) in [("-SD", path), ("-S", debug.as_ref().map_or(path, |(path, _)| path))] {
-        let listing = Command::new("nm").args([table, "--defined-only"]).arg(path).output().map(|nm| nm.stdout);
+    for (table, path) in [
+        ("-SD", path),
+        ("-S", debug.as_ref().map_or(path, |(path, _)| path)),
+    ] {
+        let listing = Command::new("nm")
+            .args([table, "--defined-only"])
+            .arg(path)
+            .output()
+            .map(|nm| nm.stdout);
         // A guest has no nm.
         let listing = listing.unwrap_or_default();
         for line in String::from_utf8_lossy(&listing).lines() {
             if let [start, size, _, name] = line.split(' ').collect::<Vec<_>>()[..] {
                 let name = name.split('@').next().unwrap().to_owned();
-                functions.entry(hex(start)).or_insert((hex(start) + hex(size), name));
+                functions
+                    .entry(hex(start))
+                    .or_insert((hex(start) + hex(size), name));
             }
         }
     }
@@ -140,7 +185,11 @@ impl Figures {
     }
 
     pub(crate) fn count(&self, is_counted: impl Fn(Outcome) -> bool) -> u64 {
-        self.others.iter().filter(|((outcome, _), _)| is_counted(*outcome)).map(|(_, (count, _))| count).sum()
+        self.others
+            .iter()
+            .filter(|((outcome, _), _)| is_counted(*outcome))
+            .map(|(_, (count, _))| count)
+            .sum()
     }
 
     pub(crate) fn total(&self) -> u64 {
@@ -154,9 +203,16 @@ impl fmt::Display for Figures {
         let wrong = self.count(|outcome| outcome > Outcome::Misled);
         let (total, exact) = (self.total(), self.exact);
         let cut = total - exact - misled - wrong;
-        write!(out, "{total} instructions: {exact} exact, {cut} cut, {misled} misled like gdb, {wrong} wrong")?;
+        write!(
+            out,
+            "{total} instructions: {exact} exact, {cut} cut, {misled} misled like gdb, {wrong} wrong"
+        )?;
         for ((outcome, name), (count, addresses)) in &self.others {
-            write!(out, "\n{count:8} {outcome:?} in {name} at {:x?}", &addresses[..addresses.len().min(6)])?;
+            write!(
+                out,
+                "\n{count:8} {outcome:?} in {name} at {:x?}",
+                &addresses[..addresses.len().min(6)]
+            )?;
         }
         Ok(())
     }

@@ -23,8 +23,8 @@ impl State {
     pub(crate) fn registers(&self) -> Registers {
         let r = &self.0;
         Registers::all([
-            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
-            r.r15,
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11,
+            r.r12, r.r13, r.r14, r.r15,
         ])
     }
 
@@ -44,7 +44,8 @@ impl State {
     /// At a handler's entry, where it returns to and where the thread then resumes.
     pub(crate) fn after_handler(&self, process: &Process) -> [u64; 2] {
         let registers = self.0.rdx + std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64;
-        [self.0.rsp, registers + 8 * libc::REG_RIP as u64].map(|at| process.read(RuntimeAddress(at)).unwrap())
+        [self.0.rsp, registers + 8 * libc::REG_RIP as u64]
+            .map(|at| process.read(RuntimeAddress(at)).unwrap())
     }
 
     /// Carries out an instruction that cannot be stepped, and says whether this was one.
@@ -54,17 +55,24 @@ impl State {
 }
 
 pub(crate) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().map(|decoded| {
-        let target = Some(decoded.near_branch_target()).filter(|&target| target != 0);
-        let kind = match (decoded.mnemonic(), decoded.flow_control()) {
-            (Mnemonic::Call, _) => Kind::Call(target),
-            (Mnemonic::Syscall, _) => Kind::SystemCall,
-            (Mnemonic::Push, _) if decoded.op0_kind() == OpKind::Memory => Kind::PushFromMemory,
-            (_, FlowControl::Return) => Kind::Return,
-            (_, FlowControl::IndirectBranch) => Kind::JumpIndirect { by_table: decoded.memory_index_scale() == 8 },
-            (Mnemonic::Jmp, _) => target.map_or(Kind::Other, Kind::Jump),
-            _ => Kind::Other,
-        };
-        Instruction { end: decoded.next_ip(), kind }
-    })
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE)
+        .into_iter()
+        .map(|decoded| {
+            let target = Some(decoded.near_branch_target()).filter(|&target| target != 0);
+            let kind = match (decoded.mnemonic(), decoded.flow_control()) {
+                (Mnemonic::Call, _) => Kind::Call(target),
+                (Mnemonic::Syscall, _) => Kind::SystemCall,
+                (Mnemonic::Push, _) if decoded.op0_kind() == OpKind::Memory => Kind::PushFromMemory,
+                (_, FlowControl::Return) => Kind::Return,
+                (_, FlowControl::IndirectBranch) => Kind::JumpIndirect {
+                    by_table: decoded.memory_index_scale() == 8,
+                },
+                (Mnemonic::Jmp, _) => target.map_or(Kind::Other, Kind::Jump),
+                _ => Kind::Other,
+            };
+            Instruction {
+                end: decoded.next_ip(),
+                kind,
+            }
+        })
 }
