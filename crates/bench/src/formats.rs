@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use ptr_hash::{DefaultPtrHash, PtrHashParams};
 use unspool_elf::{Elf, FileOffset};
-use unspool_unwind::{Cfa, Rule, Saved, Table, compile};
+use unspool_unwind::{Cfa, Rule, Saved};
+use unspool_unwind_build::{Table, compile};
 
 use crate::figures::{Figure, heading, row};
 use crate::{Bench, tables};

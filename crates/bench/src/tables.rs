@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindContext, UnwindSection};
 use unspool_elf::Elf;
-use unspool_unwind::compile;
+use unspool_unwind_build::compile;
 
 use crate::Bench;
 use crate::figures::{Figure, heading, row};

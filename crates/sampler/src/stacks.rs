@@ -4,7 +4,8 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
 use unspool_profile::{FrameId, StackId};
-use unspool_unwind::{Cut, End, Frame, RuntimeAddress, Site, Verdict, vet};
+use unspool_unwind::{Cut, End, Frame, RuntimeAddress};
+use unspool_unwind_build::{Site, Verdict, vet};
 use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
 
 use crate::files::{FileId, Files, TableState};

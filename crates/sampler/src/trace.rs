@@ -1,7 +1,8 @@
 //! From a finished walk to a stack, by way of the process's language runtimes.
 
 use unspool_profile::StackId;
-use unspool_unwind::{Cut, Deduction, End, Frame, MAX_FRAMES, Rule};
+use unspool_unwind::{Cut, End, Frame, MAX_FRAMES, Rule};
+use unspool_unwind_build::Deduction;
 
 use crate::files::{Files, TableState};
 use crate::generated::Interrupted;

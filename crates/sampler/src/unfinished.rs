@@ -5,10 +5,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use unspool_profile::ThreadId;
-use unspool_unwind::{
-    Cut, Deduction, End, Frame, HOST, Memory as _, Rule, RuntimeAddress, Step, Unframed, Walk,
-    follows_indirect_call,
-};
+use unspool_unwind::{Cut, End, Frame, HOST, Memory as _, Rule, RuntimeAddress, Step};
+use unspool_unwind_build::{Deduction, Unframed, Walk, follows_indirect_call};
 
 use crate::files::{Files, MappedFile, TableState};
 use crate::generated::{Interrupted, find_skipped_caller};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, SegmentKind};
 use unspool_profile::Frame;
-use unspool_unwind::{deduce_function_starts, function_ranges};
+use unspool_unwind_build::{deduce_function_starts, function_ranges};
 
 /// Code with no unwind information is decoded in stretches of at most this many bytes.
 const MAX_STRETCH: u64 = 4 << 20;

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use unspool_elf::{DebugSearch, Elf, FileOffset, SegmentKind};
 use unspool_profile::printable;
-use unspool_unwind::{Compiled, Row, Rule, SourceSummary, compile};
+use unspool_unwind::Rule;
+use unspool_unwind_build::{Compiled, Row, SourceSummary, compile};
 
 use crate::naming;
 use crate::terminal::{counted, grouped};

@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use unspool_elf::{DebugSearch, Elf, FileOffset, Source};
-use unspool_unwind::{Abi, HOST, Table, compile};
+use unspool_unwind::{Abi, HOST};
+use unspool_unwind_build::{Table, compile};
 
 use super::FileId;
 use super::handle::{ForeignDebugInfo, foreign_root_path};

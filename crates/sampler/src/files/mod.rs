@@ -25,7 +25,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unspool_elf::{FileOffset, Source};
 use unspool_symbols::{Origin, Remembered};
-use unspool_unwind::Table;
+use unspool_unwind_build::Table;
 
 use crate::Options;
 use crate::kernel::PlacedTable;

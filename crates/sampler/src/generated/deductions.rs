@@ -3,7 +3,8 @@
 //! kernel.
 
 use rustc_hash::FxHashMap;
-use unspool_unwind::{Deduction, Frame};
+use unspool_unwind::Frame;
+use unspool_unwind_build::Deduction;
 
 use crate::perf;
 use crate::runtime::Remote;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use unspool_elf::FileOffset;
-use unspool_unwind::{Rule, Table, compile_generated};
+use unspool_unwind::Rule;
+use unspool_unwind_build::{Table, compile_generated};
 
 use super::SourceLine;
 

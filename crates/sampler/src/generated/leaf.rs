@@ -1,6 +1,7 @@
 //! Mends a walk that left its interrupted frame by a frame pointer which that frame had not set.
 
-use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress, Slot, Unframed};
+use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress};
+use unspool_unwind_build::{Slot, Unframed};
 
 use crate::kernel::layout::{CLUE_WORDS, LEAF_WORDS, Leaf};
 use crate::trace::Trace;

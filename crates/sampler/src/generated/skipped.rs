@@ -2,8 +2,9 @@
 //! outer frame's pointer in place and its instructions do not tell how large its own frame is.
 
 use unspool_unwind::{
-    Base, Cfa, Frame, HOST, Memory, Registers, Rule, RuntimeAddress, Saved, Step, Walk,
+    Base, Cfa, Frame, HOST, Memory, Registers, Rule, RuntimeAddress, Saved, Step,
 };
+use unspool_unwind_build::Walk;
 
 /// How much of a frame is searched for its return address, and how many frames may lie between that
 /// and the record.

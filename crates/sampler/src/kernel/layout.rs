@@ -179,7 +179,8 @@ mod tests {
     use std::io::Write;
     use std::process::{Command, Stdio};
 
-    use unspool_unwind::{MAX_FRAMES, Table};
+    use unspool_unwind::MAX_FRAMES;
+    use unspool_unwind_build::Table;
 
     use super::*;
 

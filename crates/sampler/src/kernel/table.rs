@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use unspool_unwind::{Base, Cfa, GoSwitch, HOST, Rule, Saved, Step, Table};
+use unspool_unwind::{Base, Cfa, GoSwitch, HOST, Rule, Saved, Step};
+use unspool_unwind_build::Table;
 
 use super::arena::{Arena, Block};
 use super::layout::{self, *};

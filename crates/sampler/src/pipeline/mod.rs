@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use unspool_profile::{StackId, ThreadId};
-use unspool_unwind::{Cut, End, Frame, Registers, Walk};
+use unspool_unwind::{Cut, End, Frame, Registers};
+use unspool_unwind_build::Walk;
 
 use crate::Stats;
 use crate::files::{FileId, Files};

@@ -1,6 +1,7 @@
 //! The pipeline's part in recording waits.
 
-use unspool_unwind::{Cut, End, Walk};
+use unspool_unwind::{Cut, End};
+use unspool_unwind_build::Walk;
 
 use super::{Arrival, Pipeline};
 use crate::kernel::Program;

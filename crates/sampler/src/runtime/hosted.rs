@@ -7,7 +7,8 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_unwind::{Deduction, Frame, Rule, Unframed, Walk};
+use unspool_unwind::{Frame, Rule};
+use unspool_unwind_build::{Deduction, Unframed, Walk};
 
 use super::remote::Remote;
 use super::{Evidence, FramePointers, Names, Overlay, Recognised, Runtime};

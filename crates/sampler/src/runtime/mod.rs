@@ -21,7 +21,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use unspool_elf::{Dynamic, Elf, FileOffset, Segment, SegmentKind};
-use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress, Unframed};
+use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress};
+use unspool_unwind_build::Unframed;
 
 use crate::generated::{Dialect, Log};
 use crate::kernel::Text;

@@ -14,7 +14,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unspool_elf::{Dynamic, Elf};
 use unspool_profile::Line;
-use unspool_unwind::{Cut, Frame, Unframed};
+use unspool_unwind::{Cut, Frame};
+use unspool_unwind_build::Unframed;
 
 use super::remote::Remote;
 use super::unknown::Unknown;

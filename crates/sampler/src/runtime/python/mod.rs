@@ -11,7 +11,8 @@ mod threads;
 use std::ops::Range;
 
 use unspool_elf::{Dynamic, Elf, VirtualAddress};
-use unspool_unwind::{Cut, cold_part};
+use unspool_unwind::Cut;
+use unspool_unwind_build::cold_part;
 
 use super::remote::field;
 use super::unknown::Unknown;
