@@ -33,7 +33,7 @@ tools:
 lint: tools
 	scripts/lint
 
-target/%.bpf.o: $(wildcard bpf/*.[ch]) Makefile
+target/%.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h bpf/*/*/*.h) Makefile
 	@$(CLANG) --version | grep -qF 'version $(CLANG_VERSION)' || \
 	  { echo "the walker is built with clang $(CLANG_VERSION); set CLANG and LLVM_STRIP" >&2; exit 1; }
 	@mkdir -p target
@@ -41,10 +41,10 @@ target/%.bpf.o: $(wildcard bpf/*.[ch]) Makefile
 	$(LLVM_STRIP) -g $@.tmp -o $@ && rm $@.tmp
 
 bpf: $(addprefix target/,$(BPF_OBJECTS))
-	cp $^ crates/sampler/objects/
+	cp $^ crates/linux/objects/
 
 check-bpf: tools $(addprefix target/,$(BPF_OBJECTS))
-	@for object in $(BPF_OBJECTS); do cmp target/$$object crates/sampler/objects/$$object || \
+	@for object in $(BPF_OBJECTS); do cmp target/$$object crates/linux/objects/$$object || \
 	  { echo "$$object differs from its source; run make bpf" >&2; exit 1; }; done
 
 test-steps: tools

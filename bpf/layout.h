@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What the kernel walker shares with user space. A test checks crates/sampler/src/kernel/layout.rs against this file.
+// What the kernel walker shares with user space. A test checks crates/linux/src/bpf/layout.rs against this file.
 #pragma once
 
 typedef unsigned char u8;
@@ -184,7 +184,15 @@ struct bucket {
 
 // ---- To user space: records in the ring ----
 
-enum { RECORD_SAMPLE, RECORD_CHUNK, RECORD_HAND_OFF, RECORD_LEAF, RECORD_TEXT, RECORD_STACK_POINTERS, RECORD_CLUES };
+enum {
+  RECORD_SAMPLE,
+  RECORD_CHUNK,
+  RECORD_HAND_OFF,
+  RECORD_LEAF,
+  RECORD_RUNTIME_MESSAGE,
+  RECORD_STACK_POINTERS,
+  RECORD_RUNTIME_DATA
+};
 
 // How a walk ended. The cuts are those of `Cut` in crates/unwind/src/walker/mod.rs.
 enum {

@@ -78,7 +78,7 @@ GLOBAL int send_text(u32 cpu_number, u64 key, u64 object, u32 which) {
   reading->text.key = key, reading->text.which = which;
   reading->text.first_line = word_in(reading->code, reading->request.python.code_first_line);
   return !probe_read_user(reading->text_body, bytes, object + READ_ONCE(reading->text_start)) &&
-         send_part(cpu, &reading->text_part, RECORD_TEXT, sizeof reading->text + bytes);
+         send_part(cpu, &reading->text_part, RECORD_RUNTIME_MESSAGE, sizeof reading->text + bytes);
 }
 
 // The key of the code object at `address`, or 0 if that is none.

@@ -113,5 +113,5 @@ GLOBAL int read_runtimes(u32 cpu_number) {
   if (cpu->keeps_pointers &&
       (reading->request.words.watched_bytes || reading->request.python.style > PYTHON_FRAME_PER_LOOP))
     send_part(cpu, &reading->pointers_part, RECORD_STACK_POINTERS, frames * sizeof(u64));
-  return send_part(cpu, &reading->clues_part, RECORD_CLUES, clues * sizeof(struct clue));
+  return send_part(cpu, &reading->clues_part, RECORD_RUNTIME_DATA, clues * sizeof(struct clue));
 }

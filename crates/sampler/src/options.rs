@@ -1,8 +1,8 @@
 //! How to record.
 
-use crate::error::{Context, Result};
-use crate::perf;
 use crate::{Filter, Trigger};
+use unspool_linux::error::{Context, Result};
+use unspool_linux::perf;
 
 /// Where stacks are walked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

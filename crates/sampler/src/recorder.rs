@@ -10,25 +10,25 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use unspool_profile::Thread;
 use unspool_unwind::Cut;
 
-use crate::attach::Attachment;
-use crate::cpus::Watch;
-use crate::error::{Context, Result};
+use crate::events::attach::Attachment;
+use crate::events::losses::{ClockReport, share};
+use crate::events::setup::{self, Opened};
+use crate::events::sources::Sources;
 use crate::files::{Builder, Files};
 use crate::generated::Follower;
-use crate::losses::{ClockReport, share};
-use crate::perf::{self, Occasion};
 use crate::pipeline::Pipeline;
 use crate::process::Processes;
 use crate::runtime::Services;
-use crate::setup::{self, Opened};
-use crate::sources::Sources;
-use crate::steal::Steal;
-use crate::target::remove_abandoned_cgroups;
-use crate::urgency::Urgency;
 use crate::waits::Waits;
 use crate::{
     Description, FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target,
 };
+use unspool_linux::cpus::Watch;
+use unspool_linux::error::{Context, Result};
+use unspool_linux::perf::{self, EventKind};
+use unspool_linux::steal::Steal;
+use unspool_linux::target::remove_abandoned_cgroups;
+use unspool_linux::urgency::Urgency;
 
 /// How long the last samples may wait for their tables.
 const LAST_TABLES: Duration = Duration::from_secs(20);
@@ -370,7 +370,7 @@ impl Recorder {
             .program()
             .map(|program| program.counters())
             .transpose()?;
-        let occasion = samplers[0].0;
+        let kind = samplers[0].0;
         let perf::Totals {
             count_by_cpu,
             lost: dropped,
@@ -389,7 +389,7 @@ impl Recorder {
                 .div_ceil(2)
                 .max(self.pipeline.losses_of_switches);
             stats.lost = lost_switches
-                + if occasion == Occasion::Clock {
+                + if kind == EventKind::Clock {
                     stats.lost
                 } else {
                     0
@@ -397,7 +397,7 @@ impl Recorder {
             return Ok(None);
         }
         // A uprobe with a program counts nothing, and misses no run.
-        if matches!(occasion, Occasion::Call { .. }) && counters.is_some() {
+        if matches!(kind, EventKind::Call { .. }) && counters.is_some() {
             return Ok(None);
         }
         // What a filter has left out is not missing.
@@ -405,14 +405,14 @@ impl Recorder {
             return Ok(None);
         }
         let count: u64 = count_by_cpu.values().sum();
-        let stolen = match occasion {
-            Occasion::Clock => Steal::read().most_since(&self.steal_at_start, &count_by_cpu),
+        let stolen = match kind {
+            EventKind::Clock => Steal::read().most_since(&self.steal_at_start, &count_by_cpu),
             _ => 0,
         };
         let clock = ClockReport {
             ticks: (count / self.period).saturating_sub(state.duplicates.dropped),
             most_stolen: stolen / self.period,
-            throttled: if occasion == Occasion::Clock {
+            throttled: if kind == EventKind::Clock {
                 state.throttling.total(now) / self.period
             } else {
                 0
@@ -422,6 +422,6 @@ impl Recorder {
         };
         Ok(clock
             .settle(scope, stats)
-            .filter(|_| occasion == Occasion::Clock))
+            .filter(|_| kind == EventKind::Clock))
     }
 }

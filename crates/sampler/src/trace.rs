@@ -6,10 +6,10 @@ use unspool_unwind_build::Deduction;
 
 use crate::files::{Files, TableState};
 use crate::generated::Interrupted;
-use crate::kernel::layout::Clue;
 use crate::process::AddressSpace;
 use crate::runtime::{Evidence, FramePointers, Hosted, Overlay};
 use crate::stacks::{Found, Stacks};
+use unspool_linux::bpf::layout::Clue;
 
 /// A finished walk, with what was read beside it.
 pub(crate) struct Trace {

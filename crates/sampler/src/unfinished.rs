@@ -10,12 +10,12 @@ use unspool_unwind_build::{Deduction, Unframed, Walk, follows_indirect_call};
 
 use crate::files::{Files, MappedFile, TableState};
 use crate::generated::{Interrupted, find_skipped_caller};
-use crate::kernel::layout::{Clue, LEAF_CODE_BYTES};
 use crate::pipeline::Arrival;
 use crate::process::{AddressSpace, Mapping, Memory};
 use crate::runtime::{FramePointers, Hosted};
-use crate::stack_copy::StackCopy;
 use crate::trace::Trace;
+use unspool_linux::bpf::layout::{Clue, LEAF_CODE_BYTES};
+use unspool_linux::stack_copy::StackCopy;
 
 pub(crate) struct Unfinished {
     pub(crate) arrival: Arrival,

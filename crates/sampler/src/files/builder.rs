@@ -15,9 +15,9 @@ use unspool_unwind_build::{Table, compile};
 
 use super::FileId;
 use super::handle::{ForeignDebugInfo, foreign_root_path};
-use crate::kernel::{Arena, PlacedTable};
-use crate::process::procfs;
 use crate::runtime::{Recognised, recognise};
+use unspool_linux::bpf::{Arena, PlacedTable};
+use unspool_linux::procfs;
 
 /// With two, a large table does not hold up the small ones.
 const THREADS: usize = 2;

@@ -13,10 +13,12 @@ use super::builder::open_foreign_root;
 use super::content::Content;
 use super::handle::{ForeignDebugInfo, Place};
 use super::mounts::Witness;
-use super::{Files, MappedFile, TableState, is_anonymous, open, vdso};
-use crate::perf::Mapped;
-use crate::process::{Processes, current_mappings, procfs};
+use super::{Files, MappedFile, TableState, is_anonymous, open};
+use crate::process::{Processes, current_mappings};
 use crate::runtime;
+use unspool_linux::perf::Mapped;
+use unspool_linux::procfs;
+use unspool_linux::vdso;
 
 /// A sample that waits for a table has frames that are not known yet, so closing waits up to this
 /// many nanoseconds.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use unspool_elf::{Reach, Source, find_member};
 
 use super::MappedFile;
-use crate::perf::Mapped;
+use unspool_linux::perf::Mapped;
 
 /// A search takes time from draining the rings, and a JIT compiler maps thousands of pieces of a
 /// file that has no members. So a file is searched no more once this many of its mappings have been

@@ -10,7 +10,6 @@ mod holding;
 mod members;
 mod mounts;
 mod open;
-mod vdso;
 
 pub(crate) use builder::Builder;
 pub(crate) use open::is_anonymous;
@@ -24,12 +23,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_elf::{FileOffset, Source};
+use unspool_linux::vdso;
 use unspool_symbols::{Origin, Remembered};
 use unspool_unwind_build::Table;
 
 use crate::Options;
-use crate::kernel::PlacedTable;
-use crate::perf::Mapped;
 use crate::runtime::Recognised;
 use builder::{Built, Job, User};
 use closer::Closer;
@@ -37,6 +35,8 @@ use content::{Content, Descriptors};
 use handle::{Handle, Place};
 use members::Members;
 use mounts::Mounts;
+use unspool_linux::bpf::PlacedTable;
+use unspool_linux::perf::Mapped;
 
 /// A file that no process has mapped is kept for this many nanoseconds, in case it is run again.
 const IDLE_FILE: u64 = 30_000_000_000;

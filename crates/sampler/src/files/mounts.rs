@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use super::handle::{Handle, Place};
-use crate::process::procfs;
+use unspool_linux::procfs;
 
 /// How often the witnesses are checked, in nanoseconds. A mount is idle if two checks in a row find
 /// none, so a loop of short programs keeps its files open.

@@ -10,9 +10,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use unspool_elf::{Reach, Source, find_member};
 
 use super::members::offsets_of;
-use crate::perf::{self, Mapped};
-use crate::process::procfs;
-use crate::shared_memory::SharedMemory;
+use unspool_linux::perf::{self, Mapped};
+use unspool_linux::procfs;
+use unspool_linux::shared_memory::SharedMemory;
 
 /// File times come from a clock that is a tick behind.
 const CLOCK_SLACK: Duration = Duration::from_millis(2);

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use unspool_unwind::Frame;
 use unspool_unwind_build::Deduction;
 
-use crate::perf;
-use crate::runtime::Remote;
+use unspool_linux::perf;
+use unspool_linux::process_memory::ProcessMemory;
 
 /// Past this many frames, all are forgotten.
 const MAX_KNOWN: usize = 1 << 14;
@@ -43,7 +43,12 @@ impl Deductions {
 
     /// What the code shows of a frame in a sample from `time`. Once the process is gone, it is what
     /// was last seen.
-    pub(crate) fn of(&mut self, frame: Frame, time: u64, memory: Option<&Remote>) -> Deduction {
+    pub(crate) fn of(
+        &mut self,
+        frame: Frame,
+        time: u64,
+        memory: Option<&ProcessMemory>,
+    ) -> Deduction {
         let known = self.known.get_mut(&frame);
         let last_seen = known
             .as_ref()

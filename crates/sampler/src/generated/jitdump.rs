@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use unspool_elf::Source;
 
 use super::entries::{Entries, Entry, LineStart, Written};
-use crate::perf::Mapped;
-use crate::process::procfs;
+use unspool_linux::perf::Mapped;
+use unspool_linux::procfs;
 
 /// Most of it is code, which is not kept.
 pub(super) const MAX_BYTES: u64 = 1 << 30;

@@ -3,8 +3,8 @@
 use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress};
 use unspool_unwind_build::{Slot, Unframed};
 
-use crate::kernel::layout::{CLUE_WORDS, LEAF_WORDS, Leaf};
 use crate::trace::Trace;
+use unspool_linux::bpf::layout::{CLUE_WORDS, LEAF_WORDS, Leaf};
 
 /// What is known of such a frame.
 pub(crate) struct Interrupted {

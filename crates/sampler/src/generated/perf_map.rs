@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use unspool_elf::Source;
 
 use super::entries::{Entries, Entry, Written};
-use crate::perf;
-use crate::process::procfs;
+use unspool_linux::perf;
+use unspool_linux::procfs;
 
 pub(super) const MAX_BYTES: u64 = 128 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use super::entries::Written;
-use crate::perf;
+use unspool_linux::perf;
 
 /// As much as is read at a time, while the log is locked.
 const PIECE: u64 = 256 << 10;

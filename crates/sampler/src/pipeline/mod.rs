@@ -13,18 +13,18 @@ use unspool_unwind::{Cut, End, Frame, Registers};
 use unspool_unwind_build::Walk;
 
 use crate::Stats;
+use crate::events::sources::Notice;
 use crate::files::{FileId, Files};
 use crate::generated::{Held, Interrupted};
-use crate::kernel::{Extras, Outcome, Walked};
-use crate::perf::{StackSample, Task};
 use crate::process::{Processes, SampledThread};
 use crate::runtime::Hosted;
-use crate::sources::Notice;
-use crate::stack_copy::StackCopy;
 use crate::stacks::{Found, Stacks};
 use crate::trace::{Setting, Trace};
 use crate::unfinished::Unfinished;
 use crate::waits::Waits;
+use unspool_linux::bpf::{Extras, HandOff, KernelSample, Outcome};
+use unspool_linux::perf::{StackSample, Task};
+use unspool_linux::stack_copy::StackCopy;
 
 /// One sample.
 #[derive(Clone, Copy, Debug)]
@@ -156,18 +156,26 @@ impl Pipeline {
     }
 
     /// Takes a sample from the kernel walker.
-    pub(crate) fn walked(&mut self, arrival: Arrival, walked: Walked<'_>) {
+    pub(crate) fn walked(&mut self, arrival: Arrival, walked: KernelSample<'_>) {
         let Some(arrival @ Arrival { task, .. }) = self.admit(arrival) else {
             return;
         };
-        let Walked {
+        let KernelSample {
             header,
             user_frames,
             kernel_frames,
             outcome,
-            rest,
+            hand_off,
             extras,
         } = walked;
+        let rest = hand_off.map(|state| {
+            let HandOff {
+                stamp,
+                registers,
+                stack,
+            } = *state;
+            (stamp, registers, stack)
+        });
         let Some((process, thread, serials)) = self.processes.sampled(task, &mut self.files) else {
             return;
         };
@@ -191,8 +199,9 @@ impl Pipeline {
                     let Extras {
                         leaf,
                         mut stack_pointers,
-                        clues,
+                        runtime_data,
                     } = *extras.unwrap_or_default();
+                    let clues = bytemuck::cast_slice(&runtime_data).to_vec();
                     let stepped = user_frames.len().saturating_sub(1);
                     stack_pointers.resize(stepped, 0);
                     stack_pointers.push(registers.sp());
@@ -240,8 +249,9 @@ impl Pipeline {
                 let Extras {
                     leaf,
                     stack_pointers,
-                    clues,
+                    runtime_data,
                 } = extras.map(|extras| *extras).unwrap_or_default();
+                let clues = bytemuck::cast_slice(&runtime_data).to_vec();
                 let leaf = leaf.as_ref().map(Interrupted::sent);
                 let stepped_in_kernel = user_frames.len().saturating_sub(1);
                 let trace = Trace {

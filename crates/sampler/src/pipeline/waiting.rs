@@ -4,13 +4,13 @@ use unspool_unwind::{Cut, End};
 use unspool_unwind_build::Walk;
 
 use super::{Arrival, Pipeline};
-use crate::kernel::Program;
-use crate::perf::{self, Change, Task};
+use crate::events::sources::Notice;
 use crate::runtime::Language;
-use crate::sources::Notice;
 use crate::stacks::Found;
 use crate::unfinished::Unfinished;
 use crate::waits::stopped::{self, Stopped};
+use unspool_linux::bpf::Program;
+use unspool_linux::perf::{self, Change, Task};
 
 impl Pipeline {
     pub(super) fn note_for_waits(&mut self, time: u64, notice: &Notice) {

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use unspool_elf::{Elf, SegmentKind};
 use unspool_unwind::RuntimeAddress;
 
-use super::procfs;
 use super::space::Mapping;
 use crate::files::MappedFile;
-use crate::perf::Mapped;
+use unspool_linux::perf::Mapped;
+use unspool_linux::procfs;
 
 /// How many places are compared, and how many bytes at each.
 const PROBES: u64 = 16;

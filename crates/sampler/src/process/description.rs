@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::procfs;
+use unspool_linux::procfs;
 
 /// What a process was when it was sampled. What could not be found out is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,13 +6,14 @@ use std::rc::Rc;
 use unspool_unwind::RuntimeAddress;
 
 use super::publish::{Needs, Published};
-use super::{AddressSpace, Backing, Mapping, Serials, copied_text, procfs};
+use super::{AddressSpace, Backing, Mapping, Serials, copied_text};
 use crate::files::Files;
 use crate::generated::open_jitdump;
-use crate::kernel::Publisher;
-use crate::kernel::layout::Stamp;
-use crate::perf::{self, Mapped, Task};
 use crate::runtime::{Hosted, Services, Sign};
+use unspool_linux::bpf::Publisher;
+use unspool_linux::bpf::layout::Stamp;
+use unspool_linux::perf::{self, Mapped, Task};
+use unspool_linux::procfs;
 
 /// In nanoseconds: how long a possible copy of a file's code has to become one, and the least time
 /// between two readings of `/proc` for code that no record announced.

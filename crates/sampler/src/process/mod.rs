@@ -3,7 +3,6 @@
 mod copied_text;
 mod description;
 mod memory;
-pub(crate) mod procfs;
 mod publish;
 mod space;
 
@@ -17,14 +16,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use unspool_linux::procfs;
 use unspool_profile::{Thread, ThreadId};
 
 use crate::Options;
 use crate::files::Files;
-use crate::kernel::Text;
-use crate::perf::{Change, Task};
 use crate::runtime::Services;
 use description::Described;
+use unspool_linux::bpf::RuntimeMessage;
+use unspool_linux::perf::{Change, Task};
 
 /// A thread runs on in the kernel after its exit record, and is remembered for this many
 /// nanoseconds.
@@ -397,14 +397,14 @@ impl Processes {
         Some((process, id, &mut self.services.serials))
     }
 
-    pub(crate) fn take_text(&mut self, text: &Text<'_>) {
+    pub(crate) fn take_message(&mut self, text: &RuntimeMessage<'_>) {
         let hosted = self
             .by_pid
-            .get(&text.part.pid)
+            .get(&text.pid)
             .and_then(|process| process.memory.hosted.as_ref());
         hosted
             .into_iter()
-            .for_each(|hosted| hosted.borrow_mut().take_text(text));
+            .for_each(|hosted| hosted.borrow_mut().take_message(text));
     }
 
     /// For when a file has turned out to hold a runtime.

@@ -8,12 +8,12 @@ use std::rc::Rc;
 
 use super::{AddressSpace, Backing, Mapping, Serials};
 use crate::files::{Files, MappedFile, TableState};
-use crate::kernel::layout::{
+use unspool_linux::bpf::layout::{
     self, CHUNK, GENERATED_AND_WATCHED, GENERATED_OR_HAND_OFF, Stamp, TABLE_NOT_LOADED,
     TABLE_UNREADABLE,
 };
-use crate::kernel::{Publication, Publisher};
-use crate::perf;
+use unspool_linux::bpf::{Publication, Publisher};
+use unspool_linux::perf;
 
 /// A process that keeps changing its many mappings waits this many nanoseconds for each before it
 /// is published again.

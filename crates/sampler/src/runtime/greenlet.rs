@@ -11,7 +11,7 @@ use unspool_elf::{Dynamic, Elf, SegmentKind};
 
 use super::{Evidence, Names, Overlay, Program, Runtime};
 use crate::generated::Log;
-use crate::kernel::layout::Request;
+use unspool_linux::bpf::layout::Request;
 
 pub(super) fn recognise(file: &Elf, tags: &Dynamic<'_>) -> Option<Box<dyn Program>> {
     // The module has had an underscore since release 1.0.

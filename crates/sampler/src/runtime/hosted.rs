@@ -10,13 +10,14 @@ use rustc_hash::FxHashMap;
 use unspool_unwind::{Frame, Rule};
 use unspool_unwind_build::{Deduction, Unframed, Walk};
 
-use super::remote::Remote;
 use super::{Evidence, FramePointers, Names, Overlay, Recognised, Runtime};
 use crate::generated::{Deductions, Dialect, Follower, Following, Log};
-use crate::kernel::layout::{CLUE_RETURN, CLUE_WORDS, Clue, LEAF_CODE_BYTES, Request};
-use crate::kernel::{Publication, Publisher, Text};
 use crate::process::{InGeneratedCode, Serials};
-use crate::stack_copy::StackCopy;
+use crate::runtime::ReadWords;
+use unspool_linux::bpf::layout::{CLUE_RETURN, CLUE_WORDS, Clue, LEAF_CODE_BYTES, Request};
+use unspool_linux::bpf::{Publication, Publisher, RuntimeMessage};
+use unspool_linux::process_memory::ProcessMemory;
+use unspool_linux::stack_copy::StackCopy;
 
 const MAX_EXAMINED: usize = 1 << 14;
 
@@ -44,7 +45,7 @@ pub(crate) struct Hosted {
     log: Option<Following>,
     /// The log of the process that it was forked from, and when that was.
     inherited: Option<(Log, u64)>,
-    memory: OnceCell<io::Result<Remote>>,
+    memory: OnceCell<io::Result<ProcessMemory>>,
     examined: RefCell<FxHashMap<u64, Option<Unframed>>>,
     pub(crate) deductions: Deductions,
     /// Of the names that its runtimes have cached.
@@ -154,8 +155,11 @@ impl Hosted {
         if let (true, None, Some(publisher)) =
             (self.has_request(), &self.publication, &services.publisher)
         {
-            self.publication =
-                publisher.publish_request(self.pid, services.serials.next(), request);
+            self.publication = publisher.publish_request(
+                self.pid,
+                services.serials.next(),
+                &bytemuck::bytes_of(&request)[8..],
+            );
         }
     }
 
@@ -185,19 +189,19 @@ impl Hosted {
 
     /// What its instructions show of a frame in generated code.
     pub(crate) fn deduce(&mut self, frame: Frame, time: u64) -> Deduction {
-        let memory = self.memory.get_or_init(|| Remote::open(self.pid));
+        let memory = self.memory.get_or_init(|| ProcessMemory::open(self.pid));
         self.deductions.of(frame, time, memory.as_ref().ok())
     }
 
-    pub(crate) fn take_text(&mut self, text: &Text<'_>) {
+    pub(crate) fn take_message(&mut self, text: &RuntimeMessage<'_>) {
         self.runtimes
             .iter_mut()
-            .for_each(|(.., runtime)| runtime.take_text(text));
+            .for_each(|(.., runtime)| runtime.take_message(text));
     }
 
     pub(crate) fn read_stopped(
         &mut self,
-        memory: &Remote,
+        memory: &ProcessMemory,
         thread_pointer: u64,
         stack_pointer: u64,
     ) -> Vec<Clue> {
@@ -217,9 +221,9 @@ impl Hosted {
             .unwrap_or(Rule::Missing)
     }
 
-    fn memory(&self) -> Option<&Remote> {
+    fn memory(&self) -> Option<&ProcessMemory> {
         self.memory
-            .get_or_init(|| Remote::open(self.pid))
+            .get_or_init(|| ProcessMemory::open(self.pid))
             .as_ref()
             .ok()
     }
@@ -227,7 +231,7 @@ impl Hosted {
     /// What the code shows of a frame that was interrupted at `pc`. Once the process is gone, it is
     /// what was last seen.
     pub(crate) fn examine(&self, pc: u64) -> Option<Unframed> {
-        let memory = match self.memory.get_or_init(|| Remote::open(self.pid)) {
+        let memory = match self.memory.get_or_init(|| ProcessMemory::open(self.pid)) {
             Ok(memory) => Some(memory),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return None,
             Err(_) => None,

@@ -7,14 +7,13 @@ mod hosted;
 mod hotspot;
 mod names;
 mod python;
-mod remote;
 mod unknown;
 mod v8;
 
 pub(crate) use hosted::{Hosted, Services, Sign};
 pub(crate) use names::Names;
 pub use names::{Language, Name, NameId};
-pub(crate) use remote::Remote;
+use unspool_linux::process_memory::ProcessMemory;
 
 use std::ops::Range;
 use std::path::Path;
@@ -25,8 +24,8 @@ use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress};
 use unspool_unwind_build::Unframed;
 
 use crate::generated::{Dialect, Log};
-use crate::kernel::Text;
-use crate::kernel::layout::{
+use unspool_linux::bpf::RuntimeMessage;
+use unspool_linux::bpf::layout::{
     CLUE_RETURN, CLUE_WORDS, Clue, RETURN_IN_REGISTER, RETURN_WORDS, Request, Words,
 };
 
@@ -45,13 +44,13 @@ trait Runtime {
     fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names);
 
     /// Takes a text that the kernel walker has sent.
-    fn take_text(&mut self, _: &Text<'_>) {}
+    fn take_message(&mut self, _: &RuntimeMessage<'_>) {}
 
     /// The clues that the kernel walker would leave for a thread that is waiting, but for
     /// [`Words`].
     fn read_stopped(
         &mut self,
-        _memory: &Remote,
+        _memory: &ProcessMemory,
         _thread_pointer: u64,
         _stack_pointer: u64,
     ) -> Vec<Clue> {
@@ -201,7 +200,21 @@ impl Overlay {
     }
 }
 
-impl Words {
+trait ReadWords {
+    fn covers(&self, frame: Frame) -> bool;
+    fn watches(&self, address: u64) -> bool;
+    fn is_exposed(&self, frames: &[Frame], index: usize) -> bool;
+    fn returns(&self, sp: u64, registers: Option<&Registers>, stack: &impl Memory) -> Vec<Clue>;
+    fn read(
+        &self,
+        index: usize,
+        above: u64,
+        stack: &impl Memory,
+        heap: impl FnOnce(u64) -> Option<u32>,
+    ) -> Option<Clue>;
+}
+
+impl ReadWords for Words {
     fn covers(&self, frame: Frame) -> bool {
         frame.lookup_address().0.wrapping_sub(self.start) < self.bytes.into()
     }

@@ -2,7 +2,7 @@
 
 use super::{Evidence, Names, Overlay, Program, Runtime};
 use crate::generated::Log;
-use crate::kernel::layout::Request;
+use unspool_linux::bpf::layout::Request;
 
 /// It holds the note that says so.
 #[derive(Clone)]

@@ -8,7 +8,8 @@ use unspool_profile::Line;
 
 use super::{Evidence, FramePointers, Language, Names, Overlay, Program, Runtime, StandIn};
 use crate::generated::{Dialect, Entries, Log, SourceLine};
-use crate::kernel::layout::{Request, Words};
+use crate::runtime::ReadWords;
+use unspool_linux::bpf::layout::{Request, Words};
 
 /// `InterpreterFrameConstants::kBytecodeArrayFromFp`
 const BYTECODE_IN_FRAME: i16 = -32;

@@ -14,9 +14,9 @@ use rustc_hash::FxHashMap;
 use unspool_profile::{StackId, ThreadId};
 
 use crate::Sample;
-use crate::perf::Task;
 use crate::runtime::NameId;
 use crate::stacks::Stacks;
+use unspool_linux::perf::Task;
 
 /// In nanoseconds. A wait with no stack may be read after the first. From the second on it always
 /// is, and takes no other wait's stack.

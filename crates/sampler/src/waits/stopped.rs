@@ -5,11 +5,11 @@ use std::io;
 
 use unspool_unwind::{HOST, Registers, RuntimeAddress};
 
-use crate::kernel::Program;
-use crate::perf::Task;
-use crate::process::procfs;
-use crate::runtime::Remote;
-use crate::stack_copy::StackCopy;
+use unspool_linux::bpf::Program;
+use unspool_linux::perf::Task;
+use unspool_linux::process_memory::ProcessMemory;
+use unspool_linux::procfs;
+use unspool_linux::stack_copy::StackCopy;
 
 /// As much as a hand-off has of a stack whose top is known, and of any other.
 const KNOWN_STACK: u64 = 2 << 20;
@@ -28,7 +28,7 @@ pub(crate) struct UserState {
     pub(crate) registers: Registers,
     pub(crate) thread_pointer: Option<u64>,
     pub(crate) stack: StackCopy,
-    pub(crate) memory: Remote,
+    pub(crate) memory: ProcessMemory,
 }
 
 /// `None` if the thread is running, ready to, or done.
@@ -82,7 +82,7 @@ pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<S
     } else {
         UNKNOWN_STACK
     });
-    let memory = Remote::open(task.tid)?;
+    let memory = ProcessMemory::open(task.tid)?;
     let stack = StackCopy::of(sp, &memory.up_to(sp, length as usize).unwrap_or_default());
     let user = UserState {
         pc: RuntimeAddress(pc),

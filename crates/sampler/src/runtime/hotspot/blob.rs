@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::vm::Vm;
-use crate::runtime::remote::field;
+use unspool_linux::process_memory::field;
 
 /// Covers the fields of an `nmethod`.
 const HEADER_BYTES: usize = 512;

@@ -17,17 +17,17 @@ use unspool_profile::Line;
 use unspool_unwind::{Cut, Frame};
 use unspool_unwind_build::Unframed;
 
-use super::remote::Remote;
 use super::unknown::Unknown;
 use super::{Evidence, FramePointers, Language, NameId, Names, Overlay, Program, Runtime};
 use crate::generated::Log;
-use crate::kernel::layout::{Clue, Request, Words};
-use crate::perf;
-use crate::process::procfs;
 use blob::{Blob, Content};
 use method::Method;
 use structs::{Exports, Structs};
 use stubs::Caller;
+use unspool_linux::bpf::layout::{Clue, Request, Words};
+use unspool_linux::perf;
+use unspool_linux::process_memory::ProcessMemory;
+use unspool_linux::procfs;
 use vm::Vm;
 
 /// `interpreter_frame_method_offset` and `interpreter_frame_bcp_offset`, in bytes.
@@ -225,7 +225,7 @@ impl Running {
 
     /// Reads the JVM's tables.
     fn open(&mut self) -> Option<Vm> {
-        let memory = match Remote::open(self.pid) {
+        let memory = match ProcessMemory::open(self.pid) {
             Ok(memory) => memory,
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
                 self.refusal = Some(

@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::Dynamic;
 
-use crate::runtime::remote::{Remote, field};
+use unspool_linux::process_memory::{ProcessMemory, field};
 
 /// The tables have about a thousand entries, of at most this size.
 const MAX_ENTRIES: usize = 4096;
@@ -94,7 +94,7 @@ impl Exports {
 pub(super) struct Structs(FxHashMap<String, u64>);
 
 impl Structs {
-    pub(super) fn read(memory: &Remote, exports: &Exports, bias: u64) -> Option<Self> {
+    pub(super) fn read(memory: &ProcessMemory, exports: &Exports, bias: u64) -> Option<Self> {
         let value = |address: u64| memory.get::<u64>(address.wrapping_add(bias));
         let mut type_names = FxHashMap::default();
         // The entries of the types that we use, with each one's name.

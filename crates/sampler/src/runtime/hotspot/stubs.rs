@@ -12,8 +12,8 @@ use unspool_unwind::{Frame, RuntimeAddress};
 use super::Running;
 use super::blob::{Blob, Content};
 use super::vm::Vm;
-use crate::kernel::layout::{CLUE_RETURN, Clue, RETURN_IN_REGISTER};
 use crate::runtime::{Evidence, NameId, Names};
+use unspool_linux::bpf::layout::{CLUE_RETURN, Clue, RETURN_IN_REGISTER};
 
 /// A return address and a frame pointer.
 const FRAME_RECORD: u64 = 16;

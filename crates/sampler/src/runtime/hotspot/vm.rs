@@ -5,13 +5,13 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::structs::Structs;
-use crate::runtime::remote::{Remote, field};
+use unspool_linux::process_memory::{ProcessMemory, field};
 
 const MAX_FLAGS: u64 = 4096;
 const MAX_HEAPS: u32 = 16;
 
 pub(super) struct Vm {
-    pub(super) memory: Remote,
+    pub(super) memory: ProcessMemory,
     pub(super) structs: Structs,
     pub(super) major: u32,
     pub(super) code: Range<u64>,
@@ -32,7 +32,7 @@ pub(super) struct Heap {
 }
 
 impl Vm {
-    pub(super) fn new(memory: Remote, structs: Structs) -> Self {
+    pub(super) fn new(memory: ProcessMemory, structs: Structs) -> Self {
         Self {
             memory,
             structs,

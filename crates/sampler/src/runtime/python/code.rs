@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use unspool_profile::Line;
 
 use super::lines::line_at;
-use crate::kernel::layout::{MAX_TEXT_BYTES, TEXT_FILE, TEXT_NAME, Text};
 use crate::runtime::{Language, NameId, Names};
+use unspool_linux::bpf::layout::{MAX_TEXT_BYTES, TEXT_FILE, TEXT_NAME, Text};
 
 /// A process that makes code without end starts a new collection at this size, and the one before
 /// last is dropped.

@@ -1,10 +1,10 @@
 //! Where each release of CPython keeps what the kernel walker reads. The structures are the same on
 //! both architectures.
 
-use crate::kernel::layout::{
+use unspool_linux::bpf::layout::{
     PYTHON_ABSENT, PYTHON_C_FRAMES, PYTHON_ENTRY_FRAMES, PYTHON_FRAME_PER_LOOP, Python,
 };
-use crate::runtime::remote::field;
+use unspool_linux::process_memory::field;
 
 /// More than any `_Py_DebugOffsets` that we read.
 pub(super) const DEBUG_OFFSETS_BYTES: u64 = 1024;

@@ -14,15 +14,15 @@ use unspool_elf::{Dynamic, Elf, VirtualAddress};
 use unspool_unwind::Cut;
 use unspool_unwind_build::cold_part;
 
-use super::remote::field;
 use super::unknown::Unknown;
-use super::{Evidence, Names, Overlay, Program, Remote, Runtime};
+use super::{Evidence, Names, Overlay, ProcessMemory, Program, Runtime};
 use crate::generated::Log;
-use crate::kernel::Text;
-use crate::kernel::layout::{Clue, Python, Request};
-use crate::perf;
 use code::Codes;
 use placement::{NativeStack, Placement};
+use unspool_linux::bpf::RuntimeMessage;
+use unspool_linux::bpf::layout::{Clue, Python, Request, Text};
+use unspool_linux::perf;
+use unspool_linux::process_memory::field;
 
 /// After this many samples in an evaluation loop with never a frame read, the build's structures
 /// are not as we expect.
@@ -130,13 +130,16 @@ impl Runtime for Running {
         self.requested_at.get_or_insert_with(perf::now);
     }
 
-    fn take_text(&mut self, text: &Text<'_>) {
-        self.codes.add(text.header, text.bytes);
+    fn take_message(&mut self, text: &RuntimeMessage<'_>) {
+        let Some((header, bytes)) = text.bytes.split_at_checked(size_of::<Text>()) else {
+            return;
+        };
+        self.codes.add(&bytemuck::pod_read_unaligned(header), bytes);
     }
 
     fn read_stopped(
         &mut self,
-        memory: &Remote,
+        memory: &ProcessMemory,
         thread_pointer: u64,
         stack_pointer: u64,
     ) -> Vec<Clue> {

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use unspool_unwind::{Cut, End};
 
-use crate::kernel::layout::{
+use crate::runtime::Evidence;
+use unspool_linux::bpf::layout::{
     CLUE_BROKEN, CLUE_INTERPRETER, CLUE_LOOP, CLUE_PYTHON, CLUE_SUSPENDED, CLUE_TOO_DEEP, Clue,
     OUTERMOST, PYTHON_ABSENT, PYTHON_FRAME_PER_LOOP, Python,
 };
-use crate::runtime::Evidence;
 
 #[derive(Default)]
 pub(super) struct Placement {

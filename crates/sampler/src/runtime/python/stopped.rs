@@ -6,12 +6,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
 use super::code::Codes;
 use super::threads::{OWNED_BY_LOOP, State};
-use crate::kernel::layout::{self, *};
-use crate::runtime::Remote;
+use unspool_linux::bpf::layout::{self, *};
+use unspool_linux::process_memory::ProcessMemory;
 
 pub(super) struct Reader<'a> {
     pub(super) python: &'a Python,
-    pub(super) memory: &'a Remote,
+    pub(super) memory: &'a ProcessMemory,
     pub(super) codes: &'a mut Codes,
 }
 

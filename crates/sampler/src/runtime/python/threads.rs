@@ -4,9 +4,9 @@ use std::iter::successors;
 
 use unspool_unwind::MAX_FRAMES;
 
-use crate::kernel::layout::{OUTERMOST, PYTHON_ABSENT, PYTHON_ENTRY_FRAMES, Python};
-use crate::runtime::Remote;
-use crate::runtime::remote::field;
+use unspool_linux::bpf::layout::{OUTERMOST, PYTHON_ABSENT, PYTHON_ENTRY_FRAMES, Python};
+use unspool_linux::process_memory::ProcessMemory;
+use unspool_linux::process_memory::field;
 
 const MAX_THREADS: usize = 4096;
 /// How far below its thread pointer a thread's id may lie.
@@ -32,7 +32,7 @@ pub(super) struct State {
 
 pub(super) struct Thread<'a> {
     pub(super) python: &'a Python,
-    pub(super) memory: &'a Remote,
+    pub(super) memory: &'a ProcessMemory,
     pub(super) thread_pointer: u64,
     pub(super) stack_pointer: u64,
 }

@@ -1,0 +1,209 @@
+//! Decodes the records that the kernel walker writes to its ring.
+//!
+//! A sample may take several records: chunks of its stack, its registers, and what was read for
+//! language runtimes. These parts come first, from the sample's CPU and with the sample's time.
+//! They are kept here until the sample's own record arrives.
+
+use bytemuck::Pod;
+use rustc_hash::FxHashMap;
+use unspool_unwind::{Cut, End, Registers};
+
+use super::layout::{
+    self, CUTS, Chunk, END_HANDED_OFF, END_NO_USER_STACK, END_ROOT, Leaf, Part, RECORD_CHUNK,
+    RECORD_HAND_OFF, RECORD_LEAF, RECORD_RUNTIME_DATA, RECORD_RUNTIME_MESSAGE, RECORD_SAMPLE,
+    RECORD_STACK_POINTERS, Stamp,
+};
+use crate::stack_copy::{RecentPieces, StackCopy};
+
+/// What the kernel walker has to say.
+pub enum Record<'a> {
+    /// A sample, with all its parts.
+    Sample(KernelSample<'a>),
+    /// Something that a runtime's reader sends once, and later samples refer to.
+    Message(RuntimeMessage<'a>),
+}
+
+/// A sample from the kernel walker.
+pub struct KernelSample<'a> {
+    /// Its time, task and CPU.
+    pub header: &'a layout::Sample,
+    /// Leaf first, each as a [`unspool_unwind::Frame`].
+    pub user_frames: &'a [u64],
+    /// Leaf first.
+    pub kernel_frames: &'a [u64],
+    /// How far the walk came.
+    pub outcome: Outcome,
+    /// With [`Outcome::HandedOff`], the state at the last frame, unless the ring had no room for it.
+    /// With another outcome it is there only when cross-checking, and is the state at the first.
+    pub hand_off: Option<Box<HandOff>>,
+    /// What was read beside the walk, if anything was.
+    pub extras: Option<Box<Extras>>,
+}
+
+/// How far the kernel walker came.
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    /// To the root, or to a frame from which no walker can go on.
+    Ended(End),
+    /// To a frame from which the user walker must go on.
+    HandedOff,
+    /// The task has no user stack.
+    NoUserStack,
+}
+
+/// What the user walker needs to go on with a walk.
+pub struct HandOff {
+    /// The state of the process's mappings when the sample was taken.
+    pub stamp: Stamp,
+    /// Those of the frame to go on from.
+    pub registers: Registers,
+    /// From that frame up.
+    pub stack: StackCopy,
+}
+
+/// What was read for language runtimes and generated code.
+#[derive(Default)]
+pub struct Extras {
+    /// The interrupted frame, if the walker left it by its frame pointer.
+    pub leaf: Option<Leaf>,
+    /// Of each user frame; empty unless a runtime asked for them.
+    pub stack_pointers: Vec<u64>,
+    /// What the runtimes' readers wrote. Only the runtimes know its layout.
+    pub runtime_data: Vec<u64>,
+}
+
+/// Something that a runtime's reader sends apart from samples, such as the name of a function.
+pub struct RuntimeMessage<'a> {
+    /// That of the sample during which it was read.
+    pub time: u64,
+    /// The process that it was read from.
+    pub pid: u32,
+    /// Aligned to 8 bytes. Only the runtimes know their layout.
+    pub bytes: &'a [u8],
+}
+
+/// Joins the records of each sample.
+#[derive(Default)]
+pub struct Decoder {
+    /// By CPU, the parts of the sample that is yet to come from it.
+    parts: FxHashMap<u16, Parts>,
+    recent_chunks: RecentPieces,
+}
+
+#[derive(Default)]
+struct Parts {
+    time: u64,
+    stack: StackCopy,
+    hand_off: Option<layout::HandOff>,
+    extras: Option<Box<Extras>>,
+}
+
+/// When the sample that a record belongs to was taken. Every kind of record has that in one place.
+pub fn time_of(record: &[u8]) -> Option<u64> {
+    let (part, _) = split::<Part>(record)?;
+    Some(part.time)
+}
+
+impl Decoder {
+    /// Takes the next record, which must be aligned to 8 bytes. `None` if it is only a part of a
+    /// sample.
+    pub fn decode<'a>(&mut self, record: &'a [u8]) -> Option<Record<'a>> {
+        let (part, body) = split::<Part>(record)?;
+        match part.kind {
+            RECORD_SAMPLE => return self.sample(record).map(Record::Sample),
+            RECORD_RUNTIME_MESSAGE => {
+                return Some(Record::Message(RuntimeMessage {
+                    time: part.time,
+                    pid: part.pid,
+                    bytes: body,
+                }));
+            }
+            _ => {}
+        }
+
+        let parts = self.parts.entry(part.cpu).or_default();
+        // Parts with another time belong to a sample that found the ring full.
+        if parts.time != part.time {
+            *parts = Parts {
+                time: part.time,
+                ..Parts::default()
+            };
+        }
+        match part.kind {
+            RECORD_CHUNK => {
+                let (chunk, bytes) = split::<Chunk>(record)?;
+                parts
+                    .stack
+                    .add(chunk.address, bytes, &mut self.recent_chunks);
+            }
+            RECORD_HAND_OFF => parts.hand_off = Some(*split(record)?.0),
+            RECORD_LEAF => parts.extras.get_or_insert_default().leaf = Some(*split(body)?.0),
+            RECORD_STACK_POINTERS => {
+                parts.extras.get_or_insert_default().stack_pointers = words(body)?.to_vec();
+            }
+            RECORD_RUNTIME_DATA => {
+                parts.extras.get_or_insert_default().runtime_data = words(body)?.to_vec();
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn sample<'a>(&mut self, record: &'a [u8]) -> Option<KernelSample<'a>> {
+        let (header, frames) = split::<layout::Sample>(record)?;
+        let (user_frames, kernel_frames) =
+            words(frames)?.split_at_checked(header.user_frames.into())?;
+        let mut sample = KernelSample {
+            header,
+            user_frames,
+            kernel_frames,
+            outcome: outcome_of(header.end),
+            hand_off: None,
+            extras: None,
+        };
+        // Most samples have no parts, and this spares them the hashing.
+        if !self.parts.is_empty()
+            && let Some(parts) = self.parts.remove(&header.cpu)
+            && parts.time == header.time
+        {
+            sample.extras = parts.extras;
+            if let Some(state) = parts.hand_off {
+                sample.hand_off = Some(Box::new(hand_off_of(&state, parts.stack)));
+            }
+        }
+        Some(sample)
+    }
+}
+
+fn hand_off_of(state: &layout::HandOff, mut stack: StackCopy) -> HandOff {
+    let mut registers = Registers::some(state.registers, state.known);
+    registers.vector_granules = state.vector_granules;
+    stack.set_searched(registers.sp()..state.copied_to);
+    HandOff {
+        stamp: state.stamp,
+        registers,
+        stack,
+    }
+}
+
+fn outcome_of(end: u8) -> Outcome {
+    match end {
+        END_ROOT => Outcome::Ended(End::Root),
+        END_NO_USER_STACK => Outcome::NoUserStack,
+        END_HANDED_OFF => Outcome::HandedOff,
+        code => {
+            let known = CUTS.iter().find(|(_, cut)| *cut as u8 == code);
+            Outcome::Ended(End::Cut(known.map_or(Cut::Overloaded, |(_, cut)| *cut)))
+        }
+    }
+}
+
+/// The structure that `bytes` start with, and the rest of them.
+fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::try_from_bytes(head).ok()?, rest))
+}
+
+fn words(bytes: &[u8]) -> Option<&[u64]> {
+    bytemuck::try_cast_slice(bytes).ok()
+}
