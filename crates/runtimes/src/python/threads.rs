@@ -1,0 +1,149 @@
+//! Finds the thread states whose frames a waiting thread runs. Twin of `bpf/python_threads.h`.
+
+use std::iter::successors;
+
+use unspool_unwind::MAX_FRAMES;
+
+use unspool_linux::bpf::layout::{OUTERMOST, PYTHON_ABSENT, PYTHON_ENTRY_FRAMES, Python};
+use unspool_linux::process_memory::ProcessMemory;
+use unspool_linux::process_memory::field;
+
+const MAX_THREADS: usize = 4096;
+/// How far below its thread pointer a thread's id may lie.
+const THREAD_BELOW_POINTER: u64 = if cfg!(target_arch = "aarch64") {
+    4096
+} else {
+    0
+};
+/// How much of a stack is searched for a pointer to a frame.
+const SEARCHED_BYTES: usize = 128 << 10;
+/// The owner of the frame that an evaluation loop keeps on the C stack is this or more.
+pub(super) const OWNED_BY_LOOP: u8 = 3;
+
+/// A thread state that has frames.
+pub(super) struct State {
+    /// The innermost.
+    pub(super) frame: u64,
+    /// In 3.11 and 3.12, the `_PyCFrame` that leads to it.
+    pub(super) c_frame: u64,
+    /// Where on the stack it runs, or [`OUTERMOST`]. `None` if the process has one interpreter.
+    pub(super) place: Option<u64>,
+}
+
+pub(super) struct Thread<'a> {
+    pub(super) python: &'a Python,
+    pub(super) memory: &'a ProcessMemory,
+    pub(super) thread_pointer: u64,
+    pub(super) stack_pointer: u64,
+}
+
+impl Thread<'_> {
+    pub(super) fn states(&self) -> Vec<State> {
+        let python = self.python;
+        let interpreters = self.list(
+            self.memory.pointer(python.interpreters),
+            python.interpreter_next,
+            MAX_THREADS,
+        );
+        let mut states = Vec::new();
+        let mut budget = MAX_THREADS;
+        // Both kinds of list have the newest first, so the main interpreter is last.
+        for &interpreter in &interpreters {
+            let is_main = Some(&interpreter) == interpreters.last();
+            let threads = self.list(
+                self.pointer(interpreter, python.interpreter_threads),
+                python.thread_next,
+                budget,
+            );
+            budget -= threads.len();
+            for &thread in &threads {
+                // The state that comes with a sub-interpreter has the id of the thread that made
+                // it, whichever runs it.
+                let may_be_lent = !is_main && Some(&thread) == threads.last();
+                if !may_be_lent && !self.has_own_id(thread) {
+                    continue;
+                }
+                let Some(state) = self.innermost_frame(thread) else {
+                    continue;
+                };
+                if interpreters.len() == 1 {
+                    return vec![state];
+                }
+                let place = if may_be_lent {
+                    self.place_on_own_stack(&state)
+                } else {
+                    Some(OUTERMOST)
+                };
+                if place.is_some() {
+                    states.push(State { place, ..state });
+                }
+            }
+        }
+        states
+    }
+
+    fn pointer(&self, base: u64, offset: u16) -> Option<u64> {
+        self.memory.pointer(base.wrapping_add(offset.into()))
+    }
+
+    fn list(&self, first: Option<u64>, next: u16, limit: usize) -> Vec<u64> {
+        successors(first, |&item| self.pointer(item, next))
+            .take(limit)
+            .collect()
+    }
+
+    fn has_own_id(&self, thread: u64) -> bool {
+        let id = self.pointer(thread, self.python.thread_id);
+        id.is_some_and(|id| {
+            (0..=THREAD_BELOW_POINTER).contains(&self.thread_pointer.wrapping_sub(id))
+        })
+    }
+
+    fn innermost_frame(&self, thread: u64) -> Option<State> {
+        let c_frame = self.pointer(thread, self.python.thread_frame)?;
+        let frame = match self.python.c_frame_frame {
+            PYTHON_ABSENT => c_frame,
+            offset => self.pointer(c_frame, offset)?,
+        };
+        Some(State {
+            frame,
+            c_frame,
+            place: None,
+        })
+    }
+
+    /// `None` if another thread runs the state.
+    fn place_on_own_stack(&self, state: &State) -> Option<u64> {
+        let python = self.python;
+        let place = if python.c_frame_frame != PYTHON_ABSENT {
+            state.c_frame
+        } else if python.style == PYTHON_ENTRY_FRAMES {
+            let owner = |frame: u64| {
+                self.memory
+                    .get::<u8>(frame.wrapping_add(python.frame_mark.into()))
+            };
+            let frames = successors(Some(state.frame), |&frame| {
+                self.pointer(frame, python.frame_previous)
+            });
+            frames
+                .take(MAX_FRAMES)
+                .find(|&frame| owner(frame) >= Some(OWNED_BY_LOOP))?
+        } else {
+            // Nothing leads from the frame to the stack, but the loop's caller keeps a pointer to
+            // the frame.
+            let stack = self.memory.up_to(self.stack_pointer, SEARCHED_BYTES)?;
+            let offset = (0..stack.len() as u64)
+                .step_by(8)
+                .find(|&at| field(&stack, at) == Some(state.frame))?;
+            self.stack_pointer + offset
+        };
+        // A thread's stack ends at its thread pointer. The main thread's lies above that, and above
+        // all other memory.
+        let top = if self.thread_pointer > self.stack_pointer {
+            self.thread_pointer
+        } else {
+            u64::MAX
+        };
+        (self.stack_pointer..top).contains(&place).then_some(place)
+    }
+}
