@@ -36,7 +36,7 @@ struct task_struct___links {
 };
 #pragma clang attribute pop
 
-#define CONTAINER_OF(pointer, type, field) ((void *)(pointer) - __builtin_preserve_field_info(((type *)0)->field, 0))
+#define CONTAINER_OF(pointer, type, field) ((void *)(pointer) - FIELD_OFFSET(type, field))
 
 // The task whose folder in /proc the calling process has open as `descriptor`.
 INLINE struct task_struct *task_behind(u32 descriptor) {

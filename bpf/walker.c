@@ -74,7 +74,7 @@ INLINE u64 generation_after_walk(struct cpu *cpu, struct process *process) {
   u64 zero = 0;
   if (HAS_LINK_REGISTER) {
     zero = last_frame(cpu);
-    asm volatile("%0 &= 0" : "+r"(zero));
+    ZERO_AFTER(zero);
   }
   return READ_ONCE(process[zero].generation);
 }
