@@ -12,19 +12,23 @@ use hyper::header::{HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
 use hyper::{Request, Response, Uri, Version};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy;
+use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::ClientConfig;
 use tokio::runtime::Runtime;
 
 use crate::connector::{Connector, Protocol, is_forwarded};
-use crate::{Identity, Proxies, Trust, tls};
+use crate::error::{Error, describe};
+use crate::proxies::Proxies;
+use crate::tls::{self, Identity, Trust};
 
-const IDLE_CONNECTION: Duration = Duration::from_secs(60);
+/// A connection that no request has used for this long is closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A request's body.
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
-/// A body that is all there.
+/// A body that is in memory, as opposed to one that is made while it is sent.
 pub fn whole(bytes: Vec<u8>) -> Body {
     Full::new(Bytes::from(bytes))
         .map_err(|never: Infallible| match never {})
@@ -40,23 +44,6 @@ pub struct Config {
     pub trust: Trust,
     /// Our certificate, for a server that asks.
     pub identity: Option<Identity>,
-}
-
-/// Why a request has no answer, in words with no secret.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Nothing of it was sent.
-    #[error("{0}")]
-    Unreachable(String),
-    /// The server may have had some or all of it.
-    #[error("{0}")]
-    Broken(String),
-}
-
-impl From<hyper::Error> for Error {
-    fn from(error: hyper::Error) -> Self {
-        Self::Broken(causes(&error))
-    }
 }
 
 type Pool = legacy::Client<HttpsConnector<Connector>, Body>;
@@ -78,25 +65,25 @@ pub struct Client {
 
 impl Client {
     /// Reads the certificates, and connects to nothing yet.
-    pub fn new(
-        Config {
+    pub fn new(config: Config) -> Result<Self, String> {
+        let Config {
             proxies,
             trust,
             identity,
-        }: Config,
-    ) -> Result<Self, String> {
+        } = config;
         let host_tls = tls::configure(&trust, identity.as_ref())?;
+        // Reading the system's authorities takes time, which is spared if no proxy is set.
         let proxy_tls = if proxies == Proxies::default() {
             host_tls.clone()
         } else {
             tls::configure(&trust.with_system(), None)?
         };
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        runtime
+        let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("unspool-net")
-            .enable_all();
-        let runtime = runtime.build().map_err(|error| error.to_string())?;
+            .enable_all()
+            .build()
+            .map_err(|error| error.to_string())?;
         let pools = Mutex::new(new_pools(&proxies, &host_tls, &proxy_tls));
         Ok(Self {
             proxies,
@@ -107,7 +94,7 @@ impl Client {
         })
     }
 
-    /// The error says why the proxy for this URL cannot be used.
+    /// Fails if a proxy's variable applies to this URL and has a value that cannot be used.
     pub fn check_route(&self, uri: &Uri) -> Result<(), String> {
         self.proxies.choose(uri).map(drop)
     }
@@ -147,21 +134,14 @@ impl Client {
             Protocol::Http1 => self.pools().http1.clone(),
             Protocol::Http2 => self.pools().http2.clone(),
         };
-        pool.request(request).await.map_err(|error| {
-            // The outermost error says only which stage failed.
-            let mut text = causes(std::error::Error::source(&error).unwrap_or(&error));
-            if let Some(proxy) = proxy.as_ref().and_then(|proxy| proxy.uri().authority()) {
-                text = format!("through the proxy {proxy}: {text}");
-            }
-            if error.is_connect() {
-                Error::Unreachable(text)
-            } else {
-                Error::Broken(text)
-            }
-        })
+        match pool.request(request).await {
+            Ok(response) => Ok(response),
+            Err(error) => Err(request_error(&error, proxy.as_ref())),
+        }
     }
 
-    /// Has later requests use new connections. One that has left a request unanswered may be dead.
+    /// Makes later requests use new connections. This is for after a timeout, since a connection
+    /// that has left a request unanswered may be dead.
     pub fn forget_connections(&self) {
         *self.pools() = new_pools(&self.proxies, &self.host_tls, &self.proxy_tls);
     }
@@ -180,8 +160,23 @@ impl Drop for Client {
     }
 }
 
+fn request_error(error: &legacy::Error, proxy: Option<&Intercept>) -> Error {
+    // The outermost error says only which stage failed.
+    let mut text = describe(std::error::Error::source(error).unwrap_or(error));
+    if let Some(proxy) = proxy
+        && let Some(address) = proxy.uri().authority()
+    {
+        text = format!("through the proxy {address}: {text}");
+    }
+    if error.is_connect() {
+        Error::Unreachable(text)
+    } else {
+        Error::Broken(text)
+    }
+}
+
 fn new_pools(proxies: &Proxies, host_tls: &ClientConfig, proxy_tls: &ClientConfig) -> Pools {
-    let below = |protocol| Connector::new(proxies.clone(), proxy_tls.clone(), protocol);
+    let connector = |protocol| Connector::new(proxies.clone(), proxy_tls.clone(), protocol);
     let tls = || {
         HttpsConnectorBuilder::new()
             .with_tls_config(host_tls.clone())
@@ -190,31 +185,16 @@ fn new_pools(proxies: &Proxies, host_tls: &ClientConfig, proxy_tls: &ClientConfi
     let mut builder = legacy::Client::builder(TokioExecutor::new());
     builder
         .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_CONNECTION);
-    let http1 = builder.build(tls().enable_http1().wrap_connector(below(Protocol::Http1)));
-    let http2 = builder
-        .http2_only(true)
-        .build(tls().enable_http2().wrap_connector(below(Protocol::Http2)));
+        .pool_idle_timeout(IDLE_TIMEOUT);
+    let http1 = builder.build(
+        tls()
+            .enable_http1()
+            .wrap_connector(connector(Protocol::Http1)),
+    );
+    let http2 = builder.http2_only(true).build(
+        tls()
+            .enable_http2()
+            .wrap_connector(connector(Protocol::Http2)),
+    );
     Pools { http1, http2 }
-}
-
-/// The error and those under it, with a hint where a library's words would tell a user nothing.
-fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    const HINTS: [(&str, &str); 3] = [
-        ("InvalidContentType", "does it speak TLS?"),
-        ("frame with invalid size", "does it speak gRPC?"),
-        (
-            "CaUsedAsEndEntity",
-            "it is self-signed, and not among those that are trusted",
-        ),
-    ];
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    let text = chain
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ");
-    match HINTS.iter().find(|(sign, _)| text.contains(sign)) {
-        Some((_, hint)) => format!("{text} ({hint})"),
-        None => text,
-    }
 }

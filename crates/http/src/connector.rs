@@ -17,11 +17,11 @@ use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tower_service::Service;
 
-use crate::Proxies;
+use crate::proxies::Proxies;
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
-/// With no deadline, only these probes would find that the other end has gone.
+/// The client sets no deadline, so only TCP's keepalive probes find that the other end has gone.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const SOCKS_PORT: u16 = 1080;
 
@@ -41,6 +41,7 @@ fn is_socks(proxy: &Intercept) -> bool {
     matches!(proxy.uri().scheme_str(), Some("socks5" | "socks5h"))
 }
 
+/// What hyper calls when it needs a new connection.
 #[derive(Clone)]
 pub(crate) struct Connector {
     proxies: Proxies,
@@ -91,13 +92,11 @@ impl Connector {
 
     async fn through_socks(self, proxy: &Intercept, uri: Uri) -> Result<Socket, AnyError> {
         let host = proxy.uri().host().unwrap_or_default();
-        let place = format!(
-            "socks5://{host}:{}",
-            proxy.uri().port_u16().unwrap_or(SOCKS_PORT)
-        )
-        .parse()?;
-        let mut socks =
-            SocksV5::new(place, self.tcp).local_dns(proxy.uri().scheme_str() == Some("socks5"));
+        let port = proxy.uri().port_u16().unwrap_or(SOCKS_PORT);
+        let address = format!("socks5://{host}:{port}").parse()?;
+        // With `socks5h`, it is the proxy that looks up the host's name.
+        let resolves_here = proxy.uri().scheme_str() == Some("socks5");
+        let mut socks = SocksV5::new(address, self.tcp).local_dns(resolves_here);
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.into(), password.into());
         }

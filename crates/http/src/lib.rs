@@ -3,11 +3,14 @@
 
 mod client;
 mod connector;
+mod error;
 mod proxies;
 mod tls;
 mod url;
+mod verifier;
 
-pub use client::{Body, Client, Config, Error, whole};
+pub use client::{Body, Client, Config, whole};
+pub use error::Error;
 pub use proxies::Proxies;
 pub use tls::{Identity, Trust};
 pub use url::{Url, secret};

@@ -20,7 +20,20 @@ struct Variable {
     value: String,
 }
 
-/// A proxy's URL may hold a password.
+impl Variable {
+    /// The variable with this name in lower case, or else in upper case, unless it is empty.
+    fn read(lower: &str, environment: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        for name in [lower.to_owned(), lower.to_uppercase()] {
+            let value = environment(&name).unwrap_or_default().trim().to_owned();
+            if !value.is_empty() {
+                return Some(Self { name, value });
+            }
+        }
+        None
+    }
+}
+
+/// Shows no field, because a proxy's URL may hold a password.
 impl std::fmt::Debug for Proxies {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_struct("Proxies").finish_non_exhaustive()
@@ -31,15 +44,7 @@ impl Proxies {
     /// `variable` reads the environment. A name in lower case wins over the same in upper case, and
     /// an empty value is the same as none.
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let read = |lower: &str| {
-            for name in [lower.to_owned(), lower.to_uppercase()] {
-                let value = variable(&name).unwrap_or_default().trim().to_owned();
-                if !value.is_empty() {
-                    return Some(Variable { name, value });
-                }
-            }
-            None
-        };
+        let read = |name| Variable::read(name, &variable);
         Self {
             http: read("http_proxy").or_else(|| read("all_proxy")),
             https: read("https_proxy").or_else(|| read("all_proxy")),
@@ -63,23 +68,18 @@ impl Proxies {
         if is_loopback(uri) || self.is_exception(uri) {
             return Ok(None);
         }
-        match Matcher::builder().all(value).build().intercept(uri) {
-            Some(proxy)
-                if matches!(
-                    proxy.uri().scheme_str(),
-                    Some("http" | "https" | "socks5" | "socks5h")
-                ) =>
-            {
-                Ok(Some(proxy))
-            }
-            _ => Err(format!(
-                "{name} must be like http://host:3128, or start with https://, socks5:// or socks5h://"
-            )),
+        if let Some(proxy) = Matcher::builder().all(value).build().intercept(uri)
+            && let Some("http" | "https" | "socks5" | "socks5h") = proxy.uri().scheme_str()
+        {
+            return Ok(Some(proxy));
         }
+        Err(format!(
+            "{name} must be like http://host:3128, or start with https://, socks5:// or socks5h://"
+        ))
     }
 
-    /// hyper's matcher knows domains, addresses and networks. `*.domain` and `host:port` are put in
-    /// those terms first.
+    /// Whether `no_proxy` lists the URL's host. hyper's matcher knows domains, addresses and
+    /// networks, so `*.domain` and `host:port` are put in those terms first.
     fn is_exception(&self, uri: &Uri) -> bool {
         let usual_port = if uri.scheme_str() == Some("https") {
             443
@@ -100,6 +100,7 @@ impl Proxies {
             };
             entries.push(host.trim_start_matches(['*', '[']).trim_end_matches(']'));
         }
+        // The matcher tests its exceptions only if it has a proxy, so it is given a made-up one.
         Matcher::builder()
             .all("http://proxy")
             .no(entries.join(","))
@@ -109,7 +110,7 @@ impl Proxies {
     }
 }
 
-/// A proxy would take such a URL to mean its own machine.
+/// Loopback is never reached through a proxy, which would take it to mean its own machine.
 fn is_loopback(uri: &Uri) -> bool {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     host.eq_ignore_ascii_case("localhost")
@@ -120,16 +121,14 @@ fn is_loopback(uri: &Uri) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     /// The proxy's host, or `direct`.
     fn route(variables: &[(&str, &str)], url: &str) -> Result<String, String> {
-        let variable = |name: &str| {
-            variables
-                .iter()
-                .find(|each| each.0 == name)
-                .map(|each| each.1.to_owned())
-        };
+        let variables = BTreeMap::from_iter(variables.iter().copied());
+        let variable = |name: &str| variables.get(name).map(|value| value.to_string());
         let proxy = Proxies::from_variables(variable).choose(&url.parse().unwrap())?;
         Ok(proxy.map_or("direct".into(), |proxy| proxy.uri().host().unwrap().into()))
     }

@@ -3,15 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::verifier::Verifier;
 
 /// The authorities that a server's certificate may come from. A file holds them in PEM.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +22,8 @@ pub enum Trust {
 }
 
 impl Trust {
-    /// For a host that the file was not given for, such as a proxy.
+    /// The same and the system's authorities too. This is for a host that the user did not have in
+    /// mind when giving the file, such as a proxy.
     pub fn with_system(&self) -> Self {
         match self {
             Self::System => Self::System,
@@ -44,6 +41,7 @@ pub struct Identity {
     pub key: PathBuf,
 }
 
+/// Reads the certificates and the key that TLS connections are to use.
 pub(crate) fn configure(
     trust: &Trust,
     identity: Option<&Identity>,
@@ -53,21 +51,20 @@ pub(crate) fn configure(
         reason = "it lacks post-quantum key exchange, as docs/network.md says"
     )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut verifier = Verifier {
-        roots: RootCertStore::empty(),
-        listed: Vec::new(),
-        provider: provider.clone(),
-    };
+    let mut verifier = Verifier::new(provider.clone());
     if let Trust::System | Trust::SystemAnd(_) = trust {
         verifier.add_system();
     }
     if let Trust::Only(path) | Trust::SystemAnd(path) = trust {
-        verifier.add_file(path)?;
+        for certificate in read_certificates(path)? {
+            verifier
+                .add(certificate)
+                .map_err(|error| format!("{}: {error}", path.display()))?;
+        }
     }
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| error.to_string())?;
-    let builder = builder
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(Identity { certificate, key }) = identity else {
@@ -92,152 +89,4 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String
         "cannot read the certificates in {}: {cause}",
         path.display()
     ))
-}
-
-/// rustls's own checks, but a server may also present one of the trusted certificates itself.
-/// `openssl req -x509` marks what it makes as an authority, which rustls refuses in a server and
-/// curl and Go accept.
-#[derive(Debug)]
-struct Verifier {
-    roots: RootCertStore,
-    /// The whole certificates that `roots` came from.
-    listed: Vec<CertificateDer<'static>>,
-    provider: Arc<CryptoProvider>,
-}
-
-impl Verifier {
-    fn add_system(&mut self) {
-        let found = rustls_native_certs::load_native_certs().certs;
-        self.roots.add_parsable_certificates(found.iter().cloned());
-        self.listed.extend(found);
-        // A container may have none. But whoever names the authorities has not asked for Mozilla's.
-        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        if self.roots.is_empty() && !is_set("SSL_CERT_FILE") && !is_set("SSL_CERT_DIR") {
-            self.roots
-                .extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-        }
-    }
-
-    fn add_file(&mut self, path: &Path) -> Result<(), String> {
-        for certificate in read_certificates(path)? {
-            self.roots
-                .add(certificate.clone())
-                .map_err(|error| format!("{}: {error}", path.display()))?;
-            self.listed.push(certificate);
-        }
-        Ok(())
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        if self.roots.is_empty() {
-            return Err(Error::General(
-                "SSL_CERT_FILE or SSL_CERT_DIR is set, but leads to no certificate".into(),
-            ));
-        }
-        let parsed = ParsedCertificate::try_from(presented)?;
-        let is_listed = self.listed.iter().any(|listed| listed == presented);
-        let algorithms = self.provider.signature_verification_algorithms.all;
-        match verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.roots,
-            intermediates,
-            now,
-            algorithms,
-        ) {
-            Err(error) if is_listed && is_only_about_the_chain(&error) => {}
-            result => result?,
-        }
-        match verify_server_name(&parsed, name) {
-            Err(error)
-                if is_listed && lists_no_name(&error) && has_common_name(presented, name) => {}
-            result => result?,
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(
-            message,
-            certificate,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(
-            message,
-            certificate,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider
-            .signature_verification_algorithms
-            .supported_schemes()
-    }
-}
-
-/// webpki checks a certificate's dates before it gives either of these.
-fn is_only_about_the_chain(error: &Error) -> bool {
-    match error {
-        Error::InvalidCertificate(CertificateError::UnknownIssuer) => true,
-        Error::InvalidCertificate(CertificateError::Other(other)) => {
-            matches!(
-                other.0.downcast_ref(),
-                Some(webpki::Error::CaUsedAsEndEntity)
-            )
-        }
-        _ => false,
-    }
-}
-
-/// Whether the certificate has no `subjectAltName`, as when it was made with `-subj /CN=host`
-/// alone.
-fn lists_no_name(error: &Error) -> bool {
-    match error {
-        Error::InvalidCertificate(CertificateError::NotValidForNameContext {
-            presented, ..
-        }) => presented.is_empty(),
-        _ => false,
-    }
-}
-
-fn has_common_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
-    /// The object identifier 2.5.4.3 in DER. A string's tag, length and text follow it.
-    const COMMON_NAME: [u8; 5] = [6, 3, 0x55, 4, 3];
-    let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else {
-        return false;
-    };
-    let name = name.to_str();
-    parsed
-        .subject()
-        .windows(COMMON_NAME.len() + 2 + name.len())
-        .any(|bytes| match bytes.strip_prefix(&COMMON_NAME) {
-            Some([_tag, length, text @ ..]) => {
-                usize::from(*length) == name.len() && text.eq_ignore_ascii_case(name.as_bytes())
-            }
-            _ => false,
-        })
 }

@@ -22,18 +22,19 @@ impl Url {
             .scheme_str()
             .filter(|scheme| ["http", "https"].contains(scheme))?;
         let authority = given.authority()?.as_str();
-        let (user, place) = match authority.rsplit_once('@') {
-            Some((user, place)) => (Some(user), place),
+        let (user, address) = match authority.rsplit_once('@') {
+            Some((user, address)) => (Some(user), address),
             None => (None, authority),
         };
         let host = given.host().filter(|host| !host.is_empty())?;
-        if place != host && given.port().is_none() {
+        let has_port = address != host;
+        if has_port && given.port().is_none() {
             return None;
         }
         let path = given.path_and_query().map_or("/", |path| path.as_str());
         let uri = Uri::builder()
             .scheme(scheme)
-            .authority(place)
+            .authority(address)
             .path_and_query(path)
             .build()
             .ok()?;
@@ -44,7 +45,7 @@ impl Url {
     }
 }
 
-/// RFC 7617, which wants the colon even with no password.
+/// The header for `USER` or `USER:PASSWORD`. RFC 7617 wants the colon even with no password.
 fn basic_authorization(user: &str) -> Option<HeaderValue> {
     let mut credentials: Vec<u8> = percent_decode_str(user).collect();
     if !user.contains(':') {

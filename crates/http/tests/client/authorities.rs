@@ -3,7 +3,7 @@
 use hyper::Version;
 use unspool_http::{Config, Trust};
 
-use crate::{TlsServer, get};
+use crate::harness::{TlsServer, get};
 
 const SELF_SIGNED: &str = "$new -x509 -keyout server.key -out server.pem";
 const OUR_ADDRESS: &str = "-addext subjectAltName=IP:127.0.0.1";
@@ -41,7 +41,8 @@ fn a_self_signed_certificate_is_accepted_when_it_is_the_one_given() {
 fn a_certificate_is_accepted_by_its_authority_or_by_itself() {
     let script = format!(
         "$new -x509 -subj /CN=authority -keyout ca.key -out ca.pem
-         {SELF_SIGNED} -subj /CN=any {OUR_ADDRESS} -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key"
+         {SELF_SIGNED} -subj /CN=any {OUR_ADDRESS} -addext basicConstraints=CA:FALSE \
+         -CA ca.pem -CAkey ca.key"
     );
     assert_eq!(ask(&script, "ca.pem"), Ok(200));
     assert_eq!(ask(&script, "server.pem"), Ok(200));

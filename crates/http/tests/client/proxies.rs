@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use hyper::Version;
 use unspool_http::{Config, Proxies, Trust};
 
-use crate::{TlsServer, get};
+use crate::harness::{TlsServer, get};
 
 /// `me:open sesame`, from `base64`.
 const CREDENTIALS: &str = "bWU6b3BlbiBzZXNhbWU=";
@@ -26,13 +26,12 @@ fn proxy<T: Send + 'static>(
         listener.local_addr().unwrap()
     );
     let proxies = Proxies::from_variables(|name| (name == variable).then(|| url.clone()));
-    (
-        Config {
-            proxies,
-            ..Config::default()
-        },
-        thread::spawn(move || serve(listener.accept().unwrap().0)),
-    )
+    let config = Config {
+        proxies,
+        ..Config::default()
+    };
+    let server = thread::spawn(move || serve(listener.accept().unwrap().0));
+    (config, server)
 }
 
 fn read_bytes(stream: &mut TcpStream, count: usize) -> Vec<u8> {
@@ -76,14 +75,16 @@ fn plain_http_is_sent_to_the_proxy_with_its_whole_url() {
 #[test]
 fn https_goes_through_a_tunnel_and_is_checked_for_the_hosts_name() {
     let server = TlsServer::start(
-        "$new -x509 -subj /CN=any -addext subjectAltName=DNS:host.invalid -keyout server.key -out server.pem",
+        "$new -x509 -subj /CN=any -addext subjectAltName=DNS:host.invalid \
+         -keyout server.key -out server.pem",
     );
     let port = server.port;
     let (config, seen) = proxy("HTTPS_PROXY", "http://", move |mut stream| {
         let head = exchange(&mut stream, ESTABLISHED);
         let host = TcpStream::connect(("127.0.0.1", port)).unwrap();
         for (from, to) in [(&stream, &host), (&host, &stream)] {
-            let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            let mut from = from.try_clone().unwrap();
+            let mut to = to.try_clone().unwrap();
             thread::spawn(move || io::copy(&mut from, &mut to));
         }
         head
