@@ -4,6 +4,7 @@
 
 use unspool_fuzz::{CODE, DATA, bytes, file, table};
 
+
 fn record(body: &[u8]) -> Vec<u8> {
     [&(body.len() as u32).to_le_bytes(), body].concat()
 }

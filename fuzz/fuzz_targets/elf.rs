@@ -3,6 +3,7 @@
 
 use unspool_elf::{DebugSearch, Elf, Source};
 
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(file) = Elf::parse(Source::from_bytes(data)) else {
         return;

@@ -3,6 +3,7 @@
 
 use unspool_profile::{Comparison, Format, Normalization, Profile};
 
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Ok(profile) = Profile::read(data, None) {
         for format in [Format::Pprof, Format::Folded, Format::Firefox] {

@@ -1,9 +1,10 @@
 //! `.gopclntab` behind a sound `moduledata` and header. The same bytes are the functions' code.
 #![no_main]
 
-use unspool_elf::VirtualAddress;
-use unspool_elf::go::FunctionTable;
+use unspool_elf::{VirtualAddress};
+use unspool_elf::go::{FunctionTable};
 use unspool_fuzz::{CODE, DATA, bytes, file, table};
+
 
 const NAMES: &[u8] = b"runtime.systemstack\0runtime.morestack\0runtime.newstack\0runtime.asmcgocall\0runtime.mcall\0";
 const MODULE_WORDS: usize = 42;

@@ -3,6 +3,7 @@
 
 use unspool_profile::{Format, Profile};
 
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if let Ok(profile) = Profile::read_pprof(data) {
         for format in [Format::Pprof, Format::Folded, Format::Firefox] {

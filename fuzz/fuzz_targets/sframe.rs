@@ -3,6 +3,7 @@
 
 use unspool_fuzz::{file, table};
 
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [version, flags, rest @ ..] = data else {
         return;

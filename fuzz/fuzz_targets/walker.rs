@@ -1,14 +1,14 @@
 //! The walker and its checks, on any rules, registers and stack.
 #![no_main]
 
-use std::convert::Infallible;
+use std::convert::{Infallible};
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use unspool_elf::{FileOffset, Source};
-use unspool_unwind::{
-    Base, Cfa, Cut, GoSwitch, HOST, MAX_FRAMES, Memory, Register, Registers, Rule, RuntimeAddress,
-    Saved, Site, Step, Table, Walk, vet,
-};
+use unspool_unwind::{Base, Cfa, Cut, GoSwitch, HOST, MAX_FRAMES, Memory, Register, Registers, Rule, RuntimeAddress, Saved, Step};
+use unspool_unwind_build::{Site, Table, Walk, vet};
+
+
 
 /// The same bytes over and over, with a hole in every page.
 struct Stack<'a>(&'a [u8]);

@@ -2,7 +2,8 @@
 //! for.
 
 use unspool_elf::{Elf, FileOffset, Source};
-use unspool_unwind::{Table, compile};
+use unspool_unwind_build::{Table, compile};
+
 
 /// Each part lies at the address that equals its offset: first the code, then the data.
 pub const CODE: u64 = 0x1000;

@@ -1,7 +1,35 @@
-//! Compiles a file's unwind information into a compact [`Table`].
+//! Compiles a file's unwind information into a compact [`Table`], which `unspool-unwind` walks
+//! stacks with.
+//!
+//! [`compile`] has each of the `sources` describe its functions to a `builder`, which settles their
+//! overlaps and encodes the `table`. Where no source describes some code, its `instructions` are
+//! read, by `x86_64` or `aarch64`.
+//!
+//! The parts of walking that need an allocator or a file are here too: a [`Walk`] that keeps its
+//! frames, [`vet`], which checks them against their code, and rules for `generated` code.
+//!
+//! Nothing here touches a kernel interface, so all of it can be tested and fuzzed anywhere.
 
-pub use unspool_unwind::{
-    Compiled, Deduction, Row, Site, Slot, SourceSummary, Table, Unframed, Verdict, Walk, cold_part,
-    compile, compile_generated, deduce_function_starts, follows_indirect_call, function_ranges,
-    vet,
-};
+mod aarch64;
+mod architectures;
+mod builder;
+mod cold_part;
+mod compile;
+mod functions;
+mod generated;
+mod instructions;
+mod retrace;
+mod sources;
+mod table;
+mod vet;
+mod walk;
+mod x86_64;
+
+pub use cold_part::cold_part;
+pub use compile::{Compiled, SourceSummary, compile};
+pub use functions::{deduce_function_starts, function_ranges};
+pub use generated::{Deduction, compile_generated};
+pub use instructions::{Slot, Unframed};
+pub use table::{Row, Table};
+pub use vet::{Site, Verdict, follows_indirect_call, vet};
+pub use walk::{GrowingWalk, Walk};

@@ -1,30 +1,36 @@
-//! Compiles a file's unwind information into a compact [`Table`], and walks stacks with such
-//! tables.
+//! Walks a thread's stack, one frame at a time, by the rules of an unwind table.
 //!
-//! Nothing here touches a kernel interface, so all of it can be tested and fuzzed anywhere.
+//! - A [`Rule`] says how to get from one frame's registers to its caller's.
+//! - A [`TableView`] finds the rule for an instruction. `unspool-unwind-build` makes the tables.
+//! - [`step`] carries out one rule, and [`Frames`] repeats that down to the stack's root.
+//!
+//! Nothing here allocates, takes a lock or panics, so a signal handler may walk its own stack.
+//! Stacks of either [`Architecture`] can be walked on any host.
 
-mod aarch64;
+#![no_std]
+
+pub mod aarch64;
 mod abi;
-mod builder;
-mod compile;
-mod functions;
-mod generated;
-mod parts;
-mod retrace;
+mod architecture;
+mod display;
+mod end;
+mod frame;
+mod frame_record;
+mod memory;
+mod registers;
 mod rule;
-mod sources;
-mod table;
-mod walker;
-mod x86_64;
+mod step;
+pub mod table;
+mod walk;
+pub mod x86_64;
 
-pub use abi::{Abi, HOST};
-pub use compile::{Compiled, SourceSummary, compile};
-pub use functions::{deduce_function_starts, function_ranges};
-pub use generated::{Deduction, Slot, Unframed, compile_generated};
-pub use parts::cold_part;
+pub use abi::{Abi, SignalFrame};
+pub use architecture::{Aarch64, Architecture, HOST, Host, X86_64};
+pub use end::{Cut, End, MAX_FRAMES};
+pub use frame::{Frame, RuntimeAddress};
+pub use memory::Memory;
+pub use registers::{RegisterSet, Registers};
 pub use rule::{Base, Cfa, GoSwitch, Register, Rule, Saved, Step};
-pub use table::{Row, Table};
-pub use walker::{
-    Cut, End, Frame, MAX_FRAMES, Memory, Registers, RuntimeAddress, Site, Verdict, Walk,
-    follows_indirect_call, vet,
-};
+pub use step::step;
+pub use table::TableView;
+pub use walk::Frames;

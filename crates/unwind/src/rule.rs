@@ -1,10 +1,6 @@
 //! How to get from one frame's registers to its caller's. Every source of unwind information
 //! compiles to these.
 
-use std::fmt;
-
-use crate::{Abi, HOST};
-
 /// A general register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub u8);
@@ -135,132 +131,43 @@ impl Rule {
     }
 }
 
-impl Saved {
-    /// [`Saved::At`] or [`Saved::Value`], if `offset` is within [`Rule::MAX_SAVED_OFFSET`].
-    pub(crate) fn new(base: Base, offset: i64, in_memory: bool) -> Self {
-        match i32::try_from(offset) {
-            Ok(offset) if offset.unsigned_abs() > Rule::MAX_SAVED_OFFSET => Self::Lost,
-            Ok(offset) if in_memory => Self::At(base, offset),
-            Ok(offset) => Self::Value(base, offset),
-            Err(_) => Self::Lost,
-        }
-    }
-}
-
-impl Rule {
-    /// The rule as text, with the names that `abi` gives its registers.
-    pub fn display(&self, abi: &Abi) -> impl fmt::Display {
-        fmt::from_fn(move |out| match self {
-            Self::Missing => write!(out, "none"),
-            Self::Unsupported => write!(out, "unsupported"),
-            Self::Invalid => write!(out, "invalid"),
-            Self::Root => write!(out, "root"),
-            Self::Step(step) => step.write(abi, out),
-            Self::Signal => write!(out, "signal"),
-            Self::NonLocalJump => write!(out, "non-local-jump"),
-            Self::Go(GoSwitch::Grow { curg, link: 0 }) => write!(out, "go-morestack curg={curg}"),
-            Self::Go(GoSwitch::Grow { curg, link }) => {
-                write!(out, "go-morestack curg={curg} link={link}")
-            }
-            Self::Go(GoSwitch::System { curg, frame }) => {
-                write!(out, "go-systemstack curg={curg} frame={frame}")
-            }
-            Self::Go(GoSwitch::Cgo { slot, frame }) => {
-                write!(out, "go-cgo slot={slot} frame={frame}")
-            }
-        })
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.display(HOST).fmt(out)
-    }
-}
-
 impl Step {
-    fn write(&self, abi: &Abi, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |register: Register| {
-            abi.names
-                .get(usize::from(register.0))
-                .copied()
-                .unwrap_or("?")
-        };
-        match self.cfa {
-            Cfa::Offset { base, offset } => write!(out, "cfa={}{offset:+}", name(base)),
-            Cfa::Loaded {
-                base,
-                offset,
-                index: None,
-                addend,
-            } => {
-                write!(out, "cfa=[{}{offset:+}]{addend:+}", name(base))
-            }
-            Cfa::Loaded {
-                base,
-                offset,
-                index: Some((index, scale)),
-                addend,
-            } => {
-                write!(
-                    out,
-                    "cfa=[{}{offset:+}+{}*{scale}]{addend:+}",
-                    name(base),
-                    name(index)
-                )
-            }
-            Cfa::Plt { offset, threshold } => {
-                write!(out, "cfa={}{offset:+}+(pc%16>={threshold})*8", name(abi.sp))
-            }
-            Cfa::Scalable {
-                base,
-                offset,
-                below,
-                above,
-            } => {
-                write!(
-                    out,
-                    "cfa={}{offset:+}+vg*{below} above=vg*{above}",
-                    name(base)
-                )
-            }
-        }?;
-        let Step { sp, fp, extra, .. } = abi.entry;
-        let others = [
-            (abi.sp, self.sp, sp),
-            (abi.fp, self.fp, fp),
-            (abi.extra, self.extra, extra),
-        ];
-        let unusual = others
-            .into_iter()
-            .filter(|(_, saved, usually)| saved != usually);
-        for (register, saved) in [("ra", self.pc)]
-            .into_iter()
-            .chain(unusual.map(|(own, saved, _)| (name(own), saved)))
-        {
-            let base = |base| {
-                if let Base::Register(register) = base {
-                    name(register)
-                } else {
-                    "cfa"
-                }
-            };
-            match saved {
-                Saved::Same => write!(out, " {register}=same"),
-                Saved::Lost => write!(out, " {register}=lost"),
-                Saved::At(from, offset) => write!(out, " {register}=[{}{offset:+}]", base(from)),
-                Saved::Value(from, offset) => write!(out, " {register}={}{offset:+}", base(from)),
-            }?;
-        }
-        let flags = [
-            (self.keeps_others, " keeps-others"),
-            (self.interrupts_caller, " interrupts-caller"),
-            (self.may_be_new_thread, " root-if-new-thread"),
-            (self.inferred, " inferred"),
-        ];
-        flags
-            .iter()
-            .filter(|(set, _)| *set)
-            .try_for_each(|(_, name)| out.write_str(name))
+    /// Whether it has no way to the caller's pc or stack pointer.
+    pub(crate) fn loses_caller(&self) -> bool {
+        self.pc == Saved::Lost || self.sp == Saved::Lost
     }
+
+    /// Whether no call can have made such a frame: it returns to itself, or has its caller's frame
+    /// or its return address below the stack pointer `sp`.
+    pub(crate) fn is_impossible(&self, sp: Register) -> bool {
+        if self.pc == Saved::Same {
+            return true;
+        }
+        match self.cfa {
+            Cfa::Offset { base, offset } if base == sp => match self.pc {
+                Saved::At(Base::Cfa, pc) => offset < 0 || offset.saturating_add(pc) < 0,
+                _ => offset < 0,
+            },
+            _ => false,
+        }
+    }
+}
+
+impl Saved {
+    /// [`Saved::At`], or [`Saved::Lost`] if `offset` is beyond [`Rule::MAX_SAVED_OFFSET`].
+    #[inline]
+    pub fn at(base: Base, offset: i64) -> Self {
+        saved_offset(offset).map_or(Self::Lost, |offset| Self::At(base, offset))
+    }
+
+    /// [`Saved::Value`], or [`Saved::Lost`] if `offset` is beyond [`Rule::MAX_SAVED_OFFSET`].
+    #[inline]
+    pub fn value(base: Base, offset: i64) -> Self {
+        saved_offset(offset).map_or(Self::Lost, |offset| Self::Value(base, offset))
+    }
+}
+
+#[inline]
+fn saved_offset(offset: i64) -> Option<i32> {
+    (offset.unsigned_abs() <= Rule::MAX_SAVED_OFFSET.into()).then_some(offset as i32)
 }

@@ -1,0 +1,60 @@
+//! Program headers: the parts of a file that a loader maps or looks for.
+
+use std::ops::Range;
+
+use crate::{FileOffset, VirtualAddress};
+
+/// The kinds of program header that we use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SegmentKind {
+    /// An executable `PT_LOAD`.
+    Code,
+    /// A writable `PT_LOAD` that is not executable.
+    Data,
+    /// Any other `PT_LOAD`.
+    ReadOnly,
+    /// `PT_DYNAMIC`.
+    Dynamic,
+    /// `PT_GNU_EH_FRAME`, which holds `.eh_frame_hdr`.
+    EhFrameHeader,
+    /// `PT_GNU_SFRAME`.
+    SFrame,
+}
+
+/// A program header. Neither `offset + size` nor `address + size` overflows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// What it holds.
+    pub kind: SegmentKind,
+    /// Where it starts in the file.
+    pub offset: FileOffset,
+    /// Where the linker placed it.
+    pub address: VirtualAddress,
+    /// Its length in the file.
+    pub size: u64,
+}
+
+impl Segment {
+    /// The offset of `address`, if the segment holds it.
+    pub fn offset_of(&self, address: VirtualAddress) -> Option<FileOffset> {
+        let into = address
+            .0
+            .checked_sub(self.address.0)
+            .filter(|&into| into < self.size)?;
+        Some(FileOffset(self.offset.0 + into))
+    }
+
+    /// The address of `offset`, if the segment holds it.
+    pub fn address_of(&self, offset: FileOffset) -> Option<VirtualAddress> {
+        let into = offset
+            .0
+            .checked_sub(self.offset.0)
+            .filter(|&into| into < self.size)?;
+        Some(VirtualAddress(self.address.0 + into))
+    }
+
+    /// The addresses that it covers.
+    pub fn addresses(&self) -> Range<u64> {
+        self.address.0..self.address.0 + self.size
+    }
+}

@@ -1,0 +1,129 @@
+//! What can be known of code that no file describes.
+
+use rustc_hash::FxHashMap;
+use unspool_elf::{FileOffset, Segment, SegmentKind, VirtualAddress};
+use unspool_unwind::{Cfa, Frame, HOST, Saved, Step};
+
+use crate::architectures::instruction_set;
+use crate::builder::Builder;
+use crate::instructions::{Decoded, Flow, LONGEST_CALL, Unframed, Value};
+use crate::retrace::Explorer;
+use crate::sources::cfi;
+use crate::table::Table;
+
+/// How many instructions are followed from one frame, and to how many returns.
+const MAX_FOLLOWED: usize = 16_384;
+const MAX_RETURNS: usize = 8;
+
+/// Code is read in blocks of this size, each with room for an instruction that runs over its end.
+const BLOCK: u64 = 1024;
+const LONGEST_INSTRUCTION: usize = 15;
+
+/// What the instructions that a frame has yet to run show of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deduction {
+    /// They lead to a return, and so give its rule.
+    Rule(Step),
+    /// No return was found, but they address memory by the frame pointer or restore it, so it is no
+    /// outer frame's.
+    UsesFramePointer,
+    /// Neither.
+    Nothing,
+}
+
+impl Deduction {
+    /// Follows the code of `frame`. `read` gives up to so many bytes from an address.
+    pub fn of(frame: Frame, mut read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> Self {
+        let pc = frame.pc().0;
+        if !frame.is_interrupted() {
+            // Anything else may be no instruction's start. Code can begin its mapping, so there may
+            // be less to read.
+            let before = (1..=LONGEST_CALL)
+                .rev()
+                .find_map(|length| read(pc.checked_sub(length as u64)?, length));
+            if !before.is_some_and(|before| instruction_set(HOST).ends_with_call(&before)) {
+                return Self::Nothing;
+            }
+        }
+        let mut blocks = FxHashMap::default();
+        let mut decode = |address: u64| {
+            let start = address / BLOCK * BLOCK;
+            let block = blocks
+                .entry(start)
+                .or_insert_with(|| read(start, BLOCK as usize + LONGEST_INSTRUCTION));
+            instruction_set(HOST)
+                .decode(block.as_ref()?.get((address - start) as usize..)?, address)
+        };
+
+        let mut explorer = Explorer::new(pc);
+        let mut returns = 0;
+        while explorer.found.len() < MAX_FOLLOWED && returns < MAX_RETURNS {
+            let Some(instruction) = explorer.next(&mut decode) else {
+                break;
+            };
+            if instruction.flow != Flow::Return {
+                continue;
+            }
+            returns += 1;
+            let step = rule_at_start(explorer.way_back());
+            if let Some(step) = step.filter(|step| frame.is_interrupted() || suits_call(step)) {
+                return Self::Rule(step);
+            }
+        }
+        for Decoded { effect, .. } in &explorer.found {
+            match effect.value(HOST.fp) {
+                Value::Loaded(..) => return Self::UsesFramePointer,
+                _ if effect.addresses_by_fp => return Self::UsesFramePointer,
+                _ if effect.changes(HOST.fp) => break,
+                _ => {}
+            }
+        }
+        Self::Nothing
+    }
+}
+
+/// The rule at the start of a path to a return, which is given backwards.
+fn rule_at_start<'a>(way_back: impl Iterator<Item = &'a Decoded>) -> Option<Step> {
+    let mut step = Step {
+        inferred: true,
+        ..HOST.entry
+    };
+    for instruction in way_back {
+        if instruction.is_call() && !suits_call(&step) {
+            return None;
+        }
+        step = instruction.effect.rule_before(&step, HOST)?;
+    }
+    Some(step)
+}
+
+/// Whether a function can have this rule at a call. If not, the call never returns, and another
+/// function follows it.
+fn suits_call(step: &Step) -> bool {
+    let is_aligned =
+        !matches!(step.cfa, Cfa::Offset { base, offset } if base == HOST.sp && offset % 16 != 0);
+    is_aligned && matches!(step.pc, Saved::At(..))
+}
+
+impl Unframed {
+    /// Examines the `code` that an interrupted frame is about to run. `None` if nothing there shows
+    /// it to be one.
+    pub fn of(code: &[u8]) -> Option<Self> {
+        instruction_set(HOST).unframed(code)
+    }
+}
+
+/// The table of a generated function of `size` bytes, by offset from its start, from an `.eh_frame`
+/// that is written as if it followed the code.
+pub fn compile_generated(eh_frame: &[u8], size: u32) -> Table {
+    // A record for address 0 would count as discarded.
+    let code = Segment {
+        kind: SegmentKind::Code,
+        offset: FileOffset(0),
+        address: VirtualAddress(16),
+        size: size.into(),
+    };
+    let mut builder = Builder::new(HOST, vec![code]);
+    cfi::read_generated(eh_frame, code.addresses(), &mut builder);
+    builder.finish()
+}

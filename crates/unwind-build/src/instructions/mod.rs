@@ -1,0 +1,13 @@
+//! What the rest of the crate needs to know of machine code, in terms that suit any architecture.
+//! `x86_64/` and `aarch64/` each implement [`InstructionSet`].
+
+mod effect;
+mod flow;
+pub(crate) mod go;
+mod set;
+mod unframed;
+
+pub(crate) use effect::{Decoded, Effect, Value};
+pub(crate) use flow::{Flow, Flows};
+pub(crate) use set::{Infer, InstructionSet, LONGEST_CALL};
+pub use unframed::{Slot, Unframed};

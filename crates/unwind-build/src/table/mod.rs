@@ -1,0 +1,8 @@
+//! A table that owns its arrays, and the encoder that fills them. [`unspool_unwind::table`]
+//! describes the encoding.
+
+mod encoder;
+mod owned;
+
+pub(crate) use encoder::Encoder;
+pub use owned::{Row, Table};

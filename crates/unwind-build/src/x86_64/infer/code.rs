@@ -1,0 +1,99 @@
+//! A stretch of code, and what its bytes suggest about where functions start.
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+
+use super::stubs;
+use crate::instructions::Decoded;
+use crate::x86_64::effect;
+use crate::x86_64::instruction::padding_length;
+
+const FUNCTION_ALIGNMENT: u64 = 16;
+
+pub(super) struct Code<'a> {
+    bytes: &'a [u8],
+    start: u64,
+    decoder: Decoder<'a>,
+    /// How many more instructions may be decoded.
+    pub(super) budget: usize,
+}
+
+impl<'a> Code<'a> {
+    pub(super) fn new(bytes: &'a [u8], start: u64, budget: usize) -> Self {
+        Self {
+            bytes,
+            start,
+            decoder: Decoder::with_ip(64, bytes, start, DecoderOptions::NONE),
+            budget,
+        }
+    }
+
+    pub(super) fn position(&self, address: u64) -> usize {
+        address.wrapping_sub(self.start) as usize
+    }
+
+    pub(super) fn holds(&self, address: u64) -> bool {
+        self.position(address) < self.bytes.len()
+    }
+
+    /// Empty outside the stretch.
+    pub(super) fn from(&self, address: u64) -> &'a [u8] {
+        self.bytes.get(self.position(address)..).unwrap_or_default()
+    }
+
+    pub(super) fn instruction(&mut self, address: u64) -> Option<Instruction> {
+        let mut instruction = Instruction::default();
+        self.decode(address, &mut instruction).map(|()| instruction)
+    }
+
+    /// The instruction with all that it does, which takes as long as decoding several.
+    pub(super) fn decoded(&mut self, address: u64) -> Option<Decoded> {
+        self.budget = self.budget.checked_sub(8)?;
+        effect::decode(self.from(address), address)
+    }
+
+    /// Fails on what no user program runs, and when the budget is spent.
+    #[inline]
+    pub(super) fn decode(&mut self, address: u64, instruction: &mut Instruction) -> Option<()> {
+        self.budget = self.budget.checked_sub(1)?;
+        self.decoder.set_position(self.position(address)).ok()?;
+        self.decoder.set_ip(address);
+        self.decoder.decode_out(instruction);
+        let is_data = instruction.is_invalid()
+            || instruction.is_privileged() && instruction.mnemonic() != Mnemonic::Hlt;
+        (!is_data).then_some(())
+    }
+
+    /// Linkers and code generators fill the space between functions with `int3`, and never that
+    /// within one.
+    pub(super) fn follows_filler(&self, address: u64) -> bool {
+        address.is_multiple_of(FUNCTION_ALIGNMENT)
+            && self
+                .bytes
+                .get(..self.position(address))
+                .is_some_and(|before| before.ends_with(&[0xcc; 2]))
+    }
+
+    /// Whether another function plainly follows `call`, which then never returns. A lone jump
+    /// through a register is one.
+    pub(super) fn ends_function(&self, call: &Instruction, in_root: bool) -> bool {
+        let rest = self.from(call.next_ip());
+        let padding = padding_length(&rest[..rest.len().min(64)]);
+        let (next, rest) = (call.next_ip() + padding as u64, &rest[padding..]);
+        rest.is_empty()
+            || stubs::signal_trampoline(rest).is_some()
+            || (in_root || padding > 0)
+                && (call.near_branch_target() == next || stubs::starts_prologue(rest))
+            || padding > 0 && (in_root || matches!(rest, [0xff, 0xe0..=0xe7, ..]))
+    }
+
+    /// Assembly keeps its tables among its functions. Code after one is aligned, and starts as
+    /// functions do.
+    pub(super) fn past_data(&self, address: u64) -> u64 {
+        let end = self.start + self.bytes.len() as u64;
+        let mut aligned = ((address | (FUNCTION_ALIGNMENT - 1)).saturating_add(1)..end)
+            .step_by(FUNCTION_ALIGNMENT as usize);
+        aligned
+            .find(|&address| stubs::could_start_function(self.from(address)))
+            .unwrap_or(end)
+    }
+}
