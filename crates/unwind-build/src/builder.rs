@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use unspool_elf::{Segment, VirtualAddress};
+use unspool_elf::{FileOffset, Segment, SegmentKind, VirtualAddress};
 use unspool_unwind::table::{MISSING, RuleId};
 use unspool_unwind::{Abi, Rule};
 
@@ -427,11 +427,34 @@ impl Builder {
     }
 }
 
+impl Table {
+    /// The table that gives each rule to its range of file offsets. What lies beyond the first 4 GiB
+    /// is left out.
+    pub fn from_rules(
+        abi: &'static Abi,
+        rules: impl IntoIterator<Item = (Range<u64>, Rule)>,
+    ) -> Self {
+        let whole_file = Segment {
+            kind: SegmentKind::Code,
+            offset: FileOffset(0),
+            address: VirtualAddress(0),
+            size: u32::MAX.into(),
+        };
+        let mut builder = Builder::new(abi, vec![whole_file]);
+        for (offsets, rule) in rules {
+            let start = offsets.start;
+            if builder.function(offsets) {
+                builder.row(start, rule);
+            }
+        }
+        builder.finish()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use unspool_elf::{FileOffset, SegmentKind};
 
     use super::*;
     use unspool_unwind::x86_64;
