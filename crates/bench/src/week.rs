@@ -162,7 +162,7 @@ fn interval(number: u64) -> Profile {
                 ("unit", format!("service{service}.service")),
             ];
             profile
-                .labels
+                .thread_labels
                 .push(labels.map(|(name, value)| (name.into(), value)).into());
             ThreadId(profile.threads.len() as u32 - 1)
         });
@@ -186,12 +186,7 @@ fn interval(number: u64) -> Profile {
             });
             StackId(profile.stacks.len() as u32 - 1)
         });
-        profile.samples.push(Sample {
-            thread,
-            stack,
-            count: 1,
-            is_waiting: false,
-        });
+        profile.samples.push(Sample::new(thread, stack, 1));
     }
     profile
 }

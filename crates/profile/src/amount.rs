@@ -1,10 +1,24 @@
 //! Counts as people read them, in the profile's unit.
 
-use crate::{Measure, Profile, printable};
+use crate::{Profile, printable};
 
 /// `1234567` as `1,234,567`.
-fn grouped(number: f64) -> String {
-    let digits = format!("{number:.0}");
+pub fn grouped(number: u64) -> String {
+    with_commas(&number.to_string())
+}
+
+/// A number of things whose plural ends in `s`: `1 sample`, `1,250 samples`.
+pub fn counted(number: u64, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// As [`grouped`], for a number that may have a fraction or exceed 64 bits.
+fn rounded(number: f64) -> String {
+    with_commas(&format!("{number:.0}"))
+}
+
+fn with_commas(digits: &str) -> String {
     let groups: Vec<_> = digits
         .as_bytes()
         .rchunks(3)
@@ -36,7 +50,7 @@ fn scaled(value: f64, units: &[(f64, &str)]) -> String {
         .unwrap_or(&units[units.len() - 1]);
     match value / size {
         0.0 => "0".into(),
-        value if value >= 99.95 || *unit == "B" => format!("{} {unit}", grouped(value)),
+        value if value >= 99.95 || *unit == "B" => format!("{} {unit}", rounded(value)),
         value if value >= 9.995 => format!("{value:.1} {unit}"),
         value => format!("{value:.2} {unit}"),
     }
@@ -51,30 +65,15 @@ const SIZE: [(f64, &str); 4] = [
 ];
 
 impl Profile {
-    /// The sum of the samples' counts.
-    pub fn total(&self) -> u64 {
-        self.samples
-            .iter()
-            .fold(0, |sum, sample| sum.saturating_add(sample.count))
-    }
-
-    /// The seconds that a count of 1 stands for, if it stands for a time.
-    pub fn seconds_per_count(&self) -> Option<f64> {
-        match self.measure {
-            Measure::Samples => (!self.period.is_zero()).then_some(self.period.as_secs_f64()),
-            Measure::Other { .. } => self.measure.seconds(),
-        }
-    }
-
     /// A count as a time, a size or a plain number: `1.25 s`, `48.0 MiB`, `1,234`.
     pub fn amount(&self, count: f64) -> String {
         let size = match self.seconds_per_count() {
             Some(seconds) => scaled(count.abs() * seconds, &TIME),
-            None if self.measure.unit() == "bytes" => scaled(count.abs(), &SIZE),
-            None if self.measure.parts() > 1 => {
-                decimal(count.abs().round() as u64, self.measure.parts())
+            None if self.measure().unit == "bytes" => scaled(count.abs(), &SIZE),
+            None if self.measure().parts() > 1 => {
+                decimal(count.abs().round() as u64, self.measure().parts())
             }
-            None => grouped(count.abs()),
+            None => rounded(count.abs()),
         };
         if count < 0.0 && size != "0" {
             format!("-{size}")
@@ -88,21 +87,17 @@ impl Profile {
     pub fn total_in_words(&self) -> String {
         let total = self.total();
         let amount = self.amount(total as f64);
-        let samples = format!(
-            "{} sample{}",
-            grouped(total as f64),
-            if total == 1 { "" } else { "s" }
-        );
+        let samples = counted(total, "sample");
         let (name, unit) = (
-            printable(self.measure.name()),
-            printable(self.measure.unit()),
+            printable(&self.measure().name),
+            printable(&self.measure().unit),
         );
-        match (&self.measure, self.seconds_per_count()) {
-            (Measure::Samples, Some(_)) if total > 0 => format!("{amount} of CPU time ({samples})"),
-            (Measure::Samples, _) => samples,
+        match (self.measure().is_samples(), self.seconds_per_count()) {
+            (true, Some(_)) if total > 0 => format!("{amount} of CPU time ({samples})"),
+            (true, _) => samples,
             (_, Some(_)) => format!("{amount} of {name} time"),
             _ if unit == "bytes" => format!("{amount} of {name}"),
-            _ if unit == "count" || unit.is_empty() || self.measure.parts() > 1 => {
+            _ if unit == "count" || unit.is_empty() || self.measure().parts() > 1 => {
                 format!("{amount} {name}")
             }
             _ => format!("{amount} {unit} of {name}"),

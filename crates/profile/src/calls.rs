@@ -46,7 +46,7 @@ impl Profile {
                 *count += if last.replace(index) == Some(index) {
                     0
                 } else {
-                    sample.count
+                    self.value(sample)
                 };
             }
         }

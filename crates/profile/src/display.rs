@@ -3,7 +3,18 @@
 use rustc_hash::FxHashMap;
 
 use crate::compare::noise::Cost;
-use crate::{Frame, FrameKind, Line, Mapping, Profile, Sample, printable};
+use crate::{Execution, Frame, Line, Mapping, Profile, Sample, printable};
+
+/// What sort of code a displayed frame is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum FrameKind {
+    Native,
+    Inlined,
+    Jit,
+    Interpreted,
+    Kernel,
+    Truncated,
+}
 
 const TRUNCATED_PREFIX: &str = "[truncated: ";
 
@@ -77,10 +88,10 @@ pub(crate) fn short_name(path: &str) -> &str {
 }
 
 /// A source file's name, with its folder's where every package has one of that name.
-fn module_name(path: &str) -> &str {
-    let is_common = ["/__init__.py", "/__main__.py", "/index.js", "/index.mjs"]
-        .iter()
-        .any(|name| path.ends_with(name));
+fn module_name<'a>(path: &'a str, common_names: &[&str]) -> &'a str {
+    let is_common = path
+        .rsplit_once('/')
+        .is_some_and(|(_, name)| common_names.contains(&name));
     path.rmatch_indices('/')
         .nth(is_common.into())
         .map_or(path, |(at, _)| &path[at + 1..])
@@ -109,18 +120,23 @@ impl Label {
 pub(crate) fn labels_of(profile: &Profile, frame: &Frame) -> impl Iterator<Item = Label> {
     let mapping = &profile.mappings[frame.mapping.0 as usize];
     let kind = |depth| {
-        Some(match mapping.path.as_str() {
-            Mapping::KERNEL => FrameKind::Kernel,
+        Some(match frame.code.execution {
+            Execution::Kernel => FrameKind::Kernel,
             _ if depth > 0 => FrameKind::Inlined,
-            Mapping::JIT | Mapping::JAVASCRIPT => FrameKind::Jit,
-            Mapping::PYTHON | Mapping::JAVA_BYTECODE => FrameKind::Interpreted,
-            _ => FrameKind::Native,
+            Execution::Jit => FrameKind::Jit,
+            Execution::Interpreted => FrameKind::Interpreted,
+            Execution::Native => FrameKind::Native,
         })
     };
     // These languages' names say nothing of their module.
-    let name = |line: &Line| match (mapping.path.as_str(), &line.file) {
-        (Mapping::PYTHON | Mapping::JAVASCRIPT, Some(file)) => {
-            format!("{} ({})", line.function, module_name(file))
+    let language = frame.code.language.description();
+    let name = |line: &Line| match &line.file {
+        Some(file) if language.shows_file_in_name => {
+            format!(
+                "{} ({})",
+                line.function,
+                module_name(file, language.common_file_names)
+            )
         }
         _ => line.function.clone(),
     };
@@ -185,7 +201,10 @@ impl Paths {
         let frames: Vec<Vec<_>> = profile.frames.iter().map(intern_frame).collect();
 
         let mut counts = FxHashMap::<Vec<u32>, (u64, Cost)>::default();
-        for (sample, cost) in profile.costs().filter(|(sample, _)| sample.count > 0) {
+        for (sample, cost) in profile
+            .costs()
+            .filter(|(sample, _)| profile.value(sample) > 0)
+        {
             let stack = &profile.stacks[sample.stack.0 as usize];
             let mut steps = Vec::with_capacity(stack.frames.len() + 2);
             steps.push(threads[sample.thread.0 as usize]);
@@ -206,7 +225,7 @@ impl Paths {
             *sum += cost;
             // A cost is in floating point, which would round a large count.
             if cost.after > 0.0 {
-                *count += sample.count;
+                *count += profile.value(sample);
             }
         }
 

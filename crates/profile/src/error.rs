@@ -43,12 +43,12 @@ pub enum Error {
     #[error("the profile is not supported: {0}; try `go tool pprof`")]
     Unsupported(String),
     /// The profile does not have the sample type that was asked for.
-    #[error("it has no sample type called {wanted}, only {found}")]
+    #[error("it has no sample type called {wanted}, only {available}")]
     NoSampleType {
         /// What was asked for.
         wanted: String,
         /// The types that it has, as a list.
-        found: String,
+        available: String,
     },
     /// A stack is deeper than any reader accepts.
     #[error(

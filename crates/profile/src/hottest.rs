@@ -178,7 +178,7 @@ impl<'a> Tally<'a> {
             let steps = stack
                 .flat_map(|frame| &frames[frame.0 as usize])
                 .chain(&roots[sample.thread.0 as usize]);
-            tally.add(index, sample, steps);
+            tally.add(profile, index, sample, steps);
         }
         tally
     }
@@ -232,7 +232,7 @@ impl<'a> Tally<'a> {
             for label in labels_of(profile, frame) {
                 let function = self.functions.index(Function::of(label));
                 let source = lines.next();
-                let nearness = Nearness::of(&profile.mappings[frame.mapping.0 as usize], source);
+                let nearness = Nearness::of(profile, frame, source);
                 let file = source.and_then(|source| source.file.as_deref());
                 let place = Place {
                     file,
@@ -254,20 +254,22 @@ impl<'a> Tally<'a> {
     /// `steps` are leaf first.
     fn add<'s>(
         &mut self,
+        profile: &Profile,
         index: usize,
         sample: &Sample,
         steps: impl Iterator<Item = &'s Step> + Clone,
     ) {
-        if let Some(step) = nearness::charged(sample, steps.clone(), |step| step.nearness) {
-            self.functions.costs[step.function].own += sample.count;
-            self.in_function[step.line] += sample.count;
+        if let Some(step) = nearness::charged(profile, sample, steps.clone(), |step| step.nearness)
+        {
+            self.functions.costs[step.function].own += profile.value(sample);
+            self.in_function[step.line] += profile.value(sample);
         }
         if let Some(step) = nearness::nearest(steps.clone(), |step| step.nearness) {
-            self.lines.costs[step.line].own += sample.count;
+            self.lines.costs[step.line].own += profile.value(sample);
         }
         for step in steps {
-            self.functions.costs[step.function].add_once(index, sample.count);
-            self.lines.costs[step.line].add_once(index, sample.count);
+            self.functions.costs[step.function].add_once(index, profile.value(sample));
+            self.lines.costs[step.line].add_once(index, profile.value(sample));
         }
     }
 }

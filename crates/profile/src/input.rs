@@ -42,12 +42,6 @@ fn read_limited(reader: impl Read, on_error: fn(io::Error) -> Error) -> Result<V
     Ok(bytes)
 }
 
-/// Appends an item and returns its index, which the limits on input keep within 32 bits.
-pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> u32 {
-    items.push(item);
-    (items.len() - 1) as u32
-}
-
 /// An estimate of the memory that an input's tables take.
 #[derive(Default)]
 pub(crate) struct Budget(usize);

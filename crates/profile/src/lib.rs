@@ -13,7 +13,7 @@ mod format;
 mod hottest;
 mod html;
 mod input;
-mod measure;
+
 mod model;
 mod nearness;
 mod pprof;
@@ -22,15 +22,18 @@ mod read;
 mod shorten;
 mod svg;
 
+pub use amount::{counted, grouped};
 pub use calls::Call;
 pub use compare::{Change, Comparison, Normalization};
 pub use error::Error;
 pub use format::Format;
 pub use hottest::Hot;
-pub use measure::Measure;
+
+pub(crate) use display::FrameKind;
 pub use model::{
-    Baseline, Frame, FrameId, FrameKind, Line, Mapping, MappingId, Moment, Profile, Sample, Stack,
-    StackId, Thread, ThreadId,
+    Baseline, Code, Execution, Frame, FrameId, LabelSetId, LabelSets, Labels, Language, Line,
+    Mapping, MappingId, Measure, MeasureId, Moment, Profile, STATE_LABEL, Sample, Stack, StackId,
+    Thread, ThreadId, Values, WAITING,
 };
 pub use printable::printable;
 pub use shorten::shortened;

@@ -4,7 +4,8 @@
 
 use std::cmp::Reverse;
 
-use crate::{Line, Mapping, Sample};
+use crate::model::language::{Author, is_under, starts_with_any};
+use crate::{Frame, Language, Line, Profile, Sample};
 
 /// From far to near. An interpreter's own C looks like any native program, so all that it runs is
 /// nearer.
@@ -25,11 +26,12 @@ pub(crate) enum Nearness {
 
 /// The step of a stack, given leaf first, whose function has a sample as its self cost.
 pub(crate) fn charged<T>(
+    profile: &Profile,
     sample: &Sample,
     mut steps: impl Iterator<Item = T>,
     nearness: impl Fn(&T) -> Nearness,
 ) -> Option<T> {
-    if sample.is_waiting {
+    if profile.is_waiting(sample) {
         nearest(steps, nearness)
     } else {
         steps.next()
@@ -45,78 +47,29 @@ pub(crate) fn nearest<T>(
 }
 
 impl Nearness {
-    pub(crate) fn of(mapping: &Mapping, line: Option<&Line>) -> Self {
+    pub(crate) fn of(profile: &Profile, frame: &Frame, line: Option<&Line>) -> Self {
         let function = line.map_or("", |line| &line.function);
         let file = line
             .and_then(|line| line.file.as_deref())
             .unwrap_or_default();
-        match mapping.path.as_str() {
-            Mapping::KERNEL => Self::Kernel,
-            Mapping::PYTHON => python(function, file),
-            Mapping::JAVASCRIPT => javascript(file),
-            // A stub of the runtime's, which has neither a source nor a class.
-            Mapping::JIT if file.is_empty() && !function.contains('.') => Self::System,
-            Mapping::JIT | Mapping::JAVA_BYTECODE => java(function),
+        if frame.code.is_kernel() {
+            return Self::Kernel;
+        }
+        if frame.code.is_managed() {
+            return match (frame.code.language.description().author)(function, file) {
+                Author::RuntimeStub => Self::System,
+                Author::StandardLibrary => Self::RuntimeLibrary,
+                Author::Dependency => Self::RuntimeDependency,
+                Author::User => Self::Runtime,
+            };
+        }
+        match profile.mapping(frame.mapping).path.as_str() {
             path if is_system_library(path) => Self::System,
             path if file.is_empty() => {
                 without_source(function).min(library(path, &["/lib/", "/lib64/"]))
             }
             path => with_source(function, file).min(library(path, &[])),
         }
-    }
-}
-
-fn starts_with_any(text: &str, starts: &[&str]) -> bool {
-    starts.iter().any(|start| text.starts_with(start))
-}
-
-/// Whether a path goes through one of `folders`, each written between slashes. A relative path may
-/// start with it.
-fn is_under(path: &str, folders: &[&str]) -> bool {
-    folders
-        .iter()
-        .any(|folder| path.contains(folder) || path.starts_with(&folder[1..]))
-}
-
-const PYTHON_PACKAGES: [&str; 2] = ["/site-packages/", "/dist-packages/"];
-const NODE_PACKAGES: [&str; 2] = ["/node_modules/", "/usr/share/nodejs/"];
-
-fn python(function: &str, file: &str) -> Nearness {
-    // pip makes a script such as `venv/bin/black`, which does nothing but call the package.
-    let is_launcher = function == "<module>"
-        && file
-            .rsplit_once('/')
-            .is_some_and(|(folder, name)| folder.ends_with("bin") && !name.ends_with(".py"));
-    if is_launcher || is_under(file, &PYTHON_PACKAGES) {
-        Nearness::RuntimeDependency
-    } else if file.starts_with("<frozen ") || is_under(file, &["/lib/python3", "/lib64/python3"]) {
-        Nearness::RuntimeLibrary
-    } else {
-        Nearness::Runtime
-    }
-}
-
-fn javascript(file: &str) -> Nearness {
-    if file.starts_with("node:") {
-        Nearness::RuntimeLibrary
-    } else if is_under(file, &NODE_PACKAGES) {
-        Nearness::RuntimeDependency
-    } else {
-        Nearness::Runtime
-    }
-}
-
-fn java(function: &str) -> Nearness {
-    let is_standard = starts_with_any(
-        function,
-        &[
-            "java.", "javax.", "jdk.", "sun.", "com.sun.", "kotlin.", "scala.",
-        ],
-    );
-    if is_standard {
-        Nearness::RuntimeLibrary
-    } else {
-        Nearness::Runtime
     }
 }
 
@@ -153,8 +106,9 @@ fn library(path: &str, other_folders: &[&str]) -> Nearness {
             "/usr/lib64/",
             "/nix/store/",
         ],
-    ) || is_under(path, &PYTHON_PACKAGES)
-        || is_under(path, &NODE_PACKAGES)
+    ) || Language::ALL
+        .iter()
+        .any(|language| is_under(path, language.description().package_folders))
         || is_under(path, other_folders);
     if is_shared && is_installed {
         Nearness::Dependency

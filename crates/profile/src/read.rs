@@ -63,10 +63,10 @@ impl Profile {
             }
             _ => error,
         })?;
-        match sample_type.filter(|&wanted| wanted != profile.measure.name()) {
+        match sample_type.filter(|&wanted| wanted != profile.measure().name) {
             Some(wanted) => Err(Error::NoSampleType {
                 wanted: wanted.into(),
-                found: profile.measure.name().into(),
+                available: profile.measure().name.clone(),
             }),
             None => Ok(profile),
         }

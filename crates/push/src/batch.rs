@@ -3,69 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
-use rustc_hash::FxHashMap;
-use unspool_profile::{
-    Format, Frame, FrameId, MappingId, Profile, Sample, Stack, StackId, ThreadId,
-};
-
-/// The profile of these samples alone, with only what they use.
-pub(crate) fn part<'a>(whole: &Profile, samples: impl IntoIterator<Item = &'a Sample>) -> Profile {
-    let Profile {
-        start,
-        duration,
-        period,
-        ..
-    } = *whole;
-    let mut part = Profile {
-        start,
-        duration,
-        period,
-        ..Profile::default()
-    };
-    let [mut threads, mut stacks, mut frames, mut mappings] = <[FxHashMap<u32, u32>; 4]>::default();
-    fn add<T>(all: &mut Vec<T>, item: T) -> u32 {
-        all.push(item);
-        all.len() as u32 - 1
-    }
-    for sample in samples {
-        let thread = *threads.entry(sample.thread.0).or_insert_with_key(|&old| {
-            part.labels
-                .push(whole.labels.get(old as usize).cloned().unwrap_or_default());
-            add(&mut part.threads, whole.threads[old as usize].clone())
-        });
-        let mut frame = |id: &FrameId| {
-            FrameId(*frames.entry(id.0).or_insert_with(|| {
-                let old = &whole.frames[id.0 as usize];
-                let mapping = *mappings.entry(old.mapping.0).or_insert_with_key(|&old| {
-                    add(&mut part.mappings, whole.mappings[old as usize].clone())
-                });
-                add(
-                    &mut part.frames,
-                    Frame {
-                        mapping: MappingId(mapping),
-                        ..old.clone()
-                    },
-                )
-            }))
-        };
-        let stack = *stacks.entry(sample.stack.0).or_insert_with_key(|&old| {
-            let Stack { frames, truncated } = &whole.stacks[old as usize];
-            add(
-                &mut part.stacks,
-                Stack {
-                    frames: frames.iter().map(&mut frame).collect(),
-                    truncated: truncated.clone(),
-                },
-            )
-        });
-        part.samples.push(Sample {
-            thread: ThreadId(thread),
-            stack: StackId(stack),
-            ..*sample
-        });
-    }
-    part
-}
+use unspool_profile::{Format, Profile, Sample};
 
 /// The samples by a key of their thread's index, in the order of the keys.
 pub(crate) fn grouped<K: Ord>(
@@ -126,7 +64,7 @@ struct SpooledThread {
 }
 
 pub(crate) fn pack(mut profile: Profile) -> Vec<u8> {
-    let mut labels = std::mem::take(&mut profile.labels).into_iter();
+    let mut labels = std::mem::take(&mut profile.thread_labels).into_iter();
     let threads = (0..).zip(&mut profile.threads);
     let threads = threads.map(|(index, thread)| SpooledThread {
         tid: std::mem::replace(&mut thread.tid, index),
@@ -162,7 +100,7 @@ pub(crate) fn unpack(bytes: &[u8]) -> Option<Batch> {
     for thread in &mut profile.threads {
         let SpooledThread { tid, labels } = threads.get(thread.tid as usize)?;
         thread.tid = *tid;
-        profile.labels.push(labels.clone());
+        profile.thread_labels.push(labels.clone());
     }
     let settled: Vec<_> = settled.into_iter().map(|request| request.samples).collect();
     let is_in_range = settled

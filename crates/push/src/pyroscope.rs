@@ -67,7 +67,7 @@ pub(crate) fn cut_deep_stacks(profile: &mut Profile) {
 /// All of the profile's threads have the same labels.
 pub(crate) fn encode(mut profile: Profile) -> Encoded {
     let mut labels = labels::of_series(
-        std::mem::take(&mut profile.labels)
+        std::mem::take(&mut profile.thread_labels)
             .pop()
             .unwrap_or_default(),
     );

@@ -143,12 +143,16 @@ impl Writer {
                 .collect::<Result<Vec<_>>>()?;
 
             let mut groups = BTreeMap::<_, BTreeMap<i64, u64>>::new();
-            for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+            for sample in profile
+                .samples
+                .iter()
+                .filter(|sample| profile.value(sample) > 0)
+            {
                 let thread = sample.thread.0 as usize;
                 let group = groups
                     .entry((label_sets[thread], profile.threads[thread].pid))
                     .or_default();
-                *group.entry(stacks[sample.stack.0 as usize]).or_default() += sample.count;
+                *group.entry(stacks[sample.stack.0 as usize]).or_default() += profile.value(sample);
             }
             rows.interval(profile, &groups).map(|()| unnamed)
         })
@@ -331,7 +335,11 @@ impl Rows<'_> {
     }
 
     fn labels(&self, profile: &Profile, thread: usize) -> Result<i64> {
-        let mut labels = profile.labels.get(thread).cloned().unwrap_or_default();
+        let mut labels = profile
+            .thread_labels
+            .get(thread)
+            .cloned()
+            .unwrap_or_default();
         labels.insert(
             crate::select::THREAD.into(),
             profile.threads[thread].name.clone(),

@@ -41,12 +41,7 @@ fn interval(start: u64, address: u64, count: u64) -> Profile {
         file_offset: 0,
     };
     let frame = |mapping, address, lines| Frame::new(MappingId(mapping), address, lines);
-    let sample = |index, count| Sample {
-        thread: ThreadId(index),
-        stack: StackId(index),
-        count,
-        is_waiting: false,
-    };
+    let sample = |index, count| Sample::new(ThreadId(index), StackId(index), count);
     Profile {
         start: Some(at(start)),
         duration: Duration::from_secs(10),
@@ -55,7 +50,7 @@ fn interval(start: u64, address: u64, count: u64) -> Profile {
         mappings: vec![
             file,
             Mapping {
-                path: Mapping::KERNEL.into(),
+                path: "[kernel.kallsyms]".into(),
                 start,
                 end: start + 1,
                 ..Mapping::default()
@@ -64,7 +59,7 @@ fn interval(start: u64, address: u64, count: u64) -> Profile {
         frames: vec![
             frame(0, 0x1010, named("main")),
             frame(0, 0x1000 + address, Vec::new()),
-            frame(1, start, named("vfs_read")),
+            frame(1, start, named("vfs_read")).with_code(unspool_profile::Code::KERNEL),
         ],
         stacks: vec![
             Stack {
@@ -88,7 +83,7 @@ fn interval(start: u64, address: u64, count: u64) -> Profile {
                 name: "d'b \"é".into(),
             },
         ],
-        labels: ["web.service", "db.service"]
+        thread_labels: ["web.service", "db.service"]
             .map(|unit| [("unit".into(), unit.into()), ("zone".into(), "a".into())].into())
             .into(),
         samples: vec![sample(0, count), sample(1, 2)],
@@ -181,8 +176,8 @@ fn assert_is_filled(folder: &Path) {
         (Some(at(0)), 30, 50, 3)
     );
     assert_eq!(
-        (&profile.labels, profile.threads[0].pid),
-        (&interval(0, 0, 0).labels[..1].to_vec(), 10)
+        (&profile.thread_labels, profile.threads[0].pid),
+        (&interval(0, 0, 0).thread_labels[..1].to_vec(), 10)
     );
     assert_eq!(
         (&profile.mappings, &profile.frames[1].lines),

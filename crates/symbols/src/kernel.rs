@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::{Range, RangeInclusive};
 
-use unspool_profile::{Frame, Line, Mapping, Profile};
+use unspool_profile::{Frame, Line, Profile};
 
 use crate::alias::{self, Binding};
 use crate::demangle::demangle;
@@ -13,16 +13,11 @@ const KALLSYMS: &str = "/proc/kallsyms";
 /// How far a symbol reaches where no `_etext` bounds it.
 const MAX_REACH: u64 = 64 << 10;
 
-/// Names the unnamed frames in the [`Mapping::KERNEL`] mapping from the running kernel. Returns a
+/// Names the unnamed frames of the kernel from the running kernel. Returns a
 /// note if it cannot.
 pub fn name_kernel_frames(profile: &mut Profile) -> Option<String> {
-    let Profile {
-        frames, mappings, ..
-    } = profile;
-    let wanted = |frame: &&mut Frame| {
-        frame.lines.is_empty() && mappings[frame.mapping.0 as usize].path == Mapping::KERNEL
-    };
-    let frames: Vec<_> = frames.iter_mut().filter(wanted).collect();
+    let wanted = |frame: &&mut Frame| frame.lines.is_empty() && frame.code.is_kernel();
+    let frames: Vec<_> = profile.frames.iter_mut().filter(wanted).collect();
     let addresses = || frames.iter().map(|frame| frame.address);
     let needed = addresses().min()?..=addresses().max()?;
     match File::open(KALLSYMS).and_then(|file| read_covering(needed, BufReader::new(file))) {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, Error, FileOffset, Segment};
-use unspool_profile::{Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId};
+use unspool_profile::{
+    self as profile, Code, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId,
+};
 use unspool_sampler::{FileId, Language, Location, Name, Recording, SampledFile};
 use unspool_symbols::{Origin, demangle, name_kernel_frames};
 use unspool_unwind::End;
@@ -28,6 +30,19 @@ enum Region {
     Anonymous,
     Kernel,
     Named(Language),
+}
+
+impl Region {
+    fn code(self) -> Code {
+        match self {
+            Self::Segment(..) | Self::Bytes(_) | Self::Anonymous => Code::NATIVE,
+            Self::Kernel | Self::Named(Language::Kernel) => Code::KERNEL,
+            Self::Named(Language::Generated) => Code::jit(profile::Language::Unknown),
+            Self::Named(Language::JavaScript) => Code::jit(profile::Language::JavaScript),
+            Self::Named(Language::JavaBytecode) => Code::interpreted(profile::Language::Java),
+            Self::Named(Language::Python) => Code::interpreted(profile::Language::Python),
+        }
+    }
 }
 
 /// What a file's headers say.
@@ -56,11 +71,12 @@ impl Assembly {
             files,
             ..
         } = recording;
-        let (samples, timeline) = tally.finish();
+        let (samples, label_sets, timeline) = tally.finish();
         let (layouts, regions, mapping_ids) = Default::default();
         let mut assembly = Self {
             profile: Profile {
                 threads,
+                label_sets,
                 samples,
                 timeline,
                 ..profile
@@ -80,7 +96,7 @@ impl Assembly {
             .profile
             .samples
             .iter()
-            .max_by_key(|sample| sample.count);
+            .max_by_key(|sample| assembly.profile.value(sample));
         if let Some(root) = hottest.and_then(|sample| stacks[sample.stack.0 as usize].frames.last())
         {
             frame_ids[root.0 as usize] = Some(assembly.add_frame(locations[root.0 as usize]));
@@ -169,7 +185,7 @@ impl Assembly {
         }
         self.profile
             .frames
-            .push(Frame::new(mapping, address, lines));
+            .push(Frame::new(mapping, address, lines).with_code(region.code()));
         FrameId(self.profile.frames.len() as u32 - 1)
     }
 
@@ -184,11 +200,10 @@ impl Assembly {
             ),
             Region::Bytes(id) => (path(id), None),
             Region::Anonymous => (ANONYMOUS.into(), None),
-            Region::Kernel | Region::Named(Language::Kernel) => (Mapping::KERNEL.into(), None),
-            Region::Named(Language::Generated) => (Mapping::JIT.into(), None),
-            Region::Named(Language::JavaScript) => (Mapping::JAVASCRIPT.into(), None),
-            Region::Named(Language::JavaBytecode) => (Mapping::JAVA_BYTECODE.into(), None),
-            Region::Named(Language::Python) => (Mapping::PYTHON.into(), None),
+            Region::Kernel | Region::Named(_) => {
+                let name = region.code().mapping_name();
+                (name.unwrap_or(ANONYMOUS).into(), None)
+            }
         };
         let (addresses, file_offset) = match (region, segment) {
             (Region::Segment(id, _), Some(segment)) => (

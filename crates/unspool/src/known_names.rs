@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{Frame, Line, Mapping, Profile};
+use unspool_profile::{Frame, Line, Profile};
 use unspool_sampler::FileId;
 use unspool_symbols::{KernelNames, Options, name_frames};
 
@@ -32,12 +32,10 @@ impl KnownNames {
 
     /// Names the kernel's frames. The error says why it cannot.
     pub(crate) fn name_kernel(&mut self, profile: &mut Profile) -> Result<(), String> {
-        let Profile {
-            frames, mappings, ..
-        } = profile;
-        for frame in frames
+        for frame in profile
+            .frames
             .iter_mut()
-            .filter(|frame| mappings[frame.mapping.0 as usize].path == Mapping::KERNEL)
+            .filter(|frame| frame.code.is_kernel())
         {
             self.kernel.take_if(|(names, read_at)| {
                 names

@@ -1,7 +1,7 @@
 //! Adds samples up, and keeps when each was.
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{self as profile, Moment, StackId, ThreadId};
+use unspool_profile::{self as profile, LabelSetId, LabelSets, Moment, StackId, ThreadId};
 use unspool_sampler::Sample;
 
 /// A longer timeline is made coarser.
@@ -14,6 +14,7 @@ pub(crate) struct Tally {
     /// With the index of each in `samples`, and the weight that has not made a whole count yet.
     known: FxHashMap<(ThreadId, StackId, bool), (u32, u64)>,
     samples: Vec<profile::Sample>,
+    label_sets: LabelSets,
     timeline: Option<Timeline>,
 }
 
@@ -31,6 +32,7 @@ impl Tally {
             unit,
             known: FxHashMap::default(),
             samples: Vec::new(),
+            label_sets: LabelSets::default(),
             timeline: None,
         }
     }
@@ -63,17 +65,20 @@ impl Tally {
             .known
             .entry((thread, stack, is_waiting))
             .or_insert_with(|| {
+                let labels = if is_waiting {
+                    self.label_sets.intern_waiting()
+                } else {
+                    LabelSetId::EMPTY
+                };
                 self.samples.push(profile::Sample {
-                    thread,
-                    stack,
-                    count: 0,
-                    is_waiting,
+                    labels,
+                    ..profile::Sample::new(thread, stack, 0)
                 });
                 (self.samples.len() as u32 - 1, self.unit - 1)
             });
         let count = (*rest + weight) / self.unit;
         *rest = (*rest + weight) % self.unit;
-        self.samples[*index as usize].count += count;
+        self.samples[*index as usize].values[0] += count;
         if let Some(timeline) = self.timeline.as_mut().filter(|_| count > 0) {
             timeline.add(Moment {
                 time: time.saturating_sub(timeline.start) / 1000,
@@ -83,13 +88,13 @@ impl Tally {
         }
     }
 
-    pub(crate) fn finish(self) -> (Vec<profile::Sample>, Vec<Moment>) {
+    pub(crate) fn finish(self) -> (Vec<profile::Sample>, LabelSets, Vec<Moment>) {
         let mut moments = self
             .timeline
             .map(|timeline| timeline.moments)
             .unwrap_or_default();
         moments.sort_by_key(|moment| moment.time);
-        (self.samples, moments)
+        (self.samples, self.label_sets, moments)
     }
 }
 

@@ -4,10 +4,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::without_compiler_suffixes;
 use crate::display::{Label, labels_of, short_name};
-use crate::input::push;
+use crate::model::push;
 use crate::{
-    Frame, FrameId, FrameKind, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
-    ThreadId,
+    Code, Frame, FrameId, FrameKind, LabelSetId, Line, Mapping, MappingId, Profile, Sample, Stack,
+    StackId, Thread, ThreadId,
 };
 
 pub(super) struct Merger<'a> {
@@ -73,12 +73,12 @@ impl<'a> Merger<'a> {
             .samples
             .iter()
             .enumerate()
-            .filter(|(_, sample)| sample.count > 0)
+            .filter(|(_, sample)| side.value(sample) > 0)
         {
             let stack = &side.stacks[sample.stack.0 as usize];
             let root = side
                 .bare_root(sample)
-                .map(|label| self.function_without_source(label.name, ""));
+                .map(|label| self.function_without_source(label.name, "", Code::NATIVE));
             let frames = stack
                 .frames
                 .iter()
@@ -93,18 +93,21 @@ impl<'a> Merger<'a> {
                     truncated: stack.truncated.clone(),
                 })
                 .or_insert_with_key(|stack| StackId(push(&mut self.profile.stacks, stack.clone())));
-            let place = *known.entry((stack, sample.is_waiting)).or_insert_with(|| {
+            let labels = if side.is_waiting(sample) {
+                self.profile.label_sets.intern_waiting()
+            } else {
+                LabelSetId::EMPTY
+            };
+            let place = *known.entry((stack, labels)).or_insert_with(|| {
                 push(
                     &mut merged.samples,
                     Sample {
-                        thread: ThreadId(0),
-                        stack,
-                        count: 0,
-                        ..*sample
+                        labels,
+                        ..Sample::new(ThreadId(0), stack, 0)
                     },
                 ) as usize
             });
-            merged.samples[place].count += sample.count;
+            merged.samples[place].values[0] += side.value(sample);
             merged.places[index] = place;
         }
         merged
@@ -127,8 +130,11 @@ impl<'a> Merger<'a> {
                 }),
                 None => short_name(&mapping.path).into(),
             };
-            let function =
-                self.function_without_source(Label::new(&name, None).name, &mapping.path);
+            let function = self.function_without_source(
+                Label::new(&name, None).name,
+                &mapping.path,
+                frame.code,
+            );
             self.nameless.insert(function);
             return vec![function];
         }
@@ -148,13 +154,13 @@ impl<'a> Merger<'a> {
                 file: line.file.clone(),
                 line: None,
             };
-            functions.push(self.function(name.into(), source, &mapping.path));
+            functions.push(self.function(name.into(), source, &mapping.path, frame.code));
         }
         functions.reverse();
         functions
     }
 
-    fn function_without_source(&mut self, name: String, path: &'a str) -> FrameId {
+    fn function_without_source(&mut self, name: String, path: &'a str, code: Code) -> FrameId {
         self.function(
             name.clone(),
             Line {
@@ -162,13 +168,14 @@ impl<'a> Merger<'a> {
                 ..Line::default()
             },
             path,
+            code,
         )
     }
 
-    fn function(&mut self, name: String, source: Line, path: &'a str) -> FrameId {
+    fn function(&mut self, name: String, source: Line, path: &'a str, code: Code) -> FrameId {
         *self
             .frames
-            .entry((name, path == Mapping::KERNEL))
+            .entry((name, code.is_kernel()))
             .or_insert_with(|| {
                 let mapping = *self.mappings.entry(path).or_insert_with(|| {
                     let mapping = Mapping {
@@ -181,7 +188,7 @@ impl<'a> Merger<'a> {
                 let address = self.profile.frames.len() as u64;
                 FrameId(push(
                     &mut self.profile.frames,
-                    Frame::new(mapping, address, vec![source]),
+                    Frame::new(mapping, address, vec![source]).with_code(code),
                 ))
             })
     }

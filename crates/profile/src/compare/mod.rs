@@ -130,8 +130,8 @@ impl Comparison {
             title_is_safe: before.title_is_safe && after.title_is_safe,
             start: after.start,
             duration: after.duration,
-            measure: after.measure.clone(),
-            period: after.period,
+            measures: vec![after.measure().clone()],
+            period: after.cpu_period().unwrap_or_default(),
             lost: after.lost,
             samples: later.samples,
             baseline: Some(baseline),
@@ -185,11 +185,6 @@ impl Comparison {
 }
 
 impl Profile {
-    /// Whether it is of a command that nothing stopped, be it one that crashed.
-    pub fn ended_by_itself(&self) -> bool {
-        self.ran_to_end || self.failure.is_some()
-    }
-
     /// Each sample with its cost: this profile's, and then its baseline's if it has one.
     pub(crate) fn costs(&self) -> impl Iterator<Item = (&Sample, Cost)> {
         let (earlier, scale, variances) = match &self.baseline {
@@ -206,7 +201,7 @@ impl Profile {
             .enumerate()
             .map(move |(index, sample)| {
                 let (count, variance) = (
-                    sample.count as f64,
+                    self.value(sample) as f64,
                     variances.get(index).copied().unwrap_or(0.0),
                 );
                 if index < self.samples.len() {
@@ -234,7 +229,11 @@ impl Profile {
     /// The totals of a comparison.
     pub(crate) fn total_cost(&self) -> Option<Cost> {
         let baseline = self.baseline.as_ref()?;
-        let earlier: u64 = baseline.samples.iter().map(|sample| sample.count).sum();
+        let earlier: u64 = baseline
+            .samples
+            .iter()
+            .map(|sample| self.value(sample))
+            .sum();
         let before = earlier as f64 * baseline.scale;
         Some(Cost {
             before,
@@ -248,7 +247,7 @@ impl Profile {
 fn worth(before: &Profile, after: &Profile) -> Option<f64> {
     match (before.seconds_per_count(), after.seconds_per_count()) {
         (Some(earlier), Some(later)) => Some(earlier / later),
-        (None, None) => Some(after.measure.parts() as f64 / before.measure.parts() as f64),
+        (None, None) => Some(after.measure().parts() as f64 / before.measure().parts() as f64),
         _ => None,
     }
 }
@@ -258,20 +257,23 @@ fn scale(
     after: &Profile,
     wanted: Normalization,
 ) -> Result<(f64, Normalization), Error> {
-    let in_words = |measure: &Measure| match measure {
-        Measure::Samples => "samples".into(),
-        Measure::Other { name, unit } => {
-            crate::printable(&format!("{name:.40} ({unit:.40})")).into_owned()
+    let in_words = |measure: &Measure| {
+        if measure.is_samples() {
+            "samples".into()
+        } else {
+            crate::printable(&format!("{:.40} ({:.40})", measure.name, measure.unit)).into_owned()
         }
     };
     let is_cpu = |measure: &Measure| {
-        measure.is_samples() || measure.name() == "cpu" && measure.seconds().is_some()
+        measure.is_samples()
+            || measure.name == "samples" && measure.parts() > 1
+            || measure.name == "cpu" && measure.seconds().is_some()
     };
     let seconds = before.seconds_per_count().zip(after.seconds_per_count());
-    let (earlier, later) = (&before.measure, &after.measure);
+    let (earlier, later) = (before.measure(), after.measure());
     if !(earlier == later
         || is_cpu(earlier) && is_cpu(later)
-        || earlier.name() == later.name() && seconds.is_some())
+        || earlier.name == later.name && seconds.is_some())
     {
         let [earlier, later] = [earlier, later].map(in_words);
         return Err(Error::Incomparable(format!(
@@ -301,12 +303,7 @@ fn scale(
 
 /// `merged` has one frame for each function.
 fn changes(merged: &Profile, whole: &Cost, nameless: &FxHashSet<FrameId>) -> Vec<Change> {
-    let nearness_of = |frame: &Frame| {
-        Nearness::of(
-            &merged.mappings[frame.mapping.0 as usize],
-            frame.lines.first(),
-        )
-    };
+    let nearness_of = |frame: &Frame| Nearness::of(merged, frame, frame.lines.first());
     let nearness: Vec<_> = merged.frames.iter().map(nearness_of).collect();
     let mut own = vec![Cost::default(); merged.frames.len()];
     let mut total = own.clone();
@@ -317,7 +314,9 @@ fn changes(merged: &Profile, whole: &Cost, nameless: &FxHashSet<FrameId>) -> Vec
             .frames
             .iter()
             .map(|&FrameId(id)| id as usize);
-        if let Some(frame) = nearness::charged(sample, frames.clone(), |&frame| nearness[frame]) {
+        if let Some(frame) =
+            nearness::charged(merged, sample, frames.clone(), |&frame| nearness[frame])
+        {
             own[frame] += cost;
         }
         for frame in frames {

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Measure, Profile};
+use crate::Profile;
 
 /// The chance that some function seems to have grown when none has. The total has the same chance
 /// of its own.
@@ -125,9 +125,9 @@ impl<'a> Side<'a> {
             .samples
             .iter()
             .enumerate()
-            .filter(|(_, sample)| sample.count > 0)
+            .filter(|(_, sample)| self.profile.value(sample) > 0)
         {
-            counts[group_of(index)] += sample.count;
+            counts[group_of(index)] += self.profile.value(sample);
         }
         let independent = self
             .stretches(groups, group_of)
@@ -151,7 +151,7 @@ impl<'a> Side<'a> {
     /// stretches estimates the variance.
     fn stretches(&self, groups: usize, group_of: impl Fn(usize) -> usize) -> Option<Vec<f64>> {
         let profile = self.profile;
-        if profile.measure != Measure::Samples
+        if !profile.measure().is_samples()
             || profile.period.is_zero()
             || profile.timeline.is_empty()
         {
@@ -202,11 +202,11 @@ fn grain(profile: &Profile) -> f64 {
         profile
             .samples
             .iter()
-            .map(|sample| sample.count)
+            .map(|sample| profile.value(sample))
             .filter(|&count| count > 0)
     };
     let lightest_stack = counts().min().unwrap_or(1);
-    if profile.measure == Measure::Samples {
+    if profile.measure().is_samples() {
         let as_light = counts().filter(|&count| count == lightest_stack).count();
         let is_weighted = profile.period.is_zero()
             && lightest_stack >= IMPLAUSIBLE_SAMPLES
@@ -222,7 +222,7 @@ fn grain(profile: &Profile) -> f64 {
     let running = profile
         .timeline
         .iter()
-        .filter(|moment| !profile.samples[moment.sample as usize].is_waiting);
+        .filter(|moment| !profile.is_waiting(&profile.samples[moment.sample as usize]));
     let lightest = match running.map(|moment| moment.count).min() {
         Some(lightest_moment) => lightest_moment,
         None if profile.timeline.is_empty() => {
@@ -234,7 +234,7 @@ fn grain(profile: &Profile) -> f64 {
     f64::max(
         lightest as f64,
         profile
-            .measure
+            .measure()
             .seconds()
             .map_or(0.0, |seconds| WAIT_GRAIN / seconds),
     )

@@ -80,7 +80,7 @@ fn meta(profile: &Profile) -> Value {
         "version": 24,
         "product": if profile.title.is_empty() { "unspool".into() } else { printable(&profile.title) },
         "importedFrom": "unspool",
-        "interval": if profile.period.is_zero() { 1.0 } else { profile.period.as_secs_f64() * 1e3 },
+        "interval": profile.cpu_period().map_or(1.0, |period| period.as_secs_f64() * 1e3),
         "startTime": start.as_secs_f64() * 1e3,
         "processType": 0,
         "stackwalk": 1,

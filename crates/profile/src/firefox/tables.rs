@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::category::Category;
 use crate::display::{Label, labels_of, short_name, truncation_marker};
-use crate::{FrameKind, Mapping, Profile, Sample, printable};
+use crate::{FrameKind, Profile, Sample, printable};
 
 /// Distinct rows, numbered in the order that they are first seen.
 struct Rows<T> {
@@ -30,7 +30,7 @@ impl<T: Clone + Eq + Hash> Rows<T> {
         *self
             .indices
             .entry(row)
-            .or_insert_with_key(|row| crate::input::push(&mut self.rows, row.clone()))
+            .or_insert_with_key(|row| crate::model::push(&mut self.rows, row.clone()))
     }
 
     fn column<'a, C>(&'a self, cell: impl FnMut(&'a T) -> C) -> Vec<C> {
@@ -112,13 +112,7 @@ impl<'a> Tables<'a> {
         let lib = self
             .libs
             .index((&mapping.path, mapping.build_id.as_deref()));
-        let is_script = [
-            Mapping::PYTHON,
-            Mapping::JAVASCRIPT,
-            Mapping::JAVA_BYTECODE,
-            Mapping::JIT,
-        ]
-        .contains(&&*mapping.path);
+        let is_script = frame.code.is_managed();
         let (mut frames, mut lines, mut holder) = (Vec::new(), frame.lines.iter().rev(), None);
         for Label { name, kind } in labels_of(profile, frame) {
             let (name, line) = (self.strings.index(name), lines.next());
@@ -162,7 +156,7 @@ impl<'a> Tables<'a> {
                 .flat_map(|frame| &self.expanded[frame.0 as usize]),
         );
         // A sample has the category of its leaf.
-        if let Some(leaf) = frames.last_mut().filter(|_| sample.is_waiting) {
+        if let Some(leaf) = frames.last_mut().filter(|_| profile.is_waiting(sample)) {
             *leaf = self.frames.index(Frame {
                 category: Category::Waiting,
                 ..self.frames.rows[*leaf as usize]

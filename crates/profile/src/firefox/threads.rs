@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::display::Label;
-use crate::{Measure, Profile, ThreadId};
+use crate::{Profile, ThreadId};
 
 /// The profiler draws a sample as an instant, so a long one is cut into pieces: this many more at
 /// most, in all.
@@ -135,12 +135,13 @@ fn tracks(profile: &Profile, stacks: &[Option<u32>]) -> BTreeMap<(u32, u32, u32)
                 .iter()
                 .rev()
         };
-        let mut order =
-            Vec::from_iter((0..stacks.len()).filter(|&index| profile.samples[index].count > 0));
+        let mut order = Vec::from_iter(
+            (0..stacks.len()).filter(|&index| profile.value(&profile.samples[index]) > 0),
+        );
         order.sort_by(|&a, &b| callers(a).cmp(callers(b)));
         order
             .into_iter()
-            .for_each(|index| add(index, None, profile.samples[index].count));
+            .for_each(|index| add(index, None, profile.value(&profile.samples[index])));
     }
     tracks
 }
@@ -164,14 +165,14 @@ fn heading(name: &str, process_name: &str, pid: u32, tid: Value) -> Value {
 
 fn samples(profile: &Profile, mut rows: Vec<Row>) -> Samples {
     rows.sort_by(|a, b| a.time.total_cmp(&b.time));
-    let (weight_type, weight) = match profile.measure.seconds() {
+    let (weight_type, weight) = match profile.measure().seconds() {
         Some(seconds) => ("tracing-ms", seconds * 1e3),
-        None if profile.measure.unit() == "bytes" => ("bytes", 1.0),
-        None => ("samples", 1.0 / profile.measure.parts() as f64),
+        None if profile.measure().unit == "bytes" => ("bytes", 1.0),
+        None => ("samples", 1.0 / profile.measure().parts() as f64),
     };
     let cpu_seconds = profile
         .seconds_per_count()
-        .filter(|_| profile.measure == Measure::Samples);
+        .filter(|_| profile.measure().is_samples());
     let cpu = |seconds: f64| {
         rows.iter()
             .map(|row| (row.count as f64 * seconds * 1e6).round() as u64)

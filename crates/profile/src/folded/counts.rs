@@ -1,7 +1,7 @@
 //! The unit in which the counts of one file are whole numbers.
 
 use super::line::{Counted, ONE};
-use crate::measure::FRACTIONS;
+use crate::model::measure::{FRACTIONS, Fraction, SAMPLES};
 use crate::{Error, Measure};
 
 /// What the counts seen so far need.
@@ -37,8 +37,9 @@ impl<'a> Counts<'a> {
             });
         }
         if !billionths.is_multiple_of(ONE) {
-            let is_exact =
-                |&(_, parts): &(&str, u64)| billionths.is_multiple_of(ONE / u128::from(parts));
+            let is_exact = |&Fraction { parts, .. }: &Fraction| {
+                billionths.is_multiple_of(ONE / u128::from(parts))
+            };
             self.finest = self.finest.max(FRACTIONS.iter().position(is_exact));
         }
         match word.split_once('.') {
@@ -67,13 +68,11 @@ impl<'a> Counts<'a> {
         // A sum that is too large for the finest unit takes a coarser one, so that a double holds
         // it exactly.
         let needed = &FRACTIONS[..self.finest.map_or(0, |finest| finest + 1)];
-        let fits = |&&(_, parts): &&(&str, u64)| self.sum / (ONE / u128::from(parts)) < 1 << 53;
+        let fits =
+            |&&Fraction { parts, .. }: &&Fraction| self.sum / (ONE / u128::from(parts)) < 1 << 53;
         Ok(match needed.iter().rfind(fits) {
-            Some(&(unit, _)) => Measure::Other {
-                name: Measure::Samples.name().into(),
-                unit: unit.into(),
-            },
-            None => Measure::Samples,
+            Some(fraction) => Measure::new(SAMPLES, fraction.unit),
+            None => Measure::samples(),
         })
     }
 }

@@ -8,10 +8,11 @@ use super::counts::Counts;
 use super::prose::Survey;
 use super::{INLINED_SUFFIX, JIT_SUFFIX, KERNEL_SUFFIX, line};
 use crate::display::{placeholder, truncation_reason};
-use crate::input::{Budget, MOST_FRAMES, push};
+use crate::input::{Budget, MOST_FRAMES};
+use crate::model::push;
 use crate::{
-    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
-    ThreadId,
+    Code, Error, Frame, FrameId, Language, Line, Mapping, MappingId, Profile, Sample, Stack,
+    StackId, Thread, ThreadId,
 };
 
 pub(crate) fn read(text: &str) -> Result<Profile, Error> {
@@ -39,8 +40,8 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
     }
 
     let mut reader = Reader::default();
-    reader.profile.measure = counts.measure()?;
-    let unit = line::ONE / u128::from(reader.profile.measure.parts());
+    reader.profile.measures = vec![counts.measure()?];
+    let unit = line::ONE / u128::from(reader.profile.measure().parts());
     survey.for_each_stack(text, |_, counted| {
         reader.add(counted.stack, (counted.billionths / unit) as u64)
     })?;
@@ -78,17 +79,14 @@ impl<'a> Reader<'a> {
         let (thread, stack) = text.split_once(';').unwrap_or((text, ""));
         let (thread, stack) = (self.thread(thread.trim())?, self.stack(stack)?);
         match self.samples.entry((thread, stack)) {
-            Entry::Occupied(known) => self.profile.samples[*known.get() as usize].count += count,
+            Entry::Occupied(known) => {
+                self.profile.samples[*known.get() as usize].values[0] += count
+            }
             Entry::Vacant(new) => {
                 self.budget.spend(Budget::ENTRY)?;
                 new.insert(push(
                     &mut self.profile.samples,
-                    Sample {
-                        thread,
-                        stack,
-                        count,
-                        is_waiting: false,
-                    },
+                    Sample::new(thread, stack, count),
                 ));
             }
         }
@@ -147,10 +145,11 @@ impl<'a> Reader<'a> {
         self.budget
             .spend(Budget::ENTRY * text.split(';').count() + text.len())?;
         let fields = || text.split(';').map(str::trim);
-        let (holder, path) = without_suffix(fields().next().unwrap_or_default());
+        let (holder, code) = without_suffix(fields().next().unwrap_or_default());
+        let path = code.mapping_name().unwrap_or_default();
         let unnamed = file_and_offset(holder)
             .filter(|&(file, _)| !text.contains(';') && (path.is_empty() || path == file));
-        let frame = match unnamed {
+        let mut frame = match unnamed {
             Some((file, address)) => Frame::new(self.mapping(file)?, address, Vec::new()),
             None => {
                 let line = |field| Line {
@@ -165,6 +164,7 @@ impl<'a> Reader<'a> {
                 )
             }
         };
+        frame.infer_code(self.profile.mapping(frame.mapping));
         let id = FrameId(push(&mut self.profile.frames, frame));
         self.frames.insert(text, id);
         Ok(id)
@@ -193,16 +193,16 @@ fn everything_in(path: &str) -> Mapping {
 }
 
 /// A field's name, and the path of the mapping that its suffix stands for.
-fn without_suffix(field: &str) -> (&str, &'static str) {
+fn without_suffix(field: &str) -> (&str, Code) {
     let suffixes = [
-        (KERNEL_SUFFIX, Mapping::KERNEL),
-        (JIT_SUFFIX, Mapping::JIT),
-        (INLINED_SUFFIX, ""),
+        (KERNEL_SUFFIX, Code::KERNEL),
+        (JIT_SUFFIX, Code::jit(Language::Unknown)),
+        (INLINED_SUFFIX, Code::NATIVE),
     ];
     suffixes
         .into_iter()
         .find_map(|(suffix, path)| Some((field.strip_suffix(suffix)?, path)))
-        .unwrap_or((field, ""))
+        .unwrap_or((field, Code::NATIVE))
 }
 
 /// The inverse of [`placeholder`].

@@ -89,7 +89,7 @@ struct Line<'a> {
 }
 
 fn lines<'a>(profile: &Profile, paths: &'a [Path], fields: &[String]) -> Vec<Line<'a>> {
-    let parts = profile.measure.parts();
+    let parts = profile.measure().parts();
     let in_billionths = |count: u64| u128::from(count) * (ONE / u128::from(parts));
     let sum = in_billionths(profile.total());
     let roots: FxHashSet<_> = paths

@@ -9,7 +9,7 @@ use super::numbers::Numbers;
 use super::sites::Sites;
 use super::timeline::Timeline;
 use crate::compare::noise::{FALSE_ALARMS, RUN_TO_RUN};
-use crate::{Baseline, Measure, Profile, Sample, printable};
+use crate::{Baseline, Profile, Sample, printable};
 
 #[derive(Serialize)]
 pub(super) struct Data<'a> {
@@ -56,8 +56,13 @@ struct NoiseData {
 
 impl<'a> BaselineData<'a> {
     /// `later_places` has the place in the page of each of the profile's own samples.
-    fn new(baseline: &'a Baseline, stack_places: &[u64], later_places: &[u64]) -> Self {
-        let (samples, earlier_places) = sort_samples(&baseline.samples, stack_places);
+    fn new(
+        profile: &Profile,
+        baseline: &'a Baseline,
+        stack_places: &[u64],
+        later_places: &[u64],
+    ) -> Self {
+        let (samples, earlier_places) = sort_samples(profile, &baseline.samples, stack_places);
         let later = later_places.iter().map(|&place| place as usize);
         let earlier = earlier_places
             .iter()
@@ -90,17 +95,17 @@ impl<'a> Data<'a> {
             .map(|it| (it.pid, it.tid, sites.thread_label(&it.name)))
             .collect();
         let (stacks, places) = front_code(&sites.of_stacks(profile));
-        let (samples, sample_places) = sort_samples(&profile.samples, &places);
+        let (samples, sample_places) = sort_samples(profile, &profile.samples, &places);
         Self {
             title: printable(&profile.title),
             seconds: profile.duration.as_secs_f64(),
             lost: profile.lost,
             measure: MeasureData {
-                name: printable(profile.measure.name()),
-                unit: printable(profile.measure.unit()),
-                seconds: profile.measure.seconds(),
-                parts: profile.measure.parts(),
-                period: if profile.measure == Measure::Samples {
+                name: printable(&profile.measure().name),
+                unit: printable(&profile.measure().unit),
+                seconds: profile.measure().seconds(),
+                parts: profile.measure().parts(),
+                period: if profile.measure().is_samples() {
                     profile.period.as_secs_f64()
                 } else {
                     0.0
@@ -115,7 +120,7 @@ impl<'a> Data<'a> {
             baseline: profile
                 .baseline
                 .as_ref()
-                .map(|baseline| BaselineData::new(baseline, &places, &sample_places)),
+                .map(|baseline| BaselineData::new(profile, baseline, &places, &sample_places)),
         }
     }
 }
@@ -147,7 +152,11 @@ fn front_code(stacks: &[Vec<u32>]) -> (Numbers, Vec<u64>) {
 
 /// Writes samples in the order of their stacks, so that the viewer's passes read memory in order.
 /// Also gives each sample's place.
-fn sort_samples(samples: &[Sample], stack_places: &[u64]) -> (Numbers, Vec<u64>) {
+fn sort_samples(
+    profile: &Profile,
+    samples: &[Sample],
+    stack_places: &[u64],
+) -> (Numbers, Vec<u64>) {
     let mut order: Vec<_> = samples
         .iter()
         .enumerate()
@@ -158,13 +167,13 @@ fn sort_samples(samples: &[Sample], stack_places: &[u64]) -> (Numbers, Vec<u64>)
     let mut numbers = Numbers::default();
     let mut places = vec![0; samples.len()];
     for (place, (stack, index)) in (0..).zip(order) {
-        let Sample {
-            thread,
-            is_waiting,
-            count,
-            ..
-        } = samples[index];
-        numbers.extend([stack, thread.0.into(), is_waiting.into(), count]);
+        let sample = &samples[index];
+        numbers.extend([
+            stack,
+            sample.thread.0.into(),
+            profile.is_waiting(sample).into(),
+            profile.value(sample),
+        ]);
         places[index] = place;
     }
     (numbers, places)

@@ -73,14 +73,16 @@ impl<'a> Sites<'a> {
     }
 
     fn of_frame(&mut self, profile: &'a Profile, frame: &'a Frame) -> Vec<u32> {
-        let mapping = &profile.mappings[frame.mapping.0 as usize];
         let mut lines = frame.lines.iter().rev();
         let site = |label| {
             let (function, label) = self.label(label);
             let source = lines.next();
             let line = self.line(profile, function, source);
-            self.sites
-                .intern((label, Some(line), Nearness::of(mapping, source) as u8))
+            self.sites.intern((
+                label,
+                Some(line),
+                Nearness::of(profile, frame, source) as u8,
+            ))
         };
         labels_of(profile, frame).map(site).collect()
     }

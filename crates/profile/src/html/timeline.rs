@@ -24,7 +24,7 @@ pub(super) struct Timeline {
 impl Timeline {
     /// `places` gives each sample's number in the page.
     pub(super) fn new(profile: &Profile, places: &[u64]) -> Option<Self> {
-        let lasts = profile.measure.unit() == "microseconds";
+        let lasts = profile.measure().unit == "microseconds";
         let end_of = |moment: &Moment| {
             moment
                 .time
@@ -33,7 +33,7 @@ impl Timeline {
         let duration = u64::try_from(profile.duration.as_micros()).unwrap_or(u64::MAX);
         let end = profile.timeline.iter().map(end_of).max()?.max(duration);
 
-        let unit = if lasts || profile.labels.is_empty() {
+        let unit = if lasts || profile.thread_labels.is_empty() {
             1
         } else {
             usual_gap(&profile.timeline, end)
@@ -153,7 +153,7 @@ mod tests {
         ] {
             let profile = Profile {
                 duration: Duration::from_millis(milliseconds[4] + 10_000),
-                labels: vec![Default::default()],
+                thread_labels: vec![Default::default()],
                 timeline: milliseconds
                     .map(|time| Moment {
                         time: 1000 * time,

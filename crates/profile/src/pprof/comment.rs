@@ -9,6 +9,8 @@ pub(super) enum Comment<'a> {
     Lost(u64),
     RanToEnd(bool),
     Failure(&'a str),
+    /// The name of a label that belongs to a sample's thread or process.
+    ThreadLabel(&'a str),
     /// As [`super::timeline`] encodes it.
     Timeline(&'a str),
     /// Tools that rewrite a profile renumber its mappings but keep its comments; the path shows
@@ -34,6 +36,7 @@ const CODE_HASH: &str = "#code hash: ";
 const FUNCTIONS: &str = "#functions: ";
 const TITLE_IS_SAFE: &str = "#title is safe to send";
 const RAN_TO_END: &str = "#ran to its end: ";
+const THREAD_LABEL: &str = "#thread label: ";
 const TIMELINE: &str = "#timeline: ";
 
 impl<'a> Comment<'a> {
@@ -53,6 +56,9 @@ impl<'a> Comment<'a> {
         }
         if let Some(failure) = text.strip_prefix(FAILURE) {
             return Some(Self::Failure(failure));
+        }
+        if let Some(name) = text.strip_prefix(THREAD_LABEL) {
+            return Some(Self::ThreadLabel(name));
         }
         if let Some(timeline) = text.strip_prefix(TIMELINE) {
             return Some(Self::Timeline(timeline));
@@ -83,6 +89,7 @@ impl fmt::Display for Comment<'_> {
             Self::Lost(lost) => write!(f, "{LOST}{lost}"),
             Self::RanToEnd(answer) => write!(f, "{RAN_TO_END}{answer}"),
             Self::Failure(failure) => write!(f, "{FAILURE}{failure}"),
+            Self::ThreadLabel(name) => write!(f, "{THREAD_LABEL}{name}"),
             Self::Timeline(timeline) => write!(f, "{TIMELINE}{timeline}"),
             Self::CodeHash {
                 mapping_id,

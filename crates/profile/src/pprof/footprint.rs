@@ -7,7 +7,7 @@ use crate::input::{Budget, MOST_FRAMES};
 
 /// Twice its size, since a growing vector may be half empty.
 const NUMBER: usize = 16;
-const LABEL: usize = 48;
+const LABEL: usize = 64;
 const STRING: usize = 64;
 const LINE: usize = 160;
 

@@ -54,7 +54,7 @@ pub(super) struct Sample {
     pub(super) label: Vec<Label>,
 }
 
-#[derive(Message)]
+#[derive(PartialEq, Eq, Hash, Message)]
 pub(super) struct Label {
     #[prost(int64, tag = "1")]
     pub(super) key: i64,
@@ -62,6 +62,8 @@ pub(super) struct Label {
     pub(super) str: i64,
     #[prost(int64, tag = "3")]
     pub(super) num: i64,
+    #[prost(int64, tag = "4")]
+    pub(super) num_unit: i64,
 }
 
 #[derive(Message)]

@@ -1,21 +1,21 @@
 //! From pprof to the model.
 
-use std::collections::hash_map::Entry;
 use std::io::Read;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
 
-use super::column::Column;
 use super::comment::Comment;
 use super::functions::Functions;
 use super::input::{self, Strings, Table};
-use super::{PID_LABEL, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline};
+use super::labels::LabelReader;
+use super::measures::Columns;
+use super::{proto, timeline};
 use crate::display::truncation_reason;
-use crate::input::{Budget, MOST_FRAMES, push, uncompressed};
+use crate::input::{Budget, MOST_FRAMES, uncompressed};
+use crate::model::push;
 use crate::{
-    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
-    ThreadId,
+    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Values,
 };
 
 /// One byte of a stack can stand for a location with any number of inlined functions, and every
@@ -41,17 +41,15 @@ impl Profile {
 pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error> {
     let (message, strings) = input::decode(bytes)?;
     let strings = Strings::new(&strings);
-    let Column {
-        index,
-        measure,
-        period,
-    } = Column::choose(&message, &strings, sample_type)?;
+    let columns = Columns::read(&message, &strings, sample_type)?;
     let mut decoder = Decoder {
         profile: Profile {
-            measure,
-            period,
+            measures: columns.measures.clone(),
+            default_measure: columns.default,
+            period: columns.period,
             ..Profile::default()
         },
+        labels: LabelReader::new(&message.sample, &strings),
         strings,
         mappings: Table::new("mapping"),
         functions: Table::new("function"),
@@ -59,10 +57,10 @@ pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, E
         unknown_mapping: None,
         unnamed_functions: FxHashMap::default(),
         stacks: FxHashMap::default(),
-        threads: FxHashMap::default(),
+
         timeline: None,
         ran_to_end: None,
-        total: 0,
+
         expanded: Budget::default(),
         steps_left: STEPS_IN_ANY_FILE + STEPS_PER_BYTE * bytes.len(),
     };
@@ -86,10 +84,10 @@ pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, E
     message
         .sample
         .iter()
-        .try_for_each(|sample| decoder.add_sample(sample, sample.value[index]))?;
+        .try_for_each(|sample| decoder.add_sample(sample, columns.values(sample)))?;
     let timeline = decoder
         .timeline
-        .and_then(|text| timeline::decode(text, &decoder.profile.samples));
+        .and_then(|text| timeline::decode(text, &decoder.profile));
     // Only `record` writes a timeline.
     let is_recording = decoder.timeline.is_some();
     let ran_to_end = decoder
@@ -129,12 +127,10 @@ struct Decoder<'a> {
     unnamed_functions: FxHashMap<MappingId, Functions>,
     /// By location ids.
     stacks: FxHashMap<&'a [u64], StackId>,
-    /// By pid, tid and the index of the name.
-    threads: FxHashMap<(u32, u32, i64), ThreadId>,
+    labels: LabelReader<'a>,
     timeline: Option<&'a str>,
     ran_to_end: Option<bool>,
-    /// The sum of the counts so far. If it fits, no sum that a format takes can overflow.
-    total: u64,
+
     /// The stacks as they are shown, with a step for each inlined function.
     expanded: Budget,
     /// How many more of those steps a file of this size may have.
@@ -179,6 +175,7 @@ impl<'a> Decoder<'a> {
                 self.profile.title = title.to_owned();
                 self.profile.title_is_safe = false;
             }
+            Some(Comment::ThreadLabel(name)) => self.labels.add_thread_label_name(name),
             Some(Comment::TitleIsSafe) => self.profile.title_is_safe = true,
             Some(Comment::Lost(lost)) => self.profile.lost = self.profile.lost.saturating_add(lost),
             Some(Comment::CodeHash {
@@ -239,6 +236,7 @@ impl<'a> Decoder<'a> {
             .map(|line| self.line(line))
             .collect::<Result<_, _>>()?;
         let mut frame = Frame::new(mapping, location.address, lines);
+        frame.infer_code(self.profile.mapping(mapping));
         if !frame.lines.is_empty() {
             frame.drop_placeholder(&self.profile.mappings[mapping.0 as usize]);
         } else if let Some(functions) = self.unnamed_functions.get(&mapping) {
@@ -278,14 +276,7 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    fn add_sample(&mut self, sample: &'a proto::Sample, count: i64) -> Result<(), Error> {
-        let count = u64::try_from(count).map_err(|_| {
-            Error::Unsupported("it has negative counts, as a difference of profiles does".into())
-        })?;
-        self.total = self
-            .total
-            .checked_add(count)
-            .ok_or_else(|| Error::Damaged("its counts overflow".into()))?;
+    fn add_sample(&mut self, sample: &'a proto::Sample, values: Values) -> Result<(), Error> {
         let stack = self.stack(&sample.location_id)?;
         let Stack { frames, truncated } = &self.profile.stacks[stack.0 as usize];
         let steps: usize = frames
@@ -301,46 +292,17 @@ impl<'a> Decoder<'a> {
             .ok_or(Error::TooMuchInlined(STEPS_PER_BYTE))?;
         self.expanded
             .spend(steps * STEP + truncated.as_ref().map_or(0, String::len))?;
-        let is = |index, text| self.strings.get(index).is_ok_and(|found| found == text);
-        let is_waiting = sample
-            .label
-            .iter()
-            .any(|label| is(label.key, STATE_LABEL) && is(label.str, WAITING));
+        let ids = self
+            .labels
+            .read(&sample.label, &self.strings, &mut self.profile)?;
         let sample = Sample {
-            thread: self.thread(&sample.label)?,
+            thread: ids.thread,
             stack,
-            count,
-            is_waiting,
+            labels: ids.labels,
+            values,
         };
         self.profile.samples.push(sample);
         Ok(())
-    }
-
-    fn thread(&mut self, labels: &[proto::Label]) -> Result<ThreadId, Error> {
-        let (mut pid, mut tid, mut name) = (0, 0, 0);
-        for label in labels {
-            // Another writer's labels may mean something else, which is no reason to refuse its
-            // profile.
-            let id = u32::try_from(label.num).unwrap_or(0);
-            match self.strings.get(label.key)? {
-                PID_LABEL => pid = id,
-                TID_LABEL => tid = id,
-                THREAD_LABEL => name = label.str,
-                "thread_name" | "thread name" | "comm" if name == 0 => name = label.str,
-                _ => {}
-            }
-        }
-        Ok(match self.threads.entry((pid, tid, name)) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                let thread = Thread {
-                    pid,
-                    tid,
-                    name: self.strings.owned(name)?,
-                };
-                *new.insert(ThreadId(push(&mut self.profile.threads, thread)))
-            }
-        })
     }
 
     fn stack(&mut self, location_ids: &'a [u64]) -> Result<StackId, Error> {

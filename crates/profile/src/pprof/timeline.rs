@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use prost::encoding::{decode_varint, encode_varint};
 
-use crate::{Moment, Sample};
+use crate::{Moment, Profile};
 
 /// Two bytes of input are 24 in memory.
 const MOST_MOMENTS: usize = 1 << 24;
@@ -34,9 +34,13 @@ pub(super) fn encode(timeline: &[Moment]) -> Option<String> {
 }
 
 /// `None` unless it adds up to the samples: tools that filter or merge a profile keep its comments.
-pub(super) fn decode(text: &str, samples: &[Sample]) -> Option<Vec<Moment>> {
+pub(super) fn decode(text: &str, profile: &Profile) -> Option<Vec<Moment>> {
     let bytes = BASE64_STANDARD.decode(text).ok()?;
-    let mut missing: Vec<_> = samples.iter().map(|sample| sample.count).collect();
+    let mut missing: Vec<_> = profile
+        .samples
+        .iter()
+        .map(|sample| profile.value(sample))
+        .collect();
     let (mut rest, mut timeline, mut time) = (bytes.as_slice(), Vec::new(), 0u64);
     while !rest.is_empty() && timeline.len() < MOST_MOMENTS {
         let mut next = || decode_varint(&mut rest).ok();

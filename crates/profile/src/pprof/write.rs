@@ -1,5 +1,6 @@
 //! From the model to pprof. A mapping's or frame's id is its index plus one.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::sync::mpsc::sync_channel;
 use std::thread;
@@ -13,11 +14,11 @@ use rustc_hash::FxHashMap;
 
 use super::comment::Comment;
 use super::functions::Functions;
-use super::{
-    CPU, PID_LABEL, RUNNING, STATE_LABEL, THREAD_LABEL, TID_LABEL, WAITING, proto, timeline,
-};
+use super::labels::{PID_LABEL, RUNNING, THREAD_LABEL, TID_LABEL};
+use super::measures::{self, Written};
+use super::{proto, timeline};
 use crate::display::truncation_marker;
-use crate::{Frame, Mapping, Measure, Profile, Sample};
+use crate::{Frame, Mapping, Measure, Profile, STATE_LABEL, Sample};
 
 /// Samples are compressed in pieces of about this many bytes.
 const PIECE: usize = 128 << 10;
@@ -55,6 +56,8 @@ fn encode(profile: &Profile, mut take: impl FnMut(Vec<u8>) -> io::Result<()>) ->
         markers: FxHashMap::default(),
     };
     encoder.string("");
+    let sample_types = measures::to_write(profile, nanoseconds(profile.period));
+    encoder.add_sample_types(&sample_types);
     encoder.add_header();
     for mapping in &profile.mappings {
         encoder.add_mapping(mapping);
@@ -74,24 +77,8 @@ fn encode(profile: &Profile, mut take: impl FnMut(Vec<u8>) -> io::Result<()>) ->
             });
         }
     }
-    encoder.encode_samples(&mut take)?;
+    encoder.encode_samples(&sample_types, &mut take)?;
     take(encoder.message.encode_to_vec())
-}
-
-impl Profile {
-    /// Whether the profile has files to be named later, and none of them has been. The kernel's
-    /// frames do not count: they can only be named while recording.
-    pub fn awaits_names(&self) -> bool {
-        let in_hashed_file =
-            |frame: &Frame| self.mappings[frame.mapping.0 as usize].code_hash.is_some();
-        self.mappings
-            .iter()
-            .any(|mapping| mapping.code_hash.is_some())
-            && self
-                .frames
-                .iter()
-                .all(|frame| frame.lines.is_empty() || !in_hashed_file(frame))
-    }
 }
 
 fn nanoseconds(duration: Duration) -> i64 {
@@ -123,19 +110,27 @@ struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    fn add_header(&mut self) {
+    fn add_sample_types(&mut self, sample_types: &[Written]) {
         let profile = self.profile;
-        let measure = (profile.measure.name(), profile.measure.unit());
-        self.message.sample_type = vec![self.value_type(measure)];
-        if profile.measure == Measure::Samples && !profile.period.is_zero() {
-            let cpu = self.value_type(CPU);
-            self.message.sample_type.push(cpu);
-            self.message.period_type = Some(self.value_type(CPU));
+        for written in sample_types {
+            let value_type = self.value_type(&written.sample_type);
+            self.message.sample_type.push(value_type);
+        }
+        // A file that names no default has its last type for one.
+        if profile.default_measure.index() + 1 < profile.measures.len() {
+            self.message.default_sample_type = self.string(&profile.measure().name);
+        }
+        if !profile.period.is_zero() && profile.measures.iter().any(Measure::is_samples) {
+            self.message.period_type = Some(self.value_type(&measures::cpu_time()));
             self.message.period = nanoseconds(profile.period);
         } else {
-            self.message.period_type = Some(self.value_type(measure));
+            self.message.period_type = Some(self.value_type(profile.measure()));
             self.message.period = 1;
         }
+    }
+
+    fn add_header(&mut self) {
+        let profile = self.profile;
         self.message.duration_nanos = nanoseconds(profile.duration);
         self.message.time_nanos = profile
             .start
@@ -159,6 +154,14 @@ impl<'a> Encoder<'a> {
         }
         if let Some(timeline) = timeline::encode(&profile.timeline) {
             self.add_comment(Comment::Timeline(&timeline));
+        }
+        let names: BTreeSet<_> = profile
+            .thread_labels
+            .iter()
+            .flat_map(|labels| labels.keys())
+            .collect();
+        for name in names {
+            self.add_comment(Comment::ThreadLabel(name));
         }
     }
 
@@ -230,17 +233,24 @@ impl<'a> Encoder<'a> {
     /// apart, in any order.
     fn encode_samples(
         &mut self,
+        sample_types: &[Written],
         take: &mut impl FnMut(Vec<u8>) -> io::Result<()>,
     ) -> io::Result<()> {
         let profile = self.profile;
-        let some_wait = profile.samples.iter().any(|sample| sample.is_waiting);
+        let some_wait = profile
+            .samples
+            .iter()
+            .any(|sample| profile.is_waiting(sample));
         let mut labels = FxHashMap::default();
         let (mut piece, mut body, mut ids) = (Vec::new(), Vec::new(), Vec::new());
         for sample in &profile.samples {
             let stack = &profile.stacks[sample.stack.0 as usize];
             let marker = stack.truncated.as_deref().map(|reason| self.marker(reason));
-            let count = i64::try_from(sample.count).unwrap_or(i64::MAX);
-            let values = [count, count.saturating_mul(self.message.period)].map(i64::cast_unsigned);
+            let values = sample_types.iter().map(|written| {
+                let value =
+                    i64::try_from(sample.values[written.source.index()]).unwrap_or(i64::MAX);
+                value.saturating_mul(written.factor).cast_unsigned()
+            });
             let locations = stack
                 .frames
                 .iter()
@@ -248,13 +258,8 @@ impl<'a> Encoder<'a> {
                 .chain(marker);
             body.clear();
             add_numbers(1, locations, &mut ids, &mut body);
-            add_numbers(
-                2,
-                values.into_iter().take(self.message.sample_type.len()),
-                &mut ids,
-                &mut body,
-            );
-            let own = labels.entry((sample.thread, sample.is_waiting));
+            add_numbers(2, values, &mut ids, &mut body);
+            let own = labels.entry((sample.thread, sample.labels));
             body.extend_from_slice(
                 own.or_insert_with(|| self.labels(sample, some_wait).encode_to_vec()),
             );
@@ -277,37 +282,37 @@ impl<'a> Encoder<'a> {
                 key: self.string(THREAD_LABEL),
                 str: self.string(&thread.name),
                 num: 0,
+                num_unit: 0,
             },
             proto::Label {
                 key: self.string(PID_LABEL),
                 str: 0,
                 num: thread.pid.into(),
+                num_unit: 0,
             },
             proto::Label {
                 key: self.string(TID_LABEL),
                 str: 0,
                 num: thread.tid.into(),
+                num_unit: 0,
             },
         ];
-        for (key, value) in self
-            .profile
-            .labels
-            .get(sample.thread.0 as usize)
-            .into_iter()
-            .flatten()
-        {
+        let profile = self.profile;
+        let own = &profile.label_sets[sample.labels];
+        for (key, value) in profile.labels_of_thread(sample.thread).iter().chain(own) {
             label.push(proto::Label {
                 key: self.string(key),
                 str: self.string(value),
                 num: 0,
+                num_unit: 0,
             });
         }
-        if with_state {
-            let state = if sample.is_waiting { WAITING } else { RUNNING };
+        if with_state && !own.contains_key(STATE_LABEL) {
             label.push(proto::Label {
                 key: self.string(STATE_LABEL),
-                str: self.string(state),
+                str: self.string(RUNNING),
                 num: 0,
+                num_unit: 0,
             });
         }
         proto::Sample {
@@ -348,7 +353,7 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn value_type(&mut self, (name, unit): (&str, &str)) -> proto::ValueType {
+    fn value_type(&mut self, Measure { name, unit }: &Measure) -> proto::ValueType {
         proto::ValueType {
             r#type: self.string(name),
             unit: self.string(unit),

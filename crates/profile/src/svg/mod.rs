@@ -67,11 +67,11 @@ pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         options.title = printable(&profile.title).into_owned();
     }
     options.subtitle = Some(subtitle(profile));
-    let measure = &profile.measure;
-    options.count_name = printable(if measure.unit() == "count" {
-        measure.name()
+    let measure = profile.measure();
+    options.count_name = printable(if measure.unit == "count" {
+        &measure.name
     } else {
-        measure.unit()
+        &measure.unit
     })
     .into();
     options.palette_map = Some(&mut palette);

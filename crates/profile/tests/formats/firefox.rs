@@ -79,10 +79,7 @@ fn without_a_timeline_samples_are_laid_end_to_end() {
         (&json!(vec![1.0; 85]), &json!("samples"))
     );
     let heap = Profile {
-        measure: Measure::Other {
-            name: "space".into(),
-            unit: "bytes".into(),
-        },
+        measures: vec![Measure::new("space", "bytes")],
         ..typical()
     };
     let samples = &parsed(&heap)["threads"][0]["samples"];

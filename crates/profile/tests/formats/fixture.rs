@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use unspool_profile::{
-    Format, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample, Stack,
-    StackId, Thread, ThreadId,
+    Code, Format, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample,
+    Stack, StackId, Thread, ThreadId,
 };
 
 pub(crate) const HOSTILE: &str =
@@ -47,12 +47,7 @@ pub(crate) fn typical() -> Profile {
         frames: frames.iter().copied().map(FrameId).collect(),
         truncated: truncated.map(Into::into),
     };
-    let sample = |thread, stack, count| Sample {
-        thread: ThreadId(thread),
-        stack: StackId(stack),
-        count,
-        is_waiting: false,
-    };
+    let sample = |thread, stack, count| Sample::new(ThreadId(thread), StackId(stack), count);
     Profile {
         title: "app --fast".into(),
         start: Some(UNIX_EPOCH + Duration::from_secs(1_700_000_000)),
@@ -65,7 +60,7 @@ pub(crate) fn typical() -> Profile {
                 ..mapping("/opt/app", 0x40_1000, 0x1000)
             },
             mapping("/opt/libfoo.so", 0x5000, 0x1000),
-            mapping(Mapping::KERNEL, 0xffff_ffff_8100_0000, 0),
+            mapping("[kernel.kallsyms]", 0xffff_ffff_8100_0000, 0),
         ],
         frames: vec![
             frame(0, 0x40_1010, vec![source("main", 3)]),
@@ -76,7 +71,7 @@ pub(crate) fn typical() -> Profile {
             ),
             frame(0, 0x40_1030, vec![source("parse", 14)]),
             frame(1, 0x5a2b, vec![]),
-            frame(2, 0xffff_ffff_8100_0040, vec![named("vfs_read")]),
+            frame(2, 0xffff_ffff_8100_0040, vec![named("vfs_read")]).with_code(Code::KERNEL),
         ],
         stacks: vec![
             stack(&[1, 0], None),
@@ -123,12 +118,12 @@ pub(crate) fn wall() -> Profile {
         })
         .into();
     let mut profile = Profile {
-        measure: Measure::time("wall"),
+        measures: vec![Measure::time("wall")],
         period: Duration::ZERO,
         timeline,
         ..typical()
     };
-    profile.samples[2].is_waiting = true;
+    profile.samples[2].labels = profile.label_sets.intern_waiting();
     profile
 }
 
@@ -178,12 +173,9 @@ pub(crate) fn from_stacks<S: AsRef<str>>(stacks: &[(&[S], u64)]) -> Profile {
             tid: index,
             name: names[0].as_ref().into(),
         });
-        profile.samples.push(Sample {
-            thread: ThreadId(index),
-            stack: StackId(index),
-            count,
-            is_waiting: false,
-        });
+        profile
+            .samples
+            .push(Sample::new(ThreadId(index), StackId(index), count));
     }
     profile
 }

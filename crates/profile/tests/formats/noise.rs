@@ -81,7 +81,7 @@ fn record(program: Program, period_microseconds: u64, random: &mut Random) -> Pr
             let share = (1.0 + program.spread) / harmonic / (rank + 1) as f64 + planted;
             now += length * share * (1.0 + 0.17 * (random.uniform() - 0.5));
             while next_sample < now {
-                profile.samples[rank].count += 1;
+                profile.samples[rank].values[0] += 1;
                 profile.timeline.push(Moment {
                     time: next_sample as u64,
                     sample: rank as u32,
@@ -204,20 +204,20 @@ fn an_event_that_is_counted_many_times_is_as_uncertain_as_one() {
         profile
             .samples
             .iter_mut()
-            .for_each(|sample| sample.count *= 3_000_017);
+            .for_each(|sample| sample.values[0] *= 3_000_017);
         profile
             .timeline
             .iter_mut()
             .for_each(|moment| moment.count *= 3_000_017);
         Profile {
-            measure: Measure::events("cycles"),
+            measures: vec![Measure::events("cycles")],
             period: Duration::ZERO,
             ..profile
         }
     };
     // As `perf script` and a collapser would give it.
     let as_folded = |profile: &Profile| Profile {
-        measure: Measure::Samples,
+        measures: vec![Measure::samples()],
         timeline: Vec::new(),
         ..profile.clone()
     };

@@ -15,7 +15,7 @@ fn waiting_in(steps: &[Step<'_>]) -> Profile {
         .chain(steps.iter().map(|step| step.1))
         .collect();
     let mut profile = from_stacks(&[(&names[..], 1)]);
-    profile.samples[0].is_waiting = true;
+    profile.samples[0].labels = profile.label_sets.intern_waiting();
     profile.mappings.clear();
     for (index, &(path, function, file)) in steps.iter().rev().enumerate() {
         let file = (!file.is_empty()).then(|| file.to_owned());
@@ -29,6 +29,7 @@ fn waiting_in(steps: &[Step<'_>]) -> Profile {
             ..Mapping::default()
         });
         profile.frames[index] = Frame::new(MappingId(index as u32), 0, vec![line]);
+        profile.frames[index].infer_code(&profile.mappings[index]);
     }
     profile
 }
@@ -113,14 +114,14 @@ fn an_idle_thread_waits_where_it_enters_the_kernel() {
         ("/app", "threadentry", "/_/runtime/cgo/gcc_linux_amd64.c"),
         ("/app", "runtime.schedule", "runtime/proc.go"),
         ("/app", "runtime.futex", "runtime/sys_linux_amd64.s"),
-        (Mapping::KERNEL, "schedule", ""),
+        ("[kernel.kallsyms]", "schedule", ""),
     ];
     assert_charged(&stack, "runtime.futex");
 }
 
 #[test]
 fn installed_packages_are_not_own_unless_nothing_else_runs() {
-    let python = |function, file| (Mapping::PYTHON, function, file);
+    let python = |function, file| ("[python]", function, file);
     let standard = python("wait", "/usr/lib64/python3.12/threading.py");
     for file in [
         "/v/lib/python3.12/site-packages/a/b.py",
@@ -139,7 +140,7 @@ fn installed_packages_are_not_own_unless_nothing_else_runs() {
             "get",
         );
     }
-    let node = |function, file| (Mapping::JAVASCRIPT, function, file);
+    let node = |function, file| ("[javascript]", function, file);
     let package = node("map", "file:///app/node_modules/lodash/a.js");
     assert_charged(
         &[node("serve", "/app/a.js"), package, node("read", "node:fs")],
@@ -181,10 +182,7 @@ fn crates_and_installed_libraries_are_not_own_unless_nothing_else_runs() {
 
 #[test]
 fn a_frame_with_no_line_keeps_its_cost() {
-    let mut profile = waiting_in(&[
-        (Mapping::JIT, "A.main", "A.java"),
-        (Mapping::JIT, "A.hot", "A.java"),
-    ]);
+    let mut profile = waiting_in(&[("[jit]", "A.main", "A.java"), ("[jit]", "A.hot", "A.java")]);
     profile.frames[0].lines[0].line = None;
     let rows = profile
         .hottest_lines(9)

@@ -162,7 +162,7 @@ fn we_read_what_pprof_rewrites() {
 #[test]
 fn a_profile_that_is_written_by_two_threads_is_whole_or_an_error() {
     let mut profile = typical();
-    profile.samples = profile.samples.repeat(20_000);
+    profile.samples = vec![profile.samples; 20_000].concat();
     let rewritten = Profile::read_pprof(run(&profile, &["-proto"]).as_slice()).unwrap();
     assert_eq!(
         text(Format::Folded, &rewritten),

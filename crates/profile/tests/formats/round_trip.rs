@@ -93,7 +93,7 @@ proptest! {
         profile.stacks[3].truncated = Some(text.clone());
         profile.threads[0].name = text;
         profile.threads[0].pid = id;
-        profile.samples[0].count = count;
+        profile.samples[0].values[0] = count;
         prop_assert_eq!(round_trip(&profile), profile);
     }
 }

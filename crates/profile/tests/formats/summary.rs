@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use unspool_profile::{Hot, Profile, printable};
+use unspool_profile::{Code, Hot, Language, Measure, Profile, printable};
 
 use crate::fixture::{from_stacks, named, typical, wall};
 
@@ -93,10 +93,7 @@ fn lines_take_the_cost_of_the_libraries_that_they_call() {
 #[test]
 fn amounts_are_in_the_unit_of_the_measure() {
     let of = |name: &str, unit: &str| Profile {
-        measure: unspool_profile::Measure::Other {
-            name: name.into(),
-            unit: unit.into(),
-        },
+        measures: vec![Measure::new(name, unit)],
         ..typical()
     };
     assert_eq!(
@@ -171,18 +168,17 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
         profile.stacks[2]
             .frames
             .insert(2, unspool_profile::FrameId(profile.frames.len() as u32));
-        profile.frames.push(unspool_profile::Frame::new(
-            unspool_profile::MappingId(3),
-            1,
-            vec![line],
-        ));
+        profile.frames.push(
+            unspool_profile::Frame::new(unspool_profile::MappingId(3), 1, vec![line])
+                .with_code(Code::interpreted(Language::Python)),
+        );
     }
     profile.stacks[2]
         .frames
         .insert(2, unspool_profile::FrameId(2));
     profile.samples = vec![unspool_profile::Sample {
-        is_waiting: true,
-        ..profile.samples[2]
+        labels: profile.label_sets.intern_waiting(),
+        ..profile.samples[2].clone()
     }];
     assert_eq!(hottest(&profile, 1), ["serve (a.py) 25 25"]);
 }

@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use unspool_profile::{Frame, Mapping, Profile, Sample, Stack};
+use unspool_profile::{Frame, Language, Mapping, Profile, Sample, Stack};
 
 use crate::labels::{Labels, service_name};
 use crate::pusher::Encoded;
@@ -49,10 +49,21 @@ pub(crate) fn partial_success(answer: &[u8]) -> (u64, String) {
 pub(crate) fn encode(mut profile: Profile, settings: &Settings) -> Encoded {
     pyroscope::cut_deep_stacks(&mut profile);
     let mut tables = Tables::default();
+    let mut is_managed = vec![false; profile.mappings.len()];
+    for frame in &profile.frames {
+        is_managed[frame.mapping.index()] |= frame.code.is_managed();
+    }
     let mappings: Vec<_> = profile
         .mappings
         .iter()
-        .map(|mapping| tables.mapping(mapping))
+        .zip(is_managed)
+        .map(|(mapping, is_managed)| {
+            if is_managed {
+                0
+            } else {
+                tables.mapping(mapping)
+            }
+        })
         .collect();
     let frames: Vec<_> = profile
         .frames
@@ -69,7 +80,7 @@ pub(crate) fn encode(mut profile: Profile, settings: &Settings) -> Encoded {
             attributes.push(tables.attribute("thread.id", Value::Number(thread.tid.into())));
         }
         let stack = tables.stack(&profile.stacks[sample.stack.0 as usize], &frames);
-        *counts.entry((stack, attributes)).or_default() += sample.count as i64;
+        *counts.entry((stack, attributes)).or_default() += profile.value(sample) as i64;
     }
     let sample = |((stack, attributes), count)| proto::Sample {
         stack,
@@ -100,7 +111,7 @@ pub(crate) fn encode(mut profile: Profile, settings: &Settings) -> Encoded {
     let resource_profiles = vec![proto::ResourceProfiles {
         resource: Some(describe(
             pid,
-            profile.labels.first().unwrap_or(&Labels::new()),
+            profile.thread_labels.first().unwrap_or(&Labels::new()),
             &settings.resource,
         )),
         scope_profiles: vec![proto::ScopeProfiles {
@@ -200,16 +211,6 @@ impl Tables {
     }
 
     fn mapping(&mut self, mapping: &Mapping) -> i32 {
-        if [
-            Mapping::PYTHON,
-            Mapping::JAVASCRIPT,
-            Mapping::JAVA_BYTECODE,
-            Mapping::JIT,
-        ]
-        .contains(&&mapping.path[..])
-        {
-            return 0;
-        }
         let id = mapping
             .build_id
             .clone()
@@ -243,20 +244,10 @@ impl Tables {
                 .and_then(|line| line.file.as_deref())
                 .is_some_and(|file| file.ends_with(extension))
         };
-        let kind = match &profile.mappings[frame.mapping.0 as usize].path[..] {
-            Mapping::KERNEL => "kernel",
-            Mapping::PYTHON => "cpython",
-            Mapping::JAVASCRIPT => "v8js",
-            Mapping::JAVA_BYTECODE => "jvm",
-            Mapping::JIT
-                if [".java", ".kt", ".scala", ".clj", ".groovy"]
-                    .into_iter()
-                    .any(is_in) =>
-            {
-                "jvm"
-            }
-            _ if is_in(".go") => "go",
-            _ => "native",
+        let kind = match frame.code.language {
+            _ if frame.code.is_kernel() => "kernel",
+            Language::Unknown if is_in(".go") => "go",
+            language => language.opentelemetry_frame_type(),
         };
         let attributes = vec![self.attribute("profile.frame.type", Value::Text(kind.into()))];
         let mut lines: Vec<_> = frame

@@ -64,7 +64,7 @@ fn adapt(mapping: &mut Mapping) {
 pub(crate) fn encode(profile: &Profile) -> Encoded {
     let key = |index: usize| {
         (
-            profile.labels.get(index),
+            profile.thread_labels.get(index),
             profile.threads[index].pid,
             &profile.threads[index].name,
         )
@@ -74,8 +74,8 @@ pub(crate) fn encode(profile: &Profile) -> Encoded {
         let mut labels = labels.cloned().unwrap_or_default();
         labels.insert("pid".into(), pid.to_string());
         labels.insert("thread".into(), thread.clone());
-        let mut part = batch::part(profile, samples);
-        part.labels.clear();
+        let mut part = profile.subset(samples);
+        part.thread_labels.clear();
         // With the name in both places, the server would list an empty label `exported_thread`.
         for thread in &mut part.threads {
             thread.name.clear();
@@ -114,7 +114,7 @@ pub(crate) fn separate(profile: &Profile, cannot_name: &[bool]) -> [Profile; 2] 
             .any(|frame| cannot_name[profile.frames[frame.0 as usize].mapping.0 as usize])
     };
     let (named, rest): (Vec<_>, Vec<_>) = profile.samples.iter().partition(keeps_names);
-    let mut unnamed = batch::part(profile, rest);
+    let mut unnamed = profile.subset(rest);
     for frame in &mut unnamed.frames {
         if unnamed.mappings[frame.mapping.0 as usize]
             .code_hash
@@ -123,5 +123,5 @@ pub(crate) fn separate(profile: &Profile, cannot_name: &[bool]) -> [Profile; 2] 
             frame.lines.clear();
         }
     }
-    [unnamed, batch::part(profile, named)]
+    [unnamed, profile.subset(named)]
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use unspool_profile::Profile;
 
 use super::Encoded;
-use crate::batch::{self, Batch};
+use crate::batch::Batch;
 use crate::{Backend, Settings, otlp, parca, pyroscope};
 
 /// The samples that may share a request.
@@ -52,7 +52,7 @@ impl Unsent {
             match settings.backend {
                 Backend::Parca => (None, None),
                 _ => (
-                    profile.labels.get(thread),
+                    profile.thread_labels.get(thread),
                     settings.sends_pids.then_some(profile.threads[thread].pid),
                 ),
             }
@@ -100,7 +100,7 @@ impl Unsent {
     fn count(&self, indexes: &[u32]) -> u64 {
         indexes
             .iter()
-            .map(|&index| self.profile.samples[index as usize].count)
+            .map(|&index| self.profile.value(&self.profile.samples[index as usize]))
             .sum()
     }
 
@@ -130,8 +130,7 @@ impl Unsent {
         let mut length = waiting.len().min(most_stacks);
         loop {
             let indexes = &waiting[..length];
-            let mut part = batch::part(
-                &self.profile,
+            let mut part = self.profile.subset(
                 indexes
                     .iter()
                     .map(|&index| &self.profile.samples[index as usize]),

@@ -20,7 +20,7 @@ fn every_otlp_table_starts_with_its_zero_and_labels_follow_the_conventions() {
         Server::start(|_, _| TAKEN),
         profile("app;[truncated: no rule];main;vfs_read_[k] 7"),
     );
-    sent.labels[0].extend(
+    sent.thread_labels[0].extend(
         [
             ("pod", "web-1"),
             ("namespace", "shop"),
@@ -55,7 +55,7 @@ fn every_otlp_table_starts_with_its_zero_and_labels_follow_the_conventions() {
 fn pyroscope_gets_its_two_names_and_nothing_past_its_limits() {
     let server = Server::start(|_, _| TAKEN);
     let mut deep = profile(&format!("app{};leaf 1", ";down".repeat(1100)));
-    deep.labels[0].extend((0..40).map(|index| (format!("a{index}"), "é".repeat(1500))));
+    deep.thread_labels[0].extend((0..40).map(|index| (format!("a{index}"), "é".repeat(1500))));
     Client::new("pyroscope+http", &server)
         .push(deep)
         .push(varied(17_000))

@@ -38,7 +38,7 @@ fn profile(text: &str) -> Profile {
     for (pid, thread) in (1..).zip(&mut profile.threads) {
         (thread.pid, thread.tid) = (pid, pid + 100);
         profile
-            .labels
+            .thread_labels
             .push([("executable".into(), format!("/opt/{}", thread.name))].into());
     }
     profile

@@ -182,7 +182,7 @@ fn a_thread_and_its_pid_are_labels_of_the_series() {
         parca(Behaviour::default()),
         profile("reader;f 1\nwriter;f 2"),
     );
-    sent.labels[1] = sent.labels[0].clone();
+    sent.thread_labels[1] = sent.thread_labels[0].clone();
     Client::new("parca+grpc", &server).push(sent).drained();
     let describe = |series: &Wire| {
         let labels = BTreeMap::from_iter(

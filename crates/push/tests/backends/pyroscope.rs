@@ -58,7 +58,7 @@ fn from_push(request: &Wire) -> Vec<Series> {
             )]
             .into(),
             functions: Vec::new(),
-            count: sample.count,
+            count: profile.value(sample),
         };
         Series {
             labels: series
@@ -382,7 +382,7 @@ fn processes_and_threads_of_one_program_share_a_series_unless_their_ids_are_aske
     for thread in &mut workers.threads {
         thread.name = "worker".into();
     }
-    workers.labels = vec![workers.labels[0].clone(); 3];
+    workers.thread_labels = vec![workers.thread_labels[0].clone(); 3];
     for api in APIS {
         let pyroscope = Pyroscope::start(api, BURST);
         pyroscope.client().push(workers.clone()).drained();

@@ -127,6 +127,7 @@ fn frames(connection: &Connection, ids: &[u64], profile: &mut Profile) -> Result
     };
     profile.frames = stored.into_iter().map(name).collect();
     for frame in &mut profile.frames {
+        frame.infer_code(&profile.mappings[frame.mapping.index()]);
         frame.drop_placeholder(&profile.mappings[frame.mapping.0 as usize]);
     }
     Ok(unnamed)

@@ -132,7 +132,7 @@ impl Reader {
                         tid: 0,
                         name: labels.remove(THREAD).unwrap_or_default(),
                     });
-                    profile.labels.push(labels);
+                    profile.thread_labels.push(labels);
                     sums.push(Sums::default());
                     sums.len() - 1
                 });
@@ -167,13 +167,12 @@ impl Reader {
         all.sort_unstable_by_key(|&(stack, thread, _)| (stack, thread));
         for (index, (stack, thread, sum)) in (0..).zip(all) {
             stacks.extend((stacks.last() != Some(&stack)).then_some(stack));
-            profile.samples.push(Sample {
-                thread: ThreadId(thread),
-                stack: StackId(stacks.len() as u32 - 1),
-                // The moments find their sample's index in its place.
-                count: std::mem::replace(sum, index),
-                is_waiting: false,
-            });
+            // The moments find their sample's index in its place.
+            let count = std::mem::replace(sum, index);
+            let stack = StackId(stacks.len() as u32 - 1);
+            profile
+                .samples
+                .push(Sample::new(ThreadId(thread), stack, count));
         }
         let place = |(stack, moment): (u64, Moment)| Moment {
             sample: sums[moment.sample as usize][&stack] as u32,

@@ -142,7 +142,7 @@ fn the_running_kernel_names_its_frames_or_says_why_not() {
     let listed = Scratch::new("").run("awk '$3 == \"vfs_read\" { print $1 }' /proc/kallsyms");
     let start = u64::from_str_radix(listed.trim(), 16).unwrap();
     let mut profile = Profile {
-        mappings: [Mapping::KERNEL, "[anon]"]
+        mappings: ["[kernel.kallsyms]", "[anon]"]
             .map(|path| Mapping {
                 path: path.into(),
                 ..Mapping::default()
@@ -153,6 +153,7 @@ fn the_running_kernel_names_its_frames_or_says_why_not() {
             .into(),
         ..Profile::default()
     };
+    profile.frames[0].code = unspool_profile::Code::KERNEL;
     let note = name_kernel_frames(&mut profile);
     assert_eq!(note.is_some(), start == 0);
     assert_eq!(

@@ -121,7 +121,7 @@ fn memory_of(profile: &Profile) -> u64 {
     for thread in &profile.threads {
         bytes += size_of_val(thread) + text(&thread.name);
     }
-    for labels in &profile.labels {
+    for labels in &profile.thread_labels {
         bytes += LABEL_NODE_BYTES
             + labels
                 .iter()

@@ -254,7 +254,14 @@ impl Work {
             .map(|description| self.labeller.of(description))
             .collect();
         self.notes.say(std::mem::take(&mut recording.notes));
-        let mut assembly = Assembly::new(Profile { labels, ..heading }, recording, tally);
+        let mut assembly = Assembly::new(
+            Profile {
+                thread_labels: labels,
+                ..heading
+            },
+            recording,
+            tally,
+        );
         self.hashes
             .retain(|id, _| assembly.files().contains_key(id));
         for id in (0..assembly.profile.mappings.len() as u32).map(MappingId) {

@@ -84,7 +84,7 @@ impl Arguments {
             }
             None if self.off_cpu => (Trigger::OffCpu, Measure::time("off-cpu"), 1000),
             None if self.wall => (Trigger::Wall, Measure::time("wall"), 1000),
-            None => (Trigger::Cpu, Measure::Samples, options.period()),
+            None => (Trigger::Cpu, Measure::samples(), options.period()),
         };
         if self.frequency.is_some() && self.event.is_some() {
             terminal::note("-F does not apply to --event; --period takes one event in so many");

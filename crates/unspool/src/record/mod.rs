@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use unspool_profile::{Format, Measure, Profile};
+use unspool_profile::{Format, Profile};
 use unspool_sampler::{Recorder, Stats};
 
 use crate::assemble::Assembly;
@@ -69,12 +69,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Ok(command) => command,
         Err(status) => return Ok(status),
     };
-    let is_cpu = measure == Measure::Samples;
+    let is_cpu = measure.is_samples();
     if command.is_none() {
         let what = if is_cpu {
             format!("at {} Hz", options.frequency)
         } else {
-            format!("({})", measure.name())
+            format!("({})", measure.name)
         };
         announce(arguments, &title, recorder.descendant_count(), &what);
     }
@@ -103,7 +103,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         duration,
         ran_to_end: ending.ran_to_end(reason),
         failure: ending.failure(reason),
-        measure,
+        measures: vec![measure],
         period,
         lost: stats.lost,
         ..Profile::default()

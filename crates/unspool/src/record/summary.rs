@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::json;
-use unspool_profile::{Measure, Profile};
+use unspool_profile::Profile;
 use unspool_sampler::Stats;
 
 use crate::report::text::function_table;
@@ -19,18 +19,18 @@ const HOTTEST: usize = 8;
 
 pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Arguments) {
     let with_stack = stats.samples - stats.no_user_stack;
-    let total: u64 = profile.samples.iter().map(|sample| sample.count).sum();
-    let what = match (&profile.measure, profile.measure.seconds()) {
-        (Measure::Samples, _) => counted(stats.samples, "sample"),
+    let total: u64 = profile.total();
+    let what = match (profile.measure(), profile.measure().seconds()) {
+        (measure, _) if measure.is_samples() => counted(stats.samples, "sample"),
         (measure, Some(unit)) => {
             format!(
                 "{:.3} s of {} time, with {},",
                 total as f64 * unit,
-                measure.name(),
+                measure.name,
                 counted(stats.waits, "wait")
             )
         }
-        (measure, None) => format!("{} {}", grouped(total), measure.name()),
+        (measure, None) => format!("{} {}", grouped(total), measure.name),
     };
     let mut line = format!("{what} in {:.2} s", profile.duration.as_secs_f64());
     // Stacks count by their weight, which for waits is not that of their number.
@@ -39,9 +39,9 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
         profile.stacks[sample.stack.0 as usize]
             .truncated
             .iter()
-            .for_each(|reason| *cuts.entry(reason).or_default() += sample.count);
+            .for_each(|reason| *cuts.entry(reason).or_default() += profile.value(sample));
     }
-    let whole = if profile.measure == Measure::Samples {
+    let whole = if profile.measure().is_samples() {
         with_stack
     } else {
         total
@@ -72,7 +72,7 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
     let mut cuts = Vec::from_iter(cuts);
     cuts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     for (reason, count) in cuts {
-        let amount = if profile.measure.seconds().is_some() {
+        let amount = if profile.measure().seconds().is_some() {
             profile.amount(count as f64)
         } else {
             grouped(count)
@@ -82,13 +82,13 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
             share(count, whole)
         ));
     }
-    if profile.measure.unit() == "count"
-        && profile.measure != Measure::Samples
+    if profile.measure().unit == "count"
+        && !profile.measure().is_samples()
         && 100 * stats.lost > stats.samples
     {
         note("the events came faster than their stacks could be taken; raise --period");
     }
-    if profile.measure == Measure::Samples {
+    if profile.measure().is_samples() {
         if let Some(stolen) = stats
             .stolen
             .filter(|&stolen| stolen >= 20 && 20 * stolen > stats.samples)

@@ -84,8 +84,8 @@ pub(crate) fn totals(profile: &Profile) -> String {
     let waiting: u64 = profile
         .samples
         .iter()
-        .filter(|sample| sample.is_waiting)
-        .map(|sample| sample.count)
+        .filter(|sample| profile.is_waiting(sample))
+        .map(|sample| profile.value(sample))
         .sum();
     if waiting > 0 {
         text += &format!(", {} of it waiting", share(waiting, profile.total()));
@@ -249,9 +249,13 @@ fn cut_table(profile: &Profile) -> Vec<String> {
 /// The counts of the samples that have each key, largest first.
 fn sums<'a>(profile: &Profile, key: impl Fn(&Sample) -> Option<&'a String>) -> Vec<(&'a str, u64)> {
     let mut sums = BTreeMap::new();
-    for sample in profile.samples.iter().filter(|sample| sample.count > 0) {
+    for sample in profile
+        .samples
+        .iter()
+        .filter(|sample| profile.value(sample) > 0)
+    {
         if let Some(key) = key(sample) {
-            *sums.entry(key.as_str()).or_default() += sample.count;
+            *sums.entry(key.as_str()).or_default() += profile.value(sample);
         }
     }
     let mut sums = Vec::from_iter(sums);

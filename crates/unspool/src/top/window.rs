@@ -29,8 +29,8 @@ impl Part {
             .filter(|sample| profile.stacks[sample.stack.0 as usize].truncated.is_some());
         Self {
             duration: profile.duration,
-            samples: samples.map(|sample| sample.count).sum(),
-            cut: cut.map(|sample| sample.count).sum(),
+            samples: samples.map(|sample| profile.value(sample)).sum(),
+            cut: cut.map(|sample| profile.value(sample)).sum(),
             functions: profile.hottest(usize::MAX),
             calls: profile.calls(),
             lost,

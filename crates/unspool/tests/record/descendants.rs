@@ -90,7 +90,7 @@ fn each_child_forked_while_attaching_is_counted_once() {
             if lines.any(|line| line.function == "touch") {
                 *faults
                     .entry(profile.threads[sample.thread.0 as usize].pid)
-                    .or_default() += sample.count;
+                    .or_default() += profile.value(sample);
             }
         }
         assert!(faults.values().all(|&count| count <= FAULTS), "{faults:?}");

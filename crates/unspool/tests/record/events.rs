@@ -21,8 +21,8 @@ fn assert_calls(recording: &Recording, often: u64) {
         "{recording}"
     );
     assert_eq!(
-        (recording.samples(), &recording.profile.measure),
-        (often + 307, &Measure::events("calls"))
+        (recording.samples(), &recording.profile.measures[..]),
+        (often + 307, &[Measure::events("calls")][..])
     );
 }
 
@@ -165,7 +165,7 @@ fn page_faults_are_counted_where_they_happen() {
     for walker in WALKERS {
         let recording = scratch.record(&format!("{walker} --event page-faults"), "./app");
         assert_eq!(recording.count("START;main;touch"), 400, "{recording}");
-        assert_eq!(recording.profile.measure, Measure::events("page-faults"));
+        assert_eq!(recording.profile.measures, [Measure::events("page-faults")]);
     }
 }
 

@@ -34,7 +34,7 @@ fn stored() -> (Scratch, u64) {
             start: Some(UNIX_EPOCH + Duration::from_secs(start + 10 * step)),
             duration: Duration::from_secs(10),
             period: Duration::from_millis(100),
-            labels: ["/opt/web", HOSTILE]
+            thread_labels: ["/opt/web", HOSTILE]
                 .map(|path| [("executable".into(), path.into())].into())
                 .into(),
             ..Profile::read(text.as_bytes(), None).unwrap()

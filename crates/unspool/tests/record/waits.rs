@@ -46,11 +46,11 @@ fn sleeps_are_weighted_by_the_microseconds_that_they_took() {
                 .profile
                 .samples
                 .iter()
-                .all(|sample| sample.is_waiting)
+                .all(|sample| recording.profile.is_waiting(sample))
         );
         assert_eq!(
-            recording.profile.measure,
-            unspool_profile::Measure::time("off-cpu")
+            recording.profile.measures,
+            [unspool_profile::Measure::time("off-cpu")]
         );
     }
 }
@@ -69,7 +69,7 @@ fn wall_time_has_running_and_waiting_in_one_unit() {
                 .profile
                 .samples
                 .iter()
-                .any(|sample| !sample.is_waiting)
+                .any(|sample| !recording.profile.is_waiting(sample))
         );
     }
 }

@@ -67,7 +67,7 @@ fn a_range_takes_its_overlap_with_what_lasts() {
 
     // Slices are 500 µs long, and this wait is from 300 to 1,999 µs.
     let samples = vec![Sample {
-        count: 1699,
+        values: [1699].into(),
         ..wall().samples[2]
     }];
     let short = Profile {
@@ -92,7 +92,7 @@ fn a_range_takes_its_overlap_with_what_lasts() {
     let mut busy = typical();
     busy.samples
         .iter_mut()
-        .for_each(|sample| sample.count = 500_000);
+        .for_each(|sample| sample.values[0] = 500_000);
     busy.timeline = (0..2_000_000)
         .map(|time| Moment {
             time,

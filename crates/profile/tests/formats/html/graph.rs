@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use unspool_profile::Mapping;
+use unspool_profile::{Code, Language};
 
 use super::user::{LIBFOO, MAIN, MARKER, NEXT, PARSE, Spot, VFS_READ, open};
 use crate::fixture::{from_stacks, typical};
@@ -91,13 +91,13 @@ fn each_kind_has_a_hue_of_its_own_in_light_and_dark() {
     assert_eq!(page.color(MAIN), light);
 
     let colors = [
-        ("/opt/libfoo.so", "Native"),
-        (Mapping::JIT, "JIT"),
-        (Mapping::PYTHON, "Python"),
+        (Code::NATIVE, "Native"),
+        (Code::jit(Language::Unknown), "JIT"),
+        (Code::interpreted(Language::Python), "Python"),
     ]
-    .map(|(path, kind)| {
+    .map(|(code, kind)| {
         let mut profile = typical();
-        profile.mappings[1].path = path.into();
+        profile.frames[3].code = code;
         page.show(&profile, "");
         assert!(page.text("legend").contains(kind));
         page.color(LIBFOO)

@@ -46,7 +46,7 @@ fn markup_in_any_text_is_text() {
     let function = &HOSTILE[..55];
     let mut profile = from_stacks(&[(&[HOSTILE, function], 1), (&["~", function], 1)]);
     profile.title = HOSTILE.into();
-    profile.measure = Measure::events(HOSTILE);
+    profile.measures = vec![Measure::events(HOSTILE)];
     profile.stacks[1].truncated = Some(HOSTILE.into());
     (
         profile.frames[0].lines[0].file,

@@ -20,7 +20,7 @@ use crate::fixture::{from_stacks, typical};
 /// ```
 pub(super) fn wall() -> Profile {
     let mut profile = Profile {
-        measure: Measure::time("wall"),
+        measures: vec![Measure::time("wall")],
         duration: Duration::from_secs(1),
         ..typical()
     };
@@ -37,11 +37,10 @@ pub(super) fn wall() -> Profile {
         (1, 900, 100, false),
     ] {
         let count = length * 1000;
-        profile.samples[sample] = Sample {
-            count,
-            is_waiting,
-            ..profile.samples[sample]
-        };
+        profile.samples[sample].values[0] = count;
+        if is_waiting {
+            profile.samples[sample].labels = profile.label_sets.intern_waiting();
+        }
         profile.timeline.push(Moment {
             time: start * 1000,
             sample: sample as u32,
@@ -65,12 +64,7 @@ pub(super) fn comparison() -> Profile {
     let mut profile = from_stacks(&names.each_ref().map(|names| (&names[..], 0)));
     profile.threads.truncate(1);
     let samples = |counts: [u64; 4]| {
-        let sample = |(stack, count)| Sample {
-            thread: ThreadId(0),
-            stack: StackId(stack),
-            count,
-            is_waiting: false,
-        };
+        let sample = |(stack, count)| Sample::new(ThreadId(0), StackId(stack), count);
         (0..)
             .zip(counts)
             .filter(|&(_, count)| count > 0)
@@ -132,12 +126,7 @@ pub(super) fn large(moments_each: u64) -> Profile {
             truncated: None,
         }
     };
-    let sample = |n| Sample {
-        thread: ThreadId(n % 8),
-        stack: StackId(n),
-        count: moments_each,
-        is_waiting: false,
-    };
+    let sample = |n| Sample::new(ThreadId(n % 8), StackId(n), moments_each);
     let moments = u64::from(LARGE_STACKS) * moments_each;
     let moment = |n| Moment {
         time: n * 100_000_000 / moments,

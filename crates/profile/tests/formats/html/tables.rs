@@ -40,7 +40,7 @@ fn the_table_sorts_and_leads_to_the_graph() {
     profile.frames[4].lines[0].function = "parse".into();
     page.show(
         &Profile {
-            measure: Measure::events("page-faults"),
+            measures: vec![Measure::events("page-faults")],
             ..profile
         },
         "#view=table&search=parse",
@@ -101,13 +101,13 @@ fn the_panel_leads_from_the_overview_to_lines_callers_and_callees() {
         ["parse 60.00% 60", "libfoo.so+0x1a2b 25.00% 25"]
     );
 
-    let measure = Measure::Other {
+    let measure = Measure {
         name: "alloc_space".into(),
         unit: "bytes".into(),
     };
     page.show(
         &Profile {
-            measure,
+            measures: vec![measure],
             ..from_stacks(&[(&["t", "f"], 3 << 20), (&["t", "g"], 512)])
         },
         "",

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use serde_json::Value;
-use unspool_profile::{Measure, Profile};
+use unspool_profile::Profile;
 
 use super::BURN_SECONDS;
 use super::pattern::{Pattern, fits};
@@ -79,12 +79,7 @@ impl Recording {
             .sum();
         assert_eq!(
             recording.samples(),
-            recording
-                .profile
-                .samples
-                .iter()
-                .map(|sample| sample.count)
-                .sum::<u64>(),
+            recording.profile.total(),
             "{recording}"
         );
         let totals = [
@@ -92,7 +87,7 @@ impl Recording {
             stat("walked_in_kernel") + stat("walked_in_user") + stat("no_user_stack"),
         ];
         assert_eq!(totals, [stat("samples"); 2], "{recording}");
-        if recording.profile.measure == Measure::Samples {
+        if recording.profile.measure().is_samples() {
             assert_eq!(
                 (recording.samples(), recording.cut()),
                 (stat("samples"), cut),
