@@ -8,8 +8,9 @@ use std::fmt::Display;
 pub struct Error(pub String);
 
 /// The result of setting up or running a recording.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Adds to a failure what was being done.
 pub trait Context<T> {
     /// Turns a failure into `cannot ACTION: CAUSE`.
     fn cannot(self, action: impl Display) -> Result<T>;

@@ -1,10 +1,20 @@
-//! What the profiler needs of Linux: perf events, BPF, `/proc`, cgroups and launching a command.
+//! What the profiler needs of Linux, behind safe functions.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`target`] | What to profile: a command to launch, processes, a cgroup or the machine |
+//! | [`perf`] | Opens perf events, and reads their rings |
+//! | [`bpf`] | Loads the kernel walker, gives it tables and processes, and reads its ring |
+//! | [`procfs`], [`process_memory`], [`file_status`], [`vdso`] | What there is to know of a process |
+//! | [`cpus`] | Which CPUs are online, and what a hypervisor took of them |
+//! | [`privilege`], [`this_process`], [`this_thread`] | The profiler's own rights and settings |
 //!
 //! This is the home of `unsafe`. Each module that has any says so at its top.
 
 pub mod bpf;
 pub mod cpus;
 pub mod error;
+pub mod file_status;
 pub mod perf;
 pub mod privilege;
 pub mod process_memory;
@@ -13,6 +23,8 @@ pub mod shared_memory;
 pub mod stack_copy;
 pub mod steal;
 pub mod target;
+pub mod this_process;
+pub mod this_thread;
 pub mod trigger;
 pub mod urgency;
 pub mod vdso;

@@ -9,111 +9,117 @@
 //! 6.1.115, 6.6.84, 6.11.6 and 6.12.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::Path;
 
-use super::btf::Btf;
+use super::btf::{Btf, KERNEL_BTF};
 use crate::error::{Context, Error, Result};
 
-pub(super) const BTF: &str = "/sys/kernel/btf/vmlinux";
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    major: u32,
+    minor: u32,
+    patch: u32,
+}
 
-type Version = (u32, u32, u32);
+impl Version {
+    const fn new(major: u32, minor: u32, patch: u32) -> Self {
+        Self {
+            major,
+            minor,
+            patch,
+        }
+    }
 
+    /// Reads the numbers at the start of a text such as `6.1.0-9-amd64` or `6.2-rc1`.
+    fn parse(text: &str) -> Option<Self> {
+        let dotted = text
+            .split(|c: char| c != '.' && !c.is_ascii_digit())
+            .next()?;
+        let mut numbers = dotted.split('.');
+        let mut next = || numbers.next()?.parse().ok();
+        Some(Self::new(next()?, next()?, next().unwrap_or(0)))
+    }
+}
+
+/// Refuses a kernel that has no BTF, or that can deadlock when the walker reads user memory.
 pub(super) fn check() -> Result<()> {
     let names = nix::sys::utsname::uname().cannot("read the kernel's version")?;
-    let (release, build) = (
-        names.release().to_string_lossy(),
-        names.version().to_string_lossy(),
-    );
+    let release = names.release().to_string_lossy();
+    let build = names.version().to_string_lossy();
     let signature = fs::read_to_string("/proc/version_signature").unwrap_or_default();
-    if let Some((major, minor, patch)) =
-        upstream_version(&release, &build, &signature).filter(|&version| can_deadlock(version))
-        && config(&release).is_none_or(|config| config.contains("CONFIG_HARDENED_USERCOPY=y"))
+    if let Some(version) = upstream_version(&release, &build, &signature)
+        && can_deadlock(version)
+        && may_harden_usercopy(&release)
     {
         return Err(Error(format!(
-            "Linux {major}.{minor}.{patch} can deadlock when BPF reads user memory; 6.1.36, 6.3.10 and 6.4 have the fix"
+            "Linux {}.{}.{} can deadlock when BPF reads user memory; 6.1.36, 6.3.10 and 6.4 have \
+             the fix",
+            version.major, version.minor, version.patch
         )));
     }
-    if !Path::new(BTF).exists() {
+    if !Path::new(KERNEL_BTF).exists() {
         return Err(Error(format!(
-            "the kernel has no BTF at {BTF}; use one built with CONFIG_DEBUG_INFO_BTF"
+            "the kernel has no BTF at {KERNEL_BTF}; use one built with CONFIG_DEBUG_INFO_BTF"
         )));
     }
     Ok(())
 }
 
-/// Vendors of real-time kernels backport fixes and keep their version, so this goes by the lock's
-/// own type.
+/// Refuses a kernel whose ring buffer can sleep. Vendors of real-time kernels backport fixes and
+/// keep their version, so this goes by the type of the ring's lock.
 pub(super) fn check_ring_lock(kernel: &Btf<'_>) -> Result<()> {
-    if ring_lock_can_sleep(kernel) {
+    if inner_ring_lock(kernel).is_some_and(|name| name.starts_with(b"rt_mutex")) {
         return Err(Error(
-            "this PREEMPT_RT kernel's BPF ring buffer can sleep in the sampling interrupt (CVE-2024-50138); \
-             Linux 6.1.115, 6.6.84, 6.11.6 and 6.12 have the fix"
+            "this PREEMPT_RT kernel's BPF ring buffer can sleep in the sampling interrupt \
+             (CVE-2024-50138); Linux 6.1.115, 6.6.84, 6.11.6 and 6.12 have the fix"
                 .into(),
         ));
     }
     Ok(())
 }
 
-/// Under PREEMPT_RT, a `spinlock_t` has a member `lock` that is an `rt_mutex`, or from 5.15 an
-/// `rt_mutex_base`. The `raw_spinlock_t` of the fix has none, nor has the `rqspinlock_t` that
-/// followed it.
-fn ring_lock_can_sleep(kernel: &Btf<'_>) -> bool {
-    let Some(ring) = kernel.structure("bpf_ringbuf") else {
-        return false;
-    };
-    let inner = kernel
-        .member_type(ring, "spinlock")
-        .and_then(|lock| kernel.member_type(lock, "lock"));
-    inner
-        .and_then(|id| kernel.name(id))
-        .is_some_and(|name| name.starts_with(b"rt_mutex"))
+/// The name of the type of `bpf_ringbuf.spinlock.lock`. Under PREEMPT_RT, a `spinlock_t` has such
+/// a member, which is an `rt_mutex`, or from 5.15 an `rt_mutex_base`. The `raw_spinlock_t` of the
+/// fix has none, nor has the `rqspinlock_t` that followed it.
+fn inner_ring_lock<'a>(kernel: &Btf<'a>) -> Option<&'a [u8]> {
+    let ring = kernel.structure("bpf_ringbuf")?;
+    let spinlock = kernel.member_type(ring, "spinlock")?;
+    kernel.name(kernel.member_type(spinlock, "lock")?)
 }
 
 fn can_deadlock(version: Version) -> bool {
-    [(5, 19, 0)..(6, 1, 36), (6, 2, 0)..(6, 3, 10)]
-        .iter()
-        .any(|range| range.contains(&version))
+    (Version::new(5, 19, 0)..Version::new(6, 1, 36)).contains(&version)
+        || (Version::new(6, 2, 0)..Version::new(6, 3, 10)).contains(&version)
 }
 
-/// Debian and Ubuntu keep the patch level of `uname -r` at 0. Debian gives the real one in
-/// `uname -v`, and Ubuntu last in `/proc/version_signature`.
+/// Debian and Ubuntu keep the patch level in `release` (`uname -r`) at 0. Debian gives the real one
+/// in `build` (`uname -v`), and Ubuntu last in `signature` (`/proc/version_signature`).
 fn upstream_version(release: &str, build: &str, signature: &str) -> Option<Version> {
-    let stated = parse(release)?;
+    let mut version = Version::parse(release)?;
     let debian = build.split_once("Debian ").map(|(_, rest)| rest);
-    let real = [debian, signature.split_whitespace().last()]
-        .into_iter()
-        .flatten()
-        .filter_map(parse);
-    Some(
-        real.filter(|real| (real.0, real.1) == (stated.0, stated.1))
-            .fold(stated, Ord::max),
-    )
+    let ubuntu = signature.split_whitespace().last();
+    for text in [debian, ubuntu] {
+        if let Some(real) = text.and_then(Version::parse)
+            && real.major == version.major
+            && real.minor == version.minor
+        {
+            version = version.max(real);
+        }
+    }
+    Some(version)
 }
 
-fn parse(text: &str) -> Option<Version> {
-    let mut numbers = text
-        .split(|c: char| c != '.' && !c.is_ascii_digit())
-        .next()?
-        .split('.')
-        .map(str::parse);
-    Some((
-        numbers.next()?.ok()?,
-        numbers.next()?.ok()?,
-        numbers.next().and_then(|patch| patch.ok()).unwrap_or(0),
-    ))
+/// A kernel whose configuration cannot be read is taken to have the option.
+fn may_harden_usercopy(release: &str) -> bool {
+    read_config(release).is_none_or(|config| config.contains("CONFIG_HARDENED_USERCOPY=y"))
 }
 
-fn config(release: &str) -> Option<String> {
-    fs::read_to_string(format!("/boot/config-{release}"))
-        .ok()
-        .or_else(|| {
-            let mut text = String::new();
-            flate2::read::GzDecoder::new(File::open("/proc/config.gz").ok()?)
-                .read_to_string(&mut text)
-                .ok()?;
-            Some(text)
-        })
+fn read_config(release: &str) -> Option<String> {
+    if let Ok(config) = fs::read_to_string(format!("/boot/config-{release}")) {
+        return Some(config);
+    }
+    let compressed = File::open("/proc/config.gz").ok()?;
+    std::io::read_to_string(flate2::read::GzDecoder::new(compressed)).ok()
 }
 
 #[cfg(test)]
@@ -161,17 +167,21 @@ mod tests {
             typedef struct raw_spinlock {{ int raw_lock; }} raw_spinlock_t;
             typedef struct qspinlock {{ int val; }} rqspinlock_t;
             typedef struct spinlock {{ {spinlock_member}; }} spinlock_t;
-            struct bpf_ringbuf {{ struct {{ spinlock_t lock; }} waitq; {ring_lock} spinlock; }} ring;"
+            struct bpf_ringbuf {{
+                struct {{ spinlock_t lock; }} waitq;
+                {ring_lock} spinlock;
+            }} ring;"
         );
         fs::write(folder.path().join("types.c"), source).unwrap();
-        let script = "clang-19 -target bpf -g -c types.c && llvm-objcopy-19 --dump-section .BTF=types types.o";
+        let script = "clang-19 -target bpf -g -c types.c &&
+            llvm-objcopy-19 --dump-section .BTF=types types.o";
         let status = std::process::Command::new("sh")
             .args(["-c", script])
             .current_dir(&folder)
             .status();
         assert!(status.unwrap().success());
-        check_ring_lock(&Btf::parse(&fs::read(folder.path().join("types")).unwrap()).unwrap())
-            .is_err()
+        let types = fs::read(folder.path().join("types")).unwrap();
+        check_ring_lock(&Btf::parse(&types).unwrap()).is_err()
     }
 
     #[test]

@@ -1,4 +1,5 @@
 //! The structures of `bpf/layout.h`, which documents them.
+#![expect(missing_docs, reason = "bpf/layout.h documents each of these")]
 
 use bytemuck::{Pod, Zeroable};
 use unspool_unwind::{Cut, Registers};

@@ -1,173 +1,244 @@
-//! Creates the walker's maps and loads its program. `aya-obj` parses and relocates the object;
-//! `aya`'s own loader would first parse all of the kernel's types.
+//! Creates the walker's maps and loads its program.
+//!
+//! `aya-obj` parses and relocates the object. The system calls are ours, because `aya`'s own loader
+//! would first parse all of the kernel's types, which doubles the delay before a command starts.
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use aya_obj::btf::{Btf, BtfFeatures};
+use aya_obj::btf::BtfFeatures;
 use aya_obj::generated::bpf_prog_type::{
-    BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_PERF_EVENT, BPF_PROG_TYPE_RAW_TRACEPOINT,
+    self, BPF_PROG_TYPE_KPROBE, BPF_PROG_TYPE_PERF_EVENT, BPF_PROG_TYPE_RAW_TRACEPOINT,
 };
 use aya_obj::{EbpfSectionKind, Object};
+use nix::libc;
 
+use super::btf::{self, Btf, KERNEL_BTF};
+use super::guard;
 use super::layout::Settings;
-use super::syscall::{self, Map};
-use super::{OBJECT, btf, guard};
+use super::object::OBJECT;
+use super::slabs::KernelSlabs;
+use super::syscall::{self, Map, Verdict};
 use crate::error::{Context, Error, Result};
 use crate::privilege;
 
-/// What Linux 5.10 knows: functions, global ones too, and data sections.
+/// What Linux 5.10 knows of BTF: functions, global ones too, and data sections. The other five
+/// features came later.
 const OLDEST_BTF: BtfFeatures =
     BtfFeatures::new(true, true, true, false, false, false, false, false);
 
+/// How the lines start in which the verifier gives its totals.
+const TOTALS: [&str; 3] = ["verification time", "stack depth", "processed "];
+
+/// The lengths of the maps whose size depends on the recording.
+pub(super) struct MapLengths {
+    pub(super) states: u32,
+    pub(super) target_words: u32,
+    pub(super) ring_bytes: u32,
+}
+
+/// The walker's programs, and those of the maps in `bpf/state.h` that we use too.
 pub(super) struct Loaded {
     pub(super) program: OwnedFd,
     /// The program of `bpf/stopped.h`, if waits are recorded and the kernel takes it.
     pub(super) register_reader: Option<OwnedFd>,
     pub(super) verified_instructions: Option<u32>,
-    /// The map that showed the arena what its slabs are like.
-    pub(super) first_slab: Option<Map>,
-    maps: HashMap<String, (Map, aya_obj::Map)>,
+    pub(super) slabs: KernelSlabs,
+    pub(super) states: Map,
+    pub(super) processes: Map,
+    pub(super) targets: Map,
+    pub(super) stopped: Map,
+    pub(super) ring: Map,
 }
 
-impl Loaded {
-    /// A map, and its definition.
-    pub(super) fn take(&mut self, name: &str) -> Result<(Map, aya_obj::Map)> {
-        self.maps.remove(name).ok_or_else(|| missing(name))
+pub(super) enum Failure {
+    /// The maps do not fit the limit on locked memory, which counts them before Linux 5.11.
+    LockedMemory,
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
     }
 }
 
-/// `lengths` replace the numbers of entries that the object gives its maps. `None` if they do not
-/// fit the limit on locked memory, which counts them before Linux 5.11.
-pub(super) fn load(settings: &Settings, lengths: &[(&str, u32)]) -> Result<Option<Loaded>> {
+struct CreatedMap {
+    map: Map,
+    definition: aya_obj::Map,
+    /// For a map of maps, the example that showed the kernel what it will hold.
+    example: Option<Map>,
+}
+
+/// By their names in C.
+type Maps = HashMap<String, CreatedMap>;
+
+pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, Failure> {
     let mut object = Object::parse(OBJECT).cannot("read the embedded BPF object")?;
+    let must_exist = true;
     object
-        .patch_map_data([("settings", (bytemuck::bytes_of(settings), true))].into())
+        .patch_map_data([("settings", (bytemuck::bytes_of(settings), must_exist))].into())
         .cannot("set the walker up")?;
-    let types = object
+
+    let own_types = object
         .fixup_and_sanitize_btf(&OLDEST_BTF)
-        .cannot("read the walker's types")?;
-    let types = types.ok_or_else(|| missing("BTF"))?.to_bytes();
-    let loaded_types =
-        syscall::load_types(&types).map_err(|error| refused("load the walker's types", error))?;
+        .cannot("read the walker's types")?
+        .ok_or_else(|| missing("BTF"))?
+        .to_bytes();
+    let types = syscall::load_types(&own_types)
+        .map_err(|error| explain_refusal("load the walker's types", error))?;
+    relocate_against_kernel(&mut object, &own_types)?;
 
-    let kernel_types = std::fs::read(guard::BTF).cannot("read the kernel's BTF")?;
-    let kernel_types = btf::Btf::parse(&kernel_types)
-        .ok_or("its form is unknown")
-        .cannot("read the kernel's BTF")?;
-    guard::check_ring_lock(&kernel_types)?;
-    let kernel_types = btf::trim(&kernel_types, &types)
-        .ok_or("it is damaged")
-        .cannot("read the kernel's BTF")?;
-    let kernel_types =
-        Btf::parse(&kernel_types, Default::default()).cannot("read the kernel's BTF")?;
-    object
-        .relocate_btf(&kernel_types)
-        .map_err(|error| with_causes(&error))?;
+    let mut maps = create_maps(&mut object, lengths)?;
+    link(&mut object, &maps)?;
 
-    // Having loaded types, we have the privilege, so a refusal is for memory.
-    let is_locked = |error: &io::Error| error.raw_os_error() == Some(libc::EPERM);
-    let (mut maps, mut first_slab) = (HashMap::new(), None);
-    for (name, mut definition) in object.maps.drain() {
-        lengths
-            .iter()
-            .filter(|length| length.0 == name)
-            .for_each(|length| definition.set_max_entries(length.1));
-        let map = match create(&definition, &mut first_slab) {
-            Err(error) if is_locked(&error) => return Ok(None),
-            map => map.cannot(format_args!("create the BPF map {name}"))?,
-        };
-        maps.insert(name, (map, definition));
+    let verdict = if settings.call_period == 0 {
+        load_program(&object, "on_sample", BPF_PROG_TYPE_PERF_EVENT, &types)?
+    } else {
+        load_program(&object, "on_call", BPF_PROG_TYPE_KPROBE, &types)?
+    };
+    let program = verdict
+        .program
+        .map_err(|error| explain_rejection(error, &verdict.log))?;
+    let mut register_reader = None;
+    if settings.sees_switches != 0 {
+        let kind = BPF_PROG_TYPE_RAW_TRACEPOINT;
+        register_reader = load_program(&object, "read_stopped", kind, &types)?
+            .program
+            .ok();
     }
-    let code = object
-        .functions
-        .keys()
-        .map(|&(section, _)| section)
-        .collect();
-    let descriptors = maps
-        .iter()
-        .map(|(name, (map, definition))| (name.as_str(), map.fd.as_raw_fd(), definition));
-    (object
-        .relocate_maps(descriptors, &code)
-        .and_then(|()| object.relocate_calls(&code)))
-    .map_err(|error| with_causes(&error))?;
 
-    let load = |name, kind| {
-        let program = object.programs.get(name).ok_or_else(|| missing(name))?;
-        Ok(syscall::load_program(
-            kind,
-            &object.functions[&program.function_key()],
-            &program.license,
-            &loaded_types,
-        ))
-    };
-    let (loaded, log) = match settings.call_period {
-        0 => load("on_sample", BPF_PROG_TYPE_PERF_EVENT)?,
-        _ => load("on_call", BPF_PROG_TYPE_KPROBE)?,
-    };
-    let register_reader = match settings.sees_switches {
-        0 => None,
-        _ => load("read_stopped", BPF_PROG_TYPE_RAW_TRACEPOINT)?.0.ok(),
-    };
-    let program = loaded.map_err(|error| match log.trim() {
-        _ if error.raw_os_error() == Some(libc::EPERM) => refused("load the walker", error),
-        "" => refused("load the walker", error),
-        log => Error(format!(
-            "the kernel's verifier rejected it: {}",
-            reasons(log)
-        )),
-    })?;
-    let count = log.lines().find_map(|line| {
-        line.strip_prefix("processed ")?
-            .split(' ')
-            .next()?
-            .parse()
-            .ok()
-    });
-    Ok(Some(Loaded {
+    let mut take = |name| maps.remove(name).ok_or_else(|| missing(name));
+    let arena = take("arena")?;
+    Ok(Loaded {
         program,
         register_reader,
-        verified_instructions: count,
-        first_slab,
-        maps,
-    }))
+        verified_instructions: verified_instructions(&verdict.log),
+        slabs: KernelSlabs {
+            outer: arena.map,
+            definition: arena.definition.inner().ok_or_else(|| missing("slabs"))?,
+            example: arena.example,
+        },
+        states: take("cpus")?.map,
+        processes: take("processes")?.map,
+        targets: take("targets")?.map,
+        stopped: take("stopped")?.map,
+        ring: take("ring")?.map,
+    })
 }
 
-fn create(definition: &aya_obj::Map, template: &mut Option<Map>) -> io::Result<Map> {
-    let inner = definition
-        .inner()
-        .map(|inner| Map::create(&inner, None))
-        .transpose()?;
-    let map = Map::create(definition, inner.as_ref())?;
-    *template = inner.or(template.take());
+/// Puts this kernel's offsets into the instructions that read its structures.
+fn relocate_against_kernel(object: &mut Object, own_types: &[u8]) -> Result<()> {
+    const ACTION: &str = "read the kernel's BTF";
+    let bytes = std::fs::read(KERNEL_BTF).cannot(ACTION)?;
+    let kernel = Btf::parse(&bytes)
+        .ok_or("its form is unknown")
+        .cannot(ACTION)?;
+    guard::check_ring_lock(&kernel)?;
+    let trimmed = btf::trim(&kernel, own_types)
+        .ok_or("it is damaged")
+        .cannot(ACTION)?;
+    let trimmed = aya_obj::btf::Btf::parse(&trimmed, Default::default()).cannot(ACTION)?;
+    object
+        .relocate_btf(&trimmed)
+        .map_err(|error| with_causes(&error))
+}
+
+fn create_maps(object: &mut Object, lengths: &MapLengths) -> Result<Maps, Failure> {
+    let mut maps = Maps::new();
+    for (name, mut definition) in object.maps.drain() {
+        match name.as_str() {
+            "cpus" => definition.set_max_entries(lengths.states),
+            "targets" => definition.set_max_entries(lengths.target_words),
+            "ring" => definition.set_max_entries(lengths.ring_bytes),
+            _ => {}
+        }
+        let created = match create_map(definition) {
+            // The kernel has taken our types, so we have the privilege. It is memory that we lack.
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+                return Err(Failure::LockedMemory);
+            }
+            created => created.cannot(format_args!("create the BPF map {name}"))?,
+        };
+        maps.insert(name, created);
+    }
+    Ok(maps)
+}
+
+fn create_map(definition: aya_obj::Map) -> io::Result<CreatedMap> {
+    let example = match definition.inner() {
+        Some(inner) => Some(Map::create(&inner, None)?),
+        None => None,
+    };
+    let map = Map::create(&definition, example.as_ref())?;
     if definition.section_kind() == EbpfSectionKind::Rodata {
         map.set(0, definition.data())?;
         map.freeze()?;
     }
-    Ok(map)
+    Ok(CreatedMap {
+        map,
+        definition,
+        example,
+    })
 }
 
-fn reasons(log: &str) -> String {
-    let is_total = |line: &&str| {
-        ["verification time", "stack depth", "processed "]
-            .iter()
-            .any(|start| line.starts_with(start))
-    };
-    log.lines()
-        .filter(|line| !is_total(line))
-        .collect::<Vec<_>>()
-        .join("; ")
+/// Puts the maps' descriptors into the instructions, and appends to each program the functions
+/// that it calls.
+fn link(object: &mut Object, maps: &Maps) -> Result<()> {
+    let functions = object.functions.keys();
+    let code_sections = functions.map(|&(section, _)| section).collect();
+    let descriptors = maps.iter().map(|(name, created)| {
+        let descriptor = created.map.as_fd().as_raw_fd();
+        (name.as_str(), descriptor, &created.definition)
+    });
+    object
+        .relocate_maps(descriptors, &code_sections)
+        .map_err(|error| with_causes(&error))?;
+    object
+        .relocate_calls(&code_sections)
+        .map_err(|error| with_causes(&error))
 }
 
-fn refused(action: &str, error: io::Error) -> Error {
+fn load_program(
+    object: &Object,
+    name: &str,
+    kind: bpf_prog_type,
+    types: &OwnedFd,
+) -> Result<Verdict> {
+    let program = object.programs.get(name).ok_or_else(|| missing(name))?;
+    let code = &object.functions[&program.function_key()];
+    Ok(syscall::load_program(kind, code, &program.license, types))
+}
+
+/// The number in the verifier's line `processed 1234 insns (limit 1000000) ...`.
+fn verified_instructions(log: &str) -> Option<u32> {
+    let totals = log
+        .lines()
+        .find_map(|line| line.strip_prefix("processed "))?;
+    totals.split(' ').next()?.parse().ok()
+}
+
+/// Why the program was not loaded: the verifier's reasons if it gave any, or else the call's.
+fn explain_rejection(error: io::Error, log: &str) -> Error {
+    let log = log.trim();
+    if log.is_empty() || error.raw_os_error() == Some(libc::EPERM) {
+        return explain_refusal("load the walker", error);
+    }
+    let is_total = |line: &str| TOTALS.iter().any(|start| line.starts_with(start));
+    let reasons: Vec<_> = log.lines().filter(|line| !is_total(line)).collect();
+    Error(format!(
+        "the kernel's verifier rejected it: {}",
+        reasons.join("; ")
+    ))
+}
+
+fn explain_refusal(action: &str, error: io::Error) -> Error {
     Error(match error.raw_os_error() {
-        Some(libc::EPERM) => {
-            format!(
-                "loading BPF needs root, or CAP_BPF and CAP_PERFMON; use sudo, or `{}`",
-                privilege::setcap_command()
-            )
-        }
+        Some(libc::EPERM) => format!(
+            "loading BPF needs root, or CAP_BPF and CAP_PERFMON; use sudo, or `{}`",
+            privilege::setcap_command()
+        ),
         Some(libc::ENOSYS) => "this kernel has no BPF".into(),
         Some(libc::EINVAL | libc::E2BIG) => {
             format!("cannot {action}: it needs Linux 5.10 or later ({error})")
@@ -180,13 +251,13 @@ fn missing(name: &str) -> Error {
     Error(format!("the embedded BPF object has no {name}"))
 }
 
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> Error {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    Error(
-        causes
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(": ")
-            .replace('\n', " "),
-    )
+/// An error of `aya-obj` and all its causes, on one line.
+fn with_causes(error: &dyn std::error::Error) -> Error {
+    let mut message = error.to_string();
+    let mut next = error.source();
+    while let Some(cause) = next {
+        message += &format!(": {cause}");
+        next = cause.source();
+    }
+    Error(message.replace('\n', " "))
 }

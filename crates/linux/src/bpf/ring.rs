@@ -1,87 +1,55 @@
-//! Reads the walker's ring.
-//!
-//! The reader is ours because merging with perf's rings needs two things that aya's lacks: leaving
-//! a record for later, and telling an empty ring from one whose next record is still being written.
+//! Turns the kernel walker's ring into a stream of samples.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use super::records::{Decoder, Record, time_of};
-use crate::shared_memory::{SharedMemory, page_size};
+use super::ring_buffer::{Next, RingBuffer};
+use super::syscall::Map;
 
-/// `BPF_RINGBUF_BUSY_BIT`, `BPF_RINGBUF_DISCARD_BIT` and `BPF_RINGBUF_HDR_SZ`
-const BUSY: u32 = 1 << 31;
-const DISCARDED: u32 = 1 << 30;
-const HEADER: u64 = 8;
-
+/// The one ring that the kernel walker writes to from every CPU. Its descriptor is readable when
+/// the walker wants it drained.
 pub struct Ring {
-    map: OwnedFd,
-    consumer: SharedMemory,
-    /// The producer's page, then the data.
-    producer: SharedMemory,
-    data: usize,
-    size: usize,
-    spare: Vec<u64>,
+    buffer: RingBuffer,
     decoder: Decoder,
 }
 
 impl Ring {
-    pub(super) fn new(map: OwnedFd, size: usize) -> io::Result<Self> {
-        let data = page_size();
-        let (consumer, producer) = (
-            SharedMemory::writable(&map, data)?,
-            SharedMemory::read_only(&map, data, data + size)?,
-        );
+    pub(super) fn of_map(map: Map) -> io::Result<Self> {
         Ok(Self {
-            map,
-            consumer,
-            producer,
-            data,
-            size,
-            spare: Vec::new(),
+            buffer: RingBuffer::of_map(map)?,
             decoder: Decoder::default(),
         })
     }
 
-    /// Passes on the samples up to the first that was taken after `horizon`. False if an unfinished
-    /// record hides some.
+    /// A ring in an ordinary file, for a walker that runs outside the kernel. The file holds a page
+    /// for the consumer's position, one for the producer's, and a power of two of bytes of records.
+    pub fn of_file(file: File, decoder: Decoder) -> io::Result<Self> {
+        Ok(Self {
+            buffer: RingBuffer::of_file(file)?,
+            decoder,
+        })
+    }
+
+    /// Passes `visit` the records up to the first whose time is after `horizon`. Returns false if
+    /// some may be hidden behind a record that is still being written.
     pub fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Record<'_>)) -> bool {
-        let mut position = self.consumer.word(0).load(Relaxed);
-        let end = self.producer.word(0).load(Acquire);
-        while position != end {
-            let header = self
-                .producer
-                .half_word(self.data + position as usize % self.size)
-                .load(Acquire);
-            if header & BUSY != 0 {
-                return false;
+        self.buffer.read(|bytes| {
+            if time_of(bytes).is_some_and(|time| time > horizon) {
+                return Next::Keep;
             }
-            let length = header & !DISCARDED;
-            let bytes = self.producer.ring_bytes(
-                self.data,
-                position + HEADER,
-                length as usize,
-                &mut self.spare,
-            );
-            if header & DISCARDED == 0 {
-                if time_of(bytes).is_some_and(|time| time > horizon) {
-                    break;
-                }
-                if let Some(record) = self.decoder.decode(bytes) {
-                    visit(record);
-                }
+            if let Some(record) = self.decoder.decode(bytes) {
+                visit(record);
             }
-            position += (HEADER + u64::from(length)).next_multiple_of(8);
-            self.consumer.word(0).store(position, Release);
-        }
-        true
+            Next::Release
+        })
     }
 }
 
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.map.as_fd()
+        self.buffer.as_fd()
     }
 }
 

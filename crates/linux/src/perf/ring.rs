@@ -1,94 +1,100 @@
-//! The ring of one CPU, which any number of events write to.
+//! The perf ring of one CPU, which any number of events write to.
 
 use std::io;
-use std::mem::offset_of;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use perf_event_open_sys::bindings::perf_event_mmap_page;
+use nix::libc;
 
-use super::event::{Event, Kind, Owner};
-use super::record::Record;
-use crate::shared_memory::{SharedMemory, page_size};
+use super::attributes::Role;
+use super::event::{Event, Subject};
+use super::record::{Header, Record};
+use super::ring_buffer::RingBuffer;
 
-const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
-const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
-
-/// A mapping with the longest path.
+/// The longest record of a change: that of a mapping with the longest path.
 const LONGEST_CHANGE: usize = libc::PATH_MAX as usize + 128;
 
-/// The ring belongs to an event on ourselves, so it outlives every profiled task.
+/// When a ring's descriptor becomes readable.
+#[derive(Clone, Copy)]
+pub enum Wake {
+    /// With each record.
+    AtOnce,
+    /// Once a quarter of the ring is unread.
+    QuarterFull,
+}
+
+/// The records of one CPU. The ring belongs to an event on ourselves, so it outlives every profiled
+/// task.
 pub struct Ring {
     cpu: u32,
     event: Event,
-    memory: SharedMemory,
-    data: usize,
-    size: usize,
-    spare: Vec<u64>,
+    buffer: RingBuffer,
 }
 
 impl Ring {
     /// Room for one sample with a copy of the stack, and to spare.
     pub const MIN_BYTES: usize = 128 << 10;
 
-    /// A ring for each CPU, of `bytes` (a power of two) or as near as the locked-memory limits
-    /// allow. Each wakes its reader at once, or when it is a quarter full.
-    pub fn open_all(cpus: &[u32], mut bytes: usize, wakes_at_once: bool) -> io::Result<Vec<Self>> {
+    /// Opens a ring for each of `cpus`. All have `bytes`, which is a power of two, or as near to
+    /// that as the limits on locked memory allow.
+    pub fn open_each(cpus: &[u32], mut bytes: usize, wake: Wake) -> io::Result<Vec<Self>> {
         loop {
-            match cpus
-                .iter()
-                .map(|&cpu| Self::open(cpu, bytes, wakes_at_once))
-                .collect()
-            {
+            let rings = cpus.iter().map(|&cpu| Self::open(cpu, bytes, wake));
+            match rings.collect() {
                 Err(error) if Self::is_too_large(&error) && bytes > Self::MIN_BYTES => bytes /= 2,
-                other => return other,
+                outcome => return outcome,
             }
         }
     }
 
-    /// The ring of `cpu`, which is opened if `rings` lack it.
+    /// The ring of `cpu` among `rings`. If there is none, one of their size is added.
+    pub fn find_or_open(cpu: u32, rings: &mut Vec<Self>, wake: Wake) -> io::Result<&Self> {
+        if let Some(index) = rings.iter().position(|ring| ring.cpu == cpu) {
+            return Ok(&rings[index]);
+        }
+        let bytes = match rings.first() {
+            Some(ring) => ring.buffer.size(),
+            None => Self::MIN_BYTES,
+        };
+        rings.extend(Self::open_each(&[cpu], bytes, wake)?);
+        Ok(&rings[rings.len() - 1])
+    }
+
+    /// The former form of [`Self::find_or_open`].
     pub fn of(cpu: u32, rings: &mut Vec<Self>, wakes_at_once: bool) -> io::Result<&Self> {
-        let position = rings
-            .iter()
-            .position(|ring| ring.cpu == cpu)
-            .unwrap_or(rings.len());
-        if position == rings.len() {
-            rings.extend(Self::open_all(
-                &[cpu],
-                rings.first().map_or(Self::MIN_BYTES, |ring| ring.size),
-                wakes_at_once,
-            )?);
-        }
-        Ok(&rings[position])
+        let wake = if wakes_at_once {
+            Wake::AtOnce
+        } else {
+            Wake::QuarterFull
+        };
+        Self::find_or_open(cpu, rings, wake)
     }
 
-    fn open(cpu: u32, bytes: usize, wakes_at_once: bool) -> io::Result<Self> {
-        let wake_bytes = if wakes_at_once { 1 } else { bytes as u32 / 4 };
-        let event = Event::open(Kind::RingOwner { wake_bytes }, &Owner::Ourselves, cpu)?;
-        let data = page_size();
-        let memory = SharedMemory::writable(&event, data + bytes).map_err(|error| {
-            match error.raw_os_error() {
-                Some(libc::EPERM | libc::ENOMEM) => io::ErrorKind::OutOfMemory.into(),
-                _ => error,
+    fn open(cpu: u32, bytes: usize, wake: Wake) -> io::Result<Self> {
+        let wake_bytes = match wake {
+            Wake::AtOnce => 1,
+            Wake::QuarterFull => bytes as u32 / 4,
+        };
+        let event = Event::open(Role::RingOwner { wake_bytes }, &Subject::Ourselves, cpu)?;
+        match RingBuffer::map(&event, bytes) {
+            Ok(buffer) => Ok(Self { cpu, event, buffer }),
+            // The kernel answers EPERM to a ring beyond the limits on locked memory.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+                Err(io::ErrorKind::OutOfMemory.into())
             }
-        })?;
-        Ok(Self {
-            cpu,
-            event,
-            memory,
-            data,
-            size: bytes,
-            spare: Vec::new(),
-        })
+            Err(error) => Err(error),
+        }
     }
 
+    /// Whether opening rings failed for lack of memory that may be locked.
     pub fn is_too_large(error: &io::Error) -> bool {
         error.kind() == io::ErrorKind::OutOfMemory
     }
 
+    /// The CPU whose records it holds.
     pub fn cpu(&self) -> u32 {
         self.cpu
     }
 
+    /// The event that owns it, whose descriptor can be polled.
     pub fn event(&self) -> &Event {
         &self.event
     }
@@ -96,52 +102,28 @@ impl Ring {
     /// Whether a record may have been dropped. The kernel says so itself only with the next one
     /// that fits.
     pub fn is_full(&self) -> bool {
-        let unread = self.memory.word(HEAD).load(Relaxed) - self.memory.word(TAIL).load(Relaxed);
-        unread as usize + LONGEST_CHANGE >= self.size
+        self.buffer.unread_bytes() + LONGEST_CHANGE >= self.buffer.size()
     }
 
     /// The time of the oldest unread record.
-    pub fn next_time(&mut self) -> Option<u64> {
-        let (position, header) = self.next_header()?;
-        let at = position + Record::time_offset(header) as u64;
-        self.memory
-            .ring_bytes(self.data, at, 8, &mut self.spare)
-            .first_chunk()
-            .copied()
-            .map(u64::from_ne_bytes)
+    pub fn next_time(&self) -> Option<u64> {
+        self.buffer.peek_word(self.next_header()?.time_offset())
     }
 
     /// Passes the oldest unread record to `visit`, unless it is of a kind that we do not use, and
     /// releases it.
     pub fn take(&mut self, visit: impl FnOnce(Record<'_>)) {
-        let Some((position, header)) = self.next_header() else {
+        let Some(header) = self.next_header() else {
             return;
         };
-        let length = Record::length(header);
-        if let Some(record) =
-            Record::parse(
-                self.memory
-                    .ring_bytes(self.data, position, length, &mut self.spare),
-            )
-        {
-            visit(record);
-        }
-        self.memory
-            .word(TAIL)
-            .store(position + length as u64, Release);
+        self.buffer.take_words(header.word_count(), |words| {
+            if let Some(record) = Record::parse(words) {
+                visit(record);
+            }
+        });
     }
 
-    fn next_header(&mut self) -> Option<(u64, [u8; 8])> {
-        let tail = self.memory.word(TAIL).load(Relaxed);
-        if self.memory.word(HEAD).load(Acquire) == tail {
-            return None;
-        }
-        Some((
-            tail,
-            *self
-                .memory
-                .ring_bytes(self.data, tail, 8, &mut self.spare)
-                .first_chunk()?,
-        ))
+    fn next_header(&self) -> Option<Header> {
+        self.buffer.peek_word(0).map(Header::from_word)
     }
 }

@@ -4,6 +4,30 @@ use rustc_hash::FxHashMap;
 
 use crate::procfs;
 
+/// A process that was seen running. Its start time tells it from a later one with its pid.
+#[derive(Debug)]
+pub(super) struct KnownProcess {
+    pub(super) pid: u32,
+    start_time: u64,
+}
+
+impl KnownProcess {
+    /// Those of `pids` that run now.
+    pub(super) fn all_running(pids: &[u32]) -> Vec<Self> {
+        let mut running = Vec::new();
+        for &pid in pids {
+            if let Some(start_time) = procfs::start_time(pid) {
+                running.push(Self { pid, start_time });
+            }
+        }
+        running
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        procfs::start_time(self.pid) == Some(self.start_time)
+    }
+}
+
 /// The running descendants of `ancestors`, parents before their children. The profiler is never
 /// among them.
 pub fn descendants(ancestors: &[u32]) -> Vec<u32> {
@@ -27,8 +51,8 @@ pub(super) fn children(parent: u32) -> Vec<u32> {
     children
 }
 
-/// `/proc/PID/task/TID/children` is an option of the kernel's build, and can skip a child when
-/// another exits.
+/// This reads every process's parent, because `/proc/PID/task/TID/children` is an option of the
+/// kernel's build, and can skip a child when another exits.
 fn children_by_parent() -> FxHashMap<u32, Vec<u32>> {
     let mut children = FxHashMap::<u32, Vec<u32>>::default();
     for pid in procfs::pids() {

@@ -9,10 +9,13 @@ use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::events::sources::Sources;
+use nix::libc;
 use unspool_linux::error::{Context, Result};
 use unspool_linux::perf::Scope;
-use unspool_linux::target::descendants;
+use unspool_linux::target::{Target, descendants, explain_refusal};
+
+use crate::events::sources::Sources;
+use crate::options::Options;
 
 /// Each round finds the children that were born in the one before. A parent that forks without a
 /// pause has new ones every time, but they inherit its events.
@@ -23,22 +26,23 @@ const ROUNDS: usize = 3;
 /// much later.
 const SLOWEST_FORK: Duration = Duration::from_millis(200);
 
+/// The processes that a recording has attached to.
 pub(crate) struct Attachment {
+    /// Those that the user has named.
     named: Vec<u32>,
     takes_descendants: bool,
+    /// Those that are sampled, named or not.
     covered: BTreeSet<u32>,
     /// Descendants that we may not sample.
     refused: BTreeSet<u32>,
+    /// When the last round is due, if it is yet to come.
     last_round_at: Option<Instant>,
 }
 
 impl Attachment {
-    /// `sources` already cover the processes that are `named`.
-    pub(crate) fn start(
-        named: &[u32],
-        options: &crate::Options,
-        sources: &mut Sources,
-    ) -> Result<Self> {
+    /// Extends `sources`, which were opened for the `named` processes, to their new threads and
+    /// their descendants.
+    pub(crate) fn start(named: &[u32], options: &Options, sources: &mut Sources) -> Result<Self> {
         let mut attachment = Self {
             named: named.to_vec(),
             takes_descendants: options.takes_descendants,
@@ -72,31 +76,33 @@ impl Attachment {
     pub(crate) fn note(&self) -> Option<String> {
         let example = self.refused.first()?;
         Some(format!(
-            "descendants that belong to another user or are protected are left out ({} of them, such as pid \
-             {example}); run with sudo",
+            "descendants that belong to another user or are protected are left out ({} of them, \
+             such as pid {example}); run with sudo",
             self.refused.len()
         ))
     }
 
     /// How long until [`Attachment::catch_up`] has work to do.
     pub(crate) fn longest_sleep(&self) -> Duration {
-        self.last_round_at.map_or(Duration::MAX, |time| {
-            time.saturating_duration_since(Instant::now())
-        })
+        match self.last_round_at {
+            Some(time) => time.saturating_duration_since(Instant::now()),
+            None => Duration::MAX,
+        }
     }
 
+    /// Makes the last round, once it is due.
     pub(crate) fn catch_up(&mut self, sources: &mut Sources) -> Result<()> {
         if self
             .last_round_at
-            .take_if(|time| *time <= Instant::now())
-            .is_some()
+            .is_some_and(|time| time <= Instant::now())
         {
+            self.last_round_at = None;
             self.round(sources)?;
         }
         Ok(())
     }
 
-    /// Gives the number of threads for which it opened events.
+    /// Lists the processes and covers each. Gives the number of threads that got events.
     fn round(&mut self, sources: &mut Sources) -> Result<usize> {
         let mut pids = self.named.clone();
         if self.takes_descendants {
@@ -113,8 +119,8 @@ impl Attachment {
                     self.refused.insert(pid);
                 }
                 Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
-                    return Err("each thread needs two descriptors per CPU; raise `ulimit -n`, or run with sudo")
-                        .cannot(format_args!("sample pid {pid}"));
+                    let cause = explain_refusal(&error, &Target::Pids(vec![pid]));
+                    return Err(cause).cannot(format_args!("sample pid {pid}"));
                 }
                 Err(error) => return Err(error).cannot(format_args!("sample pid {pid}")),
             }

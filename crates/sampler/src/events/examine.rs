@@ -1,18 +1,18 @@
-//! Finds out what this machine allows us, by trying it.
+//! Finds out what this machine allows us, by trying it. `unspool doctor` prints the result.
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
 
+use nix::libc;
 use nix::sys::signal::SigSet;
-
-use crate::events::setup::refusal;
-use crate::{Launch, Options, Target};
 use unspool_linux::bpf::{self, Purpose};
-use unspool_linux::cpus;
-use unspool_linux::perf::{self, EventKind, Events, Ring, Scope};
+use unspool_linux::perf::{EventKind, Events, Ring, Scope, Wake};
 use unspool_linux::privilege::remedy;
-use unspool_linux::procfs;
+use unspool_linux::target::{Launch, Target, explain_refusal, explain_refusal_for_ourselves};
+use unspool_linux::this_process::raise_limits;
+use unspool_linux::{cpus, procfs};
+
+use crate::options::Options;
 
 const CAP_DAC_READ_SEARCH: u32 = 2;
 const CAP_SYS_PTRACE: u32 = 19;
@@ -25,113 +25,121 @@ pub struct Finding {
     pub outcome: Result<String, String>,
 }
 
+type Outcome = Result<String, String>;
+
 /// Tries each thing in turn. No clock is started, so nothing is sampled.
 pub fn examine_machine() -> Vec<Finding> {
-    crate::events::setup::raise_limits();
-    let own = clock(&Scope::Threads(vec![std::process::id()]));
-    let sees_kernel = own.as_ref().is_ok_and(Events::sees_kernel);
-    let highest_rate =
-        perf::sysctl("perf_event_max_sample_rate").map(|rate| format!("up to {rate} Hz"));
-    let findings = [
-        (
-            "sample your own processes",
-            own.map(|_| highest_rate.unwrap_or_default())
-                .map_err(|error| refusal(error, &Target::Machine, 2)),
-        ),
-        (
-            "sample time in the kernel",
-            sees_kernel.then(String::new).ok_or(remedy(1)),
-        ),
-        (
-            "sample a cgroup or the whole machine",
-            clock(&Scope::Machine)
-                .map(|_| String::new())
-                .map_err(|error| refusal(error, &Target::Machine, 0)),
-        ),
-        ("give a command a cgroup", command_cgroup()),
-        ("walk stacks in the kernel", kernel_walker()),
-        ("read other users' processes", other_users()),
-        ("open deleted executables", mapped_files()),
-    ];
-    findings
-        .map(|(subject, outcome)| Finding { subject, outcome })
-        .into()
+    raise_limits();
+    let own_clock = open_clock(&Scope::Threads(vec![std::process::id()]));
+    let kernel_time = kernel_time(&own_clock);
+    let finding = |subject, outcome| Finding { subject, outcome };
+    vec![
+        finding("sample your own processes", own_processes(own_clock)),
+        finding("sample time in the kernel", kernel_time),
+        finding("sample a cgroup or the whole machine", whole_machine()),
+        finding("give a command a cgroup", command_cgroup()),
+        finding("walk stacks in the kernel", kernel_walker()),
+        finding("read other users' processes", other_users()),
+        finding("open deleted executables", deleted_executables()),
+    ]
 }
 
-fn clock(scope: &Scope) -> io::Result<Events> {
-    let rings = Ring::open_all(
-        &cpus::online().map_err(io::Error::other)?,
-        Ring::MIN_BYTES,
-        false,
-    )?;
-    Events::sampler(
-        scope,
-        &rings,
-        EventKind::Clock,
-        Options::default().period(),
-        None,
-    )
+fn open_clock(scope: &Scope) -> io::Result<Events> {
+    let cpus = cpus::online().map_err(io::Error::other)?;
+    let rings = Ring::open_each(&cpus, Ring::MIN_BYTES, Wake::QuarterFull)?;
+    let period = Options::default().period();
+    Events::sampler(scope, &rings, EventKind::Clock, period, None)
 }
 
-fn command_cgroup() -> Result<String, String> {
-    let attempt = || {
-        let launch = Launch::prepare(&["true".into()], SigSet::empty(), None)?;
-        clock(&Scope::Cgroup(launch.confine()?)).map(|_| String::new())
+fn own_processes(own_clock: io::Result<Events>) -> Outcome {
+    own_clock.map_err(|error| explain_refusal_for_ourselves(&error))?;
+    match procfs::sysctl("perf_event_max_sample_rate") {
+        Some(rate) => Ok(format!("up to {rate} Hz")),
+        None => Ok(String::new()),
+    }
+}
+
+fn kernel_time(own_clock: &io::Result<Events>) -> Outcome {
+    match own_clock {
+        Ok(clock) if clock.sees_kernel() => Ok(String::new()),
+        _ => Err(remedy(1)),
+    }
+}
+
+fn whole_machine() -> Outcome {
+    match open_clock(&Scope::Machine) {
+        Ok(_) => Ok(String::new()),
+        Err(error) => Err(explain_refusal(&error, &Target::Machine)),
+    }
+}
+
+fn command_cgroup() -> Outcome {
+    let Err(error) = open_clock_on_new_cgroup() else {
+        return Ok(String::new());
     };
-    attempt().map_err(|error| {
-        let remedy = match error.raw_os_error() {
-            Some(libc::ENOENT) => "write +pids to the cgroup tree's cgroup.subtree_control",
-            _ => "run with sudo and a writable cgroup tree",
-        };
-        format!("{error}; only the user walker needs that, to see short tasks; {remedy}")
-    })
+    let remedy = match error.raw_os_error() {
+        Some(libc::ENOENT) => "write +pids to the cgroup tree's cgroup.subtree_control",
+        _ => "run with sudo and a writable cgroup tree",
+    };
+    Err(format!(
+        "{error}; only the user walker needs that, to see short tasks; {remedy}"
+    ))
 }
 
-fn kernel_walker() -> Result<String, String> {
+/// The command is never released, so it does not run.
+fn open_clock_on_new_cgroup() -> io::Result<()> {
+    let launch = Launch::prepare(&["true".into()], SigSet::empty(), None)?;
+    open_clock(&Scope::Cgroup(launch.confine()?))?;
+    Ok(())
+}
+
+fn kernel_walker() -> Outcome {
     let purpose = Purpose {
         samples_per_second: Options::default().frequency.into(),
         only_targets: true,
         ..Purpose::default()
     };
-    let (program, ..) = bpf::load(&purpose).map_err(|error| error.0)?;
-    let count = program
-        .verified_instructions
-        .map(|count| format!("the verifier took {count} instructions"));
-    Ok(count
-        .into_iter()
-        .chain(program.note)
-        .collect::<Vec<_>>()
-        .join("; "))
+    let walker = bpf::load(&purpose).map_err(|error| error.to_string())?;
+    let mut details = Vec::new();
+    if let Some(count) = walker.program.verified_instructions {
+        details.push(format!("the verifier took {count} instructions"));
+    }
+    if let Some(note) = walker.program.note {
+        details.push(note);
+    }
+    Ok(details.join("; "))
 }
 
-fn other_users() -> Result<String, String> {
-    let own = procfs::status(std::process::id(), "Uid");
-    let is_foreign =
-        |pid: &u32| procfs::status(*pid, "Uid") != own && procfs::status(*pid, "VmSize").is_some();
-    let is_readable = |pid| {
-        File::open(procfs::folder(pid).join("maps"))
-            .and(fs::read_dir(procfs::folder(pid).join("fd")))
-    };
-    let allowed = match procfs::pids().into_iter().find(is_foreign) {
-        Some(pid) => is_readable(pid).ok().map(|_| String::new()),
-        None => (procfs::has_capability(CAP_SYS_PTRACE)
-            && procfs::has_capability(CAP_DAC_READ_SEARCH))
-        .then(|| "going by capabilities, since none is running".into()),
-    };
-    allowed.ok_or("run with sudo, or CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH".into())
+fn other_users() -> Outcome {
+    let has_capabilities =
+        || procfs::has_capability(CAP_SYS_PTRACE) && procfs::has_capability(CAP_DAC_READ_SEARCH);
+    match process_of_another_user() {
+        Some(pid) if is_readable(pid) => Ok(String::new()),
+        None if has_capabilities() => Ok("going by capabilities, since none is running".into()),
+        _ => Err("run with sudo, or CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH".into()),
+    }
 }
 
-fn mapped_files() -> Result<String, String> {
-    let attempt = || {
-        File::open(
-            fs::read_dir(Path::new("/proc/self/map_files"))
-                .ok()?
-                .next()?
-                .ok()?
-                .path(),
-        )
-        .ok()
-    };
-    let remedy = "only while their process has them open; run with sudo, or CAP_CHECKPOINT_RESTORE";
-    attempt().map(|_| String::new()).ok_or(remedy.into())
+fn process_of_another_user() -> Option<u32> {
+    let own_user = procfs::status(std::process::id(), "Uid");
+    // A kernel thread has no `VmSize`, and no mappings to keep from us.
+    procfs::pids().into_iter().find(|&pid| {
+        procfs::status(pid, "Uid") != own_user && procfs::status(pid, "VmSize").is_some()
+    })
+}
+
+fn is_readable(pid: u32) -> bool {
+    let folder = procfs::folder(pid);
+    File::open(folder.join("maps")).is_ok() && fs::read_dir(folder.join("fd")).is_ok()
+}
+
+/// A file that has no name any more is opened through `/proc/PID/map_files`.
+fn deleted_executables() -> Outcome {
+    if let Ok(mut entries) = fs::read_dir("/proc/self/map_files")
+        && let Some(Ok(first)) = entries.next()
+        && File::open(first.path()).is_ok()
+    {
+        return Ok(String::new());
+    }
+    Err("only while their process has them open; run with sudo, or CAP_CHECKPOINT_RESTORE".into())
 }

@@ -1,308 +1,358 @@
 //! Chooses a walker and a scope for a target, and opens the events.
 
+use std::fs::File;
 use std::io;
+use std::thread::ScopedJoinHandle;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-use crate::events::sources::{Samples, Sources};
-use crate::{Options, Target, Trigger, Walker};
-use unspool_linux::bpf::{self, Publisher, Purpose};
+use unspool_linux::bpf::{self, KernelWalker, Publisher, Purpose};
 use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Error, Result};
-use unspool_linux::perf::{self, Events, Ring, Scope};
-use unspool_linux::privilege::{self, remedy};
+use unspool_linux::perf::{EventKind, Events, Ring, Sampling, Scope, Trigger, Wake};
+use unspool_linux::privilege::remedy;
+use unspool_linux::target::{Target, explain_refusal};
+use unspool_linux::this_process::raise_limits;
+
+use crate::events::sources::{Samples, Sources};
+use crate::options::{Options, Walker};
 
 /// A CPU's ring of changes holds those of about 500 short processes.
 const CHANGES_RING_BYTES: usize = 512 << 10;
 
 /// A CPU's ring of context switches holds 30 ms of the worst storm.
 const SWITCHES_RING_BYTES: usize = 2 << 20;
-/// The rate that rings are sized for when the program decides it.
-const BURST_RATE: u64 = 250_000;
 
-/// The rings for copies of stacks are shrunk to fit this, down to 1 MiB each.
-const ALL_COPY_RINGS_BYTES: usize = 128 << 20;
+/// The samples a second on each CPU that rings are sized for, where the rate depends on the
+/// profiled program and not on a clock.
+const BURST_RATE: u64 = 250_000;
 
 /// Everything that a recording has open.
 pub(crate) struct Opened {
     pub(crate) cpus: Watch,
     pub(crate) sources: Sources,
+    /// There is one if the kernel walker is used.
     pub(crate) publisher: Option<Publisher>,
+    /// What the user should know that the recording has to do without.
     pub(crate) notes: Vec<String>,
 }
 
+/// Opens the events for a recording. Those of changes run at once; the others start stopped.
 pub(crate) fn open(options: &Options, target: &Target<'_>) -> Result<Opened> {
     options.check()?;
     target.check()?;
     raise_limits();
+    let mut outcome = attempt(options, target, CHANGES_RING_BYTES);
     // Without privilege, the rings of changes can take all the memory that may be locked, and leave
     // none for samples.
-    match attempt(options, target, CHANGES_RING_BYTES) {
-        Err(Failure::Events(error)) if Ring::is_too_large(&error) => {
-            attempt(options, target, Ring::MIN_BYTES)
-        }
-        other => other,
+    if matches!(&outcome, Err(Failure::Perf(error)) if Ring::is_too_large(error)) {
+        outcome = attempt(options, target, Ring::MIN_BYTES);
     }
-    .map_err(|failure| match failure {
-        Failure::Events(error) => explain(error, target),
-        Failure::Other(error) => error,
-    })
+    match outcome {
+        Ok(opened) => Ok(opened),
+        Err(Failure::Perf(error)) => Err(cannot_sample(target, &explain_refusal(&error, target))),
+        Err(Failure::Explained(error)) => Err(error),
+    }
 }
 
 enum Failure {
-    Events(io::Error),
-    Other(Error),
+    /// The kernel has refused an event or a ring.
+    Perf(io::Error),
+    /// The message is ready for the user.
+    Explained(Error),
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::Events(error)
+        Self::Perf(error)
     }
+}
+
+fn cannot_sample(target: &Target<'_>, cause: &str) -> Error {
+    Error(format!("cannot sample {target}: {cause}"))
 }
 
 fn attempt(
     options: &Options,
     target: &Target<'_>,
-    change_bytes: usize,
-) -> std::result::Result<Opened, Failure> {
-    let (watch_of_cpus, cpus) = Watch::start().map_err(Failure::Other)?;
-
-    let trigger = &options.trigger;
-    let rate = if matches!(trigger, Trigger::Cpu) {
-        options.frequency.into()
-    } else {
-        BURST_RATE
+    change_ring_bytes: usize,
+) -> Result<Opened, Failure> {
+    let (cpu_watch, cpus) = Watch::start().map_err(Failure::Explained)?;
+    let plan = Plan {
+        options,
+        target,
+        cpus,
+        change_ring_bytes,
     };
-    let call_period = trigger
-        .event_period()
-        .filter(|_| matches!(trigger, Trigger::Call(..)));
-    let load = |only_targets: bool| {
-        bpf::load(&Purpose {
-            samples_per_second: rate * cpus.len() as u64,
-            only_targets: only_targets
-                || call_period.is_some() && !matches!(target, Target::Machine),
-            cross_check: options.cross_check,
-            has_exclusions: options.filter.is_some(),
-            sees_switches: trigger.sees_waits(),
-            call_period,
-        })
-    };
-    let (wants_kernel, is_pids) = (
-        options.walker != Walker::User,
-        matches!(target, Target::Pids(_)),
-    );
+    let (changes, walker) = plan.choose_scope_and_walker()?;
 
-    // Entering a cgroup and opening the first event each wait for an RCU grace period, as long as
-    // loading BPF takes.
-    let (mut walker, watching) = std::thread::scope(|threads| {
-        let watching = threads.spawn(|| watch(target, &cpus, change_bytes, wants_kernel));
-        (
-            wants_kernel.then(|| load(is_pids)),
-            watching
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        )
-    });
+    let mut publisher = None;
     let mut why_not_kernel = None;
-    let mut watching = watching?;
-    let needs_filter = target.is_part_of(&watching.0);
-    if needs_filter && !is_pids {
-        drop(walker);
-        walker = Some(load(true));
-    }
-    let walker = match walker.transpose() {
-        Err(cause) if options.walker == Walker::Kernel => {
-            let message =
-                format!("cannot use the kernel walker: {cause}; --walker user works without it");
-            return Err(Failure::Other(Error(message)));
+    let samples = match walker {
+        ChosenWalker::Kernel(walker) => {
+            publisher = Some(walker.publisher);
+            Samples::Walked(walker.program, Box::new(walker.ring))
         }
-        Err(cause) => {
-            why_not_kernel = Some(cause);
-            if needs_filter {
-                drop(watching);
-                watching = watch(target, &cpus, change_bytes, false)?;
-            }
-            None
+        ChosenWalker::User { fallback_cause } => {
+            why_not_kernel = fallback_cause;
+            Samples::Copied(plan.open_rings_for_copies()?)
         }
-        Ok(walker) => walker,
     };
-    let (scope, change_rings, changes) = watching;
+    let samplers = plan.open_samplers(&changes, &samples)?;
 
-    let (samples, publisher) = match walker {
-        Some((program, ring, publisher)) => {
-            (Samples::Walked(program, Box::new(ring)), Some(publisher))
-        }
-        None => {
-            // Each sample takes 64 KiB, and a ring holds an eighth of a second of them.
-            let most = if matches!(trigger, Trigger::Cpu) {
-                16 << 20
-            } else {
-                64 << 20
-            };
-            let wanted = (rate as usize * (8 << 10)).next_power_of_two().min(most);
-            let bytes = wanted
-                .min(ALL_COPY_RINGS_BYTES / cpus.len().next_power_of_two())
-                .max(1 << 20);
-            (Samples::Copied(Ring::open_all(&cpus, bytes, false)?), None)
-        }
-    };
-    let (rings, program) = match &samples {
-        Samples::Walked(program, _) => (&change_rings, Some(program.fd())),
-        Samples::Copied(rings) => (rings, None),
-    };
-    let open = |(kind, period)| Ok((kind, Events::sampler(&scope, rings, kind, period, program)?));
-    let samplers: io::Result<Vec<_>> = trigger
-        .events(options.period())
-        .and_then(|all| all.into_iter().map(open).collect());
-    let samplers = samplers.map_err(|error| match trigger.refusal(&error) {
-        Some(cause) => Failure::Other(Error(format!("cannot sample {target}: {cause}"))),
-        None => error.into(),
-    })?;
-    let switches = trigger.sees_waits().then(|| {
-        let rings = Ring::open_all(&cpus, SWITCHES_RING_BYTES, false)?;
-        io::Result::Ok((Events::switches(&scope, &rings)?, rings))
-    });
-    let clock = &samplers[0].1;
-    let blind = if clock.sees_kernel() {
-        ""
-    } else {
-        " and no time in the kernel"
-    };
-    let note = match (why_not_kernel, &samples) {
-        (Some(cause), _) => Some(format!(
-            "using the user walker, which sees at most 64 KiB of a stack{blind}: {cause}"
-        )),
-        (None, Samples::Walked(program, _)) => program.note.clone(),
-        (None, Samples::Copied(_)) => (!clock.sees_kernel())
-            .then(|| format!("time in the kernel is not sampled; {}", remedy(1))),
-    };
-    let misses_tasks =
-        call_period.is_some() && publisher.is_none() && matches!(scope, Scope::Threads(_));
-    let blind_spot = "without the kernel walker, calls are seen only in the threads that exist now";
-    let notes = note
-        .into_iter()
-        .chain(misses_tasks.then(|| blind_spot.into()))
-        .collect();
-    let (switches, weight, state) = (
-        switches.transpose()?,
-        trigger.event_period(),
-        Default::default(),
-    );
+    let mut switches = None;
+    if options.trigger.sees_waits() {
+        let rings = Ring::open_each(&plan.cpus, SWITCHES_RING_BYTES, Wake::QuarterFull)?;
+        switches = Some((Events::switches(&changes.scope, &rings)?, rings));
+    }
+
+    let mut notes = Vec::new();
+    let (_, first_sampler) = &samplers[0];
+    notes.extend(note_on_walker(&samples, first_sampler, why_not_kernel));
+    // A uprobe is not inherited.
+    if plan.call_period().is_some()
+        && publisher.is_none()
+        && matches!(changes.scope, Scope::Threads(_))
+    {
+        let note = "without the kernel walker, calls are seen only in the threads that exist now";
+        notes.push(note.into());
+    }
+
     let sources = Sources {
-        scope,
-        change_rings,
-        changes,
+        scope: changes.scope,
+        change_rings: changes.rings,
+        changes: changes.events,
         switches,
         samplers,
         samples,
-        weight,
-        state,
+        weight: options.trigger.event_period(),
+        state: Default::default(),
     };
     Ok(Opened {
-        cpus: watch_of_cpus,
+        cpus: cpu_watch,
         sources,
         publisher,
         notes,
     })
 }
 
-pub(crate) fn raise_limits() {
-    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
-        let _ = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard));
-    }
-    let _ = setrlimit(
-        Resource::RLIMIT_MEMLOCK,
-        libc::RLIM_INFINITY,
-        libc::RLIM_INFINITY,
-    );
+/// What one attempt at opening the events goes by.
+struct Plan<'a> {
+    options: &'a Options,
+    target: &'a Target<'a>,
+    /// Those that are online.
+    cpus: Vec<u32>,
+    change_ring_bytes: usize,
 }
 
-/// Starts the records of changes in the best scope that serves `target` and is allowed.
-fn watch(
-    target: &Target<'_>,
-    cpus: &[u32],
-    bytes: usize,
-    can_filter: bool,
-) -> io::Result<(Scope, Vec<Ring>, Events)> {
-    let (cgroup, rings) = std::thread::scope(|threads| {
-        let rings = threads.spawn(|| Ring::open_all(cpus, bytes, true));
-        let cgroup = match target {
-            Target::Launch(launch) => Some(launch.confine()),
-            Target::Cgroup(path) => Some(std::fs::File::open(path)),
-            Target::Pids(_) | Target::Machine => None,
+/// The running events that report mappings, forks, execs and exits. The events that sample take
+/// the same scope.
+struct Changes {
+    scope: Scope,
+    rings: Vec<Ring>,
+    events: Events,
+}
+
+enum ChosenWalker {
+    Kernel(Box<KernelWalker>),
+    User {
+        /// Why the kernel walker could not be loaded, if it was wanted.
+        fallback_cause: Option<Error>,
+    },
+}
+
+/// Which of the tasks that the events see are to be sampled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sampled {
+    All,
+    /// The events see the whole machine, and the kernel walker picks out the target's tasks.
+    OnlyTargets,
+}
+
+impl Plan<'_> {
+    /// The two depend on each other: only the kernel walker can pick a few processes out of the
+    /// whole machine, and it must know of that when it is loaded.
+    fn choose_scope_and_walker(&self) -> Result<(Changes, ChosenWalker), Failure> {
+        if self.options.walker == Walker::User {
+            let walker = ChosenWalker::User {
+                fallback_cause: None,
+            };
+            return Ok((self.start_changes(Walker::User)?, walker));
+        }
+
+        // Entering a cgroup and opening the first event each wait for an RCU grace period, which is
+        // as long as loading the walker takes. So it is loaded meanwhile, for the likely scope.
+        let expected = match self.target {
+            Target::Pids(_) => Sampled::OnlyTargets,
+            _ => Sampled::All,
         };
-        (
-            cgroup,
-            rings
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        )
-    });
-    let rings = rings?;
-    let pids = match target {
-        Target::Launch(launch) => Some(vec![launch.pid()]),
-        Target::Pids(pids) => Some(pids.clone()),
-        Target::Cgroup(_) | Target::Machine => None,
-    };
-    let machine = matches!(target, Target::Machine) || can_filter && pids.is_some();
-    let scopes = [
-        cgroup.map(|folder| folder.map(Scope::Cgroup)),
-        machine.then_some(Ok(Scope::Machine)),
-        pids.map(Scope::Threads).map(Ok),
-    ];
-    let mut failure = io::ErrorKind::Unsupported.into();
-    for scope in scopes.into_iter().flatten() {
-        match scope.and_then(|scope| Ok((Events::changes(&scope, &rings)?, scope))) {
-            Ok((events, scope)) => return Ok((scope, rings, events)),
-            Err(error) => failure = error,
+        let (mut loaded, changes) = std::thread::scope(|threads| {
+            let changes = threads.spawn(|| self.start_changes(Walker::Kernel));
+            (self.load_walker(expected), join(changes))
+        });
+        let mut changes = changes?;
+        let sees_other_tasks = self.target.is_part_of(&changes.scope);
+        if sees_other_tasks && expected == Sampled::All {
+            // The command could not be given a cgroup.
+            drop(loaded);
+            loaded = self.load_walker(Sampled::OnlyTargets);
+        }
+
+        let cause = match loaded {
+            Ok(walker) => return Ok((changes, ChosenWalker::Kernel(Box::new(walker)))),
+            Err(cause) => cause,
+        };
+        if self.options.walker == Walker::Kernel {
+            return Err(Failure::Explained(Error(format!(
+                "cannot use the kernel walker: {cause}; --walker user works without it"
+            ))));
+        }
+        if sees_other_tasks {
+            // The old rings go first, since locked memory may be short.
+            drop(changes);
+            changes = self.start_changes(Walker::User)?;
+        }
+        let walker = ChosenWalker::User {
+            fallback_cause: Some(cause),
+        };
+        Ok((changes, walker))
+    }
+
+    fn load_walker(&self, sampled: Sampled) -> Result<KernelWalker> {
+        // A uprobe's program runs for every task on the machine, whatever the scope is.
+        let probe_sees_other_tasks =
+            self.call_period().is_some() && !matches!(self.target, Target::Machine);
+        bpf::load(&Purpose {
+            samples_per_second: self.rate_per_cpu() * self.cpus.len() as u64,
+            only_targets: sampled == Sampled::OnlyTargets || probe_sees_other_tasks,
+            cross_check: self.options.cross_check,
+            has_exclusions: self.options.filter.is_some(),
+            sees_switches: self.options.trigger.sees_waits(),
+            call_period: self.call_period(),
+        })
+    }
+
+    /// Starts the records of changes, in the best scope that the kernel allows.
+    fn start_changes(&self, walker: Walker) -> io::Result<Changes> {
+        let (scopes, rings) = std::thread::scope(|threads| {
+            let rings =
+                threads.spawn(|| Ring::open_each(&self.cpus, self.change_ring_bytes, Wake::AtOnce));
+            (self.possible_scopes(walker), join(rings))
+        });
+        let rings = rings?;
+        let mut last_error = io::ErrorKind::Unsupported.into();
+        for scope in scopes {
+            match scope.and_then(|scope| Ok((Events::changes(&scope, &rings)?, scope))) {
+                Ok((events, scope)) => {
+                    return Ok(Changes {
+                        scope,
+                        rings,
+                        events,
+                    });
+                }
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error)
+    }
+
+    /// The scopes that would serve the target with this walker, best first. A command is moved into
+    /// a cgroup for that.
+    fn possible_scopes(&self, walker: Walker) -> Vec<io::Result<Scope>> {
+        let mut scopes = Vec::new();
+        let pids = match self.target {
+            Target::Machine => return vec![Ok(Scope::Machine)],
+            Target::Cgroup(path) => return vec![File::open(path).map(Scope::Cgroup)],
+            Target::Launch(launch) => {
+                scopes.push(launch.confine().map(Scope::Cgroup));
+                vec![launch.pid()]
+            }
+            Target::Pids(pids) => pids.clone(),
+        };
+        if walker == Walker::Kernel {
+            scopes.push(Ok(Scope::Machine));
+        }
+        scopes.push(Ok(Scope::Threads(pids)));
+        scopes
+    }
+
+    /// The rings in which samples for the user walker arrive, each with a copy of the stack.
+    fn open_rings_for_copies(&self) -> io::Result<Vec<Ring>> {
+        // Each sample takes 64 KiB, and a ring is to hold an eighth of a second of them.
+        const BYTES_PER_HERTZ: usize = 8 << 10;
+        const LEAST_FOR_ONE: usize = 1 << 20;
+        const MOST_FOR_ALL: usize = 128 << 20;
+        let most_for_one = match self.options.trigger {
+            Trigger::Cpu => 16 << 20,
+            _ => 64 << 20,
+        };
+        let bytes = (self.rate_per_cpu() as usize * BYTES_PER_HERTZ)
+            .next_power_of_two()
+            .min(most_for_one)
+            .min(MOST_FOR_ALL / self.cpus.len().next_power_of_two())
+            .max(LEAST_FOR_ONE);
+        Ring::open_each(&self.cpus, bytes, Wake::QuarterFull)
+    }
+
+    /// Opens the events that sample, stopped.
+    fn open_samplers(
+        &self,
+        changes: &Changes,
+        samples: &Samples,
+    ) -> Result<Vec<(EventKind, Events)>, Failure> {
+        // The kernel walker has its own ring. Its events need perf's only to report throttling.
+        let (rings, program) = match samples {
+            Samples::Walked(program, _) => (&changes.rings, Some(program.fd())),
+            Samples::Copied(rings) => (rings, None),
+        };
+        let trigger = &self.options.trigger;
+        let explain = |error| match trigger.refusal(&error) {
+            Some(cause) => Failure::Explained(cannot_sample(self.target, &cause)),
+            None => Failure::Perf(error),
+        };
+        let mut samplers = Vec::new();
+        for Sampling { kind, period } in trigger.events(self.options.period()).map_err(explain)? {
+            let events = Events::sampler(&changes.scope, rings, kind, period, program);
+            samplers.push((kind, events.map_err(explain)?));
+        }
+        Ok(samplers)
+    }
+
+    /// The samples a second to expect on each CPU.
+    fn rate_per_cpu(&self) -> u64 {
+        match self.options.trigger {
+            Trigger::Cpu => self.options.frequency.into(),
+            _ => BURST_RATE,
         }
     }
-    Err(failure)
-}
 
-fn explain(error: io::Error, target: &Target<'_>) -> Error {
-    let level = if matches!(target, Target::Launch(_) | Target::Pids(_)) {
-        2
-    } else {
-        0
-    };
-    Error(format!(
-        "cannot sample {target}: {}",
-        refusal(error, target, level)
-    ))
-}
-
-/// The cause and remedy of a failure to open events, which a `perf_event_paranoid` of `level` would
-/// allow.
-pub(crate) fn refusal(error: io::Error, target: &Target<'_>, level: i64) -> String {
-    let paranoia = perf::sysctl("perf_event_paranoid");
-    match (error.raw_os_error(), paranoia, target) {
-        (_, None, _) | (Some(libc::ENOSYS), ..) => "this kernel has no perf events".into(),
-        _ if Ring::is_too_large(&error) => {
-            "too little memory may be locked; raise `ulimit -l` or kernel.perf_event_mlock_kb".into()
+    /// One call in this many is sampled, if the trigger is a uprobe.
+    fn call_period(&self) -> Option<u64> {
+        match self.options.trigger {
+            Trigger::Call(.., period) => Some(period),
+            _ => None,
         }
-        (Some(libc::EMFILE), ..) => {
-            "each thread needs two descriptors per CPU; raise `ulimit -n`, or run with sudo".into()
-        }
-        (Some(libc::EPERM), ..) => {
-            let needed = privilege::sampling_capabilities();
-            format!("perf_event_open is not permitted here; in a container, add {needed} and allow it in seccomp")
-        }
-        (Some(libc::EACCES), Some(..=2), Target::Pids(_)) => {
-            "it belongs to another user or is protected; run with sudo".into()
-        }
-        (Some(libc::EACCES), Some(now), _) if now > level => format!("perf_event_paranoid is {now}; {}", remedy(level)),
-        (Some(libc::EACCES), ..) => "a security module or the kernel's lockdown forbids it".into(),
-        // A version 2 tree gives its cgroups the implicit perf_event controller only once some
-        // controller is enabled.
-        (Some(libc::ENOENT), _, Target::Cgroup(path)) if path.join("cgroup.controllers").exists() => {
-            "perf cannot watch it; write +pids to the tree's cgroup.subtree_control, or use v1's perf_event tree if that is \
-             mounted".into()
-        }
-        (Some(libc::EBADF | libc::ENOENT), _, Target::Cgroup(_)) => {
-            "it is not a cgroup that perf can watch; give a folder of the cgroup v2 tree, or of v1's perf_event tree"
-                .into()
-        }
-        _ => error.to_string(),
     }
+}
+
+/// What the chosen walker has to do without, if anything.
+fn note_on_walker(
+    samples: &Samples,
+    sampler: &Events,
+    why_not_kernel: Option<Error>,
+) -> Option<String> {
+    if let Samples::Walked(program, _) = samples {
+        return program.note.clone();
+    }
+    let fallback = "using the user walker, which sees at most 64 KiB of a stack";
+    match why_not_kernel {
+        Some(cause) if sampler.sees_kernel() => Some(format!("{fallback}: {cause}")),
+        Some(cause) => Some(format!("{fallback} and no time in the kernel: {cause}")),
+        None if sampler.sees_kernel() => None,
+        None => Some(format!("time in the kernel is not sampled; {}", remedy(1))),
+    }
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -1,0 +1,70 @@
+//! The loaded kernel walker: its descriptor, and what can be asked of it besides samples.
+
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use bytemuck::Zeroable;
+
+use super::layout::{Counters, Stopped};
+use super::syscall::{self, Map};
+use crate::error::{Context, Result};
+use crate::shared_memory::ReadOnlyMemory;
+
+/// The kernel walker's program, which the verifier has accepted.
+pub struct Program {
+    pub(super) fd: OwnedFd,
+    /// The states of walks in progress: one for each CPU, or several for a uprobe. Each starts
+    /// with its [`Counters`].
+    pub(super) states: Map,
+    pub(super) cpu_count: usize,
+    pub(super) register_reader: Option<RegisterReader>,
+    /// How many instructions the verifier went through, if it said.
+    pub verified_instructions: Option<u32>,
+    /// What it has had to do without, as a sentence for the user.
+    pub note: Option<String>,
+}
+
+/// The program of `bpf/stopped.h`, and the map in which it leaves its answer.
+pub(super) struct RegisterReader {
+    pub(super) program: OwnedFd,
+    pub(super) answer: ReadOnlyMemory,
+}
+
+impl Program {
+    /// The descriptor to attach to perf events.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    /// The CPU of a record, whose `cpu` field is the index of the state that its walk used.
+    pub fn cpu_of(&self, state: u16) -> u32 {
+        (usize::from(state) % self.cpu_count) as u32
+    }
+
+    /// The registers that a thread saved when it last entered the kernel. `folder` is the thread's
+    /// folder in `/proc`. `None` unless the walker was loaded to see context switches.
+    pub fn registers_of(&self, folder: &File) -> Option<Stopped> {
+        let reader = self.register_reader.as_ref()?;
+        syscall::run_program(&reader.program, folder.as_raw_fd() as u64).ok()?;
+        let mut stopped = [Stopped::zeroed()];
+        let words: &mut [u64] = bytemuck::cast_slice_mut(&mut stopped);
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = reader.answer.load(8 * index);
+        }
+        Some(stopped[0])
+    }
+
+    /// The walker's counters, summed over all CPUs.
+    pub fn counters(&self) -> Result<Counters> {
+        let length = self.states.array_size();
+        let memory =
+            ReadOnlyMemory::map(&self.states, 0, length).cannot("read the walker's counters")?;
+        let mut sum = Counters::default();
+        for state in (0..length).step_by(self.states.value_size()) {
+            sum.runs += memory.load(state + offset_of!(Counters, runs));
+            sum.lost += memory.load(state + offset_of!(Counters, lost));
+        }
+        Ok(sum)
+    }
+}

@@ -1,0 +1,19 @@
+//! What `/proc` says of processes. A recording reads it on attaching and after lost records;
+//! otherwise perf's records suffice.
+//!
+//! A process can exit at any moment, so most of these give nothing rather than an error.
+
+mod limits;
+mod maps;
+mod stat;
+mod status;
+mod sysctl;
+mod tasks;
+
+pub(crate) use limits::RESOURCES;
+pub use limits::limits;
+pub use maps::{FileIdentity, Mapped, identity_when_mapped, mappings};
+pub use stat::{age, parent, start_time};
+pub use status::{has_capability, ignored_signals, status, status_numbers, status_words, umask};
+pub use sysctl::sysctl;
+pub use tasks::{folder, foreign_root, pids, thread_name, threads};
