@@ -3,10 +3,15 @@
 //! A sample may take several records: chunks of its stack, its registers, and what was read for
 //! language runtimes. These parts come first, from the sample's CPU and with the sample's time.
 //! They are kept here until the sample's own record arrives.
+//!
+//! A hand-off has as many registers as its architecture. That is the host's, except in tests that
+//! run the walker of another.
+
+use std::mem::offset_of;
 
 use bytemuck::Pod;
 use rustc_hash::FxHashMap;
-use unspool_unwind::{Cut, End, Registers};
+use unspool_unwind::{Architecture, Cut, End, Host, RegisterSet};
 
 use super::layout::{
     self, CUTS, Chunk, END_HANDED_OFF, END_NO_USER_STACK, END_ROOT, Leaf, Part, RECORD_CHUNK,
@@ -16,15 +21,15 @@ use super::layout::{
 use crate::stack_copy::{RecentPieces, StackCopy};
 
 /// What the kernel walker has to say.
-pub enum Record<'a> {
+pub enum Record<'a, A: Architecture = Host> {
     /// A sample, with all its parts.
-    Sample(KernelSample<'a>),
+    Sample(KernelSample<'a, A>),
     /// Something that a runtime's reader sends once, and later samples refer to.
     Message(RuntimeMessage<'a>),
 }
 
 /// A sample from the kernel walker.
-pub struct KernelSample<'a> {
+pub struct KernelSample<'a, A: Architecture = Host> {
     /// Its time, task and CPU.
     pub header: &'a layout::Sample,
     /// Leaf first, each as a [`unspool_unwind::Frame`].
@@ -33,9 +38,9 @@ pub struct KernelSample<'a> {
     pub kernel_frames: &'a [u64],
     /// How far the walk came.
     pub outcome: Outcome,
-    /// With [`Outcome::HandedOff`], the state at the last frame, unless the ring had no room for it.
-    /// With another outcome it is there only when cross-checking, and is the state at the first.
-    pub hand_off: Option<Box<HandOff>>,
+    /// With [`Outcome::HandedOff`], the state at the last frame, if the ring had room for it. With
+    /// another outcome it is there only when cross-checking, and is the state at the first frame.
+    pub hand_off: Option<Box<HandOff<A>>>,
     /// What was read beside the walk, if anything was.
     pub extras: Option<Box<Extras>>,
 }
@@ -52,11 +57,11 @@ pub enum Outcome {
 }
 
 /// What the user walker needs to go on with a walk.
-pub struct HandOff {
+pub struct HandOff<A: Architecture = Host> {
     /// The state of the process's mappings when the sample was taken.
     pub stamp: Stamp,
     /// Those of the frame to go on from.
-    pub registers: Registers,
+    pub registers: RegisterSet<A>,
     /// From that frame up.
     pub stack: StackCopy,
 }
@@ -83,19 +88,43 @@ pub struct RuntimeMessage<'a> {
 }
 
 /// Joins the records of each sample.
-#[derive(Default)]
-pub struct Decoder {
+pub struct Decoder<A: Architecture = Host> {
     /// By CPU, the parts of the sample that is yet to come from it.
-    parts: FxHashMap<u16, Parts>,
+    parts: FxHashMap<u16, Parts<A>>,
     recent_chunks: RecentPieces,
 }
 
-#[derive(Default)]
-struct Parts {
+impl<A: Architecture> Default for Decoder<A> {
+    fn default() -> Self {
+        Self {
+            parts: FxHashMap::default(),
+            recent_chunks: RecentPieces::default(),
+        }
+    }
+}
+
+struct Parts<A: Architecture> {
     time: u64,
+    /// The chunks of stack so far.
     stack: StackCopy,
-    hand_off: Option<layout::HandOff>,
+    /// Its record follows the chunks, and takes them over.
+    hand_off: Option<Box<HandOff<A>>>,
     extras: Option<Box<Extras>>,
+}
+
+impl<A: Architecture> Parts<A> {
+    fn new(time: u64) -> Self {
+        Self {
+            time,
+            stack: StackCopy::default(),
+            hand_off: None,
+            extras: None,
+        }
+    }
+
+    fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
 }
 
 /// When the sample that a record belongs to was taken. Every kind of record has that in one place.
@@ -104,52 +133,53 @@ pub fn time_of(record: &[u8]) -> Option<u64> {
     Some(part.time)
 }
 
-impl Decoder {
+impl<A: Architecture> Decoder<A> {
     /// Takes the next record, which must be aligned to 8 bytes. `None` if it is only a part of a
     /// sample.
-    pub fn decode<'a>(&mut self, record: &'a [u8]) -> Option<Record<'a>> {
+    pub fn decode<'a>(&mut self, record: &'a [u8]) -> Option<Record<'a, A>> {
         let (part, body) = split::<Part>(record)?;
         match part.kind {
-            RECORD_SAMPLE => return self.sample(record).map(Record::Sample),
-            RECORD_RUNTIME_MESSAGE => {
-                return Some(Record::Message(RuntimeMessage {
-                    time: part.time,
-                    pid: part.pid,
-                    bytes: body,
-                }));
+            RECORD_SAMPLE => self.sample(record).map(Record::Sample),
+            RECORD_RUNTIME_MESSAGE => Some(Record::Message(RuntimeMessage {
+                time: part.time,
+                pid: part.pid,
+                bytes: body,
+            })),
+            _ => {
+                self.keep_part(record);
+                None
             }
-            _ => {}
         }
+    }
 
-        let parts = self.parts.entry(part.cpu).or_default();
+    /// `None` if the record is cut short.
+    fn keep_part(&mut self, record: &[u8]) -> Option<()> {
+        let (part, body) = split::<Part>(record)?;
+        let no_parts = || Parts::new(part.time);
+        let parts = self.parts.entry(part.cpu).or_insert_with(no_parts);
         // Parts with another time belong to a sample that found the ring full.
         if parts.time != part.time {
-            *parts = Parts {
-                time: part.time,
-                ..Parts::default()
-            };
+            *parts = no_parts();
         }
         match part.kind {
             RECORD_CHUNK => {
                 let (chunk, bytes) = split::<Chunk>(record)?;
-                parts
-                    .stack
-                    .add(chunk.address, bytes, &mut self.recent_chunks);
+                let recent = &mut self.recent_chunks;
+                parts.stack.add(chunk.address, bytes, recent);
             }
-            RECORD_HAND_OFF => parts.hand_off = Some(*split(record)?.0),
-            RECORD_LEAF => parts.extras.get_or_insert_default().leaf = Some(*split(body)?.0),
-            RECORD_STACK_POINTERS => {
-                parts.extras.get_or_insert_default().stack_pointers = words(body)?.to_vec();
+            RECORD_HAND_OFF => {
+                let stack = std::mem::take(&mut parts.stack);
+                parts.hand_off = Some(Box::new(hand_off_of(record, stack)?));
             }
-            RECORD_RUNTIME_DATA => {
-                parts.extras.get_or_insert_default().runtime_data = words(body)?.to_vec();
-            }
+            RECORD_LEAF => parts.extras().leaf = Some(*split(body)?.0),
+            RECORD_STACK_POINTERS => parts.extras().stack_pointers = words(body)?.to_vec(),
+            RECORD_RUNTIME_DATA => parts.extras().runtime_data = words(body)?.to_vec(),
             _ => {}
         }
-        None
+        Some(())
     }
 
-    fn sample<'a>(&mut self, record: &'a [u8]) -> Option<KernelSample<'a>> {
+    fn sample<'a>(&mut self, record: &'a [u8]) -> Option<KernelSample<'a, A>> {
         let (header, frames) = split::<layout::Sample>(record)?;
         let (user_frames, kernel_frames) =
             words(frames)?.split_at_checked(header.user_frames.into())?;
@@ -161,29 +191,36 @@ impl Decoder {
             hand_off: None,
             extras: None,
         };
-        // Most samples have no parts, and this spares them the hashing.
+        // Most samples have no parts, and the first test spares them the hashing.
         if !self.parts.is_empty()
             && let Some(parts) = self.parts.remove(&header.cpu)
             && parts.time == header.time
         {
+            sample.hand_off = parts.hand_off;
             sample.extras = parts.extras;
-            if let Some(state) = parts.hand_off {
-                sample.hand_off = Some(Box::new(hand_off_of(&state, parts.stack)));
-            }
         }
         Some(sample)
     }
 }
 
-fn hand_off_of(state: &layout::HandOff, mut stack: StackCopy) -> HandOff {
-    let mut registers = Registers::some(state.registers, state.known);
-    registers.vector_granules = state.vector_granules;
-    stack.set_searched(registers.sp()..state.copied_to);
-    HandOff {
-        stamp: state.stamp,
+fn hand_off_of<A: Architecture>(record: &[u8], mut stack: StackCopy) -> Option<HandOff<A>> {
+    // The fields before the registers are the same on every architecture.
+    const COMMON_BYTES: usize = offset_of!(layout::HandOff, registers);
+    let (common_bytes, register_bytes) = record.split_at_checked(COMMON_BYTES)?;
+    let mut common = layout::HandOff::default();
+    bytemuck::bytes_of_mut(&mut common)[..COMMON_BYTES].copy_from_slice(common_bytes);
+
+    let mut values = A::Values::default();
+    let sent = words(register_bytes)?.get(..RegisterSet::<A>::COUNT)?;
+    values.as_mut().copy_from_slice(sent);
+    let mut registers = RegisterSet::<A>::some(values, common.known);
+    registers.vector_granules = common.vector_granules;
+    stack.set_searched(registers.sp()..common.copied_to);
+    Some(HandOff {
+        stamp: common.stamp,
         registers,
         stack,
-    }
+    })
 }
 
 fn outcome_of(end: u8) -> Outcome {
@@ -191,11 +228,17 @@ fn outcome_of(end: u8) -> Outcome {
         END_ROOT => Outcome::Ended(End::Root),
         END_NO_USER_STACK => Outcome::NoUserStack,
         END_HANDED_OFF => Outcome::HandedOff,
-        code => {
-            let known = CUTS.iter().find(|(_, cut)| *cut as u8 == code);
-            Outcome::Ended(End::Cut(known.map_or(Cut::Overloaded, |(_, cut)| *cut)))
+        code => Outcome::Ended(End::Cut(cut_of(code))),
+    }
+}
+
+fn cut_of(code: u8) -> Cut {
+    for (_, cut) in CUTS {
+        if cut as u8 == code {
+            return cut;
         }
     }
+    Cut::Overloaded
 }
 
 /// The structure that `bytes` start with, and the rest of them.

@@ -4,18 +4,20 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use unspool_unwind::{Architecture, Host};
+
 use super::records::{Decoder, Record, time_of};
 use super::ring_buffer::{Next, RingBuffer};
 use super::syscall::Map;
 
 /// The one ring that the kernel walker writes to from every CPU. Its descriptor is readable when
 /// the walker wants it drained.
-pub struct Ring {
+pub struct Ring<A: Architecture = Host> {
     buffer: RingBuffer,
-    decoder: Decoder,
+    decoder: Decoder<A>,
 }
 
-impl Ring {
+impl<A: Architecture> Ring<A> {
     pub(super) fn of_map(map: Map) -> io::Result<Self> {
         Ok(Self {
             buffer: RingBuffer::of_map(map)?,
@@ -25,16 +27,16 @@ impl Ring {
 
     /// A ring in an ordinary file, for a walker that runs outside the kernel. The file holds a page
     /// for the consumer's position, one for the producer's, and a power of two of bytes of records.
-    pub fn of_file(file: File, decoder: Decoder) -> io::Result<Self> {
+    pub fn of_file(file: File) -> io::Result<Self> {
         Ok(Self {
             buffer: RingBuffer::of_file(file)?,
-            decoder,
+            decoder: Decoder::default(),
         })
     }
 
     /// Passes `visit` the records up to the first whose time is after `horizon`. Returns false if
     /// some may be hidden behind a record that is still being written.
-    pub fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Record<'_>)) -> bool {
+    pub fn drain(&mut self, horizon: u64, mut visit: impl FnMut(Record<'_, A>)) -> bool {
         self.buffer.read(|bytes| {
             if time_of(bytes).is_some_and(|time| time > horizon) {
                 return Next::Keep;
@@ -47,7 +49,7 @@ impl Ring {
     }
 }
 
-impl AsFd for Ring {
+impl<A: Architecture> AsFd for Ring<A> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.buffer.as_fd()
     }
