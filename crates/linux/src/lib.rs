@@ -5,7 +5,10 @@
 //! | [`target`] | What to profile: a command to launch, processes, a cgroup or the machine |
 //! | [`perf`] | Opens perf events, and reads their rings |
 //! | [`bpf`] | Loads the kernel walker, gives it tables and processes, and reads its ring |
-//! | [`procfs`], [`process_memory`], [`file_status`], [`vdso`] | What there is to know of a process |
+//! | [`stack_copy`] | The bytes of a stack, as either kind of ring brings them |
+//! | [`shared_memory`] | The mappings under those rings and under BPF maps |
+//! | [`procfs`], [`process_memory`] | Reads a process's state and its memory |
+//! | [`file_status`], [`vdso`] | Identifies a mapped file; reads the one library that has none |
 //! | [`cpus`] | Which CPUs are online, and what a hypervisor took of them |
 //! | [`privilege`], [`this_process`], [`this_thread`] | The profiler's own rights and settings |
 //!

@@ -125,7 +125,7 @@ impl SharedMemory {
     }
 
     /// Maps the whole of an ordinary file, which stands for a BPF map where there is no kernel
-    /// walker.
+    /// walker. If the file is cut short afterwards, an access past its end raises `SIGBUS`.
     pub fn of_file(file: &File) -> io::Result<Self> {
         Self::map(file, file.metadata()?.len() as usize)
     }

@@ -59,6 +59,7 @@ impl<A: Architecture> AsFd for Ring<A> {
 mod tests {
     use std::process::Command;
 
+    /// This tests the writer's side of the ring, `bpf/ring.h`.
     #[test]
     fn a_record_is_offered_again_while_the_rings_lock_is_taken_but_not_to_a_full_ring() {
         let folder = tempfile::tempdir().unwrap();

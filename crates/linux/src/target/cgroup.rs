@@ -37,7 +37,7 @@ impl OwnCgroup {
     }
 
     /// Our cgroup, which has `path` in its tree, if this line of `mountinfo` is a mount of that
-    /// tree and shows it. The line is `ID PARENT DEVICE ROOT MOUNT_POINT ... - TYPE SOURCE OPTIONS`.
+    /// tree and shows it. A line is `ID PARENT DEVICE ROOT MOUNT_POINT ... - TYPE SOURCE OPTIONS`.
     fn under_mount(line: &str, version: Version, path: &Path) -> Option<Self> {
         let (mount, file_system) = line.split_once(" - ")?;
         let (kind, options) = file_system.split_once(' ')?;
