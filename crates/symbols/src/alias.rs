@@ -26,11 +26,10 @@ pub(crate) fn rank(name: &[u8], binding: Binding) -> impl Ord + use<'_> {
 /// Drops a symbol version, and the prefix of glibc's internal aliases.
 pub(crate) fn plain(name: &[u8]) -> &[u8] {
     let name = name.strip_prefix(b"__GI_").unwrap_or(name);
-    let version = name
-        .iter()
-        .position(|&byte| byte == b'@')
-        .filter(|&at| at > 0);
-    &name[..version.unwrap_or(name.len())]
+    match name.iter().position(|&byte| byte == b'@') {
+        Some(version) if version > 0 => &name[..version],
+        _ => name,
+    }
 }
 
 /// Whether the assembler made this symbol for itself: a local label, or one of Arm's mapping

@@ -47,10 +47,12 @@ fn cpp(name: &str) -> Option<String> {
 /// What `write` writes, cut at [`MAX_LENGTH`]; `None` if it fails for a reason of its own.
 fn bounded(write: impl FnOnce(&mut Bounded) -> fmt::Result) -> Option<String> {
     let mut out = Bounded::default();
-    match write(&mut out) {
-        _ if out.is_cut => Some(out.text + "…"),
-        result => result.ok().map(|()| out.text),
+    let written = write(&mut out);
+    if out.is_cut {
+        return Some(out.text + "…");
     }
+    written.ok()?;
+    Some(out.text)
 }
 
 #[derive(Default)]
@@ -63,7 +65,9 @@ impl Write for Bounded {
     fn write_str(&mut self, piece: &str) -> fmt::Result {
         let fits = piece.floor_char_boundary(MAX_LENGTH - self.text.len());
         self.text.push_str(&piece[..fits]);
-        self.is_cut |= fits < piece.len();
+        if fits < piece.len() {
+            self.is_cut = true;
+        }
         if self.is_cut { Err(fmt::Error) } else { Ok(()) }
     }
 }
@@ -123,7 +127,7 @@ mod tests {
     #[test]
     fn endless_nesting_is_left_mangled() {
         let name = format!("_Z1f{}i", "P".repeat(8000));
-        let worker = std::thread::Builder::new().stack_size(crate::frames::STACK_SIZE);
+        let worker = std::thread::Builder::new().stack_size(crate::workers::STACK_SIZE);
         worker
             .spawn(move || assert_eq!(demangle(name.as_bytes()), name))
             .unwrap()

@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::{Range, RangeInclusive};
 
-use unspool_profile::{Frame, Line, Profile};
-
 use crate::alias::{self, Binding};
 use crate::demangle::demangle;
 
@@ -13,61 +11,121 @@ const KALLSYMS: &str = "/proc/kallsyms";
 /// How far a symbol reaches where no `_etext` bounds it.
 const MAX_REACH: u64 = 64 << 10;
 
-/// Names the unnamed frames of the kernel from the running kernel. Returns a
-/// note if it cannot.
-pub fn name_kernel_frames(profile: &mut Profile) -> Option<String> {
-    let wanted = |frame: &&mut Frame| frame.lines.is_empty() && frame.code.is_kernel();
-    let frames: Vec<_> = profile.frames.iter_mut().filter(wanted).collect();
-    let addresses = || frames.iter().map(|frame| frame.address);
-    let needed = addresses().min()?..=addresses().max()?;
-    match File::open(KALLSYMS).and_then(|file| read_covering(needed, BufReader::new(file))) {
-        Ok(text) => name_from(&text, frames.into_iter()),
-        Err(error) => Some(unreadable(error)),
-    }
+/// Why the kernel's addresses cannot be named.
+#[derive(Debug, thiserror::Error)]
+pub enum KernelError {
+    /// The list could not be read.
+    #[error("kernel frames have no names: cannot read {KALLSYMS}: {0}")]
+    Unreadable(#[from] io::Error),
+    /// The list shows every address as zero.
+    #[error(
+        "kernel frames have no names: {KALLSYMS} hides its addresses; run with sudo or CAP_SYSLOG, \
+         with kernel.kptr_restrict below 2"
+    )]
+    Hidden,
 }
 
-fn unreadable(error: io::Error) -> String {
-    format!("kernel frames have no names: cannot read {KALLSYMS}: {error}")
-}
-
-/// The running kernel's functions, kept small, for a recording that is named part by part.
+/// The running kernel's functions, packed small enough for an agent to keep.
 pub struct KernelNames {
-    /// Where each starts, and where its name ends in `names`. One with no name ends the one before.
-    starts: Vec<(u64, u32)>,
+    /// In order of address. Each reaches to the next.
+    entries: Vec<Entry>,
+    /// The names of all entries, one after another.
     names: String,
+    /// The kernel's own code, apart from modules and BPF programs.
     core: Range<u64>,
 }
 
+struct Entry {
+    start: u64,
+    /// Where its name ends in [`KernelNames::names`]. An entry with an empty name is not a
+    /// function, and only ends the one before it.
+    name_end: u32,
+}
+
 impl KernelNames {
-    /// The error is a note for the user.
-    pub fn read() -> Result<Self, String> {
-        let text = File::open(KALLSYMS)
-            .and_then(|file| read_covering(0..=u64::MAX, BufReader::new(file)))
-            .map_err(unreadable)?;
-        let (symbols, text_end) = parse(&text)?;
-        let (mut starts, mut names) = (Vec::<(u64, u32)>::new(), String::new());
-        for aliases in symbols.chunk_by(|a, b| a.address == b.address) {
-            let name = find(aliases, text_end, aliases[0].address).unwrap_or_default();
-            let before = starts
-                .len()
-                .checked_sub(2)
-                .map_or(0, |index| starts[index].1 as usize);
-            if names[before..] != *name || aliases[0].address >= text_end.unwrap_or(0) {
-                names += name;
-                starts.push((aliases[0].address, names.len() as u32));
-            }
+    /// Reads every function.
+    pub fn read() -> Result<Self, KernelError> {
+        let list = BufReader::new(File::open(KALLSYMS)?);
+        Self::from_list(&read_covering(0..=u64::MAX, list)?, |_| true)
+    }
+
+    /// Reads only the functions that hold `addresses`, which is quicker.
+    pub fn read_for(addresses: &[u64]) -> Result<Self, KernelError> {
+        Self::from_list_for(BufReader::new(File::open(KALLSYMS)?), addresses)
+    }
+
+    fn from_list_for(list: impl BufRead, addresses: &[u64]) -> Result<Self, KernelError> {
+        let mut addresses = addresses.to_vec();
+        addresses.sort_unstable();
+        let lowest = addresses.first().copied().unwrap_or(0);
+        let highest = addresses.last().copied().unwrap_or(0);
+        let holds_one = |code: Range<u64>| {
+            let first_in_reach = addresses.partition_point(|&address| address < code.start);
+            addresses
+                .get(first_in_reach)
+                .is_some_and(|address| code.contains(address))
+        };
+        Self::from_list(&read_covering(lowest..=highest, list)?, holds_one)
+    }
+
+    /// `is_wanted` is asked about the addresses from each symbol to the next.
+    fn from_list(list: &str, is_wanted: impl Fn(Range<u64>) -> bool) -> Result<Self, KernelError> {
+        let mut symbols: Vec<Symbol> = list.lines().filter_map(Symbol::parse).collect();
+        if symbols.is_empty() {
+            return Err(KernelError::Hidden);
         }
-        starts.shrink_to_fit();
-        names.shrink_to_fit();
-        let first = symbols
-            .iter()
-            .find(|symbol| symbol.name == "_stext")
-            .map(|symbol| symbol.address);
-        Ok(Self {
-            starts,
-            names,
-            core: first.zip(text_end).map_or(0..0, |(first, end)| first..end),
-        })
+        symbols.sort_by_key(|symbol| symbol.address);
+        let address_of = |name| {
+            let mark = symbols
+                .iter()
+                .find(|symbol| symbol.is_core && symbol.name == name);
+            mark.map(|mark| mark.address)
+        };
+        let text_end = address_of("_etext");
+        let mut kernel = Self {
+            entries: Vec::new(),
+            names: String::new(),
+            core: match (address_of("_stext"), text_end) {
+                (Some(start), Some(end)) => start..end,
+                _ => 0..0,
+            },
+        };
+
+        let mut groups = symbols.chunk_by(|a, b| a.address == b.address).peekable();
+        while let Some(aliases) = groups.next() {
+            let start = aliases[0].address;
+            let end = groups.peek().map_or(u64::MAX, |next| next[0].address);
+            let name = if is_wanted(start..end) {
+                function_name(aliases, text_end)
+            } else {
+                None
+            };
+            kernel.push(start, name.unwrap_or_default());
+        }
+        kernel.entries.shrink_to_fit();
+        kernel.names.shrink_to_fit();
+        Ok(kernel)
+    }
+
+    fn push(&mut self, start: u64, name: &str) {
+        // A function and the padding before it have one name, and can share an entry. That is not
+        // done outside the core, where a function's reach is counted from its entry.
+        let last = self.entries.len().checked_sub(1);
+        if self.is_core(start) && last.is_some_and(|last| self.name_of(last) == name) {
+            return;
+        }
+        self.names += name;
+        self.entries.push(Entry {
+            start,
+            name_end: self.names.len() as u32,
+        });
+    }
+
+    fn name_of(&self, index: usize) -> &str {
+        let start = self.entries[..index]
+            .last()
+            .map_or(0, |before| before.name_end);
+        &self.names[start as usize..self.entries[index].name_end as usize]
     }
 
     /// Whether `address` is in the kernel's own code, which does not change.
@@ -77,27 +135,31 @@ impl KernelNames {
 
     /// The function that holds `address`.
     pub fn name(&self, address: u64) -> Option<String> {
-        let (&(start, end), earlier) =
-            self.starts[..self.starts.partition_point(|each| each.0 <= address)].split_last()?;
-        let name = &self.names[earlier.last().map_or(0, |before| before.1 as usize)..end as usize];
-        (!name.is_empty() && (self.is_core(address) || address - start < MAX_REACH))
-            .then(|| demangle(name.as_bytes()))
+        let after = self.entries.partition_point(|entry| entry.start <= address);
+        let index = after.checked_sub(1)?;
+        let name = self.name_of(index);
+        let is_in_reach = self.is_core(address) || address - self.entries[index].start < MAX_REACH;
+        if name.is_empty() || !is_in_reach {
+            return None;
+        }
+        Some(demangle(name.as_bytes()))
     }
 }
 
-/// The kernel is slow to write the list. Its own code comes first and in order, which is often all
-/// that is needed.
+/// Reads the list until it is known to cover `needed`. The kernel is slow to write it, but its own
+/// code comes first and in order, and is often all that is needed.
 fn read_covering(needed: RangeInclusive<u64>, mut list: impl BufRead) -> io::Result<String> {
-    let (mut text, mut start, mut covers_lowest) = (Vec::new(), 0, false);
+    let mut text = Vec::new();
+    let mut line_start = 0;
+    let mut covers_lowest = false;
     while list.read_until(b'\n', &mut text)? > 0 {
-        let line = &text[std::mem::replace(&mut start, text.len())..];
-        let address_of = |name| {
-            Some(
-                Symbol::parse(str::from_utf8(line.ends_with(name).then_some(line)?).ok()?)?.address,
-            )
-        };
-        covers_lowest |= address_of(b" _stext\n").is_some_and(|first| first <= *needed.start());
-        if covers_lowest && address_of(b" _etext\n").is_some_and(|end| end > *needed.end()) {
+        let line = &text[line_start..];
+        line_start = text.len();
+        if address_if_ends_with(line, b" _stext\n").is_some_and(|first| first <= *needed.start()) {
+            covers_lowest = true;
+        }
+        let end = address_if_ends_with(line, b" _etext\n");
+        if covers_lowest && end.is_some_and(|end| end > *needed.end()) {
             break;
         }
     }
@@ -105,59 +167,28 @@ fn read_covering(needed: RangeInclusive<u64>, mut list: impl BufRead) -> io::Res
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
-/// The symbols in order, and where the kernel's own code ends.
-fn parse(kallsyms: &str) -> Result<(Vec<Symbol<'_>>, Option<u64>), String> {
-    let mut symbols: Vec<Symbol> = kallsyms.lines().filter_map(Symbol::parse).collect();
-    if symbols.is_empty() {
-        let remedy = "run with sudo or CAP_SYSLOG, with kernel.kptr_restrict below 2";
-        return Err(format!(
-            "kernel frames have no names: {KALLSYMS} hides its addresses; {remedy}"
-        ));
+fn address_if_ends_with(line: &[u8], ending: &[u8]) -> Option<u64> {
+    if !line.ends_with(ending) {
+        return None;
     }
-    symbols.sort_by_key(|symbol| symbol.address);
-    let text_end = symbols
-        .iter()
-        .find(|symbol| symbol.name == "_etext" && symbol.is_core)
-        .map(|end| end.address);
-    Ok((symbols, text_end))
+    Some(Symbol::parse(str::from_utf8(line).ok()?)?.address)
 }
 
-fn name_from<'a>(kallsyms: &str, frames: impl Iterator<Item = &'a mut Frame>) -> Option<String> {
-    let (symbols, text_end) = match parse(kallsyms) {
-        Ok(parsed) => parsed,
-        Err(note) => return Some(note),
-    };
-    for frame in frames {
-        let function =
-            find(&symbols, text_end, frame.address).map(|name| demangle(name.as_bytes()));
-        frame.lines.extend(function.map(|function| Line {
-            function,
-            ..Line::default()
-        }));
-    }
-    None
-}
-
-fn find<'a>(symbols: &[Symbol<'a>], text_end: Option<u64>, address: u64) -> Option<&'a str> {
-    let before = &symbols[..symbols.partition_point(|symbol| symbol.address <= address)];
-    let start = before.last()?.address;
-    let aliases = before
+/// The best name among the symbols at one address, if that is a function's.
+fn function_name<'a>(aliases: &[Symbol<'a>], text_end: Option<u64>) -> Option<&'a str> {
+    let (best, _) = aliases
         .iter()
-        .rev()
-        .take_while(|symbol| symbol.address == start);
-    let (symbol, _) = aliases
         .filter(|symbol| !is_section_mark(symbol.name))
         .filter_map(|symbol| Some((symbol, symbol.binding?)))
-        .min_by_key(|(symbol, binding)| {
-            (
-                padded(symbol.name).is_some(),
-                alias::rank(symbol.name.as_bytes(), *binding),
-            )
+        .min_by_key(|&(symbol, binding)| {
+            let is_padding = padded(symbol.name).is_some();
+            (is_padding, alias::rank(symbol.name.as_bytes(), binding))
         })?;
-    let end = text_end
-        .filter(|_| symbol.is_core)
-        .unwrap_or(start.saturating_add(MAX_REACH));
-    (address < end).then(|| padded(symbol.name).unwrap_or(symbol.name))
+    // The kernel's code past `_etext` ran at boot, and has been freed since.
+    if best.is_core && text_end.is_some_and(|end| best.address >= end) {
+        return None;
+    }
+    Some(padded(best.name).unwrap_or(best.name))
 }
 
 struct Symbol<'a> {
@@ -212,8 +243,6 @@ fn is_section_mark(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use unspool_profile::MappingId;
-
     use super::*;
 
     const LIST: &str = "\
@@ -236,13 +265,12 @@ ffffffffc0100010 t $x\t[ext4]
 ffffffffc0100800 d ext4_table\t[ext4]
 ";
 
-    fn name(list: &str, address: u64) -> (Option<String>, Option<String>) {
-        let mut frame = Frame::new(MappingId(0), address, Vec::new());
-        let note = name_from(
-            &read_covering(address..=address, list.as_bytes()).unwrap(),
-            [&mut frame].into_iter(),
-        );
-        (frame.lines.pop().map(|line| line.function), note)
+    /// The name of `address`, which must not depend on how much of the list was read.
+    fn name(address: u64) -> Option<String> {
+        let all = KernelNames::from_list(LIST, |_| true).unwrap();
+        let one = KernelNames::from_list_for(LIST.as_bytes(), &[address]).unwrap();
+        assert_eq!(all.name(address), one.name(address), "{address:#x}");
+        one.name(address)
     }
 
     #[test]
@@ -255,7 +283,7 @@ ffffffffc0100800 d ext4_table\t[ext4]
             (0xffffffffc0100020, "ext4_read"),
             (0xffffffffc0200400, "bpf_prog_0123456789abcdef_walk"),
         ] {
-            assert_eq!(name(LIST, address), (Some(function.into()), None));
+            assert_eq!(name(address).as_deref(), Some(function));
         }
     }
 
@@ -268,16 +296,16 @@ ffffffffc0100800 d ext4_table\t[ext4]
             0xffffffffc0100900,
             0xffffffffc0300000,
         ] {
-            assert_eq!(name(LIST, address), (None, None), "{address:#x}");
+            assert_eq!(name(address), None, "{address:#x}");
         }
     }
 
     #[test]
     fn hidden_addresses_give_a_note() {
-        let (function, note) = name(
-            "0000000000000000 T _stext\n0000000000000000 T schedule\n",
-            0xffffffff81000110,
-        );
-        assert!(function.is_none() && note.unwrap().contains("kptr_restrict"));
+        let list = "0000000000000000 T _stext\n0000000000000000 T schedule\n";
+        let Err(error) = KernelNames::from_list_for(list.as_bytes(), &[0xffffffff81000110]) else {
+            panic!("a list of zeros was accepted");
+        };
+        assert!(error.to_string().contains("kptr_restrict"));
     }
 }

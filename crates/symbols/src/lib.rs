@@ -1,27 +1,34 @@
-//! Names a profile's frames after sampling: functions, inlined callers and source lines.
+//! Names addresses in ELF files and in the kernel: functions, inlined callers and source lines.
 //!
-//! Each file is found (`locate`), asked about all its addresses at once (`file`), and released. A
-//! name is given only on evidence: an address that no symbol covers stays unnamed, and a file that
-//! does not match is never read.
+//! [`name_addresses`] takes addresses in files. It finds each file (`locate`), asks it about all
+//! its addresses at once (`file`), and releases it. [`KernelNames`] does the same for the running
+//! kernel. Nothing is guessed: an address that no symbol covers stays unnamed, and a file from
+//! another build is never read.
 
 mod alias;
+mod binary;
 mod bounds;
 mod demangle;
 mod dwarf;
 mod file;
-mod frames;
 mod kernel;
 mod locate;
 mod lookup;
+mod naming;
 mod notes;
 mod options;
 mod plt;
 mod remembered;
+mod request;
 mod symtab;
+mod workers;
 
+pub use binary::Binary;
 pub use demangle::demangle;
-pub use frames::{Binary, Origin, name_frames};
-pub use kernel::{KernelNames, name_kernel_frames};
+pub use kernel::{KernelError, KernelNames};
 pub use lookup::find_function;
+pub use naming::{Origin, name_addresses};
+pub use notes::Note;
 pub use options::Options;
 pub use remembered::{Detail, Remembered};
+pub use request::{CodeSegment, Line, Location, Request};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use unspool_http::Proxies;
 
-/// Settings for [`name_frames`](crate::name_frames). The default uses no server.
+/// Settings for [`name_addresses`](crate::name_addresses). The default uses no server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// Folders of binaries and debug files, laid out like `/usr/lib/debug` or in any other way.
@@ -64,12 +64,6 @@ impl Options {
             let number: i64 = text(name)?.trim().parse().ok()?;
             Some(if number > 0 { number as u64 } else { u64::MAX })
         };
-        let old_cache = || {
-            path("HOME")
-                .map(|home| home.join(".debuginfod_client_cache"))
-                .filter(|old| old.is_dir())
-        };
-        let user_caches = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
         let default = Self::default();
         Self {
             debug_folders: Vec::new(),
@@ -81,8 +75,7 @@ impl Options {
                 .map(str::to_owned)
                 .collect(),
             debuginfod_cache: path("DEBUGINFOD_CACHE_PATH")
-                .or_else(old_cache)
-                .or_else(|| Some(user_caches()?.join("debuginfod_client"))),
+                .or_else(|| usual_cache(path("HOME"), path("XDG_CACHE_HOME"))),
             debuginfod_timeout: limit("DEBUGINFOD_TIMEOUT")
                 .map_or(default.debuginfod_timeout, Duration::from_secs),
             debuginfod_deadline: limit("DEBUGINFOD_MAXTIME")
@@ -95,6 +88,22 @@ impl Options {
             skips_dwarf: false,
         }
     }
+}
+
+/// Where elfutils keeps its downloads: in its older place if that exists, else among the user's
+/// caches.
+fn usual_cache(home: Option<PathBuf>, xdg_cache_home: Option<PathBuf>) -> Option<PathBuf> {
+    if let Some(home) = &home {
+        let older = home.join(".debuginfod_client_cache");
+        if older.is_dir() {
+            return Some(older);
+        }
+    }
+    let caches = match xdg_cache_home {
+        Some(caches) => caches,
+        None => home?.join(".cache"),
+    };
+    Some(caches.join("debuginfod_client"))
 }
 
 #[cfg(test)]
@@ -149,15 +158,15 @@ mod tests {
             ("XDG_CACHE_HOME", "/xdg"),
             ("HOME", "/nowhere"),
         ];
-        let caches = [0, 1, 2].map(|first| options(&variables[first..]).debuginfod_cache.unwrap());
+        let cache = |variables| options(variables).debuginfod_cache.unwrap();
+        assert_eq!(cache(&variables), PathBuf::from("/own"));
         assert_eq!(
-            caches,
-            [
-                "/own",
-                "/xdg/debuginfod_client",
-                "/nowhere/.cache/debuginfod_client"
-            ]
-            .map(PathBuf::from)
+            cache(&variables[1..]),
+            PathBuf::from("/xdg/debuginfod_client")
+        );
+        assert_eq!(
+            cache(&variables[2..]),
+            PathBuf::from("/nowhere/.cache/debuginfod_client")
         );
     }
 }

@@ -1,16 +1,20 @@
-//! What is kept of a file that must be closed before its frames are in a profile, and may then be
-//! out of reach.
+//! What is kept of a file that must be closed before the recording ends, so that its file system
+//! can be unmounted. The file may be out of reach when its addresses are named.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use unspool_elf::{Elf, FileOffset, Segment};
-use unspool_profile::{Frame, Mapping, MappingId, Profile};
 
-use crate::{Binary, Options, Origin, name_frames};
+use crate::binary::Binary;
+use crate::locate::Locator;
+use crate::notes::{Note, Notes};
+use crate::options::Options;
+use crate::request::Location;
+use crate::{file, workers};
 
-/// How much is looked up about a frame.
+/// How much is looked up about an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     /// Only where its function starts.
@@ -31,14 +35,14 @@ pub struct Remembered {
     /// See [`Elf::code_hash`].
     pub code_hash: Option<u64>,
     /// By address.
-    frames: FxHashMap<u64, Frame>,
+    locations: FxHashMap<u64, Location>,
     /// Whether a debuginfod server could add to the names.
     pub(crate) lacks_dwarf: bool,
-    pub(crate) notes: BTreeSet<String>,
+    pub(crate) notes: BTreeSet<Note>,
 }
 
 impl Remembered {
-    /// It has no frames yet.
+    /// It has no names yet.
     pub fn new(file: &Elf) -> Self {
         Self {
             segments: file.loads().copied().collect(),
@@ -48,7 +52,7 @@ impl Remembered {
         }
     }
 
-    /// Names the frames at `offsets` of `binary`, which its process knew as `path`. No server is
+    /// Names the code at `offsets` of `binary`, which its process knew as `path`. No server is
     /// asked, since the file is held open meanwhile.
     pub fn learn(
         &mut self,
@@ -58,48 +62,53 @@ impl Remembered {
         detail: Detail,
         folders: &[PathBuf],
     ) {
-        let addresses = offsets
+        let mut locations: Vec<Location> = offsets
             .iter()
-            .filter_map(|&offset| binary.elf.address_of(offset));
-        let mut profile = Profile {
-            mappings: vec![Mapping {
-                path: path.to_string_lossy().into_owned(),
-                ..Mapping::default()
-            }],
-            frames: addresses
-                .map(|address| Frame::new(MappingId(0), address.0, Vec::new()))
-                .collect(),
-            ..Profile::default()
-        };
+            .filter_map(|&offset| binary.elf.address_of(offset))
+            .map(Location::new)
+            .collect();
         let options = Options {
             debug_folders: folders.into(),
             skips_dwarf: detail != Detail::Lines,
             ..Options::default()
         };
-        let origin = if detail == Detail::Starts {
-            Origin::Deferred(binary.elf)
-        } else {
-            Origin::Open(binary)
-        };
-        self.notes.extend(name_frames(
-            &mut profile,
-            &options,
-            |_| origin.clone(),
-            |_, _| {},
-        ));
-
-        for frame in profile.frames {
-            self.frames.insert(frame.address, frame);
+        if !locations.is_empty() {
+            let notes = Notes::default();
+            let locator = Locator::new(&options, &notes);
+            let job = locations.iter_mut().collect();
+            let work = |job| look_up(&binary, path, job, detail, &locator);
+            // A worker has the deep stack that reading DWARF needs.
+            workers::run_each(vec![job], work, |_, _| {});
+            drop(locator);
+            self.notes.extend(notes.finish());
         }
-        let mut lines = self.frames.values().flat_map(|frame| &frame.lines);
+
+        for location in locations {
+            self.locations.insert(location.address.0, location);
+        }
+        let mut lines = self.locations.values().flat_map(|location| &location.lines);
         self.lacks_dwarf = detail != Detail::Starts && !lines.any(|line| line.line.is_some());
     }
 
-    /// Gives `frame` what was learnt about its address.
-    pub(crate) fn recall(&self, frame: &mut Frame) {
-        if let Some(known) = self.frames.get(&frame.address) {
-            frame.lines.clone_from(&known.lines);
-            frame.function_offset = known.function_offset;
+    /// Gives `location` what was learnt about its address.
+    pub(crate) fn recall(&self, location: &mut Location) {
+        if let Some(known) = self.locations.get(&location.address.0) {
+            location.clone_from(known);
         }
     }
+}
+
+fn look_up(
+    binary: &Binary,
+    path: &Path,
+    locations: Vec<&mut Location>,
+    detail: Detail,
+    locator: &Locator,
+) {
+    file::contain_panic(path, locator.notes, || match detail {
+        Detail::Starts => file::find_starts(&binary.elf, path, locations, locator.notes),
+        Detail::Functions | Detail::Lines => {
+            file::name(locator.adopt(path, binary), locations, locator);
+        }
+    });
 }

@@ -12,11 +12,11 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use gimli::{EndianSlice, LittleEndian, ReaderOffsetId, Result, SectionId};
-use typed_arena::Arena;
 
 const MAX_STACK: usize = 1 << 20;
-/// Numbers that may be read: so many for any file, and so many more for each of its bytes.
+/// How many numbers may be read from any file, however small.
 const BASE_WORK: usize = 4 << 20;
+/// How many more may be read for each byte of its sections.
 const WORK_PER_BYTE: usize = 8;
 
 /// What the readers of one file share.
@@ -39,21 +39,21 @@ impl Limits {
         }
     }
 
-    /// A unit's own address is the base of its range lists and is rightly 0, so entries are
-    /// corrected only from now on.
+    /// Says that the headers of all units have been read. A unit's own address is the base of its
+    /// range lists and may rightly be 0, so addresses in `.debug_info` are corrected only from now
+    /// on.
     pub(super) fn finish_units(&self) {
         self.units_are_read.set(true);
     }
 
+    /// Counts one read, and fails if the work or the stack has run out.
     #[inline]
     fn step(&self) -> Result<()> {
-        let left = self
-            .work_left
-            .get()
-            .checked_sub(1)
-            .filter(|_| self.stack_top.abs_diff(stack_position()) < MAX_STACK);
-        self.work_left
-            .set(left.ok_or(gimli::Error::TooManyIterations)?);
+        let work_left = self.work_left.get();
+        if work_left == 0 || self.stack_top.abs_diff(stack_position()) >= MAX_STACK {
+            return Err(gimli::Error::TooManyIterations);
+        }
+        self.work_left.set(work_left - 1);
         Ok(())
     }
 }
@@ -64,26 +64,6 @@ fn stack_position() -> usize {
     (&raw const local).addr()
 }
 
-/// Keeps the sections of one file until its last frame is named.
-#[derive(Clone, Copy)]
-pub(super) struct Store<'a> {
-    pub(super) sections: &'a Arena<Vec<u8>>,
-    pub(super) limits: &'a Limits,
-}
-
-impl<'a> Store<'a> {
-    pub(super) fn keep(self, section: SectionId, bytes: Vec<u8>) -> Reader<'a> {
-        self.limits
-            .work_left
-            .update(|left| left.saturating_add(bytes.len() * WORK_PER_BYTE));
-        Reader {
-            bytes: EndianSlice::new(self.sections.alloc(bytes), LittleEndian),
-            section,
-            limits: self.limits,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reader<'a> {
     bytes: EndianSlice<'a, LittleEndian>,
@@ -92,6 +72,18 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// A reader of a whole section, whose size adds to the work that `limits` allows.
+    pub(super) fn new(bytes: &'a [u8], section: SectionId, limits: &'a Limits) -> Self {
+        let work = bytes.len() * WORK_PER_BYTE;
+        limits.work_left.update(|left| left.saturating_add(work));
+        Self {
+            bytes: EndianSlice::new(bytes, LittleEndian),
+            section,
+            limits,
+        }
+    }
+
+    /// What is left to read.
     pub(super) fn bytes(&self) -> &'a [u8] {
         self.bytes.slice()
     }
@@ -106,15 +98,16 @@ impl gimli::Reader for Reader<'_> {
         let address = self.bytes.read_address(size)?;
         let may_be_discarded = match self.section {
             SectionId::DebugLine => true,
-            // It holds offsets, and ends each list with zeros; linkers leave empty ranges there.
+            // This section holds offsets and ends each list with zeros, so a low value is normal.
+            // Linkers leave an empty range there for a discarded function.
             SectionId::DebugRanges => false,
             _ => self.limits.units_are_read.get(),
         };
-        Ok(if may_be_discarded && address < self.limits.first_code {
-            u64::MAX >> (64 - 8 * size)
-        } else {
-            address
-        })
+        if may_be_discarded && address < self.limits.first_code {
+            let tombstone = u64::MAX >> (64 - 8 * size);
+            return Ok(tombstone);
+        }
+        Ok(address)
     }
 
     #[inline]

@@ -11,8 +11,8 @@ use addr2line::SplitDwarfLoad;
 use gimli::{Dwarf, DwarfPackage, Reader as _, SectionId};
 use unspool_elf::Elf;
 
-use super::reader::{Reader, Store};
-use super::{Result, section};
+use super::reader::Reader;
+use super::sections::{Result, Sections};
 use crate::locate::{Files, Locator};
 use crate::notes::first_few;
 
@@ -28,54 +28,50 @@ type Request<'a> = SplitDwarfLoad<Reader<'a>>;
 
 pub(super) struct SplitUnits<'a> {
     files: &'a Files,
-    store: Store<'a>,
+    sections: Sections<'a>,
     locator: &'a Locator<'a>,
-    /// The packages that have been read, and once one is wanted, the places of the others.
+    /// The packages that have been read.
     packages: Vec<DwarfPackage<Reader<'a>>>,
+    /// The paths of the others. They are searched for when a unit is first wanted.
     unread_packages: Option<Vec<PathBuf>>,
     missing: BTreeSet<String>,
     mismatched: BTreeSet<String>,
 }
 
 impl<'a> SplitUnits<'a> {
-    pub(super) fn new(files: &'a Files, store: Store<'a>, locator: &'a Locator<'a>) -> Self {
-        let (missing, mismatched) = Default::default();
+    pub(super) fn new(files: &'a Files, sections: Sections<'a>, locator: &'a Locator<'a>) -> Self {
         Self {
             files,
-            store,
+            sections,
             locator,
             packages: Vec::new(),
             unread_packages: None,
-            missing,
-            mismatched,
+            missing: BTreeSet::new(),
+            mismatched: BTreeSet::new(),
         }
     }
 
     /// The unit with the skeleton's id.
     pub(super) fn load(&mut self, request: &Request<'a>) -> Option<Arc<Dwarf<Reader<'a>>>> {
-        let path = |text: Option<Reader<'a>>| {
-            Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.bytes())))
-        };
-        let stated = path(request.comp_dir).join(path(request.path));
-        let mut wrong = Vec::new();
-        let unit = self.in_packages(request).or_else(|| {
-            self.locator
-                .companion_paths(self.files, &stated)
-                .find_map(|candidate| {
-                    let unit = self
-                        .in_object(&Elf::open(&candidate).ok()?, request)
-                        .ok()
-                        .flatten();
-                    wrong.extend(unit.is_none().then(|| candidate.display().to_string()));
-                    unit
-                })
-        });
-        match unit {
-            Some(_) => {}
-            None if wrong.is_empty() => _ = self.missing.insert(stated.display().to_string()),
-            None => self.mismatched.extend(wrong),
+        if let Some(unit) = self.in_packages(request) {
+            return Some(Arc::new(unit));
         }
-        unit.map(Arc::new)
+        let stated = as_path(request.comp_dir).join(as_path(request.path));
+        let mut mismatched = Vec::new();
+        for candidate in self.locator.companion_paths(self.files, &stated) {
+            let Ok(file) = Elf::open(&candidate) else {
+                continue;
+            };
+            match self.in_object(&file, request) {
+                Ok(Some(unit)) => return Some(Arc::new(unit)),
+                Ok(None) | Err(_) => mismatched.push(candidate.display().to_string()),
+            }
+        }
+        if mismatched.is_empty() {
+            self.missing.insert(stated.display().to_string());
+        }
+        self.mismatched.extend(mismatched);
+        None
     }
 
     pub(super) fn note_missing(&self) {
@@ -107,34 +103,35 @@ impl<'a> SplitUnits<'a> {
         // first.
         let position = unread.iter().position(|path| lists(path, request.dwo_id))?;
         let path = unread.remove(position);
-        let note = |error| {
-            self.locator
-                .notes
-                .add(path.display(), format_args!("cannot read it: {error}"))
-        };
-        self.packages
-            .push(read_package(&path, self.store).map_err(note).ok()?);
+        match read_package(&path, self.sections) {
+            Ok(package) => self.packages.push(package),
+            Err(error) => {
+                self.locator
+                    .notes
+                    .add(path.display(), format_args!("cannot read it: {error}"));
+                return None;
+            }
+        }
         unit(self.packages.last()?)
     }
 
     fn in_object(&self, file: &Elf, request: &Request<'a>) -> Result<Option<Dwarf<Reader<'a>>>> {
         let mut dwarf = Dwarf::load(|id| {
-            section(
-                file,
-                id,
-                id.dwo_name().filter(|_| NEEDED.contains(&id)),
-                self.store,
-            )
+            if NEEDED.contains(&id) {
+                self.sections.load_split(file, id)
+            } else {
+                Ok(self.sections.empty(id))
+            }
         })?;
         dwarf.make_dwo(&request.parent);
         // Type units may come first, in the same section or in others of the same name. `addr2line`
-        // takes the first.
+        // takes the first unit that it is given, so the section is made to start at the wanted one.
         for info in file
             .sections()
             .iter()
             .filter(|section| section.name.ends_with("debug_info.dwo"))
         {
-            let mut info = self.store.keep(SectionId::DebugInfo, info.data(file)?);
+            let mut info = self.sections.keep(SectionId::DebugInfo, info.data(file)?);
             dwarf.debug_info = info.into();
             let mut headers = dwarf.units();
             while let Some(header) = headers.next()? {
@@ -153,6 +150,11 @@ impl<'a> SplitUnits<'a> {
     }
 }
 
+fn as_path(text: Option<Reader<'_>>) -> &Path {
+    Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.bytes())))
+}
+
+/// Whether the index of the package at this path has the unit `id`.
 fn lists(package: &Path, id: gimli::DwoId) -> bool {
     let Ok(Some(index)) = Elf::open(package).and_then(|file| file.section_data(".debug_cu_index"))
     else {
@@ -163,13 +165,13 @@ fn lists(package: &Path, id: gimli::DwoId) -> bool {
         .is_ok_and(|index| index.find(id.0).is_some())
 }
 
-fn read_package<'a>(path: &Path, store: Store<'a>) -> Result<DwarfPackage<Reader<'a>>> {
+fn read_package<'a>(path: &Path, sections: Sections<'a>) -> Result<DwarfPackage<Reader<'a>>> {
     let file = Elf::open(path)?;
     let load = |id: SectionId| match id {
-        SectionId::DebugTuIndex | SectionId::DebugTypes => section(&file, id, None, store),
+        SectionId::DebugTuIndex | SectionId::DebugTypes => Ok(sections.empty(id)),
         // The index divides every other section among the units, and `gimli` checks it against
         // their lengths.
-        _ => section(&file, id, id.dwo_name(), store),
+        _ => sections.load_split(&file, id),
     };
-    DwarfPackage::load(load, store.keep(SectionId::DebugInfo, Vec::new()))
+    DwarfPackage::load(load, sections.empty(SectionId::DebugInfo))
 }

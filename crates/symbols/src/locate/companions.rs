@@ -1,10 +1,12 @@
-//! Where the files that DWARF refers to may be. Whoever reads one checks its id.
+//! Where the files that DWARF refers to may be: `.dwo` objects, `.dwp` packages and dwz files. These
+//! are only paths to try; the DWARF reader checks the id of each file that it opens.
 
 use std::path::{Path, PathBuf};
 
 use unspool_elf::{BuildId, Source, resolve};
 
-use super::{Files, Locator, later};
+use super::files::Files;
+use super::locator::{Locator, lazily};
 
 impl Locator<'_> {
     /// For a file that a compiler or dwz left at `stated`: there, beside the binary, or by that
@@ -30,21 +32,20 @@ impl Locator<'_> {
         paths.dedup();
         paths
             .into_iter()
-            .chain(later(move || self.index().with_name(name)))
+            .chain(lazily(move || self.index().with_name(name)))
     }
 
     /// For a `.dwp` package: beside the binary or its debug file, then any in the debug folders.
     pub(crate) fn package_paths(&self, files: &Files) -> Vec<PathBuf> {
-        let beside = places(files).map(|place| place.with_added_extension("dwp"));
-        let instead = files
-            .debug
-            .iter()
-            .map(|(path, _)| path.with_extension("dwp"));
-        beside
-            .chain(instead)
-            .chain(self.index().packages())
-            .filter(|path| Source::open_regular(path).is_ok())
-            .collect()
+        let mut paths: Vec<PathBuf> = places(files)
+            .map(|place| place.with_added_extension("dwp"))
+            .collect();
+        if let Some((debug_path, _)) = &files.debug {
+            paths.push(debug_path.with_extension("dwp"));
+        }
+        paths.extend(self.index().packages());
+        paths.retain(|path| Source::open_regular(path).is_ok());
+        paths
     }
 
     /// For the dwz file that the debug file at `holder` knows as `stated`.
@@ -65,21 +66,26 @@ impl Locator<'_> {
         let relative = holders
             .into_iter()
             .filter_map(move |holder| Some(holder?.parent()?.join(stated)));
-        // In our own debug folders, only where a path ends counts.
+        // A path may wander through `..` and links, so it is resolved before it is checked against
+        // the folders that may be read.
         let relative = relative
             .map(|path| resolve(&path).unwrap_or(path))
             .filter(|path| files.search.allows(path));
         relative
             .chain(files.search.build_id_paths(id, ".debug"))
             .chain(self.companion_paths(files, stated))
-            .chain(later(|| self.index().with_build_id(id)))
-            .chain(later(|| self.index().supplements()))
+            .chain(lazily(|| self.index().with_build_id(id)))
+            .chain(lazily(|| self.index().supplements()))
     }
 }
 
 /// Every path of the binary and its debug file, as we can reach them.
 fn places(files: &Files) -> impl Iterator<Item = PathBuf> {
-    std::iter::once(files.search.reach(&files.path))
-        .chain(files.copy.clone())
-        .chain(files.debug.iter().map(|(path, _)| path.clone()))
+    let debug_path = files.debug.as_ref().map(|(path, _)| path.clone());
+    let paths = [
+        Some(files.search.reach(&files.path)),
+        files.copy.clone(),
+        debug_path,
+    ];
+    paths.into_iter().flatten()
 }

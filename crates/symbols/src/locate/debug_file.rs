@@ -1,76 +1,101 @@
 //! Finds a binary's debug file, and says why if it names one that is not to be had.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use unspool_elf::{Elf, Error};
+use unspool_elf::Elf;
 
-use super::{Files, Locator, has_dwarf, later};
+use super::files::{Files, has_dwarf};
+use super::locator::{Locator, is_absent, lazily};
 
 /// Where a distribution installs its packages.
 const PACKAGED: [&str; 6] = ["/usr", "/lib", "/lib32", "/lib64", "/bin", "/sbin"];
 
+/// A file that may be a binary's debug file.
+struct Candidate {
+    path: PathBuf,
+    file: unspool_elf::Result<Elf>,
+    /// The binary's link or build id led to it, so it is worth a note if it is of no use.
+    is_expected: bool,
+}
+
+enum Verdict {
+    Matches(Elf),
+    /// It is not there, or has nothing that the binary lacks.
+    Useless,
+    /// With the reason, as in "is damaged".
+    Refused(String),
+}
+
 impl Locator<'_> {
     /// Looks for DWARF if `files` has none yet, and settles for a symbol table.
     pub(crate) fn find_debug_file(&self, files: &mut Files) {
-        let Some(binary) = files
-            .binary
-            .as_ref()
-            .filter(|_| files.with_dwarf().is_none())
-        else {
+        let Some(binary) = &files.binary else {
             return;
         };
-        let mut refused = None;
-        let mut check = |path: PathBuf, file: unspool_elf::Result<Elf>, is_stated: bool| {
-            let problem = match file {
-                Ok(file) if file.sections().is_empty() && !binary.sections().is_empty() => {
-                    "is damaged".to_owned()
-                }
-                Ok(file) if !file.adds_to(binary) => return None,
-                Ok(file) if binary.is_described_by(&file) => return Some((path, file)),
-                Ok(_) => "does not match".to_owned(),
-                Err(Error::Io(error))
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-                {
-                    return None;
-                }
-                Err(error) => format!("cannot be read: {error}"),
-            };
-            if is_stated {
-                refused.get_or_insert(format!("its debug file {} {problem}", path.display()));
-            }
-            None
-        };
+        if files.with_dwarf().is_some() {
+            return;
+        }
 
+        let mut best = files.debug.take();
+        let mut first_refusal = None;
+        for Candidate {
+            path,
+            file,
+            is_expected,
+        } in self.candidate_debug_files(files, binary)
+        {
+            match judge(file, binary) {
+                Verdict::Matches(file) if has_dwarf(&file) => {
+                    best = Some((path, file));
+                    break;
+                }
+                Verdict::Matches(file) => {
+                    best.get_or_insert((path, file));
+                }
+                Verdict::Refused(reason) if is_expected => {
+                    let problem = format!("its debug file {} {reason}", path.display());
+                    first_refusal.get_or_insert(problem);
+                }
+                Verdict::Refused(_) | Verdict::Useless => {}
+            }
+        }
+
+        if best.is_none() {
+            if let Some(problem) = first_refusal {
+                self.notes.add(files.path.display(), problem);
+            } else if let Some((name, _)) = binary.debug_link() {
+                self.note_missing(&files.path, &name);
+            }
+        }
+        files.debug = best;
+    }
+
+    /// In order: where the binary says, in the debug folders, and on a server.
+    fn candidate_debug_files(
+        &self,
+        files: &Files,
+        binary: &Elf,
+    ) -> impl Iterator<Item = Candidate> {
         let places = std::iter::once(&files.path).chain(&files.copy);
         let stated = places
             .flat_map(|place| files.search.candidates(binary, place))
-            .map(|path| (path, true));
-        let scanned = later(|| self.scanned_debug_files(binary))
-            .map(|path| (path, binary.build_id().is_some()));
-        let local = stated
-            .chain(scanned)
-            .map(|(path, is_stated)| (Elf::open(&path), path, is_stated));
-        let remote = later(|| self.download_debug_file(binary.build_id()?))
-            .map(|(path, file)| (Ok(file), path, true));
-        let mut best = files.debug.take();
-        for found in local
-            .chain(remote)
-            .filter_map(|(file, path, is_stated)| check(path, file, is_stated))
-        {
-            if has_dwarf(&found.1) {
-                best = Some(found);
-                break;
-            }
-            best.get_or_insert(found);
-        }
-
-        match (&best, refused, binary.debug_link()) {
-            (None, Some(problem), _) => self.notes.add(files.path.display(), problem),
-            (None, None, Some((name, _))) => self.note_missing(&files.path, &name),
-            _ => {}
-        }
-        files.debug = best;
+            .map(|path| Candidate {
+                file: Elf::open(&path),
+                path,
+                is_expected: true,
+            });
+        let scanned = lazily(|| self.scanned_debug_files(binary)).map(|path| Candidate {
+            file: Elf::open(&path),
+            path,
+            is_expected: binary.build_id().is_some(),
+        });
+        let remote =
+            lazily(|| self.download_debug_file(binary.build_id()?)).map(|(path, file)| Candidate {
+                file: Ok(file),
+                path,
+                is_expected: true,
+            });
+        stated.chain(scanned).chain(remote)
     }
 
     fn scanned_debug_files(&self, binary: &Elf) -> Vec<PathBuf> {
@@ -88,12 +113,29 @@ impl Locator<'_> {
     }
 
     fn note_missing(&self, path: &Path, link: &Path) {
-        if PACKAGED.iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/usr/local")
-        {
-            self.notes
-                .add_without_package(path.file_name().unwrap_or_default().display());
+        let is_packaged = PACKAGED.iter().any(|folder| path.starts_with(folder));
+        if is_packaged && !path.starts_with("/usr/local") {
+            let name = path.file_name().unwrap_or_default();
+            self.notes.add_missing_debug_package(name.display());
         } else {
-            self.notes.add_missing_link(link.display());
+            self.notes.add_missing_debug_file(link.display());
         }
+    }
+}
+
+fn judge(file: unspool_elf::Result<Elf>, binary: &Elf) -> Verdict {
+    let file = match file {
+        Ok(file) => file,
+        Err(error) if is_absent(&error) => return Verdict::Useless,
+        Err(error) => return Verdict::Refused(format!("cannot be read: {error}")),
+    };
+    if file.sections().is_empty() && !binary.sections().is_empty() {
+        Verdict::Refused("is damaged".into())
+    } else if !file.adds_to(binary) {
+        Verdict::Useless
+    } else if binary.is_described_by(&file) {
+        Verdict::Matches(file)
+    } else {
+        Verdict::Refused("does not match".into())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use unspool_elf::{BuildId, Elf, SegmentKind, VirtualAddress};
 
@@ -44,44 +44,49 @@ impl Entry {
 
 impl Index {
     pub(super) fn scan(folders: &[PathBuf], notes: &Notes) -> Self {
-        let mut entries = Vec::new();
-        for top in folders {
-            let (mut queue, mut left) = (VecDeque::from([top.clone()]), MAX_ENTRIES);
-            while let Some(folder) = queue.pop_front().filter(|_| left > 0) {
-                let mut children: Vec<_> = match folder.read_dir() {
-                    Ok(children) => children.take(left).flatten().collect(),
-                    Err(error) if folder == *top => {
-                        notes.add(
-                            top.display(),
-                            format_args!("cannot read this debug folder: {error}"),
-                        );
-                        break;
-                    }
-                    Err(_) => continue,
-                };
-                left -= children.len();
-                children.sort_by_cached_key(|child| child.file_name());
-                // `.build-id` needs no index. A link to a folder is not followed, since it may lead
-                // in a circle.
-                for child in children
-                    .into_iter()
-                    .filter(|child| child.file_name() != ".build-id")
-                {
-                    if child.file_type().is_ok_and(|kind| kind.is_dir()) {
-                        queue.push_back(child.path());
-                    } else {
-                        entries.extend(Entry::read(child.path()));
-                    }
+        let mut index = Self {
+            entries: Vec::new(),
+        };
+        for folder in folders {
+            index.add_tree(folder, notes);
+        }
+        index
+    }
+
+    fn add_tree(&mut self, top: &Path, notes: &Notes) {
+        let mut queue = VecDeque::from([top.to_owned()]);
+        let mut entries_left = MAX_ENTRIES;
+        while entries_left > 0
+            && let Some(folder) = queue.pop_front()
+        {
+            let mut children: Vec<_> = match folder.read_dir() {
+                Ok(children) => children.take(entries_left).flatten().collect(),
+                Err(error) if folder == top => {
+                    let problem = format!("cannot read this debug folder: {error}");
+                    notes.add(top.display(), problem);
+                    return;
+                }
+                Err(_) => continue,
+            };
+            entries_left -= children.len();
+            children.sort_by_cached_key(|child| child.file_name());
+            for child in children {
+                // The files in there are found by their paths, with no index.
+                if child.file_name() == ".build-id" {
+                    continue;
+                }
+                // A link to a folder is not followed, since it may lead in a circle.
+                if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    queue.push_back(child.path());
+                } else if let Some(entry) = Entry::read(child.path()) {
+                    self.entries.push(entry);
                 }
             }
-            if left == 0 {
-                notes.add(
-                    top.display(),
-                    format_args!("only its first {MAX_ENTRIES} files were searched"),
-                );
-            }
         }
-        Self { entries }
+        if entries_left == 0 {
+            let problem = format!("only its first {MAX_ENTRIES} files were searched");
+            notes.add(top.display(), problem);
+        }
     }
 
     pub(super) fn with_build_id(&self, id: &BuildId) -> Vec<PathBuf> {
@@ -93,8 +98,8 @@ impl Index {
     }
 
     /// Files without a build id that have this segment of code.
-    pub(super) fn with_segment(&self, addresses: Range<u64>) -> Vec<PathBuf> {
-        self.paths(|entry| entry.build_id.is_none() && entry.code.contains(&addresses))
+    pub(super) fn with_segment(&self, addresses: &Range<u64>) -> Vec<PathBuf> {
+        self.paths(|entry| entry.build_id.is_none() && entry.code.contains(addresses))
     }
 
     /// Files without a build id that start here, as a binary and its debug file both do.

@@ -5,9 +5,11 @@ use object::elf::{self, Rela64};
 use rustc_hash::FxHashMap;
 use unspool_elf::{Arch, Dynamic, Elf, VirtualAddress};
 
-use super::Reference;
+use super::code::Reference;
 
 const ENTRY_SIZE: usize = size_of::<Rela64<LE>>();
+/// `object` asks this of each relocation, since MIPS lays their fields out differently.
+const IS_MIPS64EL: bool = false;
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
@@ -44,67 +46,68 @@ impl<'a> Relocations<'a> {
         let lazy = self
             .lazy
             .get_or_insert_with(|| decode(file, &lazy_entries(file).unwrap_or_default()));
-        match reference {
-            Reference::Index(index) => *lazy.by_index.get(index as usize)?,
-            Reference::Slot(slot) => lazy.by_slot.get(&slot).copied().or_else(|| {
-                let general = self
-                    .general
-                    .get_or_insert_with(|| decode(file, &general_entries(file)));
-                general.by_slot.get(&slot).copied()
-            }),
+        let slot = match reference {
+            Reference::Index(index) => return *lazy.by_index.get(index as usize)?,
+            Reference::Slot(slot) => slot,
+        };
+        if let Some(&target) = lazy.by_slot.get(&slot) {
+            return Some(target);
         }
+        let general = self
+            .general
+            .get_or_insert_with(|| decode(file, &general_entries(file)));
+        general.by_slot.get(&slot).copied()
     }
 }
 
 fn lazy_entries(file: &Elf) -> Option<Vec<u8>> {
-    let by_tags = Dynamic::read(file).ok().and_then(|dynamic| {
-        file.read_up_to(
-            VirtualAddress(dynamic.value(elf::DT_JMPREL)?),
-            dynamic.value(elf::DT_PLTRELSZ)?,
-        )
-        .ok()
-    });
-    // A static executable has no tags, and applies these relocations itself.
-    by_tags.or_else(|| file.section_data(".rela.plt").ok()?)
+    // A static executable has no dynamic tags, and applies these relocations itself.
+    lazy_entries_by_tags(file).or_else(|| file.section_data(".rela.plt").ok()?)
 }
 
-/// Found by section on purpose. Ordinary code jumps through these slots too, and only sections tell
-/// it from stubs.
+fn lazy_entries_by_tags(file: &Elf) -> Option<Vec<u8>> {
+    let dynamic = Dynamic::read(file).ok()?;
+    let start = VirtualAddress(dynamic.value(elf::DT_JMPREL)?);
+    file.read_up_to(start, dynamic.value(elf::DT_PLTRELSZ)?)
+        .ok()
+}
+
+/// These are not looked for by dynamic tags. Ordinary code jumps through their slots too, and in a
+/// file without section headers it would be taken for stubs.
 fn general_entries(file: &Elf) -> Vec<u8> {
-    [".rela.dyn", ".rela.iplt"]
-        .iter()
-        .filter_map(|name| file.section_data(name).ok()?)
-        .collect::<Vec<_>>()
-        .concat()
+    let mut entries = Vec::new();
+    for name in [".rela.dyn", ".rela.iplt"] {
+        if let Ok(Some(section)) = file.section_data(name) {
+            entries.extend(section);
+        }
+    }
+    entries
 }
 
 fn decode(file: &Elf, entries: &[u8]) -> Table {
-    let (by_symbol, indirect) = match file.arch() {
-        Arch::Aarch64 => (
-            [elf::R_AARCH64_JUMP_SLOT, elf::R_AARCH64_GLOB_DAT],
-            elf::R_AARCH64_IRELATIVE,
-        ),
-        _ => (
-            [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT],
-            elf::R_X86_64_IRELATIVE,
-        ),
-    };
-    let entries = object::slice_from_bytes::<Rela64<LE>>(entries, entries.len() / ENTRY_SIZE)
-        .unwrap_or_default()
-        .0;
+    let count = entries.len() / ENTRY_SIZE;
+    let (entries, _) = object::slice_from_bytes::<Rela64<LE>>(entries, count).unwrap_or_default();
     let mut table = Table::default();
     for entry in entries {
-        let target = match entry.r_type(LE, false) {
-            kind if by_symbol.contains(&kind) => Some(Target::Symbol(entry.r_sym(LE, false))),
-            kind if kind == indirect => Some(Target::Resolver(VirtualAddress(
-                entry.r_addend.get(LE) as u64,
-            ))),
-            _ => None,
-        };
+        let target = target_of(entry, file.arch());
         table.by_index.push(target);
-        table
-            .by_slot
-            .extend(target.map(|target| (entry.r_offset.get(LE), target)));
+        if let Some(target) = target {
+            table.by_slot.insert(entry.r_offset.get(LE), target);
+        }
     }
     table
+}
+
+fn target_of(entry: &Rela64<LE>, arch: Arch) -> Option<Target> {
+    match (arch, entry.r_type(LE, IS_MIPS64EL)) {
+        (Arch::Aarch64, elf::R_AARCH64_JUMP_SLOT | elf::R_AARCH64_GLOB_DAT)
+        | (Arch::X86_64, elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT) => {
+            Some(Target::Symbol(entry.r_sym(LE, IS_MIPS64EL)))
+        }
+        (Arch::Aarch64, elf::R_AARCH64_IRELATIVE) | (Arch::X86_64, elf::R_X86_64_IRELATIVE) => {
+            let resolver = entry.r_addend.get(LE) as u64;
+            Some(Target::Resolver(VirtualAddress(resolver)))
+        }
+        _ => None,
+    }
 }

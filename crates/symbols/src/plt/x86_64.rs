@@ -1,49 +1,65 @@
-//! The stubs of GNU ld, gold, lld and mold, each 8 or 16 bytes long:
+//! Decodes x86-64's PLT stubs. GNU ld, gold, lld and mold write them like this, in 8 or 16 bytes:
 //!
 //! ```text
 //! [endbr64]  [mov $index, %r11d]  [bnd] jmp *slot(%rip)  ...
 //!  endbr64    push $index         [bnd] jmp resolver           the lazy half, under IBT
 //! ```
 
-use super::{Code, Reference};
+use super::code::{Code, Reference};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+const BND: u8 = 0xf2;
+// Each of these is followed by an operand of 4 bytes.
+const PUSH: u8 = 0x68;
+const JMP: u8 = 0xe9;
+const MOV_R11D: [u8; 2] = [0x41, 0xbb];
+const JMP_THROUGH_SLOT: [u8; 2] = [0xff, 0x25];
+
+struct Stub {
+    reference: Reference,
+    size: u64,
+}
 
 /// What the stub that holds `address` may refer to. Operands can look like code, so the caller
-/// checks each.
+/// checks each against the relocations.
 pub(super) fn references(code: &Code, address: u64) -> impl Iterator<Item = Reference> {
-    [address & !7, (address & !7).wrapping_sub(8)]
+    let aligned = address & !7;
+    [aligned, aligned.wrapping_sub(8)]
         .into_iter()
         .filter_map(move |start| {
-            let (reference, size) = decode(code.from(start)?, start)?;
-            (address - start < size).then_some(reference)
+            let stub = decode(code.bytes_from(start)?, start)?;
+            (address - start < stub.size).then_some(stub.reference)
         })
 }
 
-fn decode(stub: &[u8], start: u64) -> Option<(Reference, u64)> {
-    let rest = match stub.strip_prefix(&ENDBR64) {
-        Some(&[0x68, a, b, c, d, 0xe9, ..] | &[0x68, a, b, c, d, 0xf2, 0xe9, ..]) => {
-            return Some((Reference::Index(u32::from_le_bytes([a, b, c, d])), 16));
+fn decode(bytes: &[u8], start: u64) -> Option<Stub> {
+    let mut rest = match bytes.strip_prefix(&ENDBR64) {
+        Some(&[PUSH, a, b, c, d, JMP, ..] | &[PUSH, a, b, c, d, BND, JMP, ..]) => {
+            return Some(Stub {
+                reference: Reference::Index(u32::from_le_bytes([a, b, c, d])),
+                size: 16,
+            });
         }
         Some(rest) => rest,
-        None => stub,
+        None => bytes,
     };
-    let rest = if rest.starts_with(&[0x41, 0xbb]) {
-        rest.get(6..)?
-    } else {
-        rest
-    };
-    let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
-    let (displacement, after) = rest.strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
-    let length = (stub.len() - after.len()) as u64;
+    if let Some(operand) = rest.strip_prefix(&MOV_R11D) {
+        rest = operand.get(4..)?;
+    }
+    rest = rest.strip_prefix(&[BND]).unwrap_or(rest);
+    let (displacement, after) = rest.strip_prefix(&JMP_THROUGH_SLOT)?.split_first_chunk()?;
+    let length = (bytes.len() - after.len()) as u64;
     let slot = start
         .wrapping_add(length)
         .wrapping_add_signed(i32::from_le_bytes(*displacement).into());
     // A lazy stub goes on to push its index; any other is padded to the next multiple of 8.
-    let size = if after.first() == Some(&0x68) {
+    let size = if after.first() == Some(&PUSH) {
         16
     } else {
         length.next_multiple_of(8)
     };
-    Some((Reference::Slot(slot), size))
+    Some(Stub {
+        reference: Reference::Slot(slot),
+        size,
+    })
 }

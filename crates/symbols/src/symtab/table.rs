@@ -46,11 +46,15 @@ impl Table {
         let Some(symbols) = file.sections().iter().find(|section| section.kind == kind) else {
             return Ok(None);
         };
-        let strings = (file
-            .sections()
-            .get(symbols.link as usize)
-            .filter(|section| section.kind == elf::SHT_STRTAB))
-        .ok_or_else(|| Error::Damaged(format!("{} has no string table", symbols.name)))?;
+        let strings = match file.sections().get(symbols.link as usize) {
+            Some(section) if section.kind == elf::SHT_STRTAB => section,
+            _ => {
+                return Err(Error::Damaged(format!(
+                    "{} has no string table",
+                    symbols.name
+                )));
+            }
+        };
         Ok(Some(Self {
             is_64: file.is_64(),
             symbols: symbols.data(file)?,
@@ -58,69 +62,64 @@ impl Table {
         }))
     }
 
+    /// The dynamic symbols, found through the dynamic tags and so without section headers.
     pub(super) fn from_tags(file: &Elf) -> Result<Option<Self>> {
-        Ok(Dynamic::read(file)?
-            .symbols()?
-            .map(|(symbols, strings)| Self {
-                is_64: file.is_64(),
-                symbols,
-                strings,
-            }))
+        let Some((symbols, strings)) = Dynamic::read(file)?.symbols()? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            is_64: file.is_64(),
+            symbols,
+            strings,
+        }))
     }
 
-    fn symbol_size(is_64: bool) -> usize {
-        if is_64 {
+    fn symbol_size(&self) -> usize {
+        if self.is_64 {
             size_of::<elf::Sym64<LE>>()
         } else {
             size_of::<elf::Sym32<LE>>()
         }
     }
 
-    /// The symbols in the code of `file`, which holds this table.
-    pub(super) fn code_symbols<'a>(&'a self, file: &'a Elf) -> impl Iterator<Item = Symbol> {
-        let size = Self::symbol_size(self.is_64);
-        // In a static executable the C library hides public names such as `raise` and `malloc`, and
-        // leaves their obscure aliases global. GNU ld lists what it made local last, under a file
-        // symbol without a name.
+    /// Passes `take` each symbol in the code of `file`, which holds this table.
+    pub(super) fn for_code_symbols(&self, file: &Elf, take: impl FnMut(Symbol)) {
+        if self.is_64 {
+            self.decode::<elf::Sym64<LE>>(file, take);
+        } else {
+            self.decode::<elf::Sym32<LE>>(file, take);
+        }
+    }
+
+    fn decode<Raw: Sym<Endian = LE>>(&self, file: &Elf, mut take: impl FnMut(Symbol)) {
+        let size = self.symbol_size();
         let is_static = !file
             .sections()
             .iter()
             .any(|section| section.name == ".dynsym" && section.size > size as u64);
+        // In a static executable, the C library's public names such as `raise` and `malloc` are
+        // made local, while their obscure aliases stay global and so would win. GNU ld lists what it
+        // made local under a file symbol with no name, and those are counted as global again.
         let mut were_global = false;
-        self.symbols.chunks_exact(size).filter_map(move |bytes| {
-            let (file_name, symbol) = match self.is_64 {
-                true => self.decode(object::from_bytes::<elf::Sym64<LE>>(bytes).ok()?.0, file),
-                false => self.decode(object::from_bytes::<elf::Sym32<LE>>(bytes).ok()?.0, file),
+        for bytes in self.symbols.chunks_exact(size) {
+            let Ok((raw, _)) = object::from_bytes::<Raw>(bytes) else {
+                continue;
             };
-            were_global = file_name.map_or(were_global, |name| is_static && name.is_empty());
-            symbol.map(|symbol| match symbol.binding {
-                Binding::Local if were_global => Symbol {
-                    binding: Binding::Global,
-                    ..symbol
-                },
-                _ => symbol,
-            })
-        })
-    }
-
-    /// The name of the source file that `symbol` introduces, or what it says about code.
-    fn decode(
-        &self,
-        symbol: &impl Sym<Endian = LE>,
-        file: &Elf,
-    ) -> (Option<&[u8]>, Option<Symbol>) {
-        (
-            (symbol.st_type() == elf::STT_FILE).then(|| self.string(symbol.st_name(LE))),
-            self.code_symbol(symbol, file),
-        )
+            if raw.st_type() == elf::STT_FILE {
+                were_global = is_static && self.string(raw.st_name(LE)).is_empty();
+            } else if let Some(mut symbol) = self.code_symbol(raw, file) {
+                if were_global && symbol.binding == Binding::Local {
+                    symbol.binding = Binding::Global;
+                }
+                take(symbol);
+            }
+        }
     }
 
     fn code_symbol(&self, symbol: &impl Sym<Endian = LE>, file: &Elf) -> Option<Symbol> {
-        let (start, size, name): (u64, u64, _) = (
-            symbol.st_value(LE).into(),
-            symbol.st_size(LE).into(),
-            symbol.st_name(LE),
-        );
+        let start: u64 = symbol.st_value(LE).into();
+        let size: u64 = symbol.st_size(LE).into();
+        let name = symbol.st_name(LE);
         let kind = match symbol.st_type() {
             elf::STT_FUNC => Kind::Function,
             elf::STT_NOTYPE if name != 0 && !alias::is_assembler_mark(self.string(name)) => {
@@ -154,9 +153,7 @@ impl Table {
     /// The name of the symbol at `index`, defined or not.
     pub(super) fn name_of(&self, index: u32) -> Option<&[u8]> {
         // `st_name` comes first in both classes.
-        let symbol = self
-            .symbols
-            .get(index as usize * Self::symbol_size(self.is_64)..)?;
+        let symbol = self.symbols.get(index as usize * self.symbol_size()..)?;
         Some(self.string(u32::from_le_bytes(*symbol.first_chunk()?)))
     }
 
@@ -169,21 +166,22 @@ impl Table {
 
 /// The section of code that holds a symbol, or its segment where the section cannot be told.
 fn code_around(file: &Elf, section: elf::SymbolSection, address: u64) -> Option<Range<u64>> {
-    let segment = || {
-        file.segments(SegmentKind::Code)
-            .map(|code| code.addresses())
-            .find(|code| code.contains(&address))
-    };
-    match section {
-        elf::SHN_XINDEX => segment(),
-        _ if section == elf::SHN_UNDEF || section.0 >= elf::SHN_LORESERVE => None,
-        _ if file.sections().is_empty() => segment(),
-        _ => {
-            let section = file
-                .sections()
-                .get(usize::from(section.0))
-                .filter(|section| section.is_code())?;
-            Some(section.addresses()).filter(|code| code.contains(&address))
-        }
+    let is_extended = section == elf::SHN_XINDEX;
+    let is_special = section == elf::SHN_UNDEF || section.0 >= elf::SHN_LORESERVE;
+    if is_special && !is_extended {
+        return None;
+    }
+    if is_extended || file.sections().is_empty() {
+        let mut segments = file
+            .segments(SegmentKind::Code)
+            .map(|code| code.addresses());
+        return segments.find(|code| code.contains(&address));
+    }
+    let section = file.sections().get(usize::from(section.0))?;
+    let addresses = section.addresses();
+    if section.is_code() && addresses.contains(&address) {
+        Some(addresses)
+    } else {
+        None
     }
 }

@@ -38,8 +38,9 @@ fn mutate(original: &[u8], file: &Elf, random: &mut Random) -> Vec<u8> {
     let part = parts[random.within(0..parts.len())].clone();
     for _ in 0..random.within(1..8) {
         let at = random.within(part.clone());
-        let end = part.end.min(at + [1, 1, 4, 8][random.within(0..4)]);
-        bytes[at..end].fill([0, 0xff, 0x7f, random.within(0..256) as u8][random.within(0..4)]);
+        let length = [1, 1, 4, 8][random.within(0..4)];
+        let values = [0, 0xff, 0x7f, random.within(0..256) as u8];
+        bytes[at..part.end.min(at + length)].fill(values[random.within(0..4)]);
     }
     if random.within(0..16) == 0 {
         bytes.truncate(random.within(0..bytes.len()));
@@ -76,7 +77,7 @@ fn survive(build: &str, victim: &str, rounds: usize) {
         .copied()
         .step_by(addresses.len() / 100 + 1)
         .collect();
-    let profile = record(&scratch.path("app"), &sample);
+    let requests = record(&scratch.path("app"), &sample);
     let original = std::fs::read(scratch.path(victim)).unwrap();
     let file = Elf::parse(Source::from_bytes(&original[..])).unwrap();
     let mut random = Random(0x9e37_79b9_7f4a_7c15);
@@ -86,9 +87,10 @@ fn survive(build: &str, victim: &str, rounds: usize) {
         let Ok(elf) = Elf::open(&scratch.path("app")) else {
             continue;
         };
-        let (profile, origin) = (profile.clone(), Origin::Open(Binary::from(elf)));
+        let requests = requests.clone();
+        let origin = Origin::Open(Binary::from(elf));
         guarded(format!("round {round} of {build}"), move || {
-            name(&profile, &Options::default(), origin)
+            name(&requests, &Options::default(), origin)
         });
     }
 }
@@ -114,7 +116,8 @@ fn mutated_binaries_cause_no_panic() {
 #[test]
 fn mutated_companions_cause_no_panic() {
     let split = "gcc $CFLAGS -g -gsplit-dwarf -c $SRC/ledger.c; gcc ledger.o -o app";
-    let mini = "objcopy --only-keep-debug app mini; xz mini; objcopy -S --add-section .gnu_debugdata=mini.xz app";
+    let mini = "objcopy --only-keep-debug app mini; xz mini
+                objcopy -S --add-section .gnu_debugdata=mini.xz app";
     survive(split, "ledger.dwo", 200);
     survive(
         &format!("{split}; llvm-dwp-19 ledger.dwo -o app.dwp; rm ledger.dwo"),
@@ -142,9 +145,10 @@ fn mutated_go_causes_no_panic() {
 fn a_file_that_shrinks_after_it_was_opened_is_noted() {
     let scratch = Scratch::new(LEDGER);
     let app = scratch.path("app");
-    let (profile, origin) = (record(&app, &addresses_in(&app, &[".text"])), open(&app));
+    let requests = record(&app, &addresses_in(&app, &[".text"]));
+    let origin = open(&app);
     scratch.run("truncate -s 100 app");
-    name(&profile, &Options::default(), origin).assert_noted(&["app", "shrank"]);
+    name(&requests, &Options::default(), origin).assert_noted(&["app", "shrank"]);
 }
 
 #[test]

@@ -10,7 +10,8 @@ const LINK: &str = "objcopy --add-gnu-debuglink=app.debug app";
 
 /// Names `app`, searching the folder `debug`.
 fn named(scratch: &Scratch) -> Named {
-    let (app, addresses) = (scratch.path("app"), ledger_addresses(&scratch.path("full")));
+    let app = scratch.path("app");
+    let addresses = ledger_addresses(&scratch.path("full"));
     scratch.run("mkdir -p debug");
     name(
         &record(&app, &addresses),
@@ -21,7 +22,8 @@ fn named(scratch: &Scratch) -> Named {
 
 #[track_caller]
 fn assert_whole(scratch: &Scratch, case: &str) {
-    let (named, full) = (named(scratch), scratch.path("full"));
+    let named = named(scratch);
+    let full = scratch.path("full");
     assert_eq!(named.notes, [""; 0], "{case}");
     assert!(
         named.has(&["record_entry", "record_pair", "exported"]),
@@ -88,13 +90,13 @@ fn a_container_keeps_its_debug_files_under_its_own_root() {
         "{LEDGER}; {SPLIT}; {LINK}; install -D app.debug root/opt/unspool-test/app.debug"
     ));
     let addresses = ledger_addresses(&scratch.path("full"));
-    let mut profile = record(&scratch.path("app"), &addresses);
-    profile.mappings[0].path = "/opt/unspool-test/app".into();
+    let mut requests = record(&scratch.path("app"), &addresses);
+    requests[0].segment.path = "/opt/unspool-test/app".into();
     let binary = Binary {
         root: Some(scratch.path("root")),
         ..Binary::from(Elf::open(&scratch.path("app")).unwrap())
     };
-    let named = name(&profile, &Options::default(), Origin::Open(binary));
+    let named = name(&requests, &Options::default(), Origin::Open(binary));
     assert_same(
         &named.lines,
         &symbolize(&scratch.path("full"), &addresses),
@@ -112,7 +114,8 @@ fn split_dwarf_is_read_from_objects_and_packages() {
     ] {
         let scratch = Scratch::new(&format!(
             "{compiler} $CFLAGS $SRC/ledger.c $SRC/audit.c -o full
-             {compiler} $CFLAGS -gsplit-dwarf -c $SRC/ledger.c $SRC/audit.c; {compiler} ledger.o audit.o -o app"
+             {compiler} $CFLAGS -gsplit-dwarf -c $SRC/ledger.c $SRC/audit.c
+             {compiler} ledger.o audit.o -o app"
         ));
         assert_whole(&scratch, compiler);
         scratch.run("mkdir debug/objects; mv *.dwo debug/objects");
@@ -131,7 +134,8 @@ fn type_units_do_not_hide_a_split_unit() {
         "clang-19 -Wno-unused-command-line-argument",
     ] {
         let scratch = Scratch::new(&format!(
-            "{compiler} $CFLAGS -gdwarf-5 -gsplit-dwarf -fdebug-types-section -c $SRC/till.cc; g++ till.o -o app"
+            "{compiler} $CFLAGS -gdwarf-5 -gsplit-dwarf -fdebug-types-section -c $SRC/till.cc
+             g++ till.o -o app"
         ));
         let named = on_the_spot(
             &scratch.path("app"),

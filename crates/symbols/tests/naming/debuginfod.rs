@@ -8,11 +8,9 @@ use std::thread;
 use std::time::Duration;
 
 use unspool_http::Proxies;
-use unspool_profile::Profile;
-use unspool_symbols::{Options, Origin};
+use unspool_symbols::{Options, Origin, Request};
 
-use crate::elsewhere::recorded;
-use crate::support::{LEDGER, Named, SPLIT, Scratch, name, open, output};
+use crate::support::{LEDGER, Named, SPLIT, Scratch, name, open, output, recorded};
 
 const NOT_FOUND: &str = "HTTP/1.1 404 Not Found\r\nConnection: close\r\n\r\n";
 const ISOLATED: &str = "UNSPOOL_TEST_HAS_OWN_NETWORK";
@@ -52,9 +50,10 @@ fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
     }
     let scratch = Scratch::new(&format!(
         "PATH=$PATH:/usr/sbin ip link set lo up; mkdir served; {LEDGER}; {SPLIT}
-         cp app.debug twin; dwz -m served/common -M /absent/common app.debug twin; cp app app.debug served"
+         cp app.debug twin; dwz -m served/common -M /absent/common app.debug twin
+         cp app app.debug served"
     ));
-    let (profile, truth) = recorded(&scratch);
+    let (requests, truth) = recorded(&scratch);
     let mut server = Command::new("debuginfod");
     server
         .args(["-p", "8002", "-d", ":memory:", "-F"])
@@ -72,26 +71,31 @@ fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
     scratch.run("rm app");
     // It answers before it has scanned its folder, so its first answers must be forgotten.
     scratch.run("mkdir cache; echo 0 >cache/cache_miss_s");
-    let is_served = || name(&profile, &options, Origin::Search) == truth;
-    let pause = || thread::sleep(Duration::from_millis(100));
-    assert!(
-        (0..600).inspect(|_| pause()).any(|_| is_served()),
-        "{:?}",
-        name(&profile, &options, Origin::Search).notes
-    );
-    let id = profile.mappings[0].build_id.as_ref().unwrap();
+    let is_served = || name(&requests, &options, Origin::Search) == truth;
+    let mut tries = 0;
+    while !is_served() {
+        tries += 1;
+        assert!(
+            tries < 600,
+            "{:?}",
+            name(&requests, &options, Origin::Search).notes
+        );
+        thread::sleep(Duration::from_millis(100));
+    }
+    let id = requests[0].segment.build_id.as_ref().unwrap();
     scratch.run(&format!(
         "cmp cache/{id}/debuginfo app.debug; cmp cache/{id}/executable served/app"
     ));
 
     // elfutils' own client has the same idea of a miss, in both directions.
-    let find = "export DEBUGINFOD_URLS=127.0.0.1:8002 DEBUGINFOD_CACHE_PATH=$PWD/shared; debuginfod-find executable";
+    let find = "export DEBUGINFOD_URLS=127.0.0.1:8002 DEBUGINFOD_CACHE_PATH=$PWD/shared
+                debuginfod-find executable";
     let (empty, _) = answer_with(NOT_FOUND);
     let shared = |url| Options {
         debuginfod_cache: Some(scratch.path("shared")),
         ..self::options(&scratch, &[url])
     };
-    assert!(name(&profile, &shared(&empty), Origin::Search).is_unnamed());
+    assert!(name(&requests, &shared(&empty), Origin::Search).is_unnamed());
     scratch.run(&format!(
         "if ({find} {id}); then exit 1; fi; rm -r shared; {find} {id}"
     ));
@@ -99,7 +103,7 @@ fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
         "rm -r shared; ({} {id}) || test -e shared/{id}/executable",
         find.replace("127.0.0.1:8002", &empty)
     ));
-    name(&profile, &shared("127.0.0.1:8002"), Origin::Search);
+    name(&requests, &shared("127.0.0.1:8002"), Origin::Search);
     scratch.run(&format!(
         "test ! -s shared/{id}/executable; test -s shared/{id}/debuginfo"
     ));
@@ -110,9 +114,9 @@ fn the_real_server_supplies_binaries_debug_files_and_dwz_files() {
 
 /// The head of each request that a server has had.
 #[derive(Clone, Default)]
-struct Requests(Arc<Mutex<Vec<String>>>);
+struct Log(Arc<Mutex<Vec<String>>>);
 
-impl Requests {
+impl Log {
     fn all(&self) -> Vec<String> {
         self.0.lock().unwrap().clone()
     }
@@ -121,13 +125,11 @@ impl Requests {
 /// A server on loopback that gives each request's head to `answer`.
 fn serve(
     answer: impl Fn(&str, &mut TcpStream) -> io::Result<()> + Send + 'static,
-) -> (String, Requests) {
+) -> (String, Log) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, requests) = (
-        format!("http://{}", listener.local_addr().unwrap()),
-        Requests::default(),
-    );
-    let log = requests.clone();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let log = Log::default();
+    let servers_log = log.clone();
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let lines = BufReader::new(&stream)
@@ -135,19 +137,19 @@ fn serve(
                 .map_while(Result::ok)
                 .take_while(|line| !line.is_empty());
             let head: String = lines.map(|line| line + "\n").collect();
-            log.0.lock().unwrap().push(head.clone());
+            servers_log.0.lock().unwrap().push(head.clone());
             _ = answer(&head, &mut stream);
         }
     });
-    (url, requests)
+    (url, log)
 }
 
-fn answer_with(answer: impl Into<Vec<u8>>) -> (String, Requests) {
+fn answer_with(answer: impl Into<Vec<u8>>) -> (String, Log) {
     let answer = answer.into();
     serve(move |_, stream| stream.write_all(&answer))
 }
 
-fn send(body: Vec<u8>) -> (String, Requests) {
+fn send(body: Vec<u8>) -> (String, Log) {
     answer_with([b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n", &body[..]].concat())
 }
 
@@ -155,8 +157,16 @@ fn redirect(place: &str) -> String {
     format!("HTTP/1.1 302 Found\r\nLocation: {place}\r\nConnection: close\r\n\r\n")
 }
 
+/// Sends `head`, then nothing until the client leaves.
+fn hang(head: &'static str) -> (String, Log) {
+    serve(move |_, stream| {
+        stream.write_all(head.as_bytes())?;
+        stream.read(&mut [0]).map(drop)
+    })
+}
+
 /// Sends `head`, then `piece` again and again until the client leaves.
-fn drip(head: &'static str, piece: Vec<u8>) -> (String, Requests) {
+fn drip(head: &'static str, piece: Vec<u8>) -> (String, Log) {
     serve(move |_, stream| {
         stream.write_all(head.as_bytes())?;
         loop {
@@ -169,20 +179,14 @@ fn drip(head: &'static str, piece: Vec<u8>) -> (String, Requests) {
 #[test]
 fn a_server_that_fails_is_noted_and_not_asked_again() {
     let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}; {LEDGER}2 -DSTEP=4"));
-    let (profile, _) = recorded(&scratch);
+    let (requests, _) = recorded(&scratch);
     let read = |name| std::fs::read(scratch.path(name)).unwrap();
     scratch.run("rm app");
-    let hang = |head: &'static str| {
-        serve(move |_, stream| {
-            stream
-                .write_all(head.as_bytes())
-                .and_then(|()| stream.read(&mut [0]).map(drop))
-        })
-    };
     // A short timeout only where it is meant to run out, so that a busy machine cannot change the
     // outcome.
-    let [short, long] = [Duration::from_millis(500), Duration::from_secs(60)];
-    for ((url, requests), timeout, problem) in [
+    let short = Duration::from_millis(500);
+    let long = Duration::from_secs(60);
+    for ((url, log), timeout, problem) in [
         (hang(""), short, "timed out"),
         (
             hang("HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\nELF"),
@@ -216,9 +220,9 @@ fn a_server_that_fails_is_noted_and_not_asked_again() {
             debuginfod_timeout: timeout,
             ..options(&scratch, &[&url])
         };
-        let named = name(&profile, &options, Origin::Search);
+        let named = name(&requests, &options, Origin::Search);
         named.assert_noted(&[&url, problem]);
-        assert!(named.is_unnamed() && requests.all().len() <= 1);
+        assert!(named.is_unnamed() && log.all().len() <= 1);
         assert_eq!(
             scratch.run("mkdir -p cache; find cache -mindepth 2 -type f"),
             ""
@@ -229,30 +233,28 @@ fn a_server_that_fails_is_noted_and_not_asked_again() {
 #[test]
 fn a_server_that_never_finishes_meets_the_deadline_or_the_size_limit() {
     let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}"));
-    let (profile, _) = recorded(&scratch);
+    let (requests, _) = recorded(&scratch);
     let (url, _) = drip("HTTP/1.1 200 OK\r\n\r\n", vec![0; 128 << 10]);
-    let [short_of_time, short_of_room] = [
-        Options {
-            debuginfod_deadline: Duration::from_millis(300),
-            ..options(&scratch, &[&url])
-        },
-        Options {
-            debuginfod_max_size: 200 << 10,
-            ..options(&scratch, &[&url])
-        },
-    ];
-    name(&profile, &short_of_time, open(&scratch.path("app")))
+    let short_of_time = Options {
+        debuginfod_deadline: Duration::from_millis(300),
+        ..options(&scratch, &[&url])
+    };
+    let short_of_room = Options {
+        debuginfod_max_size: 200 << 10,
+        ..options(&scratch, &[&url])
+    };
+    name(&requests, &short_of_time, open(&scratch.path("app")))
         .assert_noted(&["timed out", "DEBUGINFOD_MAXTIME"]);
-    name(&profile, &short_of_room, open(&scratch.path("app")))
+    name(&requests, &short_of_room, open(&scratch.path("app")))
         .assert_noted(&["exceeds", "DEBUGINFOD_MAXSIZE"]);
 }
 
 #[test]
 fn servers_are_asked_in_turn_and_only_for_what_is_missing() {
     let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}; touch not-a-folder"));
-    let (profile, truth) = recorded(&scratch);
+    let (requests, truth) = recorded(&scratch);
     let (empty, _) = answer_with(NOT_FOUND);
-    let (stocked, requests) = send(std::fs::read(scratch.path("app.debug")).unwrap());
+    let (stocked, log) = send(std::fs::read(scratch.path("app.debug")).unwrap());
     let options = options(&scratch, &[&empty, &stocked]);
     let uncached = Options {
         debuginfod_cache: Some(scratch.path("not-a-folder")),
@@ -264,22 +266,22 @@ fn servers_are_asked_in_turn_and_only_for_what_is_missing() {
         ("app", &options, 1),
         ("app", &uncached, 2),
     ] {
-        assert_eq!(name(&profile, options, open(&scratch.path(file))), truth);
-        assert_eq!(requests.all().len(), so_far);
+        assert_eq!(name(&requests, options, open(&scratch.path(file))), truth);
+        assert_eq!(log.all().len(), so_far);
     }
 }
 
 #[test]
 fn a_server_that_does_not_speak_tls_is_noted_without_its_password() {
     let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}"));
-    let (profile, _) = recorded(&scratch);
+    let (requests, _) = recorded(&scratch);
     let (url, _) = send(Vec::new());
     let with_password = url.replace("http://", "https://user:sesame@");
     let options = Options {
         debuginfod_timeout: Duration::from_millis(500),
         ..options(&scratch, &[&with_password])
     };
-    let named = name(&profile, &options, open(&scratch.path("app")));
+    let named = name(&requests, &options, open(&scratch.path("app")));
     named.assert_noted(&[&url.replace("http", "https"), "not asked again"]);
     assert!(!named.notes.concat().contains("sesame"));
 }
@@ -287,7 +289,7 @@ fn a_server_that_does_not_speak_tls_is_noted_without_its_password() {
 /// A stripped program, whose names are only in `app.debug`.
 struct Stripped {
     scratch: Scratch,
-    profile: Profile,
+    requests: Vec<Request>,
     truth: Named,
     id: String,
 }
@@ -295,22 +297,22 @@ struct Stripped {
 impl Stripped {
     fn new() -> Self {
         let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}"));
-        let (profile, truth) = recorded(&scratch);
-        let id = profile.mappings[0].build_id.clone().unwrap();
+        let (requests, truth) = recorded(&scratch);
+        let id = requests[0].segment.build_id.clone().unwrap();
         Self {
             scratch,
-            profile,
+            requests,
             truth,
             id,
         }
     }
 
-    fn serve(&self) -> (String, Requests) {
+    fn serve(&self) -> (String, Log) {
         send(std::fs::read(self.scratch.path("app.debug")).unwrap())
     }
 
     fn name(&self, options: &Options) -> Named {
-        name(&self.profile, options, open(&self.scratch.path("app")))
+        name(&self.requests, options, open(&self.scratch.path("app")))
     }
 
     fn name_from(&self, urls: &[&str]) -> Named {
@@ -394,7 +396,7 @@ fn a_circle_of_redirects_ends() {
 #[test]
 fn a_proxy_is_asked_for_the_whole_url() {
     let app = Stripped::new();
-    let (proxy, requests) = app.serve();
+    let (proxy, log) = app.serve();
     let proxies = Box::new(Proxies::from_variables(|name| {
         (name == "http_proxy").then(|| proxy.clone())
     }));
@@ -405,7 +407,7 @@ fn a_proxy_is_asked_for_the_whole_url() {
         }),
         app.truth
     );
-    assert!(requests.all()[0].starts_with(&format!(
+    assert!(log.all()[0].starts_with(&format!(
         "GET http://debug.invalid:8002/buildid/{}/debuginfo ",
         app.id
     )));
@@ -414,7 +416,7 @@ fn a_proxy_is_asked_for_the_whole_url() {
 #[test]
 fn a_miss_is_remembered_for_cache_miss_s_and_a_failure_is_not() {
     let app = Stripped::new();
-    let (empty, requests) = answer_with(NOT_FOUND);
+    let (empty, log) = answer_with(NOT_FOUND);
     let (busy, _) = answer_with("HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n");
     app.name_from(&[&empty, &busy]);
     let aged = |minutes| {
@@ -433,7 +435,7 @@ fn a_miss_is_remembered_for_cache_miss_s_and_a_failure_is_not() {
     ] {
         app.scratch.run(change);
         app.name_from(&[&empty]);
-        assert_eq!(requests.all().len(), so_far, "{change}");
+        assert_eq!(log.all().len(), so_far, "{change}");
     }
     let no_cache = Options {
         debuginfod_cache: None,
@@ -441,7 +443,7 @@ fn a_miss_is_remembered_for_cache_miss_s_and_a_failure_is_not() {
     };
     app.name(&no_cache);
     app.name(&no_cache);
-    assert_eq!(requests.all().len(), 5);
+    assert_eq!(log.all().len(), 5);
 
     app.scratch.run(&aged(11));
     assert_eq!(app.name_from(&[&app.serve().0]), app.truth);
@@ -450,12 +452,13 @@ fn a_miss_is_remembered_for_cache_miss_s_and_a_failure_is_not() {
 #[test]
 fn cleaning_removes_the_unused_downloads_and_nothing_else() {
     let app = Stripped::new();
-    let (url, requests) = app.serve();
+    let (url, log) = app.serve();
     app.name_from(&[&url]);
     app.scratch.run(
         "mkdir outside; touch outside/debuginfo; cd cache; ln -s ../outside dddddddd
          mkdir aaaaaaaa bbbbbbbb cccccccc cafe notes
-         (cd aaaaaaaa; touch debuginfo executable.Xy12Zq hdr-debuginfo section-.gdb_index 'source##a##b.c')
+         (cd aaaaaaaa; touch debuginfo executable.Xy12Zq hdr-debuginfo section-.gdb_index)
+         touch 'aaaaaaaa/source##a##b.c'
          touch bbbbbbbb/executable bbbbbbbb/sources.txt cafe/debuginfo notes/debuginfo debuginfo
          ln -s ../../outside/debuginfo bbbbbbbb/debuginfo
          find . ../outside -exec touch -h -d '8 days ago' {} +
@@ -477,7 +480,7 @@ fn cleaning_removes_the_unused_downloads_and_nothing_else() {
         Vec::from_iter(list().lines()),
         Vec::from_iter(before.lines().filter(is_kept))
     );
-    assert_eq!(requests.all().len(), 1);
+    assert_eq!(log.all().len(), 1);
     assert_eq!(
         app.scratch
             .run("find cache/cache_clean_interval_s -mmin +60"),

@@ -2,21 +2,36 @@
 
 use std::path::Path;
 
-use unspool_profile::Line;
+use unspool_symbols::Line;
 
 use crate::oracles::{addresses_of, assert_same, functions, ledger_addresses, symbolize};
 use crate::support::{LEDGER, Scratch, addresses_in, on_the_spot};
 
-fn places(lines: &[Vec<Line>]) -> Vec<Vec<(Option<&str>, Option<u32>)>> {
-    lines
-        .iter()
-        .map(|lines| {
-            lines
-                .iter()
-                .map(|line| (line.file.as_deref(), line.line))
-                .collect()
-        })
-        .collect()
+#[derive(Debug, PartialEq)]
+struct Place<'a> {
+    file: Option<&'a str>,
+    line: Option<u32>,
+}
+
+/// The lines of each address, without their functions.
+fn places(addresses: &[Vec<Line>]) -> Vec<Vec<Place<'_>>> {
+    let mut all = Vec::new();
+    for lines in addresses {
+        let places = lines.iter().map(|line| Place {
+            file: line.file.as_deref(),
+            line: line.line,
+        });
+        all.push(places.collect());
+    }
+    all
+}
+
+fn places_without_folders(addresses: &[Vec<Line>]) -> Vec<Vec<Place<'_>>> {
+    let mut all = places(addresses);
+    for place in all.iter_mut().flatten() {
+        place.file = place.file.and_then(|file| file.rsplit('/').next());
+    }
+    all
 }
 
 #[test]
@@ -130,10 +145,8 @@ fn discarded_functions_name_nothing() {
                 "{case} $CFLAGS -ffunction-sections -Wl,--gc-sections $SRC/discarded.c -o app"
             ));
             let app = scratch.path("app");
-            let (main, addresses) = (
-                functions(&app, &[])["main"].clone(),
-                addresses_in(&app, &[".text", ".init"]),
-            );
+            let main = functions(&app, &[])["main"].clone();
+            let addresses = addresses_in(&app, &[".text", ".init"]);
             let named = on_the_spot(&app, &addresses);
             for (address, lines) in addresses.iter().zip(&named.lines) {
                 let line = lines.last().and_then(|outer| outer.line);
@@ -172,21 +185,10 @@ fn the_c_library_agrees_with_llvm_symbolizer() {
         "is libc6-dbg installed? {:?}",
         named.notes
     );
-    // The two join a relative directory to a unit's own in different ways.
-    let lines = |frames: &[Vec<Line>]| -> Vec<Vec<_>> {
-        let file = |line: &Line| {
-            line.file
-                .as_ref()
-                .and_then(|file| file.rsplit('/').next().map(str::to_owned))
-        };
-        frames
-            .iter()
-            .map(|lines| lines.iter().map(|line| (file(line), line.line)).collect())
-            .collect()
-    };
+    // LLVM joins a relative directory to a unit's own in another way, so folders are left out.
     assert_same(
-        &lines(&named.lines),
-        &lines(&symbolize(path, &addresses)),
+        &places_without_folders(&named.lines),
+        &places_without_folders(&symbolize(path, &addresses)),
         "libc",
     );
     assert!(

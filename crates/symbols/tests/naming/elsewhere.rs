@@ -1,22 +1,10 @@
 //! Naming a profile later, from paths, build ids and code hashes.
 
-use unspool_profile::Profile;
 use unspool_symbols::{Options, Origin};
 
-use crate::support::{LEDGER, Named, SPLIT, Scratch, addresses_in, name, on_the_spot, record};
+use crate::support::{LEDGER, SPLIT, Scratch, name, recorded};
 
 const ONE_ID: &str = "-Wl,--build-id=0x0123456789abcdef";
-
-/// A profile of all the code in `app`, and its names on the spot from `full`.
-pub(crate) fn recorded(scratch: &Scratch) -> (Profile, Named) {
-    let addresses = addresses_in(&scratch.path("app"), &[".text", ".plt", ".plt.got"]);
-    let truth = on_the_spot(&scratch.path("full"), &addresses);
-    assert!(
-        truth.has(&["record_entry", "record_pair", "exported"])
-            && truth.has(&["__cxa_finalize@plt"])
-    );
-    (record(&scratch.path("app"), &addresses), truth)
-}
 
 #[test]
 fn the_result_is_that_of_naming_on_the_spot() {
@@ -44,10 +32,10 @@ fn the_result_is_that_of_naming_on_the_spot() {
         ),
     ] {
         let scratch = Scratch::new(&format!("{LEDGER} {flags}; {SPLIT}; mkdir debug"));
-        let (profile, truth) = recorded(&scratch);
+        let (requests, truth) = recorded(&scratch);
         scratch.run(&moves);
         assert_eq!(
-            name(&profile, &scratch.searching("debug"), Origin::Search),
+            name(&requests, &scratch.searching("debug"), Origin::Search),
             truth,
             "{moves}"
         );
@@ -57,13 +45,12 @@ fn the_result_is_that_of_naming_on_the_spot() {
 #[test]
 fn a_debug_file_alone_names_all_but_stubs() {
     let scratch = Scratch::new(&format!("{LEDGER}; {SPLIT}; mkdir debug"));
-    let (profile, mut truth) = recorded(&scratch);
+    let (requests, mut truth) = recorded(&scratch);
     scratch.run("rm app; mv app.debug debug/any");
-    let named = name(&profile, &scratch.searching("debug"), Origin::Search);
-    truth
-        .lines
-        .iter_mut()
-        .for_each(|lines| lines.retain(|line| !line.function.ends_with("@plt")));
+    let named = name(&requests, &scratch.searching("debug"), Origin::Search);
+    for lines in &mut truth.lines {
+        lines.retain(|line| !line.function.ends_with("@plt"));
+    }
     assert_eq!(named.lines, truth.lines);
     named.assert_noted(&["app", "only the debug file"]);
 }
@@ -76,18 +63,18 @@ fn another_build_is_never_used() {
         ("-Wl,--build-id=none", "code"),
     ] {
         let scratch = Scratch::new(&format!("{LEDGER} {flags}; cp app full; mkdir debug"));
-        let (profile, truth) = recorded(&scratch);
+        let (requests, truth) = recorded(&scratch);
         scratch.run(&format!(
             "{LEDGER} {flags} -DSTEP=4 -Dexported=impostor
              cp app debug/a; objcopy --only-keep-debug app debug/a.debug"
         ));
-        let named = name(&profile, &scratch.searching("debug"), Origin::Search);
+        let named = name(&requests, &scratch.searching("debug"), Origin::Search);
         assert!(named.is_unnamed(), "{flags}");
         named.assert_noted(&["app", "does not match", difference]);
 
         scratch.run("mv full debug/b");
         assert_eq!(
-            name(&profile, &scratch.searching("debug"), Origin::Search).lines,
+            name(&requests, &scratch.searching("debug"), Origin::Search).lines,
             truth.lines,
             "{flags}"
         );
@@ -97,12 +84,14 @@ fn another_build_is_never_used() {
 #[test]
 fn a_link_tells_apart_debug_files_with_one_build_id() {
     let scratch = Scratch::new(&format!(
-        "mkdir debug; {LEDGER} {ONE_ID} -DSTEP=4 -Dexported=impostor; objcopy --only-keep-debug app debug/a
-         {LEDGER} {ONE_ID}; {SPLIT}; objcopy --add-gnu-debuglink=app.debug app; mv app.debug debug/b"
+        "mkdir debug; {LEDGER} {ONE_ID} -DSTEP=4 -Dexported=impostor
+         objcopy --only-keep-debug app debug/a
+         {LEDGER} {ONE_ID}; {SPLIT}
+         objcopy --add-gnu-debuglink=app.debug app; mv app.debug debug/b"
     ));
-    let (profile, truth) = recorded(&scratch);
+    let (requests, truth) = recorded(&scratch);
     assert_eq!(
-        name(&profile, &scratch.searching("debug"), Origin::Search),
+        name(&requests, &scratch.searching("debug"), Origin::Search),
         truth
     );
 }
@@ -110,19 +99,20 @@ fn a_link_tells_apart_debug_files_with_one_build_id() {
 #[test]
 fn what_cannot_be_found_or_checked_is_noted() {
     let scratch = Scratch::new(&format!("{LEDGER}; cp app full"));
-    let (mut profile, _) = recorded(&scratch);
+    let (mut requests, _) = recorded(&scratch);
     scratch.run("rm app");
-    let named = name(&profile, &scratch.searching("absent"), Origin::Search);
+    let named = name(&requests, &scratch.searching("absent"), Origin::Search);
     named.assert_noted(&[
         "app",
-        profile.mappings[0].build_id.as_ref().unwrap(),
+        requests[0].segment.build_id.as_ref().unwrap(),
         "--debug-dir",
     ]);
     named.assert_noted(&["absent", "debug folder"]);
 
     scratch.run("cp full app");
-    (profile.mappings[0].build_id, profile.mappings[0].code_hash) = (None, None);
-    let named = name(&profile, &Options::default(), Origin::Search);
+    requests[0].segment.build_id = None;
+    requests[0].segment.code_hash = None;
+    let named = name(&requests, &Options::default(), Origin::Search);
     assert!(named.is_unnamed());
     named.assert_noted(&["app", "no build id"]);
 }
@@ -130,8 +120,8 @@ fn what_cannot_be_found_or_checked_is_noted() {
 #[test]
 fn bracketed_paths_are_not_searched() {
     let scratch = Scratch::new(&format!("{LEDGER}; cp app full"));
-    let (mut profile, _) = recorded(&scratch);
-    profile.mappings[0].path = "[vdso]".into();
-    let named = name(&profile, &scratch.searching("."), Origin::Search);
+    let (mut requests, _) = recorded(&scratch);
+    requests[0].segment.path = "[vdso]".into();
+    let named = name(&requests, &scratch.searching("."), Origin::Search);
     assert!(named.is_unnamed() && named.notes.is_empty());
 }

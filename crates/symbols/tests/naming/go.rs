@@ -1,7 +1,7 @@
 //! Go's function table.
 
 use unspool_elf::Elf;
-use unspool_profile::Line;
+use unspool_symbols::Line;
 
 use crate::oracles::{addresses_of, assert_same, functions, symbolize};
 use crate::support::{Scratch, on_the_spot};
@@ -47,7 +47,7 @@ fn go_agrees_with_its_own_addr2line_and_with_its_dwarf() {
     );
     assert_eq!(on_the_spot(&scratch.path("stripped"), &addresses), named);
 
-    // It prints the outermost function, then the innermost place.
+    // Go's addr2line prints the outermost function, then the innermost place.
     let list: String = addresses
         .iter()
         .map(|address| format!("{address:#x}\n"))
@@ -132,26 +132,20 @@ fn inlining_that_is_not_where_a_known_release_has_it_is_noted_and_never_guessed(
     let truth = on_the_spot(&scratch.path("full"), &addresses);
     // A release that adds two fields to `moduledata`, after `etext`.
     patch(&scratch, "full", ".go.module", |bytes, module| {
-        bytes.copy_within(module + 8 * 24..module + 8 * 46, module + 8 * 26)
+        bytes.copy_within(module + 8 * 24..module + 8 * 46, module + 8 * 26);
     });
     scratch.run("llvm-objcopy-19 --strip-all full app");
 
     let named = on_the_spot(&scratch.path("app"), &addresses);
     assert_eq!(named.notes.len(), 1, "{:?}", named.notes);
     named.assert_noted(&["go1.27.3", "not understood", "inlined"]);
-    let bare = [Line {
-        function: "main.outer".into(),
-        ..Line::default()
-    }];
+    let bare = [Line::without_source("main.outer".into())];
     for (lines, true_lines) in named.lines.iter().zip(&truth.lines) {
-        assert_eq!(
-            lines[..],
-            *if true_lines.len() == 1 {
-                &true_lines[..]
-            } else {
-                &bare
-            }
-        );
+        if true_lines.len() == 1 {
+            assert_eq!(lines, true_lines);
+        } else {
+            assert_eq!(lines, &bare);
+        }
     }
     assert_eq!(
         on_the_spot(&scratch.path("full"), &addresses).lines,
@@ -169,7 +163,7 @@ fn a_table_of_an_unknown_kind_is_noted_and_never_read() {
     let addresses = addresses_of(&scratch.path("full"), &["main.outer"]);
     scratch.run("llvm-objcopy-19 --strip-all full app");
     patch(&scratch, "app", ".gopclntab", |bytes, magic| {
-        bytes[magic] += 1
+        bytes[magic] += 1;
     });
     let named = on_the_spot(&scratch.path("app"), &addresses);
     assert!(named.is_unnamed() && named.notes.len() == 1, "{named:?}");

@@ -9,7 +9,7 @@ mod elsewhere;
 mod go;
 mod oracles;
 mod plt;
-mod profiles;
+mod several_files;
 mod starts;
 mod support;
 mod tables;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use unspool_profile::Line;
+use unspool_symbols::Line;
 
 use crate::support::output;
 
@@ -19,18 +19,20 @@ pub(crate) fn functions(path: &Path, options: &[&str]) -> BTreeMap<String, Range
             .args(options)
             .arg(path),
     );
-    let function = |line: &str| {
-        let mut fields = line.split_whitespace();
-        let name = fields.next()?.split('@').next()?;
-        fields.next().filter(|kind| "TtWi".contains(kind))?;
-        let [start, size] = [(); 2].map(|()| {
-            fields
-                .next()
-                .map_or(0, |hex| u64::from_str_radix(hex, 16).unwrap())
-        });
-        Some((name.to_owned(), start..start + size))
-    };
-    listing.lines().filter_map(function).collect()
+    listing.lines().filter_map(parse_function).collect()
+}
+
+/// Reads `NAME TYPE ADDRESS [SIZE]`, if the type is that of code.
+fn parse_function(line: &str) -> Option<(String, Range<u64>)> {
+    let mut fields = line.split_whitespace();
+    let name = fields.next()?.split('@').next()?;
+    if !"TtWi".contains(fields.next()?) {
+        return None;
+    }
+    let hex = |text| u64::from_str_radix(text, 16).unwrap();
+    let start = fields.next().map_or(0, hex);
+    let size = fields.next().map_or(0, hex);
+    Some((name.to_owned(), start..start + size))
 }
 
 /// Every address of the functions whose mangled names hold one of these words.
@@ -54,28 +56,23 @@ pub(crate) fn symbolize(path: &Path, addresses: &[u64]) -> Vec<Vec<Line>> {
         .arg(path)
         .args(addresses.iter().map(|at| format!("{at:#x}")));
     let answers: Vec<Value> = serde_json::from_str(&output(&mut command)).unwrap();
-    let line = |found: &Value| Line {
-        function: found["FunctionName"].as_str().unwrap().to_owned(),
-        file: found["FileName"]
-            .as_str()
-            .filter(|file| !file.is_empty())
-            .map(str::to_owned),
-        line: found["Line"]
-            .as_u64()
-            .filter(|&line| line != 0)
-            .map(|line| line as u32),
-    };
-    answers
-        .iter()
-        .map(|answer| {
-            answer["Symbol"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(line)
-                .collect()
-        })
-        .collect()
+    let mut all = Vec::new();
+    for answer in &answers {
+        let symbols = answer["Symbol"].as_array().unwrap();
+        all.push(symbols.iter().map(parse_line).collect());
+    }
+    all
+}
+
+/// LLVM gives an empty file and line 0 for what it does not know.
+fn parse_line(symbol: &Value) -> Line {
+    let file = symbol["FileName"].as_str().filter(|file| !file.is_empty());
+    let line = symbol["Line"].as_u64().filter(|&line| line != 0);
+    Line {
+        function: symbol["FunctionName"].as_str().unwrap().to_owned(),
+        file: file.map(str::to_owned),
+        line: line.map(|line| line as u32),
+    }
 }
 
 /// Compares each frame, to show the first that differs and not all.

@@ -1,4 +1,4 @@
-//! PLT stubs.
+//! The names of PLT stubs, against the labels that disassemblers give them.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,8 @@ fn build(flags: &str) -> Scratch {
 
 /// The stubs that a disassembler labels: each instruction up to the jump, and the label.
 fn labelled(scratch: &Scratch, objdump: &str) -> (Vec<u64>, Vec<String>) {
-    let (mut label, mut instructions) = (None, Vec::new());
+    let mut label = None;
+    let mut instructions = Vec::new();
     for line in scratch
         .run(&format!("{objdump} -d --no-show-raw-insn app"))
         .lines()
@@ -28,9 +29,10 @@ fn labelled(scratch: &Scratch, objdump: &str) -> (Vec<u64>, Vec<String>) {
             label = Some(name).filter(|name| name.ends_with("@plt") && !name.starts_with("*ABS*"));
         } else if let (Some(name), Some((address, text))) = (&label, line.trim().split_once(':')) {
             instructions.push((u64::from_str_radix(address, 16).unwrap(), name.clone()));
-            label.take_if(|_| {
-                (text.contains("jmp") && !text.contains('*')) || text.contains("br\t")
-            });
+            let is_last = (text.contains("jmp") && !text.contains('*')) || text.contains("br\t");
+            if is_last {
+                label = None;
+            }
         } else {
             label = None;
         }
@@ -84,8 +86,8 @@ fn the_lazy_half_of_an_ibt_stub_is_named_after_its_slot() {
     // The halves are in the same order, but GNU ld numbers the indirect function's relocation last.
     let scratch = build("-fcf-protection -Wl,-z,ibtplt");
     let app = scratch.path("app");
-    let [lazy, direct] =
-        [".plt", ".plt.sec"].map(|section| on_the_spot(&app, &addresses_in(&app, &[section])));
+    let lazy = on_the_spot(&app, &addresses_in(&app, &[".plt"]));
+    let direct = on_the_spot(&app, &addresses_in(&app, &[".plt.sec"]));
     let lazy = lazy.functions();
     let (header, stubs) = lazy.split_at(16);
     assert_eq!(header, ["?"; 16]);

@@ -1,15 +1,20 @@
 //! The bounds of functions, from unwind information.
 
 use unspool_elf::Elf;
-use unspool_profile::Profile;
-use unspool_symbols::{Options, Origin, name_frames};
+use unspool_symbols::{Options, Origin, Request, name_addresses};
 
 use crate::oracles::functions;
-use crate::support::{Scratch, on_the_spot, open, record, remove_section_headers};
+use crate::support::{Scratch, locations, on_the_spot, open, record, remove_section_headers};
 
-fn named(mut profile: Profile, options: &Options, origin: Origin) -> Profile {
-    name_frames(&mut profile, options, |_| origin.clone(), |_, _| {});
-    profile
+#[derive(PartialEq)]
+enum SectionHeaders {
+    Kept,
+    Removed,
+}
+
+fn named(mut requests: Vec<Request>, options: &Options, origin: Origin) -> Vec<Request> {
+    name_addresses(&mut requests, options, |_| origin.clone(), |_, _| {});
+    requests
 }
 
 #[test]
@@ -20,27 +25,27 @@ fn every_address_of_a_stripped_function_has_the_start_that_its_symbol_had() {
             "clang-19 $CFLAGS {flags} {sources}; ld.lld -shared --eh-frame-hdr ledger.o -o full"
         )
     };
-    for (build, has_sections) in [
-        (clang("--target=x86_64-linux-gnu"), true),
-        (clang("--target=x86_64-linux-gnu"), false),
-        (clang("--target=aarch64-linux-gnu"), true),
-        (clang("--target=i386-linux-gnu"), true),
+    let with_sframe = format!(
+        "gcc $CFLAGS -Wa,--gsframe {sources}; objcopy -R .eh_frame ledger.o
+         ld -shared ledger.o -o full"
+    );
+    for (build, headers) in [
+        (clang("--target=x86_64-linux-gnu"), SectionHeaders::Kept),
+        (clang("--target=x86_64-linux-gnu"), SectionHeaders::Removed),
+        (clang("--target=aarch64-linux-gnu"), SectionHeaders::Kept),
+        (clang("--target=i386-linux-gnu"), SectionHeaders::Kept),
         (
             clang("-g -fno-asynchronous-unwind-tables -fno-unwind-tables"),
-            true,
+            SectionHeaders::Kept,
         ),
-        (
-            format!(
-                "gcc $CFLAGS -Wa,--gsframe {sources}; objcopy -R .eh_frame ledger.o; ld -shared ledger.o -o full"
-            ),
-            true,
-        ),
+        (with_sframe, SectionHeaders::Kept),
     ] {
         let scratch = Scratch::new(&format!(
             "{build}; llvm-objcopy-19 -S --keep-section=.debug_frame full app"
         ));
-        let (app, truth) = (scratch.path("app"), functions(&scratch.path("full"), &[]));
-        if !has_sections {
+        let app = scratch.path("app");
+        let truth = functions(&scratch.path("full"), &[]);
+        if headers == SectionHeaders::Removed {
             remove_section_headers(&app);
         }
         for function in [&truth["exported"], &truth["internal"]] {
@@ -50,9 +55,9 @@ fn every_address_of_a_stripped_function_has_the_start_that_its_symbol_had() {
                 Origin::Search,
                 Origin::Deferred(Elf::open(&app).unwrap()),
             ] {
-                for frame in named(recorded.clone(), &Options::default(), origin).frames {
-                    assert!(frame.lines.is_empty(), "{build}: {frame:?}");
-                    assert_eq!(frame.function_start(), function.start, "{build}");
+                for location in locations(&named(recorded.clone(), &Options::default(), origin)) {
+                    assert!(!location.is_named(), "{build}: {location:?}");
+                    assert_eq!(location.function_start(), function.start, "{build}");
                 }
             }
         }
@@ -74,7 +79,8 @@ fn a_symbol_with_no_size_ends_where_a_function_starts_or_ends() {
     ];
     for (target, work) in [("x86_64", "addq $1, %rax"), ("aarch64", "add x0, x0, 1")] {
         let scratch = Scratch::new(&format!(
-            "clang-19 --target={target}-linux-gnu -x assembler-with-cpp -DWORK='{work}' -c $SRC/sizeless.s
+            "clang-19 --target={target}-linux-gnu -x assembler-with-cpp -DWORK='{work}' \
+                 -c $SRC/sizeless.s
              ld.lld -shared --build-id sizeless.o -o full
              llvm-objcopy-19 -S full app; llvm-objcopy-19 -x full globals
              mkdir debug; llvm-objcopy-19 --only-keep-debug globals debug/app.debug"
@@ -108,12 +114,13 @@ fn a_symbol_with_no_size_ends_where_a_function_starts_or_ends() {
             deferred,
         );
         scratch.run("rm app");
-        let frames = named(recorded, &scratch.searching("debug"), Origin::Search).frames;
-        assert_eq!(frames[0].lines[0].function, "bare");
-        assert_eq!(
-            (frames[1].lines.len(), frames[1].function_start()),
-            (0, start + 16)
-        );
+        let requests = named(recorded, &scratch.searching("debug"), Origin::Search);
+        let [within, beyond] = &requests[0].locations[..] else {
+            panic!("{requests:?}");
+        };
+        assert_eq!(within.lines[0].function, "bare");
+        assert!(!beyond.is_named());
+        assert_eq!(beyond.function_start(), start + 16);
     }
 }
 
@@ -126,31 +133,32 @@ fn without_unwind_information_the_instructions_give_nearly_every_start() {
             "{prefix}gcc $CFLAGS -static -Wl,-u,printf,-u,regcomp,-u,qsort $SRC/ledger.c -o full
              {prefix}strip -R .eh_frame -R .eh_frame_hdr full -o app"
         ));
-        let (app, truth) = (scratch.path("app"), functions(&scratch.path("full"), &[]));
-        let probes: Vec<(u64, u64)> = truth
-            .values()
-            .flat_map(|code| {
-                code.clone()
-                    .step_by(16)
-                    .map(|address| (address, code.start))
-            })
-            .collect();
-        let addresses: Vec<u64> = probes.iter().map(|&(address, _)| address).collect();
-        let frames = named(record(&app, &addresses), &Options::default(), open(&app)).frames;
-        let percent = |holds: fn(&u64, &u64) -> bool| {
-            let found = frames
-                .iter()
-                .zip(&probes)
-                .filter(|(frame, (_, start))| holds(&frame.function_start(), start));
-            100.0 * found.count() as f64 / frames.len() as f64
-        };
-        let (exact, in_another) = (percent(u64::eq), percent(u64::lt));
+        let app = scratch.path("app");
+        let mut addresses = Vec::new();
+        let mut true_starts = Vec::new();
+        for code in functions(&scratch.path("full"), &[]).values() {
+            for address in code.clone().step_by(16) {
+                addresses.push(address);
+                true_starts.push(code.start);
+            }
+        }
+        let requests = named(record(&app, &addresses), &Options::default(), open(&app));
+        let mut exact = 0.0;
+        let mut in_another = 0.0;
+        let percent_each = 100.0 / addresses.len() as f64;
+        for (location, start) in locations(&requests).zip(true_starts) {
+            if location.function_start() == start {
+                exact += percent_each;
+            } else if location.function_start() < start {
+                in_another += percent_each;
+            }
+        }
         println!(
             "{prefix}gcc: {exact:.1}% exact and {in_another:.1}% in another function, of {}",
-            frames.len()
+            addresses.len()
         );
         assert!(
-            frames.len() > 10_000 && exact > 85.0 && in_another < 10.0,
+            addresses.len() > 10_000 && exact > 85.0 && in_another < 10.0,
             "{prefix}gcc: {exact}, {in_another}"
         );
     }

@@ -1,12 +1,13 @@
-//! Builds fixtures, and makes and names profiles of them.
+//! Builds fixtures, and asks for the names of addresses in them.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use unspool_elf::{Elf, SegmentKind};
-use unspool_profile::{Frame, Line, Mapping, MappingId, Profile};
-use unspool_symbols::{Binary, Options, Origin, name_frames};
+use unspool_elf::{Elf, SegmentKind, VirtualAddress};
+use unspool_symbols::{
+    Binary, CodeSegment, Line, Location, Options, Origin, Request, name_addresses,
+};
 
 /// Builds `app` from `ledger.c`, with DWARF.
 pub(crate) const LEDGER: &str = "gcc $CFLAGS -g $SRC/ledger.c $SRC/audit.c -o app";
@@ -52,8 +53,8 @@ impl Scratch {
 pub(crate) fn output(command: &mut Command) -> String {
     let result = command.env_remove("DEBUGINFOD_URLS").output();
     let result = result.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let [out, errors] =
-        [result.stdout, result.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let out = String::from_utf8_lossy(&result.stdout).into_owned();
+    let errors = String::from_utf8_lossy(&result.stderr);
     assert!(
         result.status.success(),
         "{command:?} failed:\n{out}{errors}"
@@ -61,35 +62,39 @@ pub(crate) fn output(command: &mut Command) -> String {
     out
 }
 
-/// A profile with a frame at each of these addresses of the file, as a recording without names
-/// leaves it.
-pub(crate) fn record(path: &Path, addresses: &[u64]) -> Profile {
+/// A request for each code segment of the file, with those of `addresses` that it holds.
+pub(crate) fn record(path: &Path, addresses: &[u64]) -> Vec<Request> {
     assert!(!addresses.is_empty());
     let file = Elf::open(path).unwrap();
-    let mappings: Vec<Mapping> = (file.segments(SegmentKind::Code))
-        .map(|segment| Mapping {
-            path: path.to_str().unwrap().to_owned(),
-            build_id: file.build_id().map(ToString::to_string),
-            code_hash: Some(file.code_hash().unwrap()),
-            start: segment.addresses().start,
-            end: segment.addresses().end,
-            file_offset: segment.offset.0,
-        })
-        .collect();
-    let frame = |&address: &u64| {
-        let mapping = mappings
+    let mut requests = Vec::new();
+    for segment in file.segments(SegmentKind::Code) {
+        let within = addresses
             .iter()
-            .position(|mapping| (mapping.start..mapping.end).contains(&address))
-            .unwrap();
-        Frame::new(MappingId(mapping as u32), address, Vec::new())
-    };
-    Profile {
-        frames: addresses.iter().map(frame).collect(),
-        mappings,
-        ..Profile::default()
+            .filter(|address| segment.addresses().contains(address));
+        requests.push(Request {
+            segment: CodeSegment {
+                path: path.to_str().unwrap().to_owned(),
+                build_id: file.build_id().map(ToString::to_string),
+                code_hash: Some(file.code_hash().unwrap()),
+                addresses: segment.addresses(),
+                file_offset: segment.offset,
+            },
+            locations: within
+                .map(|&address| Location::new(VirtualAddress(address)))
+                .collect(),
+        });
     }
+    // Tests compare the answers with their addresses by position.
+    let asked = locations(&requests).map(|location| location.address.0);
+    assert!(asked.eq(addresses.iter().copied()));
+    requests
 }
 
+pub(crate) fn locations(requests: &[Request]) -> impl Iterator<Item = &Location> {
+    requests.iter().flat_map(|request| &request.locations)
+}
+
+/// The lines of each address, and the notes.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Named {
     pub(crate) lines: Vec<Vec<Line>>,
@@ -128,16 +133,23 @@ impl Named {
     }
 }
 
-pub(crate) fn name(profile: &Profile, options: &Options, origin: Origin) -> Named {
-    let mut profile = profile.clone();
-    let notes = name_frames(&mut profile, options, |_| origin.clone(), |_, _| {});
+pub(crate) fn name(requests: &[Request], options: &Options, origin: Origin) -> Named {
+    name_each(requests, options, |_| origin.clone())
+}
+
+/// `origin` is given the index of a request.
+pub(crate) fn name_each(
+    requests: &[Request],
+    options: &Options,
+    origin: impl Fn(usize) -> Origin + Sync,
+) -> Named {
+    let mut requests = requests.to_vec();
+    let notes = name_addresses(&mut requests, options, origin, |_, _| {});
     Named {
-        lines: profile
-            .frames
-            .into_iter()
-            .map(|frame| frame.lines)
+        lines: locations(&requests)
+            .map(|location| location.lines.clone())
             .collect(),
-        notes,
+        notes: notes.iter().map(ToString::to_string).collect(),
     }
 }
 
@@ -148,6 +160,15 @@ pub(crate) fn open(path: &Path) -> Origin {
 /// Names these addresses as the recorder would.
 pub(crate) fn on_the_spot(path: &Path, addresses: &[u64]) -> Named {
     name(&record(path, addresses), &Options::default(), open(path))
+}
+
+/// Requests for all the code in `app`, and its names on the spot from `full`.
+pub(crate) fn recorded(scratch: &Scratch) -> (Vec<Request>, Named) {
+    let addresses = addresses_in(&scratch.path("app"), &[".text", ".plt", ".plt.got"]);
+    let truth = on_the_spot(&scratch.path("full"), &addresses);
+    assert!(truth.has(&["record_entry", "record_pair", "exported"]));
+    assert!(truth.has(&["__cxa_finalize@plt"]));
+    (record(&scratch.path("app"), &addresses), truth)
 }
 
 /// Every address of these sections.
@@ -163,11 +184,14 @@ pub(crate) fn addresses_in(path: &Path, sections: &[&str]) -> Vec<u64> {
 /// Clears `e_shoff`, `e_shnum` and `e_shstrndx`, as `sstrip` does.
 pub(crate) fn remove_section_headers(path: &Path) {
     let mut bytes = std::fs::read(path).unwrap();
-    let fields = if bytes[4] == 2 {
+    let is_64 = bytes[4] == 2;
+    let fields = if is_64 {
         [0x28..0x30, 0x3c..0x40]
     } else {
         [0x20..0x24, 0x30..0x34]
     };
-    fields.into_iter().for_each(|field| bytes[field].fill(0));
+    for field in fields {
+        bytes[field].fill(0);
+    }
     std::fs::write(path, bytes).unwrap();
 }

@@ -1,4 +1,4 @@
-//! Symbol tables.
+//! Names from symbol tables alone: sizes, aliases, stripped files and MiniDebugInfo.
 
 use std::path::Path;
 
@@ -52,9 +52,11 @@ fn a_stripped_library_names_its_exports_alone_with_or_without_section_headers() 
     {
         let scratch = Scratch::new(&format!(
             "clang-19 --target={target}-linux-gnu $CFLAGS -fPIC -c $SRC/ledger.c $SRC/audit.c
-             ld.lld -shared --hash-style={hash} ledger.o audit.o -o full; llvm-objcopy-19 --strip-all full app"
+             ld.lld -shared --hash-style={hash} ledger.o audit.o -o full
+             llvm-objcopy-19 --strip-all full app"
         ));
-        let (app, truth) = (scratch.path("app"), functions(&scratch.path("full"), &[]));
+        let app = scratch.path("app");
+        let truth = functions(&scratch.path("full"), &[]);
         let addresses = ["exported", "main", "audit", "internal"].map(|name| truth[name].end - 1);
         assert_eq!(
             on_the_spot(&app, &addresses).functions(),

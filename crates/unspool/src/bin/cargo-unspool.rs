@@ -3,10 +3,10 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{PathBuf, absolute};
+use std::path::{Path, PathBuf, absolute};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, Parser};
 
 /// Its own profile has its own folder in `target`, so the usual builds are not redone.
@@ -108,48 +108,60 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Cargo::Unspool(arguments) = Cargo::parse();
-    let error = command(&arguments).map_or_else(
-        |error| error,
-        |mut cargo| anyhow::anyhow!("cannot run cargo: {}", cargo.exec()),
-    );
+    // `exec` returns only if it fails.
+    let error = match command(&arguments) {
+        Ok(mut cargo) => anyhow!("cannot run cargo: {}", cargo.exec()),
+        Err(error) => error,
+    };
     eprintln!("unspool: {error:#}");
     ExitCode::FAILURE
 }
 
 /// `--name=value` for each that is given, and `--name` for each that is on.
 fn flags(values: &[(&str, &Option<String>)], switches: &[(&str, bool)]) -> Vec<String> {
-    let values = values
-        .iter()
-        .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
-    values
-        .chain(
-            switches
-                .iter()
-                .filter(|(_, on)| *on)
-                .map(|(name, _)| format!("--{name}")),
-        )
-        .collect()
+    let mut flags = Vec::new();
+    for (name, value) in values {
+        if let Some(value) = value {
+            flags.push(format!("--{name}={value}"));
+        }
+    }
+    for &(name, is_on) in switches {
+        if is_on {
+            flags.push(format!("--{name}"));
+        }
+    }
+    flags
 }
 
-/// As Cargo's runner, the profiler gets the folder and the variables that the program expects.
+fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// The target triple that Cargo builds for by default.
+fn host() -> Result<String> {
+    let output = cargo().arg("-vV").output().context("cannot run cargo")?;
+    let version = String::from_utf8_lossy(&output.stdout);
+    let host = version.lines().find_map(|line| line.strip_prefix("host: "));
+    Ok(host.context("`cargo -vV` names no host")?.into())
+}
+
+/// The Cargo command that builds the target and runs it. The profiler is made Cargo's runner, and
+/// so gets the folder and the variables that the program expects.
 fn command(given: &Arguments) -> Result<Command> {
-    let cargo = || Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    let version = cargo()
-        .arg("-vV")
-        .output()
-        .context("cannot run cargo")?
-        .stdout;
-    let version = String::from_utf8_lossy(&version);
-    let host = version
-        .lines()
-        .find_map(|line| line.strip_prefix("host: "))
-        .context("`cargo -vV` names no host")?;
-    let (verb, like) = match given {
-        Arguments { bench: Some(_), .. } => ("bench", "bench"),
-        Arguments { test: Some(_), .. } | Arguments { lib: true, .. } => ("test", "release"),
-        _ => ("run", "release"),
+    let host = host()?;
+    let verb = if given.bench.is_some() {
+        "bench"
+    } else if given.test.is_some() || given.lib {
+        "test"
+    } else {
+        "run"
     };
-    // JSON's strings and arrays are TOML's too.
+    let like = if given.bench.is_some() {
+        "bench"
+    } else {
+        "release"
+    };
+    // Cargo reads these as TOML, whose strings and arrays can be written as JSON's.
     let settings = [
         format!(
             "profile.{PROFILE}.inherits={}",
@@ -170,25 +182,15 @@ fn command(given: &Arguments) -> Result<Command> {
         "CARGO_TARGET_{}_RUNNER",
         host.to_uppercase().replace('-', "_")
     ));
-    let Arguments {
-        bin,
-        example,
-        test,
-        bench,
-        package,
-        features,
-        manifest_path,
-        ..
-    } = given;
     command.args(flags(
         &[
-            ("bin", bin),
-            ("example", example),
-            ("test", test),
-            ("bench", bench),
-            ("package", package),
-            ("features", features),
-            ("manifest-path", manifest_path),
+            ("bin", &given.bin),
+            ("example", &given.example),
+            ("test", &given.test),
+            ("bench", &given.bench),
+            ("package", &given.package),
+            ("features", &given.features),
+            ("manifest-path", &given.manifest_path),
         ],
         &[
             ("lib", given.lib),
@@ -200,39 +202,23 @@ fn command(given: &Arguments) -> Result<Command> {
     Ok(command)
 }
 
+/// The `unspool record` command line that Cargo is to put before the program's.
 fn runner(given: &Arguments) -> Result<Vec<String>> {
-    let text = |path: PathBuf| {
-        path.to_str()
-            .map(String::from)
-            .with_context(|| format!("{} is not UTF-8", path.display()))
-    };
-    let beside = std::env::current_exe()
-        .ok()
-        .map(|own| own.with_file_name("unspool"))
-        .filter(|path| path.is_file());
-    let mut words = vec![text(beside.unwrap_or("unspool".into()))?, "record".into()];
-    let usual = ["profile.pb.gz", "profile.html"].map(PathBuf::from);
-    // Tests and benches run in their package's folder.
-    for output in if given.outputs.is_empty() {
-        &usual[..]
-    } else {
-        &given.outputs
-    } {
-        words.push(format!("--output={}", text(absolute(output)?)?));
+    let mut words = vec![as_text(&profiler())?.into(), "record".into()];
+    let mut outputs = given.outputs.clone();
+    if outputs.is_empty() {
+        outputs = vec!["profile.pb.gz".into(), "profile.html".into()];
     }
-    let Arguments {
-        frequency,
-        duration,
-        event,
-        period,
-        ..
-    } = given;
+    // The paths are made absolute because tests and benches run in their package's folder.
+    for output in outputs {
+        words.push(format!("--output={}", as_text(&absolute(output)?)?));
+    }
     words.extend(flags(
         &[
-            ("frequency", frequency),
-            ("duration", duration),
-            ("event", event),
-            ("period", period),
+            ("frequency", &given.frequency),
+            ("duration", &given.duration),
+            ("event", &given.event),
+            ("period", &given.period),
         ],
         &[
             ("off-cpu", given.off_cpu),
@@ -243,4 +229,17 @@ fn runner(given: &Arguments) -> Result<Vec<String>> {
     ));
     words.push("--".into());
     Ok(words)
+}
+
+/// The `unspool` beside this program, or else the one on `PATH`.
+fn profiler() -> PathBuf {
+    match std::env::current_exe().map(|own| own.with_file_name("unspool")) {
+        Ok(beside) if beside.is_file() => beside,
+        _ => "unspool".into(),
+    }
+}
+
+fn as_text(path: &Path) -> Result<&str> {
+    path.to_str()
+        .with_context(|| format!("{} is not UTF-8", path.display()))
 }

@@ -13,34 +13,41 @@ use std::time::{Duration, SystemTime};
 use tempfile::NamedTempFile;
 use unspool_elf::{Elf, Source};
 
-use crate::Options;
+use crate::options::Options;
 
-/// A file that holds a number of seconds.
-struct Setting {
+/// A file in the cache that configures it with a number of seconds.
+struct ConfigFile {
     name: &'static str,
     default: u64,
 }
 
-const CACHE_MISS: Setting = Setting {
+const CACHE_MISS: ConfigFile = ConfigFile {
     name: "cache_miss_s",
     default: 600,
 };
-/// The time of its last change is that of the last cleaning.
-const CLEAN_INTERVAL: Setting = Setting {
+/// Clients also set this file's modification time whenever they clean the cache.
+const CLEAN_INTERVAL: ConfigFile = ConfigFile {
     name: "cache_clean_interval_s",
     default: 24 * 3600,
 };
-const MAX_UNUSED_AGE: Setting = Setting {
+const MAX_UNUSED_AGE: ConfigFile = ConfigFile {
     name: "max_unused_age_s",
     default: 7 * 24 * 3600,
 };
 
-/// The misses that no folder could take, by the servers and the file. An agent names profiles for
-/// months, often with no home to write in.
-static UNWRITTEN_MISSES: Mutex<BTreeMap<(Vec<String>, String), SystemTime>> =
-    Mutex::new(BTreeMap::new());
+/// When each miss happened that could not be written to a cache folder. An agent names profiles for
+/// months, often with no home to write in, and must not ask for the same file each time.
+static UNWRITTEN_MISSES: Mutex<BTreeMap<Miss, SystemTime>> = Mutex::new(BTreeMap::new());
 
-pub(super) enum Found {
+/// A file that none of these servers had.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Miss {
+    servers: Vec<String>,
+    key: String,
+}
+
+/// What the cache knows of a file.
+pub(super) enum Cached {
     File(PathBuf, Elf),
     RecentMiss,
     Nothing,
@@ -71,27 +78,25 @@ impl Cache {
         Some(self.folder.as_ref()?.join(key))
     }
 
-    pub(super) fn find(&self, key: &str) -> Found {
+    pub(super) fn find(&self, key: &str) -> Cached {
         if let Some(path) = self.path(key)
             && let Ok(state) = fs::metadata(&path)
         {
-            if state.len() == 0 && is_younger(state.modified(), self.miss_lasts) {
-                return Found::RecentMiss;
-            } else if state.len() == 0 {
+            if state.len() == 0 {
+                if is_younger(state.modified(), self.miss_lasts) {
+                    return Cached::RecentMiss;
+                }
                 _ = fs::remove_file(&path);
             } else if let Ok(file) = Elf::open(&path) {
                 // Cleaning goes by this time, which a mount with `noatime` would not keep.
                 set_times(&path, FileTimes::new().set_accessed(SystemTime::now()));
-                return Found::File(path, file);
+                return Cached::File(path, file);
             }
         }
-        if self
-            .unwritten_misses()
-            .contains_key(&(self.servers.clone(), key.into()))
-        {
-            Found::RecentMiss
+        if self.unwritten_misses().contains_key(&self.miss(key)) {
+            Cached::RecentMiss
         } else {
-            Found::Nothing
+            Cached::Nothing
         }
     }
 
@@ -103,16 +108,24 @@ impl Cache {
                 .is_some_and(|path| File::create_new(path).is_ok());
         if !is_written {
             self.unwritten_misses()
-                .insert((self.servers.clone(), key.into()), SystemTime::now());
+                .insert(self.miss(key), SystemTime::now());
         }
     }
 
-    fn unwritten_misses(&self) -> MutexGuard<'static, BTreeMap<(Vec<String>, String), SystemTime>> {
+    fn miss(&self, key: &str) -> Miss {
+        Miss {
+            servers: self.servers.clone(),
+            key: key.into(),
+        }
+    }
+
+    /// It first forgets those of our servers that have expired.
+    fn unwritten_misses(&self) -> MutexGuard<'static, BTreeMap<Miss, SystemTime>> {
         let mut misses = UNWRITTEN_MISSES
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        misses.retain(|(servers, _), time| {
-            *servers != self.servers || is_younger(Ok(*time), self.miss_lasts)
+        misses.retain(|miss, time| {
+            miss.servers != self.servers || is_younger(Ok(*time), self.miss_lasts)
         });
         misses
     }
@@ -130,22 +143,21 @@ impl Cache {
     /// A file beside its place in the cache, so that renaming it is atomic, or else among the
     /// system's temporary files.
     pub(super) fn partial_file(&self, key: &str) -> io::Result<NamedTempFile> {
-        // elfutils names its own like this, and cleaning knows the name if we are killed.
+        // elfutils names its partial files like this, so any client's cleaning removes ours if we
+        // are killed.
         let prefix = format!("{}.", key.rsplit('/').next().unwrap_or_default());
-        let create = |folder| {
-            tempfile::Builder::new()
-                .prefix(&prefix)
-                .rand_bytes(6)
-                .tempfile_in(folder)
-                .ok()
-        };
-        self.make_folder(key)
-            .and_then(create)
-            .map_or_else(NamedTempFile::new, Ok)
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(&prefix).rand_bytes(6);
+        if let Some(folder) = self.make_folder(key)
+            && let Ok(file) = builder.tempfile_in(folder)
+        {
+            return Ok(file);
+        }
+        NamedTempFile::new()
     }
 
-    /// Gives the path to know it by. Its open descriptor serves this profile even if the cache
-    /// cannot take it.
+    /// Moves a finished download into the cache, and gives the path to know it by. The caller has
+    /// it open, so a failure here costs only later runs.
     pub(super) fn add_file(&self, key: &str, partial: NamedTempFile) -> PathBuf {
         let Some(path) = self.path(key) else {
             return key.into();
@@ -157,8 +169,8 @@ impl Cache {
     /// Removes what no client has used for `max_unused_age_s`, once in `cache_clean_interval_s`.
     pub(super) fn clean_if_due(&self) {
         let Some(folder) = &self.folder else { return };
-        for setting in [CACHE_MISS, CLEAN_INTERVAL, MAX_UNUSED_AGE] {
-            setting.create_if_absent(folder);
+        for config in [CACHE_MISS, CLEAN_INTERVAL, MAX_UNUSED_AGE] {
+            config.create_if_absent(folder);
         }
         let stamp = folder.join(CLEAN_INTERVAL.name);
         let Ok(state) = fs::metadata(&stamp) else {
@@ -189,8 +201,11 @@ fn clean_one_id(folder: &Path, max_age: Duration) {
         let is_unused = entry
             .metadata()
             .is_ok_and(|state| state.is_file() && !is_younger(state.accessed(), max_age));
-        if is_unused && is_artifact(&entry.file_name().to_string_lossy()) {
-            has_removed |= fs::remove_file(entry.path()).is_ok();
+        if is_unused
+            && is_artifact(&entry.file_name().to_string_lossy())
+            && fs::remove_file(entry.path()).is_ok()
+        {
+            has_removed = true;
         }
     }
     if has_removed || !is_new {
@@ -230,16 +245,12 @@ fn set_times(path: &Path, times: FileTimes) {
     _ = Source::open_regular(path).and_then(|file| file.set_times(times));
 }
 
-impl Setting {
+impl ConfigFile {
     fn read(&self, folder: &Path) -> Duration {
         let text = Source::open_regular(&folder.join(self.name))
             .and_then(|file| io::read_to_string(file.take(64)));
-        Duration::from_secs(
-            text.unwrap_or_default()
-                .trim()
-                .parse()
-                .unwrap_or(self.default),
-        )
+        let seconds = text.unwrap_or_default().trim().parse();
+        Duration::from_secs(seconds.unwrap_or(self.default))
     }
 
     fn create_if_absent(&self, folder: &Path) {

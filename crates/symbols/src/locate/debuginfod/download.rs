@@ -1,7 +1,7 @@
 //! Gets one file over HTTP, within limits of time and size.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
@@ -11,16 +11,26 @@ use hyper::{HeaderMap, Request, Response, Uri};
 use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
 use unspool_http::Url;
 
-use super::Failure;
-
 /// A server must send this much within each timeout, or one byte at a time would hold us until the
 /// deadline.
 const LEAST_PROGRESS: u64 = 100 << 10;
 const MAX_REDIRECTS: usize = 10;
 
+/// Why a file was not got.
+pub(super) enum Failure {
+    /// The server does not have the file.
+    Absent,
+    TooLarge,
+    TooSlow,
+    /// We could not store what it sent.
+    Storage(io::Error),
+    /// The server is out of order, in the way that the text says.
+    Server(String),
+}
+
 pub(super) struct Download<'a> {
     pub(super) http: &'a unspool_http::Client,
-    /// For each answer, and for each [`LEAST_PROGRESS`] of the file.
+    /// The time allowed for each answer, and for each [`LEAST_PROGRESS`] of the file.
     pub(super) timeout: Duration,
     pub(super) deadline: Instant,
     pub(super) max_size: u64,
@@ -46,10 +56,8 @@ impl Download<'_> {
                 200 => return Ok(answer.into_body()),
                 404 | 410 => return Err(Failure::Absent),
                 301..=303 | 307 | 308 => {
-                    let problem = || {
-                        Failure::Server("it redirects to something other than an HTTP URL".into())
-                    };
-                    uri = location(&uri, &answer).ok_or_else(problem)?;
+                    let problem = "it redirects to something other than an HTTP URL";
+                    uri = location(&uri, &answer).ok_or_else(|| Failure::Server(problem.into()))?;
                 }
                 _ => return Err(Failure::Server(format!("HTTP {}", answer.status()))),
             }
@@ -112,11 +120,8 @@ fn location(asked: &Uri, answer: &Response<Incoming>) -> Option<Uri> {
 fn is_same_server(first: &Uri, next: &Uri) -> bool {
     fn service(uri: &Uri) -> (&str, u16) {
         let scheme = uri.scheme_str().unwrap_or_default();
-        (
-            scheme,
-            uri.port_u16()
-                .unwrap_or(if scheme == "https" { 443 } else { 80 }),
-        )
+        let usual_port = if scheme == "https" { 443 } else { 80 };
+        (scheme, uri.port_u16().unwrap_or(usual_port))
     }
     let is_same_host = first
         .host()

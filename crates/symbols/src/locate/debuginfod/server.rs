@@ -38,22 +38,23 @@ impl Server {
         // elfutils hands its URLs to curl, for which no scheme means http.
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
         let scheme = scheme.to_ascii_lowercase();
-        let (place, shown) = if scheme == "file" {
-            (folder(rest), rest)
+        let place;
+        let shown;
+        if scheme == "file" {
+            place = folder(rest);
+            shown = rest;
         } else {
-            (
-                web(&format!("{scheme}://{rest}")),
-                rest.rsplit('@').next().unwrap_or_default(),
-            )
-        };
-        let label = format!(
-            "debuginfod server {scheme}://{}",
-            shown.trim_end_matches('/')
-        );
+            place = web(&format!("{scheme}://{rest}"));
+            // A password comes before an `@`.
+            shown = rest.rsplit('@').next().unwrap_or_default();
+        }
         Self {
-            label,
+            label: format!(
+                "debuginfod server {scheme}://{}",
+                shown.trim_end_matches('/')
+            ),
             place,
-            has_failed: false.into(),
+            has_failed: AtomicBool::default(),
         }
     }
 }
@@ -81,9 +82,9 @@ fn folder(rest: &str) -> Place {
 pub(super) fn read_headers(path: &Path, notes: &Notes) -> HeaderMap {
     let mut headers = HeaderMap::new();
     let subject = format!("DEBUGINFOD_HEADERS_FILE {}", path.display());
-    let text = match Source::open_regular(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_HEADERS_BYTES + 1)))
-    {
+    let read = Source::open_regular(path)
+        .and_then(|file| io::read_to_string(file.take(MAX_HEADERS_BYTES + 1)));
+    let text = match read {
         Ok(text) if text.len() as u64 <= MAX_HEADERS_BYTES => text,
         Ok(_) => {
             notes.add(subject, "it is over 64 KiB, and is not used");

@@ -1,0 +1,66 @@
+//! What each kind of recording measures, and how a sample counts towards that.
+//!
+//! A new measure is an entry in [`Measures::of`]. The tally, the profile, the store and the
+//! backends carry whatever is listed there.
+
+use std::time::Duration;
+
+use unspool_linux::perf::Trigger;
+use unspool_profile::Measure;
+use unspool_sampler::{Options, Sample};
+
+const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
+
+/// The measures of one recording.
+#[derive(Clone)]
+pub(crate) struct Measures {
+    /// The first is the default, which reports and the timeline show.
+    pub(crate) meters: Vec<Meter>,
+    /// The CPU time that one of [`Measure::samples`] stands for, or zero without that measure.
+    pub(crate) period: Duration,
+}
+
+/// One measure, and how it is read from the sampler's samples.
+#[derive(Clone)]
+pub(crate) struct Meter {
+    pub(crate) measure: Measure,
+    /// What a sample adds, in the sampler's unit.
+    pub(crate) read: fn(&Sample) -> u64,
+    /// How much of the sampler's unit makes one of the measure's.
+    pub(crate) divisor: u64,
+}
+
+impl Measures {
+    pub(crate) fn of(options: &Options) -> Self {
+        let mut period = Duration::ZERO;
+        let meters = match &options.trigger {
+            Trigger::Cpu => {
+                period = Duration::from_nanos(options.period());
+                vec![Meter::of_value(Measure::samples(), options.period())]
+            }
+            Trigger::OffCpu => vec![Meter::of_time("off-cpu")],
+            Trigger::Wall => vec![Meter::of_time("wall")],
+            Trigger::Counter(counter, _) => vec![Meter::of_events(counter.name)],
+            Trigger::Call(..) => vec![Meter::of_events("calls")],
+        };
+        Self { meters, period }
+    }
+}
+
+impl Meter {
+    fn of_value(measure: Measure, divisor: u64) -> Self {
+        Self {
+            measure,
+            read: |sample| sample.weight,
+            divisor,
+        }
+    }
+
+    fn of_time(name: &str) -> Self {
+        Self::of_value(Measure::time(name), NANOSECONDS_PER_MICROSECOND)
+    }
+
+    fn of_events(name: &str) -> Self {
+        Self::of_value(Measure::events(name), 1)
+    }
+}

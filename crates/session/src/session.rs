@@ -1,0 +1,82 @@
+//! A recording in progress: the sampler, and the tally that its samples go into.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use unspool_linux::error::Result;
+use unspool_linux::target::Target;
+use unspool_profile::Measure;
+use unspool_sampler::{Options, Recorder, Recording, Woken};
+
+use crate::measures::Measures;
+use crate::tally::{Tally, Totals};
+
+/// Samples a target, and adds the samples up.
+pub struct Session {
+    recorder: Recorder,
+    measures: Measures,
+    tally: Tally,
+}
+
+/// The totals of a recording, or of a part of one, for [`assemble`](crate::assemble).
+pub struct TalliedRecording {
+    /// The threads, stacks and files that the totals are of, with the sampler's counts and notes.
+    pub recording: Recording,
+    pub(crate) measures: Measures,
+    pub(crate) totals: Totals,
+}
+
+impl Session {
+    /// Starts sampling. A command that is the target is to be released afterwards.
+    pub fn start(options: &Options, target: &Target<'_>) -> Result<Self> {
+        let measures = Measures::of(options);
+        Ok(Self {
+            recorder: Recorder::start(options, target)?,
+            tally: Tally::new(measures.meters.clone()),
+            measures,
+        })
+    }
+
+    /// Has it also keep when each sample was taken, until the first [`Session::take`].
+    pub fn keep_timeline(&mut self) {
+        self.tally.keep_timeline(self.recorder.started_at());
+    }
+
+    /// The sampler, which knows the processes and the counts so far.
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    /// The default measure of its profiles.
+    pub fn measure(&self) -> &Measure {
+        &self.measures.meters[0].measure
+    }
+
+    /// Waits for samples, for `timeout`, or for `interrupt` to be readable, and tallies what has
+    /// come. The next call must follow at once, or the kernel's buffers may fill.
+    pub fn poll(&mut self, timeout: Duration, interrupt: BorrowedFd<'_>) -> Result<Woken> {
+        self.recorder
+            .poll(timeout, Some(interrupt), |sample| self.tally.tally(&sample))
+    }
+
+    /// Ends one part of the recording and starts the next.
+    pub fn take(&mut self) -> Result<TalliedRecording> {
+        let recording = self.recorder.take(|sample| self.tally.tally(&sample))?;
+        let next = Tally::new(self.measures.meters.clone());
+        Ok(TalliedRecording {
+            recording,
+            measures: self.measures.clone(),
+            totals: std::mem::replace(&mut self.tally, next).finish(),
+        })
+    }
+
+    /// Stops sampling.
+    pub fn finish(mut self) -> Result<TalliedRecording> {
+        let recording = self.recorder.finish(|sample| self.tally.tally(&sample))?;
+        Ok(TalliedRecording {
+            recording,
+            measures: self.measures,
+            totals: self.tally.finish(),
+        })
+    }
+}

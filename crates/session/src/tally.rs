@@ -1,0 +1,166 @@
+//! Adds samples up as they come: one total in each measure for each thread, stack and labels.
+
+use rustc_hash::FxHashMap;
+use unspool_profile::{self as profile, LabelSetId, LabelSets, Moment, StackId, ThreadId, Values};
+use unspool_sampler::Sample;
+
+use crate::measures::Meter;
+use crate::timeline::Timeline;
+
+/// The running totals of a recording, or of a part of one.
+pub(crate) struct Tally {
+    meters: Vec<Meter>,
+    /// The index of each in `samples`.
+    indexes: FxHashMap<Key, u32>,
+    samples: Vec<profile::Sample>,
+    /// For each of `samples` and each meter, what has not made a whole unit of the measure yet.
+    remainders: Vec<u64>,
+    label_sets: LabelSets,
+    timeline: Option<Timeline>,
+}
+
+/// What samples must share to be added together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    thread: ThreadId,
+    stack: StackId,
+    is_waiting: bool,
+}
+
+/// A finished tally. Its threads and stacks are those of the sampler's recording.
+pub(crate) struct Totals {
+    pub(crate) samples: Vec<profile::Sample>,
+    pub(crate) label_sets: LabelSets,
+    pub(crate) timeline: Vec<Moment>,
+}
+
+impl Tally {
+    pub(crate) fn new(meters: Vec<Meter>) -> Self {
+        Self {
+            meters,
+            indexes: FxHashMap::default(),
+            samples: Vec::new(),
+            remainders: Vec::new(),
+            label_sets: LabelSets::default(),
+            timeline: None,
+        }
+    }
+
+    /// Has it also keep when each sample was taken, from `start` by the samples' clock.
+    pub(crate) fn keep_timeline(&mut self, start: u64) {
+        self.timeline = Some(Timeline::new(start));
+    }
+
+    /// Adds one sample.
+    pub(crate) fn tally(&mut self, sample: &Sample) {
+        let index = self.index_of(Key {
+            thread: sample.thread,
+            stack: sample.stack,
+            is_waiting: sample.is_waiting,
+        });
+        for meter in 0..self.meters.len() {
+            let amount = (self.meters[meter].read)(sample);
+            self.add(index, meter, amount, sample.time);
+        }
+    }
+
+    fn index_of(&mut self, key: Key) -> u32 {
+        if let Some(&index) = self.indexes.get(&key) {
+            return index;
+        }
+        let index = self.samples.len() as u32;
+        self.indexes.insert(key, index);
+        let labels = if key.is_waiting {
+            self.label_sets.intern_waiting()
+        } else {
+            LabelSetId::EMPTY
+        };
+        self.samples.push(profile::Sample {
+            thread: key.thread,
+            stack: key.stack,
+            labels,
+            values: Values::zeros(self.meters.len()),
+        });
+        // Starting one short of a unit rounds each total up, so that no stack that was seen has 0.
+        for meter in &self.meters {
+            self.remainders.push(meter.divisor - 1);
+        }
+        index
+    }
+
+    /// Adds `amount`, in the sampler's unit, to one value of the sample with this index.
+    fn add(&mut self, index: u32, meter: usize, amount: u64, time: u64) {
+        let divisor = self.meters[meter].divisor;
+        let remainder = &mut self.remainders[index as usize * self.meters.len() + meter];
+        let count = (*remainder + amount) / divisor;
+        *remainder = (*remainder + amount) % divisor;
+        self.samples[index as usize].values[meter] += count;
+
+        let is_default_measure = meter == 0;
+        if let Some(timeline) = &mut self.timeline
+            && is_default_measure
+            && count > 0
+        {
+            timeline.add(time, index, count);
+        }
+    }
+
+    pub(crate) fn finish(self) -> Totals {
+        Totals {
+            samples: self.samples,
+            label_sets: self.label_sets,
+            timeline: self.timeline.map(Timeline::finish).unwrap_or_default(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use unspool_profile::Measure;
+
+    use super::*;
+
+    #[test]
+    fn each_measure_is_added_up_in_its_own_unit_and_only_the_first_has_a_timeline() {
+        let meter = |measure, divisor| Meter {
+            measure,
+            read: |_| 0,
+            divisor,
+        };
+        let mut tally = Tally::new(vec![
+            meter(Measure::time("wall"), 1000),
+            meter(Measure::new("written", "bytes"), 1),
+        ]);
+        tally.keep_timeline(0);
+        let running = Key {
+            thread: ThreadId(0),
+            stack: StackId(0),
+            is_waiting: false,
+        };
+        let waiting = Key {
+            is_waiting: true,
+            ..running
+        };
+        for (key, nanoseconds, bytes) in [(running, 700, 5), (waiting, 1, 0), (running, 1400, 6)] {
+            let index = tally.index_of(key);
+            tally.add(index, 0, nanoseconds, 0);
+            tally.add(index, 1, bytes, 0);
+        }
+
+        let totals = tally.finish();
+        assert_eq!(*totals.samples[0].values, [3, 11]);
+        assert_eq!(*totals.samples[1].values, [1, 0]);
+        assert_eq!(
+            totals.label_sets[totals.samples[1].labels]["state"],
+            "waiting"
+        );
+        assert_eq!(
+            totals
+                .timeline
+                .iter()
+                .map(|moment| moment.count)
+                .sum::<u64>(),
+            4
+        );
+    }
+}

@@ -1,0 +1,41 @@
+//! Loads the DWARF sections of a file, and keeps them until its last address is named.
+
+use gimli::SectionId;
+use typed_arena::Arena;
+use unspool_elf::Elf;
+
+use super::reader::{Limits, Reader};
+
+/// An error of the ELF reader or of `gimli`; either is only shown.
+pub(super) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The sections that have been loaded for one binary, from all its debug files.
+#[derive(Clone, Copy)]
+pub(super) struct Sections<'a> {
+    pub(super) contents: &'a Arena<Vec<u8>>,
+    pub(super) limits: &'a Limits,
+}
+
+impl<'a> Sections<'a> {
+    /// The section of `file` that is called `name`. It is empty if there is none.
+    pub(super) fn load(self, file: &Elf, id: SectionId, name: &str) -> Result<Reader<'a>> {
+        Ok(self.keep(id, file.section_data(name)?.unwrap_or_default()))
+    }
+
+    /// The form that the section has in a `.dwo` or `.dwp` file.
+    pub(super) fn load_split(self, file: &Elf, id: SectionId) -> Result<Reader<'a>> {
+        match id.dwo_name() {
+            Some(name) => self.load(file, id, name),
+            None => Ok(self.empty(id)),
+        }
+    }
+
+    /// Stands in for a section that is not needed.
+    pub(super) fn empty(self, id: SectionId) -> Reader<'a> {
+        self.keep(id, Vec::new())
+    }
+
+    pub(super) fn keep(self, id: SectionId, bytes: Vec<u8>) -> Reader<'a> {
+        Reader::new(self.contents.alloc(bytes), id, self.limits)
+    }
+}

@@ -1,0 +1,100 @@
+//! The flags of `unspool record`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ArgGroup;
+use unspool_linux::perf::Trigger;
+use unspool_sampler::Options;
+
+use super::event;
+use crate::flags::{duration, naming, sampling};
+use crate::launch::sudo;
+use crate::output::{privacy, terminal};
+
+#[derive(clap::Args)]
+#[command(
+    group(ArgGroup::new("trigger").args(["off_cpu", "wall", "event"])),
+    override_usage = "unspool record [OPTIONS] \
+                      (-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a)"
+)]
+pub(crate) struct Arguments {
+    /// Samples per second of CPU time [default: 997]
+    #[arg(short = 'F', long, value_name = "HZ")]
+    frequency: Option<u32>,
+    /// Stop after this long, such as 30, 1.5s, 500ms or 2m. A command is then sent SIGTERM
+    #[arg(short, long, value_parser = duration::parse)]
+    pub(super) duration: Option<Duration>,
+    /// Where to write; the extension picks the format: .pb.gz, .folded, .html, .svg, or .json and
+    /// .json.gz for the Firefox Profiler; - prints folded text [repeatable; default: profile.pb.gz
+    /// and profile.html]
+    #[arg(short, long = "output", value_name = "FILE")]
+    outputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) privacy: privacy::Arguments,
+    /// Record where threads wait, and for how long
+    #[arg(long)]
+    off_cpu: bool,
+    /// Record running and waiting together
+    #[arg(long)]
+    wall: bool,
+    /// Record page-faults, a hardware counter such as cycles or cache-misses, or the calls of
+    /// uprobe:FILE:SYMBOL
+    #[arg(short, long)]
+    event: Option<String>,
+    /// Take one event in this many [default: every one, but for hardware counters]
+    #[arg(
+        short = 'c',
+        long,
+        value_name = "COUNT",
+        requires = "event",
+        value_parser = clap::value_parser!(u64).range(1..1 << 48)
+    )]
+    period: Option<u64>,
+    /// Keep build ids and offsets only, for `unspool symbolize` to name later
+    #[arg(long)]
+    pub(super) no_symbols: bool,
+    #[command(flatten)]
+    pub(super) naming: naming::Arguments,
+    /// Write what became of every sample, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub(super) stats: Option<PathBuf>,
+    /// Repeat every walk of the kernel walker in the user walker, and count the differences in
+    /// --stats
+    #[arg(long, hide = true)]
+    cross_check: bool,
+    #[command(flatten)]
+    pub(super) sudo: sudo::Arguments,
+    #[command(flatten)]
+    pub(super) sampling: sampling::Arguments,
+}
+
+impl Arguments {
+    pub(super) fn outputs(&self) -> Vec<PathBuf> {
+        if self.outputs.is_empty() {
+            vec!["profile.pb.gz".into(), "profile.html".into()]
+        } else {
+            self.outputs.clone()
+        }
+    }
+
+    pub(super) fn options(&self) -> Result<Options> {
+        let frequency = self.frequency.unwrap_or(Options::default().frequency);
+        let mut options = self.sampling.options(frequency, &self.naming.debug_folders);
+        options.cross_check = self.cross_check;
+        options.names_files = !self.no_symbols;
+        options.trigger = match &self.event {
+            Some(text) => event::parse(text, self.period, &self.naming, &self.sampling)?,
+            None if self.off_cpu => Trigger::OffCpu,
+            None if self.wall => Trigger::Wall,
+            None => Trigger::Cpu,
+        };
+        if self.frequency.is_some() && self.event.is_some() {
+            terminal::note("-F does not apply to --event; --period takes one event in so many");
+        } else if self.frequency.is_some() && self.off_cpu {
+            terminal::note("-F does not apply to --off-cpu, which measures every wait");
+        }
+        Ok(options)
+    }
+}

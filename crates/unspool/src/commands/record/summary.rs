@@ -1,0 +1,158 @@
+//! What a recording came to: a few lines for the terminal, and JSON for `--stats`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde_json::json;
+use unspool_profile::{Profile, counted, grouped};
+use unspool_sampler::Stats;
+
+use crate::flags::sampling;
+use crate::output::report::{cuts, function_table};
+use crate::output::table::{share, width_of};
+use crate::output::terminal::{note, say};
+
+/// Starting a program takes a few milliseconds of waiting, so a shorter recording proves nothing.
+const SHORTEST_WAIT: Duration = Duration::from_millis(200);
+/// How many functions are listed.
+const HOTTEST: usize = 8;
+
+pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Arguments) {
+    let measure = profile.measure();
+    // What the shares of complete and cut stacks are of. Waits and events count by their values.
+    let whole = if measure.is_samples() {
+        stats.samples - stats.no_user_stack
+    } else {
+        profile.total()
+    };
+    let cuts = cuts(profile);
+    let complete = whole - cuts.iter().map(|&(_, count)| count).sum::<u64>();
+    note(headline(profile, stats, &share(complete, whole)));
+    for (reason, count) in cuts {
+        let amount = match measure.seconds() {
+            Some(_) => profile.amount(count as f64),
+            None => grouped(count),
+        };
+        note(format_args!(
+            "{amount} cut ({}): {reason}",
+            share(count, whole)
+        ));
+    }
+
+    if measure.is_samples() {
+        if let Some(hint) = stolen_time(profile, stats) {
+            note(hint);
+        }
+        if let Some(hint) = idleness(profile, stats, sampling) {
+            note(hint);
+        }
+    } else if measure.unit == "count" && 100 * stats.lost > stats.samples {
+        note("the events came faster than their stacks could be taken; raise --period");
+    }
+
+    let mut hottest = profile.hottest(HOTTEST);
+    hottest.retain(|hot| hot.self_count > 0);
+    for line in function_table(profile, &hottest, width_of(io::stderr())) {
+        say(line);
+    }
+}
+
+/// `1,994 samples in 2.00 s, 100.0% of stacks complete, 99.8% walked in the kernel`
+fn headline(profile: &Profile, stats: &Stats, complete_share: &str) -> String {
+    let measure = profile.measure();
+    let what = if measure.is_samples() {
+        counted(stats.samples, "sample")
+    } else if let Some(unit) = measure.seconds() {
+        let seconds = profile.total() as f64 * unit;
+        let waits = counted(stats.waits, "wait");
+        format!("{seconds:.3} s of {} time, with {waits},", measure.name)
+    } else {
+        format!("{} {}", grouped(profile.total()), measure.name)
+    };
+    let mut line = format!("{what} in {:.2} s", profile.duration.as_secs_f64());
+
+    let with_stack = stats.samples - stats.no_user_stack;
+    if with_stack > 0 {
+        line += &format!(", {complete_share} of stacks complete");
+        line += &format!(
+            ", {} walked in the kernel",
+            share(stats.walked_in_kernel, with_stack)
+        );
+    }
+    for (count, what) in [
+        (stats.inferred, "inferred"),
+        (stats.no_user_stack, "with no user stack"),
+        (stats.interpreter_unread, "without their Python frames"),
+        (stats.waits_estimated, "waits without a stack of their own"),
+        (stats.lost, "lost"),
+    ] {
+        if count > 0 {
+            line += &format!(", {} {what}", grouped(count));
+        }
+    }
+    line
+}
+
+/// Says so if a hypervisor took at least 20 samples' worth of time, and over 5% of the profile's.
+fn stolen_time(profile: &Profile, stats: &Stats) -> Option<String> {
+    let stolen = stats.stolen?;
+    if stolen < 20 || 20 * stolen <= stats.samples {
+        return None;
+    }
+    let seconds = stolen as f64 * profile.period.as_secs_f64();
+    Some(format!(
+        "a hypervisor held the target up for about {seconds:.2} s, which is not CPU time"
+    ))
+}
+
+/// Why a profile of CPU time has little or nothing in it.
+fn idleness(profile: &Profile, stats: &Stats, sampling: &sampling::Arguments) -> Option<String> {
+    let taken = stats.samples + stats.lost;
+    // Without privilege, time in the kernel is due but not sampled.
+    let running = taken.max(stats.due.unwrap_or(0));
+    let of_one_busy_cpu = profile.duration.div_duration_f64(profile.period) as u64;
+    let is_under_5_percent_busy = 20 * (running + 1) <= of_one_busy_cpu;
+    let has_waited = profile.duration >= SHORTEST_WAIT && is_under_5_percent_busy;
+    if has_waited && !sampling.all {
+        let amount = if running == 0 { "no" } else { "little" };
+        let mut hint = format!("the target used {amount} CPU time; --wall shows where it waits");
+        if sampling.no_children {
+            hint += ", and without --no-children its workers are sampled too";
+        }
+        Some(hint)
+    } else if running == 0 {
+        let remedy = "raise -F, or give --wall if it waits";
+        Some(format!(
+            "the target used no CPU time, or too little for this rate; {remedy}"
+        ))
+    } else {
+        None
+    }
+}
+
+pub(super) fn write_json(stats: &Stats, duration: Duration, out: &mut dyn Write) -> io::Result<()> {
+    let mut json = json!({
+        "samples": stats.samples,
+        "complete": stats.complete,
+        "truncated": stats.truncated,
+        "no_user_stack": stats.no_user_stack,
+        "walked_in_kernel": stats.walked_in_kernel,
+        "walked_in_user": stats.walked_in_user,
+        "inferred": stats.inferred,
+        "interpreter_unread": stats.interpreter_unread,
+        "lost": stats.lost,
+        "due": stats.due,
+        "stolen": stats.stolen,
+        "waits": stats.waits,
+        "waits_estimated": stats.waits_estimated,
+        "duration_seconds": duration.as_secs_f64(),
+        "tables_built": stats.tables_built,
+        "tables_evicted": stats.tables_evicted,
+        "verified_instructions": stats.verified_instructions,
+    });
+    if stats.cross_checked + stats.cross_check_failures > 0 {
+        json["cross_checked"] = stats.cross_checked.into();
+        json["cross_check_failures"] = stats.cross_check_failures.into();
+    }
+    writeln!(out, "{json:#}")
+}

@@ -1,0 +1,8 @@
+//! The flags that several commands take, and the kinds of value that flags have.
+
+pub(crate) mod address;
+pub(crate) mod duration;
+pub(crate) mod input;
+pub(crate) mod naming;
+pub(crate) mod sampling;
+pub(crate) mod size;
