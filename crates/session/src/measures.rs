@@ -40,8 +40,8 @@ impl Measures {
             }
             Trigger::OffCpu => vec![Meter::of_time("off-cpu")],
             Trigger::Wall => vec![Meter::of_time("wall")],
-            Trigger::Counter(counter, _) => vec![Meter::of_events(counter.name)],
-            Trigger::Call(..) => vec![Meter::of_events("calls")],
+            Trigger::Counter { counter, .. } => vec![Meter::of_events(counter.name)],
+            Trigger::Call { .. } => vec![Meter::of_events("calls")],
         };
         Self { meters, period }
     }

@@ -22,10 +22,22 @@ pub enum Trigger {
     OffCpu,
     /// Both.
     Wall,
-    /// One occurrence in this many.
-    Counter(Counter, u64),
-    /// One arrival in this many at an instruction of a file.
-    Call(Arc<File>, FileOffset, u64),
+    /// Occurrences of an event.
+    Counter {
+        /// The event.
+        counter: Counter,
+        /// One occurrence in this many is sampled.
+        period: u64,
+    },
+    /// Arrivals at an instruction, usually the first of a function.
+    Call {
+        /// The file that holds the instruction.
+        file: Arc<File>,
+        /// Where it is in that file.
+        offset: FileOffset,
+        /// One arrival in this many is sampled.
+        period: u64,
+    },
 }
 
 /// Something that the kernel or the processor counts.
@@ -116,7 +128,7 @@ impl Trigger {
     /// How many events each sample stands for, if it counts events and not time.
     pub fn event_period(&self) -> Option<u64> {
         match self {
-            Self::Counter(_, period) | Self::Call(.., period) => Some(*period),
+            Self::Counter { period, .. } | Self::Call { period, .. } => Some(*period),
             Self::Cpu | Self::OffCpu | Self::Wall => None,
         }
     }
@@ -130,8 +142,12 @@ impl Trigger {
             Self::Cpu => vec![clock],
             Self::OffCpu => vec![switch],
             Self::Wall => vec![clock, switch],
-            Self::Counter(counter, period) => vec![sampling(counter.event_kind(), *period)],
-            Self::Call(file, offset, period) => {
+            Self::Counter { counter, period } => vec![sampling(counter.event_kind(), *period)],
+            Self::Call {
+                file,
+                offset,
+                period,
+            } => {
                 let kind = EventKind::Call {
                     pmu: uprobe_pmu().ok_or(io::Error::from_raw_os_error(libc::ENODEV))?,
                     file: file.as_raw_fd(),
@@ -150,16 +166,19 @@ impl Trigger {
             return Some(format!("context switches are seen in the kernel; {remedy}"));
         }
         match (self, error.raw_os_error()) {
-            (Self::Counter(counter, _), Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP)) => {
-                Some(format!(
-                    "this machine cannot sample on {}; most virtual machines have no hardware \
+            (
+                Self::Counter { counter, .. },
+                Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP),
+            ) => Some(format!(
+                "this machine cannot sample on {}; most virtual machines have no hardware \
                      counters",
-                    counter.name
-                ))
+                counter.name
+            )),
+            (Self::Call { .. }, _) if is_denied => {
+                Some("a uprobe needs root; run with sudo".into())
             }
-            (Self::Call(..), _) if is_denied => Some("a uprobe needs root; run with sudo".into()),
-            (Self::Call(..), Some(libc::ENODEV)) => Some("this kernel has no uprobes".into()),
-            (Self::Call(..), _) => Some(format!(
+            (Self::Call { .. }, Some(libc::ENODEV)) => Some("this kernel has no uprobes".into()),
+            (Self::Call { .. }, _) => Some(format!(
                 "the kernel cannot put a uprobe on that instruction: {error}"
             )),
             _ => None,
@@ -168,7 +187,7 @@ impl Trigger {
 
     fn fires_at_switches(&self) -> bool {
         match self {
-            Self::Counter(counter, _) => counter.event_kind().is_switch(),
+            Self::Counter { counter, .. } => counter.event_kind().is_switch(),
             _ => self.sees_waits(),
         }
     }

@@ -5,7 +5,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource};
 use super::tasks::folder;
 
 /// The resources in the order of the lines, which is that of their numbers.
-pub(crate) const RESOURCES: [Resource; 16] = [
+const RESOURCES: [Resource; 16] = [
     Resource::RLIMIT_CPU,
     Resource::RLIMIT_FSIZE,
     Resource::RLIMIT_DATA,
@@ -27,15 +27,34 @@ pub(crate) const RESOURCES: [Resource; 16] = [
 /// In each line, the soft and the hard limit follow a name of this width.
 const NAME_COLUMNS: usize = 26;
 
-/// The soft and the hard limit of each resource, in the order of their numbers.
-pub fn limits(pid: u32) -> Vec<[u64; 2]> {
-    let text = std::fs::read_to_string(folder(pid).join("limits")).unwrap_or_default();
-    text.lines().skip(1).map_while(parse_line).collect()
+/// A process's limit on one resource.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    /// What is limited.
+    pub resource: Resource,
+    /// The value that the kernel enforces.
+    pub soft: u64,
+    /// How far the process may raise that.
+    pub hard: u64,
 }
 
-fn parse_line(line: &str) -> Option<[u64; 2]> {
+/// The limits of a process.
+pub fn limits(pid: u32) -> Vec<Limit> {
+    let text = std::fs::read_to_string(folder(pid).join("limits")).unwrap_or_default();
+    let lines_after_heading = text.lines().skip(1);
+    lines_after_heading
+        .zip(RESOURCES)
+        .map_while(|(line, resource)| parse_line(line, resource))
+        .collect()
+}
+
+fn parse_line(line: &str, resource: Resource) -> Option<Limit> {
     let mut words = line.get(NAME_COLUMNS..)?.split_whitespace();
-    Some([parse_value(words.next()?)?, parse_value(words.next()?)?])
+    Some(Limit {
+        resource,
+        soft: parse_value(words.next()?)?,
+        hard: parse_value(words.next()?)?,
+    })
 }
 
 fn parse_value(word: &str) -> Option<u64> {
@@ -55,9 +74,9 @@ mod tests {
     fn our_own_limits_are_those_that_getrlimit_gives() {
         let listed = limits(std::process::id());
         assert_eq!(listed.len(), RESOURCES.len());
-        for (number, resource) in RESOURCES.into_iter().enumerate() {
-            assert_eq!(resource as usize, number);
-            assert_eq!(Ok(listed[number].into()), getrlimit(resource));
+        for (number, limit) in listed.iter().enumerate() {
+            assert_eq!(limit.resource as usize, number);
+            assert_eq!(Ok((limit.soft, limit.hard)), getrlimit(limit.resource));
         }
     }
 }

@@ -10,8 +10,7 @@ mod status;
 mod sysctl;
 mod tasks;
 
-pub(crate) use limits::RESOURCES;
-pub use limits::limits;
+pub use limits::{Limit, limits};
 pub use maps::{FileIdentity, Mapped, identity_when_mapped, mappings};
 pub use stat::{age, parent, start_time};
 pub use status::{has_capability, ignored_signals, status, status_numbers, status_words, umask};

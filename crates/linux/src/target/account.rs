@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, setgid, setgroups, setuid};
 
-use crate::procfs::RESOURCES;
+use crate::procfs::Limit;
 
 /// A user to run a command as.
 #[derive(Clone, Debug)]
@@ -20,8 +20,8 @@ pub struct Account {
     pub groups: Vec<u32>,
     /// The command's whole environment. It is looked up on this `PATH`.
     pub environment: BTreeMap<OsString, OsString>,
-    /// The soft and the hard limit of each resource, by its number. Any others stay ours.
-    pub limits: Vec<[u64; 2]>,
+    /// The limits on resources. Any others stay ours.
+    pub limits: Vec<Limit>,
     /// The mask of permissions for new files, if it is known.
     pub umask: Option<u32>,
 }
@@ -41,8 +41,8 @@ impl PreparedAccount {
 
     /// Gives this process the account's limits, umask and ids. It makes only system calls.
     pub(super) fn take_on(&self) -> nix::Result<()> {
-        for (resource, &[soft, hard]) in RESOURCES.into_iter().zip(&self.account.limits) {
-            set_limit(resource, soft, hard);
+        for limit in &self.account.limits {
+            set_limit(limit);
         }
         if let Some(mask) = self.account.umask {
             umask(Mode::from_bits_truncate(mask));
@@ -56,10 +56,10 @@ impl PreparedAccount {
 
 /// In a container even root may be unable to raise a hard limit. The soft one then goes as far as
 /// it can.
-fn set_limit(resource: Resource, soft: u64, hard: u64) {
-    if setrlimit(resource, soft, hard).is_err()
-        && let Ok((_, our_hard)) = getrlimit(resource)
+fn set_limit(limit: &Limit) {
+    if setrlimit(limit.resource, limit.soft, limit.hard).is_err()
+        && let Ok((_, our_hard)) = getrlimit(limit.resource)
     {
-        let _ = setrlimit(resource, soft.min(our_hard), our_hard);
+        let _ = setrlimit(limit.resource, limit.soft.min(our_hard), our_hard);
     }
 }

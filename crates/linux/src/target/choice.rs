@@ -93,17 +93,6 @@ impl Target<'_> {
             Self::Launch(_) | Self::Machine => EndWatch::never(),
         }
     }
-
-    /// The former form of [`Self::watch_end`].
-    pub fn end_test(&self, when_emptied: bool) -> Box<dyn FnMut() -> bool> {
-        let end = if when_emptied {
-            CgroupEnd::Emptied
-        } else {
-            CgroupEnd::Removed
-        };
-        let mut watch = self.watch_end(end);
-        Box::new(move || watch.has_ended())
-    }
 }
 
 /// The error is why the process cannot be sampled.

@@ -327,7 +327,7 @@ impl Plan<'_> {
     /// One call in this many is sampled, if the trigger is a uprobe.
     fn call_period(&self) -> Option<u64> {
         match self.options.trigger {
-            Trigger::Call(.., period) => Some(period),
+            Trigger::Call { period, .. } => Some(period),
             _ => None,
         }
     }

@@ -28,10 +28,10 @@ pub(super) fn parse(
         let names = Counter::ALL.map(|counter| counter.name).join(", ");
         bail!("there is no event called {text}; use {names} or uprobe:FILE:SYMBOL");
     };
-    Ok(Trigger::Counter(
+    Ok(Trigger::Counter {
         counter,
-        period.unwrap_or(counter.usual_period),
-    ))
+        period: period.unwrap_or(counter.usual_period),
+    })
 }
 
 /// The file and the symbol of `FILE:SYMBOL`. Both can have colons, so it is split at the first
@@ -62,7 +62,11 @@ fn uprobe(path: &Path, symbol: &str, period: u64, naming: &naming::Arguments) ->
     let offset = elf
         .offset_of(address)
         .context("it has none of that function's code")?;
-    Ok(Trigger::Call(file.into(), offset, period))
+    Ok(Trigger::Call {
+        file: file.into(),
+        offset,
+        period,
+    })
 }
 
 /// A path, a command, or a library such as `libc.so.6` or just `libc`.
