@@ -1,0 +1,11 @@
+//! The kernel walker, the user walker and the truth, on the same snapshots.
+
+mod cache;
+mod damage;
+mod entries;
+mod every_rule;
+mod generated_code;
+mod hand_off;
+mod out_of_date;
+mod programs;
+mod support;
