@@ -267,17 +267,17 @@ fn add_push(page: &mut Page, counts: Counts) {
     page.add(
         "unspool_uploads_total",
         "Files uploaded for the backend to name frames.",
-        counts.uploads[0],
+        counts.uploads.files,
     );
     page.add(
         "unspool_upload_bytes_total",
         "Their size.",
-        counts.uploads[1],
+        counts.uploads.bytes,
     );
     page.add(
         "unspool_upload_failures_total",
         "Files whose upload was given up for now.",
-        counts.uploads[2],
+        counts.uploads.failures,
     );
 }
 

@@ -1,21 +1,25 @@
 //! Sends profiles to OTLP, Pyroscope and Parca backends.
 //!
 //! A [`Pusher`] puts each profile in a spool, and never waits for the network. A thread of its own
-//! sends what is there, oldest first, and takes out each part once the backend has taken it or will
-//! never.
+//! takes the oldest batch from the spool (`pusher/sender.rs`), divides it into requests
+//! (`pusher/unsent.rs`), and encodes each for the backend (`otlp/`, `pyroscope.rs`, `parca/`). A
+//! batch leaves the spool when the backend has taken all of it, or never will.
 
-mod batch;
+mod backend;
 mod labels;
+mod limits;
 mod otlp;
 mod parca;
 mod pusher;
 mod pyroscope;
+mod request;
 mod settings;
 mod spool;
 mod transport;
 mod variables;
 mod verdict;
 
-pub use parca::upload::Opener;
-pub use pusher::{Counts, Pusher};
-pub use settings::{Backend, Flags, Settings};
+pub use backend::Backend;
+pub use parca::Opener;
+pub use pusher::{Counts, Pusher, UploadCounts};
+pub use settings::{Flags, Settings};

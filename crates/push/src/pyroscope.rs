@@ -1,26 +1,18 @@
-//! `push.v1.PusherService`, over the Connect protocol. The limits are the defaults of Pyroscope's
-//! `validation` package. OTLP keeps to those on size and depth too, since it may lead to Pyroscope,
-//! even through a collector.
+//! Requests for Pyroscope's `push.v1.PusherService`, over the Connect protocol.
+
+use std::collections::BTreeSet;
 
 use prost::Message;
 use unspool_profile::Profile;
 
-use crate::batch;
 use crate::labels::{self, Pair};
-use crate::pusher::Encoded;
+use crate::limits::{self, MAX_LABEL_VALUE_BYTES, MAX_LABELS};
+use crate::request::{self, Encoded};
 
 pub(crate) const PATH: &str = "/push.v1.PusherService/Push";
-/// A request of more than the burst of 2 MiB, uncompressed, is refused as too fast however long we
-/// wait.
-pub(crate) const MAX_BYTES: usize = 1 << 20;
-pub(crate) const MAX_STACKS: usize = 16_000;
-/// Half of what a tenant may send, which all its hosts share.
-pub(crate) const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
-/// The server would keep the frames nearest the root, and not say so.
-const MAX_DEPTH: usize = 1000;
-/// One is left for the thread's name, which becomes a label of the series.
-const MAX_LABELS: usize = 29;
-const MAX_VALUE_BYTES: usize = 2048;
+/// The labels that a pprof gives every sample.
+const IN_PPROF: [&str; 3] = ["thread", "pid", "tid"];
+/// If a series has too many labels, these are the last to be left out.
 const KEPT_FIRST: [&str; 11] = [
     "__name__",
     "service_name",
@@ -55,49 +47,52 @@ struct RawSample {
     raw_profile: Vec<u8>,
 }
 
-pub(crate) fn cut_deep_stacks(profile: &mut Profile) {
-    for stack in &mut profile.stacks {
-        if stack.frames.len() + usize::from(stack.truncated.is_some()) > MAX_DEPTH {
-            stack.frames.truncate(MAX_DEPTH - 1);
-            stack.truncated = Some(format!("over {MAX_DEPTH} frames"));
-        }
-    }
-}
-
-/// All of the profile's threads have the same labels.
+/// The profile has one measure, and all its threads have the same labels.
 pub(crate) fn encode(mut profile: Profile) -> Encoded {
-    let mut labels = labels::of_series(
-        std::mem::take(&mut profile.thread_labels)
-            .pop()
-            .unwrap_or_default(),
-    );
-    labels.sort_by_key(|label| !KEPT_FIRST.contains(&&label.name[..]));
-    labels.truncate(MAX_LABELS);
-    labels.sort_by(|a, b| a.name.cmp(&b.name));
-    for label in &mut labels {
-        label
-            .value
-            .truncate(label.value.floor_char_boundary(MAX_VALUE_BYTES));
-    }
-    cut_deep_stacks(&mut profile);
-    // Without these, the writer gives each frame that has no name one of file and offset.
+    // These go with the series, so the pprof need not repeat them in every sample.
+    let thread_labels = std::mem::take(&mut profile.thread_labels).pop();
+    let mut labels = labels::of_series(thread_labels.unwrap_or_default(), profile.measure());
+    let taken = labels.iter().map(|label| &label.name[..]).chain(IN_PPROF);
+    labels::rename_sample_labels(&mut profile, taken, labels::identifier);
+    // The server adds the thread's name and the labels of each sample to those of the series.
+    let of_samples: BTreeSet<_> = profile
+        .label_sets
+        .iter()
+        .flat_map(|set| set.keys())
+        .collect();
+    keep_at_most(&mut labels, MAX_LABELS - 1 - of_samples.len());
+
+    limits::cut_deep_stacks(&mut profile);
+    // A pprof leaves frames without names if it has the code hashes to name them by later.
+    // Pyroscope would not, so it is sent names like `libfoo.so+0x1a00`.
     for mapping in &mut profile.mappings {
         mapping.code_hash = None;
     }
-    let raw_profile = batch::pprof(&profile);
+    let raw_profile = request::pprof(&profile);
     // A gzip stream ends with its uncompressed size.
     let unzipped = raw_profile
         .last_chunk()
         .map_or(0, |&size| u32::from_le_bytes(size) as usize);
+    let series = Series {
+        labels,
+        samples: vec![RawSample { raw_profile }],
+    };
     let bytes = Request {
-        series: vec![Series {
-            labels,
-            samples: vec![RawSample { raw_profile }],
-        }],
+        series: vec![series],
     }
     .encode_to_vec();
     Encoded {
         weight: unzipped.max(bytes.len()),
         bytes,
+    }
+}
+
+/// Leaves the labels in order, few enough and short enough.
+fn keep_at_most(labels: &mut Vec<Pair>, most: usize) {
+    labels.sort_by_key(|label| !KEPT_FIRST.contains(&&label.name[..]));
+    labels.truncate(most);
+    labels.sort_by(|a, b| a.name.cmp(&b.name));
+    for label in labels {
+        label.value = limits::shorten(&label.value, MAX_LABEL_VALUE_BYTES).into();
     }
 }

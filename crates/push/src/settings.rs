@@ -1,7 +1,6 @@
 //! Where to send, and with what, from flags and OpenTelemetry's variables.
 
 use std::fmt;
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,24 +8,13 @@ use std::time::Duration;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use unspool_http::{Config, Identity, Proxies, Trust, Url, secret};
 
+use crate::backend::Backend;
 use crate::variables::Variables;
 
 const SCHEMES: &str =
     "otlp+http://, otlp+grpc://, pyroscope+http:// or parca+grpc://, each also with s for TLS";
 const OTLP_PATH: &str = "/v1development/profiles";
-
-/// A protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backend {
-    /// OTLP over HTTP.
-    OtlpHttp,
-    /// OTLP over gRPC.
-    OtlpGrpc,
-    /// Pyroscope's push API.
-    Pyroscope,
-    /// Parca's `WriteRaw`, and its upload of debug information.
-    Parca,
-}
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the user gave.
 #[derive(Default)]
@@ -52,8 +40,9 @@ pub struct Flags {
 pub struct Settings {
     /// The protocol.
     pub backend: Backend,
-    /// `http://host:port`, and a path that follows it or precedes the protocol's own.
+    /// `http://host:port`
     pub(crate) origin: String,
+    /// For OTLP over HTTP the whole path, and otherwise what goes before the protocol's own.
     pub(crate) path: String,
     headers: HeaderMap,
     token_file: Option<PathBuf>,
@@ -71,10 +60,11 @@ impl Settings {
     /// `variable` reads the environment. The error quotes no secret.
     pub fn new(flags: &Flags, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let is_otlp = flags.url.starts_with("otlp");
-        let if_otlp = |name: &str| variable(name).filter(|_| is_otlp);
+        // OpenTelemetry's variables may hold secrets that are meant for no other backend.
+        let if_otlp = |name: &str| if is_otlp { variable(name) } else { None };
         let mut variables = Variables::new(&if_otlp);
-        let is_bare = flags.url == "otlp";
-        let (backend, url) = if is_bare {
+        let is_from_variables = flags.url == "otlp";
+        let (backend, url) = if is_from_variables {
             variables.endpoint()?
         } else {
             split_scheme(&flags.url)?
@@ -91,7 +81,9 @@ impl Settings {
             );
         }
         let path = match (backend, uri.path().trim_end_matches('/')) {
-            (Backend::OtlpHttp, _) if is_bare && variables.has_own_endpoint() => uri.path().into(),
+            (Backend::OtlpHttp, _) if is_from_variables && variables.has_own_endpoint() => {
+                uri.path().into()
+            }
             (Backend::OtlpHttp, path) if !path.ends_with("/profiles") => {
                 format!("{path}{OTLP_PATH}")
             }
@@ -118,13 +110,15 @@ impl Settings {
             timeout: flags
                 .timeout
                 .or_else(|| variables.timeout())
-                .unwrap_or(Duration::from_secs(10)),
+                .unwrap_or(DEFAULT_TIMEOUT),
             compresses: variables.compresses().unwrap_or(is_otlp),
             resource: variables.resource(),
             sends_pids: flags.sends_pids && is_otlp,
             warnings: variables.warnings,
         };
-        settings.headers().map(|_| settings)
+        // A token that cannot be read is reported now, and not at the first request.
+        settings.headers()?;
+        Ok(settings)
     }
 
     /// The token is read each time, so that it can be replaced.
@@ -141,30 +135,27 @@ impl Settings {
 
 impl fmt::Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self.backend {
-            Backend::OtlpHttp => "otlp+http",
-            Backend::OtlpGrpc => "otlp+grpc",
-            Backend::Pyroscope => "pyroscope+http",
-            Backend::Parca => "parca+grpc",
-        };
-        write!(out, "{name}{}", &self.origin["http".len()..])
+        // What follows `http` is `s` for TLS, and then `://host:port`.
+        write!(
+            out,
+            "{}{}",
+            self.backend.scheme(),
+            &self.origin["http".len()..]
+        )
     }
 }
 
 /// The protocol, and the URL with `http` or `https` in its place.
 fn split_scheme(url: &str) -> Result<(Backend, String), String> {
     let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let (plain, transport) = scheme
-        .strip_suffix('s')
-        .map_or((scheme, "http"), |plain| (plain, "https"));
-    let backend = match plain {
-        "otlp+http" => Backend::OtlpHttp,
-        "otlp+grpc" => Backend::OtlpGrpc,
-        "pyroscope+http" => Backend::Pyroscope,
-        "parca+grpc" => Backend::Parca,
-        _ => return Err(format!("the URL must start with {SCHEMES}")),
-    };
-    Ok((backend, format!("{transport}://{rest}")))
+    for backend in Backend::ALL {
+        match scheme.strip_prefix(backend.scheme()) {
+            Some("") => return Ok((backend, format!("http://{rest}"))),
+            Some("s") => return Ok((backend, format!("https://{rest}"))),
+            _ => {}
+        }
+    }
+    Err(format!("the URL must start with {SCHEMES}"))
 }
 
 fn identity(variables: &Variables) -> Result<Option<Identity>, String> {
@@ -225,35 +216,38 @@ fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), St
 }
 
 fn read_token(path: &Path) -> Result<HeaderValue, String> {
-    const LONGEST: u64 = 64 << 10;
-    let read = |file: File| std::io::read_to_string(file.take(LONGEST + 1));
+    const MAX_BYTES: usize = 64 << 10;
     let text = unspool_elf::Source::open_regular(path)
-        .and_then(read)
+        .and_then(|file| std::io::read_to_string(file.take(MAX_BYTES as u64 + 1)))
         .map_err(|error| error.to_string())?;
-    let token = Some(text.trim_start_matches('\u{feff}').trim())
-        .filter(|token| !token.is_empty() && text.len() as u64 <= LONGEST);
-    token
-        .and_then(|token| secret(&format!("Bearer {token}")))
-        .ok_or("it must be one line, of up to 64 KiB".into())
+    // Some editors start a file with a byte order mark.
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if !token.is_empty()
+        && text.len() <= MAX_BYTES
+        && let Some(value) = secret(&format!("Bearer {token}"))
+    {
+        return Ok(value);
+    }
+    Err("it must be one line, of up to 64 KiB".into())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
+    /// The names of `variables` are without `OTEL_EXPORTER_OTLP_`.
     fn settings(url: &str, variables: &[(&str, &str)]) -> Result<Settings, String> {
-        let variable = |name: &str| {
-            variables
-                .iter()
-                .find(|each| name.strip_prefix("OTEL_EXPORTER_OTLP_") == Some(each.0))
+        let variables = BTreeMap::from_iter(variables.iter().copied());
+        let flags = Flags {
+            url: url.into(),
+            ..Flags::default()
         };
-        Settings::new(
-            &Flags {
-                url: url.into(),
-                ..Flags::default()
-            },
-            |name| variable(name).map(|each| each.1.into()),
-        )
+        Settings::new(&flags, |name| {
+            let value = variables.get(name.strip_prefix("OTEL_EXPORTER_OTLP_")?)?;
+            Some(value.to_string())
+        })
     }
 
     #[test]
@@ -309,24 +303,24 @@ mod tests {
                 "pyroscope+https://a.invalid /x",
             ),
         ] {
-            let found = settings(url, variables).unwrap();
-            assert_eq!(format!("{found} {}", found.path), expected);
+            let read = settings(url, variables).unwrap();
+            assert_eq!(format!("{read} {}", read.path), expected);
         }
     }
 
     #[test]
     fn zero_means_no_timeout_and_words_are_read_in_either_case() {
-        let found = settings("otlp", &[("TIMEOUT", "0"), ("COMPRESSION", "GZIP")]).unwrap();
+        let read = settings("otlp", &[("TIMEOUT", "0"), ("COMPRESSION", "GZIP")]).unwrap();
         assert!(
-            found.timeout > Duration::from_secs(7 * 24 * 3600)
-                && found.compresses
-                && found.warnings.is_empty()
+            read.timeout > Duration::from_secs(7 * 24 * 3600)
+                && read.compresses
+                && read.warnings.is_empty()
         );
-        let found = settings("otlp", &[("TIMEOUT", " 1500"), ("COMPRESSION", "None")]).unwrap();
+        let read = settings("otlp", &[("TIMEOUT", " 1500"), ("COMPRESSION", "None")]).unwrap();
         assert!(
-            found.timeout == Duration::from_millis(1500)
-                && !found.compresses
-                && found.warnings.is_empty()
+            read.timeout == Duration::from_millis(1500)
+                && !read.compresses
+                && read.warnings.is_empty()
         );
     }
 
@@ -339,15 +333,15 @@ mod tests {
             ("PROTOCOL", "http/json"),
             ("PROFILES_PROTOCOL", "pigeon"),
         ] {
-            let found = settings("otlp", &[(name, value)]).unwrap();
+            let read = settings("otlp", &[(name, value)]).unwrap();
             assert_eq!(
-                (found.backend, found.timeout.as_secs(), found.compresses),
+                (read.backend, read.timeout.as_secs(), read.compresses),
                 (Backend::OtlpHttp, 10, true)
             );
             assert!(
-                matches!(&found.warnings[..], [warning] if warning.contains(name)),
+                matches!(&read.warnings[..], [warning] if warning.contains(name)),
                 "{:?}",
-                found.warnings
+                read.warnings
             );
         }
         assert_eq!(

@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use flate2::Compression;
+use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Frame};
@@ -16,11 +17,13 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Request, Version};
 use unspool_http::{Body, Client, Config, whole};
 
-use crate::Settings;
+use crate::settings::Settings;
 use crate::verdict::{Failure, Verdict};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-const LONGEST_CAUSE: usize = 300;
+/// So much of a server's words go in a note.
+const MAX_CAUSE_BYTES: usize = 300;
+const REMEMBERED_AUTHORIZATIONS: usize = 4;
 
 /// What a server has taken, and said.
 pub(crate) struct Answer {
@@ -29,22 +32,29 @@ pub(crate) struct Answer {
     pub(crate) sent_bytes: usize,
 }
 
+/// An answer with a status of success.
+struct Response {
+    /// With its trailers.
+    headers: HeaderMap,
+    body: Bytes,
+}
+
 pub(crate) struct Transport {
     pub(crate) settings: Settings,
     client: Client,
-    /// The last few that were sent, since a token can be replaced while its answer is on the way.
+    /// The last few `Authorization` headers that were sent, to be kept out of notes. A token can be
+    /// replaced while an answer that quotes it is on the way.
     authorizations: Mutex<VecDeque<HeaderValue>>,
 }
 
 impl Transport {
     pub(crate) fn new(settings: Settings) -> Result<Self, String> {
         let client = Client::new(settings.network.clone())?;
-        client.check_route(
-            &settings
-                .origin
-                .parse()
-                .map_err(|_| "the URL is malformed")?,
-        )?;
+        let origin = settings
+            .origin
+            .parse()
+            .map_err(|_| "the URL is malformed")?;
+        client.check_route(&origin)?;
         Ok(Self {
             settings,
             client,
@@ -75,13 +85,13 @@ impl Transport {
                 .headers_mut()
                 .insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let (headers, message) = self
+        let response = self
             .exchange(&self.client, request, self.settings.timeout)
             .await?;
-        match Failure::of_page(&headers, &message) {
+        match Failure::of_page(&response.headers, &response.body) {
             Some(failure) => Err(failure),
             None => Ok(Answer {
-                message: message.into(),
+                message: response.body.into(),
                 sent_bytes,
             }),
         }
@@ -116,9 +126,8 @@ impl Transport {
         let body = Pieces(Box::new(
             messages.map(|message| Ok(framed(PLAIN, &message?))),
         ));
-        self.grpc(method, body.boxed_unsync(), timeout)
-            .await
-            .map(drop)
+        self.grpc(method, body.boxed_unsync(), timeout).await?;
+        Ok(())
     }
 
     /// Uploads to a URL that the backend has signed. That is another party's, usually a cloud's
@@ -163,13 +172,8 @@ impl Transport {
             .headers()
             .map_err(|cause| Failure::new(Verdict::Refused, cause))?;
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        let mut recent = self.authorizations();
-        if let Some(new) = headers
-            .get(header::AUTHORIZATION)
-            .filter(|&sent| !recent.contains(sent))
-        {
-            recent.push_front(new.clone());
-            recent.truncate(4);
+        if let Some(authorization) = headers.get(header::AUTHORIZATION) {
+            self.remember(authorization);
         }
         let url = format!("{}{}{path}", self.settings.origin, self.settings.path);
         let mut request = Request::post(url).body(body).map_err(malformed)?;
@@ -188,50 +192,24 @@ impl Transport {
                 .headers_mut()
                 .insert("grpc-encoding", HeaderValue::from_static("gzip"));
         }
-        let (trailers, answer) = self.exchange(&self.client, request, timeout).await?;
-        if let Some(failure) =
-            Failure::of_page(&trailers, &answer).or_else(|| Failure::of_grpc(&trailers))
-        {
-            return Err(Failure {
+        let Response { headers, body } = self.exchange(&self.client, request, timeout).await?;
+        match Failure::of_page(&headers, &body).or_else(|| Failure::of_grpc(&headers)) {
+            Some(failure) => Err(Failure {
                 cause: self.without_secrets(failure.cause),
                 ..failure
-            });
+            }),
+            None => Ok(unframed(&body)),
         }
-        let framed = answer.get(5..).unwrap_or_default();
-        if answer.first() != Some(&GZIPPED) {
-            return Ok(framed.to_vec());
-        }
-        let mut message = Vec::new();
-        let _ = flate2::read::GzDecoder::new(framed)
-            .take(MAX_ANSWER_BYTES as u64)
-            .read_to_end(&mut message);
-        Ok(message)
     }
 
-    /// Gives a successful answer's headers with its trailers, and its body.
+    /// Sends a request, and waits up to `timeout` for the whole answer.
     async fn exchange(
         &self,
         client: &Client,
         request: Request<Body>,
         timeout: Duration,
-    ) -> Result<(HeaderMap, Bytes), Failure> {
-        let exchange = async {
-            let (mut head, body) = client.send(request).await?.into_parts();
-            // The status stands, whatever becomes of the rest.
-            let body = Limited::new(body, MAX_ANSWER_BYTES)
-                .collect()
-                .await
-                .unwrap_or_default();
-            head.headers
-                .extend(body.trailers().cloned().unwrap_or_default());
-            let body = body.to_bytes();
-            if head.status.is_success() {
-                Ok((head.headers, body))
-            } else {
-                Err(Failure::of_http(head.status, &head.headers, &body))
-            }
-        };
-        let Ok(answer) = tokio::time::timeout(timeout, exchange).await else {
+    ) -> Result<Response, Failure> {
+        let Ok(answer) = tokio::time::timeout(timeout, send(client, request)).await else {
             client.forget_connections();
             return Err(Failure::new(
                 Verdict::Later,
@@ -248,18 +226,23 @@ impl Transport {
     pub(crate) fn without_secrets(&self, mut text: String) -> String {
         let sent = self.settings.headers().unwrap_or_default();
         for value in sent.values().chain(&*self.authorizations()) {
-            let secret = value
-                .to_str()
-                .unwrap_or_default()
-                .rsplit(' ')
-                .next()
-                .unwrap_or_default();
+            // The secret is the last word, after any `Bearer` or `Basic`.
+            let value = value.to_str().unwrap_or_default();
+            let secret = value.rsplit(' ').next().unwrap_or_default();
             if secret.len() > 3 {
                 text = text.replace(secret, "[secret]");
             }
         }
-        text.truncate(text.floor_char_boundary(LONGEST_CAUSE));
+        text.truncate(text.floor_char_boundary(MAX_CAUSE_BYTES));
         text
+    }
+
+    fn remember(&self, authorization: &HeaderValue) {
+        let mut recent = self.authorizations();
+        if !recent.contains(authorization) {
+            recent.push_front(authorization.clone());
+            recent.truncate(REMEMBERED_AUTHORIZATIONS);
+        }
     }
 
     fn authorizations(&self) -> MutexGuard<'_, VecDeque<HeaderValue>> {
@@ -267,6 +250,25 @@ impl Transport {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+async fn send(client: &Client, request: Request<Body>) -> Result<Response, Failure> {
+    let (mut head, body) = client.send(request).await?.into_parts();
+    // If the body is cut off or too long, the status still says what became of the request.
+    let body = Limited::new(body, MAX_ANSWER_BYTES)
+        .collect()
+        .await
+        .unwrap_or_default();
+    head.headers
+        .extend(body.trailers().cloned().unwrap_or_default());
+    let body = body.to_bytes();
+    if !head.status.is_success() {
+        return Err(Failure::of_http(head.status, &head.headers, &body));
+    }
+    Ok(Response {
+        headers: head.headers,
+        body,
+    })
 }
 
 fn malformed(_: hyper::http::Error) -> Failure {
@@ -285,6 +287,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 const PLAIN: u8 = 0;
 const GZIPPED: u8 = 1;
 
+/// gRPC puts that byte and a length before each message.
 fn framed(compression: u8, message: &[u8]) -> Vec<u8> {
     [
         &[compression][..],
@@ -292,6 +295,21 @@ fn framed(compression: u8, message: &[u8]) -> Vec<u8> {
         message,
     ]
     .concat()
+}
+
+/// The message in the body of a gRPC answer, or as much of it as can be read.
+fn unframed(body: &[u8]) -> Vec<u8> {
+    let [compression, _, _, _, _, message @ ..] = body else {
+        return Vec::new();
+    };
+    if *compression != GZIPPED {
+        return message.to_vec();
+    }
+    let mut plain = Vec::new();
+    let _ = GzDecoder::new(message)
+        .take(MAX_ANSWER_BYTES as u64)
+        .read_to_end(&mut plain);
+    plain
 }
 
 /// A body that is made as it is sent.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::Backend;
+use crate::backend::Backend;
 
 /// The specification's stand-in for no limit: the most milliseconds that 31 bits hold.
 const INDEFINITE: Duration = Duration::from_millis(i32::MAX as u64);
@@ -24,7 +24,10 @@ impl<'a> Variables<'a> {
     }
 
     fn get(&self, name: &str) -> Option<String> {
-        Some((self.environment)(name)?.trim().to_owned()).filter(|value| !value.is_empty())
+        match (self.environment)(name)?.trim() {
+            "" => None,
+            value => Some(value.into()),
+        }
     }
 
     /// The exporter's option for profiles, and then that for every signal.
@@ -35,11 +38,12 @@ impl<'a> Variables<'a> {
         ]
     }
 
+    /// The first of those two that is set.
     pub(crate) fn text(&self, option: &str) -> Option<String> {
         Self::names(option).iter().find_map(|name| self.get(name))
     }
 
-    /// `parse` gets the value in lower case.
+    /// The first of those two that `parse` understands. It gets the value in lower case.
     fn parsed<T>(
         &mut self,
         option: &str,
@@ -146,11 +150,12 @@ fn pairs(list: &str) -> Option<Vec<(String, String)>> {
             .decode_utf8_lossy()
             .into_owned()
     };
-    let items = list.split(',').filter(|item| !item.trim().is_empty());
-    items
-        .map(|item| {
-            item.split_once('=')
-                .map(|(name, value)| (decode(name), decode(value)))
-        })
-        .collect()
+    let mut pairs = Vec::new();
+    for item in list.split(',') {
+        if !item.trim().is_empty() {
+            let (name, value) = item.split_once('=')?;
+            pairs.push((decode(name), decode(value)));
+        }
+    }
+    Some(pairs)
 }

@@ -7,8 +7,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use prost::Message;
 
+/// The kind of a failure, which decides whether and when the request is tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     /// Nothing was sent.
@@ -17,14 +20,16 @@ pub(crate) enum Verdict {
     Later,
     /// The backend limits how much it takes.
     Throttled,
-    /// We were not let in, or found nobody. That is for someone to mend, as by a new token, which
-    /// may take any time.
+    /// We were not let in, or the URL leads to no backend. Someone must mend that, as with a new
+    /// token, which may take any time.
     Refused,
     /// An error that may be the server's or the request's.
     Doubtful,
+    /// The request may be taken in smaller parts.
     TooLarge,
     /// Pyroscope takes no profile from before this time, if it has said which.
     TooOld(Option<SystemTime>),
+    /// The backend will never take the request.
     Rejected,
 }
 
@@ -56,12 +61,11 @@ impl Failure {
     }
 
     pub(crate) fn of_http(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let stated = Status::decode(body)
-            .ok()
-            .map(|status| status.message)
-            .filter(|message| !message.is_empty());
-        let text =
-            without_labels(&stated.unwrap_or_else(|| String::from_utf8_lossy(body).trim().into()));
+        // OTLP answers with a `Status`, and others with text.
+        let text = match Status::decode(body) {
+            Ok(status) if !status.message.is_empty() => without_labels(&status.message),
+            _ => without_labels(String::from_utf8_lossy(body).trim()),
+        };
         let verdict = match status.as_u16() {
             400 => by_message(&text).unwrap_or(Verdict::Rejected),
             429 => by_message(&text).unwrap_or(Verdict::Throttled),
@@ -137,7 +141,8 @@ fn without_labels(message: &str) -> String {
     }
 }
 
-/// Go's HTTP server, its gRPC and Pyroscope tell these apart only in words. Over OTLP, Pyroscope
+/// The verdict for a server's message. Go's HTTP server, its gRPC and Pyroscope give these failures
+/// no codes of their own, so their words are all that there is to go by. Over OTLP, Pyroscope
 /// before 2.2 even gives its rate limit the code of an unknown error.
 fn by_message(message: &str) -> Option<Verdict> {
     const WORDS: [(&str, Verdict); 8] = [
@@ -166,7 +171,7 @@ fn by_message(message: &str) -> Option<Verdict> {
 fn outside_window(message: &str) -> Verdict {
     let time_after = |words: &str| {
         let (time, _) = message.split_once(words)?.1.split_once(" +0000 UTC")?;
-        humantime::parse_rfc3339_weak(time).ok()
+        in_utc(time.parse().ok()?)
     };
     match (time_after("profile timestamp: "), time_after("ends at ")) {
         // Our clock is ahead of the server's, so the profile's time will come.
@@ -175,35 +180,45 @@ fn outside_window(message: &str) -> Verdict {
     }
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let by_date = || {
-        httpdate::parse_http_date(text)
-            .ok()?
-            .duration_since(SystemTime::now())
-            .ok()
-    };
-    text.parse().ok().map(Duration::from_secs).or_else(by_date)
+fn in_utc(time: DateTime) -> Option<SystemTime> {
+    Some(Offset::UTC.to_timestamp(time).ok()?.into())
 }
 
+/// The header is a number of seconds or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    parse_http_date(text)?
+        .duration_since(SystemTime::now())
+        .ok()
+}
+
+/// RFC 9110, 5.6.7, has a recipient accept three forms.
+fn parse_http_date(text: &str) -> Option<SystemTime> {
+    const FORMS: [&str; 3] = [
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%A, %d-%b-%y %H:%M:%S GMT",
+        "%a %b %e %H:%M:%S %Y",
+    ];
+    let time = FORMS
+        .iter()
+        .find_map(|form| DateTime::strptime(form, text).ok())?;
+    in_utc(time)
+}
+
+/// gRPC's way to ask for a pause, in the trailer `grpc-status-details-bin`.
 fn retry_info(details: &str) -> Option<Duration> {
-    let status = Status::decode(
-        &BASE64_STANDARD_NO_PAD
-            .decode(details.trim_end_matches('='))
-            .ok()?[..],
-    )
-    .ok()?;
-    let info = status
-        .details
-        .into_iter()
-        .find(|detail| detail.type_url.ends_with("google.rpc.RetryInfo"))?;
-    let delay = RetryInfo::decode(&info.value[..])
-        .ok()?
-        .retry_delay
-        .unwrap_or_default();
-    Some(
-        Duration::from_secs(delay.seconds).saturating_add(Duration::from_nanos(delay.nanos.into())),
-    )
+    let bytes = BASE64_STANDARD_NO_PAD
+        .decode(details.trim_end_matches('='))
+        .ok()?;
+    let status = Status::decode(&bytes[..]).ok()?;
+    let is_retry_info = |detail: &&Any| detail.type_url.ends_with("google.rpc.RetryInfo");
+    let detail = status.details.iter().find(is_retry_info)?;
+    let info = RetryInfo::decode(&detail.value[..]).ok()?;
+    let Delay { seconds, nanos } = info.retry_delay.unwrap_or_default();
+    Some(Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanos.into())))
 }
 
 /// `google.rpc.Status`
@@ -235,4 +250,46 @@ struct Delay {
     seconds: u64,
     #[prost(uint32, tag = "2")]
     nanos: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+
+    /// The seconds here are those that `date -u +%s` gives.
+    #[test]
+    fn each_form_of_an_http_date_is_read() {
+        let expected = UNIX_EPOCH + Duration::from_secs(1_799_143_445);
+        for text in [
+            "Tue, 05 Jan 2027 10:04:05 GMT",
+            "Tuesday, 05-Jan-27 10:04:05 GMT",
+            "Tue Jan  5 10:04:05 2027",
+        ] {
+            assert_eq!(parse_http_date(text), Some(expected), "{text}");
+        }
+        for text in [
+            "",
+            "soon",
+            "Tue, 05 Jan 2027 10:04:05 CET",
+            "Tue, 32 Jan 2027 10:04:05 GMT",
+        ] {
+            assert_eq!(parse_http_date(text), None, "{text}");
+        }
+    }
+
+    /// Go writes as many digits of a second as a time has.
+    #[test]
+    fn the_start_of_pyroscopes_window_is_read_with_any_fraction() {
+        for (fraction, nanoseconds) in [("", 0), (".5", 500_000_000), (".000000007", 7)] {
+            let message = format!(
+                "is outside of ingestion window (profile timestamp: 2027-01-05 09:00:00 +0000 UTC, \
+                 the ingestion window starts at 2027-01-05 10:04:05{fraction} +0000 UTC \
+                 and ends at 2027-01-05 11:14:05 +0000 UTC)"
+            );
+            let start = UNIX_EPOCH + Duration::new(1_799_143_445, nanoseconds);
+            assert_eq!(by_message(&message), Some(Verdict::TooOld(Some(start))));
+        }
+    }
 }

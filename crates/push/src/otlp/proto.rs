@@ -80,8 +80,14 @@ pub(super) enum Value {
     Number(i64),
 }
 
-#[derive(Message)]
-pub(super) struct Link {}
+/// The span of a trace that a sample was taken in.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub(super) struct Link {
+    #[prost(bytes, tag = "1")]
+    pub(super) trace_id: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    pub(super) span_id: Vec<u8>,
+}
 
 #[derive(Message)]
 pub(super) struct ScopeProfiles {
@@ -129,6 +135,8 @@ pub(super) struct Sample {
     pub(super) stack: i32,
     #[prost(int32, repeated, tag = "2")]
     pub(super) attributes: Vec<i32>,
+    #[prost(int32, tag = "3")]
+    pub(super) link: i32,
     #[prost(int64, repeated, tag = "4")]
     pub(super) values: Vec<i64>,
 }

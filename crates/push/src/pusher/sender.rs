@@ -1,52 +1,50 @@
-//! The thread that sends the spool's batches.
+//! The thread that sends the spool's batches, and decides what to do after each answer.
 
-use std::sync::MutexGuard;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
+use unspool_profile::printable;
 
+use super::counts::DropReason;
+use super::label_budget::LabelBudget;
 use super::pace::Pace;
+use super::shared::{AfterPause, Shared, State, Topic};
 use super::unsent::{Part, Unsent};
-use super::{Shared, State, Topic};
-use crate::spool::{Entry, Key};
+use crate::backend::Backend;
+use crate::settings::Settings;
+use crate::spool::{Attempt, Key, Strikes};
 use crate::transport::{Answer, Transport};
 use crate::verdict::{Failure, Verdict};
-use crate::{Backend, batch, otlp, parca, pyroscope};
+use crate::{limits, otlp, parca, pyroscope};
 
-/// How many doubtful answers a batch may have before what gets the next is dropped.
-const MAX_ERRORS: u32 = 7;
+/// Once a batch has met this many errors of the server's, a request of it that meets another is
+/// dropped.
+const MAX_SERVER_ERRORS: u32 = 7;
 /// So many requests in a row may be too large, and be halved, before we pause.
 const PROMPT_HALVINGS: u32 = 4;
 /// A request of more may be what takes too long for the link, or for a server's deadline.
 const LARGE_BYTES: usize = 64 << 10;
 
 pub(super) fn run(shared: &Shared) {
-    let mut sender = Sender {
-        shared,
-        pace: Pace::new(),
-        failures: 0,
-        halvings: 0,
-        next_round: Instant::now(),
-        window_start: None,
-        trouble: None,
-    };
-    while let Some((key, entry)) = shared.next(|state| {
-        state
-            .spool
-            .next()
-            .inspect(|&(key, _)| state.under_way = Some(key))
-    }) {
-        let next = sender.send_batch(key, &entry);
+    let mut sender = Sender::new(shared);
+    while let Some(attempt) = shared.next_work(begin_attempt) {
+        let next = sender.send_batch(attempt);
         shared.lock().under_way = None;
         if let Next::Pause(asked) = next
-            && !shared.pause(sender.failures, asked)
+            && shared.pause(sender.failures, asked) == AfterPause::Stop
         {
             return;
         }
     }
 }
 
-/// What follows a request. The greatest holds for those that went side by side.
+fn begin_attempt(state: &mut State) -> Option<Attempt> {
+    let attempt = state.spool.next_attempt()?;
+    state.under_way = Some(attempt.key);
+    Some(attempt)
+}
+
+/// What follows a request. After requests that went side by side, the greatest does.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Next {
     GoOn,
@@ -54,12 +52,31 @@ enum Next {
     Pause(Option<Duration>),
 }
 
+/// What has become of a part.
+enum Fate {
+    Taken { bytes: usize },
+    Dropped(DropReason, Next),
+    Waits(Next),
+}
+
+/// The batch that is being sent.
+struct CurrentBatch {
+    key: Key,
+    /// As they were before this try.
+    strikes: Strikes,
+    unsent: Unsent,
+}
+
 struct Sender<'a> {
     shared: &'a Shared,
+    settings: &'a Settings,
     pace: Pace,
-    /// The pauses, and the halvings without one, since the backend last took a request.
+    label_budget: LabelBudget,
+    /// The pauses since the backend last took a request.
     failures: u32,
+    /// The requests since then that were too large.
     halvings: u32,
+    /// No request is sent before this, to keep within the backend's rate of bytes.
     next_round: Instant,
     /// The backend has said that it takes nothing older. Its window is an hour by default, but that
     /// is not assumed.
@@ -68,87 +85,114 @@ struct Sender<'a> {
     trouble: Option<Verdict>,
 }
 
-impl Sender<'_> {
-    fn send_batch(&mut self, key: Key, entry: &Entry) -> Next {
-        let settings = &self.shared.transport.settings;
-        if self.is_too_old(key) {
-            self.drop_batch(key, "too old");
-            return Next::GoOn;
+impl<'a> Sender<'a> {
+    fn new(shared: &'a Shared) -> Self {
+        let settings = &shared.transport.settings;
+        Self {
+            shared,
+            settings,
+            pace: Pace::new(),
+            label_budget: LabelBudget::new(settings.backend),
+            failures: 0,
+            halvings: 0,
+            next_round: Instant::now(),
+            window_start: None,
+            trouble: None,
         }
-        let Some(batch) = entry.read().ok().and_then(|bytes| batch::unpack(&bytes)) else {
-            (self.shared.say)("a batch in the spool is damaged, and is dropped".into());
-            self.drop_batch(key, "damaged");
+    }
+
+    /// Sends rounds of requests until the batch is done, or one of them calls for a pause.
+    fn send_batch(&mut self, attempt: Attempt) -> Next {
+        let Some(mut batch) = self.open(attempt) else {
             return Next::GoOn;
         };
-        let mut unsent = Unsent::new(batch, settings, entry.strikes);
         loop {
-            let parts = unsent.next_parts(settings, self.pace.width, self.pace.most_stacks);
+            let parts =
+                batch
+                    .unsent
+                    .next_parts(self.settings, self.pace.width, self.pace.most_stacks);
             if parts.is_empty() {
-                self.shared.lock().spool.remove(key);
+                self.shared.lock().spool.remove(batch.key);
                 return Next::GoOn;
             }
             std::thread::sleep(self.next_round.saturating_duration_since(Instant::now()));
-            if self.is_too_old(key) || self.shared.lock().is_too_late() {
+            if self.is_too_old(batch.key) || self.shared.lock().is_too_late() {
                 return Next::GoOn;
             }
-            if let Next::Pause(asked) = self.send_round(key, entry, &mut unsent, &parts) {
+            if let Next::Pause(asked) = self.send_round(&mut batch, &parts) {
                 self.failures = self.failures.saturating_add(1);
                 return Next::Pause(asked);
             }
         }
     }
 
-    fn is_too_old(&self, (time, _): Key) -> bool {
-        self.window_start
-            .is_some_and(|start| time != 0 && UNIX_EPOCH + Duration::from_micros(time) <= start)
+    /// `None` if the batch cannot be sent, and has been dropped.
+    fn open(&mut self, attempt: Attempt) -> Option<CurrentBatch> {
+        let Attempt { key, strikes, .. } = attempt;
+        if self.is_too_old(key) {
+            self.drop_batch(key, DropReason::TooOld);
+            return None;
+        }
+        let Some(mut batch) = attempt.read() else {
+            self.shared
+                .say("a batch in the spool is damaged, and is dropped".into());
+            self.drop_batch(key, DropReason::Damaged);
+            return None;
+        };
+        if let Some(name) = self.label_budget.apply(&mut batch.profile) {
+            self.shared.say(format!(
+                "the label {:.100} would make too many series in {}, so samples go without it",
+                printable(name),
+                self.settings
+            ));
+        }
+        let unsent = Unsent::new(batch, self.settings, strikes.all);
+        Some(CurrentBatch {
+            key,
+            strikes,
+            unsent,
+        })
     }
 
-    fn drop_batch(&self, key: Key, reason: &'static str) {
+    fn is_too_old(&self, key: Key) -> bool {
+        match (key.start(), self.window_start) {
+            (Some(start), Some(window_start)) => start <= window_start,
+            _ => false,
+        }
+    }
+
+    fn drop_batch(&self, key: Key, reason: DropReason) {
         let mut state = self.shared.lock();
         let samples = state.spool.remove(key);
-        state.drop_samples(reason, samples);
+        state.counts.add_dropped(reason, samples);
     }
 
     /// Sends the parts side by side.
-    fn send_round(&mut self, key: Key, entry: &Entry, unsent: &mut Unsent, parts: &[Part]) -> Next {
+    fn send_round(&mut self, batch: &mut CurrentBatch, parts: &[Part]) -> Next {
         let transport = &self.shared.transport;
         let began = Instant::now();
         let weight: usize = parts.iter().map(|part| part.encoded.weight).sum();
-        self.next_round =
-            began + Duration::from_secs_f64(weight as f64 / pyroscope::BYTES_PER_SECOND);
-        let answers = transport.block_on(join_all(
-            parts
-                .iter()
-                .map(|part| send(transport, &part.encoded.bytes)),
-        ));
+        self.next_round = began + Duration::from_secs_f64(weight as f64 / limits::BYTES_PER_SECOND);
+        let requests = parts
+            .iter()
+            .map(|part| send(transport, &part.encoded.bytes));
+        let answers = transport.block_on(join_all(requests));
         if answers.iter().all(Result::is_ok) {
-            let stacks = parts
+            let largest = parts
                 .iter()
-                .map(|part| part.indexes.len())
+                .map(|part| part.stacks)
                 .max()
                 .unwrap_or_default();
-            self.pace.on_taken(stacks, began.elapsed());
+            self.pace.on_taken(largest, began.elapsed());
         }
+
         let mut next = Next::GoOn;
         for (part, answer) in parts.iter().zip(answers) {
             let fate = match answer {
                 Ok(answer) => self.on_answer(&answer),
-                Err(failure) => self.on_failure(key, entry, part, &failure),
+                Err(failure) => self.on_failure(batch, part, &failure),
             };
-            match fate {
-                Fate::Waits(then) => next = next.max(then),
-                Fate::Taken { bytes } => {
-                    let mut state = self.settle(key, unsent, part);
-                    state.counts.sent += part.samples;
-                    state.counts.sent_bytes += bytes as u64;
-                    state.has_overflowed = false;
-                }
-                Fate::Dropped(reason, then) => {
-                    self.settle(key, unsent, part)
-                        .drop_samples(reason, part.samples);
-                    next = next.max(then);
-                }
-            }
+            next = next.max(self.record(batch, part, fate));
         }
         if next != Next::GoOn {
             self.pace.width = 1;
@@ -156,44 +200,51 @@ impl Sender<'_> {
         next
     }
 
-    /// Notes in the spool that a part is over, so that not even a restart sends it again. The lock
-    /// is kept for counting it.
-    fn settle(&self, key: Key, unsent: &mut Unsent, part: &Part) -> MutexGuard<'_, State> {
-        unsent.settle(part);
+    /// Counts a part that is over, and settles it in the spool. Both are done under one lock, so
+    /// that the counts always add up.
+    fn record(&self, batch: &mut CurrentBatch, part: &Part, fate: Fate) -> Next {
         let mut state = self.shared.lock();
-        match unsent.samples() {
-            0 => _ = state.spool.remove(key),
-            left => state
-                .spool
-                .amend(key, &batch::settlement(&part.indexes), left),
-        }
+        let next = match fate {
+            Fate::Waits(next) => return next,
+            Fate::Taken { bytes } => {
+                state.counts.sent += part.samples;
+                state.counts.sent_bytes += bytes as u64;
+                state.has_overflowed = false;
+                Next::GoOn
+            }
+            Fate::Dropped(reason, next) => {
+                state.counts.add_dropped(reason, part.samples);
+                next
+            }
+        };
+        let settled = batch.unsent.settle(part);
         state
+            .spool
+            .settle(batch.key, settled, batch.unsent.samples());
+        next
     }
 
     fn on_answer(&mut self, answer: &Answer) -> Fate {
-        let transport = &self.shared.transport;
-        let settings = &transport.settings;
+        let settings = self.settings;
         self.failures = 0;
         self.halvings = 0;
         if self.trouble.take().is_some() {
-            (self.shared.say)(format!("{settings} is taking profiles again"));
+            self.shared
+                .say(format!("{settings} is taking profiles again"));
         }
-        if matches!(settings.backend, Backend::OtlpHttp | Backend::OtlpGrpc) {
-            let (rejected, message) = otlp::partial_success(&answer.message);
-            // A request has one profile, so that is the one.
-            if rejected > 0 {
-                let note = format!(
-                    "{settings} has rejected some profiles: {}",
-                    transport.without_secrets(message)
-                );
-                self.shared.say_seldom(Topic::Dropped("rejected"), note);
-                return Fate::Dropped("rejected", Next::GoOn);
+        if settings.backend.is_otlp() {
+            let partial = otlp::partial_success(&answer.message);
+            let transport = &self.shared.transport;
+            if partial.is_rejected {
+                let message = transport.without_secrets(partial.message);
+                let note = format!("{settings} has rejected some profiles: {message}");
+                self.shared
+                    .say_seldom(Topic::Dropped(DropReason::Rejected), note);
+                return Fate::Dropped(DropReason::Rejected, Next::GoOn);
             }
-            if !message.is_empty() {
-                let note = format!(
-                    "{settings} takes profiles, but warns: {}",
-                    transport.without_secrets(message)
-                );
+            if !partial.message.is_empty() {
+                let message = transport.without_secrets(partial.message);
+                let note = format!("{settings} takes profiles, but warns: {message}");
                 self.shared.say_seldom(Topic::Warning, note);
             }
         }
@@ -202,69 +253,66 @@ impl Sender<'_> {
         }
     }
 
-    fn on_failure(&mut self, key: Key, entry: &Entry, part: &Part, failure: &Failure) -> Fate {
+    fn on_failure(&mut self, batch: &CurrentBatch, part: &Part, failure: &Failure) -> Fate {
         self.shared.lock().counts.failures += 1;
-        let stacks = part.indexes.len();
+        let CurrentBatch { key, strikes, .. } = *batch;
         match failure.verdict {
-            // Pyroscope gives the same answer, however long we wait, to a request that is larger
-            // than its burst. But a tenant that is merely busy must not be sent ever more and
-            // smaller requests.
-            Verdict::Throttled if self.failures >= 2 => self.pace.shrink(stacks),
+            // Pyroscope gives this answer, however long we wait, to a request that is larger than
+            // its burst. But a tenant that is merely busy must not be sent ever more and smaller
+            // requests, so a small one is halved only when it keeps failing.
+            Verdict::Throttled if self.failures >= 2 => self.pace.shrink(part.stacks),
             Verdict::Throttled | Verdict::Later if part.encoded.weight > LARGE_BYTES => {
-                self.pace.shrink(stacks)
+                self.pace.shrink(part.stacks);
             }
             Verdict::Throttled | Verdict::Later | Verdict::Unreachable => {}
-            Verdict::TooLarge if stacks > 1 => {
-                self.pace.on_too_large(stacks);
+            Verdict::TooLarge if part.stacks > 1 => {
+                self.pace.on_too_large(part.stacks);
                 self.halvings += 1;
                 if self.halvings <= PROMPT_HALVINGS {
                     return Fate::Waits(Next::GoOn);
                 }
             }
-            // A stack is to blame only if it fails again when the backend has just taken something
-            // else.
-            Verdict::TooLarge if entry.strikes > 0 && self.failures == 0 => {
-                return self.dropped("too large", failure, Next::GoOn);
+            // A single stack is to blame only if it fails again when the backend has just taken
+            // something else.
+            Verdict::TooLarge if strikes.all > 0 && self.failures == 0 => {
+                return self.give_up(DropReason::TooLarge, failure, Next::GoOn);
             }
-            Verdict::TooLarge | Verdict::Refused => self.shared.lock().spool.strike(key, entry),
-            Verdict::Doubtful if entry.errors < MAX_ERRORS => {
-                self.shared.lock().spool.strike_for_error(key, entry)
+            Verdict::TooLarge | Verdict::Refused => self.shared.lock().spool.strike(key, strikes),
+            Verdict::Doubtful if strikes.server_errors < MAX_SERVER_ERRORS => {
+                self.shared
+                    .lock()
+                    .spool
+                    .strike_for_server_error(key, strikes);
             }
             Verdict::Doubtful => {
-                return self.dropped("rejected", failure, Next::Pause(failure.delay));
+                return self.give_up(DropReason::Rejected, failure, Next::Pause(failure.delay));
             }
             Verdict::TooOld(start) => {
                 self.window_start = start;
-                return self.dropped("too old", failure, Next::GoOn);
+                return self.give_up(DropReason::TooOld, failure, Next::GoOn);
             }
-            Verdict::Rejected => return self.dropped("rejected", failure, Next::GoOn),
+            Verdict::Rejected => return self.give_up(DropReason::Rejected, failure, Next::GoOn),
         }
-        if self.trouble.replace(failure.verdict) != Some(failure.verdict) {
-            let settings = &self.shared.transport.settings;
-            (self.shared.say)(format!(
-                "cannot push to {settings}: {}; profiles wait in the spool",
-                failure.cause
+        if self.trouble != Some(failure.verdict) {
+            self.trouble = Some(failure.verdict);
+            self.shared.say(format!(
+                "cannot push to {}: {}; profiles wait in the spool",
+                self.settings, failure.cause
             ));
         }
         Fate::Waits(Next::Pause(failure.delay))
     }
 
-    fn dropped(&self, reason: &'static str, failure: &Failure, then: Next) -> Fate {
-        let settings = &self.shared.transport.settings;
+    fn give_up(&self, reason: DropReason, failure: &Failure, next: Next) -> Fate {
         let note = format!(
-            "cannot push to {settings}: {}; samples are dropped ({reason})",
-            failure.cause
+            "cannot push to {}: {}; samples are dropped ({})",
+            self.settings,
+            failure.cause,
+            reason.name()
         );
         self.shared.say_seldom(Topic::Dropped(reason), note);
-        Fate::Dropped(reason, then)
+        Fate::Dropped(reason, next)
     }
-}
-
-/// What has become of a part.
-enum Fate {
-    Taken { bytes: usize },
-    Dropped(&'static str, Next),
-    Waits(Next),
 }
 
 async fn send(transport: &Transport, bytes: &[u8]) -> Result<Answer, Failure> {

@@ -3,31 +3,54 @@
 //! Pyroscope stores each series of a request by itself, and answers with an error if it has refused
 //! any one. Trying such a request again would count the other series twice. So a request has one
 //! series, also over OTLP, which may lead to Pyroscope. Parca takes a request whole or not at all,
-//! and gets every series in one.
+//! and gets all threads in one. To every backend, each measure is another series.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use unspool_profile::Profile;
+use unspool_profile::{Labels, MeasureId, Profile, Sample};
 
-use super::Encoded;
-use crate::batch::Batch;
-use crate::{Backend, Settings, otlp, parca, pyroscope};
+use crate::backend::Backend;
+use crate::request::Encoded;
+use crate::settings::Settings;
+use crate::spool::{Batch, Settled, count_samples};
+use crate::{labels, limits, otlp, parca, pyroscope};
+
+/// What the samples of one request must have in common, besides their measure.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct SeriesKey<'a> {
+    thread_labels: Option<&'a Labels>,
+    pid: Option<u32>,
+}
+
+impl<'a> SeriesKey<'a> {
+    fn of(profile: &'a Profile, sample: &Sample, settings: &Settings) -> Self {
+        let mut key = Self::default();
+        if settings.backend != Backend::Parca {
+            key.thread_labels = Some(profile.labels_of_thread(sample.thread));
+        }
+        if settings.sends_pids {
+            key.pid = Some(profile.thread(sample.thread).pid);
+        }
+        key
+    }
+}
 
 /// The samples that may share a request.
-#[derive(Default)]
 struct Group {
+    measure: MeasureId,
     /// Indexes into the profile's samples.
     waiting: Vec<u32>,
-    /// How many requests of it are over.
+    /// How many requests of it are settled.
     requests: u32,
 }
 
 /// One request, with the first samples that wait in a group.
 pub(super) struct Part {
     group: usize,
-    pub(super) indexes: Vec<u32>,
-    /// The sum of their counts.
+    /// How many of the group's entries it has, each of which is one stack of one thread.
+    pub(super) stacks: usize,
+    /// How many samples those are.
     pub(super) samples: u64,
     pub(super) encoded: Encoded,
 }
@@ -35,47 +58,18 @@ pub(super) struct Part {
 pub(super) struct Unsent {
     profile: Profile,
     groups: Vec<Group>,
-    /// The groups that still have samples, in the order to send them.
+    /// The indexes of the groups that still have samples, in the order to send them.
     order: VecDeque<usize>,
 }
 
 impl Unsent {
     /// Each of a batch's `strikes` has it begin with another series and stack, so that one which
     /// the backend will not take holds up no other.
-    pub(super) fn new(
-        Batch { profile, settled }: Batch,
-        settings: &Settings,
-        strikes: u32,
-    ) -> Self {
-        let key = |index: u32| {
-            let thread = profile.samples[index as usize].thread.0 as usize;
-            match settings.backend {
-                Backend::Parca => (None, None),
-                _ => (
-                    profile.thread_labels.get(thread),
-                    settings.sends_pids.then_some(profile.threads[thread].pid),
-                ),
-            }
-        };
-        let mut groups = BTreeMap::<_, Group>::new();
-        let mut is_settled = vec![false; profile.samples.len()];
-        for request in &settled {
-            if let Some(&first) = request.first() {
-                groups.entry(key(first)).or_default().requests += 1;
-            }
-            for &index in request {
-                is_settled[index as usize] = true;
-            }
+    pub(super) fn new(batch: Batch, settings: &Settings, strikes: u32) -> Self {
+        let mut groups = Vec::new();
+        for index in 0..batch.profile.measures.len() {
+            groups.extend(groups_of(&batch, MeasureId(index as u32), settings));
         }
-        for index in 0..profile.samples.len() as u32 {
-            if !is_settled[index as usize] {
-                groups.entry(key(index)).or_default().waiting.push(index);
-            }
-        }
-        let mut groups: Vec<_> = groups
-            .into_values()
-            .filter(|group| !group.waiting.is_empty())
-            .collect();
         for group in &mut groups {
             let turn = strikes as usize % group.waiting.len();
             group.waiting.rotate_left(turn);
@@ -83,25 +77,29 @@ impl Unsent {
         let mut order: VecDeque<_> = (0..groups.len()).collect();
         order.rotate_left(strikes as usize % groups.len().max(1));
         Self {
-            profile,
+            profile: batch.profile,
             groups,
             order,
         }
     }
 
-    /// The sum of the counts that wait.
+    /// How many samples wait.
     pub(super) fn samples(&self) -> u64 {
-        self.groups
+        let counts = self
+            .groups
             .iter()
-            .map(|group| self.count(&group.waiting))
-            .sum()
+            .map(|group| self.count(group, group.waiting.len()));
+        counts.fold(0, u64::saturating_add)
     }
 
-    fn count(&self, indexes: &[u32]) -> u64 {
-        indexes
-            .iter()
-            .map(|&index| self.profile.value(&self.profile.samples[index as usize]))
-            .sum()
+    /// The first `stacks` entries that wait in a group.
+    fn first<'a>(&'a self, group: &'a Group, stacks: usize) -> impl Iterator<Item = &'a Sample> {
+        let indexes = group.waiting[..stacks].iter();
+        indexes.map(|&index| &self.profile.samples[index as usize])
+    }
+
+    fn count(&self, group: &Group, stacks: usize) -> u64 {
+        count_samples(&self.profile, group.measure, self.first(group, stacks))
     }
 
     /// Up to `width` requests to send side by side, each from another group and of up to
@@ -118,52 +116,98 @@ impl Unsent {
             let part = self.first_part(settings, group, most_stacks);
             weight += part.encoded.weight;
             parts.push(part);
-            if weight > pyroscope::MAX_BYTES / 2 {
+            if weight > limits::MAX_BYTES / 2 {
                 break;
             }
         }
         parts
     }
 
-    fn first_part(&self, settings: &Settings, group: usize, most_stacks: usize) -> Part {
-        let Group { waiting, requests } = &self.groups[group];
-        let mut length = waiting.len().min(most_stacks);
+    /// It is halved until it is small enough.
+    fn first_part(&self, settings: &Settings, index: usize, most_stacks: usize) -> Part {
+        let group = &self.groups[index];
+        let mut stacks = group.waiting.len().min(most_stacks);
         loop {
-            let indexes = &waiting[..length];
-            let mut part = self.profile.subset(
-                indexes
-                    .iter()
-                    .map(|&index| &self.profile.samples[index as usize]),
-            );
-            // Pyroscope's ingesters take two profiles of one series and millisecond for copies, and
-            // show only one.
-            part.start = part
-                .start
-                .map(|start| start + Duration::from_millis((*requests).into()));
-            let encoded = match settings.backend {
-                Backend::OtlpHttp | Backend::OtlpGrpc => otlp::encode(part, settings),
-                Backend::Pyroscope => pyroscope::encode(part),
-                Backend::Parca => parca::encode(&part),
-            };
-            if encoded.weight <= pyroscope::MAX_BYTES || length == 1 {
+            let encoded = self.encode(settings, group, stacks);
+            if encoded.weight <= limits::MAX_BYTES || stacks == 1 {
                 return Part {
-                    group,
-                    indexes: indexes.to_vec(),
-                    samples: self.count(indexes),
+                    group: index,
+                    stacks,
+                    samples: self.count(group, stacks),
                     encoded,
                 };
             }
-            length = length.div_ceil(2);
+            stacks = stacks.div_ceil(2);
         }
     }
 
-    /// Takes out a part that is never to be sent again.
-    pub(super) fn settle(&mut self, part: &Part) {
+    fn encode(&self, settings: &Settings, group: &Group, stacks: usize) -> Encoded {
+        let mut part = self
+            .profile
+            .subset(self.first(group, stacks))
+            .into_measure(group.measure);
+        part.measures = vec![labels::spell_measure(part.measure())];
+        // Pyroscope's ingesters take two profiles of one series and millisecond for copies, and
+        // show only one.
+        if let Some(start) = &mut part.start {
+            *start += Duration::from_millis(group.requests.into());
+        }
+        match settings.backend {
+            Backend::OtlpHttp | Backend::OtlpGrpc => otlp::encode(part, settings),
+            Backend::Pyroscope => pyroscope::encode(part),
+            Backend::Parca => parca::encode(part),
+        }
+    }
+
+    /// Takes out a part that is never to be sent again, and gives the spool's record of that.
+    pub(super) fn settle(&mut self, part: &Part) -> Settled {
         let group = &mut self.groups[part.group];
-        group.waiting.drain(..part.indexes.len());
+        let samples = group.waiting.drain(..part.stacks).collect();
         group.requests += 1;
         if group.waiting.is_empty() {
             self.order.retain(|&other| other != part.group);
         }
+        Settled {
+            samples,
+            measure: group.measure.0,
+        }
     }
+}
+
+/// The groups that still have samples with a value in this measure.
+fn groups_of(batch: &Batch, measure: MeasureId, settings: &Settings) -> Vec<Group> {
+    let profile = &batch.profile;
+    let key = |index: u32| SeriesKey::of(profile, &profile.samples[index as usize], settings);
+    let new_group = || Group {
+        measure,
+        waiting: Vec::new(),
+        requests: 0,
+    };
+    let mut groups = BTreeMap::new();
+    let mut is_settled = vec![false; profile.samples.len()];
+    for request in batch
+        .settled
+        .iter()
+        .filter(|request| request.measure == measure.0)
+    {
+        if let Some(&first) = request.samples.first() {
+            groups.entry(key(first)).or_insert_with(new_group).requests += 1;
+        }
+        for &index in &request.samples {
+            is_settled[index as usize] = true;
+        }
+    }
+    for (index, sample) in (0..).zip(&profile.samples) {
+        if sample.values[measure.index()] > 0 && !is_settled[index as usize] {
+            groups
+                .entry(key(index))
+                .or_insert_with(new_group)
+                .waiting
+                .push(index);
+        }
+    }
+    groups
+        .into_values()
+        .filter(|group| !group.waiting.is_empty())
+        .collect()
 }

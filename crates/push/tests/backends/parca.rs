@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use unspool_elf::Source;
 use unspool_profile::{Frame, FrameId, Line, Mapping, MappingId, Profile};
-use unspool_push::{Flags, Opener};
+use unspool_push::{Flags, Opener, UploadCounts};
 
+use crate::client::{Client, each, flags};
+use crate::profiles::{in_file, profile};
+use crate::requests::{received, taken};
 use crate::server::{Reply, Seen, Server, TAKEN};
 use crate::wire::{Wire, nested};
-use crate::{Client, each, in_file, profile, received};
 
 /// Values of `BuildIDType` and of `UploadStrategy`.
 const GNU: u64 = 1;
@@ -35,63 +37,88 @@ struct Behaviour {
     lookup: Duration,
 }
 
-fn parca(behaviour: Behaviour) -> Server {
-    // For each build id that an upload has begun for, whether it is finished.
-    let state = Mutex::new((BTreeMap::<String, bool>::new(), behaviour.timeouts));
-    Server::start(move |_, seen| {
-        let (uploads, timeouts) = &mut *state.lock().unwrap();
+struct Parca {
+    behaviour: Behaviour,
+    /// For each build id that an upload has begun for, whether it is finished.
+    uploads: BTreeMap<String, bool>,
+}
+
+impl Parca {
+    fn answer(&mut self, seen: &Seen) -> Reply {
         let request = &seen.messages[0];
-        let id = || request.all(1)[0].text();
-        let after_lookup = |type_field, reply| match request.all(type_field)[0].number() {
-            GNU => Reply::After(behaviour.lookup, Box::new(reply)),
-            _ => reply,
-        };
-        match method(seen) {
-            "ShouldInitiateUpload" => match uploads.get(&id()) {
-                None => after_lookup(5, Reply::Taken(vec![8, 1])),
-                Some(false) => Reply::Taken(nested(
-                    2,
-                    b"A previous upload is still in-progress and not stale yet",
-                )),
-                Some(true) => Reply::Taken(nested(2, b"Debuginfo already exists")),
-            },
-            "InitiateUpload" if uploads.contains_key(&id()) => {
-                Reply::Grpc(9, "should not be attempted", Vec::new())
-            }
-            "InitiateUpload" => {
-                uploads.insert(id(), false);
-                let way = match &behaviour.bucket {
-                    Some(url) => [vec![3 << 3, SIGNED_URL], nested(4, url.as_bytes())].concat(),
-                    None => vec![3 << 3, GRPC],
-                };
-                after_lookup(
-                    6,
-                    Reply::Taken(nested(1, &[nested(2, b"ticket"), way].concat())),
-                )
-            }
-            "Upload" if *timeouts > 0 => {
-                *timeouts -= 1;
+        match seen.method() {
+            "ShouldInitiateUpload" => self.should_initiate(request),
+            "InitiateUpload" => self.initiate(request),
+            "Upload" if self.behaviour.timeouts > 0 => {
+                self.behaviour.timeouts -= 1;
                 Reply::Grpc(13, "upload debuginfo: i/o timeout", Vec::new())
             }
             "MarkUploadFinished" => {
                 assert_eq!(request.all(2)[0].text(), "ticket");
-                uploads.insert(id(), true);
+                self.uploads.insert(build_id(request), true);
                 TAKEN
             }
             _ => TAKEN,
         }
-    })
+    }
+
+    fn should_initiate(&self, request: &Wire) -> Reply {
+        let no_because = |reason: &str| Reply::Taken(nested(2, reason.as_bytes()));
+        match self.uploads.get(&build_id(request)) {
+            // Field 1 is true.
+            None => self.after_lookup(&request.all(5)[0], Reply::Taken(vec![1 << 3, 1])),
+            Some(false) => no_because("A previous upload is still in-progress and not stale yet"),
+            Some(true) => no_because("Debuginfo already exists"),
+        }
+    }
+
+    fn initiate(&mut self, request: &Wire) -> Reply {
+        if self.uploads.contains_key(&build_id(request)) {
+            return Reply::Grpc(9, "should not be attempted", Vec::new());
+        }
+        self.uploads.insert(build_id(request), false);
+        let strategy = match &self.behaviour.bucket {
+            Some(url) => [vec![3 << 3, SIGNED_URL], nested(4, url.as_bytes())].concat(),
+            None => vec![3 << 3, GRPC],
+        };
+        let instructions = nested(1, &[nested(2, b"ticket"), strategy].concat());
+        self.after_lookup(&request.all(6)[0], Reply::Taken(instructions))
+    }
+
+    fn after_lookup(&self, id_type: &Wire, reply: Reply) -> Reply {
+        match id_type.number() {
+            GNU => Reply::After(self.behaviour.lookup, Box::new(reply)),
+            _ => reply,
+        }
+    }
 }
 
-fn method(seen: &Seen) -> &str {
-    seen.path.rsplit('/').next().unwrap()
+fn build_id(request: &Wire) -> String {
+    request.all(1)[0].text()
+}
+
+fn parca(behaviour: Behaviour) -> Server {
+    let parca = Mutex::new(Parca {
+        behaviour,
+        uploads: BTreeMap::new(),
+    });
+    Server::start(move |_, seen| parca.lock().unwrap().answer(seen))
+}
+
+/// The counts after so many uploads of [`file`], and no failure.
+fn uploaded(files: u64) -> UploadCounts {
+    UploadCounts {
+        files,
+        bytes: files * 1_200_000,
+        failures: 0,
+    }
 }
 
 fn calls(server: &Server, name: &str) -> Vec<Seen> {
     server
         .seen()
         .into_iter()
-        .filter(|seen| method(seen) == name)
+        .filter(|seen| seen.method() == name)
         .collect()
 }
 
@@ -121,8 +148,8 @@ fn it_gets_the_linkers_addresses_and_each_file_once() {
             bucket: url.clone(),
             ..Behaviour::default()
         });
-        assert_eq!(push_twice(&server).end().uploads, [1, 1_200_000, 0]);
-        let uploaded = match url {
+        assert_eq!(push_twice(&server).end().uploads, uploaded(1));
+        let content = match url {
             Some(_) => bucket.seen()[0].messages[0].0.clone(),
             None => calls(&server, "Upload")[0]
                 .messages
@@ -131,7 +158,7 @@ fn it_gets_the_linkers_addresses_and_each_file_once() {
                 .flat_map(|piece| piece.0)
                 .collect(),
         };
-        assert!(uploaded == file());
+        assert!(content == file());
         assert_eq!(
             ["InitiateUpload", "MarkUploadFinished"].map(|name| calls(&server, name).len()),
             [1, 1]
@@ -160,13 +187,13 @@ fn it_gets_no_file_that_it_has_not_asked_for() {
     ];
     for answer in answers {
         let server = Server::start(move |_, seen| {
-            if method(seen) == "WriteRaw" {
+            if seen.method() == "WriteRaw" {
                 TAKEN
             } else {
                 answer()
             }
         });
-        assert_eq!(push_twice(&server).end().uploads[0], 0);
+        assert_eq!(push_twice(&server).end().uploads.files, 0);
         let questions = calls(&server, "ShouldInitiateUpload").len();
         assert!(
             questions > 0 && questions + calls(&server, "WriteRaw").len() == server.seen().len()
@@ -178,28 +205,17 @@ fn it_gets_no_file_that_it_has_not_asked_for() {
 /// The server drops the labels of a pprof's samples.
 #[test]
 fn a_thread_and_its_pid_are_labels_of_the_series() {
-    let (server, mut sent) = (
-        parca(Behaviour::default()),
-        profile("reader;f 1\nwriter;f 2"),
-    );
+    let server = parca(Behaviour::default());
+    let mut sent = profile("reader;f 1\nwriter;f 2");
     sent.thread_labels[1] = sent.thread_labels[0].clone();
     Client::new("parca+grpc", &server).push(sent).drained();
-    let describe = |series: &Wire| {
-        let labels = BTreeMap::from_iter(
-            series
-                .at(&[1, 1])
-                .iter()
-                .map(|pair| (pair.all(1)[0].text(), pair.all(2)[0].text())),
-        );
-        let total = Profile::read_pprof(&series.at(&[2, 1])[0].0[..])
-            .unwrap()
-            .total();
-        format!("{} {} {total}", labels["thread"], labels["pid"])
-    };
-    assert_eq!(
-        Vec::from_iter(server.seen()[0].messages[0].all(2).iter().map(describe)),
-        ["reader 1 1", "writer 2 2"]
-    );
+    let mut described = Vec::new();
+    for series in taken(&server) {
+        let [thread, pid] = ["thread", "pid"].map(|name| &series.labels[name]);
+        described.push(format!("{thread} {pid} {}", series.samples[0].value));
+    }
+    assert_eq!(described, ["reader 1 1", "writer 2 2"]);
+    assert_eq!(server.seen().len(), 1);
 }
 
 #[test]
@@ -211,7 +227,7 @@ fn an_upload_that_was_cut_off_goes_on_without_waiting_to_become_stale() {
     let client = push_twice(&server);
     assert_eq!(
         client.until(|counts| counts.waiting_uploads == 0).uploads,
-        [1, 1_200_000, 0]
+        uploaded(1)
     );
     assert!(!client.pusher.needs_names(&in_file()));
 }
@@ -234,7 +250,8 @@ fn named_in_two_files() -> Profile {
             lines,
             ..in_file().frames.remove(0)
         });
-        both.stacks[both.samples[index as usize].stack.0 as usize].frames = vec![FrameId(index)];
+        let stack = both.samples[index as usize].stack;
+        both.stacks[stack.index()].frames = vec![FrameId(index)];
     }
     both
 }
@@ -261,7 +278,7 @@ fn a_file_that_never_arrives_is_reported_and_named_by_the_agent() {
     let client = Client::new("parca+grpc", &server);
     assert!(!client.pusher.needs_names(&in_file()));
     client.pusher.push(in_file(), opener);
-    client.until(|counts| counts.uploads[2] == 1 && counts.waiting == 0);
+    client.until(|counts| counts.uploads.failures == 1 && counts.waiting == 0);
     assert!(
         ["/opt/app", "i/o timeout", "--http-read-timeout"]
             .iter()
@@ -271,7 +288,7 @@ fn a_file_that_never_arrives_is_reported_and_named_by_the_agent() {
     let mut other = named_in_two_files();
     other.samples.remove(0);
     client.pusher.push(other, opener);
-    client.until(|counts| counts.uploads[0] == 1 && counts.waiting == 0);
+    client.until(|counts| counts.uploads.files == 1 && counts.waiting == 0);
     assert!(client.pusher.needs_names(&named_in_two_files()));
     client.pusher.push(named_in_two_files(), opener);
     client.drained();
@@ -286,7 +303,7 @@ fn a_file_that_has_gone_keeps_the_agents_names() {
     let server = parca(Behaviour::default());
     let client = Client::new("parca+grpc", &server);
     client.pusher.push(named_in_two_files(), |index| {
-        opener(index).filter(|_| index == 0)
+        if index == 0 { opener(index) } else { None }
     });
     client.drained();
     assert_eq!(
@@ -301,20 +318,15 @@ fn a_slow_answer_about_a_file_is_waited_for_once() {
         lookup: Duration::from_secs(3),
         ..Behaviour::default()
     });
-    let url = format!("parca+grpc://{}", server.address);
-    let client = Client::with(
-        Flags {
-            url,
-            timeout: Some(Duration::from_secs(2)),
-            ..Flags::default()
-        },
-        None,
-        1 << 20,
-    );
+    let flags = Flags {
+        timeout: Some(Duration::from_secs(2)),
+        ..flags("parca+grpc", &server)
+    };
+    let client = Client::with(flags, None, 1 << 20);
     client.pusher.push(named_in_two_files(), opener);
     assert_eq!(
         client.until(|counts| counts.waiting_uploads == 0).uploads,
-        [2, 2_400_000, 0]
+        uploaded(2)
     );
     let questions = calls(&server, "ShouldInitiateUpload");
     assert_eq!(
@@ -330,7 +342,7 @@ fn a_slow_answer_about_a_file_is_waited_for_once() {
 fn a_file_is_still_offered_after_many_refusals_of_the_token() {
     each([7, 16], |code| {
         let refusals = Arc::new(Mutex::new(0..3));
-        let server = Server::start(move |_, seen| match method(seen) {
+        let server = Server::start(move |_, seen| match seen.method() {
             "ShouldInitiateUpload" if refusals.lock().unwrap().next().is_some() => {
                 Reply::Grpc(code, "no", Vec::new())
             }
@@ -338,7 +350,10 @@ fn a_file_is_still_offered_after_many_refusals_of_the_token() {
         });
         let client = push_twice(&server);
         assert_eq!(
-            client.until(|counts| counts.waiting_uploads == 0).uploads[2],
+            client
+                .until(|counts| counts.waiting_uploads == 0)
+                .uploads
+                .failures,
             0
         );
         assert_eq!(calls(&server, "ShouldInitiateUpload").len(), 4);

@@ -7,13 +7,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::HeaderMap;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::TcpListener;
 
 use crate::wire::Wire;
 
+/// A request that has been answered.
 #[derive(Clone)]
 pub(crate) struct Seen {
     pub(crate) path: String,
@@ -23,6 +29,13 @@ pub(crate) struct Seen {
     pub(crate) time: Instant,
     pub(crate) answered: Instant,
     pub(crate) was_taken: bool,
+}
+
+impl Seen {
+    /// The last part of its path.
+    pub(crate) fn method(&self) -> &str {
+        self.path.rsplit('/').next().unwrap()
+    }
 }
 
 pub(crate) enum Reply {
@@ -38,20 +51,17 @@ pub(crate) const TAKEN: Reply = Reply::Taken(Vec::new());
 
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    state: Arc<State>,
     _runtime: tokio::runtime::Runtime,
 }
 
-fn unzipped(bytes: &[u8], is_zipped: bool) -> Wire {
-    let mut plain = Vec::new();
-    Wire(if is_zipped {
-        flate2::read::GzDecoder::new(bytes)
-            .read_to_end(&mut plain)
-            .map(|_| plain)
-            .unwrap()
-    } else {
-        bytes.into()
-    })
+type Answer = dyn Fn(usize, &Seen) -> Reply + Send + Sync;
+type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+
+struct State {
+    answer: Box<Answer>,
+    requests: AtomicUsize,
+    seen: Mutex<Vec<Seen>>,
 }
 
 impl Server {
@@ -62,33 +72,17 @@ impl Server {
             .enable_all()
             .build()
             .unwrap();
-        let listener = runtime
-            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
-            .unwrap();
-        let (address, seen, answer) = (
-            listener.local_addr().unwrap(),
-            Arc::<Mutex<Vec<_>>>::default(),
-            Arc::new(answer),
-        );
-        let log = seen.clone();
-        let begun = Arc::new(AtomicUsize::new(0));
-        let service = hyper::service::service_fn(move |request| {
-            respond(request, answer.clone(), log.clone(), begun.clone())
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let state = Arc::new(State {
+            answer: Box::new(answer),
+            requests: AtomicUsize::new(0),
+            seen: Mutex::default(),
         });
-        runtime.spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let (server, service) = (
-                    hyper_util::server::conn::auto::Builder::new(TokioExecutor::new()),
-                    service.clone(),
-                );
-                tokio::spawn(async move {
-                    server.serve_connection(TokioIo::new(stream), service).await
-                });
-            }
-        });
+        runtime.spawn(accept(listener, Arc::clone(&state)));
         Self {
             address,
-            seen,
+            state,
             _runtime: runtime,
         }
     }
@@ -108,33 +102,32 @@ impl Server {
     }
 
     pub(crate) fn seen(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().clone()
+        self.state.seen.lock().unwrap().clone()
     }
 }
 
-async fn respond(
-    request: hyper::Request<Incoming>,
-    answer: Arc<impl Fn(usize, &Seen) -> Reply>,
-    log: Arc<Mutex<Vec<Seen>>>,
-    begun: Arc<AtomicUsize>,
-) -> Result<hyper::Response<http_body_util::combinators::BoxBody<Bytes, Infallible>>, hyper::Error>
-{
-    let (head, body) = request.into_parts();
-    let (body, is_grpc) = (
-        body.collect().await?.to_bytes(),
-        head.headers.get("te").is_some(),
-    );
-    let (mut rest, mut messages) = (&body[..], Vec::new());
-    while let Some(&[flag, a, b, c, d]) = rest.split_off(..5).filter(|_| is_grpc) {
-        messages.push(unzipped(
-            rest.split_off(..u32::from_be_bytes([a, b, c, d]) as usize)
-                .unwrap(),
-            flag == 1,
-        ));
+async fn accept(listener: TcpListener, state: Arc<State>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        let state = Arc::clone(&state);
+        let service =
+            hyper::service::service_fn(move |request| respond(request, Arc::clone(&state)));
+        let server = auto::Builder::new(TokioExecutor::new());
+        tokio::spawn(async move { server.serve_connection(TokioIo::new(stream), service).await });
     }
-    messages
-        .extend((!is_grpc).then(|| unzipped(&body, head.headers.contains_key("content-encoding"))));
-    let seen = Seen {
+}
+
+async fn respond(request: hyper::Request<Incoming>, state: Arc<State>) -> hyper::Result<Response> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let is_grpc = head.headers.contains_key("te");
+    let messages = if is_grpc {
+        grpc_messages(&body)
+    } else if head.headers.contains_key("content-encoding") {
+        vec![unzipped(&body)]
+    } else {
+        vec![Wire(body.into())]
+    };
+    let mut seen = Seen {
         path: head.uri.path().into(),
         headers: head.headers,
         messages,
@@ -142,46 +135,69 @@ async fn respond(
         answered: Instant::now(),
         was_taken: false,
     };
-    let mut reply = answer(begun.fetch_add(1, Relaxed), &seen);
+
+    let mut reply = (state.answer)(state.requests.fetch_add(1, Relaxed), &seen);
     if let Reply::After(delay, later) = reply {
         tokio::time::sleep(delay).await;
         reply = *later;
     }
-    log.lock().unwrap().push(Seen {
-        answered: Instant::now(),
-        was_taken: matches!(reply, Reply::Taken(_)),
-        ..seen
-    });
+    seen.answered = Instant::now();
+    seen.was_taken = matches!(reply, Reply::Taken(_));
+    state.seen.lock().unwrap().push(seen);
 
-    let (response, whole) = (hyper::Response::builder(), |bytes: Vec<u8>| {
-        Full::new(Bytes::from(bytes))
-    });
-    let response = match reply {
+    Ok(match reply {
         Reply::Hang | Reply::After(..) => std::future::pending().await,
-        Reply::Taken(message) if is_grpc => {
-            let trailers = HeaderMap::from_iter([("grpc-status".try_into().unwrap(), 0.into())]);
-            let body = whole([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat());
-            response.body(
-                body.with_trailers(std::future::ready(Some(Ok(trailers))))
-                    .boxed(),
-            )
-        }
-        Reply::Taken(message) => response.body(whole(message).boxed()),
-        Reply::Http(status, headers, text) => headers
-            .iter()
-            .fold(response.status(status), |all, &(name, value)| {
-                all.header(name, value)
-            })
-            .body(whole(text.into()).boxed()),
+        Reply::Taken(message) if is_grpc => grpc_success(&message),
+        Reply::Taken(message) => response(200, &[], message),
+        Reply::Http(status, headers, text) => response(status, headers, text.into()),
         Reply::Grpc(code, text, details) => {
-            let details = base64::Engine::encode(&base64::prelude::BASE64_STANDARD_NO_PAD, details);
-            let response = response
-                .header("grpc-status", code)
-                .header("grpc-message", text);
-            response
-                .header("grpc-status-details-bin", details)
-                .body(whole(Vec::new()).boxed())
+            let headers = [
+                ("grpc-status", &code.to_string()[..]),
+                ("grpc-message", text),
+                (
+                    "grpc-status-details-bin",
+                    &BASE64_STANDARD_NO_PAD.encode(details),
+                ),
+            ];
+            response(200, &headers, Vec::new())
         }
-    };
-    Ok(response.unwrap())
+    })
+}
+
+fn unzipped(bytes: &[u8]) -> Wire {
+    let mut plain = Vec::new();
+    flate2::read::GzDecoder::new(bytes)
+        .read_to_end(&mut plain)
+        .unwrap();
+    Wire(plain)
+}
+
+/// Each comes after a byte that says whether it is compressed, and its length.
+fn grpc_messages(mut body: &[u8]) -> Vec<Wire> {
+    let mut messages = Vec::new();
+    while let Some(&[compression, a, b, c, d]) = body.split_off(..5) {
+        let bytes = body
+            .split_off(..u32::from_be_bytes([a, b, c, d]) as usize)
+            .unwrap();
+        messages.push(match compression {
+            0 => Wire(bytes.into()),
+            _ => unzipped(bytes),
+        });
+    }
+    messages
+}
+
+fn response(status: u16, headers: &[(&str, &str)], body: Vec<u8>) -> Response {
+    let mut response = hyper::Response::builder().status(status);
+    for &(name, value) in headers {
+        response = response.header(name, value);
+    }
+    response.body(Full::new(Bytes::from(body)).boxed()).unwrap()
+}
+
+fn grpc_success(message: &[u8]) -> Response {
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat();
+    let trailers = HeaderMap::from_iter([("grpc-status".try_into().unwrap(), 0.into())]);
+    let body = Full::new(Bytes::from(framed)).with_trailers(std::future::ready(Some(Ok(trailers))));
+    hyper::Response::new(body.boxed())
 }

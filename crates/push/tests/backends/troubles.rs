@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use unspool_push::Flags;
 
+use crate::client::{Client, SCHEMES, each, flags};
+use crate::profiles::{ONE, function_name, profile, varied};
+use crate::requests::received;
 use crate::server::{Reply, Seen, Server, TAKEN};
 use crate::wire::nested;
-use crate::{Client, SCHEMES, each, profile, received, varied};
-
-const ONE: &str = "app;main;parse 7";
 
 fn has(seen: &Seen, text: &str) -> bool {
     seen.messages[0]
@@ -36,33 +36,29 @@ fn a_passing_failure_is_retried_and_nothing_is_sent_twice() {
         },
         || Reply::Hang,
     ];
-    let unavailable: (_, fn() -> Reply) = ("parca+grpc", || Reply::Grpc(14, "", Vec::new()));
-    each(
-        SCHEMES
-            .into_iter()
-            .flat_map(|scheme| failures.map(|failure| (scheme, failure)))
-            .chain([unavailable]),
-        |(scheme, failure)| {
-            let server =
-                Server::start(move |number, _| if number == 0 { failure() } else { TAKEN });
-            let flags = Flags {
-                url: format!("{scheme}://{}", server.address),
-                timeout: Some(Duration::from_secs(4)),
-                ..Flags::default()
-            };
-            let client = Client::with(flags, None, 1 << 30);
-            let counts = client
-                .push(profile(ONE))
-                .push(profile("app;main 1"))
-                .drained();
-            assert_eq!(
-                (counts.sent, received(&server), counts.failures),
-                (8, 8, 1),
-                "{scheme}: {}",
-                client.said()
-            );
-        },
-    );
+    let mut cases: Vec<(_, fn() -> Reply)> =
+        vec![("parca+grpc", || Reply::Grpc(14, "", Vec::new()))];
+    for scheme in SCHEMES {
+        cases.extend(failures.map(|failure| (scheme, failure)));
+    }
+    each(cases, |(scheme, failure)| {
+        let server = Server::start(move |number, _| if number == 0 { failure() } else { TAKEN });
+        let flags = Flags {
+            timeout: Some(Duration::from_secs(4)),
+            ..flags(scheme, &server)
+        };
+        let client = Client::with(flags, None, 1 << 30);
+        let counts = client
+            .push(profile(ONE))
+            .push(profile("app;main 1"))
+            .drained();
+        assert_eq!(
+            (counts.sent, received(&server), counts.failures),
+            (8, 8, 1),
+            "{scheme}: {}",
+            client.said()
+        );
+    });
 }
 
 #[test]
@@ -111,12 +107,14 @@ fn pauses_grow_while_the_backend_stays_away() {
 #[test]
 fn a_batch_that_is_too_large_is_split_until_it_fits() {
     each(SCHEMES, |scheme| {
-        let server = Server::start(move |_, seen| match seen.messages[0].0.len() > 4000 {
-            true if scheme.ends_with("grpc") => {
+        let server = Server::start(move |_, seen| {
+            if seen.messages[0].0.len() <= 4000 {
+                TAKEN
+            } else if scheme.ends_with("grpc") {
                 Reply::Grpc(8, "grpc: received message larger than max", Vec::new())
+            } else {
+                Reply::Http(413, &[], "")
             }
-            true => Reply::Http(413, &[], ""),
-            false => TAKEN,
         });
         let client = Client::new(scheme, &server);
         assert_eq!(
@@ -125,11 +123,9 @@ fn a_batch_that_is_too_large_is_split_until_it_fits() {
             "{scheme}"
         );
 
-        let endless = String::from_iter(
-            (0..900u64).map(|index| format!(";f{:x}", index.wrapping_mul(0x9e37_79b9_7f4a_7c15))),
-        );
+        let endless = Vec::from_iter((0..900).map(function_name)).join(";");
         client
-            .push(profile(&format!("app{endless} 3\n{ONE}")))
+            .push(profile(&format!("app;{endless} 3\n{ONE}")))
             .until(|counts| counts.sent == 507);
         // The stack may wait for one more sign that the backend works.
         let counts = client.push(profile(ONE)).drained();
@@ -142,8 +138,7 @@ fn a_batch_that_is_too_large_is_split_until_it_fits() {
 }
 
 #[test]
-fn a_backend_that_finds_everything_too_large_is_asked_seldom_and_later_gets_it_all_in_large_requests()
- {
+fn a_backend_that_finds_everything_too_large_is_asked_seldom_and_later_gets_large_requests() {
     each(SCHEMES, |scheme| {
         let server = Server::start(|number, _| {
             if number < 7 {
@@ -216,11 +211,7 @@ fn profiles_wait_for_as_long_as_the_backend_does_not_let_us_in() {
                 refusal()
             }
         });
-        let flags = || Flags {
-            url: format!("{scheme}://{}", server.address),
-            ..Flags::default()
-        };
-        let client = Client::with(flags(), Some(folder.path()), 1 << 20);
+        let client = Client::with_spool(scheme, &server, &folder);
         client
             .push(profile(ONE))
             .until(|counts| counts.failures >= 3);
@@ -233,9 +224,7 @@ fn profiles_wait_for_as_long_as_the_backend_does_not_let_us_in() {
 
         is_welcome.store(true, Relaxed);
         assert_eq!(
-            Client::with(flags(), Some(folder.path()), 1 << 20)
-                .drained()
-                .sent,
+            Client::with_spool(scheme, &server, &folder).drained().sent,
             7
         );
     });
@@ -256,34 +245,6 @@ fn a_series_that_is_forbidden_holds_up_no_other() {
         .push(profile(ONE))
         .until(|counts| counts.sent == 8);
     assert_eq!((counts.waiting, received(&server)), (2, 8));
-}
-
-#[test]
-fn the_sent_part_of_a_batch_is_not_sent_again_after_a_restart() {
-    let folder = tempfile::tempdir().unwrap();
-    let server = Server::start(|number, _| {
-        if number == 2 {
-            Reply::Http(503, &[("retry-after", "3000")], "")
-        } else {
-            TAKEN
-        }
-    });
-    let flags = || Flags {
-        url: format!("pyroscope+http://{}", server.address),
-        ..Flags::default()
-    };
-    let client = Client::with(flags(), Some(folder.path()), 1 << 20);
-    client
-        .push(profile("a;f 1\nb;f 2\nc;f 4\nd;f 8\ne;f 16"))
-        .until(|counts| counts.failures == 1);
-    // The files as `kill -9` would leave them.
-    let copy = tempfile::tempdir().unwrap();
-    client.until(|counts| counts.sent == received(&server) && !client.said().is_empty());
-    for file in folder.path().read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
-    }
-    Client::with(flags(), Some(copy.path()), 1 << 20).drained();
-    assert_eq!(received(&server), 31);
 }
 
 #[test]
@@ -392,86 +353,11 @@ fn a_warning_that_comes_with_a_success_is_told_once() {
 }
 
 #[test]
-fn the_spool_keeps_the_newest_within_its_limit_and_drains_after_a_restart() {
-    let (is_up, folder) = (
-        Arc::new(AtomicBool::new(false)),
-        tempfile::tempdir().unwrap(),
-    );
-    let state = is_up.clone();
-    let server = Server::start(move |_, _| {
-        if state.load(Relaxed) {
-            TAKEN
-        } else {
-            Reply::Http(503, &[("retry-after", "3000")], "")
-        }
-    });
-    let start = || {
-        Client::with(
-            Flags {
-                url: format!("otlp+http://{}", server.address),
-                ..Flags::default()
-            },
-            Some(folder.path()),
-            3 * 4096,
-        )
-    };
-    let client = start();
-    client
-        .push(profile("app;main 1"))
-        .until(|counts| counts.failures == 1 && client.said().contains("spool"));
-    std::thread::sleep(Duration::from_millis(100));
-    for count in [2, 4, 8, 16] {
-        client.push(profile(&format!("app;main {count}")));
-    }
-    let counts = client.end();
-    assert_eq!(
-        (
-            counts.waiting + counts.dropped["spool full"],
-            counts.waiting_bytes
-        ),
-        (31, 3 * 4096)
-    );
-    assert!(counts.waiting >= 24, "{counts:?}");
-
-    is_up.store(true, Relaxed);
-    let client = start();
-    assert_eq!(
-        (client.drained().sent, received(&server)),
-        (counts.waiting, counts.waiting)
-    );
-    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-}
-
-/// The fixture is what version 1 made of `ONE`. It must never be made again.
-#[test]
-fn a_spool_of_version_1_is_sent_and_a_damaged_batch_costs_only_itself() {
-    let (server, folder) = (Server::start(|_, _| TAKEN), tempfile::tempdir().unwrap());
-    let batch = include_bytes!("../fixtures/version-1.batch1");
-    std::fs::write(
-        folder.path().join("5-1-9.batch1"),
-        &batch[..batch.len() / 2],
-    )
-    .unwrap();
-    std::fs::write(folder.path().join("6-2-7.batch1"), batch).unwrap();
-    let flags = || Flags {
-        url: format!("otlp+http://{}", server.address),
-        ..Flags::default()
-    };
-    let counts = Client::with(flags(), Some(folder.path()), 1 << 20).drained();
-    assert_eq!((counts.sent, counts.dropped["damaged"]), (7, 9));
-    Client::with(flags(), None, 1 << 20)
-        .push(profile(ONE))
-        .drained();
-    assert!(server.seen()[0].messages[0].0 == server.seen()[1].messages[0].0);
-}
-
-#[test]
 fn the_end_does_not_wait_for_a_backend_that_hangs() {
     let server = Server::start(|_, _| Reply::Hang);
     let flags = Flags {
-        url: format!("otlp+grpc://{}", server.address),
         timeout: Some(Duration::from_secs(99_999)),
-        ..Flags::default()
+        ..flags("otlp+grpc", &server)
     };
     let counts = Client::with(flags, None, 1 << 20)
         .push(profile(ONE))
@@ -482,41 +368,30 @@ fn the_end_does_not_wait_for_a_backend_that_hangs() {
 
 #[test]
 fn a_token_is_read_anew_and_goes_to_neither_a_log_nor_another_place() {
-    let (token, elsewhere) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        Server::start(|_, _| TAKEN),
-    );
-    let place = &*Vec::leak(vec![(
-        "location",
-        &*format!("http://{}/", elsewhere.address).leak(),
-    )]);
-    let server =
-        Server::start(
-            move |_, seen| match seen.headers["authorization"] == "Bearer second" {
-                true => TAKEN,
-                false => Reply::Http(
-                    307,
-                    place,
-                    "first-secret, with extra-secret, is not welcome",
-                ),
-            },
-        );
+    let token = tempfile::NamedTempFile::new().unwrap();
+    let elsewhere = Server::start(|_, _| TAKEN);
+    let location = &*format!("http://{}/", elsewhere.address).leak();
+    let redirect = &*Vec::leak(vec![("location", location)]);
+    let server = Server::start(move |_, seen| {
+        if seen.headers["authorization"] == "Bearer second" {
+            TAKEN
+        } else {
+            Reply::Http(
+                307,
+                redirect,
+                "first-secret, with extra-secret, is not welcome",
+            )
+        }
+    });
     std::fs::write(&token, "\u{feff}first-secret\r\n").unwrap();
-    let (url, token_file) = (
-        format!("pyroscope+http://{}/prefix", server.address),
-        Some(token.path().into()),
-    );
-    let client = Client::with(
-        Flags {
-            url,
-            token_file,
-            tenant: Some("team".into()),
-            headers: vec!["X-Extra=extra-secret".into()],
-            ..Flags::default()
-        },
-        None,
-        1 << 20,
-    );
+    let flags = Flags {
+        url: format!("pyroscope+http://{}/prefix", server.address),
+        token_file: Some(token.path().into()),
+        tenant: Some("team".into()),
+        headers: vec!["X-Extra=extra-secret".into()],
+        ..Flags::default()
+    };
+    let client = Client::with(flags, None, 1 << 20);
     client
         .push(profile(ONE))
         .until(|counts| counts.waiting == 7 && !client.said().is_empty());

@@ -6,9 +6,10 @@ use prost::encoding::{decode_varint, encode_varint};
 pub(crate) struct Wire(pub(crate) Vec<u8>);
 
 impl Wire {
-    /// A number is given as its own bytes.
+    /// Every field with this number. A number's value is given as the bytes that encode it.
     pub(crate) fn all(&self, wanted: u64) -> Vec<Self> {
-        let (mut rest, mut found) = (&self.0[..], Vec::new());
+        let mut rest = &self.0[..];
+        let mut fields = Vec::new();
         while !rest.is_empty() {
             let tag = decode_varint(&mut rest).unwrap();
             let length = match tag & 7 {
@@ -16,20 +17,21 @@ impl Wire {
                 1 => 8,
                 _ => decode_varint(&mut rest).unwrap() as usize,
             };
-            found.extend(
-                rest.split_off(..length)
-                    .filter(|_| tag >> 3 == wanted)
-                    .map(|bytes| Self(bytes.into())),
-            );
+            let bytes = rest.split_off(..length).unwrap();
+            if tag >> 3 == wanted {
+                fields.push(Self(bytes.into()));
+            }
         }
-        found
+        fields
     }
 
     /// Every field at the end of a path of field numbers.
     pub(crate) fn at(&self, path: &[u64]) -> Vec<Self> {
-        path.iter().fold(vec![self.clone()], |found, &field| {
-            found.iter().flat_map(|each| each.all(field)).collect()
-        })
+        let mut fields = vec![self.clone()];
+        for &number in path {
+            fields = fields.iter().flat_map(|field| field.all(number)).collect();
+        }
+        fields
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -53,6 +55,7 @@ impl Wire {
     }
 }
 
+/// Encodes a field that holds a message or text.
 pub(crate) fn nested(field: u8, body: &[u8]) -> Vec<u8> {
     let mut bytes = vec![field << 3 | 2];
     encode_varint(body.len() as u64, &mut bytes);
