@@ -12,7 +12,6 @@
 
 mod agent;
 mod clock;
-mod frame_table;
 mod keeper;
 mod labels;
 mod message;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::frame_table::FrameTable;
 use unspool_profile::{FrameId, Profile};
 use unspool_sampler::FileId;
 use unspool_session::TalliedRecording;
+use unspool_store::FrameTable;
 use unspool_symbols::Note;
 
 use crate::clock::TimeSpan;

@@ -12,8 +12,9 @@ pub fn query_profile(
     query: &Query,
     naming: &Options,
 ) -> Result<(Profile, Vec<Note>)> {
-    let (mut profile, not_looked_up) = store.profile(query)?;
-    let notes = name_the_rest(&mut profile, &not_looked_up, naming);
+    let merged = store.profile(query)?;
+    let mut profile = merged.profile;
+    let notes = name_the_rest(&mut profile, &merged.unnamed, naming);
     profile.title = title(store, query, &profile)?;
     profile.title_is_safe = true;
     Ok((profile, notes))

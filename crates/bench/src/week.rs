@@ -121,7 +121,7 @@ fn generate(folder: &Path) -> Result<()> {
         };
         if !new.is_empty() {
             profile.frames = new.iter().map(name).collect();
-            writer.set_names(&profile)?;
+            writer.set_names(&profile.mappings, &profile.frames)?;
         }
     }
     Ok(())

@@ -1,20 +1,24 @@
-//! Keeps profiles in SQLite, and finds them by time and label.
+//! Keeps profiles in SQLite, and finds them by time, label and measure.
 //!
 //! One [`Writer`] adds an interval at a time, each in one transaction. Any number of [`Reader`]s
-//! run beside it, and none of them waits for another.
+//! run beside it, and none of them waits for another. `schema.rs` describes the tables.
 
+mod clock;
+mod code;
+mod connect;
 mod error;
+mod load;
 mod numbers;
-mod prune;
+mod query;
 mod read;
+mod sample_labels;
 mod schema;
-mod select;
 mod time;
 mod write;
 
 pub use error::{Error, Result};
-pub use prune::Retention;
-pub use read::{Reader, Series};
-pub use select::{Labels, Matcher, Query};
-pub use time::{format_time, parse_range};
-pub use write::Writer;
+pub use load::FrameTable;
+pub use query::{Matcher, Query};
+pub use read::{Merged, Reader, Series, SeriesRow, Share};
+pub use time::{TimeRange, format_time, parse_range};
+pub use write::{Retention, Writer};

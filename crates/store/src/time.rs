@@ -2,126 +2,166 @@
 
 use std::time::SystemTime;
 
-use jiff::civil::{DateTime, Time};
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, ToSpan, Zoned};
+use jiff::{Span, Timestamp, Zoned};
 
-const FORMS: &str = "write it like 1h, 03:12, yesterday 03:12, 2026-12-25 03:12, 2026-12-25T03:12:00Z or @1798168320";
+const FORMS: &str = "write it like 1h, 03:12, yesterday 03:12, 2026-12-25 03:12, \
+                     2026-12-25T03:12:00Z or @1798168320";
 
-/// The two ends of a range. A time of day alone is its latest occurrence, but for an end, its first
-/// after the start.
-pub fn parse_range(
-    since: Option<&str>,
-    until: Option<&str>,
-) -> Result<[Option<SystemTime>; 2], String> {
+/// A range of time, either end of which may be open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeRange {
+    /// Its start.
+    pub since: Option<SystemTime>,
+    /// Its end.
+    pub until: Option<SystemTime>,
+}
+
+/// Reads the two ends of a range. A time of day alone is its latest occurrence, but for an end, its
+/// first after the start.
+pub fn parse_range(since: Option<&str>, until: Option<&str>) -> Result<TimeRange, String> {
     range_at(since, until, &Zoned::now())
 }
 
-fn range_at(
-    since: Option<&str>,
-    until: Option<&str>,
-    now: &Zoned,
-) -> Result<[Option<SystemTime>; 2], String> {
-    let parse = |text: Option<&str>, after| {
-        text.map(|text| {
-            parse(text.trim(), now, after)
-                .ok_or_else(|| format!("cannot read the time `{text}`; {FORMS}"))
-        })
-        .transpose()
+fn range_at(since: Option<&str>, until: Option<&str>, now: &Zoned) -> Result<TimeRange, String> {
+    let start = Parser { now, after: None }.parse_end(since)?;
+    let end = Parser { now, after: start }.parse_end(until)?;
+    let not_before_1970 = |time: Timestamp| SystemTime::from(time.max(Timestamp::UNIX_EPOCH));
+    let range = TimeRange {
+        since: start.map(not_before_1970),
+        until: end.map(not_before_1970),
     };
-    let since = parse(since, None)?;
-    let ends = [since, parse(until, since)?]
-        .map(|end| end.map(|end| end.max(Timestamp::UNIX_EPOCH).into()));
-    match ends {
-        [Some(since), Some(until)] if since >= until => Err(format!(
+    if let Some(since) = range.since
+        && let Some(until) = range.until
+        && since >= until
+    {
+        return Err(format!(
             "the range starts at {}, which is not before its end, {}",
             format_time(since),
             format_time(until)
-        )),
-        ends => Ok(ends),
+        ));
+    }
+    Ok(range)
+}
+
+/// Reads one end of a range.
+struct Parser<'a> {
+    now: &'a Zoned,
+    /// The start of the range, if it is the end that is read.
+    after: Option<Timestamp>,
+}
+
+impl Parser<'_> {
+    fn parse_end(&self, text: Option<&str>) -> Result<Option<Timestamp>, String> {
+        let Some(text) = text else {
+            return Ok(None);
+        };
+        match self.parse(text.trim()) {
+            Some(time) => Ok(Some(time)),
+            None => Err(format!("cannot read the time `{text}`; {FORMS}")),
+        }
+    }
+
+    fn parse(&self, text: &str) -> Option<Timestamp> {
+        if text == "now" {
+            return Some(self.now.timestamp());
+        }
+        if let Some(seconds) = text.strip_prefix('@') {
+            return parse_seconds_since_1970(seconds);
+        }
+        if let Some(time) = text.strip_suffix(" UTC") {
+            return Some(TimeZone::UTC.to_zoned(time.parse().ok()?).ok()?.timestamp());
+        }
+        if let Some(time) = self.with_local_abbreviation(text) {
+            return Some(time);
+        }
+        if let Some(rest) = text.strip_prefix("today") {
+            return self.on_day(self.now.date(), rest.trim());
+        }
+        if let Some(rest) = text.strip_prefix("yesterday") {
+            return self.on_day(self.now.date().yesterday().ok()?, rest.trim());
+        }
+        if let Some(time) = parse_time_of_day(text) {
+            return self.nearest(time);
+        }
+        if let Ok(time) = text.parse::<Timestamp>() {
+            return Some(time);
+        }
+        if let Ok(time) = text.parse::<DateTime>() {
+            return self.local(time);
+        }
+        let ago: Span = text.strip_prefix("now").unwrap_or(text).parse().ok()?;
+        Some(self.now.checked_sub(ago.abs()).ok()?.timestamp())
+    }
+
+    fn local(&self, time: DateTime) -> Option<Timestamp> {
+        Some(
+            time.to_zoned(self.now.time_zone().clone())
+                .ok()?
+                .timestamp(),
+        )
+    }
+
+    /// Reads a time as [`format_time`] writes it, such as `2026-12-25 03:12:00 CET`.
+    fn with_local_abbreviation(&self, text: &str) -> Option<Timestamp> {
+        let (time, abbreviation) = text.rsplit_once(' ')?;
+        let time = self.local(time.parse().ok()?)?;
+        let zone = self.now.time_zone().to_offset_info(time);
+        (zone.abbreviation() == abbreviation).then_some(time)
+    }
+
+    /// With no time of day, it is the day's start.
+    fn on_day(&self, day: Date, time: &str) -> Option<Timestamp> {
+        let time = match time {
+            "" => Time::midnight(),
+            _ => parse_time_of_day(time)?,
+        };
+        self.local(day.to_datetime(time))
+    }
+
+    /// When the local clock first shows this time after the range's start, or else last showed it.
+    fn nearest(&self, time: Time) -> Option<Timestamp> {
+        let reference = self.after.unwrap_or(self.now.timestamp());
+        let day = reference.to_zoned(self.now.time_zone().clone()).date();
+        let days = [day.yesterday().ok(), Some(day), day.tomorrow().ok()];
+        let mut times = days
+            .into_iter()
+            .filter_map(|day| self.local(day?.to_datetime(time)));
+        match self.after {
+            Some(start) => times.find(|&time| time > start),
+            None => times.rfind(|&time| time <= reference),
+        }
     }
 }
 
-fn parse(text: &str, now: &Zoned, after: Option<Timestamp>) -> Option<Timestamp> {
-    let local = |time: DateTime| Some(time.to_zoned(now.time_zone().clone()).ok()?.timestamp());
-    let time_of_day = |text: &str| {
-        let padding = if text.find(':')? == 1 { "0" } else { "" };
-        format!("{padding}{text}")
-            .parse::<Time>()
-            .ok()
-            .filter(|_| !text.contains('-'))
-    };
-    // As `format_time` writes it.
-    if let Some(time) = text.strip_suffix(" UTC") {
-        return Some(TimeZone::UTC.to_zoned(time.parse().ok()?).ok()?.timestamp());
+/// Reads `3:12` or `03:12:05`.
+fn parse_time_of_day(text: &str) -> Option<Time> {
+    // jiff would also take a whole date and time, and give its time of day.
+    if text.contains('-') {
+        return None;
     }
-    let as_written = text
-        .rsplit_once(' ')
-        .and_then(|(time, zone)| Some((local(time.parse().ok()?)?, zone)));
-    if let Some((time, _)) = as_written
-        .filter(|&(time, zone)| now.time_zone().to_offset_info(time).abbreviation() == zone)
-    {
-        return Some(time);
+    let (hours, rest) = text.split_once(':')?;
+    match hours.len() {
+        1 => format!("0{hours}:{rest}").parse().ok(),
+        _ => text.parse().ok(),
     }
-    for (word, back) in [("today", 0), ("yesterday", 1)] {
-        if let Some(rest) = text.strip_prefix(word).map(str::trim) {
-            let time = if rest.is_empty() {
-                Time::midnight()
-            } else {
-                time_of_day(rest)?
-            };
-            return local(now.date().checked_sub(back.days()).ok()?.to_datetime(time));
-        }
+}
+
+fn parse_seconds_since_1970(text: &str) -> Option<Timestamp> {
+    let seconds: f64 = text.parse().ok()?;
+    if !seconds.is_finite() {
+        return None;
     }
-    if let Some(time) = time_of_day(text) {
-        let day = after.map_or(now.date(), |after| {
-            after.to_zoned(now.time_zone().clone()).date()
-        });
-        let mut near = [-1, 0, 1]
-            .into_iter()
-            .filter_map(|days| local(day.checked_add(days.days()).ok()?.to_datetime(time)));
-        return after.map_or(
-            near.clone().rfind(|&time| time <= now.timestamp()),
-            |after| near.find(|&time| time > after),
-        );
-    }
-    if let Some(seconds) = text.strip_prefix('@') {
-        return Timestamp::from_microsecond(
-            (seconds
-                .parse::<f64>()
-                .ok()
-                .filter(|number| number.is_finite())?
-                * 1e6)
-                .round() as i64,
-        )
-        .ok();
-    }
-    let ago = || {
-        Some(
-            now.checked_sub(
-                text.strip_prefix("now")
-                    .unwrap_or(text)
-                    .parse::<Span>()
-                    .ok()?
-                    .abs(),
-            )
-            .ok()?
-            .timestamp(),
-        )
-    };
-    (text == "now")
-        .then(|| now.timestamp())
-        .or_else(|| text.parse().ok())
-        .or_else(|| local(text.parse().ok()?))
-        .or_else(ago)
+    Timestamp::from_microsecond((seconds * 1e6).round() as i64).ok()
 }
 
 /// In the local time zone, to the second.
 pub fn format_time(time: SystemTime) -> String {
-    Zoned::try_from(time).map_or_else(
-        |_| "?".into(),
-        |time| time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string(),
-    )
+    match Zoned::try_from(time) {
+        Ok(time) => time.strftime("%Y-%m-%d %H:%M:%S %Z").to_string(),
+        Err(_) => "?".into(),
+    }
 }
 
 #[cfg(test)]
@@ -135,10 +175,10 @@ mod tests {
             .parse::<Timestamp>()
             .unwrap()
             .to_zoned(TimeZone::fixed(offset(2)));
-        Ok(range_at(since, until, &now)?.map(|end| {
-            end.map_or(String::new(), |end| {
-                Timestamp::try_from(end).unwrap().to_string()
-            })
+        let range = range_at(since, until, &now)?;
+        Ok([range.since, range.until].map(|end| match end {
+            Some(end) => Timestamp::try_from(end).unwrap().to_string(),
+            None => String::new(),
         }))
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use crate::frame_table::FrameTable;
 use unspool_profile::{Frame, Labels, Mapping, Profile};
+use unspool_store::FrameTable;
 
 /// What the allocator adds to each allocation, roughly.
 const ALLOCATION_OVERHEAD: usize = 24;

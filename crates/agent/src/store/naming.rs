@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use crate::frame_table::FrameTable;
 use anyhow::Result;
 use unspool_linux::this_process::trim_allocator;
 use unspool_linux::this_thread::run_only_when_idle;
 use unspool_profile::{Frame, MappingId, Profile};
 use unspool_sampler::{FileId, SampledFile};
 use unspool_session::{Namer, ProfileFiles, Source};
+use unspool_store::FrameTable;
 use unspool_symbols::{Options, Origin};
 
 use crate::message::{Message, NamedFrames, Reply};

@@ -154,13 +154,7 @@ impl Work {
         };
         if !self.has_sent_leftovers {
             self.has_sent_leftovers = true;
-            let Profile {
-                mappings, frames, ..
-            } = writer.unnamed().unwrap_or_default();
-            self.reply(Reply::Leftovers(crate::frame_table::FrameTable {
-                mappings,
-                frames,
-            }));
+            self.reply(Reply::Leftovers(writer.unnamed().unwrap_or_default()));
         }
     }
 
@@ -172,11 +166,7 @@ impl Work {
         match change {
             Change::Names(names) => {
                 let writer = self.store.writer(&self.reporter)?;
-                writer.set_names(&Profile {
-                    mappings: names.mappings.clone(),
-                    frames: names.frames.clone(),
-                    ..Profile::default()
-                })
+                writer.set_names(&names.mappings, &names.frames)
             }
             Change::Interval(interval) => {
                 let added = self.add(interval);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use unspool_agent::query_profile;
 use unspool_profile::Profile;
-use unspool_store::{Matcher, Query, Reader, format_time, parse_range};
+use unspool_store::{Matcher, Query, Reader, Share, format_time, parse_range};
 
 use crate::flags::naming;
 use crate::output::files::Outputs;
@@ -47,12 +47,13 @@ pub(crate) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let outputs = Outputs::check(&arguments.outputs, arguments.privacy)?;
     arguments.naming.check()?;
-    let [since, until] = parse_range(arguments.since.as_deref(), arguments.until.as_deref())
+    let range = parse_range(arguments.since.as_deref(), arguments.until.as_deref())
         .map_err(|cause| anyhow!(cause))?;
     let query = Query {
-        since,
-        until,
+        since: range.since,
+        until: range.until,
         matchers: arguments.matchers.clone(),
+        ..Query::default()
     };
     let folder = arguments.data.display();
     let store = Reader::open(&arguments.data)
@@ -82,8 +83,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 fn label_table(store: &Reader, query: &Query, limit: usize) -> Result<Vec<String>> {
     let mut table = Table::new(["CPU", "label"], 1);
     for (name, values) in store.labels(query)? {
-        for (value, seconds) in values.into_iter().take(limit) {
-            table.push([format!("{seconds:.2} s"), format!("{name}={value}")]);
+        for Share { value, amount } in values.into_iter().take(limit) {
+            table.push([format!("{amount:.2} s"), format!("{name}={value}")]);
         }
     }
     Ok(table.lines())

@@ -62,7 +62,7 @@ pub(super) fn labels(store: &Reader, given: &Parameters) -> Result<Value> {
     let mut labels = Map::new();
     for (name, values) in store.labels(&given.query()?)? {
         let busiest = values.into_iter().take(limit);
-        let busiest = busiest.map(|(value, seconds)| json!({ "value": value, "seconds": seconds }));
+        let busiest = busiest.map(|share| json!({ "value": share.value, "seconds": share.amount }));
         labels.insert(name, busiest.collect());
     }
     Ok(labels.into())
@@ -75,8 +75,8 @@ pub(super) fn series(store: &Reader, given: &Parameters) -> Result<Value> {
     let limit = given.number("limit", 8, 100)? as usize;
     let series = store.series(&query, by, steps, limit)?;
     let mut values = Vec::new();
-    for (value, seconds) in &series.values {
-        values.push(json!({ "value": value, "seconds": seconds }));
+    for row in &series.rows {
+        values.push(json!({ "value": row.value, "seconds": row.amounts }));
     }
     Ok(json!({
         "start": unix_seconds(series.start),

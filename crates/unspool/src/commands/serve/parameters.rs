@@ -46,7 +46,7 @@ impl Failure {
 impl From<unspool_store::Error> for Failure {
     fn from(error: unspool_store::Error) -> Self {
         let status = match error {
-            unspool_store::Error::UnknownLabel(..) => StatusCode::BAD_REQUEST,
+            unspool_store::Error::UnknownLabel { .. } => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, format_args!("cannot query the store: {error}"))
@@ -126,7 +126,7 @@ fn parse_query<'a>(
     until: Option<&str>,
     filters: impl Iterator<Item = &'a str>,
 ) -> Result<Query> {
-    let [since, until] = parse_range(since, until).map_err(Failure::bad_request)?;
+    let range = parse_range(since, until).map_err(Failure::bad_request)?;
     let mut matchers = Vec::new();
     for text in filters {
         let matcher = text.parse().map_err(|cause| {
@@ -135,8 +135,9 @@ fn parse_query<'a>(
         matchers.push(matcher);
     }
     Ok(Query {
-        since,
-        until,
+        since: range.since,
+        until: range.until,
         matchers,
+        ..Query::default()
     })
 }
