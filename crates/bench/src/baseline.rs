@@ -8,6 +8,7 @@ use aya::Ebpf;
 use aya::programs::PerfEvent;
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 
+/// The first argument that has the benchmark's own binary act as this profiler.
 pub(crate) const COMMAND: &str = "frame-pointers";
 
 /// `words` are the BPF object, the rate, and the command.
@@ -23,11 +24,12 @@ pub(crate) fn run(words: &[String]) -> Result<()> {
     walker.load()?;
     let period = SamplePolicy::Period(1_000_000_000 / hertz.parse::<u64>()?);
     let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);
+    let follows_children = true;
     walker.attach(
         clock,
         PerfEventScope::CallingProcess { cpu: None },
         period,
-        true,
+        follows_children,
     )?;
     Command::new(program).args(arguments).status()?;
     Ok(())

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 
-/// The measurements of one figure.
+/// Stands for a value that could not be measured. What is computed from it is missing too.
+pub(crate) const MISSING: f64 = f64::NAN;
+
+/// The measurements of one figure, in ascending order.
 #[derive(Clone, Default)]
 pub(crate) struct Figure(Vec<f64>);
 
@@ -12,19 +15,21 @@ impl Figure {
         repeats: usize,
         mut measure: impl FnMut() -> Result<[f64; N]>,
     ) -> Result<[Self; N]> {
-        let mut figures = [(); N].map(|()| Self::default());
+        let mut figures = std::array::from_fn(|_| Self::default());
         for _ in 0..repeats {
-            figures
-                .iter_mut()
-                .zip(measure()?)
-                .for_each(|(figure, value)| figure.0.extend(value.is_finite().then_some(value)));
+            for (figure, value) in figures.iter_mut().zip(measure()?) {
+                if value.is_finite() {
+                    figure.0.push(value);
+                }
+            }
         }
-        figures
-            .iter_mut()
-            .for_each(|figure| figure.0.sort_by(f64::total_cmp));
+        for figure in &mut figures {
+            figure.0.sort_by(f64::total_cmp);
+        }
         Ok(figures)
     }
 
+    /// The median, and in brackets the lowest and the highest.
     pub(crate) fn show(&self, decimals: usize) -> String {
         let (Some(lowest), Some(highest)) = (self.0.first(), self.0.last()) else {
             return "–".into();

@@ -2,6 +2,8 @@
 //! `docs/performance.md` explains it.
 
 mod baseline;
+mod bench;
+mod busy_host;
 mod figures;
 mod formats;
 mod per_sample;
@@ -20,7 +22,19 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
+use bench::Bench;
+use per_sample::Sampling;
 use workloads::Workloads;
+
+/// The default rates of `record` and of the agent.
+const FAST: Sampling = Sampling {
+    hertz: 997,
+    seconds: 1.5,
+};
+const SLOW: Sampling = Sampling {
+    hertz: 19,
+    seconds: 4.0,
+};
 
 #[derive(Parser)]
 struct Arguments {
@@ -60,18 +74,12 @@ enum Section {
     Soak,
 }
 
-/// What every section needs.
-struct Bench {
-    unspool: PathBuf,
-    repeats: usize,
-    only: String,
-    workloads: Workloads,
-}
-
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    if words.first().is_some_and(|word| word == baseline::COMMAND) {
-        return baseline::run(&words[1..]);
+    if let [command, rest @ ..] = &words[..]
+        && command == baseline::COMMAND
+    {
+        return baseline::run(rest);
     }
     let Arguments {
         unspool,
@@ -79,7 +87,8 @@ fn main() -> Result<()> {
         repeats,
         only,
     } = Arguments::parse();
-    let _counting = aya::sys::enable_stats(aya::sys::Stats::RunTime)
+    // The kernel times BPF programs for as long as this is kept.
+    let _timing = aya::sys::enable_stats(aya::sys::Stats::RunTime)
         .context("cannot time BPF programs; run as root")?;
     let bench = Bench {
         unspool: unspool.canonicalize()?,
@@ -88,12 +97,14 @@ fn main() -> Result<()> {
         workloads: Workloads::build()?,
     };
     println!("Medians of {repeats} runs, with the lowest and highest in brackets.");
-    for section in Section::value_variants().iter().filter(|section| {
-        sections.is_empty() && **section != Section::Soak || sections.contains(section)
-    }) {
+    for section in Section::value_variants() {
+        let is_default = sections.is_empty() && *section != Section::Soak;
+        if !is_default && !sections.contains(section) {
+            continue;
+        }
         match section {
-            Section::Fast => per_sample::costs(&bench, 997, 1.5),
-            Section::Slow => per_sample::costs(&bench, 19, 4.0),
+            Section::Fast => per_sample::costs(&bench, FAST),
+            Section::Slow => per_sample::costs(&bench, SLOW),
             Section::Slowdown => per_sample::slowdown(&bench),
             Section::Whole => whole::run(&bench),
             Section::Waits => waits::run(&bench),

@@ -5,64 +5,36 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::Bench;
-use crate::figures::{Figure, heading, row};
-use crate::tools::{Tool, last_stats};
-use crate::workloads::{ALL, Workload};
-
-const NONE: f64 = f64::NAN;
+use crate::bench::Bench;
+use crate::figures::{Figure, MISSING, heading, row};
+use crate::tools::{Running, Stats, Tool};
+use crate::workloads::{ALL, Build, Workload};
 
 /// The workloads on which the slower comparisons are made.
 const HEADLINE: [&str; 3] = ["chain of 32", "chain of 120", "random paths"];
 
-/// Microseconds per sample inside and outside the BPF program, over `seconds` after a warm-up.
-fn measure(
-    bench: &Bench,
-    tool: Tool,
-    workload: Workload,
-    hertz: u32,
-    seconds: f64,
-) -> Result<(f64, f64)> {
-    let warm_up = if tool == Tool::Lightswitch {
-        2.5
-    } else {
-        1.0 + 50.0 / f64::from(hertz)
-    };
-    let command = bench.workloads.command(
-        workload,
-        warm_up + seconds + 0.2,
-        tool == Tool::FramePointers,
-    );
-    let Some(command) = command.filter(|_| tool.is_installed()) else {
-        return Ok((NONE, NONE));
-    };
-    let running = tool.start(bench, hertz, &command)?;
-    let [before, after] = [warm_up, seconds].map(|wait| {
-        sleep(Duration::from_secs_f64(wait));
-        running.read()
-    });
-    running.finish(false)?;
-    // lightswitch's program also runs, and returns at once, for other processes; one busy thread
-    // gives this many samples.
-    let samples = if tool == Tool::Lightswitch {
-        seconds * f64::from(hertz)
-    } else {
-        after.bpf_runs - before.bpf_runs
-    };
-    let per_sample = |nanoseconds: f64| {
-        if after.bpf_runs > before.bpf_runs {
-            nanoseconds / samples / 1e3
-        } else {
-            NONE
-        }
-    };
-    Ok((
-        per_sample(after.bpf_nanoseconds - before.bpf_nanoseconds),
-        per_sample(after.cpu_nanoseconds - before.cpu_nanoseconds),
-    ))
+/// How often samples are taken, and for how long they are measured after a warm-up.
+#[derive(Clone, Copy)]
+pub(crate) struct Sampling {
+    pub(crate) hertz: u32,
+    pub(crate) seconds: f64,
 }
 
-pub(crate) fn costs(bench: &Bench, hertz: u32, seconds: f64) -> Result<()> {
+/// Microseconds per sample.
+struct Cost {
+    in_bpf: f64,
+    outside_bpf: f64,
+}
+
+impl Cost {
+    const MISSING: Self = Self {
+        in_bpf: MISSING,
+        outside_bpf: MISSING,
+    };
+}
+
+/// Prints the cost of a sample of each workload.
+pub(crate) fn costs(bench: &Bench, sampling: Sampling) -> Result<()> {
     let columns = [
         "Workload",
         "Frame pointers",
@@ -72,99 +44,155 @@ pub(crate) fn costs(bench: &Bench, hertz: u32, seconds: f64) -> Result<()> {
         "Complete, %",
         "lightswitch",
     ];
-    heading(&format!("Microseconds per sample at {hertz} Hz"), &columns);
-    for (name, workload) in ALL
-        .into_iter()
-        .filter(|(name, _)| name.contains(&bench.only))
-    {
-        // Neither of the others sees a process that is gone within a period.
-        let is_storm = matches!(workload, Workload::Stacks("storm", ..));
-        let figures = Figure::gather(bench.repeats, || {
-            let other = |tool, applies: bool| {
-                anyhow::Ok(if applies {
-                    measure(bench, tool, workload, hertz, seconds)?.0
-                } else {
-                    NONE
-                })
-            };
-            let baseline = other(Tool::FramePointers, !is_storm)?;
-            let (inside, outside) = measure(bench, Tool::Unspool, workload, hertz, seconds)?;
-            let stats = last_stats(bench)?;
-            let complete = 100.0 * stats("complete") / (stats("samples") - stats("no_user_stack"));
-            let lightswitch = other(Tool::Lightswitch, HEADLINE.contains(&name))?;
-            Ok([
-                baseline,
-                inside,
-                inside / baseline,
-                outside,
-                complete,
-                lightswitch,
-            ])
-        })?;
-        row(
-            name,
-            figures
-                .iter()
-                .zip([2, 2, 2, 2, 1, 1])
-                .map(|(figure, decimals)| figure.show(decimals)),
-        );
+    heading(
+        &format!("Microseconds per sample at {} Hz", sampling.hertz),
+        &columns,
+    );
+    for (name, workload) in ALL {
+        if !bench.wants(name) {
+            continue;
+        }
+        let [baseline, in_bpf, ratio, outside_bpf, complete, lightswitch] =
+            Figure::gather(bench.repeats, || compare(bench, name, workload, sampling))?;
+        let cells = [
+            baseline.show(2),
+            in_bpf.show(2),
+            ratio.show(2),
+            outside_bpf.show(2),
+            complete.show(1),
+            lightswitch.show(1),
+        ];
+        row(name, cells);
     }
     Ok(())
 }
 
+/// Runs each tool once, and gives the values of one row.
+fn compare(bench: &Bench, name: &str, workload: Workload, sampling: Sampling) -> Result<[f64; 6]> {
+    // The baseline does not see a process that is gone within a period.
+    let baseline = if matches!(workload, Workload::Stacks("storm", ..)) {
+        Cost::MISSING
+    } else {
+        measure(bench, Tool::FramePointers, workload, sampling)?
+    };
+    let ours = measure(bench, Tool::Unspool, workload, sampling)?;
+    let stats = Stats::take(bench)?;
+    let lightswitch = if HEADLINE.contains(&name) {
+        measure(bench, Tool::Lightswitch, workload, sampling)?
+    } else {
+        Cost::MISSING
+    };
+    Ok([
+        baseline.in_bpf,
+        ours.in_bpf,
+        ours.in_bpf / baseline.in_bpf,
+        ours.outside_bpf,
+        stats.percent_complete(),
+        lightswitch.in_bpf,
+    ])
+}
+
+fn measure(bench: &Bench, tool: Tool, workload: Workload, sampling: Sampling) -> Result<Cost> {
+    let Sampling { hertz, seconds } = sampling;
+    let warm_up = match tool {
+        Tool::Lightswitch => 2.5,
+        _ => 1.0 + 50.0 / f64::from(hertz),
+    };
+    let build = match tool {
+        Tool::FramePointers => Build::WithFramePointers,
+        _ => Build::Usual,
+    };
+    let Some(command) = bench
+        .workloads
+        .command(workload, warm_up + seconds + 0.2, build)
+    else {
+        return Ok(Cost::MISSING);
+    };
+    if !tool.is_installed() {
+        return Ok(Cost::MISSING);
+    }
+
+    let running = tool.start(bench, hertz, &command)?;
+    sleep(Duration::from_secs_f64(warm_up));
+    let before = running.read();
+    sleep(Duration::from_secs_f64(seconds));
+    let after = running.read();
+    running.finish()?;
+    if after.bpf_runs <= before.bpf_runs {
+        return Ok(Cost::MISSING);
+    }
+
+    let samples = match tool {
+        // lightswitch's program also runs for other processes, and returns at once. So its runs are
+        // not counted, and it is taken to have the samples that one busy thread gives.
+        Tool::Lightswitch => seconds * f64::from(hertz),
+        _ => after.bpf_runs - before.bpf_runs,
+    };
+    Ok(Cost {
+        in_bpf: (after.bpf_nanoseconds - before.bpf_nanoseconds) / samples / 1e3,
+        outside_bpf: (after.cpu_nanoseconds - before.cpu_nanoseconds) / samples / 1e3,
+    })
+}
+
+/// The slowdown is measured at a rate that is high enough to show above the noise.
+const SLOWDOWN_HERTZ: u32 = 19_997;
+
+/// These run together and take turns on one CPU, so that what disturbs the machine disturbs all.
+const RIVALS: [(Tool, Build); 5] = [
+    (Tool::Nothing, Build::WithFramePointers),
+    (Tool::FramePointers, Build::WithFramePointers),
+    (Tool::Nothing, Build::Usual),
+    (Tool::Unspool, Build::Usual),
+    (Tool::Perf, Build::Usual),
+];
+
+/// Prints how much less work a workload gets done under each tool.
 pub(crate) fn slowdown(bench: &Bench) -> Result<()> {
-    const HERTZ: u32 = 19_997;
-    /// They take turns on one CPU. Each is a tool, and whether its workload has frame pointers.
-    const RIVALS: [(Tool, bool); 5] = [
-        (Tool::Nothing, true),
-        (Tool::FramePointers, true),
-        (Tool::Nothing, false),
-        (Tool::Unspool, false),
-        (Tool::Perf, false),
-    ];
     heading(
-        &format!("Work lost to sampling at {HERTZ} Hz, %"),
+        &format!("Work lost to sampling at {SLOWDOWN_HERTZ} Hz, %"),
         &["Workload", "Frame pointers", "unspool", "perf"],
     );
-    let chosen = ALL.into_iter().filter(|(name, _)| HEADLINE.contains(name));
-    for (name, workload) in chosen.filter(|(name, _)| name.contains(&bench.only)) {
-        let start = |turn, (tool, frame_pointers): (Tool, bool)| {
-            let command = bench
-                .workloads
-                .command(workload, 3.0, frame_pointers)
-                .filter(|_| tool.is_installed())?;
-            let in_turn = [
-                "taskset",
-                "1",
-                "env",
-                &format!("TURN={turn}/{}", RIVALS.len()),
-            ]
-            .map(String::from);
-            Some(tool.start(bench, HERTZ, &[&in_turn, &command[..]].concat()))
-        };
-        let figures = Figure::gather(bench.repeats, || {
-            let running: Vec<_> = (0..)
-                .zip(RIVALS)
-                .map(|(turn, rival)| start(turn, rival))
-                .collect();
-            let mut work = [NONE; RIVALS.len()];
-            for (work, running) in work
-                .iter_mut()
-                .zip(running)
-                .filter_map(|(work, running)| Some((work, running?)))
-            {
-                *work = running?
-                    .finish(false)?
-                    .output
-                    .trim()
-                    .parse()
-                    .unwrap_or(NONE);
-            }
-            let [framed_alone, framed, alone, ours, perfs] = work;
-            Ok([framed / framed_alone, ours / alone, perfs / alone]
-                .map(|kept| 100.0 * (1.0 - kept)))
-        })?;
-        row(name, figures.map(|figure| figure.show(1)));
+    for (name, workload) in ALL {
+        if HEADLINE.contains(&name) && bench.wants(name) {
+            let figures = Figure::gather(bench.repeats, || work_lost(bench, workload))?;
+            row(name, figures.map(|figure| figure.show(1)));
+        }
     }
     Ok(())
+}
+
+/// The percentage of its work that a workload loses under frame pointers, unspool and perf.
+fn work_lost(bench: &Bench, workload: Workload) -> Result<[f64; 3]> {
+    let mut rivals = Vec::new();
+    for turn in 0..RIVALS.len() {
+        rivals.push(start_rival(bench, workload, turn)?);
+    }
+    let mut work = [MISSING; RIVALS.len()];
+    for (turn, rival) in rivals.into_iter().enumerate() {
+        if let Some(running) = rival {
+            work[turn] = running.finish()?.printed_number();
+        }
+    }
+    let [framed_alone, framed, alone, under_unspool, under_perf] = work;
+    let kept = [
+        framed / framed_alone,
+        under_unspool / alone,
+        under_perf / alone,
+    ];
+    Ok(kept.map(|kept| 100.0 * (1.0 - kept)))
+}
+
+/// `None` if this machine lacks the tool, or the workload has no such build.
+fn start_rival(bench: &Bench, workload: Workload, turn: usize) -> Result<Option<Running>> {
+    let (tool, build) = RIVALS[turn];
+    let Some(command) = bench.workloads.command(workload, 3.0, build) else {
+        return Ok(None);
+    };
+    if !tool.is_installed() {
+        return Ok(None);
+    }
+    let turn = format!("TURN={turn}/{}", RIVALS.len());
+    let mut words = ["taskset", "1", "env", &turn].map(String::from).to_vec();
+    words.extend(command);
+    tool.start(bench, SLOWDOWN_HERTZ, &words).map(Some)
 }

@@ -2,17 +2,24 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
 
-/// `BPF_MAP_TYPE_RINGBUF`. Its reader has mapped it.
-const RING: f64 = 27.0;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+/// `BPF_MAP_TYPE_RINGBUF`
+const RING_BUFFER: f64 = 27.0;
+/// The unit of the times in `/proc/PID/stat`.
+const TICKS_PER_SECOND: f64 = 100.0;
 
 /// The counters of one process at one moment.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reading {
-    /// Over its BPF programs.
+    /// The time that its BPF programs have run for, and how often they have run.
     pub(crate) bpf_nanoseconds: f64,
     pub(crate) bpf_runs: f64,
-    /// Over its living threads, in user space and in system calls.
+    /// The CPU time of its living threads, in user space and in system calls.
     pub(crate) cpu_nanoseconds: f64,
     /// Resident memory, which includes every ring and map that it has mapped, plus the other maps
     /// that it holds open.
@@ -22,73 +29,77 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub(crate) fn of(pid: u32) -> Self {
-        let files_in = |folder: &str, suffix: &'static str| {
-            let entries = fs::read_dir(format!("/proc/{pid}/{folder}"))
-                .into_iter()
-                .flatten()
-                .flatten();
-            entries.filter_map(move |entry| {
-                fs::read_to_string(format!("{}{suffix}", entry.path().display())).ok()
-            })
-        };
-        let (mut programs, mut maps, mut descriptors) = (HashMap::new(), HashMap::new(), 0.0);
-        for info in files_in("fdinfo", "") {
-            descriptors += 1.0;
-            if let (Some(id), Some(time), Some(runs)) = (
-                field(&info, "prog_id"),
-                field(&info, "run_time_ns"),
-                field(&info, "run_cnt"),
-            ) {
-                programs.insert(id as u64, (time, runs));
+        let mut reading = Self::default();
+        // Several descriptors may lead to one program or map, so these are kept by id.
+        let mut program_times = HashMap::new();
+        let mut program_runs = HashMap::new();
+        let mut map_bytes = HashMap::new();
+        for path in list(pid, "fdinfo") {
+            let Ok(info) = fs::read_to_string(path) else {
+                continue;
+            };
+            reading.descriptors += 1.0;
+            if let Some(id) = field(&info, "prog_id")
+                && let Some(time) = field(&info, "run_time_ns")
+                && let Some(runs) = field(&info, "run_cnt")
+            {
+                program_times.insert(id as u64, time);
+                program_runs.insert(id as u64, runs);
             }
-            let id = field(&info, "map_id").filter(|_| field(&info, "map_type") != Some(RING));
-            maps.extend(id.map(|id| id as u64).zip(field(&info, "memlock")));
+            // A ring buffer is mapped by its reader, so resident memory has it already.
+            if let Some(id) = field(&info, "map_id")
+                && let Some(bytes) = field(&info, "memlock")
+                && field(&info, "map_type") != Some(RING_BUFFER)
+            {
+                map_bytes.insert(id as u64, bytes);
+            }
         }
+        reading.bpf_nanoseconds = program_times.values().sum();
+        reading.bpf_runs = program_runs.values().sum();
+
+        for thread in list(pid, "task") {
+            let line = fs::read_to_string(thread.join("schedstat")).unwrap_or_default();
+            reading.cpu_nanoseconds += first_number(&line).unwrap_or(0.0);
+        }
+
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        Self {
-            bpf_nanoseconds: programs.values().map(|program| program.0).sum(),
-            bpf_runs: programs.values().map(|program| program.1).sum(),
-            cpu_nanoseconds: files_in("task", "/schedstat")
-                .filter_map(|line| line.split(' ').next()?.parse::<f64>().ok())
-                .sum(),
-            mebibytes: (field(&status, "VmRSS").unwrap_or(0.0) * 1024.0
-                + maps.values().sum::<f64>())
-                / f64::from(1 << 20),
-            descriptors,
-        }
+        let resident_bytes = field(&status, "VmRSS").unwrap_or(0.0) * 1024.0;
+        reading.mebibytes = (resident_bytes + map_bytes.values().sum::<f64>()) / f64::from(1 << 20);
+        reading
     }
 }
 
+/// The entries of a folder in `/proc/PID`, or none if the process has gone.
+fn list(pid: u32, folder: &str) -> Vec<PathBuf> {
+    match fs::read_dir(format!("/proc/{pid}/{folder}")) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => Vec::new(),
+    }
+}
+
+/// The number in a line `NAME: NUMBER`.
 fn field(text: &str, name: &str) -> Option<f64> {
-    text.lines().find_map(|line| {
-        line.strip_prefix(name)?
-            .strip_prefix(':')?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    })
+    text.lines()
+        .find_map(|line| first_number(line.strip_prefix(name)?.strip_prefix(':')?))
 }
 
-/// Over all the threads that a process has had.
+fn first_number(text: &str) -> Option<f64> {
+    text.split_whitespace().next()?.parse().ok()
+}
+
+/// The CPU time of all the threads that a process has had.
 pub(crate) fn cpu_seconds(pid: u32) -> Option<f64> {
-    let time = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32))
-        .ok()?
-        .now()
-        .ok()?;
-    Some(std::time::Duration::from(time).as_secs_f64())
+    let clock = clock_getcpuclockid(Pid::from_raw(pid as i32)).ok()?;
+    Some(Duration::from(clock.now().ok()?).as_secs_f64())
 }
 
-/// The CPU seconds of a process that has exited and not been reaped: its own, and those of the
-/// children it waited for.
-pub(crate) fn final_seconds(pid: u32) -> Option<(f64, f64)> {
+/// The CPU time of the children that a process has waited for.
+pub(crate) fn children_seconds(pid: u32) -> Option<f64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let children = stat
-        .rsplit(") ")
-        .next()?
-        .split(' ')
-        .skip(13)
-        .take(2)
-        .filter_map(|ticks| ticks.parse::<f64>().ok());
-    Some((cpu_seconds(pid)?, children.sum::<f64>() / 100.0))
+    let (_, after_name) = stat.rsplit_once(") ")?;
+    // proc_pid_stat(5) has `cutime` and `cstime` as fields 16 and 17, and the name as field 2.
+    let mut fields = after_name.split(' ').skip(13);
+    let user: f64 = fields.next()?.parse().ok()?;
+    let system: f64 = fields.next()?.parse().ok()?;
+    Some((user + system) / TICKS_PER_SECOND)
 }

@@ -2,11 +2,20 @@
 
 use anyhow::Result;
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::figures::{Figure, heading, row};
-use crate::tools::{Tool, last_stats};
+use crate::tools::{Stats, Tool};
 
 const MOST_LIBRARIES: u32 = 2000;
+
+/// One row of the table.
+struct Case {
+    name: String,
+    hertz: u32,
+    /// For unspool.
+    flags: &'static [&'static str],
+    command: Vec<String>,
+}
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     let columns = [
@@ -23,14 +32,26 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     for index in 0..MOST_LIBRARIES {
         std::fs::copy(format!("{program}.so"), format!("{program}.{index}"))?;
     }
-    let scale = |kind: &str, count: u32, milliseconds: u32| {
-        vec![
-            program.clone(),
-            kind.into(),
-            count.to_string(),
-            milliseconds.to_string(),
-        ]
-    };
+    for case in cases(bench) {
+        if !bench.wants(&case.name) {
+            continue;
+        }
+        let [cpu, memory, descriptors, samples, complete, lost] =
+            Figure::gather(bench.repeats.min(3), || measure(bench, &case))?;
+        let cells = [
+            cpu.show(0),
+            memory.show(1),
+            descriptors.show(0),
+            samples.show(0),
+            complete.show(1),
+            lost.show(0),
+        ];
+        row(&case.name, cells);
+    }
+    Ok(())
+}
+
+fn cases(bench: &Bench) -> Vec<Case> {
     let mut cases = Vec::new();
     for (kind, most, milliseconds) in [
         ("processes", 2000, 2),
@@ -38,63 +59,53 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         ("libraries", MOST_LIBRARIES, 2),
         ("mappings", 60_000, 1000),
     ] {
-        cases.extend([most / 10, most].map(|count| {
-            (
-                format!("{count} {kind}"),
-                997,
-                &[][..],
-                scale(kind, count, milliseconds),
-            )
-        }));
+        for count in [most / 10, most] {
+            cases.push(spread(bench, kind, count, milliseconds));
+        }
     }
-    cases.extend([1, 10].map(|seconds| {
-        (
-            format!("{seconds} s"),
-            997,
-            &[][..],
-            scale("threads", 1, 1000 * seconds),
-        )
-    }));
-    let overload = [
-        bench.workloads.text("stacks"),
-        "storm".into(),
-        "1000".into(),
-        "3".into(),
-    ];
-    cases.push((
-        "overload: 1,000-frame storm, 50 kHz, 4M limit".into(),
-        50_000,
-        &["--memory-limit", "4M"],
-        overload.into(),
-    ));
+    for seconds in [1, 10] {
+        cases.push(Case {
+            name: format!("{seconds} s"),
+            ..spread(bench, "threads", 1, 1000 * seconds)
+        });
+    }
+    let stacks = bench.workloads.text("stacks");
+    cases.push(Case {
+        name: "overload: 1,000-frame storm, 50 kHz, 4M limit".into(),
+        hertz: 50_000,
+        flags: &["--memory-limit", "4M"],
+        command: [&stacks, "storm", "1000", "3"].map(String::from).into(),
+    });
+    cases
+}
 
-    for (name, hertz, flags, command) in cases
-        .into_iter()
-        .filter(|case| case.0.contains(&bench.only))
-    {
-        let figures = Figure::gather(bench.repeats.min(3), || {
-            let run = Tool::Unspool
-                .start_with(bench, hertz, flags, &command)?
-                .finish(true)?;
-            let stats = last_stats(bench)?;
-            let complete = 100.0 * stats("complete") / (stats("samples") - stats("no_user_stack"));
-            let cpu = run.own_seconds * 1e3 + run.peak.bpf_nanoseconds / 1e6;
-            Ok([
-                cpu,
-                run.peak.mebibytes,
-                run.peak.descriptors,
-                stats("samples"),
-                complete,
-                stats("lost"),
-            ])
-        })?;
-        row(
-            &name,
-            figures
-                .iter()
-                .zip([0, 1, 0, 0, 1, 0])
-                .map(|(figure, decimals)| figure.show(decimals)),
-        );
+/// A run of `scale.c`, which spreads its work over `count` things of one kind.
+fn spread(bench: &Bench, kind: &str, count: u32, milliseconds: u32) -> Case {
+    let program = bench.workloads.text("scale");
+    Case {
+        name: format!("{count} {kind}"),
+        hertz: 997,
+        flags: &[],
+        command: vec![
+            program,
+            kind.into(),
+            count.to_string(),
+            milliseconds.to_string(),
+        ],
     }
-    Ok(())
+}
+
+fn measure(bench: &Bench, case: &Case) -> Result<[f64; 6]> {
+    let running = Tool::Unspool.start_with(bench, case.hertz, case.flags, &case.command)?;
+    let peak = running.watch()?;
+    let finished = running.finish()?;
+    let stats = Stats::take(bench)?;
+    Ok([
+        finished.own_seconds * 1e3 + peak.bpf_nanoseconds / 1e6,
+        peak.mebibytes,
+        peak.descriptors,
+        stats.get("samples"),
+        stats.percent_complete(),
+        stats.get("lost"),
+    ])
 }

@@ -1,50 +1,46 @@
 //! What the agent takes over half an hour: first beside steady services, then with a churn of
 //! processes and binaries.
 
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::figures::{heading, row};
 use crate::probe::{Reading, cpu_seconds};
 
-/// Minutes, and whether there is churn in them.
-const STAGES: [(u64, bool); 7] = [
-    (2, false),
-    (4, false),
-    (4, false),
-    (5, true),
-    (5, true),
-    (5, true),
-    (5, false),
+#[derive(Clone, Copy)]
+enum Work {
+    Steady,
+    Churn,
+}
+
+/// The minutes of each row of the table, and the work in them.
+const STAGES: [(u64, Work); 7] = [
+    (2, Work::Steady),
+    (4, Work::Steady),
+    (4, Work::Steady),
+    (5, Work::Churn),
+    (5, Work::Churn),
+    (5, Work::Churn),
+    (5, Work::Steady),
 ];
 
+/// The agent's counters at the end of a stage, and their peaks within it.
+#[derive(Default)]
+struct Stage {
+    last: Reading,
+    /// Since the agent started, BPF included.
+    cpu_seconds: f64,
+    peak_mebibytes: f64,
+    peak_descriptors: f64,
+}
+
 pub(crate) fn run(bench: &Bench) -> Result<()> {
-    let (script, churn) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/soak.sh"),
-        bench.workloads.path("churn"),
-    );
-    let mut agent = Command::new(&bench.unspool);
-    agent.args([
-        "agent",
-        "--data",
-        &bench.workloads.text("soak"),
-        "--",
-        "nice",
-        "-19",
-        "sh",
-        script,
-        &bench.workloads.text(""),
-    ]);
-    let mut agent = agent
-        .env_remove("DEBUGINFOD_URLS")
-        .env_remove("SUDO_UID")
-        .stdout(Stdio::null())
-        .spawn()?;
+    let mut agent = start_agent(bench)?;
     let columns = [
         "Minutes",
         "Work",
@@ -56,46 +52,71 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         "Their peak",
     ];
     heading("The agent at 19 Hz", &columns);
-    let (mut minute, mut before) = (0, (0.0, 0.0));
-    for (minutes, has_churn) in STAGES {
-        let _ = if has_churn {
-            std::fs::write(&churn, "")
-        } else {
-            std::fs::remove_file(&churn)
+    // `soak.sh` churns while this file exists.
+    let switch = bench.workloads.path("churn");
+    let mut minute = 0;
+    let mut before = Stage::default();
+    for (minutes, work) in STAGES {
+        let work = match work {
+            Work::Churn => {
+                std::fs::write(&switch, "")?;
+                "churn"
+            }
+            Work::Steady => {
+                if switch.exists() {
+                    std::fs::remove_file(&switch)?;
+                }
+                "steady"
+            }
         };
-        let read = |_| {
-            std::thread::sleep(Duration::from_secs(1));
-            Reading::of(agent.id())
-        };
-        let readings: Vec<_> = (0..60 * minutes).map(read).collect();
-        let (last, peak) = (readings[readings.len() - 1], |of: fn(&Reading) -> f64| {
-            readings.iter().map(of).fold(0.0, f64::max)
-        });
-        let now = (
-            last.bpf_runs,
-            cpu_seconds(agent.id()).context("the agent has ended")? + last.bpf_nanoseconds / 1e9,
-        );
-        let seconds = readings.len() as f64;
-        let figures = [
-            last.mebibytes,
-            peak(|each| each.mebibytes),
-            last.descriptors,
-            peak(|each| each.descriptors),
-        ];
-        let work = if has_churn { "churn" } else { "steady" };
+        let stage = watch(agent.id(), 60 * minutes)?;
+        let seconds = 60.0 * minutes as f64;
         let cells = [
             work.into(),
-            format!("{:.0}", (now.0 - before.0) / seconds),
-            format!("{:.3}", 100.0 * (now.1 - before.1) / seconds),
+            format!(
+                "{:.0}",
+                (stage.last.bpf_runs - before.last.bpf_runs) / seconds
+            ),
+            format!(
+                "{:.3}",
+                100.0 * (stage.cpu_seconds - before.cpu_seconds) / seconds
+            ),
+            format!("{:.0}", stage.last.mebibytes),
+            format!("{:.0}", stage.peak_mebibytes),
+            format!("{:.0}", stage.last.descriptors),
+            format!("{:.0}", stage.peak_descriptors),
         ];
-        row(
-            &format!("{minute}–{}", minute + minutes),
-            cells
-                .into_iter()
-                .chain(figures.map(|figure| format!("{figure:.0}"))),
-        );
-        (minute, before) = (minute + minutes, now);
+        row(&format!("{minute}–{}", minute + minutes), cells);
+        minute += minutes;
+        before = stage;
     }
     kill(Pid::from_raw(agent.id() as i32), Signal::SIGTERM)?;
-    Ok(agent.wait().map(drop)?)
+    agent.wait()?;
+    Ok(())
+}
+
+fn start_agent(bench: &Bench) -> Result<Child> {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads/soak.sh");
+    let agent = Command::new(&bench.unspool)
+        .args(["agent", "--data", &bench.workloads.text("soak"), "--"])
+        .args(["nice", "-19", "sh", script, &bench.workloads.text("")])
+        .env_remove("DEBUGINFOD_URLS")
+        .env_remove("SUDO_UID")
+        .stdout(Stdio::null())
+        .spawn()?;
+    Ok(agent)
+}
+
+/// Reads the agent's counters once a second.
+fn watch(pid: u32, seconds: u64) -> Result<Stage> {
+    let mut stage = Stage::default();
+    for _ in 0..seconds {
+        std::thread::sleep(Duration::from_secs(1));
+        stage.last = Reading::of(pid);
+        stage.peak_mebibytes = stage.peak_mebibytes.max(stage.last.mebibytes);
+        stage.peak_descriptors = stage.peak_descriptors.max(stage.last.descriptors);
+    }
+    let own_seconds = cpu_seconds(pid).context("the agent has ended")?;
+    stage.cpu_seconds = own_seconds + stage.last.bpf_nanoseconds / 1e9;
+    Ok(stage)
 }

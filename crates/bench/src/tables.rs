@@ -10,24 +10,27 @@ use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindContext, Unwin
 use unspool_elf::Elf;
 use unspool_unwind_build::compile;
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::figures::{Figure, heading, row};
 
-/// Each of the reference files that this machine has.
-pub(crate) fn files() -> impl Iterator<Item = (&'static str, Elf)> {
-    let libraries = ["libc.so.6", "libcrypto.so.3", "libLLVM-14.so.1"]
-        .map(|name| (name, "/usr/lib/x86_64-linux-gnu"));
-    libraries
-        .into_iter()
-        .chain([("node", "/usr/bin")])
-        .filter_map(|(name, folder)| {
-            let file = Elf::open(&Path::new(folder).join(name));
-            Some((
-                name,
-                file.inspect_err(|error| eprintln!("left out: {folder}/{name}: {error}"))
-                    .ok()?,
-            ))
-        })
+const REFERENCE_FILES: [&str; 4] = [
+    "/usr/lib/x86_64-linux-gnu/libc.so.6",
+    "/usr/lib/x86_64-linux-gnu/libcrypto.so.3",
+    "/usr/lib/x86_64-linux-gnu/libLLVM-14.so.1",
+    "/usr/bin/node",
+];
+
+/// Each of the reference files that this machine has, with its name.
+pub(crate) fn files() -> Vec<(&'static str, Elf)> {
+    let mut files = Vec::new();
+    for path in REFERENCE_FILES {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        match Elf::open(Path::new(path)) {
+            Ok(file) => files.push((name, file)),
+            Err(error) => eprintln!("left out: {path}: {error}"),
+        }
+    }
+    files
 }
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
@@ -42,38 +45,30 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
             "gimli pass, ms",
         ],
     );
-    let sizes = |source: u64, table: u64| {
-        [
-            source.to_string(),
-            table.to_string(),
-            format!("{:.2}", table as f64 / source as f64),
-        ]
-    };
-    let (mut all_sources, mut all_tables) = (0, 0);
+    let mut all_sources = 0;
+    let mut all_tables = 0;
     for (name, file) in files() {
-        let (source, table) = (
-            file.section(".eh_frame").context("no .eh_frame")?.size,
-            compile(&file, None)?.table.bytes() as u64,
-        );
-        (all_sources, all_tables) = (all_sources + source, all_tables + table);
-        let ours = || Ok(compile(&file, None)?);
-        let times = Figure::gather(3 * bench.repeats, || {
-            Ok([milliseconds(ours)?, milliseconds(|| gimli_pass(&file))?])
+        let source = file.section(".eh_frame").context("no .eh_frame")?.size;
+        let table = compile(&file, None)?.table.bytes() as u64;
+        all_sources += source;
+        all_tables += table;
+        let [build, pass] = Figure::gather(3 * bench.repeats, || {
+            let build = milliseconds(|| Ok(compile(&file, None)?))?;
+            Ok([build, milliseconds(|| gimli_pass(&file))?])
         })?;
-        row(
-            name,
-            sizes(source, table)
-                .into_iter()
-                .chain(times.map(|time| time.show(1))),
-        );
+        let mut cells = size_cells(source, table);
+        cells.extend([build.show(1), pass.show(1)]);
+        row(name, cells);
     }
-    row(
-        "all",
-        sizes(all_sources, all_tables)
-            .into_iter()
-            .chain([String::new(), String::new()]),
-    );
+    let mut cells = size_cells(all_sources, all_tables);
+    cells.extend([String::new(), String::new()]);
+    row("all", cells);
     Ok(())
+}
+
+fn size_cells(source: u64, table: u64) -> Vec<String> {
+    let ratio = table as f64 / source as f64;
+    vec![source.to_string(), table.to_string(), format!("{ratio:.2}")]
 }
 
 fn milliseconds<T>(work: impl Fn() -> Result<T>) -> Result<f64> {
@@ -86,17 +81,18 @@ fn milliseconds<T>(work: impl Fn() -> Result<T>) -> Result<f64> {
 fn gimli_pass(file: &Elf) -> Result<usize> {
     let header = file.section(".eh_frame").context("no .eh_frame")?;
     let data = header.data(file)?;
-    let (section, bases) = (
-        EhFrame::new(&data, LittleEndian),
-        BaseAddresses::default().set_eh_frame(header.address.0),
-    );
-    let (mut context, mut entries, mut count) = (UnwindContext::new(), section.entries(&bases), 0);
+    let section = EhFrame::new(&data, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(header.address.0);
+    let mut context = UnwindContext::new();
+    let mut entries = section.entries(&bases);
+    let mut count = 0;
     while let Some(entry) = entries.next()? {
         if let CieOrFde::Fde(partial) = entry {
             let fde = partial.parse(EhFrame::cie_from_offset)?;
             let mut rows = fde.rows(&section, &bases, &mut context)?;
             while let Ok(Some(row)) = rows.next_row() {
-                count += usize::from(black_box(row).start_address() > 0);
+                black_box(row);
+                count += 1;
             }
         }
     }

@@ -7,8 +7,10 @@ use anyhow::{Context, Result};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
+use crate::baseline;
+use crate::bench::Bench;
+use crate::figures::MISSING;
 use crate::probe::{self, Reading};
-use crate::{Bench, baseline};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tool {
@@ -42,74 +44,61 @@ impl Tool {
         flags: &[&str],
         words: &[String],
     ) -> Result<Running> {
-        let (hertz, file) = (hertz.to_string(), |name| bench.workloads.text(name));
-        let mut command = Command::new("env");
-        match self {
-            Self::Nothing | Self::Lightswitch => &mut command,
-            Self::FramePointers => command.arg(std::env::current_exe()?).args([
-                baseline::COMMAND,
-                &file("baseline.o"),
-                &hertz,
-            ]),
-            Self::Unspool => {
-                command
-                    .arg(&bench.unspool)
-                    .args(["record", "--walker", "kernel", "-F", &hertz])
-                    .args(flags);
-                command.args([
-                    "-o",
-                    &file("profile.pb.gz"),
-                    "--stats",
-                    &file("stats.json"),
-                    "--",
-                ])
-            }
-            Self::Perf => command.args([
-                "perf",
-                "record",
-                "--call-graph",
-                "dwarf",
-                "-e",
-                "cpu-clock",
-                "-F",
-                &hertz,
-                "-N",
-                "-o",
-                &file("perf.data"),
-            ]),
-        };
-        let child = command
+        let child = self
+            .launcher(bench, hertz, flags)?
             .args(words)
             .env_remove("DEBUGINFOD_URLS")
             .env_remove("SUDO_UID")
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
-        if self != Self::Lightswitch {
-            return Ok(Running {
-                child,
-                attached: None,
-            });
-        }
-        // It attaches to running processes only, and needs debugfs.
-        let script =
-            "mount -t debugfs none /sys/kernel/debug; exec lightswitch --sample-freq $0 --pids $1";
-        let mut attach = Command::new("unshare");
-        attach
-            .args([
-                "--mount",
-                "sh",
-                "-c",
-                script,
-                &hertz,
-                &child.id().to_string(),
-            ])
-            .current_dir(file(""));
-        Ok(Running {
-            child,
-            attached: Some(attach.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?),
-        })
+        let attached = match self {
+            Self::Lightswitch => Some(attach_lightswitch(bench, hertz, child.id())?),
+            _ => None,
+        };
+        Ok(Running { child, attached })
     }
+
+    /// A command that runs, under this tool, the words that are added to it.
+    fn launcher(self, bench: &Bench, hertz: u32, flags: &[&str]) -> Result<Command> {
+        let hertz = hertz.to_string();
+        let file = |name| bench.workloads.text(name);
+        let mut command = Command::new("env");
+        match self {
+            Self::Nothing | Self::Lightswitch => {}
+            Self::FramePointers => {
+                command.arg(std::env::current_exe()?);
+                command.args([baseline::COMMAND, &file("baseline.o"), &hertz]);
+            }
+            Self::Unspool => {
+                command.arg(&bench.unspool);
+                command.args(["record", "--walker", "kernel", "-F", &hertz]);
+                command.args(flags);
+                command.args(["-o", &file("profile.pb.gz")]);
+                command.args(["--stats", &file("stats.json"), "--"]);
+            }
+            Self::Perf => {
+                command.args(["perf", "record", "--call-graph", "dwarf"]);
+                command.args(["-e", "cpu-clock", "-F", &hertz]);
+                command.args(["-N", "-o", &file("perf.data")]);
+            }
+        }
+        Ok(command)
+    }
+}
+
+/// lightswitch attaches only to a running process. It needs debugfs, which is mounted for it alone.
+fn attach_lightswitch(bench: &Bench, hertz: u32, pid: u32) -> Result<Child> {
+    let script =
+        "mount -t debugfs none /sys/kernel/debug; exec lightswitch --sample-freq $0 --pids $1";
+    let child = Command::new("unshare")
+        .args(["--mount", "sh", "-c", script])
+        .args([hertz.to_string(), pid.to_string()])
+        .current_dir(bench.workloads.path(""))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    Ok(child)
 }
 
 /// A profiler at work.
@@ -125,8 +114,13 @@ pub(crate) struct Finished {
     /// The CPU time of the first process alone, and of its children.
     pub(crate) own_seconds: f64,
     pub(crate) children_seconds: f64,
-    /// The highest of each counter.
-    pub(crate) peak: Reading,
+}
+
+impl Finished {
+    /// The measurement that the workload has printed.
+    pub(crate) fn printed_number(&self) -> f64 {
+        self.output.trim().parse().unwrap_or(MISSING)
+    }
 }
 
 impl Running {
@@ -134,19 +128,11 @@ impl Running {
         Reading::of(self.attached.as_ref().unwrap_or(&self.child).id())
     }
 
-    /// Waits for the end. With `watch`, the counters are read for as long as BPF programs are
-    /// running.
-    pub(crate) fn finish(mut self, watch: bool) -> Result<Finished> {
-        let pid = self.child.id();
-        let flags = WaitPidFlag::WEXITED
-            | WaitPidFlag::WNOWAIT
-            | if watch {
-                WaitPidFlag::WNOHANG
-            } else {
-                WaitPidFlag::empty()
-            };
+    /// Reads the counters until the end, and gives the highest of each. Only the time in which BPF
+    /// programs are loaded counts.
+    pub(crate) fn watch(&self) -> Result<Reading> {
         let mut peak = Reading::default();
-        while waitid(Id::Pid(Pid::from_raw(pid as i32)), flags)? == WaitStatus::StillAlive {
+        while self.await_exit(WaitPidFlag::WNOHANG)? == WaitStatus::StillAlive {
             let now = self.read();
             if now.bpf_runs > 0.0 {
                 peak = Reading {
@@ -157,8 +143,15 @@ impl Running {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        let (own_seconds, children_seconds) =
-            probe::final_seconds(pid).context("cannot read CPU times")?;
+        Ok(peak)
+    }
+
+    /// Waits for the end.
+    pub(crate) fn finish(mut self) -> Result<Finished> {
+        self.await_exit(WaitPidFlag::empty())?;
+        let pid = self.child.id();
+        let own_seconds = probe::cpu_seconds(pid).context("cannot read CPU times")?;
+        let children_seconds = probe::children_seconds(pid).context("cannot read CPU times")?;
         if let Some(attached) = &mut self.attached {
             attached.kill()?;
             attached.wait()?;
@@ -168,16 +161,37 @@ impl Running {
             output,
             own_seconds,
             children_seconds,
-            peak,
         })
+    }
+
+    /// Leaves the process unreaped, so that its CPU times can still be read.
+    fn await_exit(&self, flags: WaitPidFlag) -> Result<WaitStatus> {
+        let process = Id::Pid(Pid::from_raw(self.child.id() as i32));
+        Ok(waitid(
+            process,
+            flags | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
+        )?)
     }
 }
 
-/// The `--stats` of unspool's last run.
-pub(crate) fn last_stats(bench: &Bench) -> Result<impl Fn(&str) -> f64 + use<>> {
-    let path = bench.workloads.path("stats.json");
-    let stats: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(&path).context("unspool failed")?)?;
-    std::fs::remove_file(path)?;
-    Ok(move |name: &str| stats[name].as_f64().unwrap_or(f64::NAN))
+/// The `--stats` of a run of unspool.
+pub(crate) struct Stats(serde_json::Value);
+
+impl Stats {
+    /// Those of the last run. The file is deleted, lest a failed run seem to have them.
+    pub(crate) fn take(bench: &Bench) -> Result<Self> {
+        let path = bench.workloads.path("stats.json");
+        let bytes = std::fs::read(&path).context("unspool failed")?;
+        std::fs::remove_file(path)?;
+        Ok(Self(serde_json::from_slice(&bytes)?))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> f64 {
+        self.0[name].as_f64().unwrap_or(MISSING)
+    }
+
+    /// Of the samples that have a stack in user space.
+    pub(crate) fn percent_complete(&self) -> f64 {
+        100.0 * self.get("complete") / (self.get("samples") - self.get("no_user_stack"))
+    }
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::Bench;
+use crate::bench::Bench;
 use crate::figures::{Figure, heading, row};
-use crate::tools::{Tool, last_stats};
+use crate::tools::{Stats, Tool};
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     let columns = [
@@ -23,30 +23,35 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         ("probed calls", "calls", &probe),
     ] {
         let command = ["taskset", "1", &program, work].map(String::from);
-        let figures = Figure::gather(bench.repeats, || {
-            let alone = Tool::Nothing.start(bench, 0, &command)?.finish(false)?;
-            let recorded = Tool::Unspool
-                .start_with(bench, 997, &[flag], &command)?
-                .finish(false)?;
-            let stats = last_stats(bench)?;
-            let per_second = |amount| amount / stats("duration_seconds");
-            let [before, after] =
-                [&alone, &recorded].map(|run| run.output.trim().parse().unwrap_or(f64::NAN));
-            Ok([
-                before,
-                after,
-                per_second(stats("samples")),
-                100.0 * per_second(recorded.own_seconds),
-                stats("lost"),
-            ])
-        })?;
+        let [alone, recorded, stacks, cpu, lost] =
+            Figure::gather(bench.repeats, || measure(bench, &command, flag))?;
         row(
             name,
-            figures
-                .iter()
-                .zip([2, 2, 0, 0, 0])
-                .map(|(figure, decimals)| figure.show(decimals)),
+            [
+                alone.show(2),
+                recorded.show(2),
+                stacks.show(0),
+                cpu.show(0),
+                lost.show(0),
+            ],
         );
     }
     Ok(())
+}
+
+/// Runs the command alone, and then under unspool with `flag`.
+fn measure(bench: &Bench, command: &[String], flag: &str) -> Result<[f64; 5]> {
+    let alone = Tool::Nothing.start(bench, 0, command)?.finish()?;
+    let recorded = Tool::Unspool
+        .start_with(bench, 997, &[flag], command)?
+        .finish()?;
+    let stats = Stats::take(bench)?;
+    let seconds = stats.get("duration_seconds");
+    Ok([
+        alone.printed_number(),
+        recorded.printed_number(),
+        stats.get("samples") / seconds,
+        100.0 * recorded.own_seconds / seconds,
+        stats.get("lost"),
+    ])
 }

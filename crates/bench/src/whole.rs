@@ -5,19 +5,13 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
-use crate::Bench;
-use crate::figures::{Figure, heading, row};
+use crate::bench::Bench;
+use crate::figures::{Figure, MISSING, heading, row};
 use crate::tools::Tool;
-use crate::workloads::Workload;
+use crate::workloads::{Build, Caches, Workload};
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     heading("A whole recording at 997 Hz", &["Measure", "Figure"]);
-    let command = |workload, seconds| {
-        bench
-            .workloads
-            .command(workload, seconds, false)
-            .context("no such workload")
-    };
 
     let [delay] = Figure::gather(3 * bench.repeats, || {
         Ok([start_delay(bench, Tool::Unspool)? - start_delay(bench, Tool::Nothing)?])
@@ -25,32 +19,25 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     row("Added to a command's start, ms", [delay.show(0)]);
 
     for (name, workload, seconds) in [
-        ("a small program", Workload::Stacks("chain", 32, false), 1.0),
+        (
+            "a small program",
+            Workload::Stacks("chain", 32, Caches::Warm),
+            1.0,
+        ),
         ("rustc", Workload::Rustc, 5.0),
     ] {
-        let peak = || {
-            Ok([Tool::Unspool
-                .start(bench, 997, &command(workload, seconds)?)?
-                .finish(true)?
-                .peak
-                .mebibytes])
-        };
-        let [memory] = Figure::gather(bench.repeats, peak)?;
+        let command = command(bench, workload, seconds)?;
+        let [memory] = Figure::gather(bench.repeats, || Ok([peak_mebibytes(bench, &command)?]))?;
         row(
             &format!("Peak memory while sampling {name}, MiB"),
             [memory.show(1)],
         );
     }
 
-    let clang = command(Workload::Clang, 10.0)?;
+    let clang = command(bench, Workload::Clang, 10.0)?;
     let [ours, perfs, ratio] = Figure::gather(bench.repeats.min(3), || {
-        let run = Tool::Unspool.start(bench, 997, &clang)?.finish(true)?;
-        let ours = run.own_seconds + run.peak.bpf_nanoseconds / 1e9;
-        let perfs = if Tool::Perf.is_installed() {
-            perf_seconds(bench, &clang)?
-        } else {
-            f64::NAN
-        };
+        let ours = unspool_seconds(bench, &clang)?;
+        let perfs = perf_seconds(bench, &clang)?;
         Ok([ours, perfs, ours / perfs])
     })?;
     row(
@@ -65,6 +52,20 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+fn command(bench: &Bench, workload: Workload, seconds: f64) -> Result<Vec<String>> {
+    bench
+        .workloads
+        .command(workload, seconds, Build::Usual)
+        .context("no such workload")
+}
+
+fn peak_mebibytes(bench: &Bench, command: &[String]) -> Result<f64> {
+    let running = Tool::Unspool.start(bench, 997, command)?;
+    let peak = running.watch()?;
+    running.finish()?;
+    Ok(peak.mebibytes)
+}
+
 /// Milliseconds from starting the tool until its command reads the clock.
 fn start_delay(bench: &Bench, tool: Tool) -> Result<f64> {
     // The kernel switches perf's scheduler hooks off a second after the last event, and the next
@@ -73,20 +74,25 @@ fn start_delay(bench: &Bench, tool: Tool) -> Result<f64> {
         std::thread::sleep(std::time::Duration::from_millis(1200));
     }
     let started = SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64();
-    let output = tool
-        .start(bench, 997, &["date".into(), "+%s.%N".into()])?
-        .finish(false)?
-        .output;
-    Ok((output
-        .trim()
-        .parse::<f64>()
-        .context("the command did not run")?
-        - started)
-        * 1e3)
+    let clock = ["date", "+%s.%N"].map(String::from);
+    let output = tool.start(bench, 997, &clock)?.finish()?.output;
+    let ran: f64 = output.trim().parse().context("the command did not run")?;
+    Ok((ran - started) * 1e3)
 }
 
+/// The CPU time that unspool takes to make a named profile of the command.
+fn unspool_seconds(bench: &Bench, command: &[String]) -> Result<f64> {
+    let running = Tool::Unspool.start(bench, 997, command)?;
+    let peak = running.watch()?;
+    Ok(running.finish()?.own_seconds + peak.bpf_nanoseconds / 1e9)
+}
+
+/// The same for perf, without what its sampling takes in the kernel.
 fn perf_seconds(bench: &Bench, command: &[String]) -> Result<f64> {
-    let recording = Tool::Perf.start(bench, 997, command)?.finish(false)?;
+    if !Tool::Perf.is_installed() {
+        return Ok(MISSING);
+    }
+    let recording = Tool::Perf.start(bench, 997, command)?.finish()?;
     // Inlined frames would make perf many times slower; unspool's figure includes them.
     let script = [
         "sh",
@@ -96,6 +102,6 @@ fn perf_seconds(bench: &Bench, command: &[String]) -> Result<f64> {
     ];
     let naming = Tool::Nothing
         .start(bench, 0, &script.map(String::from))?
-        .finish(false)?;
+        .finish()?;
     Ok(recording.own_seconds + naming.own_seconds + naming.children_seconds)
 }
