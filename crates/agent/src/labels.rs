@@ -51,8 +51,8 @@ pub struct Labeller {
 }
 
 impl Labeller {
-    /// Every process gets the `given` labels, and this machine's name as `host` unless that is among
-    /// them.
+    /// Every process gets the `given` labels, and this machine's name as `host` unless that is
+    /// among them.
     pub fn new(given: &[(String, String)]) -> Self {
         let mut fixed = Labels::new();
         if let Ok(system) = nix::sys::utsname::uname() {

@@ -40,7 +40,7 @@ fn name_the_rest(profile: &mut Profile, not_looked_up: &[FrameId], naming: &Opti
             frames.push(frame);
         }
     }
-    let source = |_| Source::Other(Origin::Search);
+    let source = |_| Source::Other(&Origin::Search);
     Namer::new(naming.clone()).name_frames(frames, &profile.mappings, source)
 }
 

@@ -43,7 +43,7 @@ pub enum Source<'a> {
     /// A file of the recording that is to be named on another machine.
     Deferred(&'a SampledFile),
     /// A file that the caller has opened, one to search for, or none.
-    Other(Origin),
+    Other(&'a Origin),
 }
 
 /// Names frames.
@@ -232,7 +232,7 @@ impl Source<'_> {
                 Origin::Open(binary) => Origin::Deferred(binary.elf),
                 origin => origin,
             },
-            Self::Other(origin) => origin.clone(),
+            Self::Other(origin) => Origin::clone(origin),
         }
     }
 }
@@ -242,10 +242,10 @@ fn source_in_recording(files: &ProfileFiles, mapping: MappingId, scope: Scope) -
         return Source::Kernel;
     }
     let Some((id, file)) = files.of_mapping(mapping) else {
-        return Source::Other(Origin::Skip);
+        return Source::Other(&Origin::Skip);
     };
     match scope {
-        Scope::Kernel => Source::Other(Origin::Skip),
+        Scope::Kernel => Source::Other(&Origin::Skip),
         // The vDSO has a name in brackets, and no path that it could be found by later.
         Scope::OnlyPossibleHere if file.path.is_absolute() => Source::Deferred(file),
         Scope::All | Scope::Files | Scope::OnlyPossibleHere => Source::Sampled(id, file),
@@ -317,7 +317,7 @@ mod tests {
             ..Options::default()
         };
         let origins = [Origin::Skip, Origin::Search];
-        let source = |id: MappingId| Source::Other(origins[id.index()].clone());
+        let source = |id: MappingId| Source::Other(&origins[id.index()]);
         Namer::new(options).name_frames(&mut frames, &[mapping.clone(), mapping], source);
         let names = frames
             .each_ref()

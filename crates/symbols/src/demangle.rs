@@ -117,10 +117,8 @@ mod tests {
             .map(|last| format!("S_IS{last}_S{last}_E"))
             .collect();
         let name = demangle(format!("_Z1f1pIiiE{pairs}").as_bytes());
-        assert!(
-            name.starts_with("f(p<int, int>, p<p<int, int>, p<int, int> >") && name.ends_with('…'),
-            "{name}"
-        );
+        let start = "f(p<int, int>, p<p<int, int>, p<int, int> >";
+        assert!(name.starts_with(start) && name.ends_with('…'), "{name}");
         assert!(name.len() < MAX_LENGTH + 4);
     }
 

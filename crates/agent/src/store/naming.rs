@@ -261,7 +261,7 @@ impl Job {
             None => Origin::Search,
         };
         // The store remembers what has been named, so this namer needs no cache.
-        let source = |_| Source::Other(origin.clone());
+        let source = |_| Source::Other(&origin);
         let notes =
             Namer::new(options.clone()).name_frames(&mut table.frames, &table.mappings, source);
 

@@ -53,9 +53,14 @@ impl<'a> SplitUnits<'a> {
 
     /// The unit with the skeleton's id.
     pub(super) fn load(&mut self, request: &Request<'a>) -> Option<Arc<Dwarf<Reader<'a>>>> {
-        if let Some(unit) = self.in_packages(request) {
-            return Some(Arc::new(unit));
-        }
+        let unit = self
+            .in_packages(request)
+            .or_else(|| self.in_objects(request));
+        unit.map(Arc::new)
+    }
+
+    /// Tries each `.dwo` file that may have the unit, and keeps what was wrong for the notes.
+    fn in_objects(&mut self, request: &Request<'a>) -> Option<Dwarf<Reader<'a>>> {
         let stated = as_path(request.comp_dir).join(as_path(request.path));
         let mut mismatched = Vec::new();
         for candidate in self.locator.companion_paths(self.files, &stated) {
@@ -63,7 +68,7 @@ impl<'a> SplitUnits<'a> {
                 continue;
             };
             match self.in_object(&file, request) {
-                Ok(Some(unit)) => return Some(Arc::new(unit)),
+                Ok(Some(unit)) => return Some(unit),
                 Ok(None) | Err(_) => mismatched.push(candidate.display().to_string()),
             }
         }

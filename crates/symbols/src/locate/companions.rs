@@ -1,5 +1,5 @@
-//! Where the files that DWARF refers to may be: `.dwo` objects, `.dwp` packages and dwz files. These
-//! are only paths to try; the DWARF reader checks the id of each file that it opens.
+//! Where the files that DWARF refers to may be: `.dwo` objects, `.dwp` packages and dwz files.
+//! These are only paths to try; the DWARF reader checks the id of each file that it opens.
 
 use std::path::{Path, PathBuf};
 

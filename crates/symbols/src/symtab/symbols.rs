@@ -18,7 +18,8 @@ use crate::locate::Files;
 use crate::notes::Notes;
 use crate::request::Location;
 
-/// These limits are more than real tables need. They keep a damaged one from making each lookup a scan.
+/// These limits are more than real tables need. They keep a damaged one from making each lookup a
+/// scan.
 const MAX_NESTING: usize = 64;
 const MAX_ALIASES: usize = 4096;
 

@@ -98,8 +98,8 @@ impl Table {
             .iter()
             .any(|section| section.name == ".dynsym" && section.size > size as u64);
         // In a static executable, the C library's public names such as `raise` and `malloc` are
-        // made local, while their obscure aliases stay global and so would win. GNU ld lists what it
-        // made local under a file symbol with no name, and those are counted as global again.
+        // made local, while their obscure aliases stay global and so would win. GNU ld lists what
+        // it made local under a file symbol with no name, and those are counted as global again.
         let mut were_global = false;
         for bytes in self.symbols.chunks_exact(size) {
             let Ok((raw, _)) = object::from_bytes::<Raw>(bytes) else {

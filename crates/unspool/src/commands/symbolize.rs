@@ -33,7 +33,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let mut profile = read(path).with_context(|| format!("cannot read {}", path.display()))?;
 
     let mut namer = arguments.naming.namer_with_progress();
-    let source = |_| Source::Other(Origin::Search);
+    let source = |_| Source::Other(&Origin::Search);
     let notes = namer.name_frames(&mut profile.frames, &profile.mappings, source);
     drop(namer);
     terminal::notes(notes);

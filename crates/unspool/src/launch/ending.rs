@@ -69,8 +69,8 @@ impl Ending {
         }
         let status = self.status();
         if status.is_some() || self.end_watch.has_ended() {
-            // A Ctrl-C that came since the look above may be what ended the command. It has then not
-            // ended by itself.
+            // A Ctrl-C that came since the look above may be what ended the command. It has then
+            // not ended by itself.
             let mut request = self.next_request();
             if status.is_some_and(|status| status.signal() == Some(libc::SIGQUIT)) {
                 request = request.or(self.quit);
@@ -92,8 +92,8 @@ impl Ending {
             if request.number != libc::SIGQUIT || self.command.is_none() {
                 return Some(request);
             }
-            // SIGQUIT is passed on, and the recording continues: a JVM answers it with a dump of its
-            // threads, and runs on.
+            // SIGQUIT is passed on, and the recording continues: a JVM answers it with a dump of
+            // its threads, and runs on.
             self.stop_command(Reason::Signalled(request));
             self.quit = Some(request);
         }

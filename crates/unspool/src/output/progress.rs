@@ -1,5 +1,5 @@
-//! A status line, shown only on a terminal. It stands at the right edge and leaves the cursor alone,
-//! so it does not break into a command's own output.
+//! A status line, shown only on a terminal. It stands at the right edge and leaves the cursor
+//! alone, so it does not break into a command's own output.
 
 use std::fmt::Display;
 use std::io::{Write, stderr};

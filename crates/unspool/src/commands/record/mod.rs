@@ -156,8 +156,8 @@ fn sample_until_ended(
             pause = tick.min(2 * pause);
             next_tick = now + pause;
         }
-        // A process stays in `/proc` for a while after the kernel has announced its exit. So we look
-        // soon, and then after pauses that double.
+        // A process stays in `/proc` for a while after the kernel has announced its exit. So we
+        // look soon, and then after pauses that double.
         if woken.saw_exit && ending.awaits_others() {
             pause = AFTER_EXIT;
             next_tick = next_tick.min(now + pause);

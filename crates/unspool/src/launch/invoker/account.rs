@@ -1,6 +1,6 @@
-//! Undoes for a command what sudo has changed: the user, the environment, limits, the umask and open
-//! descriptors. They are taken from the user's own processes above sudo, so a command gets nothing
-//! that the user does not have.
+//! Undoes for a command what sudo has changed: the user, the environment, limits, the umask and
+//! open descriptors. They are taken from the user's own processes above sudo, so a command gets
+//! nothing that the user does not have.
 
 use std::ffi::{OsStr, OsString};
 
