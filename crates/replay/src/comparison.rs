@@ -1,7 +1,7 @@
 //! Walks a snapshot in every way that the profiler can, and fails if two of them differ.
 
 use unspool_linux::bpf::Publication;
-use unspool_unwind::{Architecture, Cut, End, Frame};
+use unspool_unwind::{Architecture, Cut, End, Frame, RegisterSet};
 
 use crate::kernel::{Sample, StubKernel, TableState};
 use crate::snapshot::{Mapping, Process, Snapshot, Stack};
@@ -54,7 +54,7 @@ impl<'a, A: Architecture> Comparison<'a, A> {
     pub fn assert_finds(&mut self, snapshot: &Snapshot, expected: &Stack) {
         let stack = self.agreed_stack(snapshot);
         assert_same(self.process, "both walkers", &stack, expected);
-        self.assert_hand_offs_find(expected);
+        self.assert_hand_offs_find(snapshot, expected);
     }
 
     /// The stack that the user walker finds. The kernel walker must find the same on its own: with
@@ -70,24 +70,25 @@ impl<'a, A: Architecture> Comparison<'a, A> {
             (BUSY_CPU, "the kernel walker after other stacks"),
         ] {
             self.kernel.task.cpu = cpu;
-            let stack = self.sample(COMPLETE_PID).stack();
-            assert_same(self.process, way, &stack, &by_user_walker);
+            let sample = self.sample(COMPLETE_PID);
+            assert_same(self.process, way, &sample.stack(), &by_user_walker);
+            self.assert_same_registers(snapshot, &sample);
         }
         by_user_walker
     }
 
     /// Has the loaded snapshot handed off at its leaf, and at the first frame in each mapping.
-    fn assert_hand_offs_find(&mut self, expected: &Stack) {
-        self.assert_hands_off(UNKNOWN_PID, 0, expected);
+    fn assert_hand_offs_find(&mut self, snapshot: &Snapshot, expected: &Stack) {
+        self.assert_hands_off(snapshot, UNKNOWN_PID, 0, expected);
         for (pid, lacking) in (FIRST_INCOMPLETE_PID..).zip(&self.process.mappings) {
             let is_within = |frame: &Frame| lacking.addresses.contains(&frame.lookup_address().0);
             if let Some(index) = expected.frames.iter().position(is_within) {
-                self.assert_hands_off(pid, index, expected);
+                self.assert_hands_off(snapshot, pid, index, expected);
             }
         }
     }
 
-    fn assert_hands_off(&mut self, pid: u32, index: usize, expected: &Stack) {
+    fn assert_hands_off(&mut self, snapshot: &Snapshot, pid: u32, index: usize, expected: &Stack) {
         let sample = self.sample(pid);
         let so_far = Stack {
             frames: expected.frames[..=index].to_vec(),
@@ -95,9 +96,26 @@ impl<'a, A: Architecture> Comparison<'a, A> {
         };
         let way = "the kernel walker without a table";
         assert_same(self.process, way, &sample.stack(), &so_far);
+        self.assert_same_registers(snapshot, &sample);
         let stack = user_walker::finish(self.process, &sample);
         let way = format!("a hand-off at frame {index}");
         assert_same(self.process, &way, &stack, expected);
+    }
+
+    /// A hand-off must have just the registers that the user walker knows at its last frame.
+    fn assert_same_registers(&self, snapshot: &Snapshot, sample: &Sample<A>) {
+        let Some(hand_off) = &sample.hand_off else {
+            return;
+        };
+        let index = sample.user_frames.len() - 1;
+        let expected = user_walker::registers_at::<A>(self.process, snapshot, index);
+        assert!(
+            known_registers(&hand_off.registers) == known_registers(&expected),
+            "the kernel walker has the registers {:x?} instead of {:x?} after\n{}",
+            known_registers(&hand_off.registers),
+            known_registers(&expected),
+            self.process.describe(&sample.stack(), 0..index + 1),
+        );
     }
 
     fn sample(&mut self, pid: u32) -> Sample<A> {
@@ -105,6 +123,17 @@ impl<'a, A: Architecture> Comparison<'a, A> {
         self.kernel.task.tid = pid;
         self.kernel.sample()
     }
+}
+
+/// The name and value of each register that holds.
+fn known_registers<A: Architecture>(registers: &RegisterSet<A>) -> Vec<(&'static str, u64)> {
+    let mut known = Vec::new();
+    for (number, &value) in registers.values.as_ref().iter().enumerate() {
+        if registers.known & 1 << number != 0 {
+            known.push((A::ABI.names[number], value));
+        }
+    }
+    known
 }
 
 fn state_without(lacking: &Mapping, mapping: &Mapping) -> TableState {

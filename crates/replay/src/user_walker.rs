@@ -19,13 +19,22 @@ pub fn walk_with<A: Architecture>(
     snapshot: &Snapshot,
     in_generated_code: impl FnMut(&GrowingWalk<A>) -> Rule,
 ) -> Stack {
-    let machine = process.machine;
-    let mut values = A::Values::default();
-    values.as_mut().copy_from_slice(&snapshot.state.registers);
-    let mut registers = RegisterSet::all(values);
-    registers.vector_granules = machine.vector_bytes() / 8;
-    let walk = GrowingWalk::new(RuntimeAddress(snapshot.state.pc), registers);
+    let walk = start(process, snapshot);
     walk_on(process, walk, &snapshot.memory, in_generated_code)
+}
+
+/// The registers that the user walker recovers for the frame at `index`, which it must reach.
+pub(crate) fn registers_at<A: Architecture>(
+    process: &Process,
+    snapshot: &Snapshot,
+    index: usize,
+) -> RegisterSet<A> {
+    let mut walk = start(process, snapshot);
+    for callee in 0..index {
+        let rule = process.rule_of(walk.frames[callee]).unwrap();
+        walk.step(&rule, &snapshot.memory).unwrap();
+    }
+    walk.registers
 }
 
 /// The stack of a sample that was handed off, from nothing but its records and the tables.
@@ -44,12 +53,23 @@ pub fn finish_with<A: Architecture>(
         "the kernel walker has not handed off"
     );
     let hand_off = sample.hand_off.as_ref().expect("no registers were sent");
-    let walk = GrowingWalk {
+    let mut walk = GrowingWalk {
         frames: sample.user_frames.clone(),
         stack_pointers: Vec::new(),
         registers: hand_off.registers,
     };
+    // The decoder gives the mask of the machine that it runs on.
+    walk.registers.code_mask = process.machine.code_mask();
     walk_on(process, walk, &hand_off.stack, in_generated_code)
+}
+
+fn start<A: Architecture>(process: &Process, snapshot: &Snapshot) -> GrowingWalk<A> {
+    let mut values = A::Values::default();
+    values.as_mut().copy_from_slice(&snapshot.state.registers);
+    let mut registers = RegisterSet::all(values);
+    registers.code_mask = process.machine.code_mask();
+    registers.vector_granules = process.machine.vector_bytes() / 8;
+    GrowingWalk::new(RuntimeAddress(snapshot.state.pc), registers)
 }
 
 fn walk_on<A: Architecture>(
@@ -58,7 +78,6 @@ fn walk_on<A: Architecture>(
     memory: &impl Memory,
     mut in_generated_code: impl FnMut(&GrowingWalk<A>) -> Rule,
 ) -> Stack {
-    walk.registers.code_mask = process.machine.code_mask();
     let end = loop {
         let frame = *walk.frames.last().unwrap();
         let rule = match process.mapping_at(frame.lookup_address()) {

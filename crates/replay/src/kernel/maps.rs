@@ -15,7 +15,6 @@ const SLAB_SLACK: usize = 256;
 /// Makes the files for processes, targets and the arena.
 pub(super) fn create_publisher(folder: &Path) -> Publisher {
     let arena = Arena::new(Box::new(SlabFiles(folder.into())));
-    arena.make_room(1).unwrap();
     let processes = create(&folder.join("processes"), Publisher::PROCESSES_BYTES);
     let targets = create(&folder.join("targets"), Publisher::TARGETS_BYTES);
     Publisher::new(

@@ -3,7 +3,7 @@
 use bytemuck::{bytes_of, cast_slice};
 use tempfile::TempDir;
 use unspool_linux::bpf::layout::{self, Settings};
-use unspool_linux::bpf::{MappingRules, PlacedTable, Publication, Publisher, Ring};
+use unspool_linux::bpf::{MappingRules, PlacedTable, Publication, Publisher, Ring, SLAB_BYTES};
 use unspool_unwind::Architecture;
 
 use super::connection::Connection;
@@ -95,6 +95,8 @@ impl<A: Architecture> StubKernel<A> {
             let placed = file.map(|file| PlacedTable::place_for(A::ABI, &file.table, arena));
             tables.push(placed.transpose().unwrap());
         }
+        // Publishing never adds a slab.
+        publisher.arena().make_room(SLAB_BYTES / 2).unwrap();
         Self {
             task: Task::main_thread(process.start_stack, machine.vector_bytes()),
             publisher,

@@ -2,23 +2,18 @@
 //! stacks are random, so there is no true stack, and the user walker is the reference.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use fastrand::Rng;
-use unspool_replay::{
-    CodeFile, Comparison, Machine, Mapping, PAGE_BYTES, Pages, Process, Snapshot, ThreadState,
-};
+use unspool_replay::{Comparison, Machine, PAGE_BYTES, Pages, Process, Snapshot, ThreadState};
 use unspool_unwind::{Architecture, Base, Cfa, Cut, End, GoSwitch, Register, Rule, Saved, Step};
-use unspool_unwind_build::Table;
 
+use crate::made_up::{CODE, process_with_rules};
 use crate::support::on_both_machines;
 
 on_both_machines!(the_walkers_agree_on_random_rules_and_stacks);
 
-const CODE: u64 = 0x40_0000;
-/// The table then has several pages, and its first is not the file's first.
+/// The table then has several pages.
 const CODE_BYTES: u64 = 40 << 10;
-const CODE_OFFSET: u64 = 24 << 10;
 const STACK: u64 = 0x7000_0000;
 const STACK_BYTES: u64 = 2 * PAGE_BYTES;
 
@@ -171,30 +166,20 @@ impl Inventor {
 
     fn process(&mut self) -> Process {
         let mut rules = Vec::new();
-        let mut offset = CODE_OFFSET;
-        while offset < CODE_OFFSET + CODE_BYTES {
-            let end = offset + self.random.u64(1..40);
-            rules.push((offset..end, self.rule()));
-            offset = end;
+        let mut start = 0;
+        while start < CODE_BYTES {
+            let end = CODE_BYTES.min(start + self.random.u64(1..40));
+            rules.push((start..end, self.rule()));
+            start = end;
         }
-        let file = CodeFile {
-            name: "random".into(),
-            table: Table::from_rules(self.machine.abi(), rules),
-            functions: Vec::new(),
-        };
-        Process {
-            machine: self.machine,
-            mappings: vec![Mapping {
-                addresses: CODE..CODE + CODE_BYTES,
-                file: Some(Arc::new(file)),
-                file_offset: CODE_OFFSET,
-            }],
-            start_stack: STACK + STACK_BYTES,
-        }
+        let mut process = process_with_rules(self.machine, rules);
+        process.start_stack = STACK + STACK_BYTES;
+        process
     }
 
+    /// A few lie beyond the mapping, where the kernel walker hands its registers off.
     fn code_address(&mut self) -> u64 {
-        CODE + self.random.u64(..CODE_BYTES)
+        CODE + self.random.u64(..CODE_BYTES * 9 / 8)
     }
 
     fn stack_address(&mut self) -> u64 {
@@ -206,6 +191,8 @@ impl Inventor {
             0 => 0,
             1 => 8 * self.random.u64(..8),
             2..10 => self.stack_address(),
+            // On arm64 this is an authentication code.
+            10 | 11 => self.code_address() | self.random.u64(..) & !self.machine.code_mask(),
             _ => self.code_address(),
         }
     }

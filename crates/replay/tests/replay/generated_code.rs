@@ -1,6 +1,7 @@
 //! Code that has no rules is left by its frame pointer.
 
-use unspool_replay::{Comparison, Machine, Process, Snapshot, StubKernel};
+use unspool_linux::bpf::{MappingRules, Outcome, Publication, layout};
+use unspool_replay::{Comparison, Entry, Machine, Process, Snapshot, StubKernel, TableState};
 use unspool_unwind::{Architecture, Cut};
 
 use crate::support::{on_both_machines, recording};
@@ -9,6 +10,8 @@ on_both_machines!(
     a_frame_pointer_leads_through_code_without_rules,
     a_frame_pointer_that_is_not_one_cuts_the_stack,
     a_leaf_without_rules_is_sent_with_its_code_and_its_stack,
+    where_asked_a_frame_pointer_that_leads_nowhere_is_handed_off,
+    watched_code_wakes_user_space_the_first_time_only,
 );
 
 const GENERATED: &str = "gcc -O2 -Wl,-z,now generated.c";
@@ -106,4 +109,44 @@ fn a_leaf_without_rules_is_sent_with_its_code_and_its_stack<A: Architecture>() {
             }
         }
     }
+}
+
+/// Publishes the process with `rules` for its generated code.
+fn publish_with_rules<A: Architecture>(
+    kernel: &mut StubKernel<A>,
+    process: &Process,
+    rules: MappingRules<'_>,
+) -> Publication {
+    let mut mappings = kernel.mappings(|_| TableState::Loaded);
+    let mut all = process.mappings.iter();
+    let index = all.position(|mapping| mapping.file.is_none()).unwrap();
+    mappings[index] = layout::Mapping::new(process.mappings[index].addresses.clone(), rules);
+    kernel.publish_with(kernel.header(), &mappings)
+}
+
+fn where_asked_a_frame_pointer_that_leads_nowhere_is_handed_off<A: Architecture>() {
+    let machine = Machine::of::<A>();
+    let process = &recording(machine, GENERATED).process;
+    let mut kernel = StubKernel::<A>::new(process);
+    let _published = publish_with_rules(&mut kernel, process, MappingRules::FramePointerOrHandOff);
+    let mut snapshot = in_generated_body(machine)[0].clone();
+    kernel.load(&snapshot);
+    assert_eq!(kernel.sample().stack(), snapshot.true_stack());
+
+    let record = snapshot.state.registers[machine.fp()];
+    snapshot.memory.write_word(record + 8, 0);
+    kernel.load(&snapshot);
+    let sample = kernel.sample();
+    assert!(matches!(sample.outcome, Outcome::HandedOff));
+    assert_eq!(sample.user_frames, snapshot.true_frames[..1]);
+}
+
+fn watched_code_wakes_user_space_the_first_time_only<A: Architecture>() {
+    let machine = Machine::of::<A>();
+    let process = &recording(machine, GENERATED).process;
+    let mut kernel = StubKernel::<A>::new(process);
+    let _published = publish_with_rules(&mut kernel, process, MappingRules::WatchedFramePointer);
+    kernel.load(in_generated_body(machine)[0]);
+    assert_eq!(kernel.run(Entry::UserMode).wakeups, 1);
+    assert_eq!(kernel.run(Entry::UserMode).wakeups, 0);
 }
