@@ -1,19 +1,24 @@
 //! ELF files that are mapped from inside another file, as Android maps libraries from an APK.
 
+use crate::harness::scripts::KERNEL;
 use crate::harness::{
-    Scratch, Truth, WALKERS, assert_known_stacks, assert_known_stacks_on_attaching,
+    Scratch, Truth, assert_known_stacks, assert_known_stacks_on_attaching, spends,
 };
 
 /// Builds `app`, and `bundle`, which has `red.so` and `blue.so` after whatever `$head` holds.
 const BUNDLE: &str = r#"$CC $SRC/members.c -o app
-    member() { name=$1; shift; $CC -g -shared -fPIC -nostdlib -DNAME=$name -Wl,-e,$name $SRC/member.c -o $name.so "$@"; }
+    member() {
+        name=$1; shift
+        $CC -g -shared -fPIC -nostdlib -DNAME=$name -Wl,-e,$name $SRC/member.c -o $name.so "$@"
+    }
     member red -DSIZE=400; member blue -DSIZE=1000 -fuse-ld=lld -Wl,--build-id=none
     cp ${head:-$SRC/members.c} bundle
-    truncate -s 1M bundle; cat red.so >>bundle; truncate -s 3M bundle; cat blue.so $SRC/members.c >>bundle"#;
+    truncate -s 1M bundle; cat red.so >>bundle
+    truncate -s 3M bundle; cat blue.so $SRC/members.c >>bundle"#;
 const RUN: &str = "./app bundle 1048576 3145728";
 const STACKS: Truth = &[
-    (50, "START;main;use;red;red_inner"),
-    (50, "START;main;use;blue;blue_inner"),
+    spends(50, "START;main;use;red;red_inner"),
+    spends(50, "START;main;use;blue;blue_inner"),
 ];
 
 #[track_caller]
@@ -55,14 +60,11 @@ fn a_stripped_members_function_is_shown_by_its_start_in_the_archive() {
         "{BUNDLE}; strip red.so -o bare.so; dd if=bare.so of=bundle bs=1M seek=1"
     ));
     // GNU ld gives this code the address that is its offset.
-    let address = scratch
-        .run("nm red.so | awk '/ red_inner$/ {print $1}'")
-        .stdout;
-    let start = (1 << 20) + u64::from_str_radix(address.trim(), 16).unwrap();
+    let start = (1 << 20) + scratch.address_of("red.so", "red_inner");
     let stack = format!("START;main;use;red;bundle+{start:#x}");
     scratch
-        .record(WALKERS[0], "./app bundle 1048576")
-        .assert_stacks(&[(100, &stack)]);
+        .record(KERNEL, "./app bundle 1048576")
+        .assert_stacks(&[spends(100, &stack)]);
 }
 
 #[test]

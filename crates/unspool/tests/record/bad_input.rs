@@ -1,20 +1,17 @@
 //! Bad input fails with its cause and its remedy, before any command runs, and leaves no file.
 
 use crate::harness::Scratch;
-use crate::walkers::{AS_NOBODY, COPY_PROFILER};
+use crate::harness::scripts::{COPY_PROFILER, RECORD_AS_NOBODY};
 
 /// Runs `script` after `prepare`. A command that it launches would make a file, as would an output.
 #[track_caller]
 fn assert_refused(prepare: &str, script: &str, status: i32, words: &[&str]) {
     let scratch = Scratch::new(prepare);
     let before = scratch.files();
-    let outcome = scratch.start(script).finish().expect_status(status);
+    let outcome = scratch.expect(status, script);
     outcome.assert_said(words);
-    assert_eq!(
-        (scratch.files(), &outcome.stdout[..]),
-        (before, ""),
-        "{outcome:?}"
-    );
+    assert_eq!(scratch.files(), before, "{outcome:?}");
+    assert_eq!(outcome.stdout, "");
 }
 
 #[test]
@@ -94,7 +91,7 @@ fn unwritable_output_is_refused() {
         1,
         &["missing/stats"],
     );
-    let script = format!("{AS_NOBODY} -o closed/out.svg -- touch ran");
+    let script = format!("{RECORD_AS_NOBODY} -o closed/out.svg -- touch ran");
     assert_refused(
         &format!("{COPY_PROFILER}; mkdir -m 755 closed"),
         &script,
@@ -130,7 +127,7 @@ fn missing_debug_folder_is_refused() {
 fn kernel_walker_is_refused_without_privilege() {
     assert_refused(
         COPY_PROFILER,
-        &format!("{AS_NOBODY} --walker kernel -- touch ran"),
+        &format!("{RECORD_AS_NOBODY} --walker kernel -- touch ran"),
         1,
         &["kernel walker", "--walker user"],
     );
@@ -140,7 +137,7 @@ fn kernel_walker_is_refused_without_privilege() {
 fn another_users_process_is_refused() {
     assert_refused(
         COPY_PROFILER,
-        &format!("{AS_NOBODY} -p $$; true"),
+        &format!("{RECORD_AS_NOBODY} -p $$; true"),
         1,
         &["cannot sample pid", "sudo"],
     );

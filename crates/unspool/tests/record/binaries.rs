@@ -1,9 +1,12 @@
 //! One call chain, through each compiler, linker and source of unwind information.
 
-use crate::harness::{CHAIN, CHAIN_STACKS, Scratch, WALKERS, assert_known_stacks};
+use crate::harness::programs::{CHAIN, CHAIN_PATTERN, CHAIN_STACKS};
+use crate::harness::scripts::WALKERS;
+use crate::harness::{Scratch, assert_known_stacks, spends};
 
 const NO_EH_FRAME: &str = "$CC -fno-asynchronous-unwind-tables $SRC/chain.c -o app";
-const SPLIT_DEBUG_FILE: &str = "objcopy --only-keep-debug app app.debug; objcopy --strip-all --add-gnu-debuglink=app.debug app";
+const SPLIT_DEBUG_FILE: &str = "objcopy --only-keep-debug app app.debug
+    objcopy --strip-all --add-gnu-debuglink=app.debug app";
 
 /// Checks the chain, and that stated rules rather than guesses found it.
 #[track_caller]
@@ -52,7 +55,8 @@ fn segments_aligned_to_large_pages_are_walked() {
 #[test]
 fn each_executable_segment_has_its_own_bias() {
     assert_exact_chain(
-        "$CC -ffunction-sections -c $SRC/chain.c; objcopy --rename-section .text.middle=.far chain.o
+        "$CC -ffunction-sections -c $SRC/chain.c
+        objcopy --rename-section .text.middle=.far chain.o
         gcc chain.o -Wl,--section-start=.far=0x800000 -o app
         test $(readelf -lW app | grep -c 'LOAD.* R E') = 2",
     );
@@ -88,7 +92,8 @@ fn debug_frame_in_a_separate_file_is_enough() {
 #[test]
 fn sframe_is_enough() {
     assert_exact_chain(
-        "$CC -Wa,--gsframe -c $SRC/chain.c; objcopy --remove-section .eh_frame chain.o; gcc chain.o -Wl,-z,now -o app",
+        "$CC -Wa,--gsframe -c $SRC/chain.c; objcopy --remove-section .eh_frame chain.o
+        gcc chain.o -Wl,-z,now -o app",
     );
 }
 
@@ -104,7 +109,7 @@ fn frame_pointers_alone_give_whole_stacks_that_count_as_inferred() {
         let recording = scratch.record(walker, "./app");
         recording.assert_stacks(CHAIN_STACKS);
         assert!(
-            recording.stat("inferred") >= recording.count(CHAIN_STACKS[0].1),
+            recording.stat("inferred") >= recording.count(CHAIN_PATTERN),
             "{recording}"
         );
     }
@@ -113,5 +118,5 @@ fn frame_pointers_alone_give_whole_stacks_that_count_as_inferred() {
 #[test]
 fn stripped_function_does_not_take_the_name_of_the_exported_one_before_it() {
     let build = "colours app blue -fno-toplevel-reorder -rdynamic -s";
-    assert_known_stacks(build, "./app", &[(50, "START;main;red;app+0x*")]);
+    assert_known_stacks(build, "./app", &[spends(50, "START;main;red;app+0x*")]);
 }

@@ -3,10 +3,13 @@
 use crate::harness::Scratch;
 
 const PROJECT: &str = r#"mkdir src examples tests benches
-    printf '%s\n' '[package]' 'name = "slow"' 'edition = "2021"' '[profile.release]' 'strip = true' \
+    printf '%s\n' '[package]' 'name = "slow"' 'edition = "2021"' \
+        '[profile.release]' 'strip = true' \
         '[[bench]]' 'name = "timed"' 'harness = false' >Cargo.toml
-    echo '#[inline(always)] fn guilty() { for i in 0..100_000_000u64 { std::hint::black_box(i); } }
-        #[inline(never)] pub fn work() { guilty() }' >src/lib.rs
+    echo '#[inline(always)]
+        fn guilty() { for i in 0..100_000_000u64 { std::hint::black_box(i); } }
+        #[inline(never)]
+        pub fn work() { guilty() }' >src/lib.rs
     echo 'fn main() { slow::work(); println!("{:?}", std::env::args().nth(1)) }' |
         tee src/main.rs examples/shown.rs >benches/timed.rs
     echo '#[test] fn works() { slow::work() }' >tests/checked.rs"#;

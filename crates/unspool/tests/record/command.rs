@@ -4,19 +4,16 @@ use std::path::Path;
 
 use nix::sys::signal::Signal;
 
-use crate::attach::OWN_CGROUP;
-use crate::harness::{CHAIN, CHAIN_STACKS, Scratch};
+use crate::harness::Scratch;
+use crate::harness::programs::{CHAIN, CHAIN_PATTERN, CHAIN_STACKS};
+use crate::harness::scripts::OWN_CGROUP;
 
 #[test]
 fn exit_status_is_the_commands_and_a_profile_is_written_all_the_same() {
     for (script, status) in [("exit 0", 0), ("exit 42", 42), ("kill -KILL $$", 128 + 9)] {
         let scratch = Scratch::new("");
-        scratch.recording(
-            scratch
-                .start(&format!("$RECORD -- sh -c '{script}'"))
-                .finish()
-                .expect_status(status),
-        );
+        let outcome = scratch.expect(status, &format!("$RECORD -- sh -c '{script}'"));
+        scratch.recording(&outcome);
     }
 }
 
@@ -35,9 +32,9 @@ fn standard_streams_are_the_commands() {
 fn command_inherits_no_descriptor_limit_or_signal_setting_of_the_profilers() {
     let scratch = Scratch::new("echo 'ls /proc/self/fd; cat /proc/self/limits' >show");
     for command in ["sh show", "grep ^Sig[BI] /proc/self/status"] {
-        let [plain, profiled] = ["", "$RECORD --"]
-            .map(|prefix| scratch.run(&format!("ulimit -Sn 900; {prefix} {command}")));
-        assert_eq!(profiled.stdout, plain.stdout);
+        let plain = scratch.output(&format!("ulimit -Sn 900; {command}"));
+        let profiled = scratch.output(&format!("ulimit -Sn 900; $RECORD -- {command}"));
+        assert_eq!(profiled, plain);
     }
 }
 
@@ -45,7 +42,7 @@ fn command_inherits_no_descriptor_limit_or_signal_setting_of_the_profilers() {
 fn duration_stops_the_command_and_counts_as_success() {
     let scratch = Scratch::new(CHAIN);
     let recording = scratch.record("-d 1", "env BURN_SECONDS=900 ./app");
-    assert!(recording.count(CHAIN_STACKS[0].1) > 0, "{recording}");
+    assert!(recording.count(CHAIN_PATTERN) > 0, "{recording}");
     let pid = recording.pids("app").pop_first().unwrap();
     assert!(!Path::new(&format!("/proc/{pid}")).exists());
 }
@@ -60,7 +57,7 @@ fn interrupt_and_termination_are_passed_on_and_leave_a_profile() {
         profiler.await_text("burnt");
         profiler.signal(signal);
         scratch
-            .recording(profiler.finish().expect_status(128 + signal as i32))
+            .recording(&profiler.finish().expect_status(128 + signal as i32))
             .assert_stacks(CHAIN_STACKS);
     }
 }
@@ -68,7 +65,7 @@ fn interrupt_and_termination_are_passed_on_and_leave_a_profile() {
 #[test]
 fn commands_cgroup_lies_below_ours_and_is_removed_even_if_a_child_lingers() {
     let scratch = Scratch::new("mkfifo hold");
-    let ours = scratch.run(OWN_CGROUP).stdout;
+    let ours = scratch.output(OWN_CGROUP);
     let mut job = scratch.start(&format!(
         "$RECORD -- sh -c '{OWN_CGROUP} >cgroup; cat hold &'; echo recorded; cat >hold"
     ));
@@ -101,19 +98,23 @@ fn summary_gives_the_reason_for_cuts() {
 
 #[test]
 fn progress_shows_on_a_terminal_and_not_on_a_pipe() {
-    let scratch = Scratch::new(CHAIN);
-    let mut on_terminal =
-        scratch.start("TERM=xterm script -qec 'stty cols 100 rows 30; $RECORD -- ./app' /dev/null");
-    on_terminal.await_text("wrote");
-    let shown = on_terminal.finish().expect_status(0).stdout;
-    assert!(shown.contains("unspool: recording, "), "{shown:?}");
-    let piped = scratch.run("TERM=xterm $RECORD -- ./app 2>&1 | cat").stdout;
-    assert!(
-        piped.contains("wrote")
-            && !piped.contains("recording, ")
-            && !piped.contains(['\x1b', '\r']),
-        "{piped:?}"
+    let scratch = Scratch::new("");
+    // The command runs until the progress has been seen.
+    let command = "sh -c 'until [ -e seen ]; do sleep 0.1; done'";
+    let script = format!("stty cols 100 rows 30; $RECORD -- {command}");
+    scratch.write("on_terminal", &script);
+    let mut on_terminal = scratch.start_until(
+        "unspool: recording, ",
+        "TERM=xterm script -qec 'sh on_terminal' /dev/null",
     );
+    scratch.write("seen", "");
+    on_terminal.await_text("wrote");
+    on_terminal.finish().expect_status(0);
+
+    let piped = scratch.output("TERM=xterm $RECORD -- sleep 1 2>&1 | cat");
+    assert!(piped.contains("wrote"), "{piped:?}");
+    assert!(!piped.contains("recording, "), "{piped:?}");
+    assert!(!piped.contains(['\x1b', '\r']), "{piped:?}");
 }
 
 #[test]
@@ -126,6 +127,6 @@ fn quit_is_for_the_command_and_does_not_end_the_recording() {
     profiler.signal(Signal::SIGQUIT);
     profiler.await_text("dumped");
     scratch
-        .recording(profiler.finish().expect_status(0))
+        .finish_recording(profiler)
         .assert_stacks(CHAIN_STACKS);
 }

@@ -1,20 +1,21 @@
 //! Programs, and the profiler itself, in namespaces of their own.
 
-use crate::harness::{
-    BLUE, CHAIN, CHAIN_STACKS, RED, Scratch, WALKERS, assert_known_stacks,
-    assert_known_stacks_on_attaching,
-};
+use crate::harness::programs::{BLUE, CHAIN, CHAIN_STACKS, RED};
+use crate::harness::scripts::WALKERS;
+use crate::harness::{Scratch, assert_known_stacks, assert_known_stacks_on_attaching};
 
 /// `sh private FILE` runs a copy of a file as `box/app` on a mount that nobody else sees. Outside,
 /// that is a decoy.
 const PRIVATE: &str = r#"colours red blue; mkdir box; $CC $SRC/chain.c -o box/app
-    echo 'exec unshare -m sh -ec "mount -t tmpfs none box; cp $1 box/app; exec box/app"' >private"#;
+    echo 'exec unshare -m sh -ec "mount -t tmpfs none box
+        cp $1 box/app; exec box/app"' >private"#;
 
 /// `sh overlay COMMAND` runs a command where `box` is an overlay of two file systems, with `red` as
 /// its `app`.
 const OVERLAY: &str = r#"colours red blue; mkdir box lower top; cp red lower/app
     echo 'exec unshare -m sh -ec "mount -t tmpfs none top; mkdir top/upper top/work
-        mount -t overlay -o lowerdir=lower,upperdir=top/upper,workdir=top/work none box; $1"' >overlay"#;
+        mount -t overlay -o lowerdir=lower,upperdir=top/upper,workdir=top/work none box
+        $1"' >overlay"#;
 
 #[test]
 fn one_path_is_a_different_file_in_each_mount_namespace() {
@@ -59,7 +60,7 @@ fn profiler_in_a_pid_namespace_reports_the_pids_seen_there() {
             "unshare -pf --mount-proc $RECORD {walker} -- sh -c 'echo $$; exec ./app'"
         ));
         let pid = outcome.stdout.trim().parse().unwrap();
-        let recording = scratch.recording(outcome);
+        let recording = scratch.recording(&outcome);
         recording.assert_stacks(CHAIN_STACKS);
         assert_eq!(recording.pids("app"), [pid].into());
     }
@@ -72,7 +73,7 @@ fn profiler_in_a_pid_namespace_attaches_by_the_pid_seen_there() {
         let script = format!("exec 3<&0; GATE=1 ./app <&3 & exec $RECORD {walker} -p 2");
         let mut both = scratch.start(&format!("unshare -pf --mount-proc sh -c '{script}'"));
         both.await_text("unspool: recording");
-        let recording = scratch.recording(both.finish().expect_status(0));
+        let recording = scratch.finish_recording(both);
         recording.assert_stacks(CHAIN_STACKS);
         assert_eq!(recording.pids("app"), [2].into());
     }
@@ -86,6 +87,6 @@ fn process_in_a_pid_namespace_has_the_pid_seen_from_outside() {
         let command = "unshare -pf sh -c 'read pid rest </proc/self/stat; echo $pid; exec ./app'";
         let outcome = scratch.run(&format!("$RECORD {walker} -- {command}"));
         let pid = outcome.stdout.trim().parse().unwrap();
-        assert_eq!(scratch.recording(outcome).pids("app"), [pid].into());
+        assert_eq!(scratch.recording(&outcome).pids("app"), [pid].into());
     }
 }

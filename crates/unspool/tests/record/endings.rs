@@ -1,18 +1,20 @@
 //! What is said, and what is left, when a command crashes or the profiler is signalled or killed.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
+use nix::libc::{SIGRTMAX, SIGRTMIN};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::attach::OWN_CGROUP;
+use crate::harness::scripts::{COPY_PROFILER, OWN_CGROUP, RECORD_AS_NOBODY};
 use crate::harness::{Job, Scratch};
-use crate::walkers::{AS_NOBODY, COPY_PROFILER};
 
-/// A command with a child, and what must be gone afterwards.
+/// A profiler whose command has a child, and what must be gone afterwards.
 struct Running {
     profiler: Job,
-    pids: Vec<i32>,
+    /// Those of the command and its child.
+    pids: [Pid; 2],
     cgroup: PathBuf,
 }
 
@@ -20,96 +22,98 @@ impl Running {
     /// The command runs `first`, and then starts its child.
     fn start(scratch: &Scratch, profiler: &str, first: &str) -> Self {
         let script = format!("{first}\nsleep 600 & echo $$ $! $({OWN_CGROUP}) ready; wait");
-        std::fs::write(scratch.path("command"), script).unwrap();
-        let mut profiler = scratch.start(&format!("exec {profiler} -- sh command"));
-        profiler.await_text("ready");
-        let [printed, _] = profiler.printed();
-        let words: Vec<_> = printed.split(' ').collect();
+        scratch.write("command", &script);
+        let profiler = scratch.start_until("ready", &format!("exec {profiler} -- sh command"));
+        let printed = profiler.stdout();
+        let mut words = printed.split(' ');
         Self {
             profiler,
-            pids: words[..2].iter().map(|pid| pid.parse().unwrap()).collect(),
-            cgroup: words[2].into(),
+            pids: std::array::from_fn(|_| parse_pid(words.next().unwrap())),
+            cgroup: words.next().unwrap().into(),
         }
     }
 }
 
-fn is_running(pid: i32) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/status"))
-        .is_ok_and(|status| !status.contains("State:\tZ"))
+fn parse_pid(text: &str) -> Pid {
+    Pid::from_raw(text.parse().unwrap())
+}
+
+fn is_running(pid: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"));
+    status.is_ok_and(|status| !status.contains("State:\tZ"))
 }
 
 #[test]
-fn a_crash_or_failure_of_the_command_is_said_and_only_an_exit_is_its_own_end() {
+fn a_command_that_a_signal_ends_is_said_to_have_crashed_and_has_not_run_to_its_end() {
     let scratch =
         Scratch::new("echo 'int main(void) { return *(volatile int *)0; }' | $CC -x c - -o crash");
-    for (command, status, said, ran_to_end) in [
-        ("./crash", 139, "the command crashed with SIGSEGV", false),
-        ("sh -c './crash; exit'", 139, "crashed with SIGSEGV", false),
+    for (command, status, said) in [
+        ("./crash", 139, "the command crashed with SIGSEGV"),
+        ("sh -c './crash; exit'", 139, "crashed with SIGSEGV"),
         (
             "sh -c 'kill -KILL $$'",
             137,
             "the command was killed by SIGKILL",
-            false,
-        ),
-        (
-            "sh -c 'exit 3'",
-            3,
-            "the command failed with status 3",
-            true,
         ),
     ] {
-        let outcome = scratch
-            .start(&format!("ulimit -c 0; $RECORD -- {command}"))
-            .finish()
-            .expect_status(status);
+        let outcome = scratch.expect(status, &format!("ulimit -c 0; $RECORD -- {command}"));
         outcome.assert_said(&[said]);
-        assert_eq!(
-            scratch.recording(outcome).profile.ran_to_end,
-            ran_to_end,
-            "{command}"
-        );
-    }
-    for (arguments, ran_to_end) in [("-d 60 -- true", true), ("-d 0.1 -- sleep 600", false)] {
-        let outcome = scratch.run(&format!("$RECORD {arguments}"));
-        assert!(!outcome.stderr.contains("the command"), "{outcome:?}");
-        assert_eq!(
-            scratch.recording(outcome).profile.ran_to_end,
-            ran_to_end,
-            "{arguments}"
-        );
+        assert!(!scratch.recording(&outcome).profile.ran_to_end, "{command}");
     }
 }
 
 #[test]
-fn every_signal_that_would_kill_us_leaves_a_profile_and_nothing_else() {
-    use libc::{
-        SIGCHLD, SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG,
-        SIGWINCH,
+fn a_command_that_fails_is_said_to_and_has_run_to_its_end() {
+    let scratch = Scratch::new("");
+    let outcome = scratch.expect(3, "$RECORD -- sh -c 'exit 3'");
+    outcome.assert_said(&["the command failed with status 3"]);
+    assert!(scratch.recording(&outcome).profile.ran_to_end);
+}
+
+#[test]
+fn with_a_duration_a_command_has_run_to_its_end_only_if_it_exits_first() {
+    let scratch = Scratch::new("");
+    let ran_to_end = |arguments: &str| {
+        let outcome = scratch.run(&format!("$RECORD {arguments}"));
+        assert!(!outcome.stderr.contains("the command"), "{outcome:?}");
+        scratch.recording(&outcome).profile.ran_to_end
     };
+    assert!(ran_to_end("-d 600 -- true"));
+    assert!(!ran_to_end("-d 0.1 -- sleep 600"));
+}
+
+/// The numbers of the signals that end a process unless it handles them, less the three below.
+fn fatal_signals() -> Vec<i32> {
+    use Signal::*;
     let not_fatal = [
         SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH,
     ];
-    // A shell's background job ignores the last two, so they take a grace period; the next test has
-    // that.
+    // Nothing can handle the first. A shell's background job ignores the other two, so they take a
+    // grace period, which the next test covers.
     let left_out = [SIGKILL, SIGINT, SIGQUIT];
-    let scratch = Scratch::new("");
-    for number in (1..32).chain([libc::SIGRTMIN(), libc::SIGRTMAX()]) {
-        if not_fatal.contains(&number) || left_out.contains(&number) {
-            continue;
+    let mut numbers = vec![SIGRTMIN(), SIGRTMAX()];
+    for signal in Signal::iterator() {
+        if !not_fatal.contains(&signal) && !left_out.contains(&signal) {
+            numbers.push(signal as i32);
         }
-        let Running {
-            profiler,
-            pids,
-            cgroup,
-        } = Running::start(&scratch, "env --default-signal $RECORD --no-symbols", "");
-        assert!(cgroup.exists());
-        scratch.run(&format!("rm -f out.*; kill -{number} {}", profiler.pid()));
-        let recording = scratch.recording(profiler.finish().expect_status(128 + number));
-        assert!(!recording.profile.ran_to_end);
-        assert!(
-            !cgroup.exists() && !pids.into_iter().any(is_running),
-            "signal {number}"
-        );
+    }
+    numbers
+}
+
+#[test]
+fn every_signal_that_would_kill_us_leaves_a_profile_and_nothing_else() {
+    let scratch = Scratch::new("");
+    for number in fatal_signals() {
+        let running = Running::start(&scratch, "env --default-signal $RECORD --no-symbols", "");
+        assert!(running.cgroup.exists());
+        scratch.run(&format!(
+            "rm -f out.*; kill -{number} {}",
+            running.profiler.pid()
+        ));
+        let outcome = running.profiler.finish().expect_status(128 + number);
+        assert!(!scratch.recording(&outcome).profile.ran_to_end);
+        assert!(!running.cgroup.exists(), "signal {number}");
+        assert!(!running.pids.into_iter().any(is_running), "signal {number}");
     }
 }
 
@@ -119,17 +123,13 @@ fn processes_that_ignore_the_signal_are_ended_too_even_without_a_cgroup() {
         ("$RECORD", "trap '' TERM", Signal::SIGTERM, 137),
         ("$RECORD", "", Signal::SIGINT, 130),
         ("$RECORD", "ulimit -c 0", Signal::SIGQUIT, 131),
-        (AS_NOBODY, "", Signal::SIGINT, 130),
+        (RECORD_AS_NOBODY, "", Signal::SIGINT, 130),
         ("unspool agent --data data", "", Signal::SIGUSR1, 138),
     ];
     // All at once, so that their grace periods overlap.
     let mut started = Vec::new();
     for (profiler, first, signal, status) in cases {
-        let scratch = Scratch::new(if profiler == AS_NOBODY {
-            COPY_PROFILER
-        } else {
-            ""
-        });
+        let scratch = Scratch::new(COPY_PROFILER);
         let running = Running::start(&scratch, profiler, first);
         running.profiler.signal(signal);
         started.push((scratch, running, status));
@@ -144,15 +144,13 @@ fn processes_that_ignore_the_signal_are_ended_too_even_without_a_cgroup() {
 fn an_orphan_is_ended_even_without_a_cgroup() {
     let scratch = Scratch::new(COPY_PROFILER);
     let mut profiler = scratch.start(&format!(
-        "exec {AS_NOBODY} -- sh -c '(sleep 600 & echo $!); echo ready; cat'"
+        "exec {RECORD_AS_NOBODY} -- sh -c '(sleep 600 & echo $!); echo ready; cat'"
     ));
     profiler.await_text("ready");
     profiler.signal(Signal::SIGTERM);
     let outcome = profiler.finish();
-    assert!(
-        !is_running(outcome.stdout.lines().next().unwrap().parse().unwrap()),
-        "{outcome:?}"
-    );
+    let orphan = parse_pid(outcome.stdout.lines().next().unwrap());
+    assert!(!is_running(orphan), "{outcome:?}");
 }
 
 #[test]
@@ -161,12 +159,7 @@ fn a_signal_that_nohup_ignores_ends_nothing() {
     let mut profiler = scratch.start("exec nohup $RECORD -- sh -c 'echo ready; cat'");
     profiler.await_text("ready");
     profiler.signal(Signal::SIGHUP);
-    assert!(
-        scratch
-            .recording(profiler.finish().expect_status(0))
-            .profile
-            .ran_to_end
-    );
+    assert!(scratch.finish_recording(profiler).profile.ran_to_end);
 }
 
 #[test]
@@ -180,12 +173,12 @@ fn a_later_run_removes_the_cgroup_of_a_killed_one_and_never_that_of_a_live_one()
     assert!(!killed.cgroup.exists());
     for pid in killed.pids {
         assert!(is_running(pid));
-        kill(Pid::from_raw(pid), Signal::SIGKILL).unwrap();
+        kill(pid, Signal::SIGKILL).unwrap();
     }
 
     // From another pid namespace, the live run's pid means nothing.
     scratch.run("unshare --pid --fork --mount-proc $RECORD -- true");
-    let members = std::fs::read_to_string(Path::new(&live.cgroup).join("cgroup.procs")).unwrap();
+    let members = fs::read_to_string(live.cgroup.join("cgroup.procs")).unwrap();
     assert_eq!(members.lines().count(), 2);
     live.profiler.signal(Signal::SIGTERM);
     live.profiler.finish().expect_status(143);

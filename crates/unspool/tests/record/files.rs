@@ -1,22 +1,23 @@
 //! Files and mappings that change, vanish or look alike.
 
+use crate::harness::programs::{BLUE, CHAIN, CHAIN_STACKS, RED};
+use crate::harness::scripts::WALKERS;
 use crate::harness::{
-    BLUE, CHAIN, CHAIN_STACKS, RED, Scratch, WALKERS, assert_known_stacks,
-    assert_known_stacks_on_attaching,
+    Scratch, TrueStack, assert_known_stacks, assert_known_stacks_on_attaching, spends,
 };
 
 const LIBRARIES: &str = "colours libred.so libblue.so -shared -fPIC";
 const MOVED_TEXT: &str = "colours libred.so libblue.so -shared -fPIC -Wl,-z,separate-code
     $CC $SRC/moved_text.c -o app -L. -lred -Wl,-rpath,$PWD";
-const MOVED_STACK: (u64, &str) = (100, RED.1);
+const MOVED_STACK: TrueStack = spends(100, RED.pattern);
 const HOLE: &str = "$CC -fno-toplevel-reorder $SRC/generated.c -o app";
-const HOLE_STACK: (u64, &str) = (100, "START;main;enter;[anon]+0x*;callback");
+const HOLE_STACK: TrueStack = spends(100, "START;main;enter;[anon]+0x*;callback");
 
 #[test]
 fn library_loaded_where_another_was_is_told_from_it() {
     let truth = [
-        (50, "START;main;use_red;red;red_inner"),
-        (50, "START;main;use_blue;blue;blue_inner"),
+        spends(50, "START;main;use_red;red;red_inner"),
+        spends(50, "START;main;use_blue;blue;blue_inner"),
     ];
     assert_known_stacks(
         &format!("{LIBRARIES}; $CC $SRC/dlopen.c -o app"),
@@ -67,7 +68,7 @@ fn stripped_twin_does_not_cost_the_other_its_names() {
         let recording = scratch.record(walker, "sh -c './twin; ./red'");
         recording
             .thread("twin")
-            .assert_stacks(&[(50, "*;*libc*{2};*{3,7}")]);
+            .assert_stacks(&[spends(50, "*;*libc*{2};*{3,7}")]);
         recording.thread("red").assert_stacks(&[RED]);
     }
 }
@@ -119,7 +120,7 @@ fn executable_rewritten_in_place_never_lends_its_names_to_what_it_was() {
         // The old bytes are gone by the time of naming.
         recording
             .thread("before")
-            .assert_stacks(&[(50, "*;*libc*{2};*{3,7}")]);
+            .assert_stacks(&[spends(50, "*;*libc*{2};*{3,7}")]);
         assert_eq!(
             recording.thread("before").through("blue*").samples(),
             0,
@@ -142,12 +143,10 @@ fn assert_only_the_library_suffers(prepare: &str, harm: &str) {
         );
         recording
             .through("blue_inner")
-            .assert_stacks(&[(50, "START;main;use_blue;blue;blue_inner")]);
+            .assert_stacks(&[spends(50, "START;main;use_blue;blue;blue_inner")]);
         let whole = recording.count("START;main;use_red;*red*{2};...");
-        assert!(
-            whole + recording.count("[truncated: *];*red*{1,2};...") >= 100,
-            "{recording}"
-        );
+        let cut = recording.count("[truncated: *];*red*{1,2};...");
+        assert!(whole + cut >= 100, "{recording}");
     }
 }
 

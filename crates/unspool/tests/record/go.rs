@@ -1,23 +1,17 @@
 //! Go, whose frame sizes come from `.gopclntab` and whose runtime switches stacks.
 
-use crate::harness::{KERNEL, Recording, Scratch, USER, assert_known_stacks};
+use crate::harness::programs::{CGO, GO};
+use crate::harness::scripts::{KERNEL, USER};
+use crate::harness::{Recording, Scratch, allowed, assert_known_stacks, spends};
 
 const MAIN: &str = "runtime.goexit*;runtime.main;main.main";
-
-/// The script that builds `programs/go` as `goapp`.
-pub(crate) fn build(with_cgo: bool, flags: &str) -> String {
-    format!(
-        "here=$PWD; (cd $SRC/go; CGO_ENABLED={} go build -buildvcs=false {flags} -o $here/goapp)",
-        u8::from(with_cgo)
-    )
-}
 
 #[track_caller]
 fn assert_chain(flags: &str) {
     assert_known_stacks(
-        &build(false, flags),
+        &format!("{GO} {flags}"),
         "./goapp chain",
-        &[(90, &format!("{MAIN};main.outer;main.inner;..."))],
+        &[spends(90, &format!("{MAIN};main.outer;main.inner;..."))],
     );
 }
 
@@ -32,16 +26,16 @@ fn assert_switch_is_crossed(
     after: &str,
 ) -> Recording {
     let command = format!("./goapp {workload}");
-    let (whole, cut) = (
-        format!("{before};{after}"),
-        format!("[truncated: stack not copied];{after}"),
-    );
+    let whole = format!("{before};{after}");
+    let cut = format!("[truncated: stack not copied];{after}");
     scratch
         .record(USER, &command)
         .through(marker)
-        .assert_stacks(&[(0, &whole), (10, &cut)]);
+        .assert_stacks(&[allowed(&whole), spends(10, &cut)]);
     let recording = scratch.record(KERNEL, &command);
-    recording.through(marker).assert_stacks(&[(10, &whole)]);
+    recording
+        .through(marker)
+        .assert_stacks(&[spends(10, &whole)]);
     assert!(
         recording.cut() <= 1 + recording.samples() / 100,
         "{recording}"
@@ -68,7 +62,7 @@ fn position_independent_program_is_walked_and_named() {
 fn vdso_call_leads_back_to_its_goroutine() {
     let before = format!("{MAIN};main.readClock;time.Now*;time.runtimeNow*{{0,1}}");
     assert_switch_is_crossed(
-        &Scratch::new(&build(false, "")),
+        &Scratch::new(GO),
         "clock",
         "*clock_gettime",
         &before,
@@ -79,7 +73,7 @@ fn vdso_call_leads_back_to_its_goroutine() {
 #[test]
 fn morestack_leads_back_to_the_goroutine_that_grows() {
     let after = "runtime.morestack*;runtime.newstack;runtime.copystack;...";
-    let scratch = Scratch::new(&build(false, ""));
+    let scratch = Scratch::new(GO);
     let recording = assert_switch_is_crossed(
         &scratch,
         "grow",
@@ -87,11 +81,12 @@ fn morestack_leads_back_to_the_goroutine_that_grows() {
         "runtime.goexit*;...",
         after,
     );
-    let growing = "runtime.goexit*;main.growStacks*{0,1};main.grower;main.descend{0,301};runtime.morestack*;...";
+    let growing = "runtime.goexit*;main.growStacks*{0,1};main.grower;\
+                   main.descend{0,301};runtime.morestack*;...";
     recording
         .through("main.descend")
         .through("runtime.copystack")
-        .assert_stacks(&[(10, growing)]);
+        .assert_stacks(&[spends(10, growing)]);
 }
 
 #[test]
@@ -99,7 +94,7 @@ fn systemstack_leads_back_to_the_garbage_collectors_goroutine() {
     let before = "runtime.goexit*;runtime.gcBgMarkStartWorkers*{0,1};runtime.gcBgMarkWorker";
     let after = "runtime.systemstack*;runtime.gcBgMarkWorker.func*;...;runtime.gcDrain;...";
     assert_switch_is_crossed(
-        &Scratch::new(&build(false, "")),
+        &Scratch::new(GO),
         "collect",
         "runtime.gcDrain",
         before,
@@ -109,7 +104,7 @@ fn systemstack_leads_back_to_the_garbage_collectors_goroutine() {
 
 #[test]
 fn cgo_call_and_its_callback_lead_back_to_their_goroutine() {
-    let scratch = Scratch::new(&build(true, ""));
+    let scratch = Scratch::new(CGO);
     let before = format!("{MAIN};main.callC;main._Cfunc_c_outer;runtime.cgocall");
     let recording = assert_switch_is_crossed(
         &scratch,
@@ -119,9 +114,10 @@ fn cgo_call_and_its_callback_lead_back_to_their_goroutine() {
         "runtime.asmcgocall*;_cgo_*{0,1};c_outer;c_inner;...",
     );
     let callback = format!(
-        "{before};runtime.asmcgocall*;_cgo_*{{0,1}};c_outer;goCallback;crosscall2;runtime.cgocallback*{{1,4}};*goCallback*{{1,2}};main.inner;..."
+        "{before};runtime.asmcgocall*;_cgo_*{{0,1}};c_outer;goCallback;crosscall2;\
+         runtime.cgocallback*{{1,4}};*goCallback*{{1,2}};main.inner;..."
     );
     recording
         .through("main.inner")
-        .assert_stacks(&[(10, &callback)]);
+        .assert_stacks(&[spends(10, &callback)]);
 }

@@ -15,21 +15,16 @@ fn holding(scratch: &Scratch, text: &str) -> Vec<String> {
     let script = format!(
         "cd out; for file in *; do if zcat -f $file | grep -qF '{text}'; then echo $file; fi; done"
     );
-    scratch
-        .run(&script)
-        .stdout
-        .lines()
-        .map(String::from)
-        .collect()
+    scratch.output(&script).lines().map(String::from).collect()
 }
 
 #[track_caller]
 fn assert_safe(scratch: &Scratch) {
     assert!(!holding(scratch, "inner").is_empty());
-    assert_eq!(
-        [holding(scratch, SECRET), holding(scratch, SOURCE)],
-        [[""; 0]; 2]
-    );
+    for private in [SECRET, SOURCE] {
+        let files = holding(scratch, private);
+        assert!(files.is_empty(), "{private} is in {files:?}");
+    }
 }
 
 #[test]
@@ -43,8 +38,7 @@ fn a_recording_holds_no_source_and_only_the_arguments_that_name_files() {
     );
     assert!(
         scratch
-            .run("unspool report out/p.pb.gz")
-            .stdout
+            .output("unspool report out/p.pb.gz")
             .contains(SOURCE)
     );
 
@@ -66,7 +60,8 @@ fn with_source_adds_both_and_what_is_made_from_that_profile_is_safe_again() {
     assert_eq!(holding(&scratch, SOURCE), ["p.html"]);
 
     scratch.run(&format!(
-        "mv out/p.pb.gz .; unspool report p.pb.gz {EVERY_FORMAT}; unspool symbolize p.pb.gz -o out/named.html
+        "mv out/p.pb.gz .; unspool report p.pb.gz {EVERY_FORMAT}
+        unspool symbolize p.pb.gz -o out/named.html
         unspool diff p.pb.gz p.pb.gz -o out/diff.html -o out/diff.svg"
     ));
     assert_safe(&scratch);
@@ -83,18 +78,10 @@ fn with_source_adds_both_and_what_is_made_from_that_profile_is_safe_again() {
     );
     assert_eq!(holding(&scratch, SOURCE), ["named.html", "report.html"]);
 
-    let mut server = scratch.start("exec unspool serve --listen 0 p.pb.gz");
-    server.await_text("until Ctrl-C");
-    let address = server.printed()[1]
-        .split("http://")
-        .nth(1)
-        .unwrap()
-        .split('/')
-        .next()
-        .unwrap()
-        .to_owned();
+    let server = scratch.start_until("until Ctrl-C", "exec unspool serve --listen 0 p.pb.gz");
+    let address = server.announced_address();
     let get = format!("curl --noproxy '*' -sSf http://{address}");
-    assert!(scratch.run(&format!("{get}/")).stdout.contains(SOURCE));
+    assert!(scratch.output(&format!("{get}/")).contains(SOURCE));
     scratch.run(&format!(
         "rm out/*; for name in pprof profile.html profile.svg; do {get}/$name >out/$name; done"
     ));
@@ -105,7 +92,8 @@ fn with_source_adds_both_and_what_is_made_from_that_profile_is_safe_again() {
 fn the_agent_keeps_and_logs_no_argument() {
     let scratch = Scratch::new(BUILD);
     scratch.run(&format!(
-        "unspool agent -F 199 --data data -- {COMMAND} 2>out/log; unspool query --data data {EVERY_FORMAT}
+        "unspool agent -F 199 --data data -- {COMMAND} 2>out/log
+        unspool query --data data {EVERY_FORMAT}
         find data -type f -exec cp {{}} out ';'"
     ));
     assert_safe(&scratch);

@@ -1,20 +1,17 @@
 //! Processes and threads that come, go and change.
 
-use crate::harness::{BLUE, BURN_SECONDS, RED, Scratch, WALKERS, assert_known_stacks};
-
-pub(crate) const FORK: &str = "$CC $SRC/fork.c -o app";
-pub(crate) const FORK_STACK: (u64, &str) = (100, "START;main;in_child;inner");
-pub(crate) const MAIN_EXITS: &str = "$CC $SRC/main_exits.c -o app";
-pub(crate) const MAIN_EXITS_STACKS: [(u64, &str); 2] =
-    [(50, "THREAD;first;inner"), (50, "THREAD;second;inner")];
-pub(crate) const THREAD_EXEC: &str = "colours red blue; $CC $SRC/thread_exec.c -o app";
-pub(crate) const BEFORE_EXEC: (u64, &str) = (50, "THREAD;worker;before_exec");
+use crate::harness::programs::{
+    BEFORE_EXEC, BLUE, FORK, FORK_STACKS, MAIN_EXITS, MAIN_EXITS_STACKS, RED, THREAD_EXEC,
+};
+use crate::harness::scripts::WALKERS;
+use crate::harness::{BURN_SECONDS, Scratch, assert_known_stacks, spends};
 
 #[test]
 fn forked_child_has_its_parents_mappings() {
-    assert_known_stacks(FORK, "./app", &[FORK_STACK]);
+    assert_known_stacks(FORK, "./app", FORK_STACKS);
 }
 
+/// Each of the processes burns one percent of the usual time.
 #[track_caller]
 fn assert_short_lives_are_sampled(options: &str, processes: u64) {
     let scratch = Scratch::new("$CC $SRC/short_lived.c -o app");
@@ -26,7 +23,7 @@ fn assert_short_lives_are_sampled(options: &str, processes: u64) {
         recording
             .thread("app")
             .through("brief")
-            .assert_stacks(&[(processes, "START;main;child;brief")]);
+            .assert_stacks(&[spends(processes, "START;main;child;brief")]);
     }
 }
 
@@ -42,7 +39,7 @@ fn processes_shorter_than_the_period_get_their_share() {
 
 #[test]
 fn threads_are_followed_after_the_main_one_exits() {
-    assert_known_stacks(MAIN_EXITS, "./app", &MAIN_EXITS_STACKS);
+    assert_known_stacks(MAIN_EXITS, "./app", MAIN_EXITS_STACKS);
 }
 
 #[test]
@@ -63,10 +60,10 @@ fn sample_has_the_name_that_its_thread_had_at_the_time() {
         let recording = scratch.record(walker, "./app one two");
         recording
             .thread("one")
-            .assert_stacks(&[(50, "START;main;early")]);
+            .assert_stacks(&[spends(50, "START;main;early")]);
         recording
             .thread("two")
-            .assert_stacks(&[(50, "START;main;late")]);
+            .assert_stacks(&[spends(50, "START;main;late")]);
         assert_eq!(
             recording.thread("two").through("early").samples(),
             0,
@@ -79,18 +76,16 @@ fn sample_has_the_name_that_its_thread_had_at_the_time() {
 fn reused_pid_keeps_nothing_of_its_last_owner() {
     let scratch = Scratch::new("colours red blue -no-pie; $CC -no-pie $SRC/pid_reuse.c -o app");
     for walker in WALKERS {
-        let recording = scratch.recording(scratch.run(&format!(
+        let recording = scratch.run_recording(&format!(
             "unshare -pf --mount-proc $RECORD {walker} -- ./app"
-        )));
+        ));
         recording.thread("red").assert_stacks(&[RED]);
         recording
             .thread("app")
-            .assert_stacks(&[(50, "START;main;as_pid_500;forked")]);
+            .assert_stacks(&[spends(50, "START;main;as_pid_500;forked")]);
         recording.thread("blue").assert_stacks(&[BLUE]);
-        assert_eq!(
-            [recording.pids("red"), recording.pids("blue")],
-            [[500].into(), [500].into()]
-        );
+        assert_eq!(recording.pids("red"), [500].into());
+        assert_eq!(recording.pids("blue"), [500].into());
     }
 }
 
@@ -103,7 +98,7 @@ fn process_of_32_bits_keeps_its_leaf_and_says_why_it_is_cut() {
     assert_known_stacks(
         &format!("$CC {flags} $SRC/i386.c -o app"),
         "./app",
-        &[(95, "[truncated: 32-bit process];inner")],
+        &[spends(95, "[truncated: 32-bit process];inner")],
     );
 }
 
@@ -113,7 +108,7 @@ fn io_uring_worker_has_kernel_frames_alone() {
     for walker in WALKERS {
         let recording = scratch.record(walker, "./app");
         let worker = recording.thread("iou-wrk-*");
-        worker.assert_stacks(&[(25, "*_[k]")]);
+        worker.assert_stacks(&[spends(25, "*_[k]")]);
         assert_eq!(worker.count("*_[k]"), worker.samples(), "{worker}");
         assert!(
             recording.stat("no_user_stack") >= worker.samples(),

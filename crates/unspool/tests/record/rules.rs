@@ -1,24 +1,21 @@
 //! Unwind rules that only hand-written code has, right and wrong.
 
-use crate::harness::{KERNEL, Scratch, USER, WALKERS, assert_known_stacks};
-
-pub(crate) const RULES: &str = "$CC $SRC/rules.c $SRC/rules.s -o rules";
-pub(crate) const OPENSSL: &str = "$CC $SRC/openssl.c -o openssl -lcrypto";
-pub(crate) const VFORK: &str = "$CC $SRC/vfork.c -o vfork";
-pub(crate) const WRONG_RULES: &str = "$CC $SRC/wrong_rules.c $SRC/rules.s -o wrong";
+use crate::harness::programs::{OPENSSL, RULES, VFORK, WRONG_RULES};
+use crate::harness::scripts::{KERNEL, USER, WALKERS};
+use crate::harness::{Scratch, assert_known_stacks, spends};
 
 #[test]
 fn cfa_and_return_address_are_found_in_any_register() {
     let truth = [
-        (16, "START;main;drive;cfa_in_rax"),
-        (16, "START;main;drive;cfa_in_r11_across_call;leaf{0,1}"),
-        (
+        spends(16, "START;main;drive;cfa_in_rax"),
+        spends(16, "START;main;drive;cfa_in_r11_across_call;leaf{0,1}"),
+        spends(
             16,
             "START;main;drive;cfa_in_rbx;clobbers_rbx{0,1};leaf{0,1}",
         ),
-        (16, "START;main;drive;cfa_indexed"),
-        (16, "START;main;drive;return_address_in_rsi"),
-        (16, "START;main;drive;after_early_return;leaf{0,1}"),
+        spends(16, "START;main;drive;cfa_indexed"),
+        spends(16, "START;main;drive;return_address_in_rsi"),
+        spends(16, "START;main;drive;after_early_return;leaf{0,1}"),
     ];
     assert_known_stacks(RULES, "./rules", &truth);
 }
@@ -28,13 +25,17 @@ fn vfork_is_crossed_with_its_return_address_in_a_register() {
     let scratch = Scratch::new(VFORK);
     for walker in WALKERS {
         let recording = scratch.record(walker, "./vfork").through("*vfork");
-        recording.assert_stacks(&[(10, "START;main;spawn;*vfork")]);
+        recording.assert_stacks(&[spends(10, "START;main;spawn;*vfork")]);
     }
 }
 
 #[test]
 fn openssl_big_number_assembly_is_crossed() {
-    assert_known_stacks(OPENSSL, "./openssl power", &[(100, "START;main;power;...")]);
+    assert_known_stacks(
+        OPENSSL,
+        "./openssl power",
+        &[spends(100, "START;main;power;...")],
+    );
 }
 
 #[test]
@@ -43,15 +44,11 @@ fn openssl_sha512_is_crossed_unless_perf_leaves_out_the_red_zone() {
     let whole = "START;main;digest;...";
     scratch
         .record(KERNEL, "./openssl digest")
-        .assert_stacks(&[(100, whole)]);
+        .assert_stacks(&[spends(100, whole)]);
     // Which variant runs, and so where the CFA is kept, depends on the CPU.
     let cut = "[truncated: stack not copied];libcrypto.so*";
     let recording = scratch.record(USER, "./openssl digest");
-    recording.assert_stacks(&[(0, whole), (0, cut)]);
-    assert!(
-        recording.count(whole) + recording.count(cut) >= 200,
-        "{recording}"
-    );
+    recording.assert_at_least(200, &[whole, cut]);
 }
 
 #[track_caller]
@@ -61,7 +58,7 @@ fn assert_cut_at(function: &str, decoy: &str) {
         let recording = scratch
             .record(walker, &format!("./wrong {decoy}"))
             .through("leaf");
-        recording.assert_stacks(&[(95, &format!("[truncated: *];{function};leaf"))]);
+        recording.assert_stacks(&[spends(95, &format!("[truncated: *];{function};leaf"))]);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Under real sudo, and with `--sudo`, a command runs as it would have without.
 
-use crate::harness::{CHAIN, CHAIN_STACKS, Outcome, Scratch};
-use crate::walkers::COPY_PROFILER;
+use crate::harness::programs::{CHAIN, CHAIN_STACKS};
+use crate::harness::scripts::COPY_PROFILER;
+use crate::harness::{Outcome, Scratch};
 
 /// sudo stays to wait for its command, as it does wherever it has PAM.
 const STAYS: &str = "!pam_session";
@@ -17,10 +18,11 @@ const EXPORTS: &str =
 fn with_sudo(scratch: &Scratch, defaults: &str, script: &str) -> Outcome {
     let rules =
         format!("Defaults !fqdn, !syslog, {defaults}\nnobody ALL=(ALL) NOPASSWD:SETENV: ALL\n");
-    std::fs::write(scratch.path("rules"), rules).unwrap();
-    std::fs::write(scratch.path("script"), script).unwrap();
+    scratch.write("rules", &rules);
+    scratch.write("script", script);
     scratch.run(
-        "unshare -m sh -ec 'mount -t tmpfs -o mode=755 none /etc/sudoers.d; cp rules /etc/sudoers.d/test
+        "unshare -m sh -ec 'mount -t tmpfs -o mode=755 none /etc/sudoers.d
+        cp rules /etc/sudoers.d/test
         HOME=/home/of-nobody setpriv --reuid 65534 --regid 65534 --groups 100 sh -e script'",
     )
 }
@@ -40,10 +42,17 @@ fn the_command_and_the_outputs_are_the_invoking_users() {
                 "65534:65534\n".repeat(3)
             )
         );
-        let recording = scratch.recording(outcome);
+        let recording = scratch.recording(&outcome);
         recording.thread("app").assert_stacks(CHAIN_STACKS);
         assert!(recording.stat("walked_in_kernel") > 0, "{recording}");
     }
+}
+
+/// The variables that `env -0` has printed.
+fn sorted_variables(printed: &str) -> Vec<String> {
+    let mut variables: Vec<_> = printed.split('\0').map(String::from).collect();
+    variables.sort();
+    variables
 }
 
 #[test]
@@ -60,11 +69,8 @@ fn the_command_is_found_on_the_users_path_and_has_exactly_their_environment() {
         let script =
             format!("{EXPORTS}; only-mine -0 >plain; {profiler} -- only-mine -0 >profiled");
         let outcome = with_sudo(&scratch, defaults, &script);
-        let [plain, profiled] = ["plain", "profiled"].map(|file| {
-            let mut variables: Vec<_> = scratch.read(file).split('\0').map(String::from).collect();
-            variables.sort();
-            variables
-        });
+        let plain = sorted_variables(&scratch.read("plain"));
+        let profiled = sorted_variables(&scratch.read("profiled"));
         assert!(plain.contains(&"SECRET=hunter\n2=x".into()));
         assert!(
             profiled == plain,
@@ -106,7 +112,8 @@ fn the_users_environment_reaches_no_process_of_roots_and_no_command_line() {
     ));
     let script = format!(
         "{EXPORTS}; sudo ./$RECORD --as-root -- sh show; ./$RECORD --sudo --as-root -- sh show
-        ./$RECORD --sudo -- sh -c 'p=$$; for up in 1 2 3 4; do cat /proc/$p/cmdline; p=$(cut -d\" \" -f4 /proc/$p/stat); done'
+        ./$RECORD --sudo -- sh -c 'p=$$; for up in 1 2 3 4; do
+            cat /proc/$p/cmdline; p=$(cut -d\" \" -f4 /proc/$p/stat); done'
         stat -c ' %u' out.folded"
     );
     let printed = with_sudo(&scratch, STAYS, &script).stdout;
@@ -118,7 +125,7 @@ fn the_users_environment_reaches_no_process_of_roots_and_no_command_line() {
 #[test]
 fn where_sudo_does_not_stay_the_lack_is_said() {
     let scratch = Scratch::new(COPY_PROFILER);
-    let listed_home = scratch.run("getent passwd 65534 | cut -d: -f6").stdout;
+    let listed_home = scratch.output("getent passwd 65534 | cut -d: -f6");
     for (sudo, home) in [("sudo", "/home/of-nobody\n"), ("exec sudo", &listed_home)] {
         let outcome = with_sudo(
             &scratch,
@@ -133,7 +140,8 @@ fn where_sudo_does_not_stay_the_lack_is_said() {
 #[test]
 fn with_the_flag_a_signal_ends_the_recording_and_the_status_comes_back() {
     let script = "mkfifo started; ./$RECORD --sudo -- sh -c 'echo $$ >started; exec sleep 600' &
-        read command <started; kill -USR1 $!; wait $! || echo $?; test ! -e /proc/$command; test -e out.pb.gz
+        read command <started; kill -USR1 $!; wait $! || echo $?
+        test ! -e /proc/$command; test -e out.pb.gz
         ./$RECORD --sudo -- sh -c 'exit 7' || echo $?";
     assert_eq!(
         with_sudo(&Scratch::new(COPY_PROFILER), STAYS, script).stdout,
@@ -145,22 +153,22 @@ fn with_the_flag_a_signal_ends_the_recording_and_the_status_comes_back() {
 fn the_command_has_the_users_limits_and_umask_and_with_the_flag_their_descriptors() {
     // sudo lowers the hard limit on core files to 0, and root in a container may not raise it
     // again.
-    let script = "ulimit -c 0; ulimit -S -s 20000; ulimit -S -n 300; umask 002; show='cat /proc/self/limits; umask'
-        sh -c \"$show\" >plain; sudo ./$RECORD -- sh -c \"$show\" >under; ./$RECORD --sudo -- sh -c \"$show\" >flag
+    let script = "ulimit -c 0; ulimit -S -s 20000; ulimit -S -n 300; umask 002
+        show='cat /proc/self/limits; umask'
+        sh -c \"$show\" >plain
+        sudo ./$RECORD -- sh -c \"$show\" >under
+        ./$RECORD --sudo -- sh -c \"$show\" >flag
         echo text >in; ./$RECORD --sudo -- sh -c 'cat <&3 >&8' 3<in 8>copy";
     let scratch = Scratch::new(COPY_PROFILER);
     with_sudo(&scratch, STAYS, script);
-    assert!(scratch.read("plain").contains(" 20480000 "));
-    assert_eq!(
-        [scratch.read("under"), scratch.read("flag")],
-        [scratch.read("plain"), scratch.read("plain")]
-    );
+    scratch.assert_file_has("plain", " 20480000 ");
+    assert_eq!(scratch.read("under"), scratch.read("plain"));
+    assert_eq!(scratch.read("flag"), scratch.read("plain"));
     assert_eq!(scratch.read("copy"), "text\n");
 }
 
 #[test]
-fn a_folder_of_the_path_that_the_user_cannot_search_does_not_make_a_missing_command_a_refused_one()
-{
+fn a_missing_command_is_said_to_be_missing_even_if_the_path_has_a_closed_folder() {
     let scratch = Scratch::new(&format!("{COPY_PROFILER}; mkdir -m 700 closed"));
     let outcome = with_sudo(
         &scratch,

@@ -1,16 +1,9 @@
-//! `unspool top`, in tmux.
+//! `unspool top`, in tmux. `programs/terminal.sh` defines the commands that these scripts use.
 
-use crate::harness::{CHAIN, Scratch};
+use crate::harness::Scratch;
+use crate::harness::programs::CHAIN;
 
-/// Defines `keys`, and `await`, which waits until the screen has a line that matches.
-const TERMINAL: &str = r#"tmux() { command tmux -u -S socket -f /dev/null "$@"; }
-    trap 'tmux kill-server' EXIT
-    keys() { tmux send-keys "$@"; }
-    await() {
-        for _ in $(seq 1200); do tmux capture-pane -p >screen; grep -Eq "$1" screen && return; sleep 0.05; done
-        echo "never saw $1"; cat screen; exit 1
-    }
-    BURN_SECONDS=100 tmux new-session -d -x 100 -y 30 sh"#;
+const TERMINAL: &str = "export BURN_SECONDS=999; . $SRC/terminal.sh";
 
 #[test]
 fn it_shows_the_hottest_function_and_its_callers_and_gives_the_terminal_back() {
@@ -18,42 +11,52 @@ fn it_shows_the_hottest_function_and_its_callers_and_gives_the_terminal_back() {
     scratch.run(&format!(
         r#"{TERMINAL}
         keys 'unspool top -- sh -c "echo noise; exec ./app"; echo status $?' Enter
-        await '^ +(9[0-9]|100)\.[0-9]% +[0-9.]+% inner'; await 'Callers of inner'; await '^ +100.0% middle'
+        await '^ +(9[0-9]|100)\.[0-9]% +[0-9.]+% inner'
+        await 'Callers of inner'; await '^ +100.0% middle'
         cp screen first
         keys Enter; await 'Callers of middle'; await '^ +100.0% outer'
         keys / o u t e Enter; await 'Callers of outer'; await 'filter: oute'
         keys Space; await paused
-        tmux resize-window -x 12 -y 3; sleep 0.3; tmux resize-window -x 100 -y 30; await 'Callers of outer'
+
+        # It must survive drawing in a tiny window, which going on makes it do.
+        tmux resize-window -x 12 -y 3; tmux pipe-pane "cat >$PWD/drawn"
+        keys Space; await_success test -s drawn
+        tmux resize-window -x 100 -y 30; await 'Callers of outer'
+
         keys q; await 'status 0$'
         keys 'echo $((6 * 7))' Enter; await '42$'
         keys 'unspool top -- false' Enter; await 'the command has failed'"#
     ));
-    assert!(
-        !scratch
-            .read("first")
-            .lines()
-            .any(|line| line.starts_with("noise"))
-    );
+    let first = scratch.read("first");
+    assert!(!first.lines().any(|line| line.starts_with("noise")));
 }
 
 #[test]
-fn it_shows_the_children_of_a_pid_and_leaves_no_command_after_a_signal() {
+fn it_shows_the_children_of_a_pid() {
     let scratch = Scratch::new(CHAIN);
+    let mut parent = scratch.start_until("ready", "GATE=1 BURN_SECONDS=999 ./app; true");
+    parent.release();
     scratch.run(&format!(
+        "{TERMINAL}
+        keys 'unspool top -p {}; echo status $?' Enter
+        await 'Callers of inner'; keys q; await 'status 0$'",
+        parent.pid()
+    ));
+    assert!(parent.is_running());
+}
+
+#[test]
+fn a_signal_leaves_no_command() {
+    Scratch::new(CHAIN).run(&format!(
         r#"{TERMINAL}
-        keys 'sh -c "./app; true" & sleep 0.2; unspool top -p $!; kill %1; echo left $?' Enter
-        await 'Callers of inner'; keys q; await 'left 0$'
-        keys 'clear; unspool top -- sh -c "echo \$PPID \$\$ >pids; exec ./app"; echo status $?' Enter
-        until [ -s pids ]; do sleep 0.05; done; read profiler command <pids
+        keys 'unspool top -- sh -c "echo \$PPID \$\$ >pids; exec ./app"; echo status $?' Enter
+        await_success test -s pids; read profiler command <pids
         kill -USR2 $profiler; await 'status 140'; test ! -e /proc/$command"#
     ));
 }
 
 #[test]
 fn without_a_terminal_it_names_the_commands_that_give_text() {
-    Scratch::new("")
-        .start("unspool top -- true")
-        .finish()
-        .expect_status(1)
-        .assert_said(&["terminal", "report"]);
+    let outcome = Scratch::new("").expect(1, "unspool top -- true");
+    outcome.assert_said(&["terminal", "report"]);
 }

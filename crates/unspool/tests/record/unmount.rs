@@ -1,22 +1,26 @@
 //! A file system can be unmounted soon after its last program has exited, and the frames still get
 //! their names.
 
-use crate::harness::{CHAIN, CHAIN_STACKS, Job, Outcome, RED, Scratch, WALKERS};
+use crate::harness::programs::{CHAIN, CHAIN_FOLDED, CHAIN_STACKS};
+use crate::harness::scripts::WALKERS;
+use crate::harness::{Backend, Job, Outcome, Scratch, spends};
 
-/// `sh unmount FOLDER` tries for 20 s. That is far more than it needs, and less than an idle file
-/// is kept for.
-const UNMOUNT: &str = r#"mkdir box; echo 'for _ in $(seq 200); do umount $1 2>/dev/null && exit; sleep 0.1; done
-    umount $1' >unmount"#;
+/// `sh unmount FOLDER` tries for 20 s. It must give up before the profiler would close a file
+/// merely for being idle, since that would pass for the behaviour under test.
+const UNMOUNT: &str = "mkdir box; echo 'for _ in $(seq 200); do
+        if umount $1 2>/dev/null; then exit; fi
+        sleep 0.1
+    done
+    umount $1' >unmount";
 /// Leaves the names and lines of `app` in `app.debug` alone.
 const SPLIT: &str =
     "objcopy --only-keep-debug app app.debug; objcopy -S --add-gnu-debuglink=app.debug app";
 const RUN_IN_BOX: &str = "mount -t tmpfs none box; mv app app.debug box; box/app; sh unmount box";
-const CHAIN_STACK: &str = ";main;outer;middle;inner ";
 
 /// Starts `profiler` over `script`, both in one mount namespace of their own. The script's failure
 /// is the profiler's.
 fn start(scratch: &Scratch, profiler: &str, script: &str) -> Job {
-    std::fs::write(scratch.path("script"), script).unwrap();
+    scratch.write("script", script);
     scratch.start(&format!("exec unshare -m {profiler} -- sh -e script"))
 }
 
@@ -39,11 +43,10 @@ fn a_recording_keeps_names_and_lines_from_a_file_system_that_has_gone() {
             "{}",
             outcome.stderr
         );
-        scratch.recording(outcome).assert_stacks(CHAIN_STACKS);
+        scratch.recording(&outcome).assert_stacks(CHAIN_STACKS);
         assert!(
             scratch
-                .run("unspool report out.pb.gz")
-                .stdout
+                .output("unspool report out.pb.gz")
                 .contains("chain.c:")
         );
     }
@@ -54,7 +57,7 @@ fn a_root_directory_is_let_go_of_too() {
     let scratch = split_chain("-static");
     let script = "mount -t tmpfs none box; mv app app.debug box; chroot box /app; sh unmount box";
     scratch
-        .recording(profile(&scratch, "$RECORD", script))
+        .recording(&profile(&scratch, "$RECORD", script))
         .assert_stacks(CHAIN_STACKS);
 }
 
@@ -63,10 +66,10 @@ fn a_frame_that_no_call_made_keeps_its_name() {
     let scratch = Scratch::new(&format!(
         "{UNMOUNT}; $CC -static $SRC/coroutine.c -o app; touch app.debug"
     ));
-    let recording = scratch.recording(profile(&scratch, "$RECORD", RUN_IN_BOX));
+    let recording = scratch.recording(&profile(&scratch, "$RECORD", RUN_IN_BOX));
     recording
         .thread("app")
-        .assert_stacks(&[(100, "__start_context;coroutine;inner")]);
+        .assert_stacks(&[spends(100, "__start_context;coroutine;inner")]);
 }
 
 #[test]
@@ -78,11 +81,7 @@ fn the_agent_stores_the_names() {
         RUN_IN_BOX,
     );
     scratch.run("unspool query --data data -o out.folded");
-    assert!(
-        scratch.read("out.folded").contains(CHAIN_STACK),
-        "{}",
-        scratch.read("out.folded")
-    );
+    scratch.assert_file_has("out.folded", CHAIN_FOLDED);
 }
 
 #[test]
@@ -91,12 +90,12 @@ fn a_profile_that_awaits_its_names_can_still_get_them() {
     scratch.run("mkdir debug; cp app app.debug debug");
     assert!(
         scratch
-            .recording(profile(&scratch, "$RECORD --no-symbols", RUN_IN_BOX))
+            .recording(&profile(&scratch, "$RECORD --no-symbols", RUN_IN_BOX))
             .profile
             .awaits_names()
     );
     scratch.run("unspool symbolize out.pb.gz --debug-dir debug -o named.folded");
-    assert!(scratch.read("named.folded").contains(CHAIN_STACK));
+    scratch.assert_file_has("named.folded", CHAIN_FOLDED);
 }
 
 #[test]
@@ -110,10 +109,10 @@ library = ctypes.CDLL("box/libred.so")
 library.red(ctypes.c_double(0.5))
 _ctypes.dlclose(library._handle)
 subprocess.run(["sh", "unmount", "box"], check=True)'"#;
-    let recording = scratch.recording(profile(&scratch, "$RECORD", script));
+    let recording = scratch.recording(&profile(&scratch, "$RECORD", script));
     recording
         .through("red_inner")
-        .assert_stacks(&[(RED.0, "...;red;red_inner")]);
+        .assert_stacks(&[spends(50, "...;red;red_inner")]);
 }
 
 #[test]
@@ -126,7 +125,7 @@ fn a_file_that_is_still_run_through_another_mount_does_not_keep_the_first_busy()
     let script = "mount -t tmpfs none other; mv app second other; mount --bind other box
         box/app; GATE=1 other/second <gate >ready & exec 3>gate; read _ <ready
         sh unmount box; exec 3>&-; wait $!; sh unmount other";
-    let recording = scratch.recording(profile(&scratch, "$RECORD", script));
+    let recording = scratch.recording(&profile(&scratch, "$RECORD", script));
     for thread in ["app", "second"] {
         recording.thread(thread).assert_stacks(CHAIN_STACKS);
     }
@@ -134,16 +133,15 @@ fn a_file_that_is_still_run_through_another_mount_does_not_keep_the_first_busy()
 
 #[test]
 fn a_backend_gets_the_names_and_the_starts_of_stripped_functions() {
-    let (scratch, _backend, address) = crate::push::backend();
-    scratch.run(&format!("{UNMOUNT}; strip app -o bare"));
-    let inner = scratch.run("nm app | awk '/ inner$/ {print $1}'").stdout;
-    let start = u64::from_str_radix(inner.trim(), 16).unwrap();
-    let agent = format!(
-        "unspool agent -F 199 --interval 1h --push otlp+https://{address} --push-ca ca.pem"
-    );
+    let scratch = Scratch::new(&format!("{UNMOUNT}; {CHAIN}; strip app -o bare"));
+    let backend = Backend::start(&scratch);
+    let start = scratch.address_of("app", "inner");
     profile(
         &scratch,
-        &agent,
+        &format!(
+            "unspool agent -F 199 --interval 1h {}",
+            backend.push_options()
+        ),
         "mount -t tmpfs none box; mv app bare box; box/app; box/bare; sh unmount box",
     );
     scratch.run(&format!(
@@ -169,21 +167,15 @@ fn an_upload_that_waits_for_its_backend_holds_nothing() {
 #[test]
 fn top_shows_the_names_and_the_starts_of_stripped_functions() {
     let scratch = split_chain("");
-    std::fs::write(
-        scratch.path("script"),
-        format!("objcopy -R .gnu_debuglink app bare; ./bare; {RUN_IN_BOX}; touch done; sleep 600"),
-    )
-    .unwrap();
-    scratch.run(
-        r#"start=$(nm app.debug | awk '/ inner$/ {sub(/^0*/, ""); print $1}')
-        tmux() { command tmux -u -S socket -f /dev/null "$@"; }
-        trap 'tmux send-keys q' EXIT
-        tmux new-session -d -x 100 -y 30 'unshare -m unspool top --window 1h -- sh -e script'
-        for _ in $(seq 1200); do
-            tmux capture-pane -p >screen
-            test -e done && grep -q '% inner' screen && grep -q "% bare+0x$start" screen && exit
-            sleep 0.05
-        done
-        cat screen; exit 1"#,
+    let start = scratch.address_of("app.debug", "inner");
+    let script = format!(
+        "objcopy -R .gnu_debuglink app bare; ./bare; {RUN_IN_BOX}; touch unmounted; sleep 600"
     );
+    scratch.write("script", &script);
+    scratch.run(&format!(
+        r". $SRC/terminal.sh
+        keys 'unshare -m unspool top --window 1h -- sh -e script; echo status $?' Enter
+        await_success test -e unmounted; await '% inner'; await '% bare\+{start:#x}'
+        keys q; await 'status 0$'"
+    ));
 }

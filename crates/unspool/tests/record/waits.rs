@@ -1,57 +1,62 @@
-//! `--off-cpu` and `--wall`, against the program's own clock.
+//! `--off-cpu` and `--wall`, against the program's own clocks.
+//!
+//! No length of time is written here. A busy machine makes every wait longer, and the program
+//! measures by how much.
 
-use crate::harness::{KERNEL, Recording, Scratch, USER, WALKERS};
-use crate::runtimes::toolchain;
+use std::time::{Duration, Instant};
+
+use unspool_profile::Measure;
+
+use crate::harness::scripts::{KERNEL, USER, WALKERS, toolchain};
+use crate::harness::{Bounds, Job, Recording, Scratch, Timings};
 
 const WAITS: &str = "$CC $SRC/waits.c -o app";
+const SLEEP_SHORT: &str = "START;main;sleep_short;...";
+const SLEEP_LONG: &str = "START;main;sleep_long;...";
 
-/// With the microseconds that it spent in `sleep_short`, `sleep_long` and `work`.
-fn record(scratch: &Scratch, options: &str, how: &str) -> (Recording, [u64; 3]) {
+/// How far the length of a wait may be off, in percent. The program's clocks cannot see the switch.
+const WAIT_TOLERANCE: u64 = 5;
+/// The same for time on a CPU, which is only sampled.
+const RUNNING_TOLERANCE: u64 = 10;
+
+fn record(scratch: &Scratch, options: &str, how: &str) -> (Recording, Timings) {
     let outcome = scratch.run(&format!("$RECORD {options} -- ./app {how}"));
-    let spent: Vec<_> = outcome
-        .stdout
-        .split_whitespace()
-        .map(|word| word.parse().unwrap())
-        .collect();
-    (scratch.recording(outcome), spent.try_into().unwrap())
+    (scratch.recording(&outcome), Timings::parse(&outcome.stdout))
 }
 
 #[track_caller]
-fn assert_near(recording: &Recording, pattern: &str, truth: u64) {
-    let found = recording.count(pattern);
-    assert!(
-        found.abs_diff(truth) <= truth / 10,
-        "{found} where {truth} is true of {pattern}: {recording}"
-    );
+fn assert_sleeps(recording: &Recording, timings: &Timings) {
+    let Timings {
+        sleep_short,
+        sleep_long,
+        ..
+    } = timings;
+    sleep_short.assert_hold(recording, SLEEP_SHORT, WAIT_TOLERANCE);
+    sleep_long.assert_hold(recording, SLEEP_LONG, WAIT_TOLERANCE);
+}
+
+/// The microseconds that the profile marks as spent on a CPU.
+fn running_time(recording: &Recording) -> u64 {
+    let profile = &recording.profile;
+    let samples = profile.samples.iter();
+    let running = samples.filter(|sample| !profile.is_waiting(sample));
+    running.map(|sample| profile.value(sample)).sum()
 }
 
 #[test]
 fn sleeps_are_weighted_by_the_microseconds_that_they_took() {
     let scratch = Scratch::new(WAITS);
     for walker in WALKERS {
-        let (recording, [short, long, _]) =
-            record(&scratch, &format!("--off-cpu {walker}"), "calm");
-        assert_near(
-            &recording,
-            "START;main;sleep_short;...;do_nanosleep_[k]",
-            short,
-        );
-        assert_near(
-            &recording,
-            "START;main;sleep_long;...;do_nanosleep_[k]",
-            long,
-        );
-        assert!(
-            recording
-                .profile
-                .samples
-                .iter()
-                .all(|sample| recording.profile.is_waiting(sample))
-        );
-        assert_eq!(
-            recording.profile.measures,
-            [unspool_profile::Measure::time("off-cpu")]
-        );
+        let (recording, timings) = record(&scratch, &format!("--off-cpu {walker}"), "calm");
+        assert_sleeps(&recording, &timings);
+        let in_the_kernels_sleep = Bounds {
+            least: timings.long_sleep_requested,
+            most: timings.sleep_long.most,
+        };
+        let pattern = "START;main;sleep_long;...;do_nanosleep_[k]";
+        in_the_kernels_sleep.assert_hold(&recording, pattern, WAIT_TOLERANCE);
+        assert_eq!(running_time(&recording), 0);
+        assert_eq!(recording.profile.measures, [Measure::time("off-cpu")]);
     }
 }
 
@@ -59,105 +64,101 @@ fn sleeps_are_weighted_by_the_microseconds_that_they_took() {
 fn wall_time_has_running_and_waiting_in_one_unit() {
     let scratch = Scratch::new(WAITS);
     for walker in WALKERS {
-        let (recording, [short, long, work]) =
-            record(&scratch, &format!("--wall {walker}"), "calm");
-        assert_near(&recording, "START;main;sleep_short;...", short);
-        assert_near(&recording, "START;main;sleep_long;...", long);
-        assert_near(&recording, "START;main;work;...", work);
-        assert!(
-            recording
-                .profile
-                .samples
-                .iter()
-                .any(|sample| !recording.profile.is_waiting(sample))
-        );
+        let (recording, timings) = record(&scratch, &format!("--wall {walker}"), "calm");
+        assert_sleeps(&recording, &timings);
+        let pattern = "START;main;work;...";
+        timings
+            .work
+            .assert_hold(&recording, pattern, RUNNING_TOLERANCE);
+        assert!(running_time(&recording) > 0);
     }
 }
 
 #[test]
 fn a_storm_of_switches_is_thinned_and_the_other_waits_keep_their_time() {
-    let (recording, [short, long, _]) = record(
-        &Scratch::new(WAITS),
-        &format!("--off-cpu {KERNEL}"),
-        "storm",
-    );
-    assert!(
-        recording.stat("waits") >= 50_000
-            && recording.stat("samples") <= recording.stat("waits") / 2,
-        "{recording}"
-    );
-    assert_near(&recording, "START;main;sleep_short;...", short);
-    assert_near(&recording, "START;main;sleep_long;...", long);
-    assert!(
-        recording
-            .count("START;main;storm;...")
-            .min(recording.count("THREAD;echo;..."))
-            > 0,
-        "{recording}"
-    );
+    let options = format!("--off-cpu {KERNEL}");
+    let (recording, timings) = record(&Scratch::new(WAITS), &options, "storm");
+    let waits = recording.stat("waits");
+    assert!(timings.switches >= 50_000, "{timings:?}");
+    assert!(waits >= timings.switches, "{timings:?}: {recording}");
+    assert!(recording.stat("samples") <= waits / 2, "{recording}");
+    assert!(recording.count("START;main;storm;...") > 0, "{recording}");
+    assert!(recording.count("THREAD;echo;...") > 0, "{recording}");
+
+    timings
+        .sleep_long
+        .assert_hold(&recording, SLEEP_LONG, WAIT_TOLERANCE);
+    // A wait with no stack is given that of another of about its length. So where a busy machine
+    // has made round trips as slow as a short sleep, their time may be counted as the sleeps'.
+    let with_slow_round_trips = Bounds {
+        most: timings.sleep_short.most + timings.slow_round_trips,
+        ..timings.sleep_short
+    };
+    with_slow_round_trips.assert_hold(&recording, SLEEP_SHORT, WAIT_TOLERANCE);
+}
+
+/// Starts a program that says "ready" and then waits for ever, and returns once it does.
+fn start_waiting(scratch: &Scratch, command: &str) -> Job {
+    let mut target = scratch.start_gated(command);
+    target.await_asleep();
+    target
+}
+
+/// Records the waits of `target` for a second, and gives bounds for the time of `threads` threads
+/// that never woke.
+fn record_a_second(
+    scratch: &Scratch,
+    walker: &str,
+    target: &Job,
+    threads: u64,
+) -> (Recording, Bounds) {
+    let start = Instant::now();
+    let script = format!("$RECORD --off-cpu {walker} -d 1 -p {}", target.pid());
+    let recording = scratch.run_recording(&script);
+    let duration = recording.profile.duration;
+    assert!((Duration::from_secs(1)..=start.elapsed()).contains(&duration));
+    let time = threads * duration.as_micros() as u64;
+    let bounds = Bounds {
+        least: time,
+        most: time,
+    };
+    (recording, bounds)
 }
 
 #[test]
 fn a_wait_that_outlasts_the_recording_at_both_ends_has_all_of_its_time() {
     let scratch = Scratch::new(WAITS);
-    let target = scratch.start_gated("./app stand");
-    let attach = |walker| {
-        let recording = scratch.recording(scratch.run(&format!(
-            "$RECORD --off-cpu {walker} -d 1 -p {}",
-            target.pid()
-        )));
-        (recording.profile.duration.as_micros() as u64, recording)
-    };
-    let (length, recording) = attach(KERNEL);
-    assert_near(&recording, "START;main;stands;*pause*;*_[k]{1,9}", length);
-    assert_near(&recording, "THREAD;stands;*pause*;*_[k]{1,9}", length);
+    let target = start_waiting(&scratch, "./app stand");
+
+    let (recording, one_thread) = record_a_second(&scratch, KERNEL, &target, 1);
+    for root in ["START;main", "THREAD"] {
+        let pattern = format!("{root};stands;*pause*;*_[k]{{1,9}}");
+        one_thread.assert_hold(&recording, &pattern, WAIT_TOLERANCE);
+    }
+
     // Only BPF can read a waiting thread's frame pointer.
-    let (length, recording) = attach(USER);
-    assert_near(
-        &recording,
-        "[truncated: register not recovered];stands;*pause*",
-        2 * length,
-    );
+    let (recording, both_threads) = record_a_second(&scratch, USER, &target, 2);
+    let pattern = "[truncated: register not recovered];stands;*pause*";
+    both_threads.assert_hold(&recording, pattern, WAIT_TOLERANCE);
+}
+
+fn record_briefly(scratch: &Scratch, target: &Job) -> Recording {
+    scratch.run_recording(&format!("$RECORD --wall -d 0.2 -p {}", target.pid()))
 }
 
 #[test]
 fn a_python_that_was_waiting_already_shows_its_own_frames() {
-    let script = "import signal\ndef idle(_): print('ready', flush=True); signal.pause()\nsorted([1], key=idle)";
-    let scratch = Scratch::new(&format!("echo \"{script}\" >idle.py"));
-    for prefix in [
-        "/usr".into(),
-        toolchain("python-3.9"),
-        toolchain("python-3.14"),
-    ] {
-        let target = scratch.start_gated(&format!("{prefix}/bin/python3 idle.py"));
-        let until_paused = format!(
-            "until grep -q '^34 ' /proc/{}/syscall; do sleep 0.01; done",
-            target.pid()
-        );
-        let recording = scratch.recording(scratch.run(&format!(
-            "{until_paused}; $RECORD --wall -d 0.2 -p {}",
-            target.pid()
-        )));
-        let found =
-            recording.count("_start;...;<module> (idle.py);*{1,12};idle (idle.py);*{0,9};*pause*");
-        assert_eq!(found, recording.samples().max(1), "{recording}");
+    let scratch = Scratch::new("cp $SRC/runtimes/idle.py .");
+    let stack = "_start;...;<module> (idle.py);*{1,12};idle (idle.py);*{0,9};*pause*";
+    for prefix in ["/usr", &toolchain("python-3.9"), &toolchain("python-3.14")] {
+        let target = start_waiting(&scratch, &format!("{prefix}/bin/python3 idle.py"));
+        record_briefly(&scratch, &target).assert_all_match(1, &[stack]);
     }
 }
 
 #[test]
 fn a_main_thread_that_has_exited_is_not_waiting() {
-    let source = "#include <pthread.h>\n#include <unistd.h>\nvoid *idle(void *_) { pause(); return 0; }
-        int main() { pthread_t other; pthread_create(&other, 0, idle, 0); write(1, \"ready\", 5); pthread_exit(0); }";
-    let scratch = Scratch::new(&format!("echo '{source}' | gcc -w -xc - -o app"));
-    let target = scratch.start_gated("./app");
-    let script = format!(
-        "until grep -q zombie /proc/{0}/status; do sleep 0.01; done; $RECORD --wall -d 0.2 -p {0}",
-        target.pid()
-    );
-    let recording = scratch.recording(scratch.run(&script));
-    assert_eq!(
-        recording.count("THREAD;idle;..."),
-        recording.samples().max(1),
-        "{recording}"
-    );
+    let scratch = Scratch::new("$CC $SRC/main_exits.c -o app");
+    let target = start_waiting(&scratch, "./app");
+    record_briefly(&scratch, &target).assert_all_match(1, &["THREAD;first;..."]);
 }

@@ -1,29 +1,16 @@
 //! Which walker does the work, and that the two agree.
 
-use crate::go;
-use crate::harness::{CHAIN, CHAIN_STACKS, KERNEL, Recording, Scratch, USER};
-use crate::rules::{OPENSSL, RULES, VFORK, WRONG_RULES};
-use crate::signals::{MUSL, SIGNALS};
-
-/// The build folder may be closed to other users.
-pub(crate) const COPY_PROFILER: &str = "cp $(command -v unspool) .";
-/// `$RECORD` without privilege, after [`COPY_PROFILER`].
-pub(crate) const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups ./$RECORD";
-
-/// Records `command` with both walkers on every sample, and checks that they never differ.
-#[track_caller]
-pub(crate) fn cross_check(scratch: &Scratch, options: &str, command: &str) -> Recording {
-    let recording = scratch.record(&format!("{KERNEL} --cross-check {options}"), command);
-    assert_eq!(recording.stat("cross_check_failures"), 0, "{recording}");
-    recording
-}
+use crate::harness::programs::{
+    CGO, CHAIN, CHAIN_PATTERN, CHAIN_STACKS, MUSL, OPENSSL, RULES, SIGNALS, VFORK, WRONG_RULES,
+};
+use crate::harness::scripts::{COPY_PROFILER, RECORD_AS_NOBODY, USER};
+use crate::harness::{Scratch, cross_check, spends};
 
 #[track_caller]
 fn assert_walkers_agree(builds: &[&str], commands: &[&str]) {
     let scratch = Scratch::new(&builds.join("\n"));
     for command in commands {
-        let recording = cross_check(&scratch, "--no-symbols", command);
-        assert!(recording.stat("cross_checked") >= 50, "{recording}");
+        cross_check(&scratch, "--no-symbols", command);
     }
 }
 
@@ -40,16 +27,17 @@ fn steady_workload_is_walked_in_the_kernel() {
 #[test]
 fn user_walker_leaves_nothing_to_the_kernel() {
     let recording = Scratch::new(CHAIN).record(USER, "./app");
+    recording.assert_stacks(CHAIN_STACKS);
     assert_eq!(recording.stat("walked_in_kernel"), 0, "{recording}");
 }
 
 #[test]
 fn unprivileged_user_gets_the_user_walker_and_is_told_why() {
     let scratch = Scratch::new(&format!("{CHAIN}; {COPY_PROFILER}"));
-    let outcome = scratch.run(&format!("{AS_NOBODY} -- ./app"));
+    let outcome = scratch.run(&format!("{RECORD_AS_NOBODY} -- ./app"));
     outcome.assert_said(&["using the user walker", "CAP_BPF"]);
-    let recording = scratch.recording(outcome);
-    recording.assert_stacks(&[(90, CHAIN_STACKS[0].1)]);
+    let recording = scratch.recording(&outcome);
+    recording.assert_stacks(&[spends(90, CHAIN_PATTERN)]);
     assert_eq!(recording.stat("walked_in_kernel"), 0, "{recording}");
 }
 
@@ -79,7 +67,9 @@ fn walkers_agree_on_signal_frames() {
 
 #[test]
 fn walkers_agree_on_stubs_realignment_and_generated_code() {
-    let build = "for name in plt realigned generated coroutine; do $CC -fno-builtin -Wl,-z,lazy $SRC/$name.c -o $name; done";
+    let build = "for name in plt realigned generated coroutine; do
+        $CC -fno-builtin -Wl,-z,lazy $SRC/$name.c -o $name
+    done";
     assert_walkers_agree(
         &[build],
         &[
@@ -94,7 +84,7 @@ fn walkers_agree_on_stubs_realignment_and_generated_code() {
 #[test]
 fn walkers_agree_on_go() {
     assert_walkers_agree(
-        &[&go::build(true, "")],
+        &[CGO],
         &["sh -c 'for work in chain clock grow cgo; do ./goapp $work; done'"],
     );
 }

@@ -1,71 +1,53 @@
 //! What is shipped, on a stock Debian: the package, its unit, the `setcap` that `doctor` advises,
 //! the image and the DaemonSet.
 
-use super::{GUEST_PATIENCE, assert_cap_sys_admin_is_confined};
-use crate::harness::{CHAIN_STACKS, Recording, Scratch};
+use super::capabilities::assert_cap_sys_admin_is_confined;
+use super::checks::assert_chain;
+use super::machine::{Outputs, PATIENCE};
+use crate::harness::{Scratch, folded};
 
-/// `installed.sh` has the agent sample five seconds of work at 19 Hz, and an emulator can miss many
-/// ticks.
+/// `installed.sh` has the agent sample five seconds of work at 19 Hz, which calls for 95.
 const LEAST_SAMPLES: u64 = 20;
 
 /// Checks that a query's folded text has the stack of `chain.c`, named and from its root.
 #[track_caller]
-fn assert_has_the_work(folded: &str) {
-    let mut samples = 0;
-    for line in folded
-        .lines()
-        .filter(|line| line.contains(";main;outer;middle;inner"))
-    {
+fn assert_has_the_work(stored: &str) {
+    let work = ";main;outer;middle;inner";
+    for line in stored.lines().filter(|line| line.contains(work)) {
         assert!(line.starts_with("chain;_start;"), "{line}");
-        samples += line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
     }
-    assert!(samples >= LEAST_SAMPLES, "{folded}");
+    assert!(folded::count(stored, work) >= LEAST_SAMPLES, "{stored}");
 }
 
 #[test]
 #[ignore = "installs and boots a whole system, and needs the package of scripts/dist"]
 fn what_is_shipped_samples_on_a_stock_debian() {
     let scratch = Scratch::new(
-        "mkdir job; $CC $SRC/chain.c -o job/chain
-        cd $SCRIPTS/..
-        cp deploy/Dockerfile deploy/daemonset.yaml target/dist/unspool_*_amd64.deb target/dist/unspool-*-x86_64 $OLDPWD/job",
+        "mkdir job; $CC $SRC/chain.c -o job/chain; root=$SCRIPTS/..
+        cp $root/deploy/Dockerfile $root/deploy/daemonset.yaml job
+        cp $root/target/dist/unspool_*_amd64.deb $root/target/dist/unspool-*-x86_64 job",
     );
-    let boot = scratch.start("$SCRIPTS/guest-system job $SRC/installed.sh");
-    println!(
-        "{}",
-        boot.allow(2 * GUEST_PATIENCE)
-            .finish()
-            .expect_status(0)
-            .stdout
-    );
-    let out = |name: &str| scratch.read(&format!("job/out/{name}"));
-    assert_eq!(out("paranoid"), "3\n");
+    let boot = scratch.start("$SCRIPTS/guest-system job $SRC/guest/installed.sh");
+    let outcome = boot.allow(2 * PATIENCE).finish().expect_status(0);
+    println!("{}", outcome.stdout);
+    let out = Outputs(&scratch);
+    assert_eq!(out.text("paranoid"), "3\n");
 
     for agent in ["unit", "pod"] {
-        let log = out(&format!("{agent}.log"));
+        let log = out.text(&format!("{agent}.log"));
+        assert!(log.contains("unspool: recording"), "{log}");
         assert!(!log.contains("user walker"), "{log}");
-        assert_has_the_work(&out(&format!("{agent}.folded")));
-        assert_cap_sys_admin_is_confined(&out(&format!("{agent}.threads")));
-        assert_eq!(out(&format!("{agent}.health")), "ok\n");
+        assert_has_the_work(&out.text(&format!("{agent}.folded")));
+        assert_cap_sys_admin_is_confined(&out.text(&format!("{agent}.threads")));
+        assert_eq!(out.text(&format!("{agent}.health")), "ok\n");
     }
-    assert!(out("machine.folded").contains("do_syscall_64_[k]"));
-    assert_eq!(out("unit.result"), "success\n");
-    assert_eq!(out("serve.log"), "admin 200\nworker 403\n");
+    out.assert_has("machine.folded", "do_syscall_64_[k]");
+    assert_eq!(out.text("unit.result"), "success\n");
+    assert_eq!(out.text("serve.log"), "admin 200\nworker 403\n");
 
-    assert!(
-        out("before.log").contains("no   record a command"),
-        "{}",
-        out("before.log")
-    );
-    assert!(
-        out("after.log").contains("complete, with the kernel walker"),
-        "{}",
-        out("after.log")
-    );
-    let with_setcap = Recording::read(&scratch.path("job/out/setcap"), out("setcap.log"));
-    with_setcap
-        .thread("chain")
-        .through("main")
-        .assert_stacks(CHAIN_STACKS);
+    out.assert_has("before.log", "no   record a command");
+    out.assert_has("after.log", "complete, with the kernel walker");
+    assert_chain(&out, "setcap", "chain");
+    let with_setcap = out.recording("setcap");
     assert!(with_setcap.stat("walked_in_kernel") > 0, "{with_setcap}");
 }

@@ -11,64 +11,69 @@
 
 use std::ops::RangeInclusive;
 
+/// Adjacent frames whose names all fit one glob.
 struct Run {
-    name: String,
+    glob: String,
     times: RangeInclusive<usize>,
+}
+
+impl Run {
+    fn parse(text: &str) -> Self {
+        let repeated = text.strip_suffix('}').and_then(|text| text.split_once('{'));
+        let (glob, times) = repeated.unwrap_or((text, "1"));
+        let (least, most) = times.split_once(',').unwrap_or((times, times));
+        Self {
+            glob: glob.into(),
+            times: least.parse().unwrap()..=most.parse().unwrap(),
+        }
+    }
+}
+
+/// Whether the frames must begin where the pattern does.
+#[derive(Clone, Copy, PartialEq)]
+enum Root {
+    Required,
+    MayBeCutOff,
 }
 
 pub(super) struct Pattern(Vec<Run>);
 
 impl Pattern {
     pub(super) fn new(text: &str) -> Self {
-        let text = text
+        let text = format!("{text};*_[k]{{0,999}}")
             .replace("START", "_start;*libc*{2}")
-            .replace("THREAD", "*clone*;start_thread");
-        let text = format!("{text};*_[k]{{0,999}}").replace("...", "*{0,9999}");
-        let run = |text: &str| {
-            let (name, times) = text
-                .strip_suffix('}')
-                .and_then(|text| text.split_once('{'))
-                .unwrap_or((text, "1"));
-            let (least, most) = times.split_once(',').unwrap_or((times, times));
-            Run {
-                name: name.into(),
-                times: least.parse().unwrap()..=most.parse().unwrap(),
-            }
-        };
-        Self(text.split(';').map(run).collect())
+            .replace("THREAD", "*clone*;start_thread")
+            .replace("...", "*{0,9999}");
+        Self(text.split(';').map(Run::parse).collect())
     }
 
     pub(super) fn matches(&self, frames: &[String]) -> bool {
-        match_from_leaf(&self.0, frames, false)
+        match_from_leaf(&self.0, frames, Root::Required)
     }
 
     /// Whether `frames` are what is left of a matching stack when its root end is cut off.
     pub(super) fn ends_with(&self, frames: &[String]) -> bool {
-        match_from_leaf(&self.0, frames, true)
+        match_from_leaf(&self.0, frames, Root::MayBeCutOff)
     }
 
-    /// The last user frame that it spells out in full.
-    pub(super) fn landmark(&self) -> Option<&str> {
-        self.0
-            .iter()
-            .map(|run| &run.name[..])
-            .rfind(|name| !name.contains(['*', '[']))
+    /// The innermost user frame whose name it spells out in full.
+    pub(super) fn innermost_name(&self) -> Option<&str> {
+        let mut globs = self.0.iter().map(|run| run.glob.as_str());
+        globs.rfind(|glob| !glob.contains(['*', '[']))
     }
 }
 
-fn match_from_leaf(runs: &[Run], frames: &[String], may_be_cut: bool) -> bool {
-    let Some((run, earlier)) = runs.split_last() else {
+fn match_from_leaf(runs: &[Run], frames: &[String], root: Root) -> bool {
+    let Some((run, outer_runs)) = runs.split_last() else {
         return frames.is_empty();
     };
-    let fitting = frames
-        .iter()
-        .rev()
-        .take(*run.times.end())
-        .take_while(|frame| fits(&run.name, frame))
-        .count();
-    may_be_cut && fitting == frames.len()
-        || (*run.times.start()..=fitting)
-            .any(|taken| match_from_leaf(earlier, &frames[..frames.len() - taken], may_be_cut))
+    let candidates = frames.iter().rev().take(*run.times.end());
+    let fitting = candidates.take_while(|name| fits(&run.glob, name)).count();
+    if root == Root::MayBeCutOff && fitting == frames.len() {
+        return true;
+    }
+    (*run.times.start()..=fitting)
+        .any(|taken| match_from_leaf(outer_runs, &frames[..frames.len() - taken], root))
 }
 
 /// Whether `name` is `glob` with any text for each `*`.
@@ -79,8 +84,23 @@ pub(super) fn fits(glob: &str, name: &str) -> bool {
     let Some(rest) = name.strip_prefix(head) else {
         return false;
     };
-    tail.is_empty()
-        || rest
-            .char_indices()
-            .any(|(skipped, _)| fits(tail, &rest[skipped..]))
+    let mut starts = rest.char_indices().map(|(start, _)| start);
+    tail.is_empty() || starts.any(|start| fits(tail, &rest[start..]))
+}
+
+#[test]
+fn a_pattern_refuses_a_stack_with_a_frame_too_many_or_too_few() {
+    let pattern = Pattern::new("main;de*{2};bottom");
+    let frames = |stack: &str| Vec::from_iter(stack.split(';').map(String::from));
+    assert!(pattern.matches(&frames("main;descend;descend;bottom;page_fault_[k]")));
+    for wrong in [
+        "main;descend;bottom",
+        "main;descend;descend;descend;bottom",
+        "main;descend;descend;bottom;leaf",
+        "descend;descend;bottom",
+    ] {
+        assert!(!pattern.matches(&frames(wrong)), "{wrong}");
+    }
+    assert!(pattern.ends_with(&frames("descend;bottom")));
+    assert!(!pattern.ends_with(&frames("main;descend;bottom")));
 }

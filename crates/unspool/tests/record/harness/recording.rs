@@ -1,114 +1,88 @@
 //! What a recording wrote, and the checks on it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File};
 use std::path::Path;
 
 use serde_json::Value;
-use unspool_profile::Profile;
+use unspool_profile::{Frame, Profile, Stack};
 
-use super::BURN_SECONDS;
+use super::folded::Line;
 use super::pattern::{Pattern, fits};
+use super::truth::{BURN_SECONDS, Truth, least_samples};
 
-/// The stacks that a program has, as patterns, each with the least percentage of [`BURN_SECONDS`]
-/// spent in it.
-pub(crate) type Truth<'a> = &'a [(u64, &'a str)];
-
-/// A line of folded text, less the frames in which a program reads its clock.
-#[derive(Clone)]
-struct Line {
-    thread: String,
-    frames: Vec<String>,
-    count: u64,
-}
-
-impl Line {
-    fn parse(text: &str) -> Self {
-        let (stack, count) = text.rsplit_once(' ').unwrap();
-        let mut names = stack.split(';').map(String::from);
-        let thread = names.next().unwrap();
-        Self {
-            thread,
-            frames: names
-                .take_while(|name| !name.starts_with("burn_clock"))
-                .collect(),
-            count: count.parse().unwrap(),
-        }
-    }
-
-    fn is_cut(&self) -> bool {
-        self.frames
-            .first()
-            .is_some_and(|root| root.starts_with("[truncated: "))
-    }
-
-    fn has(&self, glob: &str) -> bool {
-        self.frames.iter().any(|frame| fits(glob, frame))
-    }
-}
+/// How many stacks the message of a failure shows.
+const SHOWN_STACKS: usize = 12;
 
 #[derive(Clone)]
 pub(crate) struct Recording {
     lines: Vec<Line>,
     stats: Value,
     pub(crate) profile: Profile,
-    /// How it came about, for a failure's message.
-    story: String,
+    /// The CPU time that the percentages of a [`Truth`] are of.
+    burn_seconds: f64,
+    /// The command and what it said, for the message of a failure.
+    origin: String,
 }
 
 impl Recording {
     /// Reads the `.folded`, `.pb.gz` and `.json` files at `stem`, and checks that their counts add
     /// up.
     #[track_caller]
-    pub(crate) fn read(stem: &Path, story: String) -> Self {
-        let text = |extension| fs::read_to_string(stem.with_extension(extension)).expect(&story);
+    pub(crate) fn read(stem: &Path, origin: String) -> Self {
+        let text = |extension| fs::read_to_string(stem.with_extension(extension)).expect(&origin);
+        let pprof = File::open(stem.with_extension("pb.gz")).expect(&origin);
         let recording = Self {
             lines: text("folded").lines().map(Line::parse).collect(),
             stats: serde_json::from_str(&text("json")).unwrap(),
-            profile: Profile::read_pprof(File::open(stem.with_extension("pb.gz")).unwrap())
-                .unwrap(),
-            story,
+            profile: Profile::read_pprof(pprof).unwrap(),
+            burn_seconds: BURN_SECONDS,
+            origin,
         };
-        let stat = |name| recording.stat(name);
-        let cut: u64 = recording.stats["truncated"]
-            .as_object()
-            .unwrap()
-            .values()
-            .flat_map(Value::as_u64)
-            .sum();
-        assert_eq!(
-            recording.samples(),
-            recording.profile.total(),
-            "{recording}"
-        );
-        let totals = [
-            stat("complete") + cut + stat("no_user_stack"),
-            stat("walked_in_kernel") + stat("walked_in_user") + stat("no_user_stack"),
-        ];
-        assert_eq!(totals, [stat("samples"); 2], "{recording}");
-        if recording.profile.measure().is_samples() {
-            assert_eq!(
-                (recording.samples(), recording.cut()),
-                (stat("samples"), cut),
-                "{recording}"
-            );
-        }
+        recording.assert_counts_add_up();
         recording
+    }
+
+    #[track_caller]
+    fn assert_counts_add_up(&self) {
+        assert_eq!(self.samples(), self.profile.total(), "{self}");
+
+        let cut_by_reason = self.stats["truncated"].as_object().unwrap();
+        let cut: u64 = cut_by_reason.values().flat_map(Value::as_u64).sum();
+        let user_stacks = self.stat("samples") - self.stat("no_user_stack");
+        assert_eq!(self.stat("complete") + cut, user_stacks, "{self}");
+        let walked = self.stat("walked_in_kernel") + self.stat("walked_in_user");
+        assert_eq!(walked, user_stacks, "{self}");
+
+        // With any other measure, `--stats` counts stacks and the profile has their weights.
+        if self.profile.measure().is_samples() {
+            assert_eq!(self.samples(), self.stat("samples"), "{self}");
+            assert_eq!(self.cut(), cut, "{self}");
+        }
+    }
+
+    /// For a program that was run for `factor` times as long as usual.
+    pub(crate) fn with_longer_burn(mut self, factor: u32) -> Self {
+        self.burn_seconds *= f64::from(factor);
+        self
     }
 
     /// A count from `--stats`.
     #[track_caller]
     pub(crate) fn stat(&self, name: &str) -> u64 {
-        self.stats[name]
-            .as_u64()
-            .unwrap_or_else(|| panic!("no {name} in {}", self.stats))
+        let Some(count) = self.stats[name].as_u64() else {
+            panic!("no {name} in {}", self.stats);
+        };
+        count
     }
 
     pub(crate) fn samples(&self) -> u64 {
         self.sum(|_| true)
     }
 
+    /// The samples whose stack does not reach its root.
     pub(crate) fn cut(&self) -> u64 {
         self.sum(Line::is_cut)
     }
@@ -131,67 +105,105 @@ impl Recording {
 
     /// The pids of the threads called `name`.
     pub(crate) fn pids(&self, name: &str) -> BTreeSet<u32> {
-        self.profile
-            .threads
-            .iter()
-            .filter(|thread| thread.name == name)
-            .map(|thread| thread.pid)
-            .collect()
+        let threads = self.profile.threads.iter();
+        let named = threads.filter(|thread| thread.name == name);
+        named.map(|thread| thread.pid).collect()
     }
 
-    /// The distinct stacks through `function`, from the root, by what `show` makes of their frames
-    /// in `mappings`.
-    pub(crate) fn sources_below(
+    /// The frames of one of the profile's stacks, from the root.
+    fn frames_of(&self, stack: &Stack) -> impl Iterator<Item = &Frame> {
+        let ids = stack.frames.iter().rev();
+        ids.map(|id| &self.profile.frames[id.0 as usize])
+    }
+
+    /// Whether `function` is in one of the profile's stacks.
+    pub(crate) fn stack_has(&self, stack: &Stack, function: &str) -> bool {
+        let mut lines = self.frames_of(stack).flat_map(|frame| &frame.lines);
+        lines.any(|line| line.function == function)
+    }
+
+    /// The distinct stacks through `function`, from the root. Each is the texts that `show` gives
+    /// for its frames in `mappings`, with `;` between them.
+    pub(crate) fn source_stacks(
         &self,
         function: &str,
         mappings: &[&str],
-        show: impl Fn(&unspool_profile::Line) -> String,
+        show: impl Fn(&unspool_profile::Line) -> Option<String>,
     ) -> BTreeSet<String> {
-        let Profile {
-            stacks,
-            frames,
-            mappings: all,
-            ..
-        } = &self.profile;
-        let stacks = stacks
-            .iter()
-            .map(|stack| stack.frames.iter().map(|id| &frames[id.0 as usize]));
-        let through = stacks.filter(|stack| {
-            stack
-                .clone()
-                .flat_map(|frame| &frame.lines)
-                .any(|line| line.function == function)
-        });
-        through
-            .map(|stack| {
-                let own = stack
-                    .filter(|frame| mappings.contains(&&all[frame.mapping.0 as usize].path[..]));
-                let shown = own.flat_map(|frame| &frame.lines).rev().map(&show);
-                shown
-                    .filter(|text| !text.is_empty())
-                    .collect::<Vec<_>>()
-                    .join(";")
-            })
-            .collect()
+        let mut shown = BTreeSet::new();
+        for stack in &self.profile.stacks {
+            if !self.stack_has(stack, function) {
+                continue;
+            }
+            let mut texts = Vec::new();
+            for frame in self.frames_of(stack) {
+                let mapping = &self.profile.mappings[frame.mapping.0 as usize];
+                if mappings.contains(&mapping.path.as_str()) {
+                    texts.extend(frame.lines.iter().rev().filter_map(&show));
+                }
+            }
+            shown.insert(texts.join(";"));
+        }
+        shown
     }
 
-    /// Checks that each true stack has its samples, that no stack through a true one's last named
-    /// frame differs from the truth, and that hardly any is cut.
+    /// Checks that each true stack has the samples that its time calls for, and that no stack
+    /// contradicts the truth.
     #[track_caller]
     pub(crate) fn assert_stacks(&self, truth: Truth) {
-        let patterns: Vec<_> = truth.iter().map(|(_, text)| Pattern::new(text)).collect();
-        let mut others =
-            self.narrowed(|line| !patterns.iter().any(|pattern| pattern.matches(&line.frames)));
-        let wrong = others.narrowed(|line| {
-            patterns
-                .iter()
-                .flat_map(Pattern::landmark)
-                .any(|name| line.has(name))
-                && !(line.is_cut()
-                    && patterns
-                        .iter()
-                        .any(|pattern| pattern.ends_with(&line.frames[1..])))
-        });
+        assert!(
+            truth.iter().any(|stack| stack.percent.is_some()),
+            "the test is too weak: an empty recording would pass for {truth:?}"
+        );
+        self.assert_none_contradicts(&Vec::from_iter(truth.iter().map(|stack| stack.pattern)));
+        for stack in truth {
+            let Some(percent) = stack.percent else {
+                continue;
+            };
+            let seconds = percent as f64 / 100.0 * self.burn_seconds;
+            let due = (seconds / self.profile.period.as_secs_f64()).floor();
+            // A busy machine can keep the profiler from its rings. Samples that it counted as lost
+            // make up for those that are missing, but for no more than half.
+            let found = self.count(stack.pattern);
+            let excused = self.stat("lost").min(found);
+            assert!(
+                found + excused >= least_samples(due),
+                "{found} samples where {due} were due in {}: {self}",
+                stack.pattern
+            );
+        }
+    }
+
+    /// Like [`Recording::assert_stacks`], for stacks whose shares of the time are not known.
+    /// Together they must have `least` samples.
+    #[track_caller]
+    pub(crate) fn assert_at_least(&self, least: u64, patterns: &[&str]) {
+        self.assert_none_contradicts(patterns);
+        self.assert_enough(least, self.count_any(patterns), patterns);
+    }
+
+    /// Checks that there are `least` samples, and that every one matches one of `patterns`.
+    #[track_caller]
+    pub(crate) fn assert_all_match(&self, least: u64, patterns: &[&str]) {
+        let matching = self.count_any(patterns);
+        assert_eq!(matching, self.samples(), "not all are {patterns:?}: {self}");
+        self.assert_enough(least, matching, patterns);
+    }
+
+    #[track_caller]
+    fn assert_enough(&self, least: u64, found: u64, patterns: &[&str]) {
+        assert!(least > 0, "the test is too weak: it asks for no sample");
+        assert!(found >= least, "only {found} are {patterns:?}: {self}");
+    }
+
+    /// Checks that a stack with the innermost named frame of a pattern matches one, but for a cut;
+    /// that hardly any stack is cut; and that little is left over for start-up and exit.
+    #[track_caller]
+    fn assert_none_contradicts(&self, truth: &[&str]) {
+        let patterns = parse(truth);
+        let others = self.narrowed(|line| !matches_any(&patterns, line));
+
+        let wrong = others.narrowed(|line| contradicts(&patterns, line));
         assert!(
             wrong.lines.is_empty(),
             "stacks differ from {truth:?}: {wrong}"
@@ -200,29 +212,16 @@ impl Recording {
             others.cut() <= 1 + self.samples() / 100,
             "stacks are cut: {others}"
         );
-        others
-            .lines
-            .retain(|line| !line.frames.iter().all(|frame| frame.ends_with("_[k]")));
+        let unexplained = others.narrowed(Line::has_user_frames);
         assert!(
-            others.samples() <= 20 + self.samples() / 10,
-            "more than start-up and exit is not {truth:?}: {others}"
+            unexplained.samples() <= 20 + self.samples() / 10,
+            "more than start-up and exit is not {truth:?}: {unexplained}"
         );
+    }
 
-        // A busy machine can keep the profiler from its rings, but what is lost must then be
-        // counted.
-        let lost = self.stat("lost");
-        for &(percent, text) in truth {
-            let due =
-                (percent as f64 / 100.0 * BURN_SECONDS / self.profile.period.as_secs_f64()).floor();
-            let (found, least) = (
-                self.count(text),
-                (0.85 * due).min(due - 3.0 * due.sqrt()).max(0.0) as u64,
-            );
-            assert!(
-                found + lost.min(found) >= least,
-                "{found} samples where {due} were due in {text}: {self}"
-            );
-        }
+    fn count_any(&self, patterns: &[&str]) -> u64 {
+        let patterns = parse(patterns);
+        self.sum(|line| matches_any(&patterns, line))
     }
 
     fn narrowed(&self, keep: impl Fn(&Line) -> bool) -> Self {
@@ -231,40 +230,41 @@ impl Recording {
         narrowed
     }
 
-    fn sum(&self, counts: impl Fn(&Line) -> bool) -> u64 {
-        self.lines
-            .iter()
-            .filter(|line| counts(line))
-            .map(|line| line.count)
-            .sum()
+    fn sum(&self, is_counted: impl Fn(&Line) -> bool) -> u64 {
+        let counted = self.lines.iter().filter(|line| is_counted(line));
+        counted.map(|line| line.count).sum()
     }
 }
 
+fn parse(patterns: &[&str]) -> Vec<Pattern> {
+    patterns.iter().map(|text| Pattern::new(text)).collect()
+}
+
+fn matches_any(patterns: &[Pattern], line: &Line) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(&line.frames))
+}
+
+/// Whether `line`, which matches none of `patterns`, should have matched one.
+fn contradicts(patterns: &[Pattern], line: &Line) -> bool {
+    if line.is_cut() {
+        let below_the_cut = &line.frames[1..];
+        if patterns.iter().any(|each| each.ends_with(below_the_cut)) {
+            return false;
+        }
+    }
+    let mut names = patterns.iter().filter_map(Pattern::innermost_name);
+    names.any(|name| line.has(name))
+}
+
 impl fmt::Display for Recording {
-    /// The most frequent stacks, cut ones first, and the story.
+    /// Shows the most frequent stacks, cut ones first, and where they came from.
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines: Vec<_> = self.lines.iter().collect();
-        lines.sort_by_key(|line| std::cmp::Reverse((line.is_cut(), line.count)));
+        lines.sort_by_key(|line| Reverse((line.is_cut(), line.count)));
         writeln!(out, "{} samples", self.samples())?;
-        for line in lines.iter().take(12) {
-            let runs = line.frames.chunk_by(|a, b| a == b || a.ends_with("_[k]"));
-            let names: Vec<_> = runs
-                .map(|run| {
-                    if run.len() > 1 {
-                        format!("{}{{{}}}", run[0], run.len())
-                    } else {
-                        run[0].clone()
-                    }
-                })
-                .collect();
-            writeln!(
-                out,
-                "{:6} {};{:.1000}",
-                line.count,
-                line.thread,
-                names.join(";")
-            )?;
+        for line in lines.iter().take(SHOWN_STACKS) {
+            writeln!(out, "{line}")?;
         }
-        write!(out, "from {}{}", self.story, self.stats)
+        write!(out, "from {}{}", self.origin, self.stats)
     }
 }

@@ -4,6 +4,7 @@ import http.server
 import itertools
 import os
 import ssl
+import sys
 import time
 
 numbers = itertools.count()
@@ -28,5 +29,5 @@ server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain("server.pem", "server.key")
 server.socket = context.wrap_socket(server.socket, server_side=True)
-print(server.server_port, "ready", flush=True)
+print(f"https://127.0.0.1:{server.server_port}/ ready", file=sys.stderr, flush=True)
 server.serve_forever()

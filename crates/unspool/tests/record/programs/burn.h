@@ -20,14 +20,20 @@
 
 static volatile unsigned long sink;
 
+// The thread's CPU time as the scheduler's ticks have counted it. Linux calls this clock CPUCLOCK_PROF.
+//
+// An emulator that its host does not run misses timer interrupts, though its clock goes on. The usual clock counts that
+// as CPU time, in which no profiler could take a sample. This one does not, so the guests set $BURN_IN_TICKS.
+enum { CLOCK_THREAD_TICKS = -4 };
+
 // The thread's CPU time, in units of $BURN_SECONDS. The tests ignore this frame and all that it calls.
 FRAME __attribute__((visibility("protected"))) double burn_clock(void) {
-  // It is parsed once: musl does that in a frame so large that perf's copy of the stack ends inside it.
+  // The unit is parsed once: musl does that in a frame so large that perf's copy of the stack ends inside it.
   static double unit;
   if (unit == 0)
     unit = atof(getenv("BURN_SECONDS"));
   struct timespec now;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  clock_gettime(getenv("BURN_IN_TICKS") ? CLOCK_THREAD_TICKS : CLOCK_THREAD_CPUTIME_ID, &now);
   return (now.tv_sec + now.tv_nsec * 1e-9) / unit;
 }
 

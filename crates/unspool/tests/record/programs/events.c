@@ -33,7 +33,9 @@ int main(void) {
   often(NULL);
   pthread_join(thread, NULL);
   touch(400);
-  if (fork() == 0)
-    in_child(NULL), _exit(0);
+  if (fork() == 0) {
+    in_child(NULL);
+    _exit(0);
+  }
   wait(NULL);
 }

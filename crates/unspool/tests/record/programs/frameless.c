@@ -51,7 +51,7 @@ int main(int argc, char **argv) {
     dispatch(calling, callback, borrowing);
   if (!strcmp(argv[1], "jumping"))
     dispatch(leaving_by_jump, callback, NULL);
-  // It first earns trust for its frame pointers.
+  // The profiler first sees only code with a frame pointer, and so leaves this process to the kernel walker.
   if (!strcmp(argv[1], "late")) {
     dispatch(with_frame, earlier_callback, NULL);
     dispatch(calling, NULL, callback);

@@ -7,17 +7,20 @@ FRAME void forked(void) { BURN(0.5); }
 
 FRAME void as_pid_500(const char *program) {
   // Another task of the namespace can take the pid first.
-  for (pid_t child = 0; child != 500; wait(NULL)) {
+  pid_t child;
+  do {
     FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
     REQUIRE(last && fputs("499", last) >= 0 && fclose(last) == 0);
-    if ((child = fork()) != 0)
-      continue;
-    if (getpid() == 500 && program)
-      REQUIRE(execl(program, program, NULL) == 0);
-    if (getpid() == 500)
-      forked();
-    _exit(0);
-  }
+    child = fork();
+    if (child == 0) {
+      if (getpid() == 500 && program)
+        REQUIRE(execl(program, program, NULL) == 0);
+      if (getpid() == 500)
+        forked();
+      _exit(0);
+    }
+    wait(NULL);
+  } while (child != 500);
 }
 
 int main(void) {

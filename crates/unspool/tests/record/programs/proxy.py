@@ -23,5 +23,5 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-print(server.server_port, "ready", flush=True)
+print(f"http://127.0.0.1:{server.server_port}/ ready", file=sys.stderr, flush=True)
 server.serve_forever()

@@ -113,7 +113,7 @@ function after_early_return
   ret
 end after_early_return
 
-# Wrong: it does not own up to its push, so that %rsi passes for its return address.
+# Wrong: its rules leave out its push, so that %rsi passes for its return address.
 function hides_a_push
   push %rsi
   call leaf

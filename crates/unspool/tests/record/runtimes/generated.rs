@@ -1,34 +1,35 @@
 //! Perf maps and jitdumps, from a JIT compiler of our own.
 
-use super::toolchain;
-use crate::harness::{Outcome, Scratch, Truth, WALKERS};
+use unspool_profile::Line;
+
+use crate::harness::scripts::{WALKERS, toolchain};
+use crate::harness::{Outcome, Scratch, Truth, allowed, spends};
 
 const FRAMED: &str = "$CC -fno-omit-frame-pointer $SRC/runtimes/jit.c -o app";
 const NAMED: Truth = &[
-    (50, "START;main;enter;made_[j];first"),
-    (50, "START;main;enter;made_[j];second"),
+    spends(50, "START;main;enter;made_[j];first"),
+    spends(50, "START;main;enter;made_[j];second"),
 ];
 const UNNAMED: Truth = &[
-    (50, "START;main;enter;[anon]+0x*;first"),
-    (50, "START;main;enter;[anon]+0x*;second"),
+    spends(50, "START;main;enter;[anon]+0x*;first"),
+    spends(50, "START;main;enter;[anon]+0x*;second"),
 ];
 
+/// Records `jit.c`, and deletes the map that it leaves in `/tmp`, whose path it prints.
 #[track_caller]
 fn assert_stacks(scratch: &Scratch, arguments: &str, truth: Truth) -> Outcome {
-    let outcome = scratch.run(&format!("rm -f $($RECORD {arguments})"));
-    scratch.recording(outcome.clone()).assert_stacks(truth);
+    let outcome = scratch.run(&format!("map=$($RECORD {arguments}); rm $map"));
+    scratch.recording(&outcome).assert_stacks(truth);
     outcome
 }
 
 #[test]
 fn a_reused_address_has_the_name_of_its_time() {
-    let (scratch, truth) = (
-        Scratch::new(FRAMED),
-        [
-            (50, "START;main;enter;old_[j];first"),
-            (50, "START;main;enter;new one_[j];second"),
-        ],
-    );
+    let scratch = Scratch::new(FRAMED);
+    let truth = [
+        spends(50, "START;main;enter;old_[j];first"),
+        spends(50, "START;main;enter;new one_[j];second"),
+    ];
     for walker in WALKERS {
         assert_stacks(&scratch, &format!("{walker} -- ./app reuse"), &truth);
     }
@@ -38,9 +39,9 @@ fn a_reused_address_has_the_name_of_its_time() {
 fn a_half_built_frame_does_not_hide_its_caller() {
     let scratch = Scratch::new(FRAMED);
     let truth = [
-        (10, "START;main;enter;caller_[j];callee_[j]"),
-        (0, "START;main;enter;caller_[j]"),
-        (0, "START;main;enter{0,1}"),
+        spends(10, "START;main;enter;caller_[j];callee_[j]"),
+        allowed("START;main;enter;caller_[j]"),
+        allowed("START;main;enter{0,1}"),
     ];
     for walker in WALKERS {
         assert_stacks(&scratch, &format!("{walker} -- ./app calls"), &truth);
@@ -53,12 +54,12 @@ fn a_jitdump_gives_names_lines_and_rules_that_follow_a_move() {
     for walker in WALKERS {
         let recording = scratch.record(walker, "./app dump");
         recording.assert_stacks(&[
-            (50, "START;main;enter;bare_[j];first"),
-            (50, "START;main;enter;bare_[j];second"),
+            spends(50, "START;main;enter;bare_[j];first"),
+            spends(50, "START;main;enter;bare_[j];second"),
         ]);
-        let place = |line: &unspool_profile::Line| format!("{:?}:{:?}", line.file, line.line);
+        let place = |line: &Line| Some(format!("{:?}:{:?}", line.file, line.line));
         assert_eq!(
-            recording.sources_below("second", &["[jit]"], place),
+            recording.source_stacks("second", &["[jit]"], place),
             [r#"Some("made.x"):Some(7)"#.into()].into()
         );
     }

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{assert_each, toolchain};
-use crate::harness::{KERNEL, Scratch, USER, WALKERS};
+use unspool_profile::Line;
+
+use super::releases::assert_each;
+use crate::harness::scripts::{KERNEL, USER, WALKERS, toolchain};
+use crate::harness::{Recording, Scratch};
 
 const FLAG: &str = "-XX:+PreserveFramePointer";
 const HOT: &str = "THREAD;...;JavaMain;...;Known.main*;Known.hot*";
@@ -31,6 +34,19 @@ fn main_thread(dump: &str) -> String {
     frames.join(";")
 }
 
+/// A frame of the class `Known`, in the form of jstack's output.
+fn as_jstack_shows(line: &Line) -> Option<String> {
+    let function = &line.function;
+    if !function.starts_with("Known.") {
+        return None;
+    }
+    let file = line.file.as_deref().unwrap_or_default();
+    Some(match line.line {
+        Some(number) => format!("{function}({file}:{number})"),
+        None => format!("{function}(Native Method)"),
+    })
+}
+
 fn check(prefix: &str) {
     let scratch = prepare(prefix);
     for walker in WALKERS {
@@ -38,28 +54,21 @@ fn check(prefix: &str) {
             "$RECORD {walker} -- {prefix}/bin/java {FLAG} Known stand"
         ));
         let truth = main_thread(&outcome.stdout);
-        let recording = scratch.recording(outcome);
-        let place = |line: &unspool_profile::Line| match line.line {
-            _ if !line.function.starts_with("Known.") => String::new(),
-            Some(number) => format!(
-                "{}({}:{number})",
-                line.function,
-                line.file.as_deref().unwrap_or_default()
-            ),
-            None => format!("{}(Native Method)", line.function),
-        };
-        let found = recording.sources_below("spin", &["[jit]", "[java bytecode]"], place);
+        let recording = scratch.recording(&outcome);
+        let stacks =
+            recording.source_stacks("spin", &["[jit]", "[java bytecode]"], as_jstack_shows);
         assert_eq!(
-            found,
+            stacks,
             BTreeSet::from([truth]),
             "{}",
             recording.through("spin")
         );
 
         let spinning = recording.through("spin");
-        let order = "THREAD;...;JavaMain;...;Known.main*;Known.relay*;Java_Known_relay;...;Known.calledBack*;\
-                     Known.middle*;Known.leaf*;Known.pause*;Known.stand*;Java_Known_stand;spin";
-        assert_eq!(spinning.count(order), spinning.samples(), "{spinning}");
+        let order = "THREAD;...;JavaMain;...;Known.main*;Known.relay*;Java_Known_relay;...;\
+                     Known.calledBack*;Known.middle*;Known.leaf*;Known.pause*;Known.stand*;\
+                     Java_Known_stand;spin";
+        spinning.assert_all_match(50, &[order]);
         let hot = recording.through("Known.hot*");
         assert!(hot.count(HOT) >= 50.max(hot.samples() * 9 / 10), "{hot}");
         assert!(hot.through("Known.hot_[j]").samples() > 0, "{hot}");
@@ -73,19 +82,13 @@ fn java_stacks_agree_with_jstack_through_jni_to_the_threads_root() {
 
 #[test]
 #[ignore = "runs under make test-runtimes"]
-fn every_runtime_of_java() {
-    assert_each("java", &["17", "20", "21", "22", "23", "24", "25"], check);
-    assert_each(
-        "java",
-        &["17", "20", "21", "22", "23", "24", "25"],
-        check_exceptions,
-    );
+fn every_runtime_of_java_has_its_true_stacks_or_one_note() {
+    let understood = ["17", "20", "21", "22", "23", "24", "25"];
+    assert_each("java", &understood, check);
+    assert_each("java", &understood, check_exceptions);
     for release in ["8", "11"] {
-        assert_one_note(
-            &Scratch::new(""),
-            &format!("{}/bin/java", toolchain(&format!("java-{release}"))),
-            release,
-        );
+        let java = format!("{}/bin/java", toolchain(&format!("java-{release}")));
+        assert_one_note(&Scratch::new(""), &java, release);
     }
 }
 
@@ -95,86 +98,83 @@ fn without_the_flag_no_compiled_method_has_a_caller_and_the_summary_names_it() {
     let scratch = prepare(&prefix);
     let outcome = scratch.run(&format!("$RECORD -- {prefix}/bin/java Known"));
     outcome.assert_said(&["Java", FLAG]);
-    let hot = scratch.recording(outcome).through("Known.hot_[j]");
-    assert_eq!(
-        hot.count("[truncated: *];Known.hot_[j];..."),
-        hot.samples().max(1),
-        "{hot}"
-    );
+    let hot = scratch.recording(&outcome).through("Known.hot_[j]");
+    hot.assert_all_match(50, &["[truncated: *];Known.hot_[j];..."]);
 }
 
-/// `rép一𝒜` in `Thrower.java` calls `catching`, which calls `relaying`, which calls `throwing`.
+/// A method of `Thrower.java`. It calls `catching`, which calls `relaying`, which calls `throwing`.
+const REPEATING: &str = "Thrower.rép一𝒜*";
+
+/// Checks a recording of `Thrower.java` in which the JVM's `stub` has handled the exceptions.
+#[track_caller]
+fn assert_exceptions_have_their_methods(recording: &Recording, stub: &str) {
+    let repeating = recording.through(REPEATING);
+    assert!(
+        repeating.through(stub).samples() >= 5,
+        "no {stub} in {recording}"
+    );
+
+    let catching = format!("THREAD;...;Thrower.main*;{REPEATING};Thrower.catching*");
+    let relaying = format!("{catching};Thrower.relaying*");
+    let throwing = format!("{relaying};Thrower.throwing*");
+    repeating
+        .through("*xception*")
+        .assert_all_match(5, &[&format!("{catching};...")]);
+    repeating
+        .through("Thrower.relaying*")
+        .assert_all_match(5, &[&format!("{relaying};...")]);
+    // Whether these two get samples depends on which compiler has made the code.
+    for (frame, callers) in [("*rethrow*", &catching), ("Thrower.throwing*", &throwing)] {
+        let own = repeating.through(frame);
+        assert_eq!(
+            own.count(&format!("{callers};...")),
+            own.samples(),
+            "{frame}: {own}"
+        );
+    }
+
+    // Any method may be deoptimised once or twice while the JVM warms up.
+    let trapped = repeating.through("Deoptimization::uncommon_trap*");
+    let in_throwing = trapped.through("Thrower.throwing*").samples();
+    assert!(trapped.samples() <= in_throwing + 5, "{trapped}");
+
+    for impossible in [
+        "...;Thrower.rép*;...;Thrower.rép*;...",
+        "...;Thrower.catching*;...;Thrower.catching*;...",
+        "...;Thrower.relaying*;...;Thrower.relaying*;...",
+        "...;Thrower.computing*;...;Thrower.*;...",
+    ] {
+        assert_eq!(repeating.count(impossible), 0, "{impossible}: {repeating}");
+    }
+
+    // The adapters between interpreted and compiled code move their return address, and are always
+    // cut.
+    let cut = recording.cut() - recording.count("[truncated: *];*adapters*");
+    assert!(10 * cut <= repeating.samples(), "{recording}");
+}
+
 fn check_exceptions(prefix: &str) {
     let scratch = Scratch::new(&format!(
         "{prefix}/bin/javac -d . $SRC/runtimes/Thrower.java"
     ));
-    let common = "-Xbatch -XX:CompileCommand=quiet '-XX:CompileCommand=dontinline,Thrower::*'";
-    let interpreted = "-XX:CompileCommand=exclude,Thrower::";
-    for (walker, options, stub) in [
-        (KERNEL, "-XX:-TieredCompilation", "ExceptionBlob*"),
-        (USER, "-XX:-TieredCompilation", "ExceptionBlob*"),
-        (
-            KERNEL,
-            "-XX:-TieredCompilation -XX:-OmitStackTraceInFastThrow -Ddivisor=0",
-            "UncommonTrapBlob*",
-        ),
-        (
-            KERNEL,
-            &format!("-XX:TieredStopAtLevel=1 {interpreted}catching"),
-            "*unwind_exception*",
-        ),
-        (
-            KERNEL,
-            &format!("-XX:TieredStopAtLevel=1 {interpreted}relaying"),
-            "*unwind_exception*",
-        ),
-    ] {
-        let command = format!("{prefix}/bin/java {FLAG} {common} {options} Thrower");
+    let check = |walker: &str, options: &str, stub: &str| {
+        let command = format!(
+            "{prefix}/bin/java {FLAG} -Xbatch -XX:CompileCommand=quiet \
+                '-XX:CompileCommand=dontinline,Thrower::*' {options} Thrower"
+        );
         let recording = scratch.record(&format!("{walker} -F 2999"), &command);
-        let repeating = recording.through("Thrower.rép一𝒜*");
-        assert!(
-            repeating.through(stub).samples() >= 5,
-            "no {stub} in {recording}"
-        );
-        let catching = "THREAD;...;Thrower.main*;Thrower.rép一𝒜*;Thrower.catching*";
-        for (inner, expected) in [
-            ("*xception*", format!("{catching};...")),
-            ("*rethrow*", format!("{catching};...")),
-            (
-                "Thrower.relaying*",
-                format!("{catching};Thrower.relaying*;..."),
-            ),
-            (
-                "Thrower.throwing*",
-                format!("{catching};Thrower.relaying*;Thrower.throwing*;..."),
-            ),
-        ] {
-            let samples = repeating.through(inner);
-            assert_eq!(
-                samples.count(&expected),
-                samples.samples(),
-                "{inner}: {samples}"
-            );
-        }
-        // Any method may be deoptimised once or twice while the JVM warms up.
-        let trapped = repeating.through("Deoptimization::uncommon_trap*");
-        assert!(
-            trapped.samples() <= trapped.through("Thrower.throwing*").samples() + 5,
-            "{trapped}"
-        );
-        for (outer, inner) in [
-            ("rép", "rép"),
-            ("catching", "catching"),
-            ("relaying", "relaying"),
-            ("computing", ""),
-        ] {
-            let impossible = format!("...;Thrower.{outer}*;...;Thrower.{inner}*;...");
-            assert_eq!(repeating.count(&impossible), 0, "{impossible}: {repeating}");
-        }
-        // The adapters between interpreted and compiled code move their return address, and are
-        // always cut.
-        let cut = recording.cut() - recording.count("[truncated: *];*adapters*");
-        assert!(10 * cut <= repeating.samples(), "{recording}");
+        assert_exceptions_have_their_methods(&recording, stub);
+    };
+
+    let c2 = "-XX:-TieredCompilation";
+    check(KERNEL, c2, "ExceptionBlob*");
+    check(USER, c2, "ExceptionBlob*");
+    let dividing_by_zero = format!("{c2} -XX:-OmitStackTraceInFastThrow -Ddivisor=0");
+    check(KERNEL, &dividing_by_zero, "UncommonTrapBlob*");
+    for interpreted in ["catching", "relaying"] {
+        let c1 =
+            format!("-XX:TieredStopAtLevel=1 -XX:CompileCommand=exclude,Thrower::{interpreted}");
+        check(KERNEL, &c1, "*unwind_exception*");
     }
 }
 
@@ -185,12 +185,7 @@ fn a_method_stays_on_the_stack_while_the_jvm_looks_for_its_handler() {
 
 fn assert_one_note(scratch: &Scratch, java: &str, release: &str) {
     let outcome = scratch.run(&format!("$RECORD -- {java} -Xshare:off -version"));
-    assert_eq!(
-        outcome.stderr.matches("unspool reads OpenJDK").count(),
-        1,
-        "{}",
-        outcome.stderr
-    );
+    outcome.assert_said_once("unspool reads OpenJDK");
     outcome.assert_said(&[
         &format!("Java {release} "),
         "without the names of its methods",

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{assert_each, toolchain};
-use crate::harness::{Outcome, Recording, Scratch, USER};
+use super::python_frames::as_python_prints;
+use super::releases::assert_each;
+use crate::harness::scripts::{USER, toolchain};
+use crate::harness::{Outcome, Recording, Scratch};
 
 const NATIVE: &str =
     "$CC -shared -fPIC $SRC/runtimes/native.c -o native.so; cp $SRC/runtimes/*.py .";
@@ -13,68 +15,55 @@ const WAYS: usize = 7;
 #[track_caller]
 fn assert_agrees_with_python(recording: &Recording, printed: &str) {
     let truth: BTreeSet<_> = printed.lines().map(String::from).collect();
-    let place = |line: &unspool_profile::Line| {
-        format!(
-            "{} {}:{}",
-            line.function,
-            line.file.as_deref().unwrap_or_default(),
-            line.line.unwrap_or(0)
-        )
-    };
     assert_eq!(truth.len(), WAYS, "{printed}");
-    assert_eq!(
-        recording.sources_below("spin", &["[python]"], place),
-        truth,
-        "{recording}"
-    );
+    let stacks =
+        recording.source_stacks("spin", &["[python]"], |line| Some(as_python_prints(line)));
+    assert_eq!(stacks, truth, "{recording}");
 
-    let order = "_start;...;<module> (known.py);...;called_back (known.py);*{1,20};relay;*{1,20};*<lambda> (known.py);\
-                 *{1,20};leaf (known.py);*{1,20};spin";
+    let order = "_start;...;<module> (known.py);...;called_back (known.py);*{1,20};relay;\
+                 *{1,20};*<lambda> (known.py);*{1,20};leaf (known.py);*{1,20};spin";
     assert!(
         recording.count(order) >= 30,
         "{}",
         recording.through("relay")
     );
     let spinning = recording.through("spin");
-    assert_eq!(
-        (
-            spinning.cut(),
-            spinning.through("_PyEval_EvalFrameDefault*").samples()
-        ),
-        (0, 0),
-        "{spinning}"
-    );
+    assert_eq!(spinning.cut(), 0, "{spinning}");
+    let unreplaced = spinning.through("_PyEval_EvalFrameDefault*");
+    assert_eq!(unreplaced.samples(), 0, "{unreplaced}");
     assert!(
         recording.cut() + recording.stat("interpreter_unread") <= 2 + recording.samples() / 50,
         "{recording}"
     );
 }
 
-fn run(scratch: &Scratch, command: &str) -> (Recording, String) {
+/// Records a command that runs `known.py`, and compares the stacks with what that prints.
+#[track_caller]
+fn assert_command_agrees(scratch: &Scratch, command: &str) {
     let outcome = scratch.run(&format!("$RECORD -- {command}"));
-    let printed = outcome.stdout.clone();
-    (scratch.recording(outcome), printed)
+    assert_agrees_with_python(&scratch.recording(&outcome), &outcome.stdout);
+}
+
+/// The samples in which a function of `reuse.py` whose name ends in one of `digits` calls `callee`.
+fn count_calls(recording: &Recording, digits: &str, callee: &str) -> u64 {
+    let pattern = |digit| format!("...;n*{digit} (made.py);*{{0,9}};{callee} (reuse.py);...");
+    digits
+        .chars()
+        .map(|digit| recording.count(&pattern(digit)))
+        .sum()
 }
 
 fn check(prefix: &str) {
     let scratch = Scratch::new(NATIVE);
-    let (recording, printed) = run(&scratch, &format!("{prefix}/bin/python3 known.py"));
-    assert_agrees_with_python(&recording, &printed);
+    assert_command_agrees(&scratch, &format!("{prefix}/bin/python3 known.py"));
 
+    const EVEN: &str = "02468";
+    const ODD: &str = "13579";
     let reused = scratch.record("-F 2999", &format!("{prefix}/bin/python3 reuse.py"));
-    let count = |digits: [u8; 5], callee| -> u64 {
-        digits
-            .iter()
-            .map(|digit| {
-                reused.count(&format!(
-                    "...;n*{digit} (made.py);*{{0,9}};{callee} (reuse.py);..."
-                ))
-            })
-            .sum()
-    };
-    let (even, odd) = ([0, 2, 4, 6, 8], [1, 3, 5, 7, 9]);
-    assert!(count(even, "c0").min(count(odd, "c1")) >= 200, "{reused}");
-    assert_eq!(count(even, "c1") + count(odd, "c0"), 0, "{reused}");
+    assert!(count_calls(&reused, EVEN, "c0") >= 200, "{reused}");
+    assert!(count_calls(&reused, ODD, "c1") >= 200, "{reused}");
+    assert_eq!(count_calls(&reused, EVEN, "c1"), 0, "{reused}");
+    assert_eq!(count_calls(&reused, ODD, "c0"), 0, "{reused}");
 }
 
 #[test]
@@ -89,7 +78,7 @@ fn the_oldest_and_newest_releases_have_their_true_stacks() {
 
 #[test]
 #[ignore = "runs under make test-runtimes"]
-fn every_runtime_of_python() {
+fn every_runtime_of_python_has_its_true_stacks_or_one_note() {
     assert_each(
         "python",
         &[
@@ -105,21 +94,13 @@ fn every_runtime_of_python() {
     assert_each("python", &["3.8", "3.15"], |prefix| {
         let scratch = Scratch::new(NATIVE);
         let outcome = scratch.run(&format!("$RECORD -- {prefix}/bin/python3 known.py"));
-        assert_eq!(
-            outcome
-                .stderr
-                .matches("is shown by its native frames")
-                .count(),
-            1,
-            "{}",
-            outcome.stderr
-        );
+        outcome.assert_said_once("is shown by its native frames");
         assert_native_frames_only(&scratch, outcome);
     });
 }
 
 fn assert_native_frames_only(scratch: &Scratch, outcome: Outcome) {
-    let recording = scratch.recording(outcome);
+    let recording = scratch.recording(&outcome);
     assert_eq!(recording.through("*.py)").samples(), 0, "{recording}");
     assert!(
         recording.count("...;_PyEval_EvalFrameDefault*;...;spin") >= 100,
@@ -129,15 +110,16 @@ fn assert_native_frames_only(scratch: &Scratch, outcome: Outcome) {
 
 fn check_shared_and_stripped(prefix: &str) {
     let scratch = Scratch::new(&format!(
-        r#"{NATIVE}; library=$(ls {prefix}/lib/libpython3.*.so.1.0); strip $library -o ${{library##*/}}
-        echo 'int Py_BytesMain(int, char **); int main(int c, char **v) {{ return Py_BytesMain(c, v); }}' >main.c
-        $CC main.c libpython3.* -Wl,-rpath,$PWD -o embedder"#
+        "{NATIVE}; library=$(ls {prefix}/lib/libpython3.*.so.1.0)
+        strip $library -o $(basename $library)
+        echo 'int Py_BytesMain(int, char **);
+            int main(int count, char **words) {{ return Py_BytesMain(count, words); }}' >main.c
+        $CC main.c libpython3.* -Wl,-rpath,$PWD -o embedder"
     ));
-    let (recording, printed) = run(
+    assert_command_agrees(
         &scratch,
         &format!("env PYTHONHOME={prefix} ./embedder known.py"),
     );
-    assert_agrees_with_python(&recording, &printed);
 }
 
 #[test]
@@ -159,12 +141,11 @@ fn a_running_python_in_a_virtual_environment_is_read_on_attaching() {
 
 #[test]
 fn a_python_that_only_its_container_can_see_is_read() {
-    let script = "mount -t tmpfs none /mnt; cp /usr/bin/python3 /mnt/service; PYTHONHOME=/usr /mnt/service known.py";
-    let (recording, printed) = run(
+    assert_command_agrees(
         &Scratch::new(NATIVE),
-        &format!("unshare -fmp --mount-proc sh -ec '{script}'"),
+        "unshare -fmp --mount-proc sh -ec 'mount -t tmpfs none /mnt
+        cp /usr/bin/python3 /mnt/service; PYTHONHOME=/usr /mnt/service known.py'",
     );
-    assert_agrees_with_python(&recording, &printed);
 }
 
 #[test]
@@ -175,12 +156,8 @@ down(3000)";
     let spinning = Scratch::new(NATIVE)
         .record("", &format!("/usr/bin/python3 -c '{script}'"))
         .through("spin");
-    let expected =
-        spinning.count("[truncated: over 1024 frames];down (<string>){1024};*{1,20};spin");
-    assert!(
-        expected >= 30 && expected == spinning.samples(),
-        "{spinning}"
-    );
+    let stack = "[truncated: over 1024 frames];down (<string>){1024};*{1,20};spin";
+    spinning.assert_all_match(30, &[stack]);
 }
 
 #[test]
@@ -197,19 +174,11 @@ fn assert_impostor_gets_one_note(version: &str, words: &str) {
         "$CC -rdynamic -DPYTHON={version} $SRC/runtimes/impostor.c -o python"
     ));
     let outcome = scratch.run("BURN_SECONDS=0.8 $RECORD -- ./python");
-    assert_eq!(
-        outcome
-            .stderr
-            .matches("is shown by its native frames")
-            .count(),
-        1,
-        "{}",
-        outcome.stderr
-    );
+    outcome.assert_said_once("is shown by its native frames");
     outcome.assert_said(&[words, "is shown by its native frames"]);
     assert!(
         scratch
-            .recording(outcome)
+            .recording(&outcome)
             .count("START;main;_PyEval_EvalFrameDefault")
             >= 100
     );

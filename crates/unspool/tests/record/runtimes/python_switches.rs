@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{assert_each, toolchain};
+use super::python_frames::as_python_prints;
+use super::releases::assert_each;
+use crate::harness::scripts::toolchain;
 use crate::harness::{Recording, Scratch};
 
 const FIXTURES: &str = "cp $SRC/runtimes/*.py .";
@@ -17,18 +19,17 @@ fn run(prefix: &str, script: &str) -> (Recording, BTreeSet<String>) {
     let scratch = Scratch::new(FIXTURES);
     let outcome = scratch.run(&format!("$RECORD -F 2999 -- {prefix}/bin/python3 {script}"));
     let printed = outcome.stdout.lines().map(String::from).collect();
-    (scratch.recording(outcome), printed)
+    (scratch.recording(&outcome), printed)
 }
 
 /// The stacks down to `leaf`, in the form that `witness.py` prints.
-fn found(recording: &Recording) -> BTreeSet<String> {
-    recording.sources_below("burn", &["[python]"], |line| match line.function.as_str() {
-        "burn" | "spend" | "tick" => String::new(),
-        function => format!(
-            "{function} {}:{}",
-            line.file.as_deref().unwrap_or_default(),
-            line.line.unwrap_or(0)
-        ),
+fn recorded_stacks(recording: &Recording) -> BTreeSet<String> {
+    let burning = ["burn", "spend", "tick"];
+    recording.source_stacks("burn", &["[python]"], |line| {
+        if burning.contains(&line.function.as_str()) {
+            return None;
+        }
+        Some(as_python_prints(line))
     })
 }
 
@@ -88,15 +89,15 @@ fn check_thrown(prefix: &str) {
     assert_only(&recording, &ways);
 
     // In 3.9, what Python sees ends at the last suspended frame. A cut stack does too.
-    let found = found(&recording);
+    let recorded = recorded_stacks(&recording);
     assert!(!printed.is_empty());
     for seen in &printed {
         assert!(
-            found.iter().any(|stack| stack.ends_with(seen)),
-            "{seen} is not in {found:#?}"
+            recorded.iter().any(|stack| stack.ends_with(seen)),
+            "{seen} is not in {recorded:#?}"
         );
     }
-    for stack in &found {
+    for stack in &recorded {
         assert!(
             printed.iter().any(|seen| stack.ends_with(seen)),
             "{stack} is not in {printed:#?}"
@@ -108,9 +109,14 @@ fn check_interpreters(prefix: &str) {
     let (recording, printed) = run(prefix, "interpreters.py");
     let ways = [
         format!("_start;...;{}", through("<module> main by_maker run work")),
-        format!("_start;...;{}", through("<module> main by_nesting run nest run work")),
+        format!(
+            "_start;...;{}",
+            through("<module> main by_nesting run nest run work")
+        ),
         format!("THREAD;...;{}", through("*_bootstrap by_another run work")),
-        "_start;...;<module> (interpreters.py);*{0,4};main (interpreters.py);*{0,4};leaf (witness.py)".into(),
+        "_start;...;<module> (interpreters.py);*{0,4};main (interpreters.py);*{0,4};\
+         leaf (witness.py)"
+            .into(),
     ];
     let burning = recording.through("burn (witness.py)");
     let counts = ways.map(|way| burning.count(&format!("{way};...;burn (witness.py);...")));
@@ -119,7 +125,7 @@ fn check_interpreters(prefix: &str) {
         "{counts:?}: {burning}"
     );
     assert_eq!(counts.iter().sum::<u64>(), burning.samples(), "{burning}");
-    assert_eq!(found(&recording), printed, "{burning}");
+    assert_eq!(recorded_stacks(&recording), printed, "{burning}");
     assert_eq!(
         burning.count("...;_PyEval_EvalFrameDefault*;...;*.py);..."),
         0,
@@ -130,9 +136,10 @@ fn check_interpreters(prefix: &str) {
 /// Both threads have been waiting since before the recording, so user space reads their frames.
 fn check_waiting_interpreters(prefix: &str) {
     let scratch = Scratch::new(FIXTURES);
-    let target = scratch.start_gated(&format!("{prefix}/bin/python3 interpreters.py"));
+    let mut target = scratch.start_gated(&format!("{prefix}/bin/python3 interpreters.py"));
+    target.await_asleep();
     let recording =
-        scratch.recording(scratch.run(&format!("$RECORD --off-cpu -d 300ms -p {}", target.pid())));
+        scratch.run_recording(&format!("$RECORD --off-cpu -d 300ms -p {}", target.pid()));
     let worker = format!(
         "THREAD;...;{};...",
         through("*_bootstrap by_another run wait")
@@ -151,7 +158,7 @@ fn check_waiting_interpreters(prefix: &str) {
 
 fn check_greenlets(prefix: &str) {
     let (recording, printed) = run(prefix, "greenlets.py");
-    assert_eq!(found(&recording), printed, "{recording}");
+    assert_eq!(recorded_stacks(&recording), printed, "{recording}");
     // A greenlet's stack is whole, and starts in the module that runs it.
     let ways = [
         format!("*{{1,8}};{}", through("first descend descend descend")),
@@ -193,19 +200,12 @@ fn an_exception_thrown_into_a_generator_has_the_frames_that_it_passed_and_the_th
 
 #[test]
 fn a_throw_with_no_python_thrower_has_every_generator_or_a_cut() {
-    for prefix in [toolchain("python-3.9"), "/usr".into()] {
-        let burning = run(&prefix, "thrown.py by_c")
-            .0
-            .through("burn (witness.py)");
-        let whole = burning.count(&format!(
-            "THREAD;...;{};...",
-            through("delegate delegate innermost")
-        ));
-        let cut = burning.count(&format!("{LOST};{};...", through("delegate innermost")));
-        assert!(
-            whole + cut >= 20 && whole + cut == burning.samples(),
-            "{burning}"
-        );
+    let whole = format!("THREAD;...;{};...", through("delegate delegate innermost"));
+    let cut = format!("{LOST};{};...", through("delegate innermost"));
+    for prefix in [&toolchain("python-3.9"), "/usr"] {
+        let (recording, _) = run(prefix, "thrown.py by_c");
+        let burning = recording.through("burn (witness.py)");
+        burning.assert_all_match(20, &[&whole, &cut]);
     }
 }
 
@@ -230,7 +230,7 @@ fn a_greenlet_has_its_own_frames_and_no_other_greenlets() {
 
 #[test]
 #[ignore = "runs under make test-runtimes"]
-fn every_runtime_of_python_through_throws_interpreters_and_greenlets() {
+fn every_runtime_of_python_follows_throws_interpreters_and_greenlets() {
     assert_each("python", &RELEASES, |prefix| {
         check_thrown(prefix);
         check_interpreters(prefix);

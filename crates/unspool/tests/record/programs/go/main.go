@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
 var (
@@ -70,10 +71,20 @@ func collect() {
 	runtime.GC()
 }
 
+// The two clocks of a process's CPU time. burn.h says why the guests use the one that counts ticks.
+const (
+	exactClock = 2
+	tickClock  = -8
+)
+
 func cpuSeconds() float64 {
-	var used syscall.Rusage
-	syscall.Getrusage(syscall.RUSAGE_SELF, &used)
-	return float64(used.Utime.Nano()+used.Stime.Nano()) / 1e9
+	clock := exactClock
+	if os.Getenv("BURN_IN_TICKS") != "" {
+		clock = tickClock
+	}
+	var used syscall.Timespec
+	syscall.RawSyscall(syscall.SYS_CLOCK_GETTIME, uintptr(clock), uintptr(unsafe.Pointer(&used)), 0)
+	return float64(used.Nano()) / 1e9
 }
 
 func main() {

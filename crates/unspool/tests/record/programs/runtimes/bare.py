@@ -1,12 +1,17 @@
 """Needs no module from a file, so that it runs in a guest: C calls back into Python, and a thread runs a generator."""
 
 import _thread
+import posix
 import time
+
+# burn.h says why the guests use the clock that counts ticks.
+CLOCK_THREAD_TICKS = -4
+CLOCK = CLOCK_THREAD_TICKS if b"BURN_IN_TICKS" in posix.environ else time.CLOCK_THREAD_CPUTIME_ID
 
 
 def inner(_):
-    end = time.thread_time() + 0.5
-    while time.thread_time() < end:
+    end = time.clock_gettime(CLOCK) + 0.5
+    while time.clock_gettime(CLOCK) < end:
         for _ in range(2000):
             pass
 

@@ -2,6 +2,7 @@
 #include "../burn.h"
 
 #include <stdint.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -39,7 +40,12 @@ static const uint8_t eh_frame[] = {
     24,   0,         0, 0, 28,       0, 0, 0, 256 - 48, 0xff, 0xff, 0xff, sizeof frameless,
     0,    0,         0, 0, FDE_RULES};
 
-static char *page, map_path[64];
+// The kinds of record in a jitdump.
+enum { JIT_CODE_LOAD = 0, JIT_CODE_MOVE = 1, JIT_CODE_DEBUG_INFO = 2, JIT_CODE_UNWINDING_INFO = 4 };
+
+static char *page;
+static char map_path[64];
+// The perf map or the jitdump.
 static FILE *file;
 
 FRAME void first(void) { BURN(0.5); }
@@ -52,35 +58,70 @@ static char *emit(int offset, const void *code, size_t size) {
   return page + offset;
 }
 
-static char *list(char *code, size_t size, const char *name) {
-  REQUIRE(file || (file = fopen(map_path, "w")));
+static void add_to_map(char *code, size_t size, const char *name) {
   REQUIRE(fprintf(file, "%lx %zx %s\n", (uintptr_t)code, size, name) > 0 && fflush(file) == 0);
-  return code;
 }
 
-static void record(uint32_t kind, const uint64_t *words, size_t bytes, const void *rest, size_t rest_bytes) {
+// Waits until another process has read from the file that the inotify descriptor `watch` is for.
+static void await_reader(int watch) {
+  char events[4096];
+  REQUIRE(read(watch, events, sizeof events) > 0);
+}
+
+// Writes a perf map with `code` in it, and with the fault that `how` names, if it names one.
+static void write_whole_map(char *code, const char *how) {
+  if (!strcmp(how, "fifo")) {
+    REQUIRE(mkfifo(map_path, 0600) == 0);
+    return;
+  }
+  // The map gets its name only when it is all that it should be, since it may be read at any moment.
+  char draft[80];
+  sprintf(draft, "%s.draft", map_path);
+  REQUIRE(file = fopen(draft, "w"));
+  if (!strcmp(how, "malformed"))
+    fputs("what\n\xff\xfe 12 x\n", file);
+  if (!strcmp(how, "gigantic"))
+    REQUIRE(ftruncate(fileno(file), 1ull << 40) == 0);
+  add_to_map(code, sizeof framed, "made");
+  if (!strcmp(how, "stale"))
+    REQUIRE(futimens(fileno(file), (struct timespec[]){{1000}, {1000}}) == 0);
+  REQUIRE(rename(draft, map_path) == 0);
+}
+
+static void start_jitdump(void) {
+  char path[64];
+  sprintf(path, "jit-%d.dump", getpid());
+  REQUIRE(file = fopen(path, "w+"));
+  uint32_t header[10] = {0x4a695444, 1, sizeof header, 0, 0, getpid()};
+  REQUIRE(fwrite(header, sizeof header, 1, file) && fflush(file) == 0);
+  // A profiler finds the file by this mapping.
+  REQUIRE(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0) != MAP_FAILED);
+}
+
+// A record is a header, some words of a fixed size, and the rest.
+static void add_record(uint32_t kind, const uint64_t *words, size_t bytes, const void *rest, size_t rest_bytes) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  uint64_t header[] = {kind | (16 + bytes + rest_bytes) << 32, now.tv_sec * 1000000000ull + now.tv_nsec};
-  fwrite(header, 1, sizeof header, file), fwrite(words, 1, bytes, file), fwrite(rest, 1, rest_bytes, file);
+  uint64_t size = 16 + bytes + rest_bytes;
+  uint64_t header[] = {kind | size << 32, now.tv_sec * 1000000000ull + now.tv_nsec};
+  fwrite(header, 1, sizeof header, file);
+  fwrite(words, 1, bytes, file);
+  fwrite(rest, 1, rest_bytes, file);
   REQUIRE(fflush(file) == 0);
 }
 
-static void dump(char *code, size_t size, const char *name, uint64_t line) {
-  if (!file) {
-    char path[64];
-    sprintf(path, "jit-%d.dump", getpid());
-    REQUIRE(file = fopen(path, "w+"));
-    uint32_t header[10] = {0x4a695444, 1, sizeof header, 0, 0, getpid()};
-    REQUIRE(fwrite(header, sizeof header, 1, file) && fflush(file) == 0);
-    REQUIRE(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0) != MAP_FAILED);
-  }
-  uint64_t at = (uintptr_t)code, lines[] = {at, 1, at, line}, unwinding[] = {sizeof eh_frame, 0, sizeof eh_frame};
-  record(2, lines, sizeof lines, "made.x", 7);
-  record(4, unwinding, sizeof unwinding, eh_frame, sizeof eh_frame);
-  char rest[64];
-  memcpy(stpcpy(rest, name) + 1, code, size);
-  record(0, (uint64_t[]){0, at, at, size, 0}, 40, rest, strlen(name) + 1 + size);
+static void add_to_jitdump(char *code, size_t size, const char *name, uint64_t line) {
+  uint64_t address = (uintptr_t)code;
+  uint64_t lines[] = {address, 1, address, line};
+  add_record(JIT_CODE_DEBUG_INFO, lines, sizeof lines, "made.x", sizeof "made.x");
+
+  uint64_t unwinding[] = {sizeof eh_frame, 0, sizeof eh_frame};
+  add_record(JIT_CODE_UNWINDING_INFO, unwinding, sizeof unwinding, eh_frame, sizeof eh_frame);
+
+  uint64_t load[] = {0, address, address, size, 0};
+  char name_and_code[64];
+  memcpy(stpcpy(name_and_code, name) + 1, code, size);
+  add_record(JIT_CODE_LOAD, load, sizeof load, name_and_code, strlen(name) + 1 + size);
 }
 
 int main(int argc, char **argv) {
@@ -90,41 +131,39 @@ int main(int argc, char **argv) {
   REQUIRE(page != MAP_FAILED);
   char *code = emit(0, framed, sizeof framed);
   if (!strcmp(how, "reuse")) {
-    enter(list(code, sizeof framed, "old"), first);
-    usleep(100000);
-    list(code, sizeof framed, "new one");
-    usleep(100000);
+    REQUIRE(file = fopen(map_path, "w"));
+    int watch = inotify_init();
+    REQUIRE(inotify_add_watch(watch, map_path, IN_ACCESS) >= 0);
+    add_to_map(code, sizeof framed, "old");
+    enter(code, first);
+    await_reader(watch);
+    // A profiler dates an entry between two of its looks at the map, and names no sample from between them. These
+    // entries show when it looks. The second look surely began after `first` had ended.
+    for (int look = 0; look < 2; look++) {
+      add_to_map(page + 512, 1, "unused");
+      await_reader(watch);
+    }
+    add_to_map(code, sizeof framed, "new one");
+    await_reader(watch);
     enter(code, second);
   } else if (!strcmp(how, "calls")) {
-    list(emit(128, empty, sizeof empty), sizeof empty, "callee");
-    list(emit(64, looping, sizeof looping), sizeof looping, "caller");
+    REQUIRE(file = fopen(map_path, "w"));
+    add_to_map(emit(128, empty, sizeof empty), sizeof empty, "callee");
+    add_to_map(emit(64, looping, sizeof looping), sizeof looping, "caller");
     REPEAT(1, 100) enter(page + 64, NULL);
   } else if (!strcmp(how, "dump")) {
-    dump(emit(0, frameless, sizeof frameless), sizeof frameless, "bare", 7);
+    start_jitdump();
+    add_to_jitdump(emit(0, frameless, sizeof frameless), sizeof frameless, "bare", 7);
     enter(code, first);
-    uint64_t to = (uintptr_t)emit(256, frameless, sizeof frameless);
-    record(1, (uint64_t[]){0, to, (uintptr_t)code, to, sizeof frameless, 0}, 48, "", 0);
-    dump(code, sizeof frameless, "successor", 9);
-    enter(page + 256, second);
+    char *moved = emit(256, frameless, sizeof frameless);
+    uint64_t move[] = {0, (uintptr_t)moved, (uintptr_t)code, (uintptr_t)moved, sizeof frameless, 0};
+    add_record(JIT_CODE_MOVE, move, sizeof move, "", 0);
+    add_to_jitdump(code, sizeof frameless, "successor", 9);
+    enter(moved, second);
   } else {
-    // The map gets its name only when it is all that it should be, since it may be read at any moment.
-    char draft[80];
-    sprintf(draft, "%s.draft", map_path);
-    if (!strcmp(how, "fifo"))
-      REQUIRE(mkfifo(map_path, 0600) == 0);
-    else
-      REQUIRE(file = fopen(draft, "w"));
-    if (!strcmp(how, "malformed"))
-      fputs("what\n\xff\xfe 12 x\n", file);
-    if (!strcmp(how, "gigantic"))
-      REQUIRE(ftruncate(fileno(file), 1ull << 40) == 0);
-    if (file)
-      list(code, sizeof framed, "made");
-    if (!strcmp(how, "stale"))
-      REQUIRE(futimens(fileno(file), (struct timespec[]){{1000}, {1000}}) == 0);
-    if (file)
-      REQUIRE(rename(draft, map_path) == 0);
-    enter(code, first), enter(code, second);
+    write_whole_map(code, how);
+    enter(code, first);
+    enter(code, second);
   }
   puts(map_path);
 }

@@ -11,7 +11,8 @@ def c1():
     return sum(range(20000))
 
 
-end, index = time.process_time() + 0.6, 10000
+end = time.process_time() + 0.6
+index = 10000
 while time.process_time() < end:
     index += 1
     scope = {"c": (c0, c1)[index % 2]}

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs in a stock Debian, and uses what is shipped as the docs say to. The host judges what is left in out/.
-export BURN_SECONDS=2
+export BURN_SECONDS=2 BURN_IN_TICKS=1
 
 step() {
     echo "$(cut -d ' ' -f 1 /proc/uptime) $1"
@@ -49,7 +49,7 @@ cat "/proc/$(systemctl show -P MainPID unspool-agent)"/task/*/status >out/unit.t
 # The work runs on a CPU that has lost its events since the agent started.
 echo 0 >/sys/devices/system/cpu/cpu1/online
 echo 1 >/sys/devices/system/cpu/cpu1/online
-systemd-run --wait --unit work --uid worker -E BURN_SECONDS=5 taskset 2 /home/worker/chain
+systemd-run --wait --unit work --uid worker -E BURN_SECONDS=5 -E BURN_IN_TICKS=1 taskset 2 /home/worker/chain
 await store_has /var/lib/unspool unit=work.service unit
 unspool query --data /var/lib/unspool --where region=eu -o out/machine.folded
 curl -sS localhost:7172/healthz >out/unit.health
@@ -93,7 +93,7 @@ podman kube play out/played.yaml
 agent=unspool-pod-agent
 await has_logged podman logs $agent
 cat "/proc/$(podman inspect -f '{{.State.Pid}}' $agent)"/task/*/status >out/pod.threads
-systemd-run --wait --unit work --uid worker -E BURN_SECONDS=5 /home/worker/chain
+systemd-run --wait --unit work --uid worker -E BURN_SECONDS=5 -E BURN_IN_TICKS=1 /home/worker/chain
 await store_has /var/lib/unspool/store unit=work.service pod
 address=$(podman inspect -f '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}' $agent)
 curl -sS "$address:7172/healthz" >out/pod.health

@@ -1,5 +1,5 @@
 // Runs a command as nobody, with the capabilities whose numbers come first. Usage: as_user [NUMBER]... COMMAND...
-#include "burn.h"
+#include "../burn.h"
 
 #include <grp.h>
 #include <linux/capability.h>
@@ -9,12 +9,14 @@
 enum { NOBODY = 65534 };
 
 int main(int argc, char **argv) {
-  REQUIRE(!prctl(PR_SET_KEEPCAPS, 1) && !setgroups(0, NULL) && !setgid(NOBODY) && !setuid(NOBODY));
+  REQUIRE(prctl(PR_SET_KEEPCAPS, 1) == 0);
+  REQUIRE(setgroups(0, NULL) == 0 && setgid(NOBODY) == 0 && setuid(NOBODY) == 0);
   struct __user_cap_data_struct sets[2] = {0};
   char **command = argv + 1;
   for (; atoi(*command); command++) {
-    sets[CAP_TO_INDEX(atoi(*command))].permitted |= CAP_TO_MASK(atoi(*command));
-    sets[CAP_TO_INDEX(atoi(*command))].inheritable |= CAP_TO_MASK(atoi(*command));
+    int capability = atoi(*command);
+    sets[CAP_TO_INDEX(capability)].permitted |= CAP_TO_MASK(capability);
+    sets[CAP_TO_INDEX(capability)].inheritable |= CAP_TO_MASK(capability);
   }
   REQUIRE(!syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3}, sets));
   for (char **number = argv + 1; number < command; number++)
