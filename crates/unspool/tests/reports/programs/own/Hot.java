@@ -1,3 +1,4 @@
+/** Spends its time in one compiled method. */
 public class Hot {
   static long hot(int count) {
     long sum = 0;
