@@ -48,10 +48,10 @@ check-bpf: tools $(addprefix target/,$(BPF_OBJECTS))
 	  { echo "$$object differs from its source; run make bpf" >&2; exit 1; }; done
 
 test-steps: tools
-	$(call LONG_TEST,unspool-unwind,single_step_full)
+	$(call LONG_TEST,unspool-unwind-build,single_step_full)
 
 census: tools
-	$(call LONG_TEST,unspool-unwind,census)
+	$(call LONG_TEST,unspool-unwind-build,census)
 
 test-walkers: tools
 	$(call LONG_TEST,unspool,cross_check_100k)
