@@ -1,33 +1,35 @@
 //! Turns perf events into a stream of samples with whole stacks.
 //!
 //! A [`Recorder`] reads the rings on the caller's thread. It follows each process's mappings,
-//! finishes the walks that the kernel hands off, and resolves addresses to offsets in files. Tables
-//! are built on other threads.
+//! finishes the walks that the kernel hands off, and resolves addresses to offsets in files. Files
+//! are opened and read, and their tables built, on other threads.
+//!
+//! | Folder | Job |
+//! | --- | --- |
+//! | `events/` | Opens the events, and merges their rings into one order |
+//! | `pipeline/` | Takes each sample through its stages: walk, runtimes, intern |
+//! | `processes/` | Knows each process's threads and mappings, and tells the kernel walker of them |
+//! | `files/` | Holds the mapped files open, and builds their tables |
+//! | `waits/` | Gives each wait its length and a stack |
 
 mod events;
 mod files;
-mod generated;
 mod options;
 mod pipeline;
-mod process;
+mod processes;
 mod recorder;
-mod runtime;
-mod stacks;
+mod recording;
+// The scripts' libraries are written in x86-64 assembly.
+#[cfg(all(test, target_arch = "x86_64"))]
+mod scripted;
 mod stats;
-mod trace;
-mod unfinished;
 mod waits;
 
 pub use events::examine::{Finding, examine_machine};
 pub use files::{FileId, SampledFile};
 pub use options::{Options, Walker};
-pub use pipeline::Sample;
-pub use process::{Description, Filter};
-pub use recorder::{Recorder, Recording, Woken};
-pub use runtime::{Language, Name, NameId};
-pub use stacks::{Location, Stack};
+pub use pipeline::{Location, Sample, Stack};
+pub use processes::{Description, Filter};
+pub use recorder::{Recorder, Woken};
+pub use recording::Recording;
 pub use stats::Stats;
-pub use unspool_linux::error::{Error, Result};
-pub use unspool_linux::privilege::confine_cap_sys_admin;
-pub use unspool_linux::target::{Account, Launch, Launched, Target};
-pub use unspool_linux::trigger::{Counter, Trigger};

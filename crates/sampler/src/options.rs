@@ -1,8 +1,12 @@
 //! How to record.
 
-use crate::{Filter, Trigger};
+use std::path::PathBuf;
+
 use unspool_linux::error::{Context, Result};
-use unspool_linux::perf;
+use unspool_linux::perf::Trigger;
+use unspool_linux::procfs;
+
+use crate::processes::Filter;
 
 /// Where stacks are walked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,12 +27,12 @@ pub struct Options {
     pub trigger: Trigger,
     /// Samples per second of CPU time.
     pub frequency: u32,
-    /// With [`crate::Target::Pids`], also sample the descendants that exist already.
+    /// With [`unspool_linux::target::Target::Pids`], also sample the descendants that exist already.
     pub takes_descendants: bool,
     /// Where stacks are walked.
     pub walker: Walker,
     /// Further folders with separate debug files, which may hold `.debug_frame`.
-    pub debug_folders: Vec<std::path::PathBuf>,
+    pub debug_folders: Vec<PathBuf>,
     /// Whether a file that is closed early has its frames named first. Without, they only learn
     /// where their functions start.
     pub names_files: bool,
@@ -77,18 +81,27 @@ impl Options {
                 self.memory_limit
             ));
         }
-        let allowed = perf::sysctl("perf_event_max_sample_rate").unwrap_or(i64::MAX);
-        match self.frequency {
-            _ if !matches!(self.trigger, Trigger::Cpu | Trigger::Wall) => Ok(()),
-            0 => Err("the rate must be at least 1".into()),
-            rate if rate > Self::MAX_FREQUENCY => {
-                Err(format!("the highest rate is {}", Self::MAX_FREQUENCY))
-            }
-            rate if i64::from(rate) > allowed => Err(format!(
-                "kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"
-            )),
-            _ => Ok(()),
+        if matches!(self.trigger, Trigger::Cpu | Trigger::Wall)
+            && let Some(cause) = self.fault_of_frequency()
+        {
+            return Err(cause).cannot(format_args!("sample at {} Hz", self.frequency));
         }
-        .cannot(format_args!("sample at {} Hz", self.frequency))
+        Ok(())
+    }
+
+    fn fault_of_frequency(&self) -> Option<String> {
+        if self.frequency == 0 {
+            return Some("the rate must be at least 1".into());
+        }
+        if self.frequency > Self::MAX_FREQUENCY {
+            return Some(format!("the highest rate is {}", Self::MAX_FREQUENCY));
+        }
+        let allowed = procfs::sysctl("perf_event_max_sample_rate")?;
+        if i64::from(self.frequency) > allowed {
+            return Some(format!(
+                "kernel.perf_event_max_sample_rate is {allowed}; lower -F or raise that"
+            ));
+        }
+        None
     }
 }

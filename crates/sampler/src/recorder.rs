@@ -1,81 +1,64 @@
 //! A recording, from its start to its results.
+//!
+//! It goes in rounds. Each sleeps until there is enough to do, drains the rings into the
+//! [`Pipeline`], and gives the finished samples to the caller.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use unspool_profile::Thread;
-use unspool_unwind::Cut;
-
-use crate::events::attach::Attachment;
-use crate::events::losses::{ClockReport, share};
-use crate::events::setup::{self, Opened};
-use crate::events::sources::Sources;
-use crate::files::{Builder, Files};
-use crate::generated::Follower;
-use crate::pipeline::Pipeline;
-use crate::process::Processes;
-use crate::runtime::Services;
-use crate::waits::Waits;
-use crate::{
-    Description, FileId, Location, Name, Options, Sample, SampledFile, Stack, Stats, Target,
-};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Context, Result};
-use unspool_linux::perf::{self, EventKind};
-use unspool_linux::steal::Steal;
-use unspool_linux::target::remove_abandoned_cgroups;
-use unspool_linux::urgency::Urgency;
+use unspool_linux::perf;
+use unspool_linux::target::{Target, remove_abandoned_cgroups};
+use unspool_linux::this_thread::Urgency;
+use unspool_runtimes::Follower;
 
+use crate::events::accounting::Accounting;
+use crate::events::attach::Attachment;
+use crate::events::setup::{self, Opened};
+use crate::events::sources::Sources;
+use crate::files::{Closer, Files, Tables, Waker};
+use crate::options::Options;
+use crate::pipeline::{Pipeline, Sample};
+use crate::processes::{Processes, Strangers};
+use crate::recording::Recording;
+use crate::stats::Stats;
+use crate::waits::Waits;
+
+/// How long sampling waits to begin while the files of running processes are being opened.
+const FIRST_FILES: Duration = Duration::from_secs(2);
+/// How long the end of a part waits for files that are being opened or read.
+const LAST_FILES_OF_PART: Duration = Duration::from_millis(20);
 /// How long the last samples may wait for their tables.
 const LAST_TABLES: Duration = Duration::from_secs(20);
 /// How long perf maps and jitdumps are read for at the end of a recording, and of a part of one.
-const LAST_READING: [Duration; 2] = [Duration::from_secs(5), Duration::from_millis(100)];
+const LAST_NAMES: Duration = Duration::from_secs(5);
+const LAST_NAMES_OF_PART: Duration = Duration::from_millis(100);
 /// How often the CPUs are listed when nothing announces a change.
 const BETWEEN_CPU_CHECKS: Duration = Duration::from_secs(2);
-/// The longest sleep while there are waits without a stack.
-const WATCHFUL: Duration = Duration::from_millis(4);
-const BETWEEN_LOOKS_FOR_WAITS: Duration = Duration::from_millis(40);
+/// The longest sleep while there are waits without a stack, and while there may come to be some.
+const SLEEP_WITH_STACKLESS_WAITS: Duration = Duration::from_millis(4);
+const SLEEP_WITH_WAITS: Duration = Duration::from_millis(40);
 
 /// A recording in progress.
 pub struct Recorder {
     sources: Sources,
     attachment: Option<Attachment>,
-    steal_at_start: Steal,
+    accounting: Accounting,
     cpus: Watch,
     cpus_checked: Instant,
     started_at: u64,
-    /// Of the event whose count says how many samples were due.
-    period: u64,
     pipeline: Pipeline,
+    /// Readable when a worker has finished a job.
+    waker: Waker,
     notes: Vec<String>,
     /// Those that are for the end.
     late_notes: Vec<String>,
     _urgency: Urgency,
-}
-
-/// What the ids in the samples of a recording, or of a part of one, stand for.
-#[non_exhaustive]
-pub struct Recording {
-    /// By [`Sample::thread`].
-    pub threads: Vec<Thread>,
-    /// Of the process of each thread; blank without [`Options::describes`].
-    pub descriptions: Vec<Arc<Description>>,
-    /// By [`Sample::stack`]. Some may be no sample's.
-    pub stacks: Vec<Stack>,
-    /// By the ids in [`Stack::frames`].
-    pub locations: Vec<Location>,
-    /// By [`crate::NameId`].
-    pub names: Vec<Name>,
-    /// Those of the locations, and others that walks have entered.
-    pub files: BTreeMap<FileId, SampledFile>,
-    /// What became of every sample since the recording began.
-    pub stats: Stats,
-    /// What the user should know of how it went.
-    pub notes: Vec<String>,
 }
 
 /// What [`Recorder::poll`] noticed.
@@ -87,8 +70,14 @@ pub struct Woken {
     pub saw_exit: bool,
 }
 
+/// What ended a sleep, other than the rings and the workers.
+struct Signals {
+    is_interrupted: bool,
+    have_cpus_changed: bool,
+}
+
 impl Recorder {
-    /// Starts sampling. A [`crate::Launch`] is to be released afterwards.
+    /// Starts sampling. A command that is the target is to be released afterwards.
     pub fn start(options: &Options, target: &Target<'_>) -> Result<Self> {
         remove_abandoned_cgroups();
         let Opened {
@@ -97,60 +86,67 @@ impl Recorder {
             publisher,
             mut notes,
         } = setup::open(options, target)?;
-        let attachment = match target {
-            Target::Pids(pids) => Some(Attachment::start(pids, options, &mut sources)?),
-            _ => None,
-        };
-        notes.extend(attachment.as_ref().and_then(Attachment::note));
+        let mut running = target.members();
+        let mut attachment = None;
+        if let Target::Pids(pids) = target {
+            let attached = Attachment::start(pids, options, &mut sources)?;
+            notes.extend(attached.note());
+            running.extend(attached.pids());
+            attachment = Some(attached);
+        }
+
+        // A new thread inherits its priority. Building tables and naming frames are heavy and can
+        // wait, but a file must be opened before its process is gone.
+        let waker = Waker::new().cannot("make an eventfd")?;
         let arena = publisher
             .as_ref()
             .map(|publisher| publisher.arena().clone());
-        let builder =
-            Builder::start(arena, options.debug_folders.clone()).cannot("start a thread")?;
-        builder.make_room(1);
-        let only_known = target.is_part_of(&sources.scope);
-        let follower = Follower::new(Duration::from_nanos(options.period()));
-        let services = Services {
-            publisher,
-            follower,
-            serials: Default::default(),
+        let tables = Tables::start(arena, options.debug_folders.clone(), waker.clone())
+            .cannot("start a thread")?;
+        tables.make_room(1);
+        let closer = Closer::start(options).cannot("start a thread")?;
+        let urgency = Urgency::raise();
+        let mut files = Files::new(tables, closer, &waker).cannot("start a thread")?;
+
+        let strangers = if target.is_part_of(&sources.scope) {
+            Strangers::Ignore
+        } else {
+            Strangers::Follow
         };
-        let mut processes = Processes::new(services, only_known, options);
-        let mut files = Files::new(builder, options).cannot("start a thread")?;
+        let follower_waker = waker.clone();
+        let follower = Follower::new(
+            Duration::from_nanos(options.period()),
+            Arc::new(move || follower_waker.wake()),
+        );
+        let mut processes = Processes::new(publisher, follower, strangers, options);
         if let Target::Launch(launch) = target {
             processes.expect(launch.pid());
         }
-        for pid in target
-            .members()
-            .into_iter()
-            .chain(attachment.iter().flat_map(Attachment::pids))
-        {
+        for pid in running {
             processes.attach(pid, &mut files);
         }
-        let steal_at_start = Steal::read();
-        sources.enable(true).cannot("start sampling")?;
-        let mut waits = options.trigger.sees_waits().then(Waits::default);
-        if let Some((events, _)) = &sources.switches {
-            events.enable(true).cannot("follow context switches")?;
-        }
+        let waits = options.trigger.sees_waits().then(Waits::default);
+        let mut pipeline = Pipeline::new(processes, files, waits, options.memory_limit as usize);
+        // The kernel walker reads a runtime's frames only once we have found the runtime in a file.
+        await_files(&mut pipeline, &waker, FIRST_FILES)?;
+
+        let accounting =
+            Accounting::start(options.trigger.event_period().unwrap_or(options.period()));
+        sources.start_sampling().cannot("start sampling")?;
         let started_at = perf::now();
-        waits.iter_mut().for_each(|waits| {
-            processes
-                .tasks()
-                .for_each(|task| waits.assume(task, started_at))
-        });
+        pipeline.assume_waits(started_at);
         Ok(Self {
             sources,
             attachment,
-            steal_at_start,
+            accounting,
             cpus,
             cpus_checked: Instant::now(),
             started_at,
-            period: options.trigger.event_period().unwrap_or(options.period()),
-            pipeline: Pipeline::new(processes, files, waits, options.memory_limit as usize),
+            pipeline,
+            waker,
             notes,
             late_notes: Vec::new(),
-            _urgency: Urgency::raise(),
+            _urgency: urgency,
         })
     }
 
@@ -173,9 +169,12 @@ impl Recorder {
 
     /// The processes among the targets that had not exited at the last poll.
     pub fn live_pids(&self) -> Vec<u32> {
-        let processes = &self.pipeline.processes;
-        let live_tasks = processes.tasks().filter(|&task| processes.is_live(task));
-        let pids: BTreeSet<u32> = live_tasks.map(|task| task.pid).collect();
+        let pids: BTreeSet<u32> = self
+            .pipeline
+            .processes
+            .live_tasks()
+            .map(|task| task.pid)
+            .collect();
         pids.into_iter().collect()
     }
 
@@ -193,68 +192,69 @@ impl Recorder {
         interrupt: Option<BorrowedFd<'_>>,
         sink: impl FnMut(Sample),
     ) -> Result<Woken> {
-        let ours = self
-            .sources
-            .descriptors()
-            .chain([self.pipeline.files.builder().as_fd()]);
-        let sources = interrupt.into_iter().chain(ours).chain(self.cpus.source());
-        let mut sources: Vec<_> = sources
-            .map(|source| PollFd::new(source, PollFlags::POLLIN))
-            .collect();
-        let timeout = timeout.min(self.pipeline.files.longest_sleep());
-        let timeout = match &self.pipeline.waits {
-            _ if self.sources.has_backlog() => Duration::ZERO,
-            Some(waits) if waits.is_watching() || self.sources.is_resting() => {
-                timeout.min(WATCHFUL)
-            }
-            Some(_) => timeout.min(BETWEEN_LOOKS_FOR_WAITS),
-            None => timeout,
-        };
-        let timeout = timeout.min(
-            self.attachment
-                .as_ref()
-                .map_or(Duration::MAX, Attachment::longest_sleep),
-        );
-        let timeout = if timeout.is_zero() {
-            timeout
-        } else {
-            timeout.saturating_add(Duration::from_micros(999))
-        };
-        match poll(
-            &mut sources,
-            PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX),
-        ) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(error) => return Err(error).cannot("wait for samples"),
-        }
-        let by_interrupt = interrupt.is_some() && sources[0].any() == Some(true);
-        let is_announced = self
-            .cpus
-            .source()
-            .and(sources.last())
-            .is_some_and(|source| source.any() == Some(true));
+        let signals = self.sleep(timeout.min(self.longest_sleep()), interrupt)?;
         self.drain();
         if let Some(attachment) = &mut self.attachment
             && let Err(error) = attachment.catch_up(&mut self.sources)
         {
             self.late_notes.push(error.to_string());
         }
-        if is_announced || self.cpus_checked.elapsed() >= BETWEEN_CPU_CHECKS {
+        if signals.have_cpus_changed || self.cpus_checked.elapsed() >= BETWEEN_CPU_CHECKS {
             self.follow_cpus();
         }
         self.pipeline.give_out(sink);
         Ok(Woken {
-            by_interrupt,
+            by_interrupt: signals.is_interrupted,
             saw_exit: self.pipeline.processes.take_saw_exit(),
         })
     }
 
-    /// Gives the number of stopped threads that it read.
+    /// How long it is until there is work that no descriptor will announce.
+    fn longest_sleep(&self) -> Duration {
+        if self.sources.has_backlog() {
+            return Duration::ZERO;
+        }
+        let mut longest = self.pipeline.files.longest_sleep();
+        if let Some(waits) = &self.pipeline.waits {
+            if waits.is_watching() || self.sources.is_resting() {
+                longest = longest.min(SLEEP_WITH_STACKLESS_WAITS);
+            } else {
+                longest = longest.min(SLEEP_WITH_WAITS);
+            }
+        }
+        if let Some(attachment) = &self.attachment {
+            longest = longest.min(attachment.longest_sleep());
+        }
+        longest
+    }
+
+    fn sleep(&self, timeout: Duration, interrupt: Option<BorrowedFd<'_>>) -> Result<Signals> {
+        let mut descriptors = self.sources.descriptors();
+        descriptors.push(self.waker.as_fd());
+        let mut add = |descriptor| {
+            descriptors.push(descriptor);
+            descriptors.len() - 1
+        };
+        let interrupt_index = interrupt.map(&mut add);
+        let cpus_index = self.cpus.source().map(&mut add);
+
+        let is_ready = await_readable(&descriptors, timeout)?;
+        Ok(Signals {
+            is_interrupted: interrupt_index.is_some_and(|index| is_ready[index]),
+            have_cpus_changed: cpus_index.is_some_and(|index| is_ready[index]),
+        })
+    }
+
+    /// Gives the number of waiting threads that it read.
     fn drain(&mut self) -> usize {
+        self.waker.reset();
+        self.pipeline.take_finished_jobs();
         let horizon = perf::now();
         self.sources.drain(horizon, &mut self.pipeline);
-        let read = self.pipeline.read_stopped(horizon, self.sources.program());
-        self.pipeline.catch_up(horizon);
+        let read = self
+            .pipeline
+            .read_waiting_threads(horizon, self.sources.program());
+        self.pipeline.end_round(horizon);
         read
     }
 
@@ -278,7 +278,8 @@ impl Recorder {
     /// waits.
     pub fn take(&mut self, sink: impl FnMut(Sample)) -> Result<Recording> {
         self.drain();
-        self.pipeline.release_held(LAST_READING[1]);
+        await_files(&mut self.pipeline, &self.waker, LAST_FILES_OF_PART)?;
+        self.pipeline.name_generated_code(LAST_NAMES_OF_PART);
         self.pipeline.give_out(sink);
         self.results(perf::now())
     }
@@ -286,11 +287,15 @@ impl Recorder {
     /// Stops sampling, and passes the last samples to `sink`.
     pub fn finish(mut self, mut sink: impl FnMut(Sample)) -> Result<Recording> {
         let deadline = Instant::now() + LAST_TABLES;
-        while self.drain() > 0
-            && self.pipeline.waits.as_ref().is_some_and(Waits::is_watching)
-            && Instant::now() < deadline
-        {}
-        self.sources.enable(false).cannot("stop sampling")?;
+        // A round reads only some of the threads that are in a wait with no stack.
+        while Instant::now() < deadline {
+            let read = self.drain();
+            if read == 0 || !self.pipeline.waits.as_ref().is_some_and(Waits::is_watching) {
+                break;
+            }
+        }
+
+        self.sources.stop_sampling().cannot("stop sampling")?;
         let stopped_at = perf::now();
         self.sources.drain(stopped_at, &mut self.pipeline);
         self.pipeline.end_waits(stopped_at);
@@ -298,130 +303,77 @@ impl Recorder {
         while self.pipeline.is_waiting() && Instant::now() < deadline {
             self.poll(Duration::from_millis(100), None, &mut sink)?;
         }
-        self.pipeline.give_up();
-        self.pipeline.release_held(LAST_READING[0]);
+        self.pipeline.give_up_waiting();
+        self.pipeline.name_generated_code(LAST_NAMES);
         self.pipeline.give_out(sink);
 
         let mut recording = self.results(stopped_at)?;
-        let Recording {
-            stats,
-            notes,
-            files,
-            ..
-        } = &mut recording;
-        if stats.tables_built > 2 * files.len() as u64 && stats.tables_evicted > 0 {
-            notes.push(format!(
-                "tables were evicted {} times, and built again; raise --memory-limit",
-                stats.tables_evicted
-            ));
-        }
-        if stats
-            .truncated
-            .get(Cut::Overloaded.reason())
-            .is_some_and(|&count| 100 * count > stats.samples)
-        {
-            notes.push(
-                "samples had no room to wait for their tables; raise --memory-limit or lower -F"
-                    .into(),
-            );
-        }
+        recording.note_lack_of_memory();
         Ok(recording)
     }
 
     fn results(&mut self, now: u64) -> Result<Recording> {
-        let (mut stats, mut notes) = (
-            self.pipeline.stats.clone(),
-            std::mem::take(&mut self.late_notes),
-        );
-        notes.extend(self.count_losses(now, &mut stats)?);
-        stats.tables_built = self.pipeline.files.tables_built;
-        stats.verified_instructions = self
-            .sources
-            .program()
-            .and_then(|program| program.verified_instructions);
-        let (threads, stacks) = self.pipeline.take(now);
-        let (threads, descriptions) = threads.into_iter().unzip();
-        notes.extend(stacks.names.notes.iter().cloned());
-        let (names, files) = (stacks.names.by_id(), self.pipeline.files.share_sampled());
-        self.pipeline.retire_files(now);
+        let mut stats = self.pipeline.stats.clone();
+        let mut notes = std::mem::take(&mut self.late_notes);
+        notes.extend(self.accounting.count_losses(
+            &self.sources,
+            &self.pipeline,
+            now,
+            &mut stats,
+        )?);
+        stats.tables_built = self.pipeline.files.tables.built;
+        if let Some(program) = self.sources.program() {
+            stats.verified_instructions = program.verified_instructions;
+        }
+
+        let part = self.pipeline.take_part(now);
+        let files = self.pipeline.files.share_sampled();
+        self.pipeline.files.retire(now);
+        notes.extend(part.notes);
+        let mut threads = Vec::new();
+        let mut descriptions = Vec::new();
+        for sampled in part.threads {
+            threads.push(sampled.thread);
+            descriptions.push(sampled.description);
+        }
         Ok(Recording {
             threads,
             descriptions,
-            stacks: stacks.stacks,
-            locations: stacks.locations,
-            names,
+            stacks: part.stacks,
+            label_sets: part.label_sets,
+            locations: part.locations,
+            names: part.names,
             files,
             stats,
             notes,
         })
     }
+}
 
-    fn count_losses(&self, now: u64, stats: &mut Stats) -> Result<Option<String>> {
-        let Sources {
-            samplers,
-            switches,
-            state,
-            scope,
-            change_rings,
-            ..
-        } = &self.sources;
-        let counters = self
-            .sources
-            .program()
-            .map(|program| program.counters())
-            .transpose()?;
-        let kind = samplers[0].0;
-        let perf::Totals {
-            count_by_cpu,
-            lost: dropped,
-        } = samplers[0].1.totals();
-        let shared_runs = counters
-            .filter(|_| matches!(scope, perf::Scope::Machine))
-            .map(|counters| counters.runs);
-        let dropped = shared_runs.map_or(dropped, |runs| share(dropped, stats.samples, runs));
-        // A ring reports its losses only with the next record that fits, which may never come.
-        stats.lost = state.lost.max(dropped) + counters.map_or(0, |counters| counters.lost);
-        if let Some((events, _)) = switches {
-            // A switch whose stack is lost still has its time counted. Each has two records.
-            let lost_switches = events
-                .totals()
-                .lost
-                .div_ceil(2)
-                .max(self.pipeline.losses_of_switches);
-            stats.lost = lost_switches
-                + if kind == EventKind::Clock {
-                    stats.lost
-                } else {
-                    0
-                };
-            return Ok(None);
-        }
-        // A uprobe with a program counts nothing, and misses no run.
-        if matches!(kind, EventKind::Call { .. }) && counters.is_some() {
-            return Ok(None);
-        }
-        // What a filter has left out is not missing.
-        if counters.is_none() && self.pipeline.processes.has_filter() {
-            return Ok(None);
-        }
-        let count: u64 = count_by_cpu.values().sum();
-        let stolen = match kind {
-            EventKind::Clock => Steal::read().most_since(&self.steal_at_start, &count_by_cpu),
-            _ => 0,
-        };
-        let clock = ClockReport {
-            ticks: (count / self.period).saturating_sub(state.duplicates.dropped),
-            most_stolen: stolen / self.period,
-            throttled: if kind == EventKind::Clock {
-                state.throttling.total(now) / self.period
-            } else {
-                0
-            },
-            cpus: change_rings.len(),
-            runs: counters.map(|counters| counters.runs),
-        };
-        Ok(clock
-            .settle(scope, stats)
-            .filter(|_| kind == EventKind::Clock))
+/// Waits, for at most `patience`, until no file is being opened or having instructions read.
+fn await_files(pipeline: &mut Pipeline, waker: &Waker, patience: Duration) -> Result<()> {
+    let deadline = Instant::now() + patience;
+    while pipeline.files.is_reading()
+        && let Some(left) = deadline.checked_duration_since(Instant::now())
+    {
+        await_readable(&[waker.as_fd()], left.min(pipeline.files.longest_sleep()))?;
+        waker.reset();
+        pipeline.take_finished_jobs();
+        pipeline.files.end_round(perf::now());
+    }
+    Ok(())
+}
+
+/// Sleeps until a descriptor is readable or closed, or for `timeout`, and says of each whether it is.
+fn await_readable(descriptors: &[BorrowedFd<'_>], timeout: Duration) -> Result<Vec<bool>> {
+    // `Duration::MAX` does not fit a `timespec`.
+    const LONGEST: Duration = Duration::from_secs(3600);
+    let mut polled: Vec<PollFd<'_>> = descriptors
+        .iter()
+        .map(|&descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    match ppoll(&mut polled, Some(timeout.min(LONGEST).into()), None) {
+        Ok(_) | Err(Errno::EINTR) => Ok(polled.iter().map(|one| one.any() == Some(true)).collect()),
+        Err(error) => Err(error).cannot("wait for samples"),
     }
 }

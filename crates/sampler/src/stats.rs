@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use unspool_unwind::End;
 
-use crate::Stack;
-
 /// Counts for one recording. Each sample is `complete`, `truncated` or has `no_user_stack`; each
 /// with a user stack was walked in the kernel or in user space.
 #[derive(Clone, Debug, Default)]
@@ -53,19 +51,29 @@ pub struct Stats {
     pub verified_instructions: Option<u32>,
 }
 
+/// Which walker brought a walk to its end.
+#[derive(Clone, Copy)]
+pub(crate) enum FinishedBy {
+    KernelWalker,
+    UserWalker,
+}
+
 impl Stats {
-    pub(crate) fn count(&mut self, stack: &Stack, in_kernel: bool) {
+    /// Counts a sample whose user stack came to this `end`.
+    pub(crate) fn count(&mut self, end: End, walker: FinishedBy) {
         self.samples += 1;
-        self.inferred += u64::from(stack.inferred);
-        match stack.end {
-            None => return self.no_user_stack += 1,
-            Some(End::Root) => self.complete += 1,
-            Some(End::Cut(cut)) => *self.truncated.entry(cut.reason()).or_default() += 1,
+        match end {
+            End::Root => self.complete += 1,
+            End::Cut(cut) => *self.truncated.entry(cut.reason()).or_default() += 1,
         }
-        *if in_kernel {
-            &mut self.walked_in_kernel
-        } else {
-            &mut self.walked_in_user
-        } += 1;
+        match walker {
+            FinishedBy::KernelWalker => self.walked_in_kernel += 1,
+            FinishedBy::UserWalker => self.walked_in_user += 1,
+        }
+    }
+
+    pub(crate) fn count_without_user_stack(&mut self) {
+        self.samples += 1;
+        self.no_user_stack += 1;
     }
 }

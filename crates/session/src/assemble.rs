@@ -11,7 +11,8 @@ use unspool_elf::{Error, FileOffset, Segment};
 use unspool_profile::{
     self as profile, Code, Execution, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId,
 };
-use unspool_sampler::{self as sampler, FileId, Language, Location, Name, NameId, SampledFile};
+use unspool_runtimes::{Language, Name, NameId};
+use unspool_sampler::{self as sampler, FileId, Location, SampledFile};
 use unspool_symbols::demangle;
 use unspool_unwind::End;
 
@@ -70,7 +71,7 @@ pub fn assemble(tallied: TalliedRecording) -> SampledProfile {
         frames: builder.frames,
         stacks,
         threads: recording.threads,
-        label_sets: totals.label_sets,
+        label_sets: recording.label_sets,
         samples: totals.samples,
         timeline: totals.timeline,
         ..Profile::default()

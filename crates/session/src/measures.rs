@@ -7,25 +7,24 @@ use std::time::Duration;
 
 use unspool_linux::perf::Trigger;
 use unspool_profile::Measure;
-use unspool_sampler::{Options, Sample};
+use unspool_sampler::Options;
 
 const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
 
 /// The measures of one recording.
 #[derive(Clone)]
 pub(crate) struct Measures {
-    /// The first is the default, which reports and the timeline show.
+    /// In the order of each sample's values. The first is the default, which reports and the
+    /// timeline show.
     pub(crate) meters: Vec<Meter>,
     /// The CPU time that one of [`Measure::samples`] stands for, or zero without that measure.
     pub(crate) period: Duration,
 }
 
-/// One measure, and how it is read from the sampler's samples.
+/// One measure, and how the sampler's values are converted to it.
 #[derive(Clone)]
 pub(crate) struct Meter {
     pub(crate) measure: Measure,
-    /// What a sample adds, in the sampler's unit.
-    pub(crate) read: fn(&Sample) -> u64,
     /// How much of the sampler's unit makes one of the measure's.
     pub(crate) divisor: u64,
 }
@@ -49,11 +48,7 @@ impl Measures {
 
 impl Meter {
     fn of_value(measure: Measure, divisor: u64) -> Self {
-        Self {
-            measure,
-            read: |sample| sample.weight,
-            divisor,
-        }
+        Self { measure, divisor }
     }
 
     fn of_time(name: &str) -> Self {

@@ -1,7 +1,7 @@
 //! Adds samples up as they come: one total in each measure for each thread, stack and labels.
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{self as profile, LabelSetId, LabelSets, Moment, StackId, ThreadId, Values};
+use unspool_profile::{self as profile, LabelSetId, Moment, StackId, ThreadId, Values};
 use unspool_sampler::Sample;
 
 use crate::measures::Meter;
@@ -15,7 +15,6 @@ pub(crate) struct Tally {
     samples: Vec<profile::Sample>,
     /// For each of `samples` and each meter, what has not made a whole unit of the measure yet.
     remainders: Vec<u64>,
-    label_sets: LabelSets,
     timeline: Option<Timeline>,
 }
 
@@ -24,13 +23,12 @@ pub(crate) struct Tally {
 struct Key {
     thread: ThreadId,
     stack: StackId,
-    is_waiting: bool,
+    labels: LabelSetId,
 }
 
-/// A finished tally. Its threads and stacks are those of the sampler's recording.
+/// A finished tally. Its threads, stacks and labels are those of the sampler's recording.
 pub(crate) struct Totals {
     pub(crate) samples: Vec<profile::Sample>,
-    pub(crate) label_sets: LabelSets,
     pub(crate) timeline: Vec<Moment>,
 }
 
@@ -41,7 +39,6 @@ impl Tally {
             indexes: FxHashMap::default(),
             samples: Vec::new(),
             remainders: Vec::new(),
-            label_sets: LabelSets::default(),
             timeline: None,
         }
     }
@@ -56,10 +53,9 @@ impl Tally {
         let index = self.index_of(Key {
             thread: sample.thread,
             stack: sample.stack,
-            is_waiting: sample.is_waiting,
+            labels: sample.labels,
         });
-        for meter in 0..self.meters.len() {
-            let amount = (self.meters[meter].read)(sample);
+        for (meter, &amount) in sample.values.iter().enumerate() {
             self.add(index, meter, amount, sample.time);
         }
     }
@@ -70,15 +66,10 @@ impl Tally {
         }
         let index = self.samples.len() as u32;
         self.indexes.insert(key, index);
-        let labels = if key.is_waiting {
-            self.label_sets.intern_waiting()
-        } else {
-            LabelSetId::EMPTY
-        };
         self.samples.push(profile::Sample {
             thread: key.thread,
             stack: key.stack,
-            labels,
+            labels: key.labels,
             values: Values::zeros(self.meters.len()),
         });
         // Starting one short of a unit rounds each total up, so that no stack that was seen has 0.
@@ -108,7 +99,6 @@ impl Tally {
     pub(crate) fn finish(self) -> Totals {
         Totals {
             samples: self.samples,
-            label_sets: self.label_sets,
             timeline: self.timeline.map(Timeline::finish).unwrap_or_default(),
         }
     }
@@ -116,51 +106,38 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
-    use unspool_profile::Measure;
+    use unspool_profile::{LabelSets, Measure};
 
     use super::*;
 
     #[test]
     fn each_measure_is_added_up_in_its_own_unit_and_only_the_first_has_a_timeline() {
-        let meter = |measure, divisor| Meter {
-            measure,
-            read: |_| 0,
-            divisor,
-        };
+        let meter = |measure, divisor| Meter { measure, divisor };
         let mut tally = Tally::new(vec![
             meter(Measure::time("wall"), 1000),
             meter(Measure::new("written", "bytes"), 1),
         ]);
         tally.keep_timeline(0);
-        let running = Key {
-            thread: ThreadId(0),
-            stack: StackId(0),
-            is_waiting: false,
-        };
-        let waiting = Key {
-            is_waiting: true,
-            ..running
-        };
-        for (key, nanoseconds, bytes) in [(running, 700, 5), (waiting, 1, 0), (running, 1400, 6)] {
-            let index = tally.index_of(key);
-            tally.add(index, 0, nanoseconds, 0);
-            tally.add(index, 1, bytes, 0);
+        let running = LabelSetId::EMPTY;
+        let waiting = LabelSets::default().intern_waiting();
+        for (labels, nanoseconds, bytes) in [(running, 700, 5), (waiting, 1, 0), (running, 1400, 6)]
+        {
+            let mut values = Values::zeros(2);
+            values.copy_from_slice(&[nanoseconds, bytes]);
+            tally.tally(&Sample {
+                time: 0,
+                thread: ThreadId(0),
+                stack: StackId(0),
+                labels,
+                values,
+            });
         }
 
         let totals = tally.finish();
         assert_eq!(*totals.samples[0].values, [3, 11]);
         assert_eq!(*totals.samples[1].values, [1, 0]);
-        assert_eq!(
-            totals.label_sets[totals.samples[1].labels]["state"],
-            "waiting"
-        );
-        assert_eq!(
-            totals
-                .timeline
-                .iter()
-                .map(|moment| moment.count)
-                .sum::<u64>(),
-            4
-        );
+        assert_eq!(totals.samples[1].labels, waiting);
+        let on_timeline: u64 = totals.timeline.iter().map(|moment| moment.count).sum();
+        assert_eq!(on_timeline, 4);
     }
 }

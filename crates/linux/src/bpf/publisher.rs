@@ -138,20 +138,6 @@ impl Publisher {
         self.clear_bit(MAX_PIDS + pid);
     }
 
-    /// The former form of [`Self::add_target`] and [`Self::remove_target`].
-    pub fn set_target(&self, pid: u32, is_target: bool) {
-        if is_target {
-            self.set_bit(pid);
-        } else {
-            self.clear_bit(pid);
-        }
-    }
-
-    /// The former form of [`Self::add_exclusion`] and [`Self::remove_exclusion`].
-    pub fn set_excluded(&self, pid: u32, is_excluded: bool) {
-        self.set_target(MAX_PIDS + pid, is_excluded);
-    }
-
     fn set_bit(&self, bit: u32) {
         if let Some(word) = self.word_with(bit) {
             word.fetch_or(1 << (bit % 64), Relaxed);

@@ -217,11 +217,6 @@ impl Events {
         Ok(())
     }
 
-    /// The former form of [`Self::start`] and [`Self::stop`].
-    pub fn enable(&self, on: bool) -> io::Result<()> {
-        if on { self.start() } else { self.stop() }
-    }
-
     /// What they have counted so far.
     pub fn totals(&self) -> Totals {
         let mut totals = Totals::default();

@@ -20,4 +20,4 @@ pub use record::{Change, Record, StackSample, Task};
 pub use ring::{Ring, Wake};
 pub use trigger::{Counter, Sampling, Trigger};
 
-pub use crate::procfs::{Mapped, sysctl};
+pub use crate::procfs::Mapped;

@@ -37,8 +37,10 @@ pub enum Record<'a> {
     },
     /// This many records found the ring full.
     Lost(u64),
-    /// The kernel has stopped (true) or restarted (false) a clock that ticked too fast.
-    Throttled(bool),
+    /// The kernel has stopped a clock that ticked too fast.
+    Throttled,
+    /// It has started that clock again.
+    Unthrottled,
 }
 
 /// Something that changes what we know of processes.
@@ -132,9 +134,8 @@ impl<'a> Record<'a> {
                 let _event_id = fields.word()?;
                 Self::Lost(fields.word()?)
             }
-            sys::PERF_RECORD_THROTTLE | sys::PERF_RECORD_UNTHROTTLE => {
-                Self::Throttled(header.kind == sys::PERF_RECORD_THROTTLE)
-            }
+            sys::PERF_RECORD_THROTTLE => Self::Throttled,
+            sys::PERF_RECORD_UNTHROTTLE => Self::Unthrottled,
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
                 if header.kind == sys::PERF_RECORD_SWITCH_CPU_WIDE {
                     let _other_task = fields.task()?;

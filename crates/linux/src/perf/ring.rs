@@ -58,16 +58,6 @@ impl Ring {
         Ok(&rings[rings.len() - 1])
     }
 
-    /// The former form of [`Self::find_or_open`].
-    pub fn of(cpu: u32, rings: &mut Vec<Self>, wakes_at_once: bool) -> io::Result<&Self> {
-        let wake = if wakes_at_once {
-            Wake::AtOnce
-        } else {
-            Wake::QuarterFull
-        };
-        Self::find_or_open(cpu, rings, wake)
-    }
-
     fn open(cpu: u32, bytes: usize, wake: Wake) -> io::Result<Self> {
         let wake_bytes = match wake {
             Wake::AtOnce => 1,

@@ -49,11 +49,6 @@ impl Duplicates {
         self.last_switches.insert(cpu, switch) == Some(switch)
     }
 
-    /// The former form of [`Self::is_repeated_switch`].
-    pub(crate) fn is_second_switch(&mut self, cpu: u32, (task, is_out): (Task, bool)) -> bool {
-        self.is_repeated_switch(cpu, Switch { task, is_out })
-    }
-
     /// Forgets threads that have ended, or may have. Their ids can pass to new threads, which have
     /// other events.
     pub(crate) fn note(&mut self, change: &Change) {

@@ -98,15 +98,6 @@ impl Throttling {
         }
     }
 
-    /// The former form of [`Self::clock_stopped`] and [`Self::clock_restarted`].
-    pub(crate) fn note(&mut self, cpu: u32, time: u64, on: bool) {
-        if on {
-            self.clock_stopped(cpu, time);
-        } else {
-            self.clock_restarted(cpu, time);
-        }
-    }
-
     pub(crate) fn total(&self, now: u64) -> u64 {
         let mut total = self.ended;
         for &since in self.stopped_at.values() {

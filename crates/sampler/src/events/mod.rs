@@ -1,8 +1,12 @@
 //! Opens the events of a recording, drains their rings in time order, and counts what they lose.
 
+pub(crate) mod accounting;
 pub(crate) mod attach;
-pub(crate) mod duplicates;
+mod duplicates;
 pub(crate) mod examine;
-pub(crate) mod losses;
+mod losses;
+pub(crate) mod order;
+mod ration;
+pub(crate) mod raw;
 pub(crate) mod setup;
 pub(crate) mod sources;

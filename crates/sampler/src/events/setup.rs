@@ -7,12 +7,14 @@ use std::thread::ScopedJoinHandle;
 use unspool_linux::bpf::{self, KernelWalker, Publisher, Purpose};
 use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Error, Result};
-use unspool_linux::perf::{EventKind, Events, Ring, Sampling, Scope, Trigger, Wake};
+use unspool_linux::perf::{Events, Ring, Sampling, Scope, Trigger, Wake};
 use unspool_linux::privilege::remedy;
 use unspool_linux::target::{Target, explain_refusal};
 use unspool_linux::this_process::raise_limits;
 
-use crate::events::sources::{Samples, Sources};
+use super::order::Merger;
+use super::ration::Ration;
+use super::sources::{Reporters, Samples, Sources};
 use crate::options::{Options, Walker};
 
 /// A CPU's ring of changes holds those of about 500 short processes.
@@ -101,12 +103,12 @@ fn attempt(
     let mut switches = None;
     if options.trigger.sees_waits() {
         let rings = Ring::open_each(&plan.cpus, SWITCHES_RING_BYTES, Wake::QuarterFull)?;
-        switches = Some((Events::switches(&changes.scope, &rings)?, rings));
+        let events = Events::switches(&changes.scope, &rings)?;
+        switches = Some(Reporters { events, rings });
     }
 
     let mut notes = Vec::new();
-    let (_, first_sampler) = &samplers[0];
-    notes.extend(note_on_walker(&samples, first_sampler, why_not_kernel));
+    notes.extend(note_on_walker(&samples, &samplers[0], why_not_kernel));
     // A uprobe is not inherited.
     if plan.call_period().is_some()
         && publisher.is_none()
@@ -116,15 +118,19 @@ fn attempt(
         notes.push(note.into());
     }
 
+    let merger = Merger::new(options.trigger.event_period(), &changes.scope);
     let sources = Sources {
         scope: changes.scope,
-        change_rings: changes.rings,
-        changes: changes.events,
+        changes: Reporters {
+            events: changes.events,
+            rings: changes.rings,
+        },
         switches,
         samplers,
         samples,
-        weight: options.trigger.event_period(),
-        state: Default::default(),
+        merger,
+        ration: Ration::default(),
+        is_sampling: false,
     };
     Ok(Opened {
         cpus: cpu_watch,
@@ -293,11 +299,7 @@ impl Plan<'_> {
     }
 
     /// Opens the events that sample, stopped.
-    fn open_samplers(
-        &self,
-        changes: &Changes,
-        samples: &Samples,
-    ) -> Result<Vec<(EventKind, Events)>, Failure> {
+    fn open_samplers(&self, changes: &Changes, samples: &Samples) -> Result<Vec<Events>, Failure> {
         // The kernel walker has its own ring. Its events need perf's only to report throttling.
         let (rings, program) = match samples {
             Samples::Walked(program, _) => (&changes.rings, Some(program.fd())),
@@ -311,7 +313,7 @@ impl Plan<'_> {
         let mut samplers = Vec::new();
         for Sampling { kind, period } in trigger.events(self.options.period()).map_err(explain)? {
             let events = Events::sampler(&changes.scope, rings, kind, period, program);
-            samplers.push((kind, events.map_err(explain)?));
+            samplers.push(events.map_err(explain)?);
         }
         Ok(samplers)
     }

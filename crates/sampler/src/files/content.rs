@@ -4,51 +4,68 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::sys::resource::{Resource, getrlimit};
 use unspool_elf::Source;
+use unspool_linux::file_status::FileStatus;
 
 /// Past this many open files, one that can be found again by its path is closed.
-const USUAL_OPEN_FILES: u64 = 512;
+const USUAL_OPEN_FILES: usize = 512;
 
 /// A file written this recently may well be written again while we record, so a small one is copied
 /// to memory.
 const FRESH: Duration = Duration::from_secs(3600);
 const MAX_SNAPSHOT_BYTES: u64 = 1 << 20;
-const ALL_SNAPSHOT_BYTES: u64 = 8 << 20;
 
 /// What changes when a file is replaced or rewritten.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Version {
-    inode: (u64, u64),
+    device: u64,
+    inode: u64,
     size: u64,
+    /// Seconds since 1970, and nanoseconds.
     modified: (i64, i64),
 }
 
 impl From<Metadata> for Version {
     fn from(file: Metadata) -> Self {
         Self {
-            inode: (file.dev(), file.ino()),
+            device: file.dev(),
+            inode: file.ino(),
             size: file.len(),
             modified: (file.mtime(), file.mtime_nsec()),
         }
     }
 }
 
+impl From<FileStatus> for Version {
+    fn from(file: FileStatus) -> Self {
+        Self {
+            device: file.device,
+            inode: file.inode,
+            size: file.size,
+            modified: file.modified,
+        }
+    }
+}
+
+/// The way to a file's bytes. Dropping the last clone closes the file, which can wait for its file
+/// system.
 #[derive(Clone)]
 pub(super) enum Content {
     Stored(Stored),
     Memory(Source),
-    Lost(String),
+    /// The file could not be opened, for this reason.
+    Lost(Arc<str>),
 }
 
 /// One version of a file, or of a member of an archive.
 #[derive(Clone)]
 pub(super) struct Stored {
-    path: PathBuf,
+    path: Arc<Path>,
     version: Version,
     /// The whole file, or the member.
     offsets: Range<u64>,
@@ -60,21 +77,10 @@ pub(super) struct Stored {
 #[derive(Clone)]
 struct Descriptor {
     file: Arc<File>,
-    _counted: Arc<()>,
+    _permit: Arc<Permit>,
 }
 
 impl Stored {
-    fn length(&self) -> u64 {
-        self.offsets.end - self.offsets.start
-    }
-
-    fn metadata(&self) -> io::Result<Metadata> {
-        match &self.descriptor {
-            Some(descriptor) => descriptor.file.metadata(),
-            None => self.path.metadata(),
-        }
-    }
-
     fn open(&self) -> io::Result<Source> {
         if let Some(snapshot) = &self.snapshot {
             return Ok(snapshot.clone());
@@ -88,15 +94,75 @@ impl Stored {
         }
         Ok(Source::with_size(self.version.size, file).part(self.offsets.clone()))
     }
+
+    /// What the kernel last knew of the open file. This asks nothing of a disk or a server.
+    fn cached_status(&self) -> Option<FileStatus> {
+        FileStatus::of(&self.descriptor.as_ref()?.file).ok()
+    }
 }
 
+/// These may wait for a file system.
 impl Content {
     pub(super) fn open(&self) -> io::Result<Source> {
         match self {
             Self::Stored(stored) => stored.open(),
             Self::Memory(source) => Ok(source.clone()),
-            Self::Lost(cause) => Err(io::Error::other(cause.clone())),
+            Self::Lost(cause) => Err(io::Error::other(cause.to_string())),
         }
+    }
+
+    /// Whether a new mapping of the same inode has these bytes.
+    pub(super) fn is_current(&self) -> bool {
+        let Self::Stored(stored) = self else {
+            return false;
+        };
+        let now = match &stored.descriptor {
+            Some(descriptor) => descriptor.file.metadata(),
+            None => stored.path.metadata(),
+        };
+        now.is_ok_and(|now| stored.version == now.into())
+    }
+
+    /// Whether opening its path would give these bytes.
+    pub(super) fn is_at_its_path(&self) -> bool {
+        let Self::Stored(stored) = self else {
+            return false;
+        };
+        stored
+            .path
+            .metadata()
+            .is_ok_and(|now| stored.version == now.into())
+    }
+}
+
+/// These never wait.
+impl Content {
+    pub(super) fn version(&self) -> Option<Version> {
+        match self {
+            Self::Stored(stored) => Some(stored.version),
+            Self::Memory(_) | Self::Lost(_) => None,
+        }
+    }
+
+    /// Like [`Content::is_current`], but false where only the file system could tell. The kernel's
+    /// cached status will do: a process that opens a file to map it brings that up to date.
+    pub(super) fn is_surely_current(&self) -> bool {
+        let Self::Stored(stored) = self else {
+            return false;
+        };
+        stored
+            .cached_status()
+            .is_some_and(|now| stored.version == now.into())
+    }
+
+    /// Whether it is known that no process can map these bytes again.
+    pub(super) fn is_surely_gone(&self) -> bool {
+        let Self::Stored(stored) = self else {
+            return true;
+        };
+        stored
+            .cached_status()
+            .is_some_and(|now| now.links == 0 || stored.version != now.into())
     }
 
     /// The member at these offsets of the file.
@@ -112,27 +178,40 @@ impl Content {
         }
     }
 
-    /// Whether `found` is the metadata of this very version.
-    pub(super) fn matches(&self, found: io::Result<Metadata>) -> bool {
-        let (Self::Stored(stored), Ok(found)) = (self, found) else {
-            return false;
-        };
-        stored.version == found.into()
+    /// The same bytes, read from now on through the descriptor of `other`, which is of the same
+    /// version.
+    pub(super) fn through(&self, other: &Self) -> Self {
+        let mut content = self.clone();
+        if let (Self::Stored(ours), Self::Stored(theirs)) = (&mut content, other) {
+            ours.descriptor.clone_from(&theirs.descriptor);
+        }
+        content
     }
 
-    /// Whether a new mapping of the same inode has these bytes.
-    pub(super) fn is_current(&self) -> bool {
-        matches!(self, Self::Stored(stored) if self.matches(stored.metadata()))
+    /// The same bytes, read from now on by their path.
+    pub(super) fn closed(&self) -> Self {
+        let mut content = self.clone();
+        if let Self::Stored(stored) = &mut content {
+            stored.descriptor = None;
+        }
+        content
     }
 
-    /// Whether it still has a name and these bytes.
-    pub(super) fn can_be_mapped(&self) -> bool {
+    /// The size of the file, if it is worth copying to memory and has not been.
+    pub(super) fn size_for_snapshot(&self) -> Option<u64> {
         let Self::Stored(stored) = self else {
-            return false;
+            return None;
         };
-        stored
-            .metadata()
-            .is_ok_and(|now| now.nlink() > 0 && stored.version == now.into())
+        if stored.descriptor.is_none() || stored.snapshot.is_some() {
+            return None;
+        }
+        let (seconds, _) = stored.version.modified;
+        let modified = UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))?;
+        let age = SystemTime::now()
+            .duration_since(modified)
+            .unwrap_or_default();
+        let size = stored.offsets.end - stored.offsets.start;
+        (age < FRESH && size <= MAX_SNAPSHOT_BYTES).then_some(size)
     }
 
     pub(super) fn set_snapshot(&mut self, bytes: Source) {
@@ -140,36 +219,36 @@ impl Content {
             stored.snapshot = Some(bytes);
         }
     }
-
-    pub(super) fn close(&mut self) {
-        if let Self::Stored(stored) = self {
-            stored.descriptor = None;
-        }
-    }
 }
 
+/// Leave to keep something open. It is given back by dropping it.
+pub(super) struct Permit {
+    _counted: Arc<()>,
+}
+
+/// Counts the descriptors that are kept.
 pub(super) struct Descriptors {
-    /// Each open file holds a clone.
-    count: Arc<()>,
-    /// And each pair of a debug file and a root directory holds one of this.
+    /// Each open file's permit holds a clone.
+    files: Arc<()>,
+    /// So does the permit of each pair of a debug file and a root directory.
     foreign: Arc<()>,
-    usual: u64,
-    most: u64,
-    snapshot_bytes: u64,
+    usual: usize,
+    most: usize,
 }
 
 impl Descriptors {
     pub(super) fn new() -> Self {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as usize);
         Self {
-            count: Arc::new(()),
+            files: Arc::new(()),
             foreign: Arc::new(()),
             usual: USUAL_OPEN_FILES.min(limit / 4),
             most: limit / 2,
-            snapshot_bytes: 0,
         }
     }
 
+    /// Keeps `file` open, unless descriptors are scarce and its path will do. This may wait for a
+    /// file system.
     pub(super) fn keep(&self, file: File, path: &Path) -> io::Result<Content> {
         let version = Version::from(file.metadata()?);
         let stored = Stored {
@@ -179,71 +258,36 @@ impl Descriptors {
             descriptor: None,
             snapshot: None,
         };
-        let mut content = Content::Stored(stored);
-        self.attach(&mut content, file)?;
-        Ok(content)
-    }
-
-    /// Has `content` read through `file` from now on, unless descriptors are scarce and its path
-    /// will do.
-    pub(super) fn attach(&self, content: &mut Content, file: File) -> io::Result<()> {
-        content.close();
-        let open = Arc::strong_count(&self.count) as u64;
-        if open > self.usual && content.is_current() {
-            return Ok(());
+        let open = Arc::strong_count(&self.files);
+        let by_path = Content::Stored(stored.clone());
+        if open > self.usual && by_path.is_at_its_path() {
+            return Ok(by_path);
         }
         if open > self.most {
             return Err(io::Error::other(
                 "too many files are open; raise `ulimit -n`",
             ));
         }
-        if let Content::Stored(stored) = content {
-            stored.descriptor = Some(Descriptor {
-                file: file.into(),
-                _counted: self.count.clone(),
-            });
-        }
-        Ok(())
-    }
-
-    /// Leave for one more file in a container to keep its debug file and root directory open, until
-    /// this is dropped.
-    pub(super) fn allow_foreign(&self) -> Option<Arc<()>> {
-        (2 * Arc::strong_count(&self.foreign) as u64 <= self.usual).then(|| self.foreign.clone())
-    }
-
-    /// Takes back the room of a file's snapshot.
-    pub(super) fn release_snapshot(&mut self, content: &Content) {
-        if let Content::Stored(
-            stored @ Stored {
-                snapshot: Some(_), ..
-            },
-        ) = content
-        {
-            self.snapshot_bytes -= stored.length();
-        }
-    }
-
-    pub(super) fn wants_snapshot(&mut self, content: &Content) -> bool {
-        let Content::Stored(
-            stored @ Stored {
-                descriptor: Some(_),
-                snapshot: None,
-                ..
-            },
-        ) = content
-        else {
-            return false;
+        let permit = Permit {
+            _counted: self.files.clone(),
         };
-        let age = stored
-            .metadata()
-            .and_then(|file| file.modified())
-            .map(|time| time.elapsed().unwrap_or_default());
-        let wanted = age.is_ok_and(|age| age < FRESH)
-            && stored.length() <= MAX_SNAPSHOT_BYTES.min(ALL_SNAPSHOT_BYTES - self.snapshot_bytes);
-        if wanted {
-            self.snapshot_bytes += stored.length();
+        let descriptor = Descriptor {
+            file: file.into(),
+            _permit: permit.into(),
+        };
+        Ok(Content::Stored(Stored {
+            descriptor: Some(descriptor),
+            ..stored
+        }))
+    }
+
+    /// Leave for one more file in a container to keep its debug file and root directory open.
+    pub(super) fn allow_foreign(&self) -> Option<Permit> {
+        if 2 * Arc::strong_count(&self.foreign) > self.usual {
+            return None;
         }
-        wanted
+        Some(Permit {
+            _counted: self.foreign.clone(),
+        })
     }
 }

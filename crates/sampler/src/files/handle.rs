@@ -1,5 +1,8 @@
 //! The one place that holds a file's descriptors. The sampler and whoever names frames share it, so
 //! closing the file here closes it for all of them.
+//!
+//! The thread that drains the rings takes a handle's lock too. So nobody reads or closes a file
+//! while holding it.
 
 use std::fs::File;
 use std::io;
@@ -9,10 +12,10 @@ use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 use unspool_elf::{Elf, FileOffset, Source};
+use unspool_linux::file_status::FileStatus;
 use unspool_symbols::{Binary, Origin, Remembered};
 
-use super::content::Content;
-use super::mounts::MountId;
+use super::content::{Content, Permit};
 
 pub(super) struct Handle {
     /// The file's path as its process saw it.
@@ -20,25 +23,37 @@ pub(super) struct Handle {
     state: Mutex<State>,
 }
 
+/// The kernel's number for a mount.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct MountId(pub(super) u64);
+
+impl MountId {
+    pub(super) fn of(file: &File) -> Option<Self> {
+        Some(Self(FileStatus::of(file).ok()?.mount))
+    }
+}
+
+/// What our hold on a file keeps from being unmounted.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
-    /// Holding it keeps nobody from unmounting anything.
-    Permanent,
-    /// It is held through this mount.
+pub(super) enum Hold {
+    /// Nothing, so the file is never closed early.
+    Harmless,
+    /// It is open through this mount.
     On(MountId),
-    /// Its mount is idle, and it waits for the [closer](super::closer).
+    /// No process uses its mount any more, and it waits for the [closer](super::closer).
     Closing,
     Closed,
 }
 
 pub(super) struct State {
     pub(super) content: Content,
-    pub(super) place: Place,
+    pub(super) hold: Hold,
     /// Its process has another root directory than ours.
     pub(super) is_foreign: bool,
-    pub(super) foreign: Option<(Arc<ForeignDebugInfo>, Arc<()>)>,
+    pub(super) foreign: Option<(Arc<ForeignDebugInfo>, Permit)>,
     /// The frames that must be named before it is closed.
     pub(super) unnamed: FxHashSet<FileOffset>,
+    /// The names of the frames that were in it when it was closed.
     pub(super) remembered: Option<Arc<Remembered>>,
     /// Until then, reading its DWARF again would take too great a share of the time.
     pub(super) rests_until: Option<Instant>,
@@ -62,7 +77,7 @@ impl Handle {
     pub(super) fn new(path: PathBuf, content: Content) -> Arc<Self> {
         let state = State {
             content,
-            place: Place::Permanent,
+            hold: Hold::Harmless,
             is_foreign: false,
             foreign: None,
             unnamed: FxHashSet::default(),
@@ -79,47 +94,51 @@ impl Handle {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn open(&self) -> io::Result<Source> {
-        self.lock().content.open()
+    pub(super) fn content(&self) -> Content {
+        self.lock().content.clone()
     }
 
-    pub(super) fn is_at_its_path(&self) -> bool {
-        let found = self.path.metadata();
-        self.lock().content.matches(found)
+    pub(super) fn open(&self) -> io::Result<Source> {
+        self.content().open()
     }
 
     /// The file, with the places where its debug information may be.
     pub(super) fn binary(&self) -> unspool_elf::Result<Binary> {
         let state = self.lock();
-        let source = state.content.open()?;
-        let foreign = state.foreign.as_ref().map(|(foreign, _)| foreign);
-        let debug = foreign.and_then(|foreign| foreign.debug.clone());
-        let held_root = foreign.and_then(|foreign| foreign.root.clone());
-        let root = state
-            .is_foreign
-            .then(|| foreign_root_path(held_root.as_deref()));
-        // The thread that drains the rings must not wait for a disk.
+        let content = state.content.clone();
+        let is_foreign = state.is_foreign;
+        let foreign = state.foreign.as_ref().map(|(foreign, _)| foreign.clone());
         drop(state);
-        Ok(Binary {
-            elf: Elf::parse(source)?,
-            debug,
-            root,
-            held_root,
-        })
+
+        let mut binary = Binary {
+            elf: Elf::parse(content.open()?)?,
+            debug: None,
+            root: None,
+            held_root: None,
+        };
+        if let Some(foreign) = foreign {
+            binary.debug.clone_from(&foreign.debug);
+            binary.held_root.clone_from(&foreign.root);
+        }
+        if is_foreign {
+            binary.root = Some(foreign_root_path(binary.held_root.as_deref()));
+        }
+        Ok(binary)
     }
 
     /// Where the names of its frames are to come from.
     pub(super) fn origin(&self) -> Origin {
-        // This comes first, so that whatever closes the file after it has left its names for the
-        // look below.
+        // The closer remembers names before it closes a file. So if opening fails because of that,
+        // the names are there by the time that the state is read.
         let binary = self.binary();
         let state = self.lock();
-        let (place, is_foreign, remembered) =
-            (state.place, state.is_foreign, state.remembered.clone());
+        let is_closed = state.hold == Hold::Closed;
+        let is_foreign = state.is_foreign;
+        let remembered = state.remembered.clone();
         drop(state);
         // A snapshot or a path may still give the bytes, but not the debug files that lay beside
         // them.
-        let has_gone = place == Place::Closed && (is_foreign || !self.is_at_its_path());
+        let has_gone = is_closed && (is_foreign || !self.content().is_at_its_path());
         match (binary, remembered) {
             (Ok(_), Some(remembered)) if has_gone => Origin::Gone(remembered),
             (Ok(binary), _) => Origin::Open(binary),

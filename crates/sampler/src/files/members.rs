@@ -1,60 +1,76 @@
-//! The ELF files inside one mapped file, each of which is a [`MappedFile`] of its own.
+//! Where the ELF files inside one mapped file are, as in an archive whose libraries are mapped in
+//! place.
 
 use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use rustc_hash::FxHashMap;
-use unspool_elf::{Reach, Source, find_member};
-
-use super::MappedFile;
 use unspool_linux::perf::Mapped;
 
-/// A search takes time from draining the rings, and a JIT compiler maps thousands of pieces of a
-/// file that has no members. So a file is searched no more once this many of its mappings have been
-/// in none.
+/// A JIT compiler may map thousands of pieces of a file that has no members. So a file is searched
+/// no more once this many of its mappings have been in none.
 const MAX_MISSES: usize = 32;
 
-#[derive(Default)]
-pub(super) struct Members {
-    /// For the offset of each mapping that has been looked into, where its member is.
-    found: FxHashMap<u64, Option<Range<u64>>>,
+pub(super) struct Members<File> {
+    /// For the offset of each mapping that has been searched for, the member that it is in.
+    searched: FxHashMap<u64, Option<Weak<File>>>,
     misses: usize,
     /// By the offset of their first byte.
-    files: FxHashMap<u64, Weak<MappedFile>>,
+    by_start: FxHashMap<u64, Weak<File>>,
 }
 
-impl Members {
-    /// Where the member that `mapped` has code of is, in the file that `open` gives.
-    pub(super) fn locate(
-        &mut self,
-        mapped: &Mapped,
-        open: impl FnOnce() -> Option<Source>,
-    ) -> Option<Range<u64>> {
-        if let Some(known) = self.found.get(&mapped.offset) {
-            return known.clone();
+/// What is known of one mapping of a file.
+pub(super) enum Membership<File> {
+    /// It is of the file itself.
+    Whole,
+    Member(Rc<File>),
+    /// Only a search of the file can tell.
+    Unknown,
+}
+
+impl<File> Default for Members<File> {
+    fn default() -> Self {
+        Self {
+            searched: FxHashMap::default(),
+            misses: 0,
+            by_start: FxHashMap::default(),
         }
-        if self.misses == MAX_MISSES {
-            return None;
+    }
+}
+
+impl<File> Members<File> {
+    pub(super) fn of(&self, mapped: &Mapped) -> Membership<File> {
+        match self.searched.get(&mapped.offset) {
+            Some(Some(member)) => member
+                .upgrade()
+                .map_or(Membership::Unknown, Membership::Member),
+            Some(None) => Membership::Whole,
+            None if self.misses >= MAX_MISSES => Membership::Whole,
+            None => Membership::Unknown,
         }
-        let member = find_member(&open()?, offsets_of(mapped), Reach::Far);
-        self.misses += usize::from(member.is_none());
-        self.found.insert(mapped.offset, member.clone());
-        member
     }
 
-    pub(super) fn get(&self, start: u64) -> Option<Rc<MappedFile>> {
-        self.files.get(&start)?.upgrade()
+    pub(super) fn starting_at(&self, start: u64) -> Option<Rc<File>> {
+        self.by_start.get(&start)?.upgrade()
     }
 
-    pub(super) fn insert(&mut self, member: &Rc<MappedFile>) {
-        self.files.insert(member.start, Rc::downgrade(member));
+    /// Notes that `mapped` is in the member that starts at `start`.
+    pub(super) fn note_member(&mut self, mapped: &Mapped, start: u64, member: &Rc<File>) {
+        self.by_start.insert(start, Rc::downgrade(member));
+        self.searched
+            .insert(mapped.offset, Some(Rc::downgrade(member)));
+    }
+
+    /// Notes that `mapped` is in no member.
+    pub(super) fn note_whole(&mut self, mapped: &Mapped) {
+        if self.misses < MAX_MISSES && self.searched.insert(mapped.offset, None).is_none() {
+            self.misses += 1;
+        }
     }
 }
 
 /// The part of its file that a mapping shows.
 pub(super) fn offsets_of(mapped: &Mapped) -> Range<u64> {
-    mapped.offset
-        ..mapped
-            .offset
-            .saturating_add(mapped.addresses.end - mapped.addresses.start)
+    let length = mapped.addresses.end - mapped.addresses.start;
+    mapped.offset..mapped.offset.saturating_add(length)
 }

@@ -2,8 +2,8 @@
 //! unmounted.
 //!
 //! While a process has a file of a mount mapped, the mount is busy anyway, and any of its files can
-//! be held for free. So each mount has one such mapping as its witness. perf reports no unmapping,
-//! so `/proc` is asked about that.
+//! be held for free. So for each mount, one such mapping is remembered as its user. perf reports no
+//! unmapping, so `/proc` is asked whether that mapping is still there.
 
 use std::fs::File;
 use std::ops::Range;
@@ -12,50 +12,35 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-
-use super::handle::{Handle, Place};
+use unspool_linux::file_status::FileStatus;
 use unspool_linux::procfs;
 
-/// How often the witnesses are checked, in nanoseconds. A mount is idle if two checks in a row find
+use super::handle::{Handle, Hold, MountId};
+
+/// How often the users are checked, in nanoseconds. A mount is unused if two checks in a row find
 /// none, so a loop of short programs keeps its files open.
 const BETWEEN_CHECKS: u64 = 400_000_000;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct MountId(u64);
-
-impl MountId {
-    pub(super) fn of(file: &File) -> Option<Self> {
-        Self::at(&unspool_elf::path_of(file))
-    }
-
-    fn at(path: &Path) -> Option<Self> {
-        let found = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID).ok()?;
-        Some(Self(found.stx_mnt_id))
-    }
-}
-
 /// A mapping that a thread had when last seen.
-pub(super) struct Witness {
+#[derive(Clone)]
+pub(super) struct MountUser {
     pub(super) tid: u32,
     pub(super) addresses: Range<u64>,
 }
 
-impl Witness {
+impl MountUser {
     fn is_there(&self) -> bool {
         let Range { start, end } = self.addresses;
-        procfs::folder(self.tid)
-            .join(format!("map_files/{start:x}-{end:x}"))
-            .symlink_metadata()
-            .is_ok()
+        let link = procfs::folder(self.tid).join(format!("map_files/{start:x}-{end:x}"));
+        link.symlink_metadata().is_ok()
     }
 }
 
 #[derive(Default)]
 struct Mount {
-    witness: Option<Witness>,
-    /// It had no witness at the last check, and none has come since.
-    idle_since: Option<u64>,
+    user: Option<MountUser>,
+    /// When a check first found it without a user.
+    unused_since: Option<u64>,
     /// Some may since have been opened through another mount.
     files: Vec<Weak<Handle>>,
 }
@@ -69,48 +54,58 @@ pub(super) struct Mounts {
 
 impl Mounts {
     pub(super) fn new() -> Self {
-        let permanent = ["/", "/proc/1/root", "/proc/self/exe"]
-            .iter()
-            .filter_map(|path| MountId::at(Path::new(path)));
+        let mut permanent = Vec::new();
+        for path in ["/", "/proc/1/root", "/proc/self/exe"] {
+            if let Ok(status) = FileStatus::at(Path::new(path)) {
+                permanent.push(MountId(status.mount));
+            }
+        }
         Self {
-            permanent: permanent.collect(),
+            permanent,
             watched: FxHashMap::default(),
             checked_at: 0,
         }
     }
 
-    pub(super) fn place_of(&self, file: &File) -> Place {
-        match MountId::of(file) {
-            Some(id) if !self.permanent.contains(&id) => Place::On(id),
-            _ => Place::Permanent,
+    /// What a descriptor that was opened through `mount` holds.
+    pub(super) fn hold_through(&self, mount: MountId) -> Hold {
+        if self.permanent.contains(&mount) {
+            Hold::Harmless
+        } else {
+            Hold::On(mount)
         }
     }
 
-    /// Notes that `handle` is held at `place`, where `witness` has it mapped.
-    pub(super) fn add(&mut self, handle: &Arc<Handle>, place: Place, witness: Witness) {
-        let before = std::mem::replace(&mut handle.lock().place, place);
-        let Place::On(id) = place else { return };
+    pub(super) fn is_permanent(&self, file: &File) -> bool {
+        MountId::of(file).is_none_or(|mount| self.permanent.contains(&mount))
+    }
+
+    /// Notes that `handle` has this `hold` from now on, and that `user` has it mapped.
+    pub(super) fn add(&mut self, handle: &Arc<Handle>, hold: Hold, user: &MountUser) {
+        let before = std::mem::replace(&mut handle.lock().hold, hold);
+        let Hold::On(id) = hold else { return };
         let mount = self.watched.entry(id).or_default();
-        mount.witness.get_or_insert(witness);
-        mount.idle_since = None;
-        if before != place {
+        mount.user.get_or_insert_with(|| user.clone());
+        mount.unused_since = None;
+        if before != hold {
             mount.files.push(Arc::downgrade(handle));
         }
     }
 
-    /// Whether a file at `place` is closed or soon will be, unless a process is found to have it
-    /// mapped.
-    pub(super) fn lacks_witness(&self, place: Place) -> bool {
-        match place {
-            Place::Permanent => false,
-            Place::On(id) => self
+    /// Whether a file with this `hold` is closed or soon will be, unless a process is found to have
+    /// it mapped.
+    pub(super) fn lacks_user(&self, hold: Hold) -> bool {
+        match hold {
+            Hold::Harmless => false,
+            Hold::On(id) => self
                 .watched
                 .get(&id)
-                .is_none_or(|mount| mount.witness.is_none()),
-            Place::Closing | Place::Closed => true,
+                .is_none_or(|mount| mount.user.is_none()),
+            Hold::Closing | Hold::Closed => true,
         }
     }
 
+    /// How long [`Mounts::check_users`] can wait to be called.
     pub(super) fn longest_sleep(&self) -> Duration {
         if self.watched.is_empty() {
             Duration::MAX
@@ -119,34 +114,34 @@ impl Mounts {
         }
     }
 
-    /// If it is time to, drops the witnesses that have gone. True if a mount is then without one.
-    pub(super) fn check_witnesses(&mut self, now: u64) -> bool {
+    /// If it is time to, forgets the users that have gone. True if a mount is then without one.
+    pub(super) fn check_users(&mut self, now: u64) -> bool {
         if now < self.checked_at + BETWEEN_CHECKS {
             return false;
         }
         self.checked_at = now;
-        self.watched.retain(|_, mount| {
-            mount.files.retain(|file| file.strong_count() > 0);
-            !mount.files.is_empty()
-        });
         for mount in self.watched.values_mut() {
-            mount.witness.take_if(|witness| !witness.is_there());
+            mount.files.retain(|file| file.strong_count() > 0);
+            mount.user.take_if(|user| !user.is_there());
         }
-        self.watched.values().any(|mount| mount.witness.is_none())
+        self.watched.retain(|_, mount| !mount.files.is_empty());
+        self.watched.values().any(|mount| mount.user.is_none())
     }
 
-    /// Stops watching the mounts that have been without a witness for more than `patience`
+    /// Stops watching the mounts that have been without a user for more than `patience`
     /// nanoseconds, and gives their files.
-    pub(super) fn take_idle_files(&mut self, now: u64, patience: u64) -> Vec<Arc<Handle>> {
-        let mut idle = Vec::new();
-        self.watched.retain(|&id, mount| {
-            if mount.witness.is_some() || now <= *mount.idle_since.get_or_insert(now) + patience {
-                return true;
+    pub(super) fn take_unused_files(&mut self, now: u64, patience: u64) -> Vec<Arc<Handle>> {
+        let is_unused = |_: &MountId, mount: &mut Mount| {
+            mount.user.is_none() && now > *mount.unused_since.get_or_insert(now) + patience
+        };
+        let mut unused = Vec::new();
+        for (id, mount) in self.watched.extract_if(is_unused) {
+            for file in mount.files.iter().filter_map(Weak::upgrade) {
+                if file.lock().hold == Hold::On(id) {
+                    unused.push(file);
+                }
             }
-            let files = mount.files.iter().filter_map(Weak::upgrade);
-            idle.extend(files.filter(|file| file.lock().place == Place::On(id)));
-            false
-        });
-        idle
+        }
+        unused
     }
 }

@@ -1,98 +1,135 @@
-//! Reads the state of a thread that is waiting, without disturbing it.
+//! Takes a sample of a thread that is waiting, without disturbing it.
 
 use std::fs::{self, File};
 use std::io;
-
-use unspool_unwind::{HOST, Registers, RuntimeAddress};
+use std::path::Path;
 
 use unspool_linux::bpf::Program;
-use unspool_linux::perf::Task;
+use unspool_linux::perf::{self, Task};
 use unspool_linux::process_memory::ProcessMemory;
 use unspool_linux::procfs;
 use unspool_linux::stack_copy::StackCopy;
+use unspool_runtimes::{ProcessRuntimes, Readings};
+use unspool_unwind::{HOST, Registers, RuntimeAddress};
+
+use crate::events::raw::{Cause, CopiedStack, KernelFrames, RawSample, UserStack};
 
 /// As much as a hand-off has of a stack whose top is known, and of any other.
 const KNOWN_STACK: u64 = 2 << 20;
 const UNKNOWN_STACK: u64 = 128 << 10;
 
-pub(crate) struct Stopped {
-    /// Innermost first. Without `CAP_SYS_ADMIN` there is at most one.
-    pub(crate) kernel_frames: Vec<String>,
-    /// `None` for a thread of the kernel's.
-    pub(crate) user: Option<UserState>,
+/// What a thread that was thought to be waiting turned out to be.
+pub(crate) enum Stopped {
+    /// The sample's time is when the reading had ended.
+    Waiting(RawSample<'static>),
+    /// It is running, ready to, or exiting.
+    Running,
+    /// We may not read it.
+    Forbidden,
+    Gone,
 }
 
-pub(crate) struct UserState {
-    pub(crate) pc: RuntimeAddress,
-    /// Without the kernel walker, only the stack pointer is known.
-    pub(crate) registers: Registers,
-    pub(crate) thread_pointer: Option<u64>,
-    pub(crate) stack: StackCopy,
-    pub(crate) memory: ProcessMemory,
+/// With the kernel walker's `program`, all the thread's registers can be read.
+pub(crate) fn read_stopped(
+    task: Task,
+    program: Option<&Program>,
+    runtimes: &ProcessRuntimes,
+) -> Stopped {
+    match read(task, program, runtimes) {
+        Ok(stopped) => stopped,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Stopped::Forbidden,
+        Err(_) => Stopped::Gone,
+    }
 }
 
-/// `None` if the thread is running, ready to, or done.
-pub(crate) fn read(task: Task, program: Option<&Program>) -> io::Result<Option<Stopped>> {
+fn read(task: Task, program: Option<&Program>, runtimes: &ProcessRuntimes) -> io::Result<Stopped> {
     let folder = procfs::folder(task.tid);
-    // The line ends with the stack pointer and the pc.
+    // The line ends with the stack pointer and the pc, unless it is just "running".
     let line = fs::read_to_string(folder.join("syscall"))?;
     let mut words = line
         .split_whitespace()
         .rev()
         .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
     let (Some(pc), Some(sp)) = (words.next(), words.next()) else {
-        return Ok(None);
+        return Ok(Stopped::Running);
     };
 
-    let listed = fs::read_to_string(folder.join("stack"))
-        .or_else(|_| fs::read_to_string(folder.join("wchan")));
-    let name = |line: &str| Some(line.rsplit("] ").next()?.split('+').next()?.to_owned());
-    let kernel_frames = listed
-        .unwrap_or_default()
-        .lines()
-        .filter_map(name)
-        .filter(|name| !name.starts_with('0'))
-        .collect();
-    if pc == 0 || sp == 0 {
+    let kernel_frames = KernelFrames::Functions(kernel_functions(&folder));
+    let user_stack = if pc != 0 && sp != 0 {
+        UserStack::Copied(copy_stack(task, RuntimeAddress(pc), sp, program, runtimes)?.into())
+    } else if matches!(
+        procfs::status(task.tid, "State").as_deref(),
+        None | Some("Z" | "X")
+    ) {
         // A main thread that has exited stays listed for as long as the others run.
-        let has_exited = matches!(
-            procfs::status(task.tid, "State").as_deref(),
-            None | Some("Z" | "X")
-        );
-        return Ok((!has_exited).then_some(Stopped {
-            kernel_frames,
-            user: None,
-        }));
-    }
+        return Ok(Stopped::Running);
+    } else {
+        UserStack::Absent
+    };
+    Ok(Stopped::Waiting(RawSample {
+        time: perf::now(),
+        task,
+        cause: Cause::StillWaiting,
+        kernel_frames,
+        user_stack,
+    }))
+}
 
-    let (sp_number, opened) = (usize::from(HOST.sp.0), File::open(&folder)?);
-    let saved = program.and_then(|program| program.registers_of(&opened));
-    let saved = saved.filter(|saved| (saved.pc, saved.registers[sp_number]) == (pc, sp));
+/// Innermost first. Without `CAP_SYS_ADMIN` there is at most one.
+fn kernel_functions(thread: &Path) -> Vec<String> {
+    let listed = fs::read_to_string(thread.join("stack"))
+        .or_else(|_| fs::read_to_string(thread.join("wchan")));
+    let mut functions = Vec::new();
+    // A line is `[<0>] do_nanosleep+0x65/0x170`, or only a name.
+    for line in listed.unwrap_or_default().lines() {
+        let place = line.rsplit_once("] ").map_or(line, |(_, place)| place);
+        let function = place
+            .split_once('+')
+            .map_or(place, |(function, _)| function);
+        // An address stands where the kernel has no name to give.
+        if !function.starts_with('0') {
+            functions.push(function.to_owned());
+        }
+    }
+    functions
+}
+
+fn copy_stack(
+    task: Task,
+    pc: RuntimeAddress,
+    sp: u64,
+    program: Option<&Program>,
+    runtimes: &ProcessRuntimes,
+) -> io::Result<CopiedStack> {
+    let sp_number = usize::from(HOST.sp.0);
     let mut registers = Registers::some([0; Registers::COUNT], 1 << sp_number);
     registers.values[sp_number] = sp;
-    let registers = saved.map_or(registers, |saved| Registers::all(saved.registers));
-    let thread_pointer = saved.map(|saved| saved.thread_pointer);
+    let mut thread_pointer = None;
+    if let Some(program) = program
+        && let Some(saved) = program.registers_of(&File::open(procfs::folder(task.tid))?)
+        && saved.pc == pc.0
+        && saved.registers[sp_number] == sp
+    {
+        registers = Registers::all(saved.registers);
+        thread_pointer = Some(saved.thread_pointer);
+    }
 
     // The main thread's stack ends where reading fails, and another's at its control block.
-    let to_top = thread_pointer
-        .and_then(|top| top.checked_sub(sp))
-        .filter(|&length| length < KNOWN_STACK);
-    let length = to_top.unwrap_or(if task.pid == task.tid {
-        KNOWN_STACK
-    } else {
-        UNKNOWN_STACK
-    });
+    let length = match thread_pointer.and_then(|top| top.checked_sub(sp)) {
+        Some(length) if length < KNOWN_STACK => length,
+        _ if task.pid == task.tid => KNOWN_STACK,
+        _ => UNKNOWN_STACK,
+    };
     let memory = ProcessMemory::open(task.tid)?;
     let stack = StackCopy::of(sp, &memory.up_to(sp, length as usize).unwrap_or_default());
-    let user = UserState {
-        pc: RuntimeAddress(pc),
-        registers,
-        thread_pointer,
-        stack,
-        memory,
+    let readings = match thread_pointer {
+        Some(thread_pointer) => runtimes.read_stopped(&memory, thread_pointer, sp),
+        None => Readings::default(),
     };
-    Ok(Some(Stopped {
-        kernel_frames,
-        user: Some(user),
-    }))
+    Ok(CopiedStack {
+        pc,
+        registers,
+        stack,
+        readings,
+    })
 }

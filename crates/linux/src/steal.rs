@@ -1,3 +1,0 @@
-//! The former place of [`Steal`].
-
-pub use crate::cpus::Steal;

@@ -1,3 +1,0 @@
-//! The former place of [`Trigger`].
-
-pub use crate::perf::{Counter, Trigger};

@@ -1,3 +1,0 @@
-//! The former place of [`Urgency`].
-
-pub use crate::this_thread::Urgency;

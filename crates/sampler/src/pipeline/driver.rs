@@ -1,0 +1,488 @@
+//! Takes notices and samples in time order, and passes each sample through the stages.
+
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use unspool_linux::bpf::Program;
+use unspool_linux::perf::{Change, Task};
+use unspool_profile::{LabelSetId, LabelSets, ThreadId, Values};
+use unspool_runtimes::{Name, RuntimeFrame};
+use unspool_unwind::{Cut, End};
+
+use super::cross_check::CrossCheck;
+use super::intern::{IfNotReady, Interner};
+use super::runtimes::runtimes;
+use super::sample::{Header, InternedSample, MixedSample, Purpose, Sample, WalkedSample};
+use super::stacks::{Location, Stack};
+use super::unnamed::{Release, Unnamed};
+use super::waiting::{Stalled, Waiting};
+use super::walk::{Rules, Suspended, UserWalk, cut_at_once, walk};
+use crate::events::raw::{Cause, Notice, RawSample, UserStack};
+use crate::files::{Awaited, Files};
+use crate::processes::{Processes, SampledThread};
+use crate::stats::Stats;
+use crate::waits::{Charge, Stopped, Waits, read_stopped};
+
+pub(crate) struct Pipeline {
+    pub(crate) processes: Processes,
+    pub(crate) files: Files,
+    pub(crate) stats: Stats,
+    /// `None` unless waits are being recorded.
+    pub(crate) waits: Option<Waits>,
+    interner: Interner,
+    label_sets: LabelSets,
+    waiting: Waiting,
+    unnamed: Unnamed,
+    finished: Vec<InternedSample>,
+    /// The memory that tables may take.
+    table_limit: usize,
+}
+
+/// What the ids in the samples of one part of a recording stand for.
+pub(crate) struct Part {
+    pub(crate) threads: Vec<SampledThread>,
+    pub(crate) stacks: Vec<Stack>,
+    pub(crate) label_sets: LabelSets,
+    pub(crate) locations: Vec<Location>,
+    pub(crate) names: Vec<Name>,
+    pub(crate) notes: Vec<String>,
+}
+
+/// The path of a sample.
+impl Pipeline {
+    /// A quarter of `memory_limit` is for the samples that wait, and the rest for tables.
+    pub(crate) fn new(
+        processes: Processes,
+        files: Files,
+        waits: Option<Waits>,
+        memory_limit: usize,
+    ) -> Self {
+        Self {
+            processes,
+            files,
+            stats: Stats::default(),
+            waits,
+            interner: Interner::default(),
+            label_sets: LabelSets::default(),
+            waiting: Waiting::new(memory_limit / 4),
+            unnamed: Unnamed::default(),
+            finished: Vec::new(),
+            table_limit: memory_limit / 4 * 3,
+        }
+    }
+
+    /// Takes a sample, after every notice that came before it.
+    pub(crate) fn take_sample(&mut self, sample: RawSample<'_>) {
+        let RawSample {
+            time,
+            task,
+            cause,
+            kernel_frames,
+            mut user_stack,
+        } = sample;
+        let Some(sampled) = self.processes.sampled(task, &mut self.files) else {
+            return;
+        };
+        let Some(purpose) = self.purpose_of(cause, task, time) else {
+            return;
+        };
+        let mut header = Header {
+            time,
+            thread: sampled.thread,
+            tid: task.tid,
+            purpose,
+            kernel_frames,
+            space: sampled.space,
+            runtimes: sampled.runtimes,
+        };
+        if !self.prepare_mappings(&mut header, task, &user_stack) {
+            self.finish_walked(cut_at_once(header, Vec::new(), Cut::UnknownMapping));
+            return;
+        }
+        if let UserStack::Ended { walk, end, repeat } = &mut user_stack
+            && let Some(leaf) = repeat.take()
+            && let Some(check) = CrossCheck::new(&header, walk, *end, *leaf)
+        {
+            self.cross_check(check);
+        }
+        let outcome = walk(header, user_stack, &self.files);
+        self.after_walk(outcome);
+    }
+
+    fn after_walk(&mut self, outcome: Result<WalkedSample<'_>, Suspended>) {
+        match outcome {
+            Ok(walked) => self.finish_walked(walked),
+            Err(Suspended { walk, awaited }) => {
+                self.interner
+                    .check_early(&walk.header, &walk.walk.frames, &self.files);
+                self.wait(awaited, walk.header.tid, Stalled::Walk(walk));
+            }
+        }
+    }
+
+    fn finish_walked(&mut self, walked: WalkedSample<'_>) {
+        let mixed = runtimes(
+            walked,
+            &self.processes,
+            &self.files,
+            &mut self.interner.names,
+        );
+        self.finish_mixed(mixed, IfNotReady::Wait);
+    }
+
+    fn finish_mixed(&mut self, mixed: MixedSample<'_>, if_not_ready: IfNotReady) {
+        match self.interner.intern(&mixed, &self.files, if_not_ready) {
+            Ok(interned) => {
+                self.count(&mixed, interned);
+                self.hold_or_finish(&mixed.header, interned);
+            }
+            Err(awaited) => self.wait(
+                awaited,
+                mixed.header.tid,
+                Stalled::Intern(mixed.into_owned().into()),
+            ),
+        }
+    }
+
+    /// `None` for the stack of a wait that will not come, because the thread is exiting.
+    fn purpose_of(&mut self, cause: Cause, task: Task, time: u64) -> Option<Purpose> {
+        match cause {
+            Cause::Event(value) => Some(Purpose::Count(value)),
+            Cause::ContextSwitch if !self.processes.is_live(task) => None,
+            Cause::ContextSwitch => Some(Purpose::Wait(self.waits.as_mut()?.expect_leaving(task))),
+            Cause::StillWaiting => Some(Purpose::Wait(
+                self.waits.as_mut()?.expect_stopped(task, time),
+            )),
+        }
+    }
+
+    /// Where the user walker is needed, something may be new, so this brings the sample's mappings up
+    /// to date. False if they cannot be trusted.
+    fn prepare_mappings(
+        &mut self,
+        header: &mut Header<'_>,
+        task: Task,
+        stack: &UserStack<'_>,
+    ) -> bool {
+        let leaf = match stack {
+            UserStack::Absent | UserStack::Ended { .. } => return true,
+            UserStack::HandedOff(walk, _) => walk.frames.first().map(|frame| frame.pc()),
+            UserStack::Copied(copy) => Some(copy.pc),
+            UserStack::Not64Bit(pc) => Some(*pc),
+        };
+        let Some(leaf) = leaf else { return false };
+        let Some(space) =
+            self.processes
+                .mappings_for_walk(task, header.time, leaf, &mut self.files)
+        else {
+            return false;
+        };
+        header.space = space;
+        if let UserStack::HandedOff(_, hand_off) = stack {
+            self.processes.publish_later(task.pid, hand_off.stamp);
+        }
+        true
+    }
+
+    fn count(&mut self, mixed: &MixedSample<'_>, interned: InternedSample) {
+        let stack = self.interner.stacks.get(interned.stack);
+        match (&mixed.user, stack.end) {
+            (Some(user), Some(end)) => self.stats.count(end, user.finished_by),
+            _ => self.stats.count_without_user_stack(),
+        }
+        if stack.inferred {
+            self.stats.inferred += 1;
+        }
+        if mixed.runtime_frames.is_unread {
+            self.stats.interpreter_unread += 1;
+        }
+    }
+
+    fn hold_or_finish(&mut self, header: &Header<'_>, sample: InternedSample) {
+        if !header.runtimes.is_empty() {
+            let runtimes = header.runtimes.get();
+            if self.interner.stacks.has_unnamed_code(sample.stack)
+                && let Some(log) = runtimes.follow_code_log(&mut self.processes.follower)
+            {
+                self.unnamed.hold(log, sample);
+                return;
+            }
+            if let Some(log) = runtimes.expected_code_log() {
+                self.unnamed.expect(log);
+            }
+        }
+        self.finished.push(sample);
+    }
+
+    /// Passes the finished samples to `sink`.
+    pub(crate) fn give_out(&mut self, mut sink: impl FnMut(Sample)) {
+        for InternedSample {
+            time,
+            thread,
+            purpose,
+            stack,
+        } in self.finished.drain(..)
+        {
+            match (purpose, &mut self.waits) {
+                (Purpose::Count(value), _) => sink(Sample {
+                    time,
+                    thread,
+                    stack,
+                    labels: LabelSetId::EMPTY,
+                    values: Values::one(value),
+                }),
+                (Purpose::Wait(ticket), Some(waits)) => waits.resolve(ticket, thread, stack),
+                (Purpose::Wait(_), None) => {}
+            }
+        }
+        if let Some(waits) = &mut self.waits
+            && !waits.charges.is_empty()
+        {
+            let labels = self.label_sets.intern_waiting();
+            for Charge {
+                thread,
+                stack,
+                span,
+            } in waits.charges.drain(..)
+            {
+                sink(Sample {
+                    time: span.start,
+                    thread,
+                    stack,
+                    labels,
+                    values: Values::one(span.length),
+                });
+            }
+        }
+    }
+}
+
+/// Samples that wait.
+impl Pipeline {
+    /// Thread `tid` has the file that is awaited mapped.
+    fn wait(&mut self, awaited: Awaited, tid: u32, sample: Stalled) {
+        if let Awaited::Table(file) = awaited {
+            self.files.request_table(file, tid);
+        }
+        self.waiting.add(awaited, sample);
+        while let Some(excess) = self.waiting.take_excess() {
+            self.give_up(excess);
+        }
+    }
+
+    fn resume(&mut self, sample: Stalled) {
+        match sample {
+            Stalled::Walk(walk) => self.after_walk(UserWalk::resume(walk, &self.files)),
+            Stalled::Intern(mixed) => self.finish_mixed(*mixed, IfNotReady::Wait),
+            Stalled::CrossCheck(check) => self.cross_check(check),
+        }
+    }
+
+    /// Finishes a sample with the frames that it has, and says in its stack why there are no more.
+    fn give_up(&mut self, sample: Stalled) {
+        let end = End::Cut(Cut::Overloaded);
+        match sample {
+            Stalled::Walk(walk) => {
+                let mixed = runtimes(
+                    walk.end_with(end),
+                    &self.processes,
+                    &self.files,
+                    &mut self.interner.names,
+                );
+                self.finish_mixed(mixed, IfNotReady::Cut);
+            }
+            Stalled::Intern(mixed) => self.finish_mixed(*mixed, IfNotReady::Cut),
+            Stalled::CrossCheck(check) => self.judge(&check, end),
+        }
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Cuts every sample that still waits.
+    pub(crate) fn give_up_waiting(&mut self) {
+        for sample in self.waiting.take_all() {
+            self.give_up(sample);
+        }
+    }
+
+    fn cross_check(&mut self, mut check: CrossCheck) {
+        match check.walk.run(&self.files, Rules::Kernels) {
+            Ok(end) => self.judge(&check, end),
+            Err(awaited) => self.wait(awaited, check.walk.header.tid, Stalled::CrossCheck(check)),
+        }
+    }
+
+    fn judge(&mut self, check: &CrossCheck, end: End) {
+        if let Some(difference) = check.judge(end, &mut self.stats) {
+            self.interner.names.note(&difference);
+        }
+    }
+}
+
+/// Notices, and waits.
+impl Pipeline {
+    pub(crate) fn take_notice(&mut self, time: u64, notice: Notice) {
+        if let Some(waits) = &mut self.waits {
+            match notice {
+                Notice::Blocked(task) | Notice::Preempted(task)
+                    if !waits.knows(task) && !self.processes.is_live(task) => {}
+                Notice::Blocked(task) => waits.blocked(task, time),
+                Notice::Preempted(task) => waits.preempted(task, time),
+                Notice::Resumed(task) => waits.resumed(task, time),
+                Notice::SwitchesLost => waits.switches_lost(time),
+                Notice::Change(Change::Exited(task)) => waits.forget(task),
+                Notice::Change(_) => {}
+            }
+            self.charge_waits_without_stack();
+        }
+        if let Notice::Change(change) = notice {
+            self.processes.apply(time, change, &mut self.files);
+        }
+    }
+
+    /// Takes the stacks of some threads that are in a wait without one, and says of how many.
+    pub(crate) fn read_waiting_threads(&mut self, now: u64, program: Option<&Program>) -> usize {
+        let Some(waits) = &mut self.waits else {
+            return 0;
+        };
+        let due = waits.due(now);
+        for &task in &due {
+            match read_stopped(task, program, &self.processes.runtimes_of(task.pid)) {
+                Stopped::Waiting(sample) => self.take_sample(sample),
+                Stopped::Running => {
+                    if let Some(waits) = &mut self.waits {
+                        waits.found_running(task);
+                    }
+                }
+                Stopped::Forbidden => self.interner.names.note("some waits have no stack; reading a waiting thread needs root or CAP_SYS_PTRACE"),
+                Stopped::Gone => {}
+            }
+        }
+        due.len()
+    }
+
+    /// Takes every thread to be waiting from `time` on. One that never runs has no record to say so.
+    pub(crate) fn assume_waits(&mut self, time: u64) {
+        if let Some(waits) = &mut self.waits {
+            for task in self.processes.tasks() {
+                waits.assume(task, time);
+            }
+        }
+    }
+
+    /// Counts the waits that are still going as far as `time`, and follows no more.
+    pub(crate) fn end_waits(&mut self, time: u64) {
+        if let Some(waits) = &mut self.waits {
+            waits.end(time);
+        }
+        self.charge_waits_without_stack();
+    }
+
+    fn charge_waits_without_stack(&mut self) {
+        let Some(waits) = &mut self.waits else { return };
+        while let Some((task, span)) = waits.without_stack.pop() {
+            if let Some(sampled) = self.processes.sampled(task, &mut self.files) {
+                let none = Stack {
+                    frames: Vec::new(),
+                    end: Some(End::Cut(Cut::WaitNotSampled)),
+                    inferred: false,
+                };
+                let stack = self.interner.stacks.stack_id(none);
+                waits.charges.push(Charge {
+                    thread: sampled.thread,
+                    stack,
+                    span,
+                });
+            }
+        }
+        self.stats.waits = waits.count;
+        self.stats.waits_estimated = waits.estimated;
+    }
+}
+
+/// Rounds and parts.
+impl Pipeline {
+    /// Goes on with the samples for which the workers have done something.
+    pub(crate) fn take_finished_jobs(&mut self) {
+        let done = self.files.collect();
+        self.processes.take_news_of_files(&mut self.files);
+        // A runtime does not say when it is ready, so it is asked again every time.
+        for awaited in done.into_iter().chain([Awaited::Runtime]) {
+            for sample in self.waiting.take(awaited) {
+                self.resume(sample);
+            }
+        }
+    }
+
+    /// Does what need not be done for each sample, once the rings have been drained.
+    pub(crate) fn end_round(&mut self, now: u64) {
+        self.take_finished_jobs();
+        self.release_unnamed(Release::Ended);
+        if self.files.tables.bytes() > self.table_limit {
+            self.interner.stacks.report_use(&self.files);
+            let evicted = self.files.evict(self.table_limit, now);
+            self.stats.tables_evicted += evicted.len() as u64;
+            // Only after this can the kernel walker no longer find them, so that they may be freed.
+            self.processes.withdraw_evicted();
+            drop(evicted);
+        }
+        self.processes.publish(&self.files);
+        self.processes.expire(now);
+        self.processes.review_mounts(now, &mut self.files);
+        self.files.end_round(now);
+    }
+
+    /// Names all generated code from what its processes have written, reading for at most `patience`.
+    pub(crate) fn name_generated_code(&mut self, patience: Duration) {
+        self.release_unnamed(Release::AllBy(Instant::now() + patience));
+    }
+
+    fn release_unnamed(&mut self, release: Release) {
+        let Interner { stacks, names, .. } = &mut self.interner;
+        self.unnamed
+            .release(release, stacks, names, &mut self.finished);
+    }
+
+    /// Takes what the ids in the samples that have been given out stand for, and starts them anew.
+    pub(crate) fn take_part(&mut self, now: u64) -> Part {
+        self.interner.stacks.report_use(&self.files);
+        let next = self.interner.successor();
+        let ended = std::mem::replace(&mut self.interner, next);
+        let part = Part {
+            threads: self.processes.take_sampled_threads(now),
+            stacks: ended.stacks.stacks,
+            label_sets: std::mem::take(&mut self.label_sets),
+            locations: ended.stacks.locations,
+            names: ended.names.by_id(),
+            notes: ended.names.notes.iter().cloned().collect(),
+        };
+        self.carry_over_waiting(&part);
+        part
+    }
+
+    /// The samples that still wait belong to the next part, so they get ids of that.
+    fn carry_over_waiting(&mut self, ended: &Part) {
+        let mut threads: FxHashMap<ThreadId, ThreadId> = FxHashMap::default();
+        for sample in self.waiting.iter_mut() {
+            let thread = match sample {
+                Stalled::Walk(walk) => &mut walk.header.thread,
+                Stalled::CrossCheck(_) => continue,
+                Stalled::Intern(mixed) => {
+                    for replacement in &mut mixed.runtime_frames.replacements {
+                        if let RuntimeFrame::Named(id) = &mut replacement.by {
+                            let name = ended.names[id.0 as usize].clone();
+                            *id = self.interner.names.intern(name.language, name.lines);
+                        }
+                    }
+                    &mut mixed.header.thread
+                }
+            };
+            *thread = *threads.entry(*thread).or_insert_with_key(|old| {
+                self.processes
+                    .add_sampled_thread(ended.threads[old.0 as usize].clone())
+            });
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! The third stage: turns a sample's addresses into places in files, and gives its stack an id.
+//!
+//! Each return address is checked against the instruction before it on the way. Wrong unwind
+//! information yields words that no call has pushed, and the stack is cut before such a word.
+
+use rustc_hash::FxHashMap;
+use unspool_elf::FileOffset;
+use unspool_profile::{FrameId, Line, StackId};
+use unspool_runtimes::{CodeReference, Language, Names, Replacement, RuntimeFrame};
+use unspool_unwind::{Cut, End, Frame, RuntimeAddress};
+use unspool_unwind_build::{Site, vet};
+use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
+
+use super::code::Code;
+use super::sample::{Header, InternedSample, MixedSample, UserFrames};
+use super::stacks::{Location, Stack, Stacks, number_of_end};
+use crate::events::raw::KernelFrames;
+use crate::files::{Activity, Awaited, FileId, Files};
+use crate::processes::Mapping;
+
+/// The shortcuts are dropped at this size, since short-lived processes leave dead ones.
+const MAX_SHORTCUTS: usize = 1 << 15;
+
+/// What to do about a frame whose file has yet to be opened or read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfNotReady {
+    Wait,
+    /// Cut the stack before that frame.
+    Cut,
+}
+
+/// The ids of one part of a recording, and what speeds up finding them.
+#[derive(Default)]
+pub(super) struct Interner {
+    pub(super) stacks: Stacks,
+    pub(super) names: Names,
+    /// From a hash of a sample's addresses and mappings straight to its stack.
+    shortcuts: FxHashMap<u128, StackId>,
+    /// The frames in files that have been checked.
+    sites: FxHashMap<(FileId, FileOffset, Activity), (Site, FrameId)>,
+}
+
+impl Interner {
+    /// An empty one for the next part.
+    pub(super) fn successor(&self) -> Self {
+        Self {
+            names: self.names.successor(),
+            ..Self::default()
+        }
+    }
+
+    /// The error is what must be waited for before trying again.
+    pub(super) fn intern(
+        &mut self,
+        sample: &MixedSample<'_>,
+        files: &Files,
+        if_not_ready: IfNotReady,
+    ) -> Result<InternedSample, Awaited> {
+        let shortcut = shortcut_of(sample);
+        let stack = match shortcut.and_then(|key| self.shortcuts.get(&key)) {
+            Some(&stack) => stack,
+            None => {
+                let stack = self.resolve(sample, files, if_not_ready)?;
+                let stack = self.stacks.stack_id(stack);
+                // A stack that may have been cut for lack of time says nothing of the next.
+                if let (Some(key), IfNotReady::Wait) = (shortcut, if_not_ready) {
+                    if self.shortcuts.len() == MAX_SHORTCUTS {
+                        self.shortcuts.clear();
+                    }
+                    self.shortcuts.insert(key, stack);
+                }
+                stack
+            }
+        };
+        let Header {
+            time,
+            thread,
+            purpose,
+            ..
+        } = sample.header;
+        self.stacks.note_use(stack, time);
+        Ok(InternedSample {
+            time,
+            thread,
+            purpose,
+            stack,
+        })
+    }
+
+    /// Has the frames of a walk that must wait checked now, while their tables are sure to be loaded.
+    pub(super) fn check_early(&mut self, header: &Header<'_>, frames: &[Frame], files: &Files) {
+        let code = Code::of(header, files);
+        let mut callee = None;
+        for &frame in frames {
+            let Some(mapping) = header.space.find(frame.lookup_address()) else {
+                return;
+            };
+            // The answer is kept for when the walk has ended.
+            let _ = self.site(frame, mapping, callee, &code, files);
+            callee = Some(mapping);
+        }
+    }
+
+    fn resolve(
+        &mut self,
+        sample: &MixedSample<'_>,
+        files: &Files,
+        if_not_ready: IfNotReady,
+    ) -> Result<Stack, Awaited> {
+        let user_frames = sample.user.as_ref().map_or(0, |user| user.frames.len());
+        let mut stack = Stack {
+            frames: Vec::with_capacity(sample.header.kernel_frames.count() + user_frames),
+            end: None,
+            inferred: false,
+        };
+        self.add_kernel_frames(&sample.header.kernel_frames, &mut stack);
+        if let Some(user) = &sample.user {
+            let first = stack.frames.len();
+            self.add_user_frames(&sample.header, user, files, if_not_ready, &mut stack)?;
+            let replacements = &sample.runtime_frames.replacements;
+            if !replacements.is_empty() {
+                let native = stack.frames.split_off(first);
+                self.add_mixed_frames(&native, replacements, &mut stack);
+            }
+        }
+        Ok(stack)
+    }
+
+    fn add_kernel_frames(&mut self, frames: &KernelFrames<'_>, stack: &mut Stack) {
+        match frames {
+            KernelFrames::Addresses(addresses) => {
+                for (index, &address) in addresses.iter().enumerate() {
+                    // All but the first are return addresses, which lie after their calls.
+                    let inside = if index == 0 {
+                        address
+                    } else {
+                        address.saturating_sub(1)
+                    };
+                    stack.frames.push(
+                        self.stacks
+                            .frame_id(Location::Kernel(RuntimeAddress(inside))),
+                    );
+                }
+            }
+            KernelFrames::Functions(functions) => {
+                for function in functions {
+                    let line = Line {
+                        function: function.clone(),
+                        ..Line::default()
+                    };
+                    let name = self.names.intern(Language::Kernel, vec![line]);
+                    stack
+                        .frames
+                        .push(self.stacks.frame_id(Location::Named(name)));
+                }
+            }
+        }
+    }
+
+    /// Adds the frames that pass their checks, and sets how the stack ends.
+    fn add_user_frames(
+        &mut self,
+        header: &Header<'_>,
+        user: &UserFrames<'_>,
+        files: &Files,
+        if_not_ready: IfNotReady,
+        stack: &mut Stack,
+    ) -> Result<(), Awaited> {
+        let code = Code::of(header, files);
+        let first = stack.frames.len();
+        let mut callee: Option<&Mapping> = None;
+        let mut is_outdated = false;
+        let mut awaited = None;
+        let verdict = vet(user.frames.iter().copied(), user.end, |frame| {
+            // The frame in a mapping that is newer than the walk is right, but the step from it used
+            // another file's rule.
+            if is_outdated {
+                return Err(Cut::MappingChanged);
+            }
+            let address = frame.lookup_address();
+            let mapping = match callee {
+                Some(same) if same.addresses.contains(&address.0) => same,
+                _ => header.space.find(address).ok_or(Cut::UnknownMapping)?,
+            };
+            let site = self.site(frame, mapping, callee, &code, files);
+            callee = Some(mapping);
+            match site {
+                Ok((site, id)) => {
+                    is_outdated = user
+                        .generation
+                        .is_some_and(|generation| mapping.since > generation);
+                    stack.frames.push(id);
+                    Ok(site)
+                }
+                Err(_) if if_not_ready == IfNotReady::Cut => Err(Cut::Overloaded),
+                // Going on has the other frames read in the same round.
+                Err(missing) => {
+                    awaited.get_or_insert(missing);
+                    Ok(Site::unseen(FileOffset(0)))
+                }
+            }
+        });
+        if let Some(awaited) = awaited {
+            return Err(awaited);
+        }
+        stack.frames.truncate(first + verdict.frames);
+        stack.end = Some(if is_outdated {
+            End::Cut(Cut::MappingChanged)
+        } else {
+            verdict.end
+        });
+        stack.inferred = verdict.inferred;
+        Ok(())
+    }
+
+    /// Adds the `native` frames, but a runtime's frames in place of those that have any.
+    fn add_mixed_frames(
+        &mut self,
+        native: &[FrameId],
+        replacements: &[Replacement],
+        stack: &mut Stack,
+    ) {
+        let mut replacements = replacements.iter().peekable();
+        for (index, &frame) in native.iter().enumerate() {
+            let before = stack.frames.len();
+            while let Some(replacement) =
+                replacements.next_if(|next| usize::from(next.index) == index)
+            {
+                stack.frames.push(match replacement.by {
+                    RuntimeFrame::Named(name) => self.stacks.frame_id(Location::Named(name)),
+                    RuntimeFrame::Bytecode(address, length) => self.stacks.bytecode_id(
+                        CodeReference {
+                            address,
+                            length: Some(length),
+                        },
+                        frame,
+                    ),
+                });
+            }
+            if stack.frames.len() == before {
+                stack.frames.push(frame);
+            }
+        }
+    }
+
+    /// What the code says of a frame in `mapping`, and its id. `callee` is the mapping of the frame
+    /// before it.
+    fn site<'a>(
+        &mut self,
+        frame: Frame,
+        mapping: &'a Mapping,
+        callee: Option<&Mapping>,
+        code: &Code<'a>,
+        files: &Files,
+    ) -> Result<(Site, FrameId), Awaited> {
+        let address = frame.lookup_address();
+        let Some((file, offset)) = code.locate(mapping, address)? else {
+            return Ok((
+                Site::unseen(FileOffset(address.0)),
+                self.stacks.frame_id(Location::Anonymous(address)),
+            ));
+        };
+        let activity = match callee {
+            _ if frame.is_interrupted() => Activity::Interrupted,
+            Some(callee) if callee.file().is_none() => Activity::CallingGeneratedCode,
+            _ => Activity::CallingFile,
+        };
+        let key = (file.id, offset, activity);
+        if let Some(&known) = self.sites.get(&key) {
+            return Ok(known);
+        }
+        let site = files.site(file, offset, activity)?;
+        let id = self.stacks.frame_id(Location::File(file.id, site.offset));
+        // Without a table the frame was believed, and it is to be checked once there is one.
+        if file.has_table() {
+            self.sites.insert(key, (site, id));
+        }
+        Ok((site, id))
+    }
+}
+
+/// A 128-bit hash of all that a sample's stack depends on, which does not collide in practice.
+/// `None` for the rare samples whose stacks depend on more.
+fn shortcut_of(sample: &MixedSample<'_>) -> Option<u128> {
+    // The three parts have different seeds, so that one cannot cancel another.
+    const KERNEL_SEED: u64 = u64::MAX;
+    const RUNTIME_SEED: u64 = u64::MAX - 1;
+
+    let KernelFrames::Addresses(kernel_frames) = &sample.header.kernel_frames else {
+        return None;
+    };
+    let mut key = 0;
+    if let Some(user) = &sample.user {
+        let version = sample.header.space.version;
+        if user
+            .generation
+            .is_some_and(|generation| generation < version)
+        {
+            return None;
+        }
+        key = hash(
+            bytemuck::cast_slice(&user.frames),
+            version << 8 | number_of_end(Some(user.end)),
+        );
+    }
+    if !kernel_frames.is_empty() {
+        key ^= hash(bytemuck::cast_slice(kernel_frames), KERNEL_SEED);
+    }
+    let replacements = &sample.runtime_frames.replacements;
+    if !replacements.is_empty() {
+        let words: Vec<[u64; 2]> = replacements.iter().map(words_of).collect();
+        key ^= hash(bytemuck::cast_slice(&words), RUNTIME_SEED);
+    }
+    Some(key)
+}
+
+/// Two words that no other replacement has.
+fn words_of(replacement: &Replacement) -> [u64; 2] {
+    const IS_BYTECODE: u64 = 1 << u16::BITS;
+    let index = u64::from(replacement.index);
+    match replacement.by {
+        RuntimeFrame::Named(name) => [index, name.0.into()],
+        RuntimeFrame::Bytecode(address, length) => [
+            index | IS_BYTECODE | u64::from(length) << u32::BITS,
+            address,
+        ],
+    }
+}

@@ -1,0 +1,203 @@
+//! Keeps each distinct frame and stack of a part of a recording once, and gives it an id.
+
+use rustc_hash::FxHashMap;
+use unspool_elf::FileOffset;
+use unspool_profile::{FrameId, StackId};
+use unspool_runtimes::{CodeReference, NameId};
+use unspool_unwind::{End, RuntimeAddress};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use crate::files::{FileId, Files};
+
+/// Where a frame is. For a caller, this lies inside its call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    /// In a file.
+    File(FileId, FileOffset),
+    /// In user code that no file backs.
+    Anonymous(RuntimeAddress),
+    /// In the kernel.
+    Kernel(RuntimeAddress),
+    /// In code that a language runtime has named.
+    Named(NameId),
+}
+
+/// A call stack.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    /// Indices into [`crate::Recording::locations`], leaf first.
+    pub frames: Vec<FrameId>,
+    /// How its user frames end; `None` if the thread had no user stack.
+    pub end: Option<End>,
+    /// Whether a step in it is an inference.
+    pub inferred: bool,
+}
+
+/// What is noted of a stack while recording.
+#[derive(Default)]
+struct Notes {
+    /// It has frames that a perf map or a jitdump may name.
+    has_unnamed_code: bool,
+    /// How many samples have had it since its files were last told, and when the last was taken.
+    samples: u64,
+    used_at: u64,
+}
+
+/// A frame of bytecode, which a perf map may name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Bytecode {
+    code: CodeReference,
+    /// The interpreter's own frame, which stays if no name is found.
+    native: FrameId,
+}
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    /// By [`StackId`].
+    pub(super) stacks: Vec<Stack>,
+    notes: Vec<Notes>,
+    /// By [`FrameId`].
+    pub(super) locations: Vec<Location>,
+    /// By a 128-bit hash of the stack, which does not collide in practice.
+    stack_ids: FxHashMap<u128, StackId>,
+    frame_ids: FxHashMap<Location, FrameId>,
+    bytecode_ids: FxHashMap<Bytecode, FrameId>,
+    bytecode: FxHashMap<FrameId, Bytecode>,
+    /// The stacks whose [`Notes::samples`] are not zero.
+    used: Vec<StackId>,
+}
+
+impl Stacks {
+    pub(super) fn get(&self, id: StackId) -> &Stack {
+        &self.stacks[id.0 as usize]
+    }
+
+    pub(super) fn frame_id(&mut self, location: Location) -> FrameId {
+        *self.frame_ids.entry(location).or_insert_with(|| {
+            self.locations.push(location);
+            FrameId(self.locations.len() as u32 - 1)
+        })
+    }
+
+    /// The frame of some bytecode that the frame `native` interprets.
+    pub(super) fn bytecode_id(&mut self, code: CodeReference, native: FrameId) -> FrameId {
+        let bytecode = Bytecode { code, native };
+        *self.bytecode_ids.entry(bytecode).or_insert_with(|| {
+            let id = FrameId(self.locations.len() as u32);
+            self.locations.push(self.locations[native.0 as usize]);
+            self.bytecode.insert(id, bytecode);
+            id
+        })
+    }
+
+    pub(super) fn stack_id(&mut self, stack: Stack) -> StackId {
+        let ids: Vec<u32> = stack.frames.iter().map(|frame| frame.0).collect();
+        let seed = number_of_end(stack.end) << 1 | u64::from(stack.inferred);
+        let key = xxh3_128_with_seed(bytemuck::cast_slice(&ids), seed);
+        if let Some(&id) = self.stack_ids.get(&key) {
+            return id;
+        }
+        let id = StackId(self.stacks.len() as u32);
+        let has_unnamed_code = stack
+            .frames
+            .iter()
+            .any(|&frame| self.unnamed_code(frame).is_some());
+        self.notes.push(Notes {
+            has_unnamed_code,
+            ..Notes::default()
+        });
+        self.stacks.push(stack);
+        self.stack_ids.insert(key, id);
+        id
+    }
+
+    /// Whether a stack has frames that a perf map or a jitdump may name.
+    pub(super) fn has_unnamed_code(&self, id: StackId) -> bool {
+        self.notes[id.0 as usize].has_unnamed_code
+    }
+
+    /// What to look up for such a frame.
+    pub(super) fn unnamed_code(&self, frame: FrameId) -> Option<CodeReference> {
+        if !self.bytecode.is_empty()
+            && let Some(bytecode) = self.bytecode.get(&frame)
+        {
+            return Some(bytecode.code);
+        }
+        match self.locations[frame.0 as usize] {
+            Location::Anonymous(address) => Some(CodeReference {
+                address: address.0,
+                length: None,
+            }),
+            _ => None,
+        }
+    }
+
+    /// The same stack, with the names that `name` has for its unnamed code.
+    pub(super) fn with_names(
+        &mut self,
+        id: StackId,
+        mut name: impl FnMut(CodeReference) -> Option<NameId>,
+    ) -> StackId {
+        let mut stack = self.get(id).clone();
+        for frame in &mut stack.frames {
+            if let Some(name) = self.unnamed_code(*frame).and_then(&mut name) {
+                *frame = self.frame_id(Location::Named(name));
+            }
+        }
+        self.stack_id(stack)
+    }
+
+    /// The same stack, with the interpreter's native frames where bytecode has found no name.
+    pub(super) fn without_bytecode(&mut self, id: StackId) -> StackId {
+        if self.bytecode.is_empty() || !self.has_unnamed_code(id) {
+            return id;
+        }
+        let mut stack = self.get(id).clone();
+        for frame in &mut stack.frames {
+            if let Some(bytecode) = self.bytecode.get(frame) {
+                *frame = bytecode.native;
+            }
+        }
+        self.stack_id(stack)
+    }
+
+    /// Notes that a sample from `time` has had a stack.
+    pub(super) fn note_use(&mut self, id: StackId, time: u64) {
+        let notes = &mut self.notes[id.0 as usize];
+        if notes.samples == 0 {
+            self.used.push(id);
+        }
+        notes.samples += 1;
+        notes.used_at = notes.used_at.max(time);
+    }
+
+    /// Tells `files` how much each has been used since the last call. A familiar stack that the
+    /// kernel has walked touches no file here, so nothing else would show that its tables are hot.
+    pub(super) fn report_use(&mut self, files: &Files) {
+        let mut entered = Vec::new();
+        for id in self.used.drain(..) {
+            entered.clear();
+            for frame in &self.stacks[id.0 as usize].frames {
+                if let Location::File(file, _) = self.locations[frame.0 as usize]
+                    && !entered.contains(&file)
+                {
+                    entered.push(file);
+                }
+            }
+            let notes = &mut self.notes[id.0 as usize];
+            for &file in &entered {
+                files.count_use(file, notes.samples, notes.used_at);
+            }
+            notes.samples = 0;
+        }
+    }
+}
+
+/// A different number below 256 for each way that a stack can end.
+pub(super) fn number_of_end(end: Option<End>) -> u64 {
+    match end {
+        None => 0,
+        Some(End::Cut(cut)) => cut as u64,
+        Some(End::Root) => 0xff,
+    }
+}

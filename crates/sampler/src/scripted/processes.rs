@@ -1,0 +1,156 @@
+//! Forks, execs, exits and pids that are used again.
+
+use unspool_linux::perf::Change;
+
+use super::script::{CHILD, PARENT, STRANGER, Script};
+
+#[test]
+fn a_child_has_its_parents_mappings_and_changes_only_its_own() {
+    let mut script = Script::new();
+    let inherited = script.library("inherited");
+    let own = script.library("own");
+    script.map(0, 10, PARENT, &inherited);
+    script.change(
+        0,
+        20,
+        Change::Forked {
+            child: CHILD,
+            parent: PARENT,
+        },
+    );
+    script.sample(1, 30, CHILD, &inherited);
+    script.map(1, 40, CHILD, &own);
+    script.sample(1, 50, CHILD, &own);
+    script.sample(0, 60, PARENT, &inherited);
+    assert_eq!(
+        script.lines_until(70),
+        [
+            "30 parent inherited inherited whole",
+            "50 parent own own whole",
+            "60 parent inherited inherited whole"
+        ]
+    );
+}
+
+#[test]
+fn an_exec_leaves_nothing_of_the_old_program_but_its_samples() {
+    let mut script = Script::new();
+    let old = script.library("old");
+    let new = script.library("new");
+    script.map(0, 10, PARENT, &old);
+    // Its file is not even open yet when the program is replaced.
+    script.sample(0, 20, PARENT, &old);
+    script.exec(1, 30, PARENT, "next");
+    script.sample(1, 40, PARENT, &old);
+    script.map(1, 50, PARENT, &new);
+    script.sample(0, 60, PARENT, &new);
+    assert_eq!(
+        script.lines_until(70),
+        [
+            "20 parent old old whole",
+            "40 next UnknownMapping",
+            "60 next new new whole"
+        ]
+    );
+}
+
+#[test]
+fn a_pid_that_is_used_again_has_nothing_of_its_first_owner() {
+    let mut script = Script::new();
+    let parents = script.library("parents");
+    let firsts = script.library("firsts");
+    script.map(0, 10, PARENT, &parents);
+    script.change(
+        0,
+        20,
+        Change::Forked {
+            child: CHILD,
+            parent: PARENT,
+        },
+    );
+    script.exec(1, 30, CHILD, "first");
+    script.map(1, 40, CHILD, &firsts);
+    script.sample(1, 50, CHILD, &firsts);
+    script.change(1, 60, Change::Exited(CHILD));
+    script.change(
+        0,
+        70,
+        Change::Forked {
+            child: CHILD,
+            parent: PARENT,
+        },
+    );
+    script.sample(1, 80, CHILD, &parents);
+    assert_eq!(
+        script.lines_until(90),
+        [
+            "50 first firsts firsts whole",
+            "80 parent parents parents whole"
+        ]
+    );
+
+    // Forgetting the first owner, a while after its exit, does not touch the second.
+    script.run(5000);
+    script.sample(1, 5010, CHILD, &parents);
+    assert_eq!(
+        script.lines_until(5020),
+        ["5010 parent parents parents whole"]
+    );
+}
+
+#[test]
+fn a_pid_that_passes_to_a_stranger_is_no_longer_a_target() {
+    let mut script = Script::new();
+    script.change(
+        0,
+        10,
+        Change::Forked {
+            child: CHILD,
+            parent: PARENT,
+        },
+    );
+    script.run(15);
+    assert!(script.pipeline.processes.is_live(CHILD));
+
+    script.change(0, 20, Change::Exited(CHILD));
+    script.change(
+        1,
+        30,
+        Change::Forked {
+            child: CHILD,
+            parent: STRANGER,
+        },
+    );
+    script.exec(1, 40, CHILD, "stranger");
+    script.run(50);
+    assert_eq!(Vec::from_iter(script.pipeline.processes.tasks()), [PARENT]);
+}
+
+#[test]
+fn a_sample_that_waits_past_the_end_of_a_part_is_in_the_next_with_its_own_thread() {
+    let mut script = Script::new();
+    let ready = script.library("ready");
+    let late = script.library("late");
+    script.map(0, 10, PARENT, &ready);
+    script.sample(0, 20, PARENT, &ready);
+    script.run(25);
+    script.change(
+        0,
+        30,
+        Change::Forked {
+            child: CHILD,
+            parent: PARENT,
+        },
+    );
+    script.exec(0, 40, CHILD, "child");
+    script.map(0, 50, CHILD, &late);
+    script.sample(0, 60, CHILD, &late);
+    script.drain(65);
+    assert_eq!(script.take_lines(), ["20 parent ready ready whole"]);
+
+    script.sample(0, 70, PARENT, &ready);
+    assert_eq!(
+        script.lines_until(80),
+        ["60 child late late whole", "70 parent ready ready whole"]
+    );
+}
