@@ -3,9 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::format::known_extensions;
-use crate::input::MOST_FRAMES;
-
 /// Why a format could not be chosen or a profile could not be read.
 ///
 /// Each message is complete, cause included. A reader does not know its file's name, so the caller
@@ -14,8 +11,13 @@ use crate::input::MOST_FRAMES;
 #[non_exhaustive]
 pub enum Error {
     /// The file's name ends in no known extension.
-    #[error("cannot tell the format of {} from its name; use {}", .0.display(), known_extensions())]
-    UnknownExtension(PathBuf),
+    #[error("cannot tell the format of {} from its name; use {known}", .path.display())]
+    UnknownExtension {
+        /// The file.
+        path: PathBuf,
+        /// The known extensions, as a list.
+        known: String,
+    },
     /// The reader failed.
     #[error("{0}")]
     Io(io::Error),
@@ -50,14 +52,16 @@ pub enum Error {
         /// The types that it has, as a list.
         available: String,
     },
-    /// A stack is deeper than any reader accepts.
+    /// A stack has more frames than this, which is all that any reader accepts.
     #[error(
-        "the profile is too deep: a stack exceeds the limit of {MOST_FRAMES} frames, inlined ones included"
+        "the profile is too deep: a stack exceeds the limit of {0} frames, \
+         inlined ones included"
     )]
-    TooDeep,
-    /// A small file stands for vast stacks.
+    TooDeep(usize),
+    /// A small file stands for vast stacks: more than this many frames for each of its bytes.
     #[error(
-        "the profile is too large: its inlined functions exceed the limit of {0} frames for each byte of the file"
+        "the profile is too large: its inlined functions exceed the limit of {0} frames \
+         for each byte of the file"
     )]
     TooMuchInlined(usize),
     /// The input is larger than [`Profile::read`](crate::Profile::read) accepts.

@@ -23,10 +23,10 @@ class Controls {
    */
   constructor(store, model) {
     this.#model = model;
-    const threads = model.data.threads.map(([, tid, label], value) => {
-      return { value, text: `${model.labelName(label)} ${tid}`, count: 0 };
+    const threads = model.data.threads.map(([, tid, caption], value) => {
+      return { value, text: `${model.captionName(caption)} ${tid}`, count: 0 };
     });
-    model.after.forEach((count, sample) => (threads[model.thread[sample]].count += count));
+    for (let sample = 0; sample < model.size; sample++) threads[model.thread[sample]].count += model.after[sample];
     this.#threads = threads.filter(({ count }) => count > 0).sort((a, b) => b.count - a.count);
     this.#processes = processesOf(model, this.#threads);
     this.#whole = threads.reduce((sum, { count }) => sum + count, 0);
@@ -40,7 +40,8 @@ class Controls {
       button.addEventListener("click", () => store.update({ [button.name]: button.value }));
     }
     this.#search.addEventListener("input", () => store.update({ search: this.#search.value }, "typing"));
-    const [processMenu, threadMenu] = [menu("process"), menu("thread")];
+    const processMenu = menu("process");
+    const threadMenu = menu("thread");
     processMenu.addEventListener("change", () => store.update({ pid: Number(processMenu.value), thread: NONE }));
     threadMenu.addEventListener("change", () => store.update({ thread: Number(threadMenu.value) }));
   }
@@ -99,9 +100,9 @@ function processesOf(model, threads) {
   /** @type {Map<number, Choice & {hasMain: boolean}>} */
   const processes = new Map();
   for (const { value, count } of threads) {
-    const [pid, tid, label] = model.data.threads[value];
+    const [pid, tid, caption] = model.data.threads[value];
     const process = processes.get(pid) ?? { value: pid, text: "", count: 0, hasMain: false };
-    if (!process.text || (tid === pid && !process.hasMain)) process.text = `${model.labelName(label)} ${pid}`;
+    if (!process.text || (tid === pid && !process.hasMain)) process.text = `${model.captionName(caption)} ${pid}`;
     process.hasMain ||= tid === pid;
     process.count += count;
     processes.set(pid, process);

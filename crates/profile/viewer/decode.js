@@ -25,7 +25,13 @@ function decodeNumbers(text) {
 function decodeStacks(coded) {
   const starts = [0];
   let length = 0;
-  for (let at = 0; at < coded.length; at += 2 + coded[at + 1]) starts.push((length += coded[at] + coded[at + 1]));
+  for (let at = 0; at < coded.length; ) {
+    const shared = coded[at++];
+    const added = coded[at++];
+    length += shared + added;
+    starts.push(length);
+    at += added;
+  }
 
   const steps = new Int32Array(length);
   for (let stack = 0, at = 0, next = 0; at < coded.length; stack++) {

@@ -85,7 +85,7 @@ class FlameGraph {
     viewport.scrollTop = Math.min(top, Math.max(viewport.scrollTop, top + ROW_HEIGHT - viewport.clientHeight));
     this.#cursor = box.node;
     this.#pointer = null;
-    this.#store.update({ fn: this.#shown.layout.tree.model.labelFunction(box.node.label) }, "arrows");
+    this.#store.update({ fn: this.#shown.layout.tree.model.captionFunction(box.node.caption) }, "arrows");
     this.#mark();
   }
 
@@ -94,8 +94,8 @@ class FlameGraph {
     if (!box || !this.#shown) return;
     const { tree } = this.#shown.layout;
     const zoom = { [tree.isInverted ? "invertedZoom" : "zoom"]: tree.pathTo(box.node) };
-    this.#cursor &&= box.node;
-    this.#store.update({ ...zoom, fn: tree.model.labelFunction(box.node.label) });
+    if (this.#cursor) this.#cursor = box.node;
+    this.#store.update({ ...zoom, fn: tree.model.captionFunction(box.node.caption) });
   }
 
   /** @param {MouseEvent | null} pointer */

@@ -10,11 +10,14 @@ function showTitle({ data, isComparison }) {
   const after = data.title || "Profile";
   const title = data.baseline ? `${data.baseline.title || "Baseline"} → ${after}` : after;
   document.title = `${title} · unspool`;
-  element("title").textContent = element("title").title = title;
+  element("title").textContent = title;
+  element("title").title = title;
 
   /** @type {Set<string>} */
-  const colors = new Set(isComparison ? ["growth", "unchanged", "shrinkage"] : data.labels.map(([, kind]) => kind));
-  for (const item of element("legend").querySelectorAll("li")) item.hidden = !colors.has(item.classList[1]);
+  const colors = new Set(isComparison ? ["growth", "unchanged", "shrinkage"] : data.captions.map(([, kind]) => kind));
+  for (const item of element("legend").querySelectorAll("li")) {
+    item.hidden = ![...item.classList].some((name) => colors.has(name));
+  }
 }
 
 /**
@@ -23,25 +26,27 @@ function showTitle({ data, isComparison }) {
  */
 function showTotals({ weights: { model, whole }, total }, units) {
   const { seconds, lost, baseline } = model.data;
-  /** @type {[string, string | false][]} */
-  const totals = [];
+  const list = element("totals");
+  list.replaceChildren();
+  /** @type {(name: string, value: string) => void} */
+  const add = (name, value) => list.append(make("li", "", `${name} `, make("b", "", value)));
   if (baseline) {
-    totals.push(["Before", units.long(whole.before)], ["After", units.long(whole.after)]);
-    totals.push(["Change", units.describeChange(whole)]);
-    totals.push(["Baseline scaled", baseline.scale !== 1 && `×${Number(baseline.scale.toPrecision(3))}`]);
+    add("Before", units.long(whole.before));
+    add("After", units.long(whole.after));
+    add("Change", units.describeChange(whole));
+    if (baseline.scale !== 1) add("Baseline scaled", `×${Number(baseline.scale.toPrecision(3))}`);
   } else {
     const all = model.after.reduce((a, b) => a + b, 0);
     const markers = total.keys.filter((fn) => model.functionKinds[fn] === "truncated");
     const cut = markers.reduce((sum, fn) => sum + total.get(fn).after, 0);
     const part = whole.after === all ? "" : `${units.short(whole.after)} of `;
     const amount = part + (units.noun === units.name ? units.short(all) : units.long(all));
-    totals.push([units.name === "samples" ? "Samples" : units.name, amount]);
-    totals.push(["CPU time", units.hasCpuTime && units.cpuTime(whole.after)]);
-    totals.push(["Duration", seconds > 0 && formatDuration(seconds)], ["Lost samples", lost > 0 && formatCount(lost)]);
-    totals.push(["Cut", formatShare(cut, whole.after)]);
+    add(units.name === "samples" ? "Samples" : units.name, amount);
+    if (units.hasCpuTime) add("CPU time", units.cpuTime(whole.after));
+    if (seconds > 0) add("Duration", formatDuration(seconds));
+    if (lost > 0) add("Lost samples", formatCount(lost));
+    add("Cut", formatShare(cut, whole.after));
   }
-  const items = totals.flatMap(([name, value]) => (value ? make("li", "", `${name} `, make("b", "", value)) : []));
-  element("totals").replaceChildren(...items);
 }
 
 /**
@@ -52,11 +57,15 @@ function showTotals({ weights: { model, whole }, total }, units) {
  */
 function showMatched(weights, units, text, matches) {
   const isInvalid = text !== "" && !matches;
-  const cost = matches?.cost(weights);
+  element("search").ariaInvalid = String(isInvalid);
+  if (!matches) {
+    element("matched").textContent = isInvalid ? "Not a valid regular expression" : "";
+    return;
+  }
+  const cost = matches.cost(weights);
   const { whole, model } = weights;
   /** @type {(side: "before" | "after") => string} */
-  const amount = (side) => (cost ? `${units.long(cost[side])} (${formatShare(cost[side], whole[side])})` : "");
+  const amount = (side) => `${units.long(cost[side])} (${formatShare(cost[side], whole[side])})`;
   const outcome = model.isComparison ? `${amount("before")} → ${amount("after")}` : amount("after");
-  element("search").ariaInvalid = String(isInvalid);
-  element("matched").textContent = isInvalid ? "Not a valid regular expression" : cost ? `Matched ${outcome}` : "";
+  element("matched").textContent = `Matched ${outcome}`;
 }

@@ -65,7 +65,10 @@ function bindCommands(store, pressInView) {
       return;
     } else if (Object.hasOwn(commands, key)) {
       commands[key]();
-    } else if (target.closest("#panel, #track") || (key === "Enter" && target.matches("button")) || !pressInView(key)) {
+    } else if (target.closest("#panel, #track") || (key === "Enter" && target.matches("button"))) {
+      // The element that has the focus has its own use for the key.
+      return;
+    } else if (!pressInView(key)) {
       return;
     }
     event.preventDefault();

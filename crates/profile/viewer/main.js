@@ -17,7 +17,7 @@ function main() {
   const passesOf = memoize(filterSamples);
   const weightsOf = memoize((passes, from, to) => new Weights(model, passes, from, to));
   const costsOf = memoize((weights) => new Costs(weights));
-  const treeOf = memoize((weights, isInverted, widths) => new CallTree(weights, isInverted, widths));
+  const treeOf = memoize((weights, view, widths) => new CallTree(weights, view, widths));
   const matchesOf = memoize(search);
   const paletteOf = memoize((/** @type {string} */ theme) => {
     document.documentElement.style.colorScheme = theme;
@@ -37,7 +37,7 @@ function main() {
   function reveal() {
     const { fn, widths } = store.state;
     if (fn === NONE) return;
-    const tree = treeOf(filter(store.state).weights, false, widths);
+    const tree = treeOf(filter(store.state).weights, "flame", widths);
     const node = tree.heaviest(new Matches(model, (other) => other === fn));
     // In a comparison it may have a width on the other side only.
     const other = widths === "after" ? "before" : "after";
@@ -51,16 +51,16 @@ function main() {
     const { passes, weights } = filter(state);
     const costs = costsOf(weights);
     const matches = matchesOf(model, state.search);
-    const palette = paletteOf(state.theme === "auto" ? (systemTheme.matches ? "dark" : "light") : state.theme);
+    const preferredTheme = systemTheme.matches ? "dark" : "light";
+    const palette = paletteOf(state.theme === "auto" ? preferredTheme : state.theme);
     controls.show(state);
     updateTotals(costs, units);
     updateMatched(weights, units, state.search, matches);
     updatePanel(costs, state.fn);
     timeline?.show(passes, palette);
 
-    const isInverted = state.view === "inverted";
-    const tree = state.view === "table" ? null : treeOf(weights, isInverted, state.widths);
-    const focus = tree?.find(isInverted ? state.invertedZoom : state.zoom);
+    const tree = state.view === "table" ? null : treeOf(weights, state.view, state.widths);
+    const focus = tree?.find(tree.isInverted ? state.invertedZoom : state.zoom);
     element("reset").toggleAttribute("disabled", !focus?.parent);
     element("empty").hidden = tree ? tree.width(tree.root) > 0 : weights.samples.length > 0;
     element("empty").textContent = model.size > 0 ? "No samples are in this selection." : "No samples were recorded.";

@@ -5,20 +5,20 @@
 /** @typedef {"thread" | "native" | "inlined" | "jit" | "interpreted" | "kernel" | "truncated"} Kind */
 
 /**
- * The profile, as `src/html/data.rs` embeds it. `stacks`, `samples` and `runs` are for `decodeNumbers`.
+ * The profile, as `src/formats/html/data.rs` embeds it. `stacks`, `samples` and `runs` are for `decodeNumbers`.
  * @typedef {object} ProfileData
  * @property {string} title
  * @property {number} seconds How long the recording went on.
  * @property {number} lost Samples that were due but are missing.
  * @property {MeasureData} measure
- * @property {[name: string, realm: "user" | "kernel" | "truncated" | "thread"][]} functions What tables have rows for.
+ * @property {[name: string, scope: "user" | "kernel" | "truncated" | "thread"][]} functions What tables have rows for.
  * @property {Record<number, string>} shortNames For the functions whose names are long.
- * @property {[fn: number, kind: Kind][]} labels What graphs have boxes for.
+ * @property {[fn: number, kind: Kind][]} captions What graphs have boxes for.
  * @property {string[]} files
  * @property {[fn: number, file: number | null, line: number | null, text: string | null][]} lines Null where unknown.
- * @property {[label: number, line: number | null, nearness: number][]} sites The steps of stacks. The higher its
- *   nearness, the more surely a site is the user's own code.
- * @property {[pid: number, tid: number, label: number][]} threads
+ * @property {[caption: number, line: number | null, ownership: number][]} sites The steps of stacks. The higher its
+ *   ownership, the more surely a site is the user's own code.
+ * @property {[pid: number, tid: number, caption: number][]} threads
  * @property {string} stacks Stacks of sites, root first, one after another. Each is the number of sites that it
  *   shares with the stack before, the number that follow, and those sites.
  * @property {string} samples Four numbers each: a stack, a thread, 1 if it was waiting, and a count.
@@ -57,20 +57,21 @@ const NONE = -1;
 class Model {
   /** @param {ProfileData} data */
   constructor(data) {
-    const { labels, sites, baseline } = data;
+    const { captions, sites, baseline } = data;
     this.data = data;
     this.isComparison = baseline !== null;
-    this.siteLabel = Int32Array.from(sites, ([label]) => label);
-    this.siteFunction = this.siteLabel.map((label) => labels[label][0]);
+    this.siteCaption = Int32Array.from(sites, ([caption]) => caption);
+    this.siteFunction = this.siteCaption.map((caption) => captions[caption][0]);
     this.siteLine = Int32Array.from(sites, ([, line]) => line ?? NONE);
-    this.threadLabel = Int32Array.from(data.threads, ([, , label]) => label);
+    this.threadCaption = Int32Array.from(data.threads, ([, , caption]) => caption);
 
     /** @type {Kind[]} A function is inlined only if it is never called. */
     this.functionKinds = data.functions.map(() => "inlined");
-    for (const [fn, kind] of labels) if (kind !== "inlined") this.functionKinds[fn] = kind;
+    for (const [fn, kind] of captions) if (kind !== "inlined") this.functionKinds[fn] = kind;
 
     const { steps, starts } = decodeStacks(decodeNumbers(data.stacks));
-    const [own, earlier] = [data.samples, baseline?.samples ?? ""].map(decodeNumbers);
+    const own = decodeNumbers(data.samples);
+    const earlier = decodeNumbers(baseline?.samples ?? "");
     const samples = new Float64Array(own.length + earlier.length);
     samples.set(own);
     samples.set(earlier, own.length);
@@ -89,13 +90,15 @@ class Model {
     this.after = new Float64Array(this.size);
     this.before = new Float64Array(this.size);
     for (let sample = 0, at = 0; sample < this.size; sample++, at += 4) {
-      this.start[sample] = starts[samples[at]];
-      this.end[sample] = starts[samples[at] + 1];
+      const stack = samples[at];
+      const count = samples[at + 3];
+      this.start[sample] = starts[stack];
+      this.end[sample] = starts[stack + 1];
       this.thread[sample] = samples[at + 1];
       this.waiting[sample] = samples[at + 2];
       this.#findSelfSites(sample);
-      if (baseline && at >= own.length) this.before[sample] = samples[at + 3] * baseline.scale;
-      else this.after[sample] = samples[at + 3];
+      if (baseline && at >= own.length) this.before[sample] = count * baseline.scale;
+      else this.after[sample] = count;
     }
     this.variance = baseline ? Float64Array.from(baseline.noise.variances) : new Float64Array(this.size);
     const whole = this.after.reduce((sum, after, sample) => sum + after + this.before[sample], 0);
@@ -117,37 +120,44 @@ class Model {
     return this.data.functions[fn][0];
   }
 
-  /** @param {number} label `NONE` is the root of a graph. */
-  labelName(label) {
-    return label === NONE ? "all" : this.functionName(this.data.labels[label][0]);
+  /** @param {number} caption `NONE` is the root of a graph. */
+  captionName(caption) {
+    return caption === NONE ? "all" : this.functionName(this.data.captions[caption][0]);
   }
 
   /**
-   * @param {number} label
+   * @param {number} caption
    * @returns {Kind}
    */
-  labelKind(label) {
-    return label === NONE ? "thread" : this.data.labels[label][1];
+  captionKind(caption) {
+    return caption === NONE ? "thread" : this.data.captions[caption][1];
   }
 
-  /** @param {number} label A thread or a root has no function. */
-  labelFunction(label) {
-    return this.labelKind(label) === "thread" ? NONE : this.data.labels[label][0];
+  /** @param {number} caption A thread or a root has no function. */
+  captionFunction(caption) {
+    return this.captionKind(caption) === "thread" ? NONE : this.data.captions[caption][0];
   }
 
   /**
-   * A wait, and a line's self cost, go to the innermost of the nearest sites, whether or not its line is known.
+   * A wait, and a line's self cost, go to the innermost of the sites that are most surely the user's own, whether or
+   * not its line is known. `src/analysis/ownership.rs` does the same for reports.
    * @param {number} sample
    */
   #findSelfSites(sample) {
     const { sites } = this.data;
-    let [leaf, nearest] = [NONE, NONE];
+    let leaf = NONE;
+    let own = NONE;
+    let highest = -Infinity;
     for (let at = this.end[sample] - 1; at >= this.start[sample]; at--) {
       const site = this.steps[at];
       if (leaf === NONE) leaf = site;
-      if (nearest === NONE || sites[site][2] > sites[nearest][2]) nearest = site;
+      const ownership = sites[site][2];
+      if (ownership > highest) {
+        own = site;
+        highest = ownership;
+      }
     }
-    this.selfSite[sample] = this.waiting[sample] ? nearest : leaf;
-    this.lineSite[sample] = nearest;
+    this.selfSite[sample] = this.waiting[sample] ? own : leaf;
+    this.lineSite[sample] = own;
   }
 }

@@ -2,7 +2,7 @@
 /* exported Noise */
 "use strict";
 
-/** Tells a change from what two runs of one program would show. `src/compare/noise.rs` has the reasons. */
+/** Tells a change from what two runs of one program would show. `src/compare/cost.rs` has the reasons. */
 class Noise {
   #data;
   #whole;

@@ -32,14 +32,9 @@ function paintGraph(canvas, { clientWidth, clientHeight, scrollTop }, { tree, fo
   const height = ROW_HEIGHT - 1;
 
   /** @type {(box: Box) => boolean} */
-  const isMatch = ({ node, run }) =>
-    matches !== null && (run ? run.some((node) => tree.leadsTo(node, matches)) : matches.hasLabel(node.label));
-
-  /** @type {(box: Box, matched: boolean) => string} */
-  const fillOf = ({ node }, matched) => {
-    // In a comparison the colour is the point, so a match only stays unfaded.
-    if (model.isComparison) return palette.ofChange(node, model.clearChange(node));
-    return matched ? palette.match : palette.ofKind(model.labelKind(node.label), node.label);
+  const isMatch = ({ node, run }) => {
+    if (!matches) return false;
+    return run ? run.some((node) => tree.leadsTo(node, matches)) : matches.hasCaption(node.caption);
   };
 
   /** @type {(box: Box, top: number) => void} */
@@ -49,10 +44,13 @@ function paintGraph(canvas, { clientWidth, clientHeight, scrollTop }, { tree, fo
     const span = snap(box.right) - left;
     const matched = isMatch(box);
     // A match stays visible however few its samples.
-    const width = Math.max(span > 3 ? span - 1 : span, Number(matched));
+    const width = Math.max(span > 3 ? span - 1 : span, matched ? 1 : 0);
 
     context.globalAlpha = !matched && (matches || run || node.depth < focus.depth) ? FADED : 1;
-    context.fillStyle = fillOf(box, matched);
+    // In a comparison the colour is the point, so a match only stays unfaded.
+    if (model.isComparison) context.fillStyle = palette.ofChange(node, model.clearChange(node));
+    else if (matched) context.fillStyle = palette.match;
+    else context.fillStyle = palette.ofKind(model.captionKind(node.caption), node.caption);
     if (width > 8) {
       context.beginPath();
       context.roundRect(left, top, width, height, 2);
@@ -61,14 +59,15 @@ function paintGraph(canvas, { clientWidth, clientHeight, scrollTop }, { tree, fo
       context.fillRect(left, top, width, height);
     }
     context.globalAlpha = matches && !matched ? 0.6 : 1;
-    if (selected !== NONE && !run && model.labelFunction(node.label) === selected) {
+    if (selected !== NONE && !run && model.captionFunction(node.caption) === selected) {
       context.strokeRect(left + 0.5, top + 0.5, Math.max(width - 1, 0), height - 1);
     }
 
     const room = width - 2 * TEXT_PADDING;
     const fits = Math.floor(room / characterWidth);
     if (fits < 3) return;
-    const [whole, fn] = [model.labelName(node.label), model.labelFunction(node.label)];
+    const whole = model.captionName(node.caption);
+    const fn = model.captionFunction(node.caption);
     const name = whole.length > fits && fn !== NONE ? model.shortName(fn) : whole;
     context.fillStyle = palette.text;
     // Passing `room` squeezes the few scripts whose characters are wider than the font's.

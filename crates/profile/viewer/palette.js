@@ -28,12 +28,12 @@ class Palette {
   /**
    * A function has the same colour wherever it appears.
    * @param {Kind} kind
-   * @param {number} label
+   * @param {number} caption
    */
-  ofKind(kind, label) {
+  ofKind(kind, caption) {
     const ramp = this.#ramps.get(kind) ?? this.#addRamp(kind, [0, 0, 0], SHADES);
-    // Siblings often have consecutive labels; a stride of 3 keeps their shades well apart.
-    return ramp[((label + 1) * 3) % ramp.length];
+    // Siblings often have consecutive captions; a stride of 3 keeps their shades well apart.
+    return ramp[((caption + 1) * 3) % ramp.length];
   }
 
   /**
@@ -56,7 +56,11 @@ class Palette {
    */
   #addRamp(name, base, strengths) {
     const full = this.#channels(name);
-    const ramp = strengths.map((part) => `rgb(${base.map((it, at) => Math.round(it + (full[at] - it) * part))})`);
+    const ramp = [];
+    for (const strength of strengths) {
+      const channels = base.map((value, channel) => Math.round(value + (full[channel] - value) * strength));
+      ramp.push(`rgb(${channels.join(",")})`);
+    }
     this.#ramps.set(name, ramp);
     return ramp;
   }

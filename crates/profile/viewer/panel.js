@@ -70,7 +70,8 @@ class SidePanel {
     const isMarker = this.#model.functionKinds[fn] === "truncated";
     const own = lines.keys.filter((line) => this.#model.data.lines[line][0] === fn);
     const calling = totals.keys.filter((line) => {
-      const [all, alone] = [totals.get(line), lines.get(line)];
+      const all = totals.get(line);
+      const alone = lines.get(line);
       return all.after > alone.after || all.before > alone.before;
     });
     return [
@@ -106,7 +107,8 @@ class SidePanel {
     const { lines, files } = this.#model.data;
     const [fn, file, number, text] = lines[line];
     const path = file === null ? "" : files[file];
-    const end = number !== null ? `:${number}` : path ? ", line unknown" : "line unknown";
+    let end = `:${number}`;
+    if (number === null) end = path ? ", line unknown" : "line unknown";
     const title = make("span", "name", `${path.split("/").at(-1)}${end}`);
     title.title = `${path}${end}\n${this.#model.functionName(fn)}`;
     if (fn !== this.#store.state.fn) title.append(make("small", "", ` ${this.#model.shortName(fn)}`));
@@ -120,7 +122,7 @@ class SidePanel {
    * @param {Tally} tally
    * @param {number[]} keys
    * @param {(key: number) => Entry} entryOf
-   * @param {number} direction
+   * @param {number} direction -1 puts the largest fall first.
    */
   #list(id, heading, tally, keys, entryOf, direction = 1) {
     if (keys.length === 0) return [];

@@ -22,16 +22,16 @@ class Matches {
     this.innermost = new Int32Array(size).fill(NONE);
     this.outermost = new Int32Array(size).fill(NONE);
     for (let sample = 0; sample < size; sample++) {
-      if (!model.isComparison && this.hasLabel(model.threadLabel[model.thread[sample]])) this.#found(sample, 0);
+      if (!model.isComparison && this.hasCaption(model.threadCaption[model.thread[sample]])) this.#found(sample, 0);
       for (let at = start[sample]; at < end[sample]; at++) {
         if (sites[steps[at]]) this.#found(sample, at - start[sample] + 1);
       }
     }
   }
 
-  /** @param {number} label */
-  hasLabel(label) {
-    return label !== NONE && this.functions[this.#model.data.labels[label][0]] === 1;
+  /** @param {number} caption */
+  hasCaption(caption) {
+    return caption !== NONE && this.functions[this.#model.data.captions[caption][0]] === 1;
   }
 
   /**

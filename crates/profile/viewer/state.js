@@ -6,7 +6,7 @@
  * All that the URL's fragment keeps.
  * @typedef {object} State
  * @property {string} view `flame`, `inverted` or `table`.
- * @property {string} zoom The labels on the way to the frame that fills the flame graph, joined by dots.
+ * @property {string} zoom The captions on the way to the frame that fills the flame graph, joined by dots.
  * @property {string} invertedZoom The same for the inverted graph.
  * @property {number} fn The selected function.
  * @property {string} search
@@ -82,9 +82,8 @@ class Store {
     const fields = new URLSearchParams(fragment);
     /** @type {(key: keyof State, pattern: RegExp) => string} */
     const text = (key, pattern) => fields.get(key)?.match(pattern)?.[0] ?? "";
-    /** @type {(key: keyof State, choices: string[], isOffered?: boolean) => string} */
-    const choice = (key, choices, isOffered = true) =>
-      choices.find((choice) => isOffered && choice === fields.get(key)) ?? choices[0];
+    /** @type {(key: keyof State, choices: string[]) => string} The first choice is the default. */
+    const choice = (key, choices) => choices.find((choice) => choice === fields.get(key)) ?? choices[0];
     /** @type {(key: keyof State, isValid: (value: number) => boolean) => number} */
     const index = (key, isValid) => {
       const value = parseInt(text(key, /^\d+$/));
@@ -95,6 +94,9 @@ class Store {
     const from = Math.max(index("from", (slice) => slice < slices), 0);
     const to = index("to", (slice) => from < slice && slice <= slices);
     const pid = index("pid", (pid) => data.threads.some((thread) => thread[0] === pid));
+    /** @type {(thread: number) => boolean} */
+    const isInProcess = (thread) => pid === NONE || data.threads[thread][0] === pid;
+    const hasBothActivities = waiting.includes(0) && waiting.includes(1);
     return {
       view: choice("view", ["flame", "inverted", "table"]),
       zoom: text("zoom", /^[\d.]+$/),
@@ -102,11 +104,11 @@ class Store {
       fn: index("fn", (fn) => fn < data.functions.length && data.functions[fn][1] !== "thread"),
       search: fields.get("search") ?? "",
       pid,
-      thread: index("thread", (at) => at < data.threads.length && [NONE, data.threads[at][0]].includes(pid)),
-      activity: choice("activity", ["all", "running", "waiting"], waiting.includes(0) && waiting.includes(1)),
+      thread: index("thread", (at) => at < data.threads.length && isInProcess(at)),
+      activity: hasBothActivities ? choice("activity", ["all", "running", "waiting"]) : "all",
       from,
       to: to === NONE ? slices : to,
-      widths: choice("widths", ["after", "before"], isComparison),
+      widths: isComparison ? choice("widths", ["after", "before"]) : "after",
       sort: text("sort", /^[a-z-]+$/),
       order: choice("order", ["usual", "reversed"]),
       theme: choice("theme", ["auto", "light", "dark"]),

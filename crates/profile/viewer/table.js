@@ -15,12 +15,12 @@ const TABLE_ROW_HEIGHT = 24;
  */
 
 /**
+ * @param {Model} model
  * @param {Units} units
- * @param {boolean} isComparison
  * @param {"self" | "total"} tally
  * @returns {Column[]}
  */
-function columnsOf(units, isComparison, tally) {
+function columnsOf(model, units, tally) {
   const name = tally === "self" ? "Self" : "Total";
   /** @type {(key: string, title: string, value: Column["value"], cell: Column["cell"]) => Column} */
   const column = (key, title, value, cell) => ({ key: tally + key, title: `${name} ${title}`, tally, value, cell });
@@ -28,7 +28,7 @@ function columnsOf(units, isComparison, tally) {
   const after = (cost) => cost.after;
   /** @type {Column["cell"]} */
   const amount = (cost) => make("span", "", units.short(cost.after));
-  if (isComparison) {
+  if (model.isComparison) {
     return [
       column("-before", "before", (cost) => cost.before, (cost) => make("span", "", units.short(cost.before))),
       column("-after", "after", after, amount),
@@ -40,8 +40,11 @@ function columnsOf(units, isComparison, tally) {
     cell.style.setProperty("--share", `${(100 * cost.after) / whole.after}%`);
     return cell;
   });
-  const cpu = column("-cpu", "CPU", after, (cost) => make("span", "", units.cpuTime(cost.after)));
-  return [share, column("-amount", units.noun, after, amount), ...(units.hasCpuTime ? [cpu] : [])];
+  const columns = [share, column("-amount", units.noun, after, amount)];
+  if (units.hasCpuTime) {
+    columns.push(column("-cpu", "CPU", after, (cost) => make("span", "", units.cpuTime(cost.after))));
+  }
+  return columns;
 }
 
 /** Every function's self and total cost. Only the rows in view exist. */
@@ -65,7 +68,7 @@ class FunctionTable {
     this.#store = store;
     this.#model = model;
     this.#reveal = reveal;
-    this.#columns = [...columnsOf(units, model.isComparison, "self"), ...columnsOf(units, model.isComparison, "total")];
+    this.#columns = [...columnsOf(model, units, "self"), ...columnsOf(model, units, "total")];
     this.#scroller.style.setProperty("--columns", String(this.#columns.length));
 
     const unit = model.isComparison && units.noun ? ` (figures in ${units.noun})` : "";
@@ -102,7 +105,7 @@ class FunctionTable {
    */
   show(costs, matches, { sort, order, fn }) {
     const scroller = this.#scroller;
-    const rows = this.#sort(costs, matches, this.#sortKey(sort), order === "reversed");
+    const rows = this.#sort(costs, matches, this.#sortKey(sort), order);
     scroller.hidden = false;
     scroller.ariaRowCount = String(rows.length + 1);
     element("rows").style.height = `${rows.length * TABLE_ROW_HEIGHT}px`;
@@ -145,12 +148,15 @@ class FunctionTable {
    * @param {Costs} costs
    * @param {Matches | null} matches
    * @param {string} key
-   * @param {boolean} isReversed
+   * @param {string} order `usual` or `reversed`.
    */
-  #sorted(costs, matches, key, isReversed) {
+  #sorted(costs, matches, key, order) {
+    const isReversed = order === "reversed";
     const column = this.#columns.find((column) => column.key === key);
     for (const heading of element("headings").children) heading.ariaSort = null;
-    element(`sort-${key}`).ariaSort = Boolean(column) === isReversed ? "ascending" : "descending";
+    // Figures usually fall, and names rise.
+    const isAscending = column ? isReversed : !isReversed;
+    element(`sort-${key}`).ariaSort = isAscending ? "ascending" : "descending";
 
     const entries = costs.total.keys
       .filter((fn) => !matches || matches.functions[fn])

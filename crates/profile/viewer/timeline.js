@@ -8,6 +8,8 @@ const MIN_TICK_GAP = 70;
 /** A shorter drag, in CSS pixels, is a click. */
 const MIN_DRAG = 3;
 
+/** @typedef {{running: Float64Array, waiting: Float64Array}} SliceSums The counts in each slice. */
+
 /** Shows the filtered samples over time, and lets a range be chosen. */
 class Timeline {
   #store;
@@ -71,7 +73,10 @@ class Timeline {
     const { slices } = this.#data;
     if (Math.abs(x - anchor) < MIN_DRAG) return { from: 0, to: slices };
     const { left, width } = this.#track.getBoundingClientRect();
-    const [first, last] = [anchor, x].map((x) => Math.round(((x - left) / width) * slices)).sort((a, b) => a - b);
+    /** @type {(x: number) => number} */
+    const sliceAt = (x) => Math.round(((x - left) / width) * slices);
+    const first = sliceAt(Math.min(anchor, x));
+    const last = sliceAt(Math.max(anchor, x));
     const from = Math.max(0, Math.min(first, slices - 1));
     return { from, to: Math.max(from + 1, Math.min(last, slices)) };
   }
@@ -79,22 +84,27 @@ class Timeline {
   /** @param {KeyboardEvent} event */
   #press(event) {
     const { slices } = this.#data;
-    const direction = Number(event.key === "ArrowRight") - Number(event.key === "ArrowLeft");
+    let direction = 0;
+    if (event.key === "ArrowRight") direction = 1;
+    if (event.key === "ArrowLeft") direction = -1;
     let { from, to } = this.#store.state;
     const step = direction * Math.ceil(slices / 50);
     if (event.altKey || event.metaKey) return;
     if (event.key === "Escape" && to - from < slices) {
-      [from, to] = [0, slices];
+      from = 0;
+      to = slices;
     } else if (direction === 0) {
       return;
     } else if (event.shiftKey) {
       to = Math.max(from + 1, Math.min(to + step, slices));
     } else if (to - from === slices) {
       const length = Math.ceil(slices / 10);
-      [from, to] = direction > 0 ? [0, length] : [slices - length, slices];
+      from = direction > 0 ? 0 : slices - length;
+      to = from + length;
     } else {
       const shift = Math.max(-from, Math.min(step, slices - to));
-      [from, to] = [from + shift, to + shift];
+      from += shift;
+      to += shift;
     }
     event.preventDefault();
     this.#store.update({ from, to }, "range");
@@ -104,33 +114,44 @@ class Timeline {
   #showRange({ from, to }) {
     const { slices, microseconds } = this.#data;
     const isAll = to - from === slices;
-    const [start, end] = [from, to].map((slice) => (slice * microseconds) / 1e6);
+    const start = (from * microseconds) / 1e6;
+    const end = (to * microseconds) / 1e6;
     const text = `${start} s to ${end} s (${formatDuration(end - start)})`;
     element("range-text").textContent = isAll ? "Drag to select a range" : text;
-    element("range").hidden = element("clear-range").hidden = isAll;
+    element("range").hidden = isAll;
+    element("clear-range").hidden = isAll;
     element("range").style.left = `${(100 * from) / slices}%`;
     element("range").style.width = `${(100 * (to - from)) / slices}%`;
   }
 
   /**
-   * The running and the waiting count in each slice.
    * @param {Uint8Array} passes
+   * @returns {SliceSums}
    */
   #sumBySlice(passes) {
     const { slices } = this.#data;
     const { runs } = this.#model;
-    const sums = [new Float64Array(slices + 1), new Float64Array(slices + 1)];
+    const running = new Float64Array(slices + 1);
+    const waiting = new Float64Array(slices + 1);
+    // Each slice first holds how it differs from the one before, so that a long run is no more work than a short one.
     for (let at = 0; at < runs.length; at += 4) {
-      if (!passes[runs[at]]) continue;
-      const changes = sums[this.#model.waiting[runs[at]]];
-      changes[runs[at + 1]] += runs[at + 3];
-      changes[runs[at + 1] + runs[at + 2]] -= runs[at + 3];
+      const sample = runs[at];
+      if (!passes[sample]) continue;
+      const firstSlice = runs[at + 1];
+      const endSlice = firstSlice + runs[at + 2];
+      const countInEach = runs[at + 3];
+      const differences = this.#model.waiting[sample] ? waiting : running;
+      differences[firstSlice] += countInEach;
+      differences[endSlice] -= countInEach;
     }
-    for (const sum of sums) for (let slice = 1; slice <= slices; slice++) sum[slice] += sum[slice - 1];
-    return sums;
+    for (let slice = 1; slice <= slices; slice++) {
+      running[slice] += running[slice - 1];
+      waiting[slice] += waiting[slice - 1];
+    }
+    return { running, waiting };
   }
 
-  /** @type {(sums: Float64Array[], palette: Palette, width: number, pixelRatio: number) => void} */
+  /** @type {(sums: SliceSums, palette: Palette, width: number, pixelRatio: number) => void} */
   #draw(sums, palette, width) {
     if (width === 0) return;
     const { slices, microseconds } = this.#data;
@@ -139,19 +160,27 @@ class Timeline {
     // Whole slices, and several periods, to a bar: anything else shows patterns that are not in the profile.
     const periods = (3e6 * this.#model.data.measure.period) / microseconds;
     const stride = Math.ceil(Math.max((MIN_BAR_WIDTH * slices) / width, Math.min(periods, slices / 20)));
-    const bars = Array.from({ length: Math.ceil(slices / stride) }, (_, bar) => {
-      const [from, to] = [bar * stride, Math.min((bar + 1) * stride, slices)];
-      const means = sums.map((sum) => sum.subarray(from, to).reduce((a, b) => a + b) / (to - from));
-      return { left: snap((from * width) / slices), right: snap((to * width) / slices), means };
-    });
-    const scale = (height - AXIS_HEIGHT) / Math.max(...bars.map(({ means }) => means[0] + means[1]));
-    const colors = [palette.color("running"), palette.color("waiting")];
-    for (const { left, right, means } of bars) {
-      let top = height;
-      means.forEach((mean, activity) => {
-        context.fillStyle = colors[activity];
-        context.fillRect(left, (top -= mean * scale), right - left, mean * scale);
+    const bars = [];
+    for (let from = 0; from < slices; from += stride) {
+      const to = Math.min(from + stride, slices);
+      /** @type {(counts: Float64Array) => number} */
+      const mean = (counts) => counts.subarray(from, to).reduce((a, b) => a + b) / (to - from);
+      bars.push({
+        left: snap((from * width) / slices),
+        right: snap((to * width) / slices),
+        running: mean(sums.running),
+        waiting: mean(sums.waiting),
       });
+    }
+    const scale = (height - AXIS_HEIGHT) / Math.max(...bars.map((bar) => bar.running + bar.waiting));
+    const runningColor = palette.color("running");
+    const waitingColor = palette.color("waiting");
+    for (const { left, right, running, waiting } of bars) {
+      const topOfRunning = height - running * scale;
+      context.fillStyle = runningColor;
+      context.fillRect(left, topOfRunning, right - left, running * scale);
+      context.fillStyle = waitingColor;
+      context.fillRect(left, topOfRunning - waiting * scale, right - left, waiting * scale);
     }
 
     const span = slices * microseconds;

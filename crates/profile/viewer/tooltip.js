@@ -37,10 +37,10 @@ class Tooltip {
   /** @param {Units} units */
   constructor(units) {
     this.#fill = memoize((/** @type {CallTree} */ tree, /** @type {TreeNode} */ node) => {
-      const kind = tree.model.labelKind(node.label);
+      const kind = tree.model.captionKind(node.caption);
       const figures = describeCost(tree.weights, units, node, tree.isInverted ? null : tree.self(node));
-      if (node.label !== NONE) figures.push(make("dt", "", "Kind"), make("dd", `swatch ${kind}`, kind));
-      element("details-name").textContent = tree.model.labelName(node.label);
+      if (node.caption !== NONE) figures.push(make("dt", "", "Kind"), make("dd", `swatch ${kind}`, kind));
+      element("details-name").textContent = tree.model.captionName(node.caption);
       element("details-figures").replaceChildren(...figures);
     });
   }

@@ -3,9 +3,9 @@
 "use strict";
 
 /**
- * The samples whose stacks begin with the same labels.
+ * The samples whose stacks begin with the same captions.
  * @typedef {object} TreeNode
- * @property {number} label
+ * @property {number} caption
  * @property {TreeNode | null} parent
  * @property {number} depth
  * @property {number} start Where its samples begin in the tree's order.
@@ -18,36 +18,36 @@
 
 /**
  * Stacks merged from the root, or from the leaf. A node is a range of a permutation of the samples, and gets its
- * children by grouping that range on the next label, so only what is drawn is ever built.
+ * children by grouping that range on the next caption, so only what is drawn is ever built.
  */
 class CallTree {
   #order;
   #unordered;
-  #nextLabels;
-  /** For each label, its place among the children being made. */
+  #nextCaptions;
+  /** For each caption, its place among the children being made. It is indexed by the caption plus 1, to hold `NONE`. */
   #slots;
   /** A comparison's one thread is left out. */
   #firstLevel;
 
   /**
    * @param {Weights} weights
-   * @param {boolean} isInverted
+   * @param {string} view `flame` or `inverted`.
    * @param {string} widths
    */
-  constructor(weights, isInverted, widths) {
+  constructor(weights, view, widths) {
     const { model, samples, whole } = weights;
     this.weights = weights;
     this.model = model;
-    this.isInverted = isInverted;
+    this.isInverted = view === "inverted";
     /** @type {(cost: Cost) => number} */
     this.width = widths === "before" ? (cost) => cost.before : (cost) => cost.after;
     /** @type {TreeNode} */
-    this.root = { label: NONE, parent: null, depth: 0, start: 0, end: samples.length, ...whole, children: null };
+    this.root = { caption: NONE, parent: null, depth: 0, start: 0, end: samples.length, ...whole, children: null };
     this.#order = samples.slice();
     this.#unordered = new Int32Array(samples.length);
-    this.#nextLabels = new Int32Array(samples.length);
-    this.#slots = new Int32Array(model.data.labels.length + 1).fill(NONE);
-    this.#firstLevel = Number(model.isComparison);
+    this.#nextCaptions = new Int32Array(samples.length);
+    this.#slots = new Int32Array(model.data.captions.length + 1).fill(NONE);
+    this.#firstLevel = model.isComparison ? 1 : 0;
   }
 
   /**
@@ -55,11 +55,14 @@ class CallTree {
    * @param {TreeNode} node
    */
   children(node) {
+    if (node.children) return node.children;
     /** @type {(a: TreeNode, b: TreeNode) => number} */
-    const byName = (a, b) => (this.model.labelName(a.label) < this.model.labelName(b.label) ? -1 : 1);
-    return (node.children ??= this.#group(node)
-      .filter((child) => child.label !== NONE)
-      .sort(this.isInverted ? (a, b) => this.width(b) - this.width(a) || byName(a, b) : byName));
+    const byName = (a, b) => (this.model.captionName(a.caption) < this.model.captionName(b.caption) ? -1 : 1);
+    /** @type {(a: TreeNode, b: TreeNode) => number} */
+    const widestFirst = (a, b) => this.width(b) - this.width(a) || byName(a, b);
+    node.children = this.#group(node).filter((child) => child.caption !== NONE);
+    node.children.sort(this.isInverted ? widestFirst : byName);
+    return node.children;
   }
 
   /**
@@ -69,7 +72,7 @@ class CallTree {
   self(node) {
     const cost = { after: 0, before: 0, variance: 0 };
     for (const sample of this.#samples(node)) {
-      if (this.#label(sample, node.depth) === NONE) this.weights.addTo(cost, sample);
+      if (this.#caption(sample, node.depth) === NONE) this.weights.addTo(cost, sample);
     }
     return cost;
   }
@@ -96,12 +99,15 @@ class CallTree {
   heaviest(matches) {
     const { after, before } = this.weights;
     let node = this.root;
-    while (!matches.hasLabel(node.label)) {
+    while (!matches.hasCaption(node.caption)) {
       let most = 0;
       for (const child of this.children(node)) {
         let sum = 0;
         for (const at of this.#samples(child)) if (matches.innermost[at] !== NONE) sum += after[at] + before[at];
-        if (sum > most) [node, most] = [child, sum];
+        if (sum > most) {
+          node = child;
+          most = sum;
+        }
       }
       if (most === 0) return this.root;
     }
@@ -110,9 +116,9 @@ class CallTree {
 
   /** @param {TreeNode} node */
   pathTo(node) {
-    const labels = [];
-    for (; node.parent; node = node.parent) labels.push(node.label);
-    return labels.reverse().join(".");
+    const captions = [];
+    for (; node.parent; node = node.parent) captions.push(node.caption);
+    return captions.reverse().join(".");
   }
 
   /**
@@ -121,8 +127,8 @@ class CallTree {
    */
   find(path) {
     let node = this.root;
-    for (const label of path.split(".")) {
-      const child = this.children(node).find((child) => child.label === parseInt(label));
+    for (const caption of path.split(".")) {
+      const child = this.children(node).find((child) => child.caption === parseInt(caption));
       if (!child || this.width(child) === 0) break;
       node = child;
     }
@@ -147,32 +153,39 @@ class CallTree {
    * @param {number} sample
    * @param {number} depth
    */
-  #label(sample, depth) {
+  #caption(sample, depth) {
     const { model } = this;
     const level = this.#level(sample, depth);
     const at = model.start[sample] + level - 1;
     if (level < this.#firstLevel || at >= model.end[sample]) return NONE;
-    return level === 0 ? model.threadLabel[model.thread[sample]] : model.siteLabel[model.steps[at]];
+    return level === 0 ? model.threadCaption[model.thread[sample]] : model.siteCaption[model.steps[at]];
   }
 
   /**
-   * A counting sort of a node's samples. Those that end at it make a group with no label.
+   * A counting sort of a node's samples. Those that end at it make a group with no caption.
    * @param {TreeNode} parent
    */
   #group(parent) {
     const { start, end, depth } = parent;
-    const [order, unordered, labels, slots] = [this.#order, this.#unordered, this.#nextLabels, this.#slots];
+    const order = this.#order;
+    const unordered = this.#unordered;
+    const captions = this.#nextCaptions;
+    const slots = this.#slots;
     /** @type {TreeNode[]} */
     const groups = [];
+    // First each group's `end` counts its samples.
     for (let at = start; at < end; at++) {
-      const label = (labels[at] = this.#label((unordered[at] = order[at]), depth));
-      if (slots[label + 1] === NONE) {
-        slots[label + 1] = groups.length;
+      const caption = this.#caption(order[at], depth);
+      unordered[at] = order[at];
+      captions[at] = caption;
+      if (slots[caption + 1] === NONE) {
+        slots[caption + 1] = groups.length;
         const cost = { after: 0, before: 0, variance: 0 };
-        groups.push({ label, parent, depth: depth + 1, start: 0, end: 0, ...cost, children: null });
+        groups.push({ caption, parent, depth: depth + 1, start: 0, end: 0, ...cost, children: null });
       }
-      groups[slots[label + 1]].end++;
+      groups[slots[caption + 1]].end++;
     }
+    // Then each gets its part of the range, and its `end` moves on as its samples are put there.
     let next = start;
     for (const group of groups) {
       group.start = next;
@@ -180,11 +193,11 @@ class CallTree {
       group.end = group.start;
     }
     for (let at = start; at < end; at++) {
-      const group = groups[slots[labels[at] + 1]];
+      const group = groups[slots[captions[at] + 1]];
       order[group.end++] = unordered[at];
       this.weights.addTo(group, unordered[at]);
     }
-    for (const group of groups) slots[group.label + 1] = NONE;
+    for (const group of groups) slots[group.caption + 1] = NONE;
     return groups;
   }
 }

@@ -65,7 +65,8 @@ class Units {
     this.hasCpuTime = measure.period > 0;
     const hasSymbol = measure.seconds !== null || measure.unit === "bytes";
     /** What a bare number counts. Empty for times and bytes, which carry a symbol. */
-    this.noun = hasSymbol ? "" : measure.unit === "count" || measure.parts > 1 ? measure.name : measure.unit;
+    this.noun = "";
+    if (!hasSymbol) this.noun = measure.unit === "count" || measure.parts > 1 ? measure.name : measure.unit;
   }
 
   /** @param {number} count For a column whose heading has the noun. */
@@ -98,7 +99,9 @@ class Units {
 
   /** @param {Cost} cost Gives the class that colours its change. */
   trend(cost) {
-    return ["shrank", "noise", "grew"][Math.sign(this.#model.clearChange(cost)) + 1];
+    const change = this.#model.clearChange(cost);
+    if (change === 0) return "noise";
+    return change > 0 ? "grew" : "shrank";
   }
 
   /** @param {Cost} cost A change that is within noise is marked with `~`. */
@@ -123,6 +126,8 @@ class Units {
 
   /** @param {number} change */
   #signed(change) {
-    return `${["−", "", "+"][Math.sign(change) + 1]}${this.short(Math.abs(change))}`;
+    const amount = this.short(Math.abs(change));
+    if (change === 0) return amount;
+    return change > 0 ? `+${amount}` : `−${amount}`;
   }
 }

@@ -10,9 +10,15 @@
  * @param {string} activity
  */
 function filterSamples(model, pid, thread, activity) {
-  const threads = model.data.threads.map(([own], at) => [NONE, own].includes(pid) && [NONE, at].includes(thread));
-  const activities = [activity !== "waiting", activity !== "running"];
-  return model.waiting.map((waiting, sample) => Number(activities[waiting] && threads[model.thread[sample]]));
+  const threadPasses = model.data.threads.map(([ownPid], index) => {
+    return (pid === NONE || pid === ownPid) && (thread === NONE || thread === index);
+  });
+  const passes = new Uint8Array(model.size);
+  for (let sample = 0; sample < model.size; sample++) {
+    const ownActivity = model.waiting[sample] ? "waiting" : "running";
+    if (threadPasses[model.thread[sample]] && (activity === "all" || activity === ownActivity)) passes[sample] = 1;
+  }
+  return passes;
 }
 
 /** How much of each sample the filters and the range leave. Every view is computed from this. */
@@ -61,8 +67,12 @@ class Weights {
 function countsInRange({ runs, size }, from, to) {
   const counts = new Float64Array(size);
   for (let at = 0; at < runs.length; at += 4) {
-    const overlap = Math.min(runs[at + 1] + runs[at + 2], to) - Math.max(runs[at + 1], from);
-    if (overlap > 0) counts[runs[at]] += overlap * runs[at + 3];
+    const sample = runs[at];
+    const firstSlice = runs[at + 1];
+    const endSlice = firstSlice + runs[at + 2];
+    const countInEach = runs[at + 3];
+    const overlap = Math.min(endSlice, to) - Math.max(firstSlice, from);
+    if (overlap > 0) counts[sample] += overlap * countInEach;
   }
   return counts;
 }

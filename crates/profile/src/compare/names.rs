@@ -1,7 +1,8 @@
-//! The name that a function has in any build.
+//! The name that a function has in any build, without the suffixes that compilers give to the
+//! copies and parts that they make of it.
 
-/// What compilers append, with a number, to the copies and parts that they make of a function.
-const NUMBERED: [&str; 8] = [
+/// These are followed by a dot and a number: `parse.isra.0`.
+const NUMBERED_SUFFIXES: [&str; 8] = [
     ".isra",
     ".constprop",
     ".part",
@@ -11,35 +12,45 @@ const NUMBERED: [&str; 8] = [
     ".__uniq",
     ".specialized",
 ];
-const PLAIN: [&str; 2] = [".cold", ".localalias"];
+const PLAIN_SUFFIXES: [&str; 2] = [".cold", ".localalias"];
 
-pub(super) fn without_compiler_suffixes(name: &str) -> &str {
-    std::iter::successors(Some(name), |name| {
-        strip_one(name).filter(|rest| !rest.is_empty())
-    })
-    .last()
-    .unwrap_or(name)
+/// `file` is the function's source.
+pub(super) fn name_in_any_build<'a>(mut name: &'a str, file: Option<&str>) -> &'a str {
+    // In Go, `main.cold` is a function of its own.
+    if file.is_some_and(|file| file.ends_with(".go")) {
+        return name;
+    }
+    while let Some(rest) = without_last_suffix(name)
+        && !rest.is_empty()
+    {
+        name = rest;
+    }
+    name
 }
 
-fn strip_one(name: &str) -> Option<&str> {
+fn without_last_suffix(name: &str) -> Option<&str> {
     // Demanglers set a suffix apart: `f(int) [clone .cold]`, `f(int) (.llvm.123)`.
     for (open, close) in [(" [clone ", ']'), (" (.", ')')] {
-        if let Some((rest, suffix)) = name
-            .strip_suffix(close)
-            .and_then(|name| name.rsplit_once(open))
-            && suffix
-                .chars()
-                .all(|character| character.is_alphanumeric() || matches!(character, '.' | '_'))
+        if let Some(unclosed) = name.strip_suffix(close)
+            && let Some((rest, suffix)) = unclosed.rsplit_once(open)
+            && suffix.chars().all(is_suffix_character)
         {
             return Some(rest);
         }
     }
-    let before_digits = name.trim_end_matches(|character: char| character.is_ascii_digit());
-    match before_digits
-        .strip_suffix('.')
-        .filter(|_| before_digits.len() < name.len())
+    let before_digits = name.trim_end_matches(|last: char| last.is_ascii_digit());
+    if before_digits.len() < name.len()
+        && let Some(rest) = before_digits.strip_suffix('.')
     {
-        Some(rest) => NUMBERED.iter().find_map(|suffix| rest.strip_suffix(suffix)),
-        None => PLAIN.iter().find_map(|suffix| name.strip_suffix(suffix)),
+        return strip_any(rest, &NUMBERED_SUFFIXES);
     }
+    strip_any(name, &PLAIN_SUFFIXES)
+}
+
+fn is_suffix_character(character: char) -> bool {
+    character.is_alphanumeric() || matches!(character, '.' | '_')
+}
+
+fn strip_any<'a>(name: &'a str, suffixes: &[&str]) -> Option<&'a str> {
+    suffixes.iter().find_map(|suffix| name.strip_suffix(suffix))
 }

@@ -1,241 +1,170 @@
-//! Whether a difference between two profiles is more than two runs of one program would show.
+//! Estimates how much the values of a profile would vary if the same program were recorded again.
 //!
-//! Each sample of either side adds a variance, which sums like its count. `Noise` in
-//! `viewer/noise.js` makes the same test for the parts of a profile that the page adds up.
+//! The estimate is a variance for each group of samples. `cost.rs` tests a change against it.
 
 use rustc_hash::FxHashMap;
 
-use crate::Profile;
+use crate::{Profile, ThreadId};
 
-/// The chance that some function seems to have grown when none has. The total has the same chance
-/// of its own.
-pub(crate) const FALSE_ALARMS: f64 = 0.01;
-/// The standard deviation of a whole run's speed, from clock rates, memory layout and neighbours.
-/// No length of recording averages it out.
-pub(crate) const RUN_TO_RUN: f64 = 0.015;
-/// The variance, in s² for each second, that briefer changes of speed add to a time. A higher rate
-/// does not lessen it.
+/// The variance, in s² for each second, that brief changes of the machine's speed add to a time. A
+/// higher sampling rate does not lessen it.
 const JITTER: f64 = 0.25e-3;
-/// What a pause adds to the variance of a count, where samples follow each other closely before it.
-/// Its two ends each fall anywhere in a period, which gives 1/6; this leaves room for pauses that
-/// were too short to see.
+/// The variance of a number of samples grows by this when a thread pauses in an unbroken stretch of
+/// them. The pause's two ends each fall anywhere in a period, which gives 1/6. This is twice that,
+/// to allow for pauses that were too short to see.
 const PAUSE: f64 = 1.0 / 3.0;
 /// Waits are measured, not sampled, but are taken to vary as much as time that is sampled this many
 /// seconds apart.
-const WAIT_GRAIN: f64 = 1e-3;
-/// A profile whose lightest stacks all have this many samples counts nanoseconds or cycles, as
-/// perf's often do.
+const WAIT_RESOLUTION: f64 = 1e-3;
+/// If even a profile's lightest stacks have this many "samples", it really counts nanoseconds or
+/// cycles, as folded text from perf often does.
 const IMPLAUSIBLE_SAMPLES: u64 = 100_000;
 
-/// The cost of some part of two profiles, in the later one's counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Cost {
-    /// On the earlier side, scaled.
-    pub(crate) before: f64,
-    /// On the later side.
-    pub(crate) after: f64,
-    /// That of `after - before`, from sampling and from jitter.
-    pub(crate) variance: f64,
-}
-
-impl Cost {
-    /// Negative for a fall.
-    pub(crate) fn growth(&self) -> f64 {
-        // Scaling rounds, and must not make equal counts differ.
-        let growth = self.after - self.before;
-        if growth.abs() <= self.after * 1e-12 {
-            0.0
-        } else {
-            growth
-        }
-    }
-
-    /// The largest growth or fall that could be noise, for this part of `whole`.
-    pub(crate) fn margin(&self, whole: &Self) -> f64 {
-        // Thousands of functions are tested at once, so they divide the chance of a false alarm
-        // among them, each by its share of the samples (the weighted Bonferroni correction).
-        let share = (self.before + self.after) / (whole.before + whole.after);
-        if share == 0.0 {
-            return 0.0;
-        }
-        let variance =
-            self.variance + RUN_TO_RUN.powi(2) * (self.before.powi(2) + self.after.powi(2));
-        standard_deviations(FALSE_ALARMS * share) * variance.sqrt()
-    }
-
-    /// Whether it has grown or fallen by more than [`Cost::margin`].
-    pub(crate) fn is_beyond_noise(&self, whole: &Self) -> bool {
-        self.growth().abs() > self.margin(whole)
-    }
-}
-
-impl std::ops::AddAssign for Cost {
-    fn add_assign(&mut self, other: Self) {
-        self.before += other.before;
-        self.after += other.after;
-        self.variance += other.variance;
-    }
-}
-
-/// The z that a normal variable exceeds with at most this chance. It solves Mills's bound, chance =
-/// φ(z) / z.
-fn standard_deviations(chance: f64) -> f64 {
-    let mut z = 3.0;
-    for _ in 0..4 {
-        z = (-2.0 * (chance * z * std::f64::consts::TAU.sqrt()).ln()).sqrt();
-    }
-    z
-}
-
-/// One profile, as it counts in a comparison.
+/// One of the two profiles of a comparison.
 pub(super) struct Side<'a> {
-    profile: &'a Profile,
-    /// What its counts are multiplied by.
-    scale: f64,
-    /// The weight of one observation on the coarser side, in the later one's counts. A function
-    /// that the coarser side has missed is as uncertain as one that it has seen, so both sides use
-    /// it.
-    grain: f64,
+    pub(super) profile: &'a Profile,
+    /// What its values are multiplied by.
+    pub(super) scale: f64,
+    /// From [`coarser_resolution`].
+    pub(super) resolution: f64,
 }
 
-impl<'a> Side<'a> {
-    /// The earlier side and the later one.
-    pub(super) fn pair(before: &'a Profile, after: &'a Profile, scale: f64) -> (Self, Self) {
-        let grain = f64::max(grain(before) * scale, grain(after));
-        (
-            Self {
-                profile: before,
-                scale,
-                grain,
-            },
-            Self {
-                profile: after,
-                scale: 1.0,
-                grain,
-            },
-        )
+/// The weight of one observation on the side that has the heavier ones, in the later side's units.
+///
+/// Both sides use it, since a function that the coarser side has missed is as uncertain as one that
+/// it has seen.
+pub(super) fn coarser_resolution(before: &Profile, after: &Profile, scale: f64) -> f64 {
+    f64::max(resolution(before) * scale, resolution(after))
+}
+
+impl Side<'_> {
+    /// The variance of the sum of all samples.
+    pub(super) fn total_variance(&self) -> f64 {
+        self.variances(1, |_| 0).iter().sum()
     }
 
-    /// The variance of each of `groups` sums of samples. `group_of` takes an index into the
-    /// profile's samples.
+    /// The variance of the sum of each of so many `groups` of samples. `group_of` takes the index
+    /// of a sample whose value is not zero.
     pub(super) fn variances(&self, groups: usize, group_of: impl Fn(usize) -> usize) -> Vec<f64> {
-        let mut counts = vec![0; groups];
-        for (index, sample) in self
-            .profile
-            .samples
-            .iter()
-            .enumerate()
-            .filter(|(_, sample)| self.profile.value(sample) > 0)
-        {
-            counts[group_of(index)] += self.profile.value(sample);
+        let profile = self.profile;
+        let mut sums = vec![0; groups];
+        for (index, sample) in profile.samples.iter().enumerate() {
+            let value = profile.value(sample);
+            if value > 0 {
+                sums[group_of(index)] += value;
+            }
         }
-        let independent = self
-            .stretches(groups, group_of)
-            .unwrap_or_else(|| counts.iter().map(|&count| count as f64).collect());
-        let jitter = self
-            .profile
+        let stretches = stretches(profile, groups, group_of);
+        let jitter = profile
             .seconds_per_count()
             .map_or(0.0, |seconds| JITTER / seconds);
-        let variance = |(count, independent): (u64, f64)| {
-            let sampling = independent * self.scale * self.grain;
-            sampling.max(count as f64 * jitter * self.scale.powi(2))
-        };
-        counts.into_iter().zip(independent).map(variance).collect()
-    }
 
-    /// For each group, the number of unbroken stretches that its samples form, or `None` if that
-    /// cannot be known.
-    ///
-    /// A timer errs only at the ends of a stretch: a function that runs for 100 periods on end gets
-    /// 99 to 101 samples, whereas one that runs for moments gets a Poisson count. So the number of
-    /// stretches estimates the variance.
-    fn stretches(&self, groups: usize, group_of: impl Fn(usize) -> usize) -> Option<Vec<f64>> {
-        let profile = self.profile;
-        if !profile.measure().is_samples()
-            || profile.period.is_zero()
-            || profile.timeline.is_empty()
-        {
-            return None;
+        let mut variances = Vec::with_capacity(groups);
+        for (group, &sum) in sums.iter().enumerate() {
+            // Without a timeline, every sample is taken to be independent: a Poisson count.
+            let independent = stretches.as_ref().map_or(sum as f64, |all| all[group]);
+            let from_sampling = independent * self.scale * self.resolution;
+            let from_jitter = sum as f64 * jitter * self.scale.powi(2);
+            variances.push(from_sampling.max(from_jitter));
         }
-        let longest_gap = profile.period.as_micros() as u64 * 3 / 2;
-        let mut stretches = vec![0.0; groups];
-        let mut last_of_thread = FxHashMap::<_, LastSample>::default();
-        for moment in &profile.timeline {
-            let (thread, group) = (
-                profile.samples[moment.sample as usize].thread,
-                group_of(moment.sample as usize),
-            );
-            // A moment of several samples has lost their order.
-            let last = last_of_thread
-                .get(&thread)
-                .filter(|last| last.group == group && moment.count == 1);
-            let goes_on = last.is_some_and(|last| moment.time.abs_diff(last.time) <= longest_gap);
-            stretches[group] += match last {
-                Some(_) if goes_on => 0.0,
-                Some(last) if last.went_on => PAUSE,
-                _ => moment.count as f64,
-            };
-            last_of_thread.insert(
-                thread,
-                LastSample {
-                    group,
-                    time: moment.time,
-                    went_on: goes_on,
-                },
-            );
-        }
-        Some(stretches)
+        variances
     }
 }
 
-/// A thread's latest sample.
-struct LastSample {
+/// A thread's latest moment.
+struct LastMoment {
     group: usize,
     time: u64,
     /// It was not the first of its stretch.
-    went_on: bool,
+    continued: bool,
 }
 
-/// The count that one observation adds to a profile, as far as the profile shows it.
-fn grain(profile: &Profile) -> f64 {
-    let counts = || {
-        profile
-            .samples
-            .iter()
-            .map(|sample| profile.value(sample))
-            .filter(|&count| count > 0)
-    };
-    let lightest_stack = counts().min().unwrap_or(1);
+/// For each group, the number of unbroken stretches that its samples form, or `None` if that cannot
+/// be known.
+///
+/// A timer errs only at the ends of a stretch: a function that runs for 100 periods on end gets 99
+/// to 101 samples, whereas one that runs for moments gets a Poisson count. So the number of
+/// stretches estimates the variance.
+fn stretches(
+    profile: &Profile,
+    groups: usize,
+    group_of: impl Fn(usize) -> usize,
+) -> Option<Vec<f64>> {
+    let period = profile.cpu_period()?;
+    if profile.timeline.is_empty() {
+        return None;
+    }
+    let longest_gap = period.as_micros() as u64 * 3 / 2;
+    let mut stretches = vec![0.0; groups];
+    let mut last_by_thread = FxHashMap::<ThreadId, LastMoment>::default();
+    for moment in &profile.timeline {
+        let thread = profile.samples[moment.sample as usize].thread;
+        let group = group_of(moment.sample as usize);
+        let mut continued = false;
+        let mut variance = moment.count as f64;
+        // A moment that holds several samples has lost their order, so each of them counts.
+        if let Some(last) = last_by_thread.get(&thread)
+            && last.group == group
+            && moment.count == 1
+        {
+            continued = moment.time.abs_diff(last.time) <= longest_gap;
+            if continued {
+                variance = 0.0;
+            } else if last.continued {
+                variance = PAUSE;
+            }
+        }
+        stretches[group] += variance;
+        let last = LastMoment {
+            group,
+            time: moment.time,
+            continued,
+        };
+        last_by_thread.insert(thread, last);
+    }
+    Some(stretches)
+}
+
+/// The value that one observation adds to a profile, as far as the profile shows it.
+fn resolution(profile: &Profile) -> f64 {
+    let values = profile.samples.iter().map(|sample| profile.value(sample));
+    let values: Vec<_> = values.filter(|&value| value > 0).collect();
+    let lightest_stack = values.iter().copied().min().unwrap_or(1);
     if profile.measure().is_samples() {
-        let as_light = counts().filter(|&count| count == lightest_stack).count();
-        let is_weighted = profile.period.is_zero()
-            && lightest_stack >= IMPLAUSIBLE_SAMPLES
-            && as_light >= 3
-            && counts().any(|count| count > lightest_stack)
-            && counts().all(|count| count % lightest_stack == 0);
+        let is_weighted =
+            profile.period.is_zero() && are_multiples_of_weight(&values, lightest_stack);
         return if is_weighted {
             lightest_stack as f64
         } else {
             1.0
         };
     }
-    let running = profile
-        .timeline
-        .iter()
-        .filter(|moment| !profile.is_waiting(&profile.samples[moment.sample as usize]));
-    let lightest = match running.map(|moment| moment.count).min() {
-        Some(lightest_moment) => lightest_moment,
-        None if profile.timeline.is_empty() => {
-            // Where stacks are few, even the lightest holds many observations.
-            lightest_stack.min(profile.total() / 100).max(1)
-        }
-        None => 1,
+
+    let lightest = if profile.timeline.is_empty() {
+        // Where stacks are few, even the lightest holds many observations.
+        lightest_stack.min(profile.total() / 100).max(1)
+    } else {
+        lightest_running_moment(profile).unwrap_or(1)
     };
-    f64::max(
-        lightest as f64,
-        profile
-            .measure()
-            .seconds()
-            .map_or(0.0, |seconds| WAIT_GRAIN / seconds),
-    )
+    let of_waits = match profile.measure().seconds() {
+        Some(seconds) => WAIT_RESOLUTION / seconds,
+        None => 0.0,
+    };
+    f64::max(lightest as f64, of_waits)
+}
+
+/// Whether values that are called samples look as if each true sample had added `weight`.
+fn are_multiples_of_weight(values: &[u64], weight: u64) -> bool {
+    let with_one_sample = values.iter().filter(|&&value| value == weight).count();
+    weight >= IMPLAUSIBLE_SAMPLES
+        && with_one_sample >= 3
+        && with_one_sample < values.len()
+        && values.iter().all(|value| value % weight == 0)
+}
+
+/// A wait's value is its length, which says nothing of how often the profile was sampled.
+fn lightest_running_moment(profile: &Profile) -> Option<u64> {
+    let moments = profile.timeline.iter();
+    let running = moments.filter(|it| !profile.is_waiting(&profile.samples[it.sample as usize]));
+    running.map(|moment| moment.count).min()
 }

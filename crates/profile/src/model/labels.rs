@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ops::Index;
-use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
-use super::ids::{LabelSetId, push};
+use super::ids::LabelSetId;
+use crate::numbering::Numbering;
 
 /// The value of each label, by its name.
 pub type Labels = BTreeMap<String, String>;
@@ -18,18 +16,19 @@ pub const WAITING: &str = "waiting";
 
 /// The distinct sets of labels that a profile's samples have. Indexing by a [`LabelSetId`] gives a
 /// set, and equal sets have the same id.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LabelSets {
-    sets: Vec<Arc<Labels>>,
-    ids: FxHashMap<Arc<Labels>, LabelSetId>,
+    sets: Numbering<Labels>,
+    /// The unit of each label whose values are numbers, by its name.
+    units: BTreeMap<String, String>,
 }
 
 impl Default for LabelSets {
     /// Holds only [`LabelSetId::EMPTY`].
     fn default() -> Self {
         let mut sets = Self {
-            sets: Vec::new(),
-            ids: FxHashMap::default(),
+            sets: Numbering::default(),
+            units: BTreeMap::new(),
         };
         sets.intern(Labels::new());
         sets
@@ -39,13 +38,7 @@ impl Default for LabelSets {
 impl LabelSets {
     /// The id of a set, which is added if it is new.
     pub fn intern(&mut self, labels: Labels) -> LabelSetId {
-        if let Some(&id) = self.ids.get(&labels) {
-            return id;
-        }
-        let labels = Arc::new(labels);
-        let id = LabelSetId(push(&mut self.sets, Arc::clone(&labels)));
-        self.ids.insert(labels, id);
-        id
+        LabelSetId(self.sets.number(labels))
     }
 
     /// The id of the set whose one label says that a thread was off the CPU.
@@ -55,7 +48,27 @@ impl LabelSets {
 
     /// Every set, in the order of their ids.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Labels> {
-        self.sets.iter().map(Arc::as_ref)
+        self.sets.iter()
+    }
+
+    /// Says that the values of a label are whole numbers in `unit`, which may be empty. They are
+    /// still held as text, but pprof files have them as numbers, so that its tools can select a
+    /// range of them.
+    pub fn set_unit_of_numbers(&mut self, name: &str, unit: &str) {
+        self.units.insert(name.into(), unit.into());
+    }
+
+    /// The unit of a label whose values are numbers.
+    pub fn unit_of_numbers(&self, name: &str) -> Option<&str> {
+        self.units.get(name).map(String::as_str)
+    }
+
+    /// A table with the same units, and with no set but the empty one.
+    pub(super) fn without_sets(&self) -> Self {
+        Self {
+            units: self.units.clone(),
+            ..Self::default()
+        }
     }
 }
 
@@ -63,6 +76,6 @@ impl Index<LabelSetId> for LabelSets {
     type Output = Labels;
 
     fn index(&self, id: LabelSetId) -> &Labels {
-        &self.sets[id.index()]
+        &self.sets[id.0]
     }
 }

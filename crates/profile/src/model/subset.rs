@@ -24,6 +24,7 @@ impl Profile {
                 measures: self.measures.clone(),
                 default_measure: self.default_measure,
                 period: self.period,
+                label_sets: self.label_sets.without_sets(),
                 ..Self::default()
             },
             new_ids: NewIds::default(),

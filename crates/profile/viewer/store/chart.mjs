@@ -13,7 +13,11 @@
 
 const COLORS = ["#e8833a", "#4c8fe0", "#3fae7f", "#a374e0", "#d9b425", "#e0607e", "#35b3c2", "#9c7a54"];
 const REST = "#98a1ae";
-const [LEFT, TOP, BOTTOM] = [44, 8, 20];
+/** The margins around the bars, in CSS pixels. */
+const LEFT = 44;
+const TOP = 8;
+const BOTTOM = 20;
+/** The seconds that may lie between two marks on the axis of time. */
 const TICKS = [1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 7 * 86400];
 
 /**
@@ -43,13 +47,17 @@ export class Chart {
     /** @param {MouseEvent} event */
     const drag = (event) => {
       if (!pressed || !this.#series) return;
-      const [from, to] = [pressed, event].map((end) => this.#stepAt(end)).sort((a, b) => a - b);
+      const first = Math.min(this.#stepAt(pressed), this.#stepAt(event));
+      const last = Math.max(this.#stepAt(pressed), this.#stepAt(event));
       const { start, step } = this.#series;
       // A click selects everything again.
-      this.#marks.selected = Math.abs(event.clientX - pressed.clientX) < 3 ? null : [start + from * step, start + (to + 1) * step];
+      const isClick = Math.abs(event.clientX - pressed.clientX) < 3;
+      this.#marks.selected = isClick ? null : [start + first * step, start + (last + 1) * step];
       this.#draw();
     };
-    svg.addEventListener("pointerdown", (event) => (pressed = /** @type {MouseEvent} */ (event)));
+    svg.addEventListener("pointerdown", (event) => {
+      pressed = /** @type {MouseEvent} */ (event);
+    });
     addEventListener("pointermove", drag);
     addEventListener("pointerup", (event) => {
       drag(event);
@@ -112,13 +120,20 @@ export class Chart {
       this.#add("text", { x: x(time), y: height - 5, "text-anchor": "middle" }, clock === "00:00" ? day : clock);
     }
     const below = covered.map(() => 0);
-    busy.forEach((row, index) => {
-      const bar = (/** @type {number} */ cpus, /** @type {number} */ at) =>
-        cpus ? `M${x(start + at * step)},${y(below[at])}V${y((below[at] += cpus))}H${x(start + (at + 1) * step)}V${y(below[at] - cpus)}Z` : "";
-      this.#add("path", { d: row.map(bar).join(""), fill: colorOf(series, index), "shape-rendering": "crispEdges" });
-    });
+    for (const [index, row] of busy.entries()) {
+      let outline = "";
+      for (const [at, cpus] of row.entries()) {
+        if (!cpus) continue;
+        const bottom = y(below[at]);
+        below[at] += cpus;
+        outline += `M${x(start + at * step)},${bottom}V${y(below[at])}H${x(start + (at + 1) * step)}V${bottom}Z`;
+      }
+      this.#add("path", { d: outline, fill: colorOf(series, index), "shape-rendering": "crispEdges" });
+    }
     for (const [name, range] of Object.entries(this.#marks)) {
-      if (range) this.#add("rect", { class: name, x: x(range[0]), width: x(range[1]) - x(range[0]), y: 1, height: height - BOTTOM });
+      if (!range) continue;
+      const [from, to] = range;
+      this.#add("rect", { class: name, x: x(from), width: x(to) - x(from), y: 1, height: height - BOTTOM });
     }
   }
 }

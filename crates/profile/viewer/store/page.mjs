@@ -59,14 +59,20 @@ function button(text, edit) {
 
 function showControls() {
   const now = state();
-  field("since").value = field("preset").value = now.get("since") ?? "1h";
+  const since = now.get("since") ?? "1h";
+  field("since").value = since;
+  field("preset").value = since;
   if (!field("preset").value || now.get("until")) field("preset").value = "";
   field("until").value = now.get("until") ?? "";
   const chips = now.getAll("where").map((filter) => button(`${filter} ×`, (next) => next.delete("where", filter)));
   const baseline = getRange("base")?.map((time) => new Date(1000 * time).toLocaleString("sv-SE"));
   if (baseline) {
     const text = ["Baseline", baseline.join(" to "), ...now.getAll("base_where"), "×"].join(" ");
-    chips.push(button(text, (next) => ["base", "base_where"].forEach((name) => next.delete(name))));
+    const unpin = (/** @type {URLSearchParams} */ next) => {
+      next.delete("base");
+      next.delete("base_where");
+    };
+    chips.push(button(text, unpin));
   }
   field("filters").replaceChildren(...chips);
 }
@@ -79,14 +85,31 @@ function showLegend(series, by) {
   const covered = series.covered.reduce((sum, seconds) => sum + seconds, 0);
   const rows = series.values.map(({ value, seconds }, index) => {
     const row = button("", (next) => next.append("where", `${by}=${value?.replaceAll("*", "\\*")}`));
-    const [swatch, name] = [document.createElement("i"), document.createElement("span")];
+    const swatch = document.createElement("i");
+    const name = document.createElement("span");
     swatch.style.background = colorOf(series, index);
-    name.textContent = row.title = value === null ? "others" : value || "none";
+    row.title = value === null ? "others" : value || "none";
+    name.textContent = row.title;
     row.append(swatch, name, (seconds.reduce((sum, spent) => sum + spent, 0) / covered).toFixed(2));
     row.disabled = value === null;
     return row;
   });
   field("legend").replaceChildren(...rows);
+}
+
+/**
+ * Fills the menu of labels to split by, and the suggestions for a filter.
+ * @param {Record<string, {value: string}[]>} labels What `/api/labels` answers.
+ * @param {string} by
+ */
+function showLabels(labels, by) {
+  const names = new Set([...Object.keys(labels), by]);
+  field("by").replaceChildren(...Array.from(names, (name) => new Option(name, name)));
+  field("by").value = by;
+  field("values").replaceChildren();
+  for (const [name, values] of Object.entries(labels)) {
+    for (const { value } of values) field("values").append(new Option(`${name}=${value}`));
+  }
 }
 
 /** @param {Range} range */
@@ -114,11 +137,12 @@ async function refresh() {
   showControls();
   let message;
   try {
-    const [series, labels] = await Promise.all([ask(`api/series?${query}&by=${encodeURIComponent(by)}`), ask(`api/labels?${query}`)]);
+    const [series, labels] = await Promise.all([
+      ask(`api/series?${query}&by=${encodeURIComponent(by)}`),
+      ask(`api/labels?${query}`),
+    ]);
     if (own !== turn) return;
-    field("by").replaceChildren(...[...new Set([...Object.keys(labels), by])].map((name) => new Option(name, name, false, name === by)));
-    const filters = Object.keys(labels).flatMap((name) => labels[name].map((/** @type {{value: string}} */ each) => `${name}=${each.value}`));
-    field("values").replaceChildren(...filters.map((filter) => new Option(filter)));
+    showLabels(labels, by);
     chart.show(series, getRange("range"), getRange("base"));
     showLegend(series, by);
     shown = getRange("range") ?? [series.start, series.start + series.step * Math.max(1, series.covered.length)];
@@ -145,7 +169,8 @@ field("form").addEventListener("submit", (event) => {
   change(readForm);
 });
 field("preset").addEventListener("change", () => {
-  [field("since").value, field("until").value] = [field("preset").value, ""];
+  field("since").value = field("preset").value;
+  field("until").value = "";
   change(readForm);
 });
 field("by").addEventListener("change", () => change((next) => next.set("by", field("by").value)));

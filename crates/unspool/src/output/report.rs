@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use unspool_profile::{Hot, Profile, Sample, counted, printable};
+use unspool_profile::{Function, Hot, Profile, Sample, counted, printable};
 
 use super::sources;
-use super::table::{self, Function, Table, share, short_names};
+use super::table::{self, Table, share, short_names};
 
 /// The most that a place, or a thread's name, takes of a row.
 const LONGEST_PLACE: usize = 60;

@@ -1,12 +1,12 @@
 //! Tables of text, and the cells that several of them have.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use unicode_width::UnicodeWidthStr;
-use unspool_profile::{Change, Hot, printable, shortened};
+use unspool_profile::{printable, shortened};
 
 /// How wide a table may be where it is not shown in a terminal.
 const WIDTH_OF_A_FILE: usize = 160;
@@ -83,41 +83,6 @@ impl<const N: usize> Table<N> {
             lines.push(line.trim_end().to_owned());
         }
         lines
-    }
-}
-
-/// A function as tables show it. The kernel and a program may each have one of the same name.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Function {
-    pub(crate) name: String,
-    pub(crate) is_kernel: bool,
-}
-
-impl Display for Function {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.name)?;
-        if self.is_kernel {
-            out.write_str(" [kernel]")?;
-        }
-        Ok(())
-    }
-}
-
-impl From<&Hot> for Function {
-    fn from(hot: &Hot) -> Self {
-        Self {
-            name: hot.name.clone(),
-            is_kernel: hot.kernel,
-        }
-    }
-}
-
-impl From<&Change> for Function {
-    fn from(change: &Change) -> Self {
-        Self {
-            name: change.name.clone(),
-            is_kernel: change.kernel,
-        }
     }
 }
 

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use unspool_profile::{Change, Comparison, Format, Normalization, Profile};
+use unspool_profile::{Change, Comparison, Format, Function, Normalization, Profile};
 
 use crate::flags::input;
 use crate::output::files::Outputs;
-use crate::output::table::{self, Function};
+use crate::output::table;
 use crate::output::{privacy, terminal};
 
 /// As with diff(1), 1 is a difference and 2 is trouble.

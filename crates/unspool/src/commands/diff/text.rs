@@ -1,9 +1,9 @@
 //! A comparison as text.
 
-use unspool_profile::{Change, Comparison, Normalization, Profile, counted};
+use unspool_profile::{Change, Comparison, Function, Normalization, Profile, counted};
 
 use crate::output::report::totals;
-use crate::output::table::{self, Function, Table};
+use crate::output::table::{self, Table};
 
 /// The lines of the whole report, with at most `limit` growths and as many falls. 0 gives all, even
 /// those within noise.

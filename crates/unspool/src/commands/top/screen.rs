@@ -12,10 +12,10 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Block, Borders, Table, TableState};
 use ratatui::{DefaultTerminal, Frame};
-use unspool_profile::{counted, grouped, printable};
+use unspool_profile::{Function, counted, grouped, printable};
 
 use super::window::{Order, Part, Row, Window};
-use crate::output::table::{Function, short_names};
+use crate::output::table::short_names;
 
 const KEYS: &str =
     "q quit  ↑↓ select  Enter go to caller  s self/total  / filter  space pause  r reset";
@@ -273,5 +273,5 @@ fn share(part: u64, whole: u64) -> String {
 
 fn line(cells: [String; 3], function: &Function) -> widgets::Row<'static> {
     let row = widgets::Row::new(cells);
-    if function.is_kernel { row.blue() } else { row }
+    if function.kernel { row.blue() } else { row }
 }

@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{Call, Hot, Profile};
+use unspool_profile::{Call, Function, Hot, Profile};
 
 use crate::output::report::cuts;
-use crate::output::table::Function;
 
 /// One stretch of the recording.
 pub(super) struct Part {
@@ -113,17 +112,13 @@ impl Window {
     pub(super) fn callers(&self, callee: &Function) -> Vec<Caller> {
         let mut sums = FxHashMap::<_, u64>::default();
         for call in self.0.iter().flat_map(|part| &part.calls) {
-            let (name, is_kernel) = &call.callee;
-            if *name == callee.name && *is_kernel == callee.is_kernel {
+            if call.callee == *callee {
                 *sums.entry(call.caller.clone()).or_default() += call.count;
             }
         }
         let mut callers = Vec::new();
-        for ((name, is_kernel), samples) in sums {
-            callers.push(Caller {
-                function: Function { name, is_kernel },
-                samples,
-            });
+        for (function, samples) in sums {
+            callers.push(Caller { function, samples });
         }
         callers.sort_by(|a, b| {
             b.samples

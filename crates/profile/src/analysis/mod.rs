@@ -1,0 +1,11 @@
+//! What a profile's default measure adds up to, by function, by source line and by call.
+
+mod calls;
+mod function;
+mod hottest;
+mod ownership;
+
+pub use calls::Call;
+pub use function::Function;
+pub use hottest::Hot;
+pub(crate) use ownership::{Ownership, charged};

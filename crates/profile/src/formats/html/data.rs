@@ -1,0 +1,182 @@
+//! The profile as the page embeds it. `ProfileData` in `viewer/model.js` documents the fields.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::numbers::Numbers;
+use super::sites::Sites;
+use super::timeline::Timeline;
+use crate::compare::{FALSE_ALARMS, RUN_TO_RUN};
+use crate::{Baseline, Profile, Sample, printable};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Data<'a> {
+    title: Cow<'a, str>,
+    seconds: f64,
+    lost: u64,
+    measure: MeasureData<'a>,
+    #[serde(flatten)]
+    sites: Sites<'a>,
+    short_names: BTreeMap<u32, String>,
+    /// A pid, a tid and a caption each.
+    threads: Vec<[u32; 3]>,
+    stacks: Numbers,
+    samples: Numbers,
+    timeline: Option<Timeline>,
+    baseline: Option<BaselineData<'a>>,
+}
+
+#[derive(Serialize)]
+struct MeasureData<'a> {
+    name: Cow<'a, str>,
+    unit: Cow<'a, str>,
+    seconds: Option<f64>,
+    period: f64,
+    parts: u64,
+}
+
+#[derive(Serialize)]
+struct BaselineData<'a> {
+    title: Cow<'a, str>,
+    scale: f64,
+    samples: Numbers,
+    noise: NoiseData,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NoiseData {
+    false_alarms: f64,
+    run_to_run: f64,
+    total_variance: f64,
+    variances: Vec<f32>,
+}
+
+/// Stacks or samples, in the order that the page has them.
+struct Sorted {
+    numbers: Numbers,
+    /// For each entry of the profile's own table, its index in the page.
+    new_indices: Vec<usize>,
+}
+
+impl<'a> Data<'a> {
+    pub(super) fn new(profile: &'a Profile) -> Self {
+        let mut sites = Sites::default();
+        let mut threads = Vec::with_capacity(profile.threads.len());
+        for thread in &profile.threads {
+            threads.push([thread.pid, thread.tid, sites.thread_caption(&thread.name)]);
+        }
+        let stacks = sort_stacks(&sites.of_stacks(profile));
+        let samples = sort_samples(profile, &profile.samples, &stacks);
+        let baseline = profile.baseline.as_ref();
+        let baseline = baseline.map(|it| BaselineData::new(profile, it, &stacks, &samples));
+        Self {
+            title: printable(&profile.title),
+            seconds: profile.duration.as_secs_f64(),
+            lost: profile.lost,
+            measure: MeasureData::new(profile),
+            short_names: sites.short_names(),
+            sites,
+            threads,
+            timeline: Timeline::new(profile, &samples.new_indices),
+            stacks: stacks.numbers,
+            samples: samples.numbers,
+            baseline,
+        }
+    }
+}
+
+impl<'a> MeasureData<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        let measure = profile.measure();
+        Self {
+            name: printable(&measure.name),
+            unit: printable(&measure.unit),
+            seconds: measure.seconds(),
+            period: profile.cpu_period().unwrap_or_default().as_secs_f64(),
+            parts: measure.parts(),
+        }
+    }
+}
+
+impl<'a> BaselineData<'a> {
+    /// `later` is the profile's own samples. In the page, as in the model, the baseline's follow.
+    fn new(profile: &Profile, baseline: &'a Baseline, stacks: &Sorted, later: &Sorted) -> Self {
+        let earlier = sort_samples(profile, &baseline.samples, stacks);
+        let mut new_indices = later.new_indices.clone();
+        for index in earlier.new_indices {
+            new_indices.push(later.new_indices.len() + index);
+        }
+        let mut variances = vec![0.0; new_indices.len()];
+        for (&index, &variance) in new_indices.iter().zip(&baseline.variances) {
+            variances[index] = variance as f32;
+        }
+        Self {
+            title: printable(&baseline.title),
+            scale: baseline.scale,
+            samples: earlier.numbers,
+            noise: NoiseData {
+                false_alarms: FALSE_ALARMS,
+                run_to_run: RUN_TO_RUN,
+                total_variance: baseline.total_variance,
+                variances,
+            },
+        }
+    }
+}
+
+/// Sorts stacks of sites, and writes for each distinct one how many sites it shares with the one
+/// before, how many follow, and those sites. Unlike a nested tree, this takes no recursion to write
+/// or to parse.
+fn sort_stacks(stacks: &[Vec<u32>]) -> Sorted {
+    let mut order = Vec::from_iter(0..stacks.len());
+    order.sort_unstable_by_key(|&index| &stacks[index]);
+
+    let mut numbers = Numbers::default();
+    let mut new_indices = vec![0; stacks.len()];
+    let mut previous: &[u32] = &[];
+    for (new_index, equals) in order.chunk_by(|&a, &b| stacks[a] == stacks[b]).enumerate() {
+        let stack = &stacks[equals[0]];
+        let pairs = stack.iter().zip(previous);
+        let shared = pairs.take_while(|(a, b)| a == b).count();
+        numbers.extend([shared as u64, (stack.len() - shared) as u64]);
+        numbers.extend(stack[shared..].iter().copied().map(u64::from));
+        for &index in equals {
+            new_indices[index] = new_index;
+        }
+        previous = stack;
+    }
+    Sorted {
+        numbers,
+        new_indices,
+    }
+}
+
+/// Writes samples in the order of their stacks, so that the viewer's loops read memory in order.
+fn sort_samples(profile: &Profile, samples: &[Sample], stacks: &Sorted) -> Sorted {
+    let mut order = Vec::with_capacity(samples.len());
+    for (index, sample) in samples.iter().enumerate() {
+        order.push((stacks.new_indices[sample.stack.index()], index));
+    }
+    order.sort_unstable();
+
+    let mut numbers = Numbers::default();
+    let mut new_indices = vec![0; samples.len()];
+    for (new_index, (stack, index)) in order.into_iter().enumerate() {
+        let sample = &samples[index];
+        numbers.extend([
+            stack as u64,
+            sample.thread.0.into(),
+            profile.is_waiting(sample).into(),
+            profile.value(sample),
+        ]);
+        new_indices[index] = new_index;
+    }
+    Sorted {
+        numbers,
+        new_indices,
+    }
+}

@@ -1,0 +1,9 @@
+//! The viewer as one HTML file: the sources in `viewer/`, around the profile as JSON.
+
+mod data;
+mod numbers;
+mod page;
+mod sites;
+mod timeline;
+
+pub(super) use page::write;

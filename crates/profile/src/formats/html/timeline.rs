@@ -1,0 +1,252 @@
+//! A profile's moments, merged into equal slices of time. Each sample's count in each slice is
+//! exact.
+
+use serde::Serialize;
+
+use super::numbers::Numbers;
+use crate::{Moment, Profile};
+
+/// About one for each pixel of a wide window.
+const MOST_SLICES: u64 = 2000;
+/// Slices are widened while there are more runs than this, until they number no more than
+/// [`FEW_SLICES`].
+const MOST_RUNS: usize = 400_000;
+const FEW_SLICES: u64 = 100;
+
+/// `TimelineData` in `viewer/model.js`, which documents the fields.
+#[derive(Serialize)]
+pub(super) struct Timeline {
+    microseconds: u64,
+    slices: u64,
+    runs: Numbers,
+}
+
+/// How a moment lies in time.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    /// All of its count falls into one slice.
+    Instant,
+    /// Its count is the microseconds that it lasts, so it can span slices.
+    Lasting,
+}
+
+/// Consecutive slices, in each of which a sample has the same count, other than zero.
+struct Run {
+    sample: u32,
+    first_slice: u64,
+    slices: u64,
+    count: u64,
+}
+
+/// From this slice on, a sample's count in each slice is greater by `difference`.
+struct Edge {
+    slice: u64,
+    difference: i128,
+}
+
+impl Timeline {
+    /// `new_indices` gives each sample's index in the page. It is `None` if there are no moments.
+    pub(super) fn new(profile: &Profile, new_indices: &[usize]) -> Option<Self> {
+        let extent = match profile.measure().unit.as_str() {
+            "microseconds" => Extent::Lasting,
+            _ => Extent::Instant,
+        };
+        let last_start = profile.timeline.iter().map(|moment| moment.time).max()?;
+        let mut end = end_of(profile, extent);
+
+        // Only the agent's profiles have thread labels, and their moments lie at the starts of its
+        // intervals. Slices narrower than an interval would show a steady load as spikes.
+        let is_in_intervals = extent == Extent::Instant && !profile.thread_labels.is_empty();
+        let least_width = if is_in_intervals {
+            median_gap(&profile.timeline, end)
+        } else {
+            1
+        };
+        let delay = delay_to_align(last_start, least_width);
+        end = end.max(last_start.saturating_add(delay).saturating_add(1));
+
+        let mut moments = Vec::with_capacity(profile.timeline.len());
+        for moment in &profile.timeline {
+            moments.push(Moment {
+                time: moment.time.saturating_add(delay),
+                sample: new_indices[moment.sample as usize] as u32,
+                count: moment.count,
+            });
+        }
+        moments.sort_unstable_by_key(|moment| moment.sample);
+
+        for width in round_multiples_of(least_width) {
+            let slices = end.div_ceil(width);
+            if slices > MOST_SLICES {
+                continue;
+            }
+            let most_runs = if slices > FEW_SLICES {
+                MOST_RUNS
+            } else {
+                usize::MAX
+            };
+            if let Some(runs) = runs(&moments, width, extent, most_runs) {
+                return Some(Self {
+                    microseconds: width,
+                    slices,
+                    runs: runs.iter().flat_map(Run::numbers).collect(),
+                });
+            }
+        }
+        None
+    }
+}
+
+impl Run {
+    fn numbers(&self) -> [u64; 4] {
+        [
+            self.sample.into(),
+            self.first_slice,
+            self.slices,
+            self.count,
+        ]
+    }
+}
+
+/// The end of the recording or of its last moment, whichever is later, in microseconds.
+fn end_of(profile: &Profile, extent: Extent) -> u64 {
+    let mut end = u64::try_from(profile.duration.as_micros()).unwrap_or(u64::MAX);
+    for moment in &profile.timeline {
+        let length = match extent {
+            Extent::Instant => 1,
+            Extent::Lasting => moment.count,
+        };
+        end = end.max(moment.time.saturating_add(length));
+    }
+    end
+}
+
+/// The median of the gaps between the distinct times of a timeline, and from its last to `end`.
+fn median_gap(timeline: &[Moment], end: u64) -> u64 {
+    let mut gaps = Vec::new();
+    for (index, moment) in timeline.iter().enumerate() {
+        let next = timeline.get(index + 1).map_or(end, |next| next.time);
+        if next > moment.time {
+            gaps.push(next - moment.time);
+        }
+    }
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied().unwrap_or(1)
+}
+
+/// What to add to all times, so that `last_start` falls a twentieth of the way into its slice.
+///
+/// The agent's first interval is short, and the others start at even distances, give or take a few
+/// milliseconds. With this delay, none of them starts so near an edge that it could cross it.
+fn delay_to_align(last_start: u64, width: u64) -> u64 {
+    let to_next_edge = width - last_start % width;
+    to_next_edge.saturating_add(width / 20) % width
+}
+
+/// `unit` times 1, 2, 5, 10, 20, 50 and so on.
+fn round_multiples_of(unit: u64) -> impl Iterator<Item = u64> {
+    let factors = (0..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+    factors.map(move |factor| unit.saturating_mul(factor))
+}
+
+/// The runs of moments that are sorted by sample, or `None` if there are more than `most`.
+fn runs(moments: &[Moment], width: u64, extent: Extent, most: usize) -> Option<Vec<Run>> {
+    let mut runs = Vec::new();
+    for of_one_sample in moments.chunk_by(|a, b| a.sample == b.sample) {
+        let edges = edges(of_one_sample, width, extent);
+        push_runs(&mut runs, of_one_sample[0].sample, &edges);
+        if runs.len() > most {
+            return None;
+        }
+    }
+    Some(runs)
+}
+
+/// Where the sum of some moments changes from one slice to the next, in order. In this form a wait
+/// that spans many slices takes no more work than a short one.
+fn edges(moments: &[Moment], width: u64, extent: Extent) -> Vec<Edge> {
+    let mut edges = Vec::with_capacity(2 * moments.len());
+    for moment in moments {
+        let first = moment.time / width;
+        let in_first = match extent {
+            Extent::Instant => moment.count,
+            Extent::Lasting => moment.count.min(width - moment.time % width),
+        };
+        add_to_slices(&mut edges, first..first + 1, in_first);
+        let rest = moment.count - in_first;
+        if rest > 0 {
+            let last = first + 1 + rest / width;
+            add_to_slices(&mut edges, first + 1..last, width);
+            add_to_slices(&mut edges, last..last + 1, rest % width);
+        }
+    }
+    edges.sort_unstable_by_key(|edge| edge.slice);
+    edges
+}
+
+fn add_to_slices(edges: &mut Vec<Edge>, slices: std::ops::Range<u64>, count: u64) {
+    edges.push(Edge {
+        slice: slices.start,
+        difference: i128::from(count),
+    });
+    edges.push(Edge {
+        slice: slices.end,
+        difference: -i128::from(count),
+    });
+}
+
+fn push_runs(runs: &mut Vec<Run>, sample: u32, edges: &[Edge]) {
+    let mut first_slice = 0;
+    let mut count = 0;
+    for at_one_slice in edges.chunk_by(|a, b| a.slice == b.slice) {
+        let slice = at_one_slice[0].slice;
+        let difference: i128 = at_one_slice.iter().map(|edge| edge.difference).sum();
+        if difference == 0 {
+            continue;
+        }
+        if count != 0 {
+            runs.push(Run {
+                sample,
+                first_slice,
+                slices: slice - first_slice,
+                count: count as u64,
+            });
+        }
+        first_slice = slice;
+        count += difference;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn each_of_an_agents_intervals_has_a_slice_of_its_own() {
+        for milliseconds in [
+            [0, 6_000, 16_001, 26_000, 36_002],
+            [0, 1_000, 11_000, 21_003, 31_000],
+            [0, 9_999, 20_001, 30_000, 39_999],
+        ] {
+            let profile = Profile {
+                duration: Duration::from_millis(milliseconds[4] + 10_000),
+                thread_labels: vec![Default::default()],
+                timeline: milliseconds
+                    .map(|time| Moment {
+                        time: 1000 * time,
+                        sample: 0,
+                        count: 7,
+                    })
+                    .into(),
+                ..Profile::default()
+            };
+            let timeline = serde_json::to_value(Timeline::new(&profile, &[0])).unwrap();
+            assert_eq!(
+                timeline["runs"],
+                serde_json::to_value(Numbers::from_iter([0, 0, 5, 7])).unwrap()
+            );
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The file formats, one folder each. `format.rs` picks one to write and `detect.rs` one to read.
+//!
+//! pprof keeps every measure and every label. The others have one value for a stack, which is that
+//! of the profile's default measure.
+//!
+//! To add a format, give it a folder with a `write` function, and in `format.rs` a variant of
+//! [`Format`], an extension and an arm of [`Format::write`]. If it can be read, `detect.rs` must
+//! recognise it too.
+
+mod detect;
+mod firefox;
+mod folded;
+mod format;
+mod html;
+mod input;
+mod paths;
+mod pprof;
+mod svg;
+
+pub use format::Format;
