@@ -70,9 +70,8 @@ impl Browser {
 
     fn launch() -> Self {
         let directory = tempfile::tempdir().unwrap();
-        // Chromium will not start as root with its sandbox on.
-        let is_root = directory.path().metadata().unwrap().uid() == 0;
-        let mut process = Command::new("sh")
+        let mut command = Command::new("sh");
+        command
             // The protocol runs on descriptors 3 and 4.
             .args([
                 "-c",
@@ -80,23 +79,29 @@ impl Browser {
                 "sh",
             ])
             .args(FLAGS)
-            .args(is_root.then_some("--no-sandbox"))
             .arg(format!(
                 "--user-data-dir={}",
                 directory.path().join("data").display()
             ))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(File::create(directory.path().join("log")).unwrap())
-            .spawn()
-            .unwrap();
+            .stderr(File::create(directory.path().join("log")).unwrap());
+        // Chromium will not start as root with its sandbox on.
+        if directory.path().metadata().unwrap().uid() == 0 {
+            command.arg("--no-sandbox");
+        }
+        let mut process = command.spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
         let (sender, messages) = mpsc::channel();
         thread::spawn(move || {
-            let mut replies = replies
-                .split(0)
-                .map_while(|reply| serde_json::from_slice(&reply.ok()?).ok());
-            replies.try_for_each(|reply| sender.send(reply))
+            for reply in replies.split(0).map_while(Result::ok) {
+                let Ok(message) = serde_json::from_slice(&reply) else {
+                    break;
+                };
+                if sender.send(message).is_err() {
+                    break;
+                }
+            }
         });
         Self {
             process,
@@ -198,17 +203,14 @@ impl Browser {
                 .strip_prefix("Shift+")
                 .map_or((key, 0), |key| (key, SHIFT));
             // The browser's own controls go by these codes.
-            let codes = [
-                ("Tab", 9),
-                ("Enter", 13),
-                ("Escape", 27),
-                ("ArrowUp", 38),
-                ("ArrowDown", 40),
-            ];
-            let code = codes
-                .iter()
-                .find(|&&(name, _)| name == key)
-                .map_or(0, |&(_, code)| code);
+            let code = match key {
+                "Tab" => 9,
+                "Enter" => 13,
+                "Escape" => 27,
+                "ArrowUp" => 38,
+                "ArrowDown" => 40,
+                _ => 0,
+            };
             let text = if key == "Enter" { "\r" } else { "" };
             for step in ["keyDown", "keyUp"] {
                 let event = json!({

@@ -30,10 +30,8 @@ fn lines(before: &Profile, after: &Profile, normalization: Normalization) -> Str
 
 #[test]
 fn each_normalization_has_its_scale() {
-    let (before, after) = (
-        timed("old;f 30\nold;g 10", 4, 10),
-        timed("new;f 75\nnew;h 125", 2, 1),
-    );
+    let before = timed("old;f 30\nold;g 10", 4, 10);
+    let after = timed("new;f 75\nnew;h 125", 2, 1);
     assert_eq!(
         lines(&before, &after, Normalization::Duration),
         "f 150 75\ng 50 0\nh 0 125\n"
@@ -50,10 +48,8 @@ fn each_normalization_has_its_scale() {
 
 #[test]
 fn changes_run_from_growth_to_fall_and_a_missing_duration_means_totals() {
-    let (before, after) = (
-        folded("t;m;f 10\nt;m;g 10\nt 5"),
-        folded("t;m;f 12\nt;m;g 26\nt 12"),
-    );
+    let before = folded("t;m;f 10\nt;m;g 10\nt 5");
+    let after = folded("t;m;f 12\nt;m;g 26\nt 12");
     let comparison = Comparison::new(&before, &after, Normalization::Duration).unwrap();
     assert_eq!(comparison.normalization, Normalization::Total);
     let rows = comparison.changes.iter().map(|change| {
@@ -150,10 +146,8 @@ fn fractions_compare_with_whole_counts() {
 
 #[test]
 fn the_image_is_red_for_growth_blue_for_a_fall_and_white_for_noise() {
-    let (before, after) = (
-        folded("t;f 500\nt;g 500\nt;h 990\nt;x 1"),
-        folded("t;f 800\nt;g 200\nt;h 1000"),
-    );
+    let before = folded("t;f 500\nt;g 500\nt;h 990\nt;x 1");
+    let after = folded("t;f 800\nt;g 200\nt;h 1000");
     let comparison = Comparison::new(&before, &after, Normalization::None).unwrap();
     let svg = text(Format::Svg, &comparison.profile);
     let fill = |title| {

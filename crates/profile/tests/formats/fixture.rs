@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use unspool_profile::{
-    Code, Format, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample,
-    Stack, StackId, Thread, ThreadId,
+    Code, Format, Frame, FrameId, Language, Line, Mapping, MappingId, Measure, Moment, Profile,
+    Sample, Stack, StackId, Thread, ThreadId,
 };
 
 pub(crate) const HOSTILE: &str =
@@ -132,10 +132,55 @@ pub(crate) fn unnamed() -> Profile {
     let mut profile = typical();
     profile.mappings[0].code_hash = Some(u64::MAX);
     profile.mappings[1].code_hash = Some(0);
+    for frame in &mut profile.frames {
+        frame.lines.clear();
+    }
     profile
-        .frames
-        .iter_mut()
-        .for_each(|frame| frame.lines.clear());
+}
+
+/// [`typical`], where the 10 in `parse` are instead in a function of each runtime, called from it.
+pub(crate) fn with_runtimes() -> Profile {
+    let mut profile = typical();
+    for (path, function, file, code) in [
+        (
+            "[python]",
+            "load",
+            Some("/app/load.py"),
+            Code::interpreted(Language::Python),
+        ),
+        (
+            "[javascript]",
+            "render",
+            Some("/app/view.js"),
+            Code::jit(Language::JavaScript),
+        ),
+        (
+            "[java bytecode]",
+            "Shop.open",
+            Some("Shop.java"),
+            Code::interpreted(Language::Java),
+        ),
+        (
+            "[jit]",
+            "Cart.total",
+            Some("Cart.kt"),
+            Code::jit(Language::Java),
+        ),
+        ("[jit]", "trace_7", None, Code::jit(Language::Unknown)),
+    ] {
+        if profile.mappings.last().unwrap().path != path {
+            profile.mappings.push(Mapping::unbounded(path));
+        }
+        let line = Line {
+            file: file.map(Into::into),
+            ..named(function)
+        };
+        let mapping = MappingId(profile.mappings.len() as u32 - 1);
+        let id = FrameId(profile.frames.len() as u32);
+        let frame = Frame::new(mapping, id.0.into(), vec![line]);
+        profile.frames.push(frame.with_code(code));
+        profile.stacks[1].frames.insert(0, id);
+    }
     profile
 }
 

@@ -198,17 +198,16 @@ fn a_fifth_more_in_all_functions_is_found_every_time() {
 
 #[test]
 fn an_event_that_is_counted_many_times_is_as_uncertain_as_one() {
+    const CYCLES_PER_SAMPLE: u64 = 3_000_017;
     let mut random = Random(1);
     let mut in_cycles = |program| {
         let mut profile = record(program, 1001, &mut random);
-        profile
-            .samples
-            .iter_mut()
-            .for_each(|sample| sample.values[0] *= 3_000_017);
-        profile
-            .timeline
-            .iter_mut()
-            .for_each(|moment| moment.count *= 3_000_017);
+        for sample in &mut profile.samples {
+            sample.values[0] *= CYCLES_PER_SAMPLE;
+        }
+        for moment in &mut profile.timeline {
+            moment.count *= CYCLES_PER_SAMPLE;
+        }
         Profile {
             measures: vec![Measure::events("cycles")],
             period: Duration::ZERO,

@@ -1,46 +1,9 @@
 //! pprof, as `go tool pprof` reads it.
 
-use std::fs;
-use std::process::Command;
-
 use unspool_profile::{Format, Profile};
 
-use crate::fixture::{bytes, text, typical, unnamed, wall};
-
-fn run(profile: &Profile, flags: &[&str]) -> Vec<u8> {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("profile.pb.gz");
-    fs::write(&path, bytes(Format::Pprof, profile)).unwrap();
-    let mut command = Command::new("go");
-    command
-        .args(["tool", "pprof"])
-        .args(flags)
-        .arg(path)
-        .env("TZ", "UTC");
-    let output = command.output().expect("this test needs `go` on the PATH");
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "go tool pprof failed: {errors}");
-    // The fixtures' files do not exist, so any attempt to name their frames again leaves a
-    // complaint.
-    assert!(!errors.contains("symbolization"), "{errors}");
-    output.stdout
-}
-
-/// A report on one line, with single spaces.
-fn report(profile: &Profile, flags: &[&str]) -> String {
-    String::from_utf8(run(profile, flags))
-        .unwrap()
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-#[track_caller]
-fn assert_contains(report: &str, expected: &[&str]) {
-    for part in expected {
-        assert!(report.contains(part), "no `{part}` in: {report}");
-    }
-}
+use crate::fixture::{text, typical, unnamed, wall};
+use crate::go_pprof::{assert_contains, report, run};
 
 #[test]
 fn pprof_sees_the_header_samples_and_labels() {

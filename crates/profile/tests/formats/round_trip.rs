@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unspool_profile::{Format, Profile};
 
-use crate::fixture::{bytes, named, typical, unnamed, wall};
+use crate::fixture::{bytes, named, typical, unnamed, wall, with_runtimes};
 
-fn round_trip(profile: &Profile) -> Profile {
+pub(crate) fn round_trip(profile: &Profile) -> Profile {
     Profile::read_pprof(bytes(Format::Pprof, profile).as_slice()).unwrap()
 }
 
@@ -52,6 +52,11 @@ fn measures_waits_and_the_timeline_come_back() {
     ] {
         assert_eq!(round_trip(&profile), profile);
     }
+}
+
+#[test]
+fn each_frames_language_comes_back() {
+    assert_eq!(round_trip(&with_runtimes()), with_runtimes());
 }
 
 #[test]
@@ -113,7 +118,7 @@ fn how_a_recording_ended_comes_back() {
     for ran_to_end in [false, true] {
         let profile = Profile {
             ran_to_end,
-            ..crate::fixture::wall()
+            ..wall()
         };
         assert_eq!(
             Profile::read_pprof(&bytes(Format::Pprof, &profile)[..])
@@ -136,7 +141,7 @@ fn a_recording_that_does_not_say_how_it_ended_is_judged_by_its_title_and_duratio
         let mut message = uncompressed(&Profile {
             title: title.into(),
             duration,
-            ..crate::fixture::wall()
+            ..wall()
         });
         let comment = message
             .windows(4)

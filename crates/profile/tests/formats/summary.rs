@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use unspool_profile::{Code, Hot, Language, Measure, Profile, printable};
+use unspool_profile::{
+    Code, Frame, FrameId, Hot, Language, Line, Mapping, MappingId, Measure, Profile, Sample,
+    printable,
+};
 
 use crate::fixture::{from_stacks, named, typical, wall};
 
@@ -138,7 +141,7 @@ fn ordinary_text_is_not_copied() {
 #[test]
 fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
     let mut profile = typical();
-    let at = |function: &str, file: &str| unspool_profile::Line {
+    let at = |function: &str, file: &str| Line {
         function: function.into(),
         file: Some(file.into()),
         line: Some(1),
@@ -157,7 +160,7 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
     assert_eq!(lines(&profile), [("parse".into(), 50), ("main".into(), 25)]);
 
     // Python's own `Event.wait` and the interpreter's `lock` lie between `serve` and the wait.
-    profile.mappings.push(unspool_profile::Mapping {
+    profile.mappings.push(Mapping {
         path: "[python]".into(),
         ..Default::default()
     });
@@ -167,16 +170,13 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
     ] {
         profile.stacks[2]
             .frames
-            .insert(2, unspool_profile::FrameId(profile.frames.len() as u32));
+            .insert(2, FrameId(profile.frames.len() as u32));
         profile.frames.push(
-            unspool_profile::Frame::new(unspool_profile::MappingId(3), 1, vec![line])
-                .with_code(Code::interpreted(Language::Python)),
+            Frame::new(MappingId(3), 1, vec![line]).with_code(Code::interpreted(Language::Python)),
         );
     }
-    profile.stacks[2]
-        .frames
-        .insert(2, unspool_profile::FrameId(2));
-    profile.samples = vec![unspool_profile::Sample {
+    profile.stacks[2].frames.insert(2, FrameId(2));
+    profile.samples = vec![Sample {
         labels: profile.label_sets.intern_waiting(),
         ..profile.samples[2].clone()
     }];
@@ -187,15 +187,40 @@ fn a_wait_and_a_lines_own_cost_go_to_the_users_own_code() {
 fn the_c_librarys_call_of_main_does_not_get_the_cost_of_a_program_without_lines() {
     let mut profile = typical();
     profile.mappings[1].path = "/lib/libc.so.6".into();
-    profile.frames[3].lines = std::mem::replace(
-        &mut profile.frames[0].lines,
-        vec![crate::fixture::named("main")],
-    );
-    profile.stacks[0].frames = [0, 3].map(unspool_profile::FrameId).into();
+    profile.frames[3].lines = std::mem::replace(&mut profile.frames[0].lines, vec![named("main")]);
+    profile.stacks[0].frames = [0, 3].map(FrameId).into();
     profile.samples.truncate(1);
     let rows = profile
         .hottest_lines(9)
         .into_iter()
         .map(|hot| (hot.line.is_some(), hot.self_count, hot.total_count));
     assert_eq!(Vec::from_iter(rows), [(false, 50, 50), (true, 0, 50)]);
+}
+
+#[test]
+fn a_call_counts_once_per_stack_and_never_from_a_function_to_itself() {
+    let profile = from_stacks(&[(&["t", "f", "g", "f", "g", "g"], 3), (&["t", "f", "g"], 2)]);
+    assert_eq!(calls(&profile), ["f > g 5", "g > f 3"]);
+}
+
+#[test]
+fn calls_go_through_inlined_functions_and_into_the_kernel() {
+    assert_eq!(
+        calls(&typical()),
+        [
+            "libfoo.so+0x1a2b > vfs_read [kernel] 25",
+            "main > libfoo.so+0x1a2b 25",
+            "main > parse 60",
+            "parse > <u8 as Read>::next 50",
+        ]
+    );
+}
+
+fn calls(profile: &Profile) -> Vec<String> {
+    let mut rows = Vec::new();
+    for call in profile.calls() {
+        rows.push(format!("{} > {} {}", call.caller, call.callee, call.count));
+    }
+    rows.sort();
+    rows
 }

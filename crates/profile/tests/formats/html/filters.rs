@@ -90,9 +90,9 @@ fn a_range_takes_its_overlap_with_what_lasts() {
 
     // Two million samples in 2 s, by turns of each stack.
     let mut busy = typical();
-    busy.samples
-        .iter_mut()
-        .for_each(|sample| sample.values[0] = 500_000);
+    for sample in &mut busy.samples {
+        sample.values[0] = 500_000;
+    }
     busy.timeline = (0..2_000_000)
         .map(|time| Moment {
             time,

@@ -62,7 +62,8 @@ fn speed() {
                      location.hash = '{fragment}';
                  }})"
             );
-            let (cpu_start, start) = (cpu_time(&mut page), Instant::now());
+            let cpu_start = cpu_time(&mut page);
+            let start = Instant::now();
             page.eval(&step);
             times.push([start.elapsed(), cpu_time(&mut page) - cpu_start]);
             page.go_back();

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use unspool_profile::{
-    Baseline, Frame, FrameId, Line, Mapping, MappingId, Measure, Moment, Profile, Sample, Stack,
-    StackId, Thread, ThreadId,
+    Baseline, Frame, FrameId, LabelSetId, Line, Mapping, MappingId, Measure, Moment, Profile,
+    Sample, Stack, StackId, Thread, ThreadId,
 };
 
 use crate::fixture::{from_stacks, typical};
@@ -30,19 +30,19 @@ pub(super) fn wall() -> Profile {
         frames: vec![],
         truncated: Some("wait not sampled".into()),
     };
-    for (sample, start, length, is_waiting) in [
-        (0, 0, 200, false),
-        (2, 200, 700, true),
-        (3, 400, 200, true),
-        (1, 900, 100, false),
+    let running = LabelSetId::EMPTY;
+    let waiting = profile.label_sets.intern_waiting();
+    for (sample, milliseconds, labels) in [
+        (0, 0..200, running),
+        (2, 200..900, waiting),
+        (3, 400..600, waiting),
+        (1, 900..1000, running),
     ] {
-        let count = length * 1000;
+        let count = (milliseconds.end - milliseconds.start) * 1000;
         profile.samples[sample].values[0] = count;
-        if is_waiting {
-            profile.samples[sample].labels = profile.label_sets.intern_waiting();
-        }
+        profile.samples[sample].labels = labels;
         profile.timeline.push(Moment {
-            time: start * 1000,
+            time: milliseconds.start * 1000,
             sample: sample as u32,
             count,
         });
@@ -119,7 +119,9 @@ pub(super) fn large(moments_each: u64) -> Profile {
             FrameId((path % u64::from(FUNCTIONS)) as u32)
         };
         let mut frames: Vec<_> = (0..20 + mix(number.into()) % 21).map(call).collect();
-        frames.extend((number == 123_456).then_some(FrameId(FUNCTIONS)));
+        if number == 123_456 {
+            frames.push(FrameId(FUNCTIONS));
+        }
         frames.reverse();
         Stack {
             frames,

@@ -130,7 +130,8 @@ fn an_unknown_line_is_said_to_be_and_long_names_are_told_apart() {
     );
 
     let name = |method| format!("Table<{}>::{method}()", "std::allocator<char>, ".repeat(9));
-    let (find, insert) = (name("find"), name("insert"));
+    let find = name("find");
+    let insert = name("insert");
     page.show(
         &from_stacks(&[(&["t", &find], 3), (&["t", &insert], 1)]),
         "",
