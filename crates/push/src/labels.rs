@@ -58,11 +58,7 @@ pub(crate) fn of_series(mut labels: Labels, measure: &Measure) -> Vec<Pair> {
 /// `text` as a name that every backend takes: letters, digits and `_`, and no digit first.
 pub(crate) fn identifier(text: &str) -> String {
     let mut name = text.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-    if name
-        .chars()
-        .next()
-        .is_none_or(|first| first.is_ascii_digit())
-    {
+    if name.is_empty() || name.starts_with(|first: char| first.is_ascii_digit()) {
         name.insert(0, '_');
     }
     name

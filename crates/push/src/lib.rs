@@ -6,6 +6,7 @@
 //! batch leaves the spool when the backend has taken all of it, or never will.
 
 mod backend;
+mod grpc;
 mod labels;
 mod limits;
 mod otlp;
@@ -13,10 +14,10 @@ mod parca;
 mod pusher;
 mod pyroscope;
 mod request;
+mod retry_delay;
 mod settings;
 mod spool;
 mod transport;
-mod variables;
 mod verdict;
 
 pub use backend::Backend;

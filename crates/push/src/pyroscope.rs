@@ -77,10 +77,10 @@ pub(crate) fn encode(mut profile: Profile) -> Encoded {
         labels,
         samples: vec![RawSample { raw_profile }],
     };
-    let bytes = Request {
+    let request = Request {
         series: vec![series],
-    }
-    .encode_to_vec();
+    };
+    let bytes = request.encode_to_vec();
     Encoded {
         weight: unzipped.max(bytes.len()),
         bytes,

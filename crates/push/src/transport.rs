@@ -2,21 +2,20 @@
 //! where they were meant.
 
 use std::collections::VecDeque;
-use std::io::{self, Read, Write};
+use std::io;
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Frame};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Request, Version};
 use unspool_http::{Body, Client, Config, whole};
 
+use crate::grpc;
+use crate::request::gzip;
 use crate::settings::Settings;
 use crate::verdict::{Failure, Verdict};
 
@@ -105,9 +104,9 @@ impl Transport {
         timeout: Duration,
     ) -> Result<Answer, Failure> {
         let body = if self.settings.compresses {
-            framed(GZIPPED, &gzip(message))
+            grpc::frame_gzipped(message)
         } else {
-            framed(PLAIN, message)
+            grpc::frame_plain(message)
         };
         let sent_bytes = body.len();
         Ok(Answer {
@@ -123,9 +122,8 @@ impl Transport {
         messages: impl Iterator<Item = io::Result<Vec<u8>>> + Send + 'static,
         timeout: Duration,
     ) -> Result<(), Failure> {
-        let body = Pieces(Box::new(
-            messages.map(|message| Ok(framed(PLAIN, &message?))),
-        ));
+        let frames = messages.map(|message| Ok(grpc::frame_plain(&message?)));
+        let body = Pieces(Box::new(frames));
         self.grpc(method, body.boxed_unsync(), timeout).await?;
         Ok(())
     }
@@ -145,16 +143,16 @@ impl Transport {
             trust: network.trust.with_system(),
             ..network.clone()
         });
-        let client = client.map_err(|cause| Failure::new(Verdict::Doubtful, cause))?;
+        let client = client.map_err(|cause| Failure::new(Verdict::ServerError, cause))?;
         let request = Request::put(url).header(header::CONTENT_LENGTH, size);
         let request = request
             .body(Pieces(Box::new(pieces)).boxed_unsync())
             .map_err(malformed)?;
         match self.exchange(&client, request, timeout).await {
             Ok(_) => Ok(()),
-            // Whatever the bucket's trouble, it says nothing about the backend's own state.
+            // A bucket's status says nothing about the backend, so the upload is only tried again.
             Err(failure) => Err(Failure {
-                verdict: Verdict::Doubtful,
+                verdict: Verdict::ServerError,
                 ..failure
             }),
         }
@@ -198,7 +196,7 @@ impl Transport {
                 cause: self.without_secrets(failure.cause),
                 ..failure
             }),
-            None => Ok(unframed(&body)),
+            None => Ok(grpc::unframe(&body, MAX_ANSWER_BYTES)),
         }
     }
 
@@ -212,7 +210,7 @@ impl Transport {
         let Ok(answer) = tokio::time::timeout(timeout, send(client, request)).await else {
             client.forget_connections();
             return Err(Failure::new(
-                Verdict::Later,
+                Verdict::Unavailable,
                 format_args!("no answer within {timeout:?}"),
             ));
         };
@@ -273,43 +271,6 @@ async fn send(client: &Client, request: Request<Body>) -> Result<Response, Failu
 
 fn malformed(_: hyper::http::Error) -> Failure {
     Failure::new(Verdict::Rejected, "a URL is malformed")
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder
-        .write_all(bytes)
-        .and_then(|()| encoder.finish())
-        .unwrap_or_default()
-}
-
-/// Values of the first byte of a gRPC message.
-const PLAIN: u8 = 0;
-const GZIPPED: u8 = 1;
-
-/// gRPC puts that byte and a length before each message.
-fn framed(compression: u8, message: &[u8]) -> Vec<u8> {
-    [
-        &[compression][..],
-        &(message.len() as u32).to_be_bytes(),
-        message,
-    ]
-    .concat()
-}
-
-/// The message in the body of a gRPC answer, or as much of it as can be read.
-fn unframed(body: &[u8]) -> Vec<u8> {
-    let [compression, _, _, _, _, message @ ..] = body else {
-        return Vec::new();
-    };
-    if *compression != GZIPPED {
-        return message.to_vec();
-    }
-    let mut plain = Vec::new();
-    let _ = GzDecoder::new(message)
-        .take(MAX_ANSWER_BYTES as u64)
-        .read_to_end(&mut plain);
-    plain
 }
 
 /// A body that is made as it is sent.

@@ -85,7 +85,8 @@ pub(crate) fn encode(mut profile: Profile, settings: &Settings) -> Encoded {
     };
     let bytes = request.encode_to_vec();
 
-    // Pyroscope weighs it as a pprof, in which each sample spells out its stack and its labels.
+    // Pyroscope applies its limits to the pprof that it makes of this, in which each sample spells
+    // out its stack and its labels. These are about the bytes that they take there.
     let mut weight = bytes.len();
     for sample in &profile.samples {
         let frames = profile.stack(sample.stack).frames.len();
@@ -150,43 +151,33 @@ fn convert(profile: &Profile, settings: &Settings, dictionary: &mut Dictionary) 
             Some(link) => dictionary.link(link),
             None => NONE,
         };
-        let sum = values
-            .entry(Identity {
-                stack,
-                attributes,
-                link,
-            })
-            .or_default();
+        let identity = Identity {
+            stack,
+            attributes,
+            link,
+        };
+        let sum = values.entry(identity).or_default();
         *sum = sum.saturating_add(profile.value(sample));
     }
     let mut samples = Vec::new();
-    for (
-        Identity {
-            stack,
-            attributes,
-            link,
-        },
-        value,
-    ) in values
-    {
-        let values = vec![value.try_into().unwrap_or(i64::MAX)];
+    for (identity, value) in values {
         samples.push(proto::Sample {
-            stack,
-            attributes,
-            link,
-            values,
+            stack: identity.stack,
+            attributes: identity.attributes,
+            link: identity.link,
+            values: vec![value.try_into().unwrap_or(i64::MAX)],
         });
     }
 
-    let start = profile.start.unwrap_or(UNIX_EPOCH);
+    let since_1970 = profile
+        .start
+        .unwrap_or(UNIX_EPOCH)
+        .duration_since(UNIX_EPOCH);
     let sample_type = dictionary.value_type(profile.measure());
     let mut converted = proto::Profile {
         sample_type: Some(sample_type),
         samples,
-        time_unix_nano: start
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos() as u64,
+        time_unix_nano: since_1970.unwrap_or_default().as_nanos() as u64,
         duration_nano: profile.duration.as_nanos() as u64,
         // Pyroscope names a profile after its period's type.
         period_type: Some(dictionary.value_type(profile.measure())),

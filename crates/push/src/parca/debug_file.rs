@@ -15,8 +15,8 @@ pub(crate) struct DebugFile {
     pub(crate) path: String,
     pub(super) has_build_id: bool,
     pub(super) open: Opener,
-    /// How to upload it. The server gives these once in 17 minutes, but lets them be used again. So
-    /// a later try goes on with them.
+    /// How to upload it. The server starts an upload of a file only once in 17 minutes, but accepts
+    /// the same instructions again. So they are kept for the next try.
     pub(super) instructions: Option<Instructions>,
 }
 

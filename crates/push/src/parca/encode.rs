@@ -81,11 +81,11 @@ pub(crate) fn encode(mut profile: Profile) -> Encoded {
     for (key, samples) in groups {
         series.push(encode_series(&key, profile.subset(samples)));
     }
-    let bytes = Request {
+    let request = Request {
         series,
         normalized: true,
-    }
-    .encode_to_vec();
+    };
+    let bytes = request.encode_to_vec();
     Encoded {
         weight: bytes.len(),
         bytes,

@@ -22,7 +22,8 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// Before it answers about a new build id, the server asks its debuginfod servers, and waits
 /// minutes for them. It gives itself a minute to answer.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(70);
-/// For this long after such a wait has come to nothing, the server is not made to ask them.
+/// Once we have waited for such a lookup and it has found nothing, we have the server skip its
+/// lookups for this long.
 const WITHOUT_LOOKUPS: Duration = Duration::from_secs(3600);
 
 /// The file's content, read as it is sent.

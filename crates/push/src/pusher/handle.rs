@@ -17,7 +17,7 @@ use crate::transport::Transport;
 
 /// No request is begun this soon before the end. One that the end cuts off may have been stored,
 /// and would be sent again after a restart.
-const LAST_MOMENTS: Duration = Duration::from_secs(2);
+const QUIET_BEFORE_END: Duration = Duration::from_secs(2);
 
 /// Sends profiles to one backend.
 pub struct Pusher(Arc<Shared>);
@@ -86,8 +86,8 @@ impl Pusher {
         files.any(|id| state.uploads.is_lacking(&id))
     }
 
-    /// Spools a profile, with all its measures. For Parca, `debug_file` gives the way to the file
-    /// that names the frames of the mapping with an index, unless it has gone.
+    /// Spools a profile, with all its measures. For Parca, `debug_file` is given the index of a
+    /// mapping, and says how to open the file that names its frames, or `None` if that has gone.
     pub fn push(&self, profile: Profile, debug_file: impl Fn(usize) -> Option<Opener>) {
         if self.is_for_parca() {
             let server_lacks = self.offer_files(&profile, debug_file);
@@ -114,10 +114,8 @@ impl Pusher {
             // The lock is not held while the caller's function runs.
             let is_due = self.0.lock().uploads.is_due(&id);
             if is_due && let Some(open) = debug_file(index) {
-                self.0
-                    .lock()
-                    .uploads
-                    .add(DebugFile::new(id.clone(), mapping, open));
+                let file = DebugFile::new(id.clone(), mapping, open);
+                self.0.lock().uploads.add(file);
             }
             let uploads = &self.0.lock().uploads;
             server_lacks[index] = uploads.is_lacking(&id) || !uploads.is_known(&id);
@@ -157,7 +155,7 @@ impl Pusher {
     pub fn finish(&self, deadline: Instant) -> Counts {
         let mut state = self.0.lock();
         let time_left = deadline.saturating_duration_since(Instant::now());
-        state.last_start = Some(deadline - LAST_MOMENTS.min(time_left / 2));
+        state.last_start = Some(deadline - QUIET_BEFORE_END.min(time_left / 2));
         self.0.notify();
         let state = self
             .0

@@ -51,10 +51,8 @@ impl LabelBudget {
     /// Takes the labels that are over the budget out of a profile. The first time in a day that
     /// there is one, it gives its name, for a note to the user.
     pub(super) fn apply(&mut self, profile: &mut Profile) -> Option<&str> {
-        let since_1970 = profile
-            .start
-            .unwrap_or(UNIX_EPOCH)
-            .duration_since(UNIX_EPOCH);
+        let start = profile.start.unwrap_or(UNIX_EPOCH);
+        let since_1970 = start.duration_since(UNIX_EPOCH);
         let day = since_1970.unwrap_or_default().as_secs() / SECONDS_PER_DAY;
         if day > self.day {
             *self = Self {
@@ -94,31 +92,29 @@ impl LabelBudget {
 
     /// Those of a sample's labels that are to be sent.
     fn admit(&mut self, labels: &Labels) -> Labels {
-        let mut free = Labels::new();
+        let mut in_link = Labels::new();
         let mut of_series = Labels::new();
         // To a backend, a label with an empty value is the same as none.
         for (name, value) in labels.iter().filter(|(_, value)| !value.is_empty()) {
+            let values = self.values.get(name);
+            let is_within_budget = values.is_some_and(|values| values.len() <= MAX_VALUES);
             if self.makes_no_series(name, value) {
-                free.insert(name.clone(), value.clone());
-            } else if self
-                .values
-                .get(name)
-                .is_some_and(|values| values.len() <= MAX_VALUES)
-            {
+                in_link.insert(name.clone(), value.clone());
+            } else if is_within_budget {
                 of_series.insert(name.clone(), shorten(value, MAX_LABEL_VALUE_BYTES).into());
             } else {
                 self.first_omitted.get_or_insert_with(|| name.clone());
             }
         }
         let Some(name) = of_series.keys().next() else {
-            return free;
+            return in_link;
         };
         if self.sets.len() >= MAX_SETS && !self.sets.contains(&of_series) {
             self.first_omitted.get_or_insert_with(|| name.clone());
-            return free;
+            return in_link;
         }
         self.sets.insert(of_series.clone());
-        of_series.extend(free);
+        of_series.extend(in_link);
         of_series
     }
 }

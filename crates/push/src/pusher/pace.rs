@@ -6,14 +6,14 @@ use crate::limits::MAX_STACKS;
 
 /// Pyroscope may take a second to answer, as it writes to its bucket first, and a host may have
 /// hundreds of series.
-const MAX_WIDTH: usize = 32;
+const MAX_CONCURRENCY: usize = 32;
 /// A backend that answers sooner is sent one request at a time, over one connection.
 const SLOW: Duration = Duration::from_millis(100);
 const MAX_FULL_BEFORE_GROWING: u32 = 16;
 
 pub(super) struct Pace {
     /// How many requests go side by side.
-    pub(super) width: usize,
+    pub(super) concurrency: usize,
     /// The most stacks in one.
     pub(super) most_stacks: usize,
     /// How many full requests must be taken before a larger one is tried. It rises while such tries
@@ -28,7 +28,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn new() -> Self {
         Self {
-            width: 1,
+            concurrency: 1,
             most_stacks: MAX_STACKS,
             full_before_growing: 1,
             full_taken: 0,
@@ -39,7 +39,7 @@ impl Pace {
     /// Is called when a round of requests has all been taken. The largest had so many `stacks`.
     pub(super) fn on_taken(&mut self, stacks: usize, elapsed: Duration) {
         if elapsed > SLOW {
-            self.width = (self.width * 2).min(MAX_WIDTH);
+            self.concurrency = (self.concurrency * 2).min(MAX_CONCURRENCY);
         }
         if stacks < self.most_stacks {
             return;

@@ -12,7 +12,7 @@ use super::shared::{AfterPause, Shared, State, Topic};
 use super::unsent::{Part, Unsent};
 use crate::backend::Backend;
 use crate::settings::Settings;
-use crate::spool::{Attempt, Key, Strikes};
+use crate::spool::{Attempt, FailedTries, Key};
 use crate::transport::{Answer, Transport};
 use crate::verdict::{Failure, Verdict};
 use crate::{limits, otlp, parca, pyroscope};
@@ -21,7 +21,7 @@ use crate::{limits, otlp, parca, pyroscope};
 /// dropped.
 const MAX_SERVER_ERRORS: u32 = 7;
 /// So many requests in a row may be too large, and be halved, before we pause.
-const PROMPT_HALVINGS: u32 = 4;
+const HALVINGS_WITHOUT_PAUSE: u32 = 4;
 /// A request of more may be what takes too long for the link, or for a server's deadline.
 const LARGE_BYTES: usize = 64 << 10;
 
@@ -63,7 +63,7 @@ enum Fate {
 struct CurrentBatch {
     key: Key,
     /// As they were before this try.
-    strikes: Strikes,
+    failed_tries: FailedTries,
     unsent: Unsent,
 }
 
@@ -107,10 +107,7 @@ impl<'a> Sender<'a> {
             return Next::GoOn;
         };
         loop {
-            let parts =
-                batch
-                    .unsent
-                    .next_parts(self.settings, self.pace.width, self.pace.most_stacks);
+            let parts = batch.unsent.next_parts(self.settings, &self.pace);
             if parts.is_empty() {
                 self.shared.lock().spool.remove(batch.key);
                 return Next::GoOn;
@@ -128,7 +125,9 @@ impl<'a> Sender<'a> {
 
     /// `None` if the batch cannot be sent, and has been dropped.
     fn open(&mut self, attempt: Attempt) -> Option<CurrentBatch> {
-        let Attempt { key, strikes, .. } = attempt;
+        let Attempt {
+            key, failed_tries, ..
+        } = attempt;
         if self.is_too_old(key) {
             self.drop_batch(key, DropReason::TooOld);
             return None;
@@ -146,10 +145,10 @@ impl<'a> Sender<'a> {
                 self.settings
             ));
         }
-        let unsent = Unsent::new(batch, self.settings, strikes.all);
+        let unsent = Unsent::new(batch, self.settings, failed_tries.all);
         Some(CurrentBatch {
             key,
-            strikes,
+            failed_tries,
             unsent,
         })
     }
@@ -178,12 +177,8 @@ impl<'a> Sender<'a> {
             .map(|part| send(transport, &part.encoded.bytes));
         let answers = transport.block_on(join_all(requests));
         if answers.iter().all(Result::is_ok) {
-            let largest = parts
-                .iter()
-                .map(|part| part.stacks)
-                .max()
-                .unwrap_or_default();
-            self.pace.on_taken(largest, began.elapsed());
+            let largest = parts.iter().map(|part| part.stacks).max();
+            self.pace.on_taken(largest.unwrap_or(0), began.elapsed());
         }
 
         let mut next = Next::GoOn;
@@ -195,7 +190,7 @@ impl<'a> Sender<'a> {
             next = next.max(self.record(batch, part, fate));
         }
         if next != Next::GoOn {
-            self.pace.width = 1;
+            self.pace.concurrency = 1;
         }
         next
     }
@@ -255,36 +250,40 @@ impl<'a> Sender<'a> {
 
     fn on_failure(&mut self, batch: &CurrentBatch, part: &Part, failure: &Failure) -> Fate {
         self.shared.lock().counts.failures += 1;
-        let CurrentBatch { key, strikes, .. } = *batch;
+        let CurrentBatch {
+            key, failed_tries, ..
+        } = *batch;
         match failure.verdict {
             // Pyroscope gives this answer, however long we wait, to a request that is larger than
             // its burst. But a tenant that is merely busy must not be sent ever more and smaller
             // requests, so a small one is halved only when it keeps failing.
             Verdict::Throttled if self.failures >= 2 => self.pace.shrink(part.stacks),
-            Verdict::Throttled | Verdict::Later if part.encoded.weight > LARGE_BYTES => {
+            Verdict::Throttled | Verdict::Unavailable if part.encoded.weight > LARGE_BYTES => {
                 self.pace.shrink(part.stacks);
             }
-            Verdict::Throttled | Verdict::Later | Verdict::Unreachable => {}
+            Verdict::Throttled | Verdict::Unavailable | Verdict::Unreachable => {}
             Verdict::TooLarge if part.stacks > 1 => {
                 self.pace.on_too_large(part.stacks);
                 self.halvings += 1;
-                if self.halvings <= PROMPT_HALVINGS {
+                if self.halvings <= HALVINGS_WITHOUT_PAUSE {
                     return Fate::Waits(Next::GoOn);
                 }
             }
             // A single stack is to blame only if it fails again when the backend has just taken
             // something else.
-            Verdict::TooLarge if strikes.all > 0 && self.failures == 0 => {
+            Verdict::TooLarge if failed_tries.all > 0 && self.failures == 0 => {
                 return self.give_up(DropReason::TooLarge, failure, Next::GoOn);
             }
-            Verdict::TooLarge | Verdict::Refused => self.shared.lock().spool.strike(key, strikes),
-            Verdict::Doubtful if strikes.server_errors < MAX_SERVER_ERRORS => {
+            Verdict::TooLarge | Verdict::Refused => {
+                self.shared.lock().spool.count_failed_try(key, failed_tries)
+            }
+            Verdict::ServerError if failed_tries.server_errors < MAX_SERVER_ERRORS => {
                 self.shared
                     .lock()
                     .spool
-                    .strike_for_server_error(key, strikes);
+                    .count_server_error(key, failed_tries);
             }
-            Verdict::Doubtful => {
+            Verdict::ServerError => {
                 return self.give_up(DropReason::Rejected, failure, Next::Pause(failure.delay));
             }
             Verdict::TooOld(start) => {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use unspool_profile::{Labels, MeasureId, Profile, Sample};
 
+use super::pace::Pace;
 use crate::backend::Backend;
 use crate::request::Encoded;
 use crate::settings::Settings;
@@ -41,7 +42,7 @@ struct Group {
     measure: MeasureId,
     /// Indexes into the profile's samples.
     waiting: Vec<u32>,
-    /// How many requests of it are settled.
+    /// How many requests of it the backend has taken, or never will.
     requests: u32,
 }
 
@@ -63,19 +64,19 @@ pub(super) struct Unsent {
 }
 
 impl Unsent {
-    /// Each of a batch's `strikes` has it begin with another series and stack, so that one which
-    /// the backend will not take holds up no other.
-    pub(super) fn new(batch: Batch, settings: &Settings, strikes: u32) -> Self {
+    /// After each of its `failed_tries` a batch begins with another series and stack, so that one
+    /// which the backend will not take holds up no other.
+    pub(super) fn new(batch: Batch, settings: &Settings, failed_tries: u32) -> Self {
         let mut groups = Vec::new();
         for index in 0..batch.profile.measures.len() {
             groups.extend(groups_of(&batch, MeasureId(index as u32), settings));
         }
         for group in &mut groups {
-            let turn = strikes as usize % group.waiting.len();
+            let turn = failed_tries as usize % group.waiting.len();
             group.waiting.rotate_left(turn);
         }
         let mut order: VecDeque<_> = (0..groups.len()).collect();
-        order.rotate_left(strikes as usize % groups.len().max(1));
+        order.rotate_left(failed_tries as usize % groups.len().max(1));
         Self {
             profile: batch.profile,
             groups,
@@ -85,11 +86,11 @@ impl Unsent {
 
     /// How many samples wait.
     pub(super) fn samples(&self) -> u64 {
-        let counts = self
-            .groups
-            .iter()
-            .map(|group| self.count(group, group.waiting.len()));
-        counts.fold(0, u64::saturating_add)
+        let mut samples = 0u64;
+        for group in &self.groups {
+            samples = samples.saturating_add(self.count(group, group.waiting.len()));
+        }
+        samples
     }
 
     /// The first `stacks` entries that wait in a group.
@@ -102,18 +103,13 @@ impl Unsent {
         count_samples(&self.profile, group.measure, self.first(group, stacks))
     }
 
-    /// Up to `width` requests to send side by side, each from another group and of up to
-    /// `most_stacks`. None if all is sent. Together they stay well within Pyroscope's burst.
-    pub(super) fn next_parts(
-        &self,
-        settings: &Settings,
-        width: usize,
-        most_stacks: usize,
-    ) -> Vec<Part> {
+    /// The requests to send side by side, each from another group, or none if all is sent. Together
+    /// they stay well within Pyroscope's burst.
+    pub(super) fn next_parts(&self, settings: &Settings, pace: &Pace) -> Vec<Part> {
         let mut parts = Vec::new();
         let mut weight = 0;
-        for &group in self.order.iter().take(width) {
-            let part = self.first_part(settings, group, most_stacks);
+        for &group in self.order.iter().take(pace.concurrency) {
+            let part = self.first_part(settings, group, pace.most_stacks);
             weight += part.encoded.weight;
             parts.push(part);
             if weight > limits::MAX_BYTES / 2 {
@@ -123,7 +119,7 @@ impl Unsent {
         parts
     }
 
-    /// It is halved until it is small enough.
+    /// The next request of a group. Its stacks are halved until it is within Pyroscope's limit.
     fn first_part(&self, settings: &Settings, index: usize, most_stacks: usize) -> Part {
         let group = &self.groups[index];
         let mut stacks = group.waiting.len().min(most_stacks);
@@ -185,11 +181,10 @@ fn groups_of(batch: &Batch, measure: MeasureId, settings: &Settings) -> Vec<Grou
     };
     let mut groups = BTreeMap::new();
     let mut is_settled = vec![false; profile.samples.len()];
-    for request in batch
-        .settled
-        .iter()
-        .filter(|request| request.measure == measure.0)
-    {
+    for request in &batch.settled {
+        if request.measure != measure.0 {
+            continue;
+        }
         if let Some(&first) = request.samples.first() {
             groups.entry(key(first)).or_insert_with(new_group).requests += 1;
         }
@@ -199,11 +194,8 @@ fn groups_of(batch: &Batch, measure: MeasureId, settings: &Settings) -> Vec<Grou
     }
     for (index, sample) in (0..).zip(&profile.samples) {
         if sample.values[measure.index()] > 0 && !is_settled[index as usize] {
-            groups
-                .entry(key(index))
-                .or_insert_with(new_group)
-                .waiting
-                .push(index);
+            let group = groups.entry(key(index)).or_insert_with(new_group);
+            group.waiting.push(index);
         }
     }
     groups

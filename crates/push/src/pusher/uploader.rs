@@ -57,7 +57,7 @@ fn on_failure(shared: &Shared, mut offer: Offer, failure: &Failure) {
     state.uploads.mark_failed(&offer.file);
     match failure.verdict {
         Verdict::Refused | Verdict::Throttled => state.uploads.waiting.push_back(offer),
-        Verdict::Later | Verdict::Doubtful if offer.failed_tries + 1 < MAX_TRIES => {
+        Verdict::Unavailable | Verdict::ServerError if offer.failed_tries + 1 < MAX_TRIES => {
             offer.failed_tries += 1;
             state.uploads.waiting.push_back(offer);
         }

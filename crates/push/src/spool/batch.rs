@@ -1,4 +1,5 @@
-//! A batch: a profile, and which parts of it are not to be sent again.
+//! A batch: a profile, and which parts of it are *settled*. Those are not to be sent again, since
+//! the backend has taken them or never will.
 //!
 //! In both versions its bytes are a protocol buffer. Such messages read as one when they follow
 //! each other, so a part is settled by appending a few bytes, and the profile is never rewritten.
@@ -35,18 +36,13 @@ struct Appendix {
 impl Settled {
     /// What to append to the batch.
     pub(super) fn into_appendix(self) -> Vec<u8> {
-        Appendix {
-            settled: vec![self],
-        }
-        .encode_to_vec()
+        let settled = vec![self];
+        Appendix { settled }.encode_to_vec()
     }
 
     fn is_part_of(&self, profile: &Profile) -> bool {
-        (self.measure as usize) < profile.measures.len()
-            && self
-                .samples
-                .iter()
-                .all(|&index| (index as usize) < profile.samples.len())
+        let is_sample = |&index: &u32| (index as usize) < profile.samples.len();
+        (self.measure as usize) < profile.measures.len() && self.samples.iter().all(is_sample)
     }
 }
 
@@ -63,6 +59,32 @@ impl Batch {
             return None;
         }
         Some(Self { profile, settled })
+    }
+}
+
+/// A profile with its bytes for the spool. Making it takes time, and needs no lock on the spool.
+pub(crate) struct NewBatch {
+    pub(super) profile: Profile,
+    pub(super) bytes: Vec<u8>,
+    pub(super) samples: u64,
+}
+
+impl NewBatch {
+    /// `None` if the profile has nothing to send.
+    pub(crate) fn new(profile: Profile) -> Option<Self> {
+        let mut samples = 0u64;
+        for index in 0..profile.measures.len() as u32 {
+            let count = count_samples(&profile, MeasureId(index), &profile.samples);
+            samples = samples.saturating_add(count);
+        }
+        if samples == 0 {
+            return None;
+        }
+        Some(Self {
+            bytes: version_2::encode(&profile),
+            profile,
+            samples,
+        })
     }
 }
 

@@ -1,66 +1,23 @@
 //! The batches that wait, in order of age and within a limit of size.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use unspool_profile::{MeasureId, Profile};
+use unspool_profile::Profile;
 
-use super::batch::{Batch, Settled, count_samples};
+use super::attempt::{Attempt, FailedTries, Place};
+use super::batch::{NewBatch, Settled};
 use super::file_name::{FileName, Key, VERSION};
-use super::version_2;
+use super::folder::{LockedFolder, append};
 
-/// A file has this suffix while it is being written.
-const UNFINISHED: &str = ".unfinished";
 const MAX_MEMORY_BYTES: u64 = 16 << 20;
-/// A file takes a whole number of these of a disk.
+/// On a disk, a file takes a whole number of blocks of this size.
 const BLOCK: u64 = 4096;
 /// A new batch is also kept as a profile if fewer than this many are before it. So while the
 /// backend keeps up, no batch is read back and decoded. For Parca an interval may be two batches.
 const MAX_KEPT_PROFILES: usize = 3;
-
-/// A profile with its bytes for the spool. Making it takes time, and needs no lock on the spool.
-pub(crate) struct NewBatch {
-    profile: Profile,
-    bytes: Vec<u8>,
-    samples: u64,
-}
-
-impl NewBatch {
-    /// `None` if the profile has nothing to send.
-    pub(crate) fn new(profile: Profile) -> Option<Self> {
-        let mut samples = 0u64;
-        for index in 0..profile.measures.len() as u32 {
-            let count = count_samples(&profile, MeasureId(index), &profile.samples);
-            samples = samples.saturating_add(count);
-        }
-        if samples == 0 {
-            return None;
-        }
-        Some(Self {
-            bytes: version_2::encode(&profile),
-            profile,
-            samples,
-        })
-    }
-}
-
-/// The tries of a batch that have failed in a way that may be its own fault.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Strikes {
-    pub(crate) all: u32,
-    /// Those that the server answered with an error of its own, such as HTTP 500.
-    pub(crate) server_errors: u32,
-}
-
-#[derive(Clone)]
-enum Place {
-    File(PathBuf),
-    Memory(Arc<[u8]>),
-}
 
 struct Entry {
     place: Place,
@@ -71,7 +28,7 @@ struct Entry {
     /// Those that are still to be sent.
     samples: u64,
     size: u64,
-    strikes: Strikes,
+    failed_tries: FailedTries,
 }
 
 impl Entry {
@@ -86,7 +43,7 @@ impl Entry {
             profile: None,
             samples,
             size,
-            strikes: Strikes::default(),
+            failed_tries: FailedTries::default(),
         }
     }
 
@@ -95,38 +52,10 @@ impl Entry {
     }
 }
 
-/// One try to send a batch. It can be read without a lock on the spool.
-pub(crate) struct Attempt {
-    pub(crate) key: Key,
-    /// As they were before this try.
-    pub(crate) strikes: Strikes,
-    place: Place,
-    appendix: Vec<u8>,
-    profile: Option<Profile>,
-}
-
-impl Attempt {
-    /// `None` if the batch is damaged or has gone.
-    pub(crate) fn read(self) -> Option<Batch> {
-        if let Some(profile) = self.profile {
-            return Some(Batch {
-                profile,
-                settled: Vec::new(),
-            });
-        }
-        let mut bytes = match self.place {
-            Place::File(path) => fs::read(path).ok()?,
-            Place::Memory(bytes) => bytes.to_vec(),
-        };
-        bytes.extend(self.appendix);
-        Batch::decode(self.key.version, &bytes)
-    }
-}
-
 pub(crate) struct Spool {
-    folder: Option<PathBuf>,
-    /// The lock on the folder. It is `None` while a full disk has no room to make the folder.
-    lock: Option<File>,
+    path: Option<PathBuf>,
+    /// The folder at `path`. It is `None` while a full disk has no room to make it.
+    folder: Option<LockedFolder>,
     limit: u64,
     entries: BTreeMap<Key, Entry>,
     last_number: u64,
@@ -141,8 +70,8 @@ impl Spool {
     /// Takes up what an earlier process has left in `folder`.
     pub(crate) fn open(folder: Option<&Path>, limit: u64) -> io::Result<Self> {
         let mut spool = Self {
-            folder: folder.map(PathBuf::from),
-            lock: None,
+            path: folder.map(PathBuf::from),
+            folder: None,
             limit,
             entries: BTreeMap::new(),
             last_number: 0,
@@ -150,57 +79,34 @@ impl Spool {
             memory_bytes: 0,
             newer_version: None,
         };
-        if let Err(error) = spool.take_folder()
-            && !matches!(
-                error.kind(),
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded
-            )
-        {
-            return Err(error);
+        let is_disk_full = |kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        match spool.open_folder() {
+            Ok(()) => Ok(spool),
+            Err(error) if is_disk_full(error.kind()) => Ok(spool),
+            Err(error) => Err(error),
         }
-        Ok(spool)
     }
 
-    /// Makes the folder, locks it and lists it, unless that has been done.
-    fn take_folder(&mut self) -> io::Result<()> {
-        if self.lock.is_some() {
+    /// Locks the folder and queues the batches in it, unless that has been done.
+    fn open_folder(&mut self) -> io::Result<()> {
+        if self.folder.is_some() {
             return Ok(());
         }
-        let Some(folder) = self.folder.clone() else {
-            return Ok(());
-        };
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)?;
-        let lock = File::open(&folder)?;
-        lock.try_lock()
-            .map_err(|_| io::Error::other("another agent is using it"))?;
-        self.lock = Some(lock);
-        for file in fs::read_dir(folder)? {
-            self.take_file(&file?)?;
-        }
-        Ok(())
-    }
-
-    fn take_file(&mut self, file: &fs::DirEntry) -> io::Result<()> {
-        let name = file.file_name().to_string_lossy().into_owned();
-        if name.ends_with(UNFINISHED) {
-            return fs::remove_file(file.path());
-        }
-        let Some(FileName { key, samples }) = FileName::parse(&name) else {
+        let Some(path) = &self.path else {
             return Ok(());
         };
-        let metadata = file.metadata()?;
-        if key.version > VERSION {
-            self.newer_version = self.newer_version.max(Some(key.version));
-        } else if metadata.is_file() {
+        let folder = LockedFolder::open(path)?;
+        for file in folder.list()? {
+            let FileName { key, samples } = file.name;
+            if key.version > VERSION {
+                self.newer_version = self.newer_version.max(Some(key.version));
+                continue;
+            }
             self.last_number = self.last_number.max(key.number);
-            self.insert(
-                key,
-                Entry::new(Place::File(file.path()), samples, metadata.len()),
-            );
+            let entry = Entry::new(Place::File(file.path), samples, file.length);
+            self.insert(key, entry);
         }
+        self.folder = Some(folder);
         Ok(())
     }
 
@@ -218,13 +124,13 @@ impl Spool {
             bytes,
             samples,
         } = batch;
-        let has_folder = self.take_folder().is_ok();
+        // A disk that was full may have room by now. If not, the batch waits in memory.
+        let _ = self.open_folder();
         self.last_number += 1;
         let key = Key::new(profile.start, self.last_number);
         let length = bytes.len() as u64;
-        let place = if has_folder
-            && let Some(folder) = &self.folder
-            && let Ok(path) = write_new(folder, &FileName { key, samples }, &bytes)
+        let place = if let Some(folder) = &self.folder
+            && let Ok(path) = folder.write_new(&FileName { key, samples }, &bytes)
         {
             Place::File(path)
         } else {
@@ -297,36 +203,36 @@ impl Spool {
         entry.samples
     }
 
-    /// The oldest of the batches with the fewest strikes. So a batch that is at fault holds up no
-    /// other. And if the server is at fault, the strikes are spread over all the batches, so that
-    /// only a long outage gives any of them enough to be dropped.
+    /// The oldest of the batches with the fewest failed tries. So a batch that is at fault holds up
+    /// no other. And if the server is at fault, the failures are spread over all the batches, so
+    /// that only a long outage gives any of them enough to be dropped.
     pub(crate) fn next_attempt(&mut self) -> Option<Attempt> {
         let (&key, entry) = self
             .entries
             .iter_mut()
-            .min_by_key(|(_, entry)| entry.strikes.all)?;
+            .min_by_key(|(_, entry)| entry.failed_tries.all)?;
         Some(Attempt {
             key,
-            strikes: entry.strikes,
+            failed_tries: entry.failed_tries,
             place: entry.place.clone(),
             appendix: entry.appendix.clone(),
             profile: entry.profile.take(),
         })
     }
 
-    /// Gives a batch one more strike than it had `before` this try, however many of its requests
+    /// Counts one more failed try than a batch had `before` this one, however many of its requests
     /// have failed together.
-    pub(crate) fn strike(&mut self, key: Key, before: Strikes) {
+    pub(crate) fn count_failed_try(&mut self, key: Key, before: FailedTries) {
         if let Some(entry) = self.entries.get_mut(&key) {
-            entry.strikes.all = before.all + 1;
+            entry.failed_tries.all = before.all + 1;
         }
     }
 
     /// The same for an error of the server's.
-    pub(crate) fn strike_for_server_error(&mut self, key: Key, before: Strikes) {
+    pub(crate) fn count_server_error(&mut self, key: Key, before: FailedTries) {
         if let Some(entry) = self.entries.get_mut(&key) {
-            entry.strikes.all = before.all + 1;
-            entry.strikes.server_errors = before.server_errors + 1;
+            entry.failed_tries.all = before.all + 1;
+            entry.failed_tries.server_errors = before.server_errors + 1;
         }
     }
 
@@ -348,28 +254,6 @@ impl Spool {
     pub(crate) fn newer_version(&self) -> Option<u32> {
         self.newer_version
     }
-}
-
-/// The file gets its name only once it is whole.
-fn write_new(folder: &Path, name: &FileName, bytes: &[u8]) -> io::Result<PathBuf> {
-    let mut file = tempfile::Builder::new()
-        .suffix(UNFINISHED)
-        .tempfile_in(folder)?;
-    file.write_all(bytes)?;
-    let path = folder.join(name.to_string());
-    file.persist(&path)?;
-    Ok(path)
-}
-
-/// Adds all of the bytes, or none.
-fn append(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = OpenOptions::new().append(true).open(path)?;
-    let length = file.metadata()?.len();
-    let result = file.write_all(bytes);
-    if result.is_err() {
-        let _ = file.set_len(length);
-    }
-    result
 }
 
 #[cfg(test)]

@@ -4,19 +4,20 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use unspool_http::Identity;
 
 use crate::backend::Backend;
 
 /// The specification's stand-in for no limit: the most milliseconds that 31 bits hold.
 const INDEFINITE: Duration = Duration::from_millis(i32::MAX as u64);
 
-pub(crate) struct Variables<'a> {
+pub(super) struct Variables<'a> {
     environment: &'a dyn Fn(&str) -> Option<String>,
-    pub(crate) warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl<'a> Variables<'a> {
-    pub(crate) fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
+    pub(super) fn new(environment: &'a dyn Fn(&str) -> Option<String>) -> Self {
         Self {
             environment,
             warnings: Vec::new(),
@@ -39,7 +40,7 @@ impl<'a> Variables<'a> {
     }
 
     /// The first of those two that is set.
-    pub(crate) fn text(&self, option: &str) -> Option<String> {
+    pub(super) fn text(&self, option: &str) -> Option<String> {
         Self::names(option).iter().find_map(|name| self.get(name))
     }
 
@@ -64,7 +65,7 @@ impl<'a> Variables<'a> {
         None
     }
 
-    pub(crate) fn timeout(&mut self) -> Option<Duration> {
+    pub(super) fn timeout(&mut self) -> Option<Duration> {
         self.parsed("TIMEOUT", "a number of milliseconds", |text| {
             match text.parse().ok()? {
                 0 => Some(INDEFINITE),
@@ -73,7 +74,7 @@ impl<'a> Variables<'a> {
         })
     }
 
-    pub(crate) fn compresses(&mut self) -> Option<bool> {
+    pub(super) fn compresses(&mut self) -> Option<bool> {
         self.parsed("COMPRESSION", "gzip or none", |text| match text {
             "gzip" => Some(true),
             "none" => Some(false),
@@ -82,12 +83,12 @@ impl<'a> Variables<'a> {
     }
 
     /// Whether the endpoint is for profiles alone, so that no path is to be added to it.
-    pub(crate) fn has_own_endpoint(&self) -> bool {
+    pub(super) fn has_own_endpoint(&self) -> bool {
         self.get("OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT").is_some()
     }
 
     /// The protocol, and its `http` or `https` URL.
-    pub(crate) fn endpoint(&mut self) -> Result<(Backend, String), String> {
+    pub(super) fn endpoint(&mut self) -> Result<(Backend, String), String> {
         let protocol = self.parsed("PROTOCOL", "grpc or http/protobuf", |text| match text {
             "grpc" => Some(Backend::OtlpGrpc),
             "http/protobuf" => Some(Backend::OtlpHttp),
@@ -121,13 +122,29 @@ impl<'a> Variables<'a> {
 
     /// A mistake here is an error, since a header that is left out may be the one that picks the
     /// tenant.
-    pub(crate) fn headers(&self) -> Result<Vec<(String, String)>, String> {
+    pub(super) fn headers(&self) -> Result<Vec<(String, String)>, String> {
         pairs(&self.text("HEADERS").unwrap_or_default())
             .ok_or_else(|| "OTEL_EXPORTER_OTLP_HEADERS must be like name=value,name=value".into())
     }
 
+    /// The client's own certificate, for a server that asks.
+    pub(super) fn identity(&self) -> Result<Option<Identity>, String> {
+        match (self.text("CLIENT_CERTIFICATE"), self.text("CLIENT_KEY")) {
+            (None, None) => Ok(None),
+            (Some(certificate), Some(key)) => Ok(Some(Identity {
+                certificate: certificate.into(),
+                key: key.into(),
+            })),
+            _ => Err(
+                "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY \
+                 go together"
+                    .into(),
+            ),
+        }
+    }
+
     /// The attributes for every resource. Of two with one name, the later holds.
-    pub(crate) fn resource(&mut self) -> Vec<(String, String)> {
+    pub(super) fn resource(&mut self) -> Vec<(String, String)> {
         let given = pairs(&self.get("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default());
         if given.is_none() {
             self.warnings.push(

@@ -1,40 +1,24 @@
 //! Where to send, and with what, from flags and OpenTelemetry's variables.
 
+mod endpoint;
+mod flags;
+mod headers;
+mod variables;
+
+pub use flags::Flags;
+
 use std::fmt;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use unspool_http::{Config, Identity, Proxies, Trust, Url, secret};
+use hyper::header::{AUTHORIZATION, HeaderMap};
+use unspool_http::{Config, Proxies, Trust};
 
+use self::endpoint::Endpoint;
+use self::variables::Variables;
 use crate::backend::Backend;
-use crate::variables::Variables;
 
-const SCHEMES: &str =
-    "otlp+http://, otlp+grpc://, pyroscope+http:// or parca+grpc://, each also with s for TLS";
-const OTLP_PATH: &str = "/v1development/profiles";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What the user gave.
-#[derive(Default)]
-pub struct Flags {
-    /// Such as `otlp+grpc://localhost:4317`; or `otlp`, for the one that OpenTelemetry's variables
-    /// give.
-    pub url: String,
-    /// Holds a bearer token.
-    pub token_file: Option<PathBuf>,
-    /// For `X-Scope-OrgID`.
-    pub tenant: Option<String>,
-    /// Each is `NAME=VALUE`.
-    pub headers: Vec<String>,
-    /// Holds the certificates to trust in place of the system's.
-    pub authority: Option<PathBuf>,
-    /// For one request.
-    pub timeout: Option<Duration>,
-    /// Over OTLP, send the ids of processes and threads.
-    pub sends_pids: bool,
-}
 
 /// Flags and variables that have been checked. It shows itself without its secrets.
 pub struct Settings {
@@ -63,49 +47,26 @@ impl Settings {
         // OpenTelemetry's variables may hold secrets that are meant for no other backend.
         let if_otlp = |name: &str| if is_otlp { variable(name) } else { None };
         let mut variables = Variables::new(&if_otlp);
-        let is_from_variables = flags.url == "otlp";
-        let (backend, url) = if is_from_variables {
-            variables.endpoint()?
-        } else {
-            split_scheme(&flags.url)?
-        };
-        let Url { uri, authorization } =
-            Url::parse(&url).ok_or("the URL must go on like host:4317")?;
-        if uri.query().is_some() {
-            return Err("the URL can have a path, but no query".into());
-        }
-        let scheme = uri.scheme_str().unwrap_or_default();
-        if flags.authority.is_some() && scheme != "https" {
+        let endpoint = Endpoint::parse(&flags.url, &mut variables)?;
+        if flags.authority.is_some() && !endpoint.has_tls() {
             return Err(
                 "an authority is given, but the URL has no TLS; end its scheme in s".into(),
             );
         }
-        let path = match (backend, uri.path().trim_end_matches('/')) {
-            (Backend::OtlpHttp, _) if is_from_variables && variables.has_own_endpoint() => {
-                uri.path().into()
-            }
-            (Backend::OtlpHttp, path) if !path.ends_with("/profiles") => {
-                format!("{path}{OTLP_PATH}")
-            }
-            (_, path) => path.into(),
+        let authority = match &flags.authority {
+            Some(path) => Some(path.clone()),
+            None => variables.text("CERTIFICATE").map(PathBuf::from),
         };
-        let authority = flags
-            .authority
-            .clone()
-            .or(variables.text("CERTIFICATE").map(Into::into));
         let settings = Self {
-            backend,
-            origin: format!(
-                "{scheme}://{}",
-                uri.authority().map_or("", |place| place.as_str())
-            ),
-            path,
-            headers: headers(flags, &variables, authorization)?,
+            backend: endpoint.backend,
+            origin: endpoint.origin,
+            path: endpoint.path,
+            headers: headers::fixed(flags, &variables, endpoint.authorization)?,
             token_file: flags.token_file.clone(),
             network: Config {
                 proxies: Proxies::from_variables(&variable),
                 trust: authority.map_or(Trust::System, Trust::Only),
-                identity: identity(&variables)?,
+                identity: variables.identity()?,
             },
             timeout: flags
                 .timeout
@@ -125,7 +86,7 @@ impl Settings {
     pub(crate) fn headers(&self) -> Result<HeaderMap, String> {
         let mut headers = self.headers.clone();
         if let Some(path) = &self.token_file {
-            let token = read_token(path)
+            let token = headers::read_token(path)
                 .map_err(|cause| format!("cannot read the token in {}: {cause}", path.display()))?;
             headers.insert(AUTHORIZATION, token);
         }
@@ -136,99 +97,9 @@ impl Settings {
 impl fmt::Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         // What follows `http` is `s` for TLS, and then `://host:port`.
-        write!(
-            out,
-            "{}{}",
-            self.backend.scheme(),
-            &self.origin["http".len()..]
-        )
+        let rest = &self.origin["http".len()..];
+        write!(out, "{}{rest}", self.backend.scheme())
     }
-}
-
-/// The protocol, and the URL with `http` or `https` in its place.
-fn split_scheme(url: &str) -> Result<(Backend, String), String> {
-    let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    for backend in Backend::ALL {
-        match scheme.strip_prefix(backend.scheme()) {
-            Some("") => return Ok((backend, format!("http://{rest}"))),
-            Some("s") => return Ok((backend, format!("https://{rest}"))),
-            _ => {}
-        }
-    }
-    Err(format!("the URL must start with {SCHEMES}"))
-}
-
-fn identity(variables: &Variables) -> Result<Option<Identity>, String> {
-    match (
-        variables.text("CLIENT_CERTIFICATE"),
-        variables.text("CLIENT_KEY"),
-    ) {
-        (None, None) => Ok(None),
-        (Some(certificate), Some(key)) => Ok(Some(Identity {
-            certificate: certificate.into(),
-            key: key.into(),
-        })),
-        _ => Err(
-            "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together"
-                .into(),
-        ),
-    }
-}
-
-/// The URL's password wins over the variables, and the flags over both.
-fn headers(
-    flags: &Flags,
-    variables: &Variables,
-    password: Option<HeaderValue>,
-) -> Result<HeaderMap, String> {
-    let mut headers = HeaderMap::new();
-    for (name, value) in variables.headers()? {
-        set_header(&mut headers, &name, &value)?;
-    }
-    if let Some(password) = password {
-        headers.insert(AUTHORIZATION, password);
-    }
-    if let Some(tenant) = &flags.tenant {
-        set_header(&mut headers, "x-scope-orgid", tenant)?;
-    }
-    for header in &flags.headers {
-        let (name, value) = header
-            .split_once(['=', ':'])
-            .ok_or("write a header like NAME=VALUE")?;
-        set_header(&mut headers, name, value)?;
-    }
-    Ok(headers)
-}
-
-fn set_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
-    let name = HeaderName::try_from(name.trim())
-        .map_err(|_| "a header's name has a character that it cannot have")?;
-    if name.as_str().starts_with("content-")
-        || name.as_str().starts_with("grpc-")
-        || ["te", "transfer-encoding"].contains(&name.as_str())
-    {
-        return Err(format!("the header {name} is the protocol's own"));
-    }
-    let value = secret(value.trim())
-        .ok_or_else(|| format!("the value of the header {name} has a control character"))?;
-    headers.insert(name, value);
-    Ok(())
-}
-
-fn read_token(path: &Path) -> Result<HeaderValue, String> {
-    const MAX_BYTES: usize = 64 << 10;
-    let text = unspool_elf::Source::open_regular(path)
-        .and_then(|file| std::io::read_to_string(file.take(MAX_BYTES as u64 + 1)))
-        .map_err(|error| error.to_string())?;
-    // Some editors start a file with a byte order mark.
-    let token = text.trim_start_matches('\u{feff}').trim();
-    if !token.is_empty()
-        && text.len() <= MAX_BYTES
-        && let Some(value) = secret(&format!("Bearer {token}"))
-    {
-        return Ok(value);
-    }
-    Err("it must be one line, of up to 64 KiB".into())
 }
 
 #[cfg(test)]
