@@ -6,7 +6,7 @@ use unspool_store::{Query, Reader, Result, format_time};
 use unspool_symbols::{Note, Options, Origin};
 
 /// The profile that `query` asks for, with a title, and with names for the frames that the agent
-/// has not named yet. The notes say what was missing for that.
+/// has not named yet. The notes say what was missing for that, and which labels were left out.
 pub fn query_profile(
     store: &Reader,
     query: &Query,
@@ -14,7 +14,13 @@ pub fn query_profile(
 ) -> Result<(Profile, Vec<Note>)> {
     let merged = store.profile(query)?;
     let mut profile = merged.profile;
-    let notes = name_the_rest(&mut profile, &merged.unnamed, naming);
+    let mut notes = name_the_rest(&mut profile, &merged.unnamed, naming);
+    for label in &merged.omitted_labels {
+        notes.push(Note::Problem(format!(
+            "the label {label} has too many values, so samples are without it; --where can still \
+             choose by it"
+        )));
+    }
     profile.title = title(store, query, &profile)?;
     profile.title_is_safe = true;
     Ok((profile, notes))
@@ -63,4 +69,45 @@ fn title(store: &Reader, query: &Query, profile: &Profile) -> Result<String> {
         title += &format!(", {matcher}");
     }
     Ok(title)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use unspool_profile::{Labels, Sample};
+    use unspool_store::Writer;
+
+    use super::*;
+
+    #[test]
+    fn a_label_that_is_left_out_for_its_many_values_gets_a_note() {
+        let mut interval = Profile::read(&b"app;main 1"[..], None).unwrap();
+        interval.duration = Duration::from_secs(10);
+        let Sample { thread, stack, .. } = interval.samples.remove(0);
+        for request in 0..20_000 {
+            let labels = Labels::from([
+                ("request".into(), request.to_string()),
+                ("phase".into(), "parse".into()),
+            ]);
+            interval.samples.push(Sample {
+                labels: interval.label_sets.intern(labels),
+                ..Sample::new(thread, stack, 1)
+            });
+        }
+        let folder = tempfile::tempdir().unwrap();
+        Writer::open(folder.path()).unwrap().add(&interval).unwrap();
+
+        let store = Reader::open(folder.path()).unwrap();
+        let (profile, notes) =
+            query_profile(&store, &Query::default(), &Options::default()).unwrap();
+        assert_eq!(profile.total(), 20_000);
+        let [note] = &notes[..] else {
+            panic!("{notes:?}");
+        };
+        assert!(
+            note.to_string()
+                .starts_with("the label request has too many")
+        );
+    }
 }
