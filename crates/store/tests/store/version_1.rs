@@ -137,6 +137,30 @@ fn a_writer_migrates_it_whole_under_an_open_reader() {
 }
 
 #[test]
+fn a_migration_is_put_off_by_a_writer_and_not_by_a_query_that_is_under_way() {
+    let folder = store_of("e0e9920");
+    let other = database(&folder);
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(matches!(Writer::open(folder.path()), Err(Error::Locked)));
+    assert_eq!(version(&folder), 1);
+    assert_is_whole(&reader(&folder), "e0e9920");
+    other.execute_batch("ROLLBACK").unwrap();
+
+    let count_in_query = |table: &str| {
+        let select = format!("SELECT count(*) FROM {table}");
+        other.query_row(&select, [], |row| row.get::<_, i64>(0))
+    };
+    other.execute_batch("BEGIN").unwrap();
+    let intervals = count_in_query("intervals").unwrap();
+    let _writer = Writer::open(folder.path()).unwrap();
+    assert_eq!(version(&folder), 2);
+    assert_is_whole(&reader(&folder), "e0e9920");
+    // That query still sees version 1.
+    assert_eq!(count_in_query("intervals").unwrap(), intervals);
+    assert!(count_in_query("measures").is_err());
+}
+
+#[test]
 fn the_same_stacks_find_their_old_rows_after_the_migration() {
     let tables = ["label_sets", "stacks", "frames", "mappings", "functions"];
     for agent in AGENTS {
