@@ -26,14 +26,15 @@ use crate::wait::wait_until;
 /// With this many intervals waiting, the next is dropped.
 const MAX_WAITING: usize = 32;
 /// At the end, names are looked up for this long.
-const NAMING_PATIENCE: Duration = Duration::from_secs(10);
+const NAMING_TIMEOUT: Duration = Duration::from_secs(10);
 /// By this long after the end, the thread is taken to be stuck, as on a disk that hangs.
-const PATIENCE: Duration = Duration::from_secs(20);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The sampling thread's end of the keeper.
 pub(crate) struct Keeper {
     messages: Sender<Message>,
-    /// Each interval that waits for the keeper holds a clone of this.
+    /// Each interval that waits for the keeper holds a clone of this, so its count of references
+    /// tells how many wait.
     tickets: Arc<()>,
     thread: JoinHandle<()>,
     metrics: Arc<Metrics>,
@@ -113,7 +114,7 @@ impl Keeper {
     ) -> FinishingKeeper {
         let interval = self.close(span, tallied);
         let _ = self.messages.send(Message::LastInterval(interval));
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + FINISH_TIMEOUT;
         wait_until(deadline, || self.waiting() == 0);
         FinishingKeeper {
             keeper: self,
@@ -206,7 +207,7 @@ impl KeeperThread {
             }
         }
         if let Some(store) = self.store {
-            store.finish(inbox, Instant::now() + NAMING_PATIENCE, &mut self.notes);
+            store.finish(inbox, Instant::now() + NAMING_TIMEOUT, &mut self.notes);
         }
     }
 

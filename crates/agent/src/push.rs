@@ -22,7 +22,7 @@ use crate::wait::wait_until;
 /// With this many intervals waiting for their names, the next is dropped.
 const MAX_WAITING: usize = 32;
 /// At the end, the last profiles have this long to be named, and as long again to be sent.
-const PATIENCE: Duration = Duration::from_secs(5);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where and how to push.
 pub struct PushConfig {
@@ -111,13 +111,15 @@ impl Push {
     pub(crate) fn finish(self) {
         let PushQueue { intervals, pusher } = self.queue;
         drop(intervals);
-        wait_until(Instant::now() + PATIENCE, || self.thread.is_finished());
+        wait_until(Instant::now() + FINISH_TIMEOUT, || {
+            self.thread.is_finished()
+        });
         if !self.thread.is_finished() {
             self.reporter
                 .note("the last profiles were not named in time, and are not pushed");
         }
 
-        let counts = pusher.finish(Instant::now() + PATIENCE);
+        let counts = pusher.finish(Instant::now() + FINISH_TIMEOUT);
         if counts.waiting_uploads > 0 {
             self.reporter.note(format_args!(
                 "the backend may lack {}, whose frames it cannot name until they are next sampled",

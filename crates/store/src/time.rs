@@ -96,11 +96,8 @@ impl Parser<'_> {
     }
 
     fn local(&self, time: DateTime) -> Option<Timestamp> {
-        Some(
-            time.to_zoned(self.now.time_zone().clone())
-                .ok()?
-                .timestamp(),
-        )
+        let zoned = time.to_zoned(self.now.time_zone().clone()).ok()?;
+        Some(zoned.timestamp())
     }
 
     /// Reads a time as [`format_time`] writes it, such as `2026-12-25 03:12:00 CET`.

@@ -52,10 +52,8 @@ pub fn find_function(
             similar.insert(function.name().to_string());
         }
     }
-    for candidate in symbols
-        .shown_like(name, |shown| is_similar(shown, name))
-        .into_values()
-    {
+    let alike = symbols.shown_like(name, |shown| is_similar(shown, name));
+    for candidate in alike.into_values() {
         similar.insert(candidate.name);
     }
     Err(explain_absence(&similar))

@@ -10,7 +10,7 @@ use unspool_store::FrameTable;
 
 /// What the allocator adds to each allocation, roughly.
 const ALLOCATION_OVERHEAD: usize = 24;
-/// A thread's labels fill about one node of a B-tree.
+/// A set of labels takes about one node of a `BTreeMap`, which has room for 11 keys and values.
 const LABEL_NODE_BYTES: usize = 11 * 2 * size_of::<String>();
 
 /// One transaction of the store. It holds no file open.
@@ -121,11 +121,10 @@ fn memory_of_profile(profile: &Profile) -> usize {
     for thread in &profile.threads {
         bytes += size_of_val(thread) + memory_of_text(&thread.name);
     }
-    for labels in profile
-        .thread_labels
-        .iter()
-        .chain(profile.label_sets.iter())
-    {
+    for labels in &profile.thread_labels {
+        bytes += memory_of_labels(labels);
+    }
+    for labels in profile.label_sets.iter() {
         bytes += memory_of_labels(labels);
     }
     bytes

@@ -1,9 +1,9 @@
 //! Decides when the store's new frames are named, and has that done at idle priority. Each file is
 //! held open until its frames have their names.
 //!
-//! A query can name what is left as long as the file is at its path. So a file is done at once only
-//! when it is first seen, and when it goes out of reach. In between, reading it again may take only
-//! a small share of the time.
+//! A query can name what is left as long as the file is at its path. So a file is read at once only
+//! when it is first seen, and when it is deleted, replaced or no longer used. In between, each
+//! reading is followed by a pause that keeps naming to a small share of the CPU time.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -114,13 +114,13 @@ impl NamingQueue {
 
         let FrameTable { mappings, frames } = &mut pending.table;
         let mapping = profile.mapping(frame.mapping);
-        let index = mappings
-            .iter()
-            .position(|known| known == mapping)
-            .unwrap_or(mappings.len());
-        if index == mappings.len() {
-            mappings.push(mapping.clone());
-        }
+        let index = match mappings.iter().position(|known| known == mapping) {
+            Some(index) => index,
+            None => {
+                mappings.push(mapping.clone());
+                mappings.len() - 1
+            }
+        };
         frames.push(Frame {
             mapping: MappingId(index as u32),
             ..frame.clone()
@@ -210,11 +210,19 @@ impl NamingQueue {
     /// Does one more file on the caller's thread, at its priority. Those that a query could not
     /// read come first.
     pub(super) fn name_one_now(&mut self) -> Option<NamedFrames> {
-        let (_, id) = self
-            .files
-            .iter()
-            .filter_map(|(&id, pending)| Some((pending.file.as_ref()?.is_at_its_path(), id)))
-            .min()?;
+        let mut first_at_its_path = None;
+        let mut first_out_of_reach = None;
+        for (&id, pending) in &self.files {
+            let Some(file) = &pending.file else {
+                continue;
+            };
+            if !file.is_at_its_path() {
+                first_out_of_reach = Some(id);
+                break;
+            }
+            first_at_its_path.get_or_insert(id);
+        }
+        let id = first_out_of_reach.or(first_at_its_path)?;
         let pending = self.files.remove(&id)?;
         let job = Job {
             file: Some((id, pending.file?)),

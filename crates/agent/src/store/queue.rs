@@ -24,7 +24,7 @@ use crate::metrics::{DropReason, Metrics};
 use crate::report::{ReportOnce, Reporter};
 
 /// At the end, the store has this long to say which frames of the last interval are new.
-const LAST_ANSWER: Duration = Duration::from_secs(2);
+const LAST_ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Past this many frames that were named without asking the store, they are forgotten, and may be
 /// named again.
 const MAX_NAMED_UNASKED: usize = 1 << 16;
@@ -111,7 +111,7 @@ impl StoreQueue {
         self.start_naming(&sampled.files);
     }
 
-    /// Queues an interval, room or not.
+    /// Queues an interval, even if the backlog is full.
     pub(crate) fn add(&mut self, sampled: &SampledProfile) {
         self.stop_waiting_for_store();
         if self.dropped > 0 {
@@ -206,7 +206,7 @@ impl StoreQueue {
         deadline: Instant,
         notes: &mut ReportOnce,
     ) {
-        let answer_by = Instant::now() + LAST_ANSWER;
+        let answer_by = Instant::now() + LAST_ANSWER_TIMEOUT;
         while self.untried.is_some() {
             match inbox.recv_timeout(answer_by.saturating_duration_since(Instant::now())) {
                 Ok(Message::Reply(reply)) => self.receive(reply, notes),

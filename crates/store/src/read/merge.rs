@@ -9,6 +9,7 @@ use unspool_profile::{
     FrameId, LabelSetId, Labels, Measure, Moment, Profile, Sample, StackId, Thread, ThreadId,
 };
 
+use super::scaler::Scaler;
 use super::scan::{Detail, Group, Interval, Scan};
 use super::survey::Survey;
 use crate::clock::from_microseconds;
@@ -163,14 +164,13 @@ impl Merger {
         for group in &interval.groups {
             self.add_group(interval, group)?;
         }
-        if self
-            .moments
-            .as_ref()
-            .is_some_and(|moments| moments.len() > MAX_MOMENTS)
+        if let Some(moments) = &self.moments
+            && moments.len() > MAX_MOMENTS
         {
             self.moments = None;
         }
-        // No real total comes near, and whoever gets the profile may add up its values unchecked.
+        // Callers add up a profile's values without checking for overflow. Only a damaged store
+        // could have a total this large.
         if self.total > u64::MAX.into() {
             return Err(Error::Damaged("its values overflow".into()));
         }
@@ -299,54 +299,15 @@ impl Merger {
             for (index, entry) in (0..).zip(&entries) {
                 samples.insert((entry.stack, entry.sums), index);
             }
-            for EarlyMoment {
-                time,
-                sums,
-                stack,
-                value,
-            } in moments
-            {
-                let sample = samples[&(stack, sums)];
+            for early in moments {
                 self.profile.timeline.push(Moment {
-                    time,
-                    sample,
-                    count: value,
+                    time: early.time,
+                    sample: samples[&(early.stack, early.sums)],
+                    count: early.value,
                 });
             }
             self.profile.timeline.sort_by_key(|moment| moment.time);
         }
         stack_ids
-    }
-}
-
-/// Turns counts of samples at one period into counts at a shorter one, of the same CPU time.
-struct Scaler {
-    /// `None` if the values stay as they are.
-    factor: Option<f64>,
-    /// What rounding has left over is carried to the next count, so that their sum is right.
-    remainder: f64,
-}
-
-impl Scaler {
-    fn new(period: u64, shorter_period: u64) -> Self {
-        let mut factor = None;
-        if period > shorter_period {
-            factor = Some(period as f64 / shorter_period as f64);
-        }
-        Self {
-            factor,
-            remainder: 0.5,
-        }
-    }
-
-    /// Never zero, which a moment may not be.
-    #[inline]
-    fn scale(&mut self, count: u64) -> u64 {
-        let Some(factor) = self.factor else {
-            return count.max(1);
-        };
-        let exact = count as f64 * factor + self.remainder;
-        self.remainder = exact.fract();
-        (exact as u64).max(1)
     }
 }

@@ -1,7 +1,9 @@
 //! Answers queries. Each sees the store as it was at one moment, and none changes it.
 
+mod filter;
 mod merge;
 mod reader;
+mod scaler;
 mod scan;
 mod series;
 mod shares;

@@ -1,13 +1,12 @@
 //! Goes through the intervals in a query's range, and picks the groups of samples that it wants.
 
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
 
 use rusqlite::Row;
-use rustc_hash::FxHashMap;
 use unspool_profile::Labels;
 
+use super::filter::{Filter, accepts_labels};
 use super::snapshot::Snapshot;
 use crate::clock::to_microseconds;
 use crate::error::Result;
@@ -174,25 +173,18 @@ impl<'a> Scan<'a> {
                 continue;
             }
             let thread = self.filter.thread(self.snapshot, total.label_set)?;
-            // With no labels of its own, a group is wanted if its thread is.
-            if sample_labels.is_empty() && !thread.is_accepted {
-                continue;
-            }
-            let thread_labels = Rc::clone(&thread.labels);
-            let group = Group {
-                total,
-                thread_labels,
-                sample_labels,
-                stacks,
+            let is_wanted = if sample_labels.is_empty() {
+                thread.is_accepted
+            } else {
+                accepts_labels(&self.query.matchers, &thread.labels, &sample_labels)
             };
-            if group.sample_labels.is_empty()
-                || accepts_labels(
-                    &self.query.matchers,
-                    &group.thread_labels,
-                    &group.sample_labels,
-                )
-            {
-                groups.push(group);
+            if is_wanted {
+                groups.push(Group {
+                    total,
+                    thread_labels: Rc::clone(&thread.labels),
+                    sample_labels,
+                    stacks,
+                });
             }
         }
         Ok(groups)
@@ -207,68 +199,4 @@ impl<'a> Scan<'a> {
             1.0
         }
     }
-}
-
-/// Applies a query's matchers, and remembers the answers for what recurs.
-struct Filter<'a> {
-    matchers: &'a [Matcher],
-    tests_pid: bool,
-    pids: FxHashMap<u32, bool>,
-    /// By their ids in `label_sets`.
-    threads: FxHashMap<u64, ThreadLabels>,
-}
-
-struct ThreadLabels {
-    labels: Rc<Labels>,
-    /// Whether the query wants those of its samples that have no labels of their own.
-    is_accepted: bool,
-}
-
-impl<'a> Filter<'a> {
-    fn new(matchers: &'a [Matcher]) -> Self {
-        Self {
-            matchers,
-            tests_pid: matchers.iter().any(|matcher| matcher.label() == PID),
-            pids: FxHashMap::default(),
-            threads: FxHashMap::default(),
-        }
-    }
-
-    fn accepts_pid(&mut self, pid: u32) -> bool {
-        if !self.tests_pid {
-            return true;
-        }
-        *self.pids.entry(pid).or_insert_with(|| {
-            let text = pid.to_string();
-            Matcher::accept(self.matchers, |name| (name == PID).then_some(&text[..]))
-        })
-    }
-
-    fn thread(&mut self, snapshot: &Snapshot<'_>, label_set: u64) -> Result<&ThreadLabels> {
-        match self.threads.entry(label_set) {
-            Entry::Occupied(entry) => Ok(entry.into_mut()),
-            Entry::Vacant(entry) => {
-                let labels = Rc::new(snapshot.label_set(label_set)?);
-                let is_accepted = accepts_labels(self.matchers, &labels, &[]);
-                Ok(entry.insert(ThreadLabels {
-                    labels,
-                    is_accepted,
-                }))
-            }
-        }
-    }
-}
-
-/// Applies the matchers that are not about the pid.
-fn accepts_labels(matchers: &[Matcher], of_thread: &Labels, of_sample: &[Label<'_>]) -> bool {
-    Matcher::accept(matchers, |name| {
-        if name == PID {
-            return None;
-        }
-        if let Some(value) = of_thread.get(name) {
-            return Some(value);
-        }
-        let own = of_sample.iter().find(|label| label.name == name);
-        Some(own.map_or("", |label| label.value))
-    })
 }

@@ -135,11 +135,8 @@ impl<'a> Snapshot<'a> {
             }
         };
         let mut names = BTreeSet::from(USUAL_LABELS.map(String::from));
-        for name in self
-            .transaction
-            .prepare(select)?
-            .query_map([], |row| row.get(0))?
-        {
+        let mut statement = self.transaction.prepare(select)?;
+        for name in statement.query_map([], |row| row.get(0))? {
             names.insert(name?);
         }
         Ok(names)

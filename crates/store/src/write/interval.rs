@@ -34,7 +34,7 @@ struct StoredIds {
     label_sets: Vec<i64>,
 }
 
-/// Gives the frames that are new and want names.
+/// Adds the rows, and returns the frames that are new to the store and want names.
 pub(super) fn add(rows: &mut SharedRows<'_>, profile: &Profile) -> Result<Vec<FrameId>> {
     let mapping_ids = rows.mappings(&profile.mappings)?;
     let mut frame_ids = Vec::new();
@@ -74,12 +74,10 @@ fn add_measure(
     let mut counts = Vec::new();
     let mut labels = sample_labels::Encoder::default();
     for (key, values) in groups(profile, id, ids) {
+        let sum = values.values().copied().fold(0, u64::saturating_add);
         put(key.label_set as u64, &mut totals);
         put(key.pid.into(), &mut totals);
-        put(
-            values.values().copied().fold(0, u64::saturating_add),
-            &mut totals,
-        );
+        put(sum, &mut totals);
         put_part(&encode_values(&values), &mut counts);
         labels.add(&profile.label_sets[key.sample_labels]);
     }

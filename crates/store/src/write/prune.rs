@@ -9,14 +9,14 @@ use super::sweep::sweep;
 use crate::clock::to_microseconds;
 use crate::error::Result;
 
-/// A sweep reads the whole store, so it must be rare. It waits until one in this many intervals has
-/// gone, and a store that is too large is made one part in this many smaller than it may be.
+/// A sweep reads the whole store, so it must be rare. It waits until 1/`SLACK` of the intervals
+/// have been deleted, and a store that is too large is cut to 1/`SLACK` below its limit.
 const SLACK: u64 = 10;
 
 /// The rows of the intervals that had ended by a time.
 const ENDED_BY: &str = "SELECT id FROM intervals WHERE end <= ?";
-/// So many of the oldest rows, with the other measures of their intervals, but none of the last
-/// interval.
+/// As many of the oldest rows as the parameter says, and the rows that the same intervals have for
+/// other measures. The last interval is never among them.
 const OLDEST: &str = "
     SELECT id FROM intervals
     WHERE (end, start) IN (SELECT end, start FROM intervals ORDER BY id LIMIT ?)
@@ -61,7 +61,8 @@ impl Pruner {
         }
         let goal = retention.bytes - retention.bytes / SLACK;
         while size > goal {
-            // Intervals differ in size, so this is a guess. It has a floor so that few are needed.
+            // Intervals differ in size, so the share to delete is a guess. It has a floor, since
+            // each round of this loop costs a sweep.
             let share = ((size - goal) as f64 / size as f64).max(0.5 / SLACK as f64);
             let rows = number(connection, "SELECT count(*) FROM intervals")?;
             if delete(connection, OLDEST, (rows as f64 * share).ceil() as i64)? == 0 {

@@ -173,11 +173,8 @@ impl Names {
             return None;
         }
         let entry = self.0.entry(mangled.as_ptr());
-        Some(
-            entry
-                .or_insert_with(|| demangle(alias::plain(mangled)))
-                .clone(),
-        )
+        let name = entry.or_insert_with(|| demangle(alias::plain(mangled)));
+        Some(name.clone())
     }
 }
 

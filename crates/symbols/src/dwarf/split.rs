@@ -131,11 +131,10 @@ impl<'a> SplitUnits<'a> {
         dwarf.make_dwo(&request.parent);
         // Type units may come first, in the same section or in others of the same name. `addr2line`
         // takes the first unit that it is given, so the section is made to start at the wanted one.
-        for info in file
-            .sections()
-            .iter()
-            .filter(|section| section.name.ends_with("debug_info.dwo"))
-        {
+        for info in file.sections() {
+            if !info.name.ends_with("debug_info.dwo") {
+                continue;
+            }
             let mut info = self.sections.keep(SectionId::DebugInfo, info.data(file)?);
             dwarf.debug_info = info.into();
             let mut headers = dwarf.units();

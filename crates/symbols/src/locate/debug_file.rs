@@ -38,13 +38,9 @@ impl Locator<'_> {
 
         let mut best = files.debug.take();
         let mut first_refusal = None;
-        for Candidate {
-            path,
-            file,
-            is_expected,
-        } in self.candidate_debug_files(files, binary)
-        {
-            match judge(file, binary) {
+        for candidate in self.candidate_debug_files(files, binary) {
+            let path = candidate.path;
+            match judge(candidate.file, binary) {
                 Verdict::Matches(file) if has_dwarf(&file) => {
                     best = Some((path, file));
                     break;
@@ -52,7 +48,7 @@ impl Locator<'_> {
                 Verdict::Matches(file) => {
                     best.get_or_insert((path, file));
                 }
-                Verdict::Refused(reason) if is_expected => {
+                Verdict::Refused(reason) if candidate.is_expected => {
                     let problem = format!("its debug file {} {reason}", path.display());
                     first_refusal.get_or_insert(problem);
                 }

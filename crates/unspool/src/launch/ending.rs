@@ -29,8 +29,9 @@ pub(crate) enum Reason {
     Signalled(Request),
 }
 
-/// Watches for the end of a recording, and then sees its command out. If this is dropped before
-/// [`Ending::exit_status`], as after an error or a panic, it ends the command.
+/// Watches for the end of a recording, and then stops its command and waits for that to exit. If
+/// this is dropped before [`Ending::exit_status`], as after an error or a panic, it ends the
+/// command.
 pub(crate) struct Ending {
     signals: Signals,
     command: Option<Launched>,
@@ -77,9 +78,8 @@ impl Ending {
             }
             return Some(request.map_or(Reason::TargetGone, Reason::Signalled));
         }
-        if self
-            .deadline
-            .is_some_and(|deadline| deadline <= Instant::now())
+        if let Some(deadline) = self.deadline
+            && deadline <= Instant::now()
         {
             return Some(Reason::TimeUp);
         }
@@ -136,7 +136,7 @@ impl Ending {
         }
     }
 
-    /// Sees the command out, after [`Ending::stop_command`], and gives the status to exit with.
+    /// Waits for the command to exit after [`Ending::stop_command`], and gives our own status.
     pub(crate) fn exit_status(mut self, reason: Reason) -> ExitCode {
         let Some(mut command) = self.command.take() else {
             return ExitCode::SUCCESS;
@@ -153,12 +153,12 @@ impl Ending {
             ));
             return ExitCode::SUCCESS;
         };
-        // Once we have told it to stop, only a crash is news.
-        let news = match reason {
+        // A command that we have told to stop is expected to fail, so only a crash is reported.
+        let report = match reason {
             Reason::TargetGone => describe_failure(status),
             Reason::TimeUp | Reason::Signalled(_) => describe_crash(status),
         };
-        if let Some(text) = news {
+        if let Some(text) = report {
             terminal::note(text);
         }
         let code = shell_status(status);
@@ -204,17 +204,16 @@ impl Ending {
         }
     }
 
-    /// Gives a process that is still there when the grace is over, or when the user cuts it short
-    /// with Ctrl-C. Other signals do not: `timeout` and service managers send theirs twice.
+    /// Waits up to [`GRACE`] for all of the command's processes to exit, and returns the pid of one
+    /// that has not. Ctrl-C cuts the wait short. Other signals do not, since `timeout` and service
+    /// managers send theirs twice.
     fn await_all(&self, command: &mut Launched) -> Option<u32> {
         let deadline = Instant::now() + GRACE;
         loop {
-            let is_impatient = self
-                .signals
-                .next_request()
-                .is_some_and(|request| request.by_terminal);
+            let request = self.signals.next_request();
+            let is_interrupted = request.is_some_and(|request| request.by_terminal);
             let pid = *command.members().first()?;
-            if is_impatient || Instant::now() >= deadline {
+            if is_interrupted || Instant::now() >= deadline {
                 return Some(pid);
             }
             self.signals.wait(BETWEEN_LOOKS_MS);

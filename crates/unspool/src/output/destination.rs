@@ -102,9 +102,8 @@ impl Destination {
             .write(true)
             .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
             .open(stream);
-        if probe
-            .as_ref()
-            .is_err_and(|error| error.raw_os_error() == Some(libc::ENXIO))
+        if let Err(error) = &probe
+            && error.raw_os_error() == Some(libc::ENXIO)
         {
             terminal::note(format_args!(
                 "waiting for a reader of {}",
@@ -227,11 +226,10 @@ fn replace(
 /// Removes the temporary files of runs that were killed while they wrote. A live writer locks its
 /// file before it writes to it, so one that has contents and is not locked has been abandoned.
 fn remove_abandoned(folder: &File) {
-    for entry in fs::read_dir(path_of(folder))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    let Ok(entries) = fs::read_dir(path_of(folder)) else {
+        return;
+    };
+    for entry in entries.flatten() {
         let name = entry.file_name();
         let random_part = name
             .as_encoded_bytes()
@@ -240,10 +238,10 @@ fn remove_abandoned(folder: &File) {
         if random_part.len() != TEMPORARY_RANDOM_BYTES {
             continue;
         }
-        if !entry
-            .metadata()
-            .is_ok_and(|file| file.is_file() && file.len() > 0 && is_trusted(file.uid()))
-        {
+        let Ok(metadata) = entry.metadata() else {
+            continue;
+        };
+        if !metadata.is_file() || metadata.len() == 0 || !is_trusted(metadata.uid()) {
             continue;
         }
         let file = OpenOptions::new()

@@ -72,12 +72,9 @@ impl Outputs {
         }
         let mut written = Vec::new();
         let mut failures = Vec::new();
-        for Output {
-            destination,
-            format,
-        } in &self.files
-        {
-            match destination.write(|out| format.write(profile, out)) {
+        for file in &self.files {
+            let destination = &file.destination;
+            match destination.write(|out| file.format.write(profile, out)) {
                 Ok(()) => written.push(destination.path.display().to_string()),
                 Err(error) => failures.push(format!("{error:#}")),
             }

@@ -86,12 +86,12 @@ pub(crate) fn totals(profile: &Profile) -> String {
     if !profile.duration.is_zero() {
         text += &format!(" in {:.2} s", profile.duration.as_secs_f64());
     }
-    let waiting: u64 = profile
-        .samples
-        .iter()
-        .filter(|sample| profile.is_waiting(sample))
-        .map(|sample| profile.value(sample))
-        .sum();
+    let mut waiting = 0;
+    for sample in &profile.samples {
+        if profile.is_waiting(sample) {
+            waiting += profile.value(sample);
+        }
+    }
     if waiting > 0 {
         text += &format!(", {} of it waiting", share(waiting, profile.total()));
     }

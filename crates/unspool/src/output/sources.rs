@@ -39,17 +39,15 @@ pub(crate) fn fill(profile: &mut Profile, lines: &[Hot]) {
     if std::env::var_os(NO_SOURCE).is_some_and(|value| !value.is_empty()) {
         return;
     }
-    // Without the time of the recording, a file that has been edited since cannot be told.
+    // Without the time of the recording, we cannot tell whether a file has been edited since.
     let Some(start) = profile.start else {
         return;
     };
     let mut wanted = BTreeMap::<&str, BTreeSet<u32>>::new();
-    for (file, line) in lines
-        .iter()
-        .take(MOST_LINES)
-        .filter_map(|hot| hot.line.as_ref())
-    {
-        wanted.entry(file).or_default().insert(*line);
+    for hot in lines.iter().take(MOST_LINES) {
+        if let Some((file, line)) = &hot.line {
+            wanted.entry(file).or_default().insert(*line);
+        }
     }
     invoker::with_their_rights(|| {
         let mut allowance = MOST_BYTES;

@@ -235,10 +235,8 @@ fn is_artifact(name: &str) -> bool {
 
 /// A time that is unknown or yet to come counts as now.
 fn is_younger(time: io::Result<SystemTime>, limit: Duration) -> bool {
-    time.ok()
-        .and_then(|time| time.elapsed().ok())
-        .unwrap_or_default()
-        < limit
+    let age = time.ok().and_then(|time| time.elapsed().ok());
+    age.unwrap_or_default() < limit
 }
 
 fn set_times(path: &Path, times: FileTimes) {

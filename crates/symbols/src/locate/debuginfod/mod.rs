@@ -1,4 +1,4 @@
-//! A debuginfod client that shares its cache with elfutils' and cannot be kept waiting.
+//! A debuginfod client. It shares its cache with elfutils' clients, and gives up on a slow server.
 
 mod cache;
 mod client;

@@ -109,7 +109,8 @@ fn signed(comparison: &Comparison, growth: f64) -> String {
 }
 
 fn function_table(comparison: &Comparison, changes: &[&Change]) -> Vec<String> {
-    const NAME_COLUMN: usize = 6;
+    const NUMBER_COLUMNS: usize = 6;
+    const NAME_COLUMN: usize = NUMBER_COLUMNS;
     let heading = [
         "change",
         "",
@@ -121,7 +122,7 @@ fn function_table(comparison: &Comparison, changes: &[&Change]) -> Vec<String> {
         "hottest line",
         "",
     ];
-    let mut table = Table::new(heading, 6);
+    let mut table = Table::new(heading, NUMBER_COLUMNS);
     let mut names = Vec::new();
     for &change in changes {
         table.push(row(comparison, change));

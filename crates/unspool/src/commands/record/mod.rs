@@ -90,8 +90,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     summary::print(&profile, &stats, &arguments.sampling);
 
-    // Seeing a command out can take seconds, so files are written first. But a pipe can block for
-    // ever, and a signal then kills us at once, so with a pipe the command is seen out first.
+    // The command can take seconds to exit, so files are written before we wait for it. But a pipe
+    // can block for ever, and a signal then kills us at once, which would leave the command
+    // running. So with a pipe we wait for the command first.
     if files.has_stream() {
         let status = ending.exit_status(reason);
         files.write(&mut profile, &stats)?;

@@ -12,7 +12,8 @@ use crate::output::report::{cuts, function_table};
 use crate::output::table::{share, width_of};
 use crate::output::terminal::{note, say};
 
-/// Starting a program takes a few milliseconds of waiting, so a shorter recording proves nothing.
+/// Any program waits for a few milliseconds as it starts, so a shorter recording than this does not
+/// show that its target mostly waits.
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 /// How many functions are listed.
 const HOTTEST: usize = 8;

@@ -193,7 +193,7 @@ fn reply_with(format: Format, profile: &Profile) -> Result<Response> {
         Format::Html => HTML,
         Format::Svg => "image/svg+xml",
         Format::Folded => "text/plain; charset=utf-8",
-        _ if body.starts_with(b"{") => JSON,
+        Format::Firefox => JSON,
         _ => "application/octet-stream",
     };
     Ok(http::reply(content_type, body))
