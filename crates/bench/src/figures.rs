@@ -15,9 +15,18 @@ impl Figure {
         repeats: usize,
         mut measure: impl FnMut() -> Result<[f64; N]>,
     ) -> Result<[Self; N]> {
-        let mut figures = std::array::from_fn(|_| Self::default());
+        let mut runs = Vec::new();
         for _ in 0..repeats {
-            for (figure, value) in figures.iter_mut().zip(measure()?) {
+            runs.push(measure()?);
+        }
+        Ok(Self::of_runs(runs))
+    }
+
+    /// One figure for each of the values that every run has given.
+    pub(crate) fn of_runs<const N: usize>(runs: impl IntoIterator<Item = [f64; N]>) -> [Self; N] {
+        let mut figures = std::array::from_fn(|_| Self::default());
+        for run in runs {
+            for (figure, value) in figures.iter_mut().zip(run) {
                 if value.is_finite() {
                     figure.0.push(value);
                 }
@@ -26,7 +35,7 @@ impl Figure {
         for figure in &mut figures {
             figure.0.sort_by(f64::total_cmp);
         }
-        Ok(figures)
+        figures
     }
 
     /// The median, and in brackets the lowest and the highest.
@@ -34,6 +43,9 @@ impl Figure {
         let (Some(lowest), Some(highest)) = (self.0.first(), self.0.last()) else {
             return "–".into();
         };
+        if self.0.len() == 1 {
+            return format!("{lowest:.decimals$}");
+        }
         let median = (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0;
         format!("{median:.decimals$} ({lowest:.decimals$}–{highest:.decimals$})")
     }

@@ -8,7 +8,10 @@ mod figures;
 mod formats;
 mod per_sample;
 mod probe;
+mod programs;
 mod scale;
+mod side_by_side;
+mod slowdown;
 mod soak;
 mod tables;
 mod tools;
@@ -18,23 +21,13 @@ mod whole;
 mod workloads;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
 use bench::Bench;
-use per_sample::Sampling;
 use workloads::Workloads;
-
-/// The default rates of `record` and of the agent.
-const FAST: Sampling = Sampling {
-    hertz: 997,
-    seconds: 1.5,
-};
-const SLOW: Sampling = Sampling {
-    hertz: 19,
-    seconds: 4.0,
-};
 
 #[derive(Parser)]
 struct Arguments {
@@ -43,18 +36,23 @@ struct Arguments {
     /// What to measure [default: all but the soak]
     sections: Vec<Section>,
     /// How often each figure is measured
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 3)]
     repeats: usize,
-    /// Only workloads whose name contains this
-    #[arg(long, default_value = "")]
-    only: String,
+    /// Only these rows: whole names of workloads, or parts of names
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    only: Vec<String>,
+    /// How long fast, slow, slowdown and churn measure for, after any warm-up
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
     /// Time per sample at 997 Hz
     Fast,
-    /// Time per sample at 19 Hz
+    /// The same in the first three seconds of real programs
+    Short,
+    /// Time per sample of the agent, at 19 Hz
     Slow,
     /// The workload's own slowdown
     Slowdown,
@@ -70,6 +68,8 @@ enum Section {
     Scale,
     /// Queries over a generated week; `UNSPOOL_WEEK` names a folder to keep it in
     Week,
+    /// The agent over two minutes of new processes and binaries
+    Churn,
     /// The agent over half an hour; only if asked for
     Soak,
 }
@@ -86,15 +86,18 @@ fn main() -> Result<()> {
         sections,
         repeats,
         only,
+        seconds,
     } = Arguments::parse();
     // The kernel times BPF programs for as long as this is kept.
     let _timing = aya::sys::enable_stats(aya::sys::Stats::RunTime)
         .context("cannot time BPF programs; run as root")?;
+    let unspool = unspool.canonicalize()?;
     let bench = Bench {
-        unspool: unspool.canonicalize()?,
+        workloads: Workloads::new(&unspool)?,
+        unspool,
         repeats: repeats.max(1),
         only,
-        workloads: Workloads::build()?,
+        window: seconds.map(Duration::from_secs),
     };
     println!("Medians of {repeats} runs, with the lowest and highest in brackets.");
     for section in Section::value_variants() {
@@ -103,15 +106,17 @@ fn main() -> Result<()> {
             continue;
         }
         match section {
-            Section::Fast => per_sample::costs(&bench, FAST),
-            Section::Slow => per_sample::costs(&bench, SLOW),
-            Section::Slowdown => per_sample::slowdown(&bench),
+            Section::Fast => per_sample::fast(&bench),
+            Section::Short => per_sample::short(&bench),
+            Section::Slow => per_sample::slow(&bench),
+            Section::Slowdown => slowdown::run(&bench),
             Section::Whole => whole::run(&bench),
             Section::Waits => waits::run(&bench),
             Section::Tables => tables::run(&bench),
             Section::Formats => formats::run(&bench),
             Section::Scale => scale::run(&bench),
             Section::Week => week::run(&bench),
+            Section::Churn => soak::churn(&bench),
             Section::Soak => soak::run(&bench),
         }?;
     }

@@ -1,198 +1,178 @@
-//! The cost of one sample in the steady state, and what sampling takes from the workload.
+//! The cost of one sample, in BPF and in unspool's threads, beside that of a frame-pointer walk.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
 use crate::bench::Bench;
 use crate::figures::{Figure, MISSING, heading, row};
-use crate::tools::{Running, Stats, Tool};
-use crate::workloads::{ALL, Build, Workload};
+use crate::side_by_side::{AGENT, Costs, Pair, RECORD, bpf_microseconds};
+use crate::tools::{Stats, Tool};
+use crate::workloads::{ALL, Build, HEADLINE, Workload};
 
-/// The workloads on which the slower comparisons are made.
-const HEADLINE: [&str; 3] = ["chain of 32", "chain of 120", "random paths"];
+const COLUMNS: [&str; 6] = [
+    "Workload",
+    "Frame pointers",
+    "BPF",
+    "Our threads",
+    "BPF ÷ frame pointers",
+    "Whole ÷ frame pointers",
+];
 
-/// How often samples are taken, and for how long they are measured after a warm-up.
-#[derive(Clone, Copy)]
-pub(crate) struct Sampling {
-    pub(crate) hertz: u32,
-    pub(crate) seconds: f64,
+/// The least time for which a real program runs before its steady state is measured.
+const WARM_UP: Duration = Duration::from_secs(5);
+
+/// The values of the columns after the first.
+fn values(costs: &Costs) -> [f64; 5] {
+    [
+        costs.baseline,
+        costs.in_bpf,
+        costs.in_threads,
+        costs.in_bpf / costs.baseline,
+        (costs.in_bpf + costs.in_threads) / costs.baseline,
+    ]
 }
 
-/// Microseconds per sample.
-struct Cost {
-    in_bpf: f64,
-    outside_bpf: f64,
+fn cells(runs: &[Costs]) -> Vec<String> {
+    let figures = Figure::of_runs(runs.iter().map(values));
+    figures.iter().map(|figure| figure.show(2)).collect()
 }
 
-impl Cost {
-    const MISSING: Self = Self {
-        in_bpf: MISSING,
-        outside_bpf: MISSING,
-    };
-}
-
-/// Prints the cost of a sample of each workload.
-pub(crate) fn costs(bench: &Bench, sampling: Sampling) -> Result<()> {
-    let columns = [
-        "Workload",
-        "Frame pointers",
-        "unspool",
-        "Ratio",
-        "unspool outside BPF",
-        "Complete, %",
-        "lightswitch",
-    ];
-    heading(
-        &format!("Microseconds per sample at {} Hz", sampling.hertz),
-        &columns,
-    );
+/// Prints the cost of a sample to `unspool record`, after a warm-up.
+pub(crate) fn fast(bench: &Bench) -> Result<()> {
+    let has_lightswitch = Tool::Lightswitch.is_installed();
+    let mut columns = COLUMNS.to_vec();
+    columns.push("Complete, %");
+    if has_lightswitch {
+        columns.push("lightswitch");
+    }
+    let title = format!("Microseconds per sample at {} Hz", RECORD.hertz);
+    heading(&title, &columns);
     for (name, workload) in ALL {
         if !bench.wants(name) {
             continue;
         }
-        let [baseline, in_bpf, ratio, outside_bpf, complete, lightswitch] =
-            Figure::gather(bench.repeats, || compare(bench, name, workload, sampling))?;
-        let cells = [
-            baseline.show(2),
-            in_bpf.show(2),
-            ratio.show(2),
-            outside_bpf.show(2),
-            complete.show(1),
-            lightswitch.show(1),
-        ];
+        let mut runs = Vec::new();
+        let [complete] = Figure::gather(bench.repeats, || {
+            runs.push(steady_recording(bench, workload)?);
+            Ok([Stats::take(bench)?.percent_complete()])
+        })?;
+        let mut cells = cells(&runs);
+        cells.push(complete.show(1));
+        if has_lightswitch {
+            let mut lightswitch = Figure::default();
+            if HEADLINE.contains(&name) {
+                [lightswitch] =
+                    Figure::gather(bench.repeats, || Ok([under_lightswitch(bench, workload)?]))?;
+            }
+            cells.push(lightswitch.show(1));
+        }
         row(name, cells);
     }
     Ok(())
 }
 
-/// Runs each tool once, and gives the values of one row.
-fn compare(bench: &Bench, name: &str, workload: Workload, sampling: Sampling) -> Result<[f64; 6]> {
-    // The baseline does not see a process that is gone within a period.
-    let baseline = if matches!(workload, Workload::Stacks("storm", ..)) {
-        Cost::MISSING
-    } else {
-        measure(bench, Tool::FramePointers, workload, sampling)?
-    };
-    let ours = measure(bench, Tool::Unspool, workload, sampling)?;
-    let stats = Stats::take(bench)?;
-    let lightswitch = if HEADLINE.contains(&name) {
-        measure(bench, Tool::Lightswitch, workload, sampling)?
-    } else {
-        Cost::MISSING
-    };
-    Ok([
-        baseline.in_bpf,
-        ours.in_bpf,
-        ours.in_bpf / baseline.in_bpf,
-        ours.outside_bpf,
-        stats.percent_complete(),
-        lightswitch.in_bpf,
-    ])
+fn steady_recording(bench: &Bench, workload: Workload) -> Result<Costs> {
+    let period = RECORD.period;
+    let mut start = period;
+    let mut usual_window = period;
+    if workload.is_real() {
+        start = period * WARM_UP.div_duration_f64(period).ceil() as u32;
+        usual_window = 2 * period;
+    }
+    let mut pair = Pair::start(bench, RECORD, workload)?;
+    pair.release()?;
+    let before = pair.counters_at(start)?;
+    let after = pair.counters_at(start + bench.window(usual_window, period))?;
+    pair.finish()?;
+    Ok(after.costs_since(&before))
 }
 
-fn measure(bench: &Bench, tool: Tool, workload: Workload, sampling: Sampling) -> Result<Cost> {
-    let Sampling { hertz, seconds } = sampling;
-    let warm_up = match tool {
-        Tool::Lightswitch => 2.5,
-        _ => 1.0 + 50.0 / f64::from(hertz),
-    };
-    let build = match tool {
-        Tool::FramePointers => Build::WithFramePointers,
-        _ => Build::Usual,
-    };
-    let Some(command) = bench
-        .workloads
-        .command(workload, warm_up + seconds + 0.2, build)
-    else {
-        return Ok(Cost::MISSING);
-    };
-    if !tool.is_installed() {
-        return Ok(Cost::MISSING);
-    }
-
-    let running = tool.start(bench, hertz, &command)?;
-    sleep(Duration::from_secs_f64(warm_up));
+/// Microseconds in BPF per sample.
+fn under_lightswitch(bench: &Bench, workload: Workload) -> Result<f64> {
+    const ATTACHING: Duration = Duration::from_millis(2500);
+    const WINDOW: Duration = Duration::from_millis(1500);
+    let seconds = (ATTACHING + WINDOW).as_secs_f64() + 0.2;
+    let command = bench.workloads.command(workload, seconds, Build::Usual)?;
+    let running = Tool::Lightswitch.start(bench, RECORD.hertz, &command)?;
+    sleep(ATTACHING);
     let before = running.read();
-    sleep(Duration::from_secs_f64(seconds));
-    let after = running.read();
+    sleep(WINDOW);
+    let mut after = running.read();
     running.finish()?;
-    if after.bpf_runs <= before.bpf_runs {
-        return Ok(Cost::MISSING);
+    if after.samples <= before.samples {
+        return Ok(MISSING);
     }
-
-    let samples = match tool {
-        // lightswitch's program also runs for other processes, and returns at once. So its runs are
-        // not counted, and it is taken to have the samples that one busy thread gives.
-        Tool::Lightswitch => seconds * f64::from(hertz),
-        _ => after.bpf_runs - before.bpf_runs,
-    };
-    Ok(Cost {
-        in_bpf: (after.bpf_nanoseconds - before.bpf_nanoseconds) / samples / 1e3,
-        outside_bpf: (after.cpu_nanoseconds - before.cpu_nanoseconds) / samples / 1e3,
-    })
+    // Its program also runs for other processes, and returns at once. So its runs are not counted,
+    // and it is taken to have the samples that one busy thread gives.
+    after.samples = before.samples + WINDOW.as_secs_f64() * f64::from(RECORD.hertz);
+    Ok(bpf_microseconds(&before, &after))
 }
 
-/// The slowdown is measured at a rate that is high enough to show above the noise.
-const SLOWDOWN_HERTZ: u32 = 19_997;
-
-/// These run together and take turns on one CPU, so that what disturbs the machine disturbs all.
-const RIVALS: [(Tool, Build); 5] = [
-    (Tool::Nothing, Build::WithFramePointers),
-    (Tool::FramePointers, Build::WithFramePointers),
-    (Tool::Nothing, Build::Usual),
-    (Tool::Unspool, Build::Usual),
-    (Tool::Perf, Build::Usual),
-];
-
-/// Prints how much less work a workload gets done under each tool.
-pub(crate) fn slowdown(bench: &Bench) -> Result<()> {
-    heading(
-        &format!("Work lost to sampling at {SLOWDOWN_HERTZ} Hz, %"),
-        &["Workload", "Frame pointers", "unspool", "perf"],
-    );
+/// Prints the cost of a sample in the first three seconds of each real program, without the
+/// profiler's own start and without naming. Tables are built early, in the first second.
+pub(crate) fn short(bench: &Bench) -> Result<()> {
+    let title = format!("Microseconds per sample over 3 s at {} Hz", RECORD.hertz);
+    heading(&title, &COLUMNS);
     for (name, workload) in ALL {
-        if HEADLINE.contains(&name) && bench.wants(name) {
-            let figures = Figure::gather(bench.repeats, || work_lost(bench, workload))?;
-            row(name, figures.map(|figure| figure.show(1)));
+        if !workload.is_real() || !bench.wants(name) {
+            continue;
         }
+        let mut whole_runs = Vec::new();
+        let mut later_parts = Vec::new();
+        for _ in 0..bench.repeats {
+            // The program starts half-way through a period, so that periods end after its first
+            // second and after its third.
+            let mut pair = Pair::start(bench, RECORD, workload)?;
+            let idle = pair.counters_at(RECORD.period / 4)?;
+            pair.run_until(RECORD.period / 2)?;
+            pair.release()?;
+            let after_one = pair.counters_at(RECORD.period)?;
+            let after_three = pair.counters_at(2 * RECORD.period)?;
+            pair.finish()?;
+            whole_runs.push(after_three.costs_since(&idle));
+            later_parts.push(after_three.costs_since(&after_one));
+        }
+        row(&format!("{name}, all 3 s, with tables"), cells(&whole_runs));
+        row(&format!("{name}, the last 2 s"), cells(&later_parts));
     }
     Ok(())
 }
 
-/// The percentage of its work that a workload loses under frame pointers, unspool and perf.
-fn work_lost(bench: &Bench, workload: Workload) -> Result<[f64; 3]> {
-    let mut rivals = Vec::new();
-    for turn in 0..RIVALS.len() {
-        rivals.push(start_rival(bench, workload, turn)?);
-    }
-    let mut work = [MISSING; RIVALS.len()];
-    for (turn, rival) in rivals.into_iter().enumerate() {
-        if let Some(running) = rival {
-            work[turn] = running.finish()?.printed_number();
+/// Prints the cost of a sample to the agent, with its naming and storing. What an interval costs
+/// however empty it is, is shared among the samples of one busy CPU.
+pub(crate) fn slow(bench: &Bench) -> Result<()> {
+    let title = format!(
+        "Microseconds per sample of the agent, at {} Hz",
+        AGENT.hertz
+    );
+    heading(&title, &COLUMNS);
+    for (name, workload) in ALL {
+        // A run takes over half a minute, so the others are left out unless they are named.
+        let is_usual = workload.is_real() || name == "random paths" || name == "chain of 32";
+        if !bench.wants(name) || (bench.only.is_empty() && !is_usual) {
+            continue;
         }
+        let mut runs = Vec::new();
+        for _ in 0..bench.repeats {
+            runs.push(steady_agent(bench, workload)?);
+        }
+        row(name, cells(&runs));
     }
-    let [framed_alone, framed, alone, under_unspool, under_perf] = work;
-    let kept = [
-        framed / framed_alone,
-        under_unspool / alone,
-        under_perf / alone,
-    ];
-    Ok(kept.map(|kept| 100.0 * (1.0 - kept)))
+    Ok(())
 }
 
-/// `None` if this machine lacks the tool, or the workload has no such build.
-fn start_rival(bench: &Bench, workload: Workload, turn: usize) -> Result<Option<Running>> {
-    let (tool, build) = RIVALS[turn];
-    let Some(command) = bench.workloads.command(workload, 3.0, build) else {
-        return Ok(None);
-    };
-    if !tool.is_installed() {
-        return Ok(None);
-    }
-    let turn = format!("TURN={turn}/{}", RIVALS.len());
-    let mut words = ["taskset", "1", "env", &turn].map(String::from).to_vec();
-    words.extend(command);
-    tool.start(bench, SLOWDOWN_HERTZ, &words).map(Some)
+fn steady_agent(bench: &Bench, workload: Workload) -> Result<Costs> {
+    let interval = AGENT.period;
+    let mut pair = Pair::start(bench, AGENT, workload)?;
+    let warm_at = SystemTime::UNIX_EPOCH.elapsed()? + WARM_UP;
+    pair.release()?;
+    let into_interval = Duration::from_nanos_u128(warm_at.as_nanos() % interval.as_nanos());
+    let start = WARM_UP + (interval - into_interval);
+    let before = pair.counters_at(start)?;
+    let after = pair.counters_at(start + bench.window(2 * interval, interval))?;
+    pair.finish()?;
+    std::fs::remove_dir_all(bench.workloads.path("store"))?;
+    Ok(after.costs_since(&before))
 }

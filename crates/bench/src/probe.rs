@@ -8,19 +8,24 @@ use std::time::Duration;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
+use crate::figures::MISSING;
+
 /// `BPF_MAP_TYPE_RINGBUF`
 const RING_BUFFER: f64 = 27.0;
+/// `BPF_PROG_TYPE_PERF_EVENT`
+const SAMPLING_PROGRAM: f64 = 7.0;
 /// The unit of the times in `/proc/PID/stat`.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 /// The counters of one process at one moment.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reading {
-    /// The time that its BPF programs have run for, and how often they have run.
+    /// The time that all its BPF programs have run for.
     pub(crate) bpf_nanoseconds: f64,
-    pub(crate) bpf_runs: f64,
-    /// The CPU time of its living threads, in user space and in system calls.
-    pub(crate) cpu_nanoseconds: f64,
+    /// How often those that take samples have run.
+    pub(crate) samples: f64,
+    /// The CPU time of all the threads that it has had, in user space and in system calls.
+    pub(crate) cpu_seconds: f64,
     /// Resident memory, which includes every ring and map that it has mapped, plus the other maps
     /// that it holds open.
     pub(crate) mebibytes: f64,
@@ -34,7 +39,7 @@ impl Reading {
         let mut program_times = HashMap::new();
         let mut program_runs = HashMap::new();
         let mut map_bytes = HashMap::new();
-        for path in list(pid, "fdinfo") {
+        for path in descriptors(pid) {
             let Ok(info) = fs::read_to_string(path) else {
                 continue;
             };
@@ -44,7 +49,9 @@ impl Reading {
                 && let Some(runs) = field(&info, "run_cnt")
             {
                 program_times.insert(id as u64, time);
-                program_runs.insert(id as u64, runs);
+                if field(&info, "prog_type") == Some(SAMPLING_PROGRAM) {
+                    program_runs.insert(id as u64, runs);
+                }
             }
             // A ring buffer is mapped by its reader, so resident memory has it already.
             if let Some(id) = field(&info, "map_id")
@@ -55,12 +62,8 @@ impl Reading {
             }
         }
         reading.bpf_nanoseconds = program_times.values().sum();
-        reading.bpf_runs = program_runs.values().sum();
-
-        for thread in list(pid, "task") {
-            let line = fs::read_to_string(thread.join("schedstat")).unwrap_or_default();
-            reading.cpu_nanoseconds += first_number(&line).unwrap_or(0.0);
-        }
+        reading.samples = program_runs.values().sum();
+        reading.cpu_seconds = cpu_seconds(pid).unwrap_or(MISSING);
 
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         let resident_bytes = field(&status, "VmRSS").unwrap_or(0.0) * 1024.0;
@@ -69,9 +72,9 @@ impl Reading {
     }
 }
 
-/// The entries of a folder in `/proc/PID`, or none if the process has gone.
-fn list(pid: u32, folder: &str) -> Vec<PathBuf> {
-    match fs::read_dir(format!("/proc/{pid}/{folder}")) {
+/// The files that describe a process's descriptors, or none if it has gone.
+fn descriptors(pid: u32) -> Vec<PathBuf> {
+    match fs::read_dir(format!("/proc/{pid}/fdinfo")) {
         Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
         Err(_) => Vec::new(),
     }

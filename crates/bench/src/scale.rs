@@ -37,7 +37,7 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
             continue;
         }
         let [cpu, memory, descriptors, samples, complete, lost] =
-            Figure::gather(bench.repeats.min(3), || measure(bench, &case))?;
+            Figure::gather(bench.repeats, || measure(bench, &case))?;
         let cells = [
             cpu.show(0),
             memory.show(1),

@@ -1,16 +1,16 @@
-//! What the agent takes over half an hour: first beside steady services, then with a churn of
-//! processes and binaries.
+//! What the agent takes beside steady services, and with a churn of processes and binaries.
 
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::bench::Bench;
 use crate::figures::{heading, row};
-use crate::probe::{Reading, cpu_seconds};
+use crate::probe::Reading;
+use crate::side_by_side::AGENT;
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -18,15 +18,15 @@ enum Work {
     Churn,
 }
 
-/// The minutes of each row of the table, and the work in them.
-const STAGES: [(u64, Work); 7] = [
-    (2, Work::Steady),
-    (4, Work::Steady),
-    (4, Work::Steady),
-    (5, Work::Churn),
-    (5, Work::Churn),
-    (5, Work::Churn),
-    (5, Work::Steady),
+/// The length of each row of the table, and the work in it.
+const SOAK: [(Duration, Work); 7] = [
+    (Duration::from_mins(2), Work::Steady),
+    (Duration::from_mins(4), Work::Steady),
+    (Duration::from_mins(4), Work::Steady),
+    (Duration::from_mins(5), Work::Churn),
+    (Duration::from_mins(5), Work::Churn),
+    (Duration::from_mins(5), Work::Churn),
+    (Duration::from_mins(5), Work::Steady),
 ];
 
 /// The agent's counters at the end of a stage, and their peaks within it.
@@ -39,7 +39,19 @@ struct Stage {
     peak_descriptors: f64,
 }
 
+/// Half an hour of both kinds of work.
 pub(crate) fn run(bench: &Bench) -> Result<()> {
+    run_stages(bench, &SOAK)
+}
+
+/// The churn alone. The first row holds the agent's start, and its first sight of each program.
+pub(crate) fn churn(bench: &Bench) -> Result<()> {
+    let warm_up = 3 * AGENT.period;
+    let window = bench.window(9 * AGENT.period, AGENT.period);
+    run_stages(bench, &[(warm_up, Work::Churn), (window, Work::Churn)])
+}
+
+fn run_stages(bench: &Bench, stages: &[(Duration, Work)]) -> Result<()> {
     let mut agent = start_agent(bench)?;
     let columns = [
         "Minutes",
@@ -54,9 +66,9 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     heading("The agent at 19 Hz", &columns);
     // `soak.sh` churns while this file exists.
     let switch = bench.workloads.path("churn");
-    let mut minute = 0;
+    let mut elapsed = Duration::ZERO;
     let mut before = Stage::default();
-    for (minutes, work) in STAGES {
+    for &(length, work) in stages {
         let work = match work {
             Work::Churn => {
                 std::fs::write(&switch, "")?;
@@ -69,13 +81,13 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
                 "steady"
             }
         };
-        let stage = watch(agent.id(), 60 * minutes)?;
-        let seconds = 60.0 * minutes as f64;
+        let stage = watch(&mut agent, length)?;
+        let seconds = length.as_secs_f64();
         let cells = [
             work.into(),
             format!(
                 "{:.0}",
-                (stage.last.bpf_runs - before.last.bpf_runs) / seconds
+                (stage.last.samples - before.last.samples) / seconds
             ),
             format!(
                 "{:.3}",
@@ -86,13 +98,21 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
             format!("{:.0}", stage.last.descriptors),
             format!("{:.0}", stage.peak_descriptors),
         ];
-        row(&format!("{minute}–{}", minute + minutes), cells);
-        minute += minutes;
+        row(
+            &format!("{}–{}", minutes(elapsed), minutes(elapsed + length)),
+            cells,
+        );
+        elapsed += length;
         before = stage;
     }
     kill(Pid::from_raw(agent.id() as i32), Signal::SIGTERM)?;
     agent.wait()?;
+    std::fs::remove_dir_all(bench.workloads.path("soak"))?;
     Ok(())
+}
+
+fn minutes(time: Duration) -> String {
+    format!("{}:{:02}", time.as_secs() / 60, time.as_secs() % 60)
 }
 
 fn start_agent(bench: &Bench) -> Result<Child> {
@@ -108,15 +128,16 @@ fn start_agent(bench: &Bench) -> Result<Child> {
 }
 
 /// Reads the agent's counters once a second.
-fn watch(pid: u32, seconds: u64) -> Result<Stage> {
+fn watch(agent: &mut Child, length: Duration) -> Result<Stage> {
     let mut stage = Stage::default();
-    for _ in 0..seconds {
-        std::thread::sleep(Duration::from_secs(1));
-        stage.last = Reading::of(pid);
+    let began = Instant::now();
+    for second in 1..=length.as_secs() {
+        std::thread::sleep(Duration::from_secs(second).saturating_sub(began.elapsed()));
+        stage.last = Reading::of(agent.id());
+        ensure!(agent.try_wait()?.is_none(), "the agent has ended");
         stage.peak_mebibytes = stage.peak_mebibytes.max(stage.last.mebibytes);
         stage.peak_descriptors = stage.peak_descriptors.max(stage.last.descriptors);
     }
-    let own_seconds = cpu_seconds(pid).context("the agent has ended")?;
-    stage.cpu_seconds = own_seconds + stage.last.bpf_nanoseconds / 1e9;
+    stage.cpu_seconds = stage.last.cpu_seconds + stage.last.bpf_nanoseconds / 1e9;
     Ok(stage)
 }

@@ -1,23 +1,31 @@
 //! Runs each profiler on a command.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
+use unspool_linux::procfs;
 
 use crate::baseline;
 use crate::bench::Bench;
 use crate::figures::MISSING;
 use crate::probe::{self, Reading};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Tool {
     /// No profiler.
     Nothing,
     FramePointers,
+    /// `unspool record`
     Unspool,
+    /// `unspool agent`, with a store in the scratch folder.
+    Agent,
     Perf,
     Lightswitch,
 }
@@ -47,9 +55,6 @@ impl Tool {
         let child = self
             .launcher(bench, hertz, flags)?
             .args(words)
-            .env_remove("DEBUGINFOD_URLS")
-            .env_remove("SUDO_UID")
-            .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
         let attached = match self {
@@ -59,11 +64,44 @@ impl Tool {
         Ok(Running { child, attached })
     }
 
+    /// Returns once the tool samples. The command waits for [`Held::release`].
+    pub(crate) fn start_held(self, bench: &Bench, hertz: u32, words: &[String]) -> Result<Held> {
+        let log = bench.workloads.path(&format!("{self:?}.log"));
+        let mut child = self
+            .launcher(bench, hertz, &[])?
+            .args([
+                "sh",
+                "-c",
+                "echo $$; read -r _ && exec \"$@\" >/dev/null",
+                "sh",
+            ])
+            .args(words)
+            .stdin(Stdio::piped())
+            .stderr(File::create(&log)?)
+            .spawn()?;
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().context("no pipe")?).read_line(&mut line)?;
+        let Ok(command_pid) = line.trim().parse() else {
+            child.wait()?;
+            return Err(ended_early(&log));
+        };
+        Ok(Held {
+            running: Running {
+                child,
+                attached: None,
+            },
+            command_pid,
+            log,
+        })
+    }
+
     /// A command that runs, under this tool, the words that are added to it.
     fn launcher(self, bench: &Bench, hertz: u32, flags: &[&str]) -> Result<Command> {
         let hertz = hertz.to_string();
         let file = |name| bench.workloads.text(name);
         let mut command = Command::new("env");
+        command.env_remove("DEBUGINFOD_URLS").env_remove("SUDO_UID");
+        command.stdout(Stdio::piped());
         match self {
             Self::Nothing | Self::Lightswitch => {}
             Self::FramePointers => {
@@ -76,6 +114,11 @@ impl Tool {
                 command.args(flags);
                 command.args(["-o", &file("profile.pb.gz")]);
                 command.args(["--stats", &file("stats.json"), "--"]);
+            }
+            Self::Agent => {
+                command.arg(&bench.unspool);
+                command.args(["agent", "--walker", "kernel", "-F", &hertz]);
+                command.args(["--data", &file("store"), "--"]);
             }
             Self::Perf => {
                 command.args(["perf", "record", "--call-graph", "dwarf"]);
@@ -124,6 +167,14 @@ impl Finished {
 }
 
 impl Running {
+    /// Starts a command that is a profiler, with the words that it has.
+    pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
+        Ok(Self {
+            child: command.spawn()?,
+            attached: None,
+        })
+    }
+
     pub(crate) fn read(&self) -> Reading {
         Reading::of(self.attached.as_ref().unwrap_or(&self.child).id())
     }
@@ -134,7 +185,7 @@ impl Running {
         let mut peak = Reading::default();
         while self.await_exit(WaitPidFlag::WNOHANG)? == WaitStatus::StillAlive {
             let now = self.read();
-            if now.bpf_runs > 0.0 {
+            if now.samples > 0.0 {
                 peak = Reading {
                     mebibytes: peak.mebibytes.max(now.mebibytes),
                     descriptors: peak.descriptors.max(now.descriptors),
@@ -172,6 +223,63 @@ impl Running {
             flags | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
         )?)
     }
+}
+
+/// A profiler whose command starts and stops when we say. Dropping it stops the command too.
+pub(crate) struct Held {
+    running: Running,
+    command_pid: u32,
+    /// What the profiler and the command have written to standard error.
+    log: PathBuf,
+}
+
+impl Held {
+    pub(crate) fn command_pid(&self) -> u32 {
+        self.command_pid
+    }
+
+    pub(crate) fn release(&mut self) -> Result<()> {
+        let mut gate = self.running.child.stdin.take().context("no pipe")?;
+        Ok(gate.write_all(b"\n")?)
+    }
+
+    /// The profiler's counters. It is an error if the command has ended.
+    pub(crate) fn read(&self) -> Result<Reading> {
+        let reading = self.running.read();
+        if !self.is_command_running() {
+            return Err(ended_early(&self.log));
+        }
+        Ok(reading)
+    }
+
+    /// Ends the command, and waits for the profiler.
+    pub(crate) fn stop(mut self) -> Result<()> {
+        self.end_command();
+        self.running.child.wait()?;
+        Ok(())
+    }
+
+    /// A pid that has been given to another process has another parent.
+    fn is_command_running(&self) -> bool {
+        procfs::parent(self.command_pid) == Some(self.running.child.id())
+    }
+
+    fn end_command(&self) {
+        if self.is_command_running() {
+            let _ = kill(Pid::from_raw(self.command_pid as i32), Signal::SIGTERM);
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.end_command();
+    }
+}
+
+fn ended_early(log: &Path) -> anyhow::Error {
+    let messages = std::fs::read_to_string(log).unwrap_or_default();
+    anyhow!("a profiler or its workload ended early:\n{messages}")
 }
 
 /// The `--stats` of a run of unspool.

@@ -1,22 +1,32 @@
 //! What a whole recording costs: CPU time up to a named profile, memory, and the delay before the
 //! command starts.
 
+use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::bench::Bench;
 use crate::figures::{Figure, MISSING, heading, row};
-use crate::tools::Tool;
+use crate::tools::{Running, Tool};
 use crate::workloads::{Build, Caches, Workload};
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     heading("A whole recording at 997 Hz", &["Measure", "Figure"]);
 
-    let [delay] = Figure::gather(3 * bench.repeats, || {
-        Ok([start_delay(bench, Tool::Unspool)? - start_delay(bench, Tool::Nothing)?])
-    })?;
-    row("Added to a command's start, ms", [delay.show(0)]);
+    let name = "Added to a command's start, ms";
+    if bench.wants(name) {
+        let [delay] = Figure::gather(3 * bench.repeats, || {
+            Ok([start_delay(bench, Tool::Unspool)? - start_delay(bench, Tool::Nothing)?])
+        })?;
+        row(name, [delay.show(0)]);
+    }
+
+    let name = "Fixed CPU time of `record -- true`, ms";
+    if bench.wants(name) {
+        let [cpu] = Figure::gather(3 * bench.repeats, || Ok([fixed_milliseconds(bench)?]))?;
+        row(name, [cpu.show(0)]);
+    }
 
     for (name, workload, seconds) in [
         (
@@ -26,16 +36,26 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
         ),
         ("rustc", Workload::Rustc, 5.0),
     ] {
-        let command = command(bench, workload, seconds)?;
+        let name = format!("Peak memory while sampling {name}, MiB");
+        if !bench.wants(&name) {
+            continue;
+        }
+        let command = bench.workloads.command(workload, seconds, Build::Usual)?;
         let [memory] = Figure::gather(bench.repeats, || Ok([peak_mebibytes(bench, &command)?]))?;
-        row(
-            &format!("Peak memory while sampling {name}, MiB"),
-            [memory.show(1)],
-        );
+        row(&name, [memory.show(1)]);
     }
 
-    let clang = command(bench, Workload::Clang, 10.0)?;
-    let [ours, perfs, ratio] = Figure::gather(bench.repeats.min(3), || {
+    if bench.wants("clang++") {
+        compare_with_perf(bench)?;
+    }
+    Ok(())
+}
+
+fn compare_with_perf(bench: &Bench) -> Result<()> {
+    let clang = bench
+        .workloads
+        .command(Workload::Clang, 10.0, Build::Usual)?;
+    let [ours, perfs, ratio] = Figure::gather(bench.repeats, || {
         let ours = unspool_seconds(bench, &clang)?;
         let perfs = perf_seconds(bench, &clang)?;
         Ok([ours, perfs, ours / perfs])
@@ -52,11 +72,23 @@ pub(crate) fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn command(bench: &Bench, workload: Workload, seconds: f64) -> Result<Vec<String>> {
-    bench
-        .workloads
-        .command(workload, seconds, Build::Usual)
-        .context("no such workload")
+/// The CPU time of a recording of nothing, with no flags, so that it writes the default outputs.
+fn fixed_milliseconds(bench: &Bench) -> Result<f64> {
+    let folder = tempfile::tempdir_in(bench.workloads.path(""))?;
+    let mut command = Command::new(&bench.unspool);
+    command
+        .args(["record", "--", "true"])
+        .current_dir(&folder)
+        .env_remove("DEBUGINFOD_URLS")
+        .env_remove("SUDO_UID")
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let finished = Running::spawn(&mut command)?.finish()?;
+    ensure!(
+        folder.path().join("profile.html").exists(),
+        "`unspool record -- true` failed"
+    );
+    Ok(finished.own_seconds * 1e3)
 }
 
 fn peak_mebibytes(bench: &Bench, command: &[String]) -> Result<f64> {

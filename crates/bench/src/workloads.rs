@@ -1,10 +1,11 @@
-//! Builds the programs that are profiled, and gives their command lines.
+//! The programs that are profiled, and their command lines.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use tempfile::TempDir;
+
+use crate::programs;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
 
@@ -17,6 +18,39 @@ pub(crate) enum Workload {
     Python(Option<&'static str>, &'static str),
     Clang,
     Rustc,
+    /// The Go compiler builds its standard library.
+    Go,
+    /// ESLint runs in one process, with default flags.
+    Node,
+    Sqlite,
+    /// unspool converts and compares large profiles.
+    Unspool,
+}
+
+impl Workload {
+    /// Whether it is one of the real programs that can be walked both ways.
+    pub(crate) fn is_real(self) -> bool {
+        matches!(self, Self::Go | Self::Node | Self::Sqlite | Self::Unspool)
+    }
+
+    /// What the frame-pointer walk is timed on, to compare with this. It cannot see Python's
+    /// frames, so a chain of those is compared with a native one.
+    pub(crate) fn baseline(self) -> Option<Self> {
+        match self {
+            Self::Python(_, "chain.py") => Some(Self::Stacks("chain", 32, Caches::Warm)),
+            Self::Python(..) | Self::Clang | Self::Rustc => None,
+            _ => Some(self),
+        }
+    }
+
+    /// The files that it needs from `programs.mk`.
+    fn programs(self) -> &'static [&'static str] {
+        match self {
+            Self::Sqlite => &["queries", "queries-fp"],
+            Self::Unspool => &["unspool", "unspool-fp", "before.folded", "after.folded"],
+            _ => &[],
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,14 +60,17 @@ pub(crate) enum Caches {
     Cold,
 }
 
-/// How a workload was compiled.
+/// How a workload was compiled. Go and Node always have frame pointers, and have one build.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Build {
     Usual,
     WithFramePointers,
 }
 
-pub(crate) const ALL: [(&str, Workload); 14] = [
+/// The synthetic workloads on which the slower comparisons are made.
+pub(crate) const HEADLINE: [&str; 3] = ["chain of 32", "chain of 120", "random paths"];
+
+pub(crate) const ALL: [(&str, Workload); 18] = [
     ("chain of 8", Workload::Stacks("chain", 8, Caches::Warm)),
     ("chain of 32", Workload::Stacks("chain", 32, Caches::Warm)),
     ("chain of 120", Workload::Stacks("chain", 120, Caches::Warm)),
@@ -69,43 +106,55 @@ pub(crate) const ALL: [(&str, Workload); 14] = [
         Workload::Python(Some("3.14"), "chain.py"),
     ),
     ("clang++", Workload::Clang),
+    ("Go", Workload::Go),
+    ("Node", Workload::Node),
+    ("SQLite", Workload::Sqlite),
+    ("unspool", Workload::Unspool),
+];
+
+/// The programs that take only moments to build.
+const SMALL_PROGRAMS: [&str; 6] = [
+    "stacks",
+    "stacks-fp",
+    "switches",
+    "scale",
+    "scale.so",
+    "baseline.o",
 ];
 
 /// A scratch folder, with the built programs in it.
-pub(crate) struct Workloads(TempDir);
+pub(crate) struct Workloads {
+    scratch: TempDir,
+    /// The binary that is measured.
+    unspool: PathBuf,
+}
 
 impl Workloads {
-    pub(crate) fn build() -> Result<Self> {
-        let workloads = Self(tempfile::tempdir()?);
-        let include = format!("-I{SOURCES}/../../../bpf");
-        let frame_pointers = ["-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer"];
-        let library = ["-DLIBRARY", "-shared", "-fPIC"];
-        let bpf = ["-target", "bpfel", "-g", "-c", &include];
-        workloads.compile("gcc", "stacks.c", "stacks", &["-fomit-frame-pointer"])?;
-        workloads.compile("gcc", "stacks.c", "stacks-fp", &frame_pointers)?;
-        workloads.compile("gcc", "switches.c", "switches", &[])?;
-        workloads.compile("gcc", "scale.c", "scale", &[])?;
-        workloads.compile("gcc", "scale.c", "scale.so", &library)?;
-        workloads.compile("clang-19", "frame_pointers.c", "baseline.o", &bpf)?;
+    pub(crate) fn new(unspool: &Path) -> Result<Self> {
+        let workloads = Self {
+            scratch: tempfile::tempdir()?,
+            unspool: unspool.to_owned(),
+        };
+        workloads.provide(&SMALL_PROGRAMS)?;
         Ok(workloads)
     }
 
-    fn compile(&self, compiler: &str, source: &str, output: &str, flags: &[&str]) -> Result<()> {
-        let status = Command::new(compiler)
-            .args(["-O2", "-Wall", "-Werror"])
-            .args(flags)
-            .arg(Path::new(SOURCES).join(source))
-            .arg("-o")
-            .arg(self.path(output))
-            .status()
-            .with_context(|| format!("cannot run {compiler}"))?;
-        ensure!(status.success(), "cannot build {source}");
+    /// Puts these files in the scratch folder, unless they are there. unspool treats a file by its
+    /// age, so a new copy keeps the figures from depending on when the file was built.
+    fn provide(&self, names: &[&str]) -> Result<()> {
+        if names.iter().all(|name| self.path(name).exists()) {
+            return Ok(());
+        }
+        let folder = programs::build(names, &self.unspool)?;
+        for name in names {
+            std::fs::copy(folder.join(name), self.path(name))?;
+        }
         Ok(())
     }
 
     /// A file in the scratch folder.
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.scratch.path().join(name)
     }
 
     /// The same as a word for a command line.
@@ -113,28 +162,30 @@ impl Workloads {
         self.path(name).to_string_lossy().into_owned()
     }
 
-    /// A command that runs for `seconds`; `None` if the workload has no such build.
+    /// A command that runs for `seconds`, or until SIGTERM. What it needs is built first.
     pub(crate) fn command(
         &self,
         workload: Workload,
         seconds: f64,
         build: Build,
-    ) -> Option<Vec<String>> {
+    ) -> Result<Vec<String>> {
+        self.provide(workload.programs())?;
         let seconds = seconds.to_string();
+        let suffix = match build {
+            Build::Usual => "",
+            Build::WithFramePointers => "-fp",
+        };
         // In a script, `$0` is the folder of the sources and `$1` the scratch folder.
         let script = match workload {
             Workload::Stacks(shape, depth, caches) => {
-                let program = match build {
-                    Build::Usual => self.text("stacks"),
-                    Build::WithFramePointers => self.text("stacks-fp"),
-                };
+                let program = self.text(&format!("stacks{suffix}"));
                 let mut words = vec![program, shape.into(), depth.to_string(), seconds];
                 if caches == Caches::Cold {
                     words.push("cold".into());
                 }
-                return Some(words);
+                return Ok(words);
             }
-            _ if build == Build::WithFramePointers => return None,
+            Workload::Sqlite => return Ok(vec![self.text(&format!("queries{suffix}")), seconds]),
             Workload::Python(release, script) => {
                 let prefix = match release {
                     Some(release) => format!("$0/../../../target/toolchains/python-{release}"),
@@ -142,11 +193,14 @@ impl Workloads {
                 };
                 &format!("exec \"{prefix}/bin/python3\" \"$0/{script}\"")
             }
-            Workload::Clang => "while :; do clang++ -O2 -c \"$0/heavy.cc\" -o \"$1/heavy.o\"; done",
-            Workload::Rustc => "while :; do rustc -O \"$0/heavy.rs\" -o \"$1/heavy\"; done",
+            Workload::Clang => "while clang++ -O2 -c \"$0/heavy.cc\" -o \"$1/heavy.o\"; do :; done",
+            Workload::Rustc => "while rustc -O \"$0/heavy.rs\" -o \"$1/heavy\"; do :; done",
+            Workload::Go => "exec sh \"$0/go.sh\" \"$1\"",
+            Workload::Node => "exec node \"$0/lint.cjs\"",
+            Workload::Unspool => &format!("exec sh \"$0/reports.sh\" \"$1\" unspool{suffix}"),
         };
         let scratch = self.text("");
         let words = ["timeout", &seconds, "sh", "-c", script, SOURCES, &scratch];
-        Some(words.map(String::from).into())
+        Ok(words.map(String::from).into())
     }
 }

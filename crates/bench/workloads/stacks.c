@@ -3,33 +3,22 @@
 //   random  DEPTH functions drawn from 512, anew every few microseconds
 //   large   DEPTH frames of 64 KiB
 //   storm   processes that fork, exec and run a chain for 2 ms
-// With `cold`, the leaf streams through more memory than any cache holds. Prints how many units of work it did.
-// With TURN=I/N, it works only in every Nth turn of the clock, and prints the units per turn. N copies then share
-// whatever disturbs the machine.
-#include <stdio.h>
+// With `cold`, the leaf streams through more memory than any cache holds.
+#include "turns.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { FUNCTIONS = 512, COLD_BYTES = 256 << 20, LINE = 64 };
-
-static const double TURN_SECONDS = 0.02;
 
 typedef unsigned long Function(unsigned depth);
 static Function *const functions[FUNCTIONS];
 static int is_random;
 static volatile char *cold;
 static volatile unsigned long sink;
-static unsigned long units, seed = 88172645463325252ul;
-static double end;
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec + time.tv_nsec * 1e-9;
-}
+static unsigned long seed = 88172645463325252ul;
 
 static __attribute__((noipa)) unsigned long leaf(void) {
   static unsigned long position;
@@ -100,17 +89,5 @@ int main(int argc, char **argv) {
     return 2;
   is_random = !strcmp(argv[1], "random");
   cold = argc > 4 ? memset(malloc(COLD_BYTES), 1, COLD_BYTES) : NULL;
-  double last = now() + atof(argv[3]);
-  int own = 0, turns = 1, taken = 0;
-  if (!getenv("TURN") || sscanf(getenv("TURN"), "%d/%d", &own, &turns) != 2) {
-    end = last, taken = 1;
-    work(argv);
-  }
-  for (long turn = ((long)(now() / TURN_SECONDS) / turns + 1) * turns + own; now() < last; turn += turns, taken++) {
-    end = (turn + 1) * TURN_SECONDS;
-    double wait = turn * TURN_SECONDS - now();
-    usleep(wait > 0 ? wait * 1e6 : 0);
-    work(argv);
-  }
-  printf("%lu\n", units / taken);
+  work_for(atof(argv[3]), argv);
 }
