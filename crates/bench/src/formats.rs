@@ -121,7 +121,7 @@ fn nanoseconds<'a>(keys: &[u64], lookup: impl Fn(u64) -> Option<&'a Rule>) -> f6
 fn return_addresses(file: &Elf) -> Result<Vec<u64>> {
     let mut offsets = Vec::new();
     for section in file.sections().iter().filter(|section| section.is_code()) {
-        let code = section.data(file)?;
+        let code = file.read_section(section)?;
         for instruction in Decoder::with_ip(64, &code, section.offset.0, DecoderOptions::NONE) {
             if instruction.mnemonic() == Mnemonic::Call {
                 offsets.push(instruction.next_ip() - 1);
@@ -136,7 +136,7 @@ fn return_addresses(file: &Elf) -> Result<Vec<u64>> {
 fn sframe_bytes(file: &Elf, table: &Table) -> Result<usize> {
     const HEADER_BYTES: usize = 28;
     let header = file.section(".eh_frame").context("no .eh_frame")?;
-    let data = header.data(file)?;
+    let data = file.read_section(header)?;
     let section = EhFrame::new(&data, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(header.address.0);
     let row_starts: Vec<u64> = table.rows().map(|row| row.start.0).collect();

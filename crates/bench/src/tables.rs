@@ -80,7 +80,7 @@ fn milliseconds<T>(work: impl Fn() -> Result<T>) -> Result<f64> {
 /// Reads the section and visits every row of every FDE, keeping nothing.
 fn gimli_pass(file: &Elf) -> Result<usize> {
     let header = file.section(".eh_frame").context("no .eh_frame")?;
-    let data = header.data(file)?;
+    let data = file.read_section(header)?;
     let section = EhFrame::new(&data, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(header.address.0);
     let mut context = UnwindContext::new();

@@ -4,7 +4,7 @@ use unspool_elf::{Elf, Error, Result, SegmentKind};
 use unspool_unwind::Abi;
 
 use crate::builder::{Builder, MAX_ROWS};
-use crate::sources::{Read, cfi, corrections, gaps, go, sframe};
+use crate::sources::{self, SourceKind, Totals};
 use crate::table::Table;
 
 /// A file's table, and what went into it.
@@ -38,51 +38,32 @@ pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
     let abi = Abi::of(file.arch()).ok_or_else(|| {
         Error::Unsupported("unwind tables are built for 64-bit x86 and Arm only".into())
     })?;
-    let code: Vec<_> = file.segments(SegmentKind::Code).copied().collect();
-    if code
-        .iter()
-        .any(|segment| segment.offset.0 + segment.size > u32::MAX.into())
-    {
+    let mut code = file.segments(SegmentKind::Code);
+    if code.any(|segment| segment.offsets().end > u32::MAX.into()) {
         return Err(Error::Unsupported(
             "it has code beyond its first 4 GiB".into(),
         ));
     }
-    let debug_frame_in = debug
-        .filter(|_| file.section(".debug_frame").is_none())
-        .unwrap_or(file);
 
-    type Source<'a> = &'a dyn Fn(&mut Builder) -> Result<Option<Read>>;
-    let readers: [(&str, Source); 5] = [
-        // Go's own `.debug_frame` knows nothing of the frame pointer or of stack switches.
-        (".gopclntab", &|builder| Ok(go::read(file, builder))),
-        (".eh_frame", &|builder| cfi::read_eh_frame(file, builder)),
-        (".debug_frame", &|builder| {
-            cfi::read_debug_frame(debug_frame_in, builder)
-        }),
-        (".sframe", &|builder| sframe::read(file, builder)),
-        ("instructions", &|builder| gaps::read(file, builder)),
-    ];
-    let mut builder = Builder::new(abi, code);
-    let mut sources = Vec::new();
-    // All but the first and the last.
-    let stated = builder.source() + 1..builder.source() + readers.len() as u8 - 1;
-    for (name, reader) in readers {
-        let before = builder.function_count();
-        let (read, error) = match reader(&mut builder) {
-            Ok(read) => (read, None),
-            Err(error) => (Some(Read::default()), Some(error.to_string())),
+    let mut builder = Builder::for_file(abi, file);
+    let mut summaries = Vec::new();
+    // These two work on what the sections have given, so they are read last.
+    let derived = [SourceKind::Instructions, SourceKind::Corrections];
+    for source in SourceKind::SECTIONS.into_iter().chain(derived) {
+        let functions_before = builder.function_count();
+        let (totals, error) = match sources::read(source, file, debug, &mut builder) {
+            Ok(None) => continue,
+            Ok(Some(totals)) => (totals, None),
+            Err(error) => (Totals::default(), Some(error.to_string())),
         };
-        let functions = builder.function_count() - before;
-        sources.extend(read.map(|Read { bytes, damaged }| SourceSummary {
-            name,
-            bytes,
-            functions,
-            damaged,
+        summaries.push(SourceSummary {
+            name: source.name(),
+            bytes: totals.bytes,
+            functions: builder.function_count() - functions_before,
+            damaged: totals.damaged,
             error,
-        }));
-        builder.next_source();
+        });
     }
-    corrections::apply(file, stated, &mut builder);
     if builder.is_full() {
         return Err(Error::Unsupported(format!(
             "its unwind information has more than {MAX_ROWS} rows"
@@ -91,6 +72,6 @@ pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
     Ok(Compiled {
         abi,
         table: builder.finish(),
-        sources,
+        sources: summaries,
     })
 }

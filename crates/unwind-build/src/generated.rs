@@ -1,4 +1,4 @@
-//! What can be known of code that no file describes.
+//! Rules for code that a program has generated while it runs, and that no file describes.
 
 use rustc_hash::FxHashMap;
 use unspool_elf::{FileOffset, Segment, SegmentKind, VirtualAddress};
@@ -24,8 +24,8 @@ const LONGEST_INSTRUCTION: usize = 15;
 pub enum Deduction {
     /// They lead to a return, and so give its rule.
     Rule(Step),
-    /// No return was found, but they address memory by the frame pointer or restore it, so it is no
-    /// outer frame's.
+    /// They lead to no return, but they address memory by the frame pointer or restore it. So the
+    /// frame pointer is this frame's own, and not a caller's.
     UsesFramePointer,
     /// Neither.
     Nothing,
@@ -35,15 +35,9 @@ impl Deduction {
     /// Follows the code of `frame`. `read` gives up to so many bytes from an address.
     pub fn of(frame: Frame, mut read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> Self {
         let pc = frame.pc().0;
-        if !frame.is_interrupted() {
-            // Anything else may be no instruction's start. Code can begin its mapping, so there may
-            // be less to read.
-            let before = (1..=LONGEST_CALL)
-                .rev()
-                .find_map(|length| read(pc.checked_sub(length as u64)?, length));
-            if !before.is_some_and(|before| instruction_set(HOST).ends_with_call(&before)) {
-                return Self::Nothing;
-            }
+        // An address that follows no call may not be the start of an instruction.
+        if !frame.is_interrupted() && !follows_call(pc, &mut read) {
+            return Self::Nothing;
         }
         let mut blocks = FxHashMap::default();
         let mut decode = |address: u64| {
@@ -57,7 +51,7 @@ impl Deduction {
 
         let mut explorer = Explorer::new(pc);
         let mut returns = 0;
-        while explorer.found.len() < MAX_FOLLOWED && returns < MAX_RETURNS {
+        while explorer.instructions.len() < MAX_FOLLOWED && returns < MAX_RETURNS {
             let Some(instruction) = explorer.next(&mut decode) else {
                 break;
             };
@@ -65,21 +59,44 @@ impl Deduction {
                 continue;
             }
             returns += 1;
-            let step = rule_at_start(explorer.way_back());
-            if let Some(step) = step.filter(|step| frame.is_interrupted() || suits_call(step)) {
+            if let Some(step) = rule_at_start(explorer.way_back())
+                && (frame.is_interrupted() || suits_call(&step))
+            {
                 return Self::Rule(step);
             }
         }
-        for Decoded { effect, .. } in &explorer.found {
-            match effect.value(HOST.fp) {
-                Value::Loaded(..) => return Self::UsesFramePointer,
-                _ if effect.addresses_by_fp => return Self::UsesFramePointer,
-                _ if effect.changes(HOST.fp) => break,
-                _ => {}
-            }
+        if uses_frame_pointer(&explorer.instructions) {
+            Self::UsesFramePointer
+        } else {
+            Self::Nothing
         }
-        Self::Nothing
     }
+}
+
+fn follows_call(pc: u64, mut read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> bool {
+    // Code can begin its mapping, so there may be less to read than the longest call.
+    for length in (1..=LONGEST_CALL).rev() {
+        if let Some(start) = pc.checked_sub(length as u64)
+            && let Some(before) = read(start, length)
+        {
+            return instruction_set(HOST).ends_with_call(&before);
+        }
+    }
+    false
+}
+
+/// Whether `instructions` restore the frame pointer or address memory by it, before any of them
+/// gives it another value.
+fn uses_frame_pointer(instructions: &[Decoded]) -> bool {
+    for Decoded { effect, .. } in instructions {
+        if effect.addresses_by_fp || matches!(effect.value(HOST.fp), Value::Loaded(..)) {
+            return true;
+        }
+        if effect.changes(HOST.fp) {
+            return false;
+        }
+    }
+    false
 }
 
 /// The rule at the start of a path to a return, which is given backwards.

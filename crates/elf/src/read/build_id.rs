@@ -9,24 +9,23 @@ pub struct BuildId(pub Vec<u8>);
 impl BuildId {
     /// Parses the displayed form.
     pub fn from_hex(text: &str) -> Option<Self> {
-        let digits: Vec<u8> = text
-            .chars()
-            .map(|c| c.to_digit(16).map(|digit| digit as u8))
-            .collect::<Option<_>>()?;
-        let whole_bytes = !digits.is_empty() && digits.len().is_multiple_of(2);
-        whole_bytes.then(|| {
-            Self(
-                digits
-                    .chunks(2)
-                    .map(|pair| pair[0] << 4 | pair[1])
-                    .collect(),
-            )
-        })
+        if text.is_empty() || !text.len().is_multiple_of(2) {
+            return None;
+        }
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let mut bytes = Vec::new();
+        for &[high, low] in text.as_bytes().as_chunks().0 {
+            bytes.push((digit(high)? << 4 | digit(low)?) as u8);
+        }
+        Some(Self(bytes))
     }
 }
 
 impl fmt::Display for BuildId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(out, "{byte:02x}"))
+        for byte in &self.0 {
+            write!(out, "{byte:02x}")?;
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,7 @@ const MAX_LINKS: usize = 40;
 /// under it.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     match split_root(path) {
-        Some((root, rest)) => Ok(walk(root, rest)?.1),
+        Some((root, rest)) => Ok(walk(root, rest)?.path),
         None => fs::canonicalize(path),
     }
 }
@@ -32,64 +32,83 @@ pub fn path_of(file: &File) -> PathBuf {
 /// something.
 pub(crate) fn locate(path: &Path) -> io::Result<File> {
     match split_root(path) {
-        Some((root, rest)) => Ok(walk(root, rest)?.0),
-        None => pin(path, OFlag::empty()),
+        Some((root, rest)) => Ok(walk(root, rest)?.file),
+        None => open_path(path, OFlag::empty()),
     }
 }
 
-fn pin(path: &Path, flags: OFlag) -> io::Result<File> {
+/// A descriptor that only stands for the file, and cannot be read.
+fn open_path(path: &Path, flags: OFlag) -> io::Result<File> {
     OpenOptions::new()
         .read(true)
         .custom_flags((OFlag::O_PATH | flags).bits())
         .open(path)
 }
 
+/// Splits `/proc/PID/root/REST` or `/proc/PID/fd/N/REST` before `REST`, if there is one.
 fn split_root(path: &Path) -> Option<(PathBuf, &Path)> {
-    let inner = path.strip_prefix("/proc").ok()?;
-    let length = match inner.iter().nth(1)?.to_str()? {
-        "root" => 2,
-        "fd" => 3,
+    let under_proc = path.strip_prefix("/proc").ok()?;
+    // `/` and `proc` count as components too.
+    let components = match under_proc.iter().nth(1)?.to_str()? {
+        "root" => 4,
+        "fd" => 5,
         _ => return None,
     };
-    let root: PathBuf = path.iter().take(2 + length).collect();
-    let rest = path
-        .strip_prefix(&root)
-        .ok()
-        .filter(|rest| !rest.as_os_str().is_empty())?;
+    let root: PathBuf = path.iter().take(components).collect();
+    let rest = path.strip_prefix(&root).ok()?;
+    if rest.as_os_str().is_empty() {
+        return None;
+    }
     Some((root, rest))
 }
 
-/// Each step is from a descriptor, so nothing can be swapped behind it.
-fn walk(root: PathBuf, path: &Path) -> io::Result<(File, PathBuf)> {
-    let steps = |path: &Path| {
-        let parts = path.components().filter(|part| *part != Component::CurDir);
-        parts
-            .rev()
-            .map(|part| part.as_os_str().to_owned())
-            .collect::<Vec<_>>()
+/// A file or folder that a walk has reached, and a path to it that has no links below the root.
+struct Reached {
+    file: File,
+    path: PathBuf,
+}
+
+/// Follows `path` as if `root` were `/`. Each step is from a descriptor, so nothing can be swapped
+/// behind it.
+fn walk(root: PathBuf, path: &Path) -> io::Result<Reached> {
+    let root = Reached {
+        file: open_path(&root, OFlag::empty())?,
+        path: root,
     };
-    let top = pin(&root, OFlag::empty())?;
-    let (mut pending, mut below, mut links) = (steps(path), Vec::<(File, OsString)>::new(), 0);
+    let mut below_root: Vec<Reached> = Vec::new();
+    let mut pending = components_reversed(path);
+    let mut links = 0;
     while let Some(name) = pending.pop() {
         if name == "/" {
-            below.clear();
-        } else if name == ".." {
-            below.pop();
+            below_root.clear();
+            continue;
+        }
+        if name == ".." {
+            below_root.pop();
+            continue;
+        }
+        let folder = below_root.last().unwrap_or(&root);
+        let next = path_of(&folder.file).join(&name);
+        let file = open_path(&next, OFlag::O_NOFOLLOW)?;
+        if !file.metadata()?.is_symlink() {
+            let path = folder.path.join(name);
+            below_root.push(Reached { file, path });
+        } else if links < MAX_LINKS {
+            links += 1;
+            pending.extend(components_reversed(&fs::read_link(next)?));
         } else {
-            let next = path_of(below.last().map_or(&top, |(folder, _)| folder)).join(&name);
-            let found = pin(&next, OFlag::O_NOFOLLOW)?;
-            if !found.metadata()?.is_symlink() {
-                below.push((found, name));
-            } else if links < MAX_LINKS {
-                links += 1;
-                pending.extend(steps(&fs::read_link(next)?));
-            } else {
-                return Err(Errno::ELOOP.into());
-            }
+            return Err(Errno::ELOOP.into());
         }
     }
-    let resolved = below.iter().fold(root, |path, (_, name)| path.join(name));
-    Ok((below.pop().map_or(top, |(found, _)| found), resolved))
+    Ok(below_root.pop().unwrap_or(root))
+}
+
+fn components_reversed(path: &Path) -> Vec<OsString> {
+    path.components()
+        .rev()
+        .filter(|component| *component != Component::CurDir)
+        .map(|component| component.as_os_str().to_owned())
+        .collect()
 }
 
 #[cfg(test)]

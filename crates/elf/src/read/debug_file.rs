@@ -2,10 +2,11 @@
 //! "Debugging Information in Separate Files".
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{BuildId, Elf, FileOffset, Section};
+use crate::{BuildId, Elf, FileOffset};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
@@ -23,12 +24,15 @@ impl DebugSearch {
     /// The debug file of `file`, which its process knows as `path`, proven by
     /// [`Elf::is_described_by`].
     pub fn find(&self, file: &Elf, path: &Path) -> Option<(PathBuf, Elf)> {
-        self.candidates(file, path)
-            .into_iter()
-            .find_map(|candidate| {
-                let debug = Elf::open(&candidate).ok()?;
-                (debug.adds_to(file) && file.is_described_by(&debug)).then_some((candidate, debug))
-            })
+        for candidate in self.candidates(file, path) {
+            if let Ok(debug) = Elf::open(&candidate)
+                && debug.adds_to(file)
+                && file.is_described_by(&debug)
+            {
+                return Some((candidate, debug));
+            }
+        }
+        None
     }
 
     /// Every path where the debug file of `file` may be, in the order of search.
@@ -37,17 +41,17 @@ impl DebugSearch {
         // A link says more than a build id, which two files may share.
         if let (Some((name, _)), Some(parent)) = (file.debug_link(), path.parent()) {
             let parent = parent.strip_prefix("/").unwrap_or(parent);
-            let beside = [self.reach(parent), self.reach(parent).join(".debug")].into_iter();
-            let central = self
-                .debug_folders()
-                .flat_map(|folder| [folder.join(parent), folder]);
-            candidates.extend(beside.chain(central).map(|folder| folder.join(&name)));
+            let beside = self.reach(parent);
+            candidates.push(beside.join(&name));
+            candidates.push(beside.join(".debug").join(&name));
+            for folder in self.debug_folders() {
+                candidates.push(folder.join(parent).join(&name));
+                candidates.push(folder.join(&name));
+            }
         }
-        candidates.extend(
-            file.build_id()
-                .into_iter()
-                .flat_map(|id| self.build_id_paths(id, ".debug")),
-        );
+        if let Some(id) = file.build_id() {
+            candidates.extend(self.build_id_paths(id, ".debug"));
+        }
         candidates
     }
 
@@ -58,35 +62,39 @@ impl DebugSearch {
             return Vec::new();
         };
         self.debug_folders()
+            .iter()
             .map(|folder| folder.join(format!(".build-id/{head}/{tail}{suffix}")))
             .collect()
     }
 
     /// `path`, as the file's process knows it, in the form that leads us there.
     pub fn reach(&self, path: &Path) -> PathBuf {
-        self.root
-            .as_deref()
-            .unwrap_or(Path::new("/"))
-            .join(path.strip_prefix("/").unwrap_or(path))
+        let root = self.root.as_deref().unwrap_or(Path::new("/"));
+        root.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// Whether a path that the file has had a say in may be read.
+    /// Whether a path that was taken from the file may be read. The file of a process with a root
+    /// directory of its own must not lead us to any of ours but debug files.
     pub fn allows(&self, path: &Path) -> bool {
+        if self.root.as_ref().is_none_or(|root| path.starts_with(root)) {
+            return true;
+        }
         let is_downward = path.components().all(|part| part != Component::ParentDir);
-        self.root.as_ref().is_none_or(|root| path.starts_with(root))
-            || is_downward && self.debug_folders().any(|folder| path.starts_with(folder))
+        is_downward
+            && self
+                .debug_folders()
+                .iter()
+                .any(|folder| path.starts_with(folder))
     }
 
-    fn debug_folders(&self) -> impl Iterator<Item = PathBuf> {
-        let theirs = self
-            .root
-            .as_ref()
-            .map(|_| self.reach(Path::new(SYSTEM_FOLDER)));
-        self.folders
-            .iter()
-            .cloned()
-            .chain(theirs)
-            .chain([SYSTEM_FOLDER.into()])
+    /// The user's folders, then the process's system folder, then ours.
+    fn debug_folders(&self) -> Vec<PathBuf> {
+        let mut folders = self.folders.clone();
+        if self.root.is_some() {
+            folders.push(self.reach(Path::new(SYSTEM_FOLDER)));
+        }
+        folders.push(SYSTEM_FOLDER.into());
+        folders
     }
 }
 
@@ -122,26 +130,20 @@ impl Elf {
     /// build id, so the code decides where both have it, and its place and size must agree where
     /// they do not.
     pub fn is_described_by(&self, debug: &Elf) -> bool {
-        let text = |file: &Elf| {
-            file.sections()
-                .iter()
-                .find(|section| section.name == ".text")
-                .map(Section::addresses)
-        };
-        if text(self)
-            .zip(text(debug))
-            .is_some_and(|(ours, theirs)| ours != theirs)
+        if let (Some(ours), Some(theirs)) = (text_addresses(self), text_addresses(debug))
+            && ours != theirs
         {
             return false;
         }
-        match self.build_id().zip(debug.build_id()) {
-            Some((ours, theirs)) if ours != theirs => false,
-            _ if debug.has_code() => self
-                .code_hash()
-                .is_ok_and(|hash| debug.code_hash().ok() == Some(hash)),
-            Some(_) => true,
-            None => self.links_to(debug),
+        let build_ids = self.build_id().zip(debug.build_id());
+        if build_ids.is_some_and(|(ours, theirs)| ours != theirs) {
+            return false;
         }
+        if debug.has_code() {
+            let hashes = self.code_hash().ok().zip(debug.code_hash().ok());
+            return hashes.is_some_and(|(ours, theirs)| ours == theirs);
+        }
+        build_ids.is_some() || self.links_to(debug)
     }
 
     /// Whether `debug` has the checksum that this file's debug link states. This reads all of
@@ -152,12 +154,20 @@ impl Elf {
     }
 }
 
+/// A separate debug file has the header of `.text` without its contents.
+fn text_addresses(file: &Elf) -> Option<Range<u64>> {
+    let text = file
+        .sections()
+        .iter()
+        .find(|section| section.name == ".text")?;
+    Some(text.addresses())
+}
+
 fn checksum(file: &Elf) -> Option<u32> {
+    let source = file.source();
     let mut hasher = crc32fast::Hasher::new();
-    file.source()
-        .stream(FileOffset(0), file.source().size(), |bytes| {
-            hasher.update(bytes)
-        })
+    source
+        .stream(FileOffset(0), source.size(), |bytes| hasher.update(bytes))
         .ok()?;
     Some(hasher.finalize())
 }

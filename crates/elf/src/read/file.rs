@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use super::headers;
+use object::elf::SHF_COMPRESSED;
+
+use super::compression::Compression;
+use super::headers::Headers;
 use crate::{
     Arch, BuildId, Error, FileOffset, Result, Section, Segment, SegmentKind, Source, VirtualAddress,
 };
@@ -10,15 +13,8 @@ use crate::{
 /// A little-endian ELF file whose headers have been read. Contents are read on demand.
 #[derive(Clone, Debug)]
 pub struct Elf {
-    pub(crate) source: Source,
-    pub(crate) arch: Arch,
-    pub(crate) is_64: bool,
-    pub(crate) entry: VirtualAddress,
-    pub(crate) headers_end: u64,
-    pub(crate) section_headers_end: u64,
-    pub(crate) build_id: Option<BuildId>,
-    pub(crate) segments: Vec<Segment>,
-    pub(crate) sections: Vec<Section>,
+    source: Source,
+    headers: Headers,
 }
 
 impl Elf {
@@ -30,7 +26,8 @@ impl Elf {
     /// Reads the headers. Section headers that are absent or damaged count as none, since a program
     /// runs without them.
     pub fn parse(source: Source) -> Result<Self> {
-        headers::parse(source)
+        let headers = Headers::read(&source)?;
+        Ok(Self { source, headers })
     }
 
     /// The file's bytes.
@@ -40,27 +37,28 @@ impl Elf {
 
     /// The instruction set.
     pub fn arch(&self) -> Arch {
-        self.arch
+        self.headers.arch
     }
 
     /// Whether the file is of class `ELFCLASS64`.
     pub fn is_64(&self) -> bool {
-        self.is_64
+        self.headers.is_64
     }
 
     /// `e_entry`.
     pub fn entry(&self) -> VirtualAddress {
-        self.entry
+        self.headers.entry
     }
 
     /// The GNU build id, exactly as the file states it.
     pub fn build_id(&self) -> Option<&BuildId> {
-        self.build_id.as_ref()
+        self.headers.build_id.as_ref()
     }
 
     /// The program headers of one kind, in file order.
     pub fn segments(&self, kind: SegmentKind) -> impl Iterator<Item = &Segment> {
-        self.segments
+        self.headers
+            .segments
             .iter()
             .filter(move |segment| segment.kind == kind)
     }
@@ -74,13 +72,14 @@ impl Elf {
 
     /// Every section, at its own index.
     pub fn sections(&self) -> &[Section] {
-        &self.sections
+        &self.headers.sections
     }
 
     /// The section of this name, if it has contents here. `.debug_x` also finds the older
     /// `.zdebug_x`.
     pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections
+        self.headers
+            .sections
             .iter()
             .find(|section| section.has_contents() && section.is_named(name))
     }
@@ -88,8 +87,25 @@ impl Elf {
     /// The contents of the section of this name, decompressed; `None` if there is no such section.
     pub fn section_data(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.section(name)
-            .map(|section| section.data(self))
+            .map(|section| self.read_section(section))
             .transpose()
+    }
+
+    /// The contents of one of its sections, decompressed.
+    pub fn read_section(&self, section: &Section) -> Result<Vec<u8>> {
+        let bytes = self.source.read(section.offset, section.size)?;
+        let compression = if section.flags.0 & SHF_COMPRESSED.0 != 0 {
+            if self.is_64() {
+                Compression::Elf64
+            } else {
+                Compression::Elf32
+            }
+        } else if section.name.starts_with(".zdebug") {
+            Compression::Gnu
+        } else {
+            return Ok(bytes);
+        };
+        compression.decompress(&section.name, &bytes)
     }
 
     /// Where the byte at `address` is in the file.
@@ -104,12 +120,16 @@ impl Elf {
 
     /// Reads `length` bytes from `address`, or fewer where its segment ends.
     pub fn read_up_to(&self, address: VirtualAddress, length: u64) -> Result<Vec<u8>> {
-        let (segment, offset) = (self
-            .loads()
-            .find_map(|segment| Some((segment, segment.offset_of(address)?))))
-        .ok_or_else(|| Error::Damaged(format!("address {:#x} is in no segment", address.0)))?;
-        self.source
-            .read(offset, length.min(segment.addresses().end - address.0))
+        for segment in self.loads() {
+            if let Some(offset) = segment.offset_of(address) {
+                let rest_of_segment = segment.addresses().end - address.0;
+                return self.source.read(offset, length.min(rest_of_segment));
+            }
+        }
+        Err(Error::Damaged(format!(
+            "address {:#x} is in no segment",
+            address.0
+        )))
     }
 
     /// A hash of the executable segments. Stripping a file keeps it, and two builds that share a
@@ -118,14 +138,10 @@ impl Elf {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
         for segment in self.segments(SegmentKind::Code) {
             // `strip` rewrites the headers, which the first segment may include.
-            let (start, end) = (
-                segment.offset.0.max(self.headers_end),
-                segment.offset.0 + segment.size,
-            );
+            let start = segment.offset.0.max(self.headers.program_headers_end);
+            let length = segment.offsets().end.saturating_sub(start);
             self.source
-                .stream(FileOffset(start), end.saturating_sub(start), |bytes| {
-                    hasher.update(bytes)
-                })?;
+                .stream(FileOffset(start), length, |bytes| hasher.update(bytes))?;
         }
         Ok(hasher.digest())
     }

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::headers;
-use crate::{Elf, FileOffset, Segment, SegmentKind, Source};
+use super::headers::{self, Headers};
+use crate::{FileOffset, Segment, SegmentKind, Source};
 
 /// The smallest page of any architecture.
 const PAGE: u64 = 4096;
@@ -70,36 +70,32 @@ pub fn find_member(file: &Source, mapped: Range<u64>, reach: Reach) -> Option<Ra
 /// only a neighbour.
 fn member_at(file: &Source, start: u64, mapped: &Range<u64>) -> Option<Range<u64>> {
     let rest = file.part(start..u64::MAX);
-    code_within(
-        &rest,
-        &(mapped.start - start..mapped.end.saturating_sub(start)),
-    )?;
-    let member = Elf::parse(rest).ok()?;
-    Some(start..start + length(&member))
+    let within_member = mapped.start - start..mapped.end.saturating_sub(start);
+    code_within(&rest, &within_member)?;
+    let headers = Headers::read(&rest).ok()?;
+    Some(start..start + length(&headers).min(rest.size()))
 }
 
 /// The segment of code of the ELF file `file` that shares bytes with `offsets`.
 fn code_within(file: &Source, offsets: &Range<u64>) -> Option<Segment> {
     let segments = headers::segments(file).ok()?;
-    let mut code = segments
-        .into_iter()
-        .filter(|segment| segment.kind == SegmentKind::Code);
-    code.find(|code| code.offset.0 < offsets.end && offsets.start < code.offset.0 + code.size)
+    segments.into_iter().find(|segment| {
+        let own = segment.offsets();
+        segment.kind == SegmentKind::Code && own.start < offsets.end && offsets.start < own.end
+    })
 }
 
 /// An ELF file does not state its length, so this is the end of the last thing that its headers
 /// point to.
-fn length(member: &Elf) -> u64 {
-    let mut end = member.headers_end.max(member.section_headers_end);
-    for segment in &member.segments {
-        end = end.max(segment.offset.0 + segment.size);
+fn length(headers: &Headers) -> u64 {
+    let mut end = headers.program_headers_end.max(headers.section_headers_end);
+    for segment in &headers.segments {
+        end = end.max(segment.offsets().end);
     }
-    for section in member
-        .sections
-        .iter()
-        .filter(|section| section.has_contents())
-    {
-        end = end.max(section.offset.0.saturating_add(section.size));
+    for section in &headers.sections {
+        if section.has_contents() {
+            end = end.max(section.offset.0.saturating_add(section.size));
+        }
     }
-    end.min(member.source.size())
+    end
 }

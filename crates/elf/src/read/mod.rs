@@ -1,6 +1,7 @@
 //! Everything that reads a file.
 
 mod build_id;
+mod compression;
 mod confine;
 mod debug_file;
 mod dynamic;

@@ -1,16 +1,10 @@
-//! Sections, and their three forms of compression.
+//! Section headers. A file's `read_section` gives the contents of one.
 
 use std::ops::Range;
 
-use object::read::elf::CompressionHeader;
-use object::{CompressedData, CompressionFormat, LittleEndian as LE, elf};
+use object::elf;
 
-use super::source::check_part_size;
-use crate::{Elf, Error, FileOffset, Result, VirtualAddress};
-
-/// Deflate cannot expand further than this, and real debug information stays far below it under
-/// zstd too.
-const MAX_EXPANSION: u64 = 1032;
+use crate::{FileOffset, VirtualAddress};
 
 /// A section header.
 #[derive(Clone, Debug)]
@@ -48,50 +42,14 @@ impl Section {
         self.address.0..self.address.0.saturating_add(self.size)
     }
 
+    /// `.zdebug_x` is the older name of a compressed `.debug_x`.
     pub(crate) fn is_named(&self, name: &str) -> bool {
-        self.name == name
-            || self
-                .name
-                .strip_prefix(".zdebug")
-                .is_some_and(|rest| Some(rest) == name.strip_prefix(".debug"))
+        match (
+            self.name.strip_prefix(".zdebug"),
+            name.strip_prefix(".debug"),
+        ) {
+            (Some(ours), Some(wanted)) => ours == wanted,
+            _ => self.name == name,
+        }
     }
-
-    /// Its contents in `file`, decompressed.
-    pub fn data(&self, file: &Elf) -> Result<Vec<u8>> {
-        let raw = file.source().read(self.offset, self.size)?;
-        let compressed = match self.flags.0 & elf::SHF_COMPRESSED.0 {
-            0 if self.name.starts_with(".zdebug") => gnu_header(&raw),
-            0 => return Ok(raw),
-            _ if file.is_64() => elf_header::<elf::CompressionHeader64<LE>>(&raw),
-            _ => elf_header::<elf::CompressionHeader32<LE>>(&raw),
-        };
-        let compressed = (compressed
-            .filter(|data| data.uncompressed_size <= self.size.saturating_mul(MAX_EXPANSION)))
-        .ok_or_else(|| Error::Damaged(format!("{} has a bad compression header", self.name)))?;
-        check_part_size(compressed.uncompressed_size)?;
-        Ok(compressed.decompress()?.into_owned())
-    }
-}
-
-fn elf_header<H: CompressionHeader<Endian = LE>>(raw: &[u8]) -> Option<CompressedData<'_>> {
-    let (header, data) = object::from_bytes::<H>(raw).ok()?;
-    let format = match header.ch_type(LE) {
-        elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-        elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-        _ => return None,
-    };
-    Some(CompressedData {
-        format,
-        data,
-        uncompressed_size: header.ch_size(LE).into(),
-    })
-}
-
-fn gnu_header(raw: &[u8]) -> Option<CompressedData<'_>> {
-    let (size, data) = raw.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-    Some(CompressedData {
-        format: CompressionFormat::Zlib,
-        data,
-        uncompressed_size: u64::from_be_bytes(*size),
-    })
 }

@@ -37,20 +37,19 @@ pub struct Segment {
 impl Segment {
     /// The offset of `address`, if the segment holds it.
     pub fn offset_of(&self, address: VirtualAddress) -> Option<FileOffset> {
-        let into = address
-            .0
-            .checked_sub(self.address.0)
-            .filter(|&into| into < self.size)?;
-        Some(FileOffset(self.offset.0 + into))
+        let distance = address.0.checked_sub(self.address.0)?;
+        (distance < self.size).then(|| FileOffset(self.offset.0 + distance))
     }
 
     /// The address of `offset`, if the segment holds it.
     pub fn address_of(&self, offset: FileOffset) -> Option<VirtualAddress> {
-        let into = offset
-            .0
-            .checked_sub(self.offset.0)
-            .filter(|&into| into < self.size)?;
-        Some(VirtualAddress(self.address.0 + into))
+        let distance = offset.0.checked_sub(self.offset.0)?;
+        (distance < self.size).then(|| VirtualAddress(self.address.0 + distance))
+    }
+
+    /// The file offsets that it covers.
+    pub fn offsets(&self) -> Range<u64> {
+        self.offset.0..self.offset.0 + self.size
     }
 
     /// The addresses that it covers.

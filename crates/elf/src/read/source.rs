@@ -48,7 +48,7 @@ impl Source {
                 .open(path)
         };
         match open(&confine::path_of(&found)) {
-            // Naming needs no `/proc`.
+            // `/proc` may not be mounted, and naming a profile's frames must work without it.
             Err(error) if error.kind() == io::ErrorKind::NotFound && !path.starts_with("/proc") => {
                 open(path)
             }
@@ -101,15 +101,12 @@ impl Source {
         self.check(offset, buffer.len() as u64)?;
         let position = self.start + offset.0;
         match &self.backing {
-            Backing::File(file) => {
-                file.read_exact_at(buffer, position)
-                    .map_err(|error| match error.kind() {
-                        io::ErrorKind::UnexpectedEof => {
-                            Error::Damaged("it shrank while it was being read".into())
-                        }
-                        _ => error.into(),
-                    })
-            }
+            Backing::File(file) => match file.read_exact_at(buffer, position) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    Err(Error::Damaged("it shrank while it was being read".into()))
+                }
+                outcome => Ok(outcome?),
+            },
             Backing::Memory(bytes) => {
                 buffer.copy_from_slice(&bytes[position as usize..][..buffer.len()]);
                 Ok(())
@@ -181,11 +178,8 @@ pub(crate) struct Cursor<'a> {
 
 impl Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self
-            .source
-            .size
-            .saturating_sub(self.position)
-            .min(buffer.len() as u64) as usize;
+        let remaining = self.source.size.saturating_sub(self.position);
+        let length = remaining.min(buffer.len() as u64) as usize;
         self.source
             .read_into(FileOffset(self.position), &mut buffer[..length])
             .map_err(io::Error::other)?;

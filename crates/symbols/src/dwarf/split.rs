@@ -135,7 +135,9 @@ impl<'a> SplitUnits<'a> {
             if !info.name.ends_with("debug_info.dwo") {
                 continue;
             }
-            let mut info = self.sections.keep(SectionId::DebugInfo, info.data(file)?);
+            let mut info = self
+                .sections
+                .keep(SectionId::DebugInfo, file.read_section(info)?);
             dwarf.debug_info = info.into();
             let mut headers = dwarf.units();
             while let Some(header) = headers.next()? {

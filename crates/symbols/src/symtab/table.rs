@@ -57,8 +57,8 @@ impl Table {
         };
         Ok(Some(Self {
             is_64: file.is_64(),
-            symbols: symbols.data(file)?,
-            strings: strings.data(file)?,
+            symbols: file.read_section(symbols)?,
+            strings: file.read_section(strings)?,
         }))
     }
 

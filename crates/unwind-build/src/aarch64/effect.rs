@@ -1,7 +1,7 @@
 //! What an arm64 instruction does to the general registers and the stack.
 
-use unspool_unwind::Register;
 use unspool_unwind::aarch64::{FP, LINK, SP};
+use unspool_unwind::{Abi, Register};
 
 use super::instruction::{Access, Instruction};
 use crate::instructions::{Decoded, Effect, Flow, Value};
@@ -26,13 +26,12 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
         }
         Instruction::MoveSp { .. } => effect.set(SP, Value::Unknown),
         Instruction::Write(to) if word & MOVE_MASK == MOVE && source != SP => {
-            effect.set(to, Value::Sum(source, 0))
+            effect.set(to, Value::Sum(source, 0));
         }
         Instruction::Constant { to, .. } | Instruction::Write(to) => effect.set(to, Value::Unknown),
         Instruction::Access(access) => effect = effect_of_access(access),
         Instruction::Transfer(Flow::Call(_)) => effect.destroy(CHANGED_BY_CALLS),
-        // The result is in x0.
-        Instruction::SystemCall => effect.destroy(1),
+        Instruction::SystemCall => effect.set(Abi::RESULT, Value::Unknown),
         Instruction::Transfer(_) | Instruction::Other => {}
     }
     Some(Decoded {
@@ -43,28 +42,21 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
     })
 }
 
-fn effect_of_access(
-    Access {
-        is_load,
-        registers,
-        is_whole,
-        base,
-        offset,
-        advance,
-    }: Access,
-) -> Effect {
+fn effect_of_access(access: Access) -> Effect {
+    let base = access.base;
     let mut effect = Effect::default();
     effect.addresses_by_fp = base == FP;
-    for (register, at) in registers.into_iter().zip([offset, offset + 8]) {
-        match register {
-            Some(register) if is_load && is_whole => effect.set(register, Value::Loaded(base, at)),
-            Some(register) if is_load => effect.set(register, Value::Unknown),
-            Some(register) if is_whole => effect.store(base, at, Some(register)),
-            _ => {}
+    for (register, offset) in access.moved() {
+        if access.is_load && access.is_whole {
+            effect.set(register, Value::Loaded(base, offset));
+        } else if access.is_load {
+            effect.set(register, Value::Unknown);
+        } else if access.is_whole {
+            effect.store(base, offset, Some(register));
         }
     }
-    if advance != 0 {
-        effect.set(base, Value::Sum(base, advance));
+    if access.advance != 0 {
+        effect.set(base, Value::Sum(base, access.advance));
     }
     effect
 }

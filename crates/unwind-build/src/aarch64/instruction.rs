@@ -9,6 +9,10 @@ use crate::instructions::Flow;
 
 pub(super) const NOP: u32 = 0xd503_201f;
 
+/// The modes of a load or store that move its base: after the access, and before it.
+const POST_INDEX: u32 = 1;
+const PRE_INDEX: u32 = 3;
+
 /// Whether `word` is what the space between functions is filled with.
 pub(super) fn is_filler(word: u32) -> bool {
     word == 0 || word == NOP
@@ -67,10 +71,35 @@ pub(super) struct Access {
     pub(super) advance: i32,
 }
 
+impl Access {
+    /// Each general register that it moves, with the offset of its place from `base`.
+    pub(super) fn moved(self) -> impl Iterator<Item = (Register, i32)> {
+        let [first, second] = self.registers;
+        let first = first.map(|register| (register, self.offset));
+        let second = second.map(|register| (register, self.offset + 8));
+        first.into_iter().chain(second)
+    }
+
+    /// Gives it the `amount` of its instruction, whose two bits of `mode` say how that is used.
+    fn indexed(mut self, amount: i32, mode: u32) -> Self {
+        match mode {
+            POST_INDEX => self.advance = amount,
+            PRE_INDEX => {
+                self.offset = amount;
+                self.advance = amount;
+            }
+            _ => self.offset = amount,
+        }
+        self
+    }
+}
+
+/// An instruction's 32 bits. Its fields are named by their lowest bit.
 #[derive(Clone, Copy)]
 struct Word(u32);
 
 impl Word {
+    /// Whether the bits of `mask` have this value.
     fn is(self, mask: u32, value: u32) -> bool {
         self.0 & mask == value
     }
@@ -97,7 +126,9 @@ impl Word {
         Some(self.register_or_sp(lowest)).filter(|&register| register != SP)
     }
 
-    fn writes_lowest(self) -> Instruction {
+    /// An instruction that overwrites the register in its lowest bits, where most have their
+    /// destination.
+    fn writes_destination(self) -> Instruction {
         self.register(0)
             .map_or(Instruction::Other, Instruction::Write)
     }
@@ -108,9 +139,11 @@ impl Instruction {
         let word = Word(word);
         let sets_flags = word.bit(29);
         match word.field(25, 4) {
+            // `udf`
             0b0000 if word.is(0xffff_0000, 0) => Self::Transfer(Flow::Trap),
             // SVE's `addvl` and `addpl`
             0b0010 if word.is(0xffa0_f800, 0x0420_5000) => Self::Write(word.register_or_sp(0)),
+            // `add` and `sub` of a constant
             0b1000 if word.is(0xbf80_0000, 0x9100_0000) => {
                 let amount = (word.field(10, 12) << (12 * word.field(22, 1))) as i32;
                 let amount = if word.bit(30) { -amount } else { amount };
@@ -140,16 +173,17 @@ impl Instruction {
             }
             // Conditional comparisons have flags in place of a destination.
             0b1101 if word.is(0x1fe0_0000, 0x1a40_0000) => Self::Other,
-            0b1000 | 0b1001 | 0b0101 | 0b1101 => word.writes_lowest(),
+            // All other arithmetic and logic
+            0b1000 | 0b1001 | 0b0101 | 0b1101 => word.writes_destination(),
             0b1010 | 0b1011 => branch_or_system(word, address),
             0b0100 | 0b0110 | 0b1100 | 0b1110 => load_or_store(word),
             // `fmov`, `fcvt` and `umov` to a general register
             0b1111
                 if word.is(0x5f20_fc00, 0x1e20_0000) && ![2, 3, 7].contains(&word.field(16, 3)) =>
             {
-                word.writes_lowest()
+                word.writes_destination()
             }
-            0b0111 if word.is(0xbfe0_ec00, 0x0e00_2c00) => word.writes_lowest(),
+            0b0111 if word.is(0xbfe0_ec00, 0x0e00_2c00) => word.writes_destination(),
             _ => Self::Other,
         }
     }
@@ -164,86 +198,106 @@ impl Instruction {
 }
 
 fn branch_or_system(word: Word, address: u64) -> Instruction {
+    if let Some(flow) = transfer(word, address) {
+        Instruction::Transfer(flow)
+    } else if word.is(0xffe0_001f, 0xd400_0001) {
+        // `svc`
+        Instruction::SystemCall
+    } else if word.is(0xfff0_0000, 0xd530_0000) {
+        // `mrs`
+        word.writes_destination()
+    } else {
+        Instruction::Other
+    }
+}
+
+/// Where a branch or a trap at `address` leads.
+fn transfer(word: Word, address: u64) -> Option<Flow> {
     let target =
         |lowest, bits| address.wrapping_add_signed(4 * i64::from(word.signed(lowest, bits)));
-    Instruction::Transfer(match word {
-        _ if word.is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(0, 26)),
-        _ if word.is(0xfc00_0000, 0x9400_0000) => Flow::Call(Some(target(0, 26))),
-        _ if word.is(0x7e00_0000, 0x3400_0000) || word.is(0xff00_0000, 0x5400_0000) => {
-            Flow::Branch(target(5, 19))
-        }
-        _ if word.is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
-        // With or without authentication.
-        _ if word.is(0xfe1f_0000, 0xd61f_0000) => match word.field(21, 3) {
+    let flow = if word.is(0xfc00_0000, 0x1400_0000) {
+        // `b`
+        Flow::Jump(target(0, 26))
+    } else if word.is(0xfc00_0000, 0x9400_0000) {
+        // `bl`
+        Flow::Call(Some(target(0, 26)))
+    } else if word.is(0x7e00_0000, 0x3400_0000) || word.is(0xff00_0000, 0x5400_0000) {
+        // `cbz`, `cbnz` and `b.cond`
+        Flow::Branch(target(5, 19))
+    } else if word.is(0x7e00_0000, 0x3600_0000) {
+        // `tbz` and `tbnz`
+        Flow::Branch(target(5, 14))
+    } else if word.is(0xfe1f_0000, 0xd61f_0000) {
+        // `blr`, `ret` and `br`, with or without authentication. A `ret` through another register
+        // than the link register is a jump.
+        match word.field(21, 3) {
             1 => Flow::Call(None),
             2 if word.field(5, 5) >= 30 => Flow::Return,
             _ => Flow::JumpIndirect,
-        },
+        }
+    } else if word.is(0xffe0_0000, 0xd420_0000) || word.is(0xffe0_0000, 0xd440_0000) {
         // `brk` and `hlt`
-        _ if word.is(0xffe0_0000, 0xd420_0000) || word.is(0xffe0_0000, 0xd440_0000) => Flow::Trap,
-        _ if word.is(0xffe0_001f, 0xd400_0001) => return Instruction::SystemCall,
-        // `mrs`
-        _ if word.is(0xfff0_0000, 0xd530_0000) => return word.writes_lowest(),
-        _ => return Instruction::Other,
-    })
+        Flow::Trap
+    } else {
+        return None;
+    };
+    Some(flow)
 }
 
 fn load_or_store(word: Word) -> Instruction {
-    let (is_vector, size, base) = (word.bit(26), word.field(30, 2), word.register_or_sp(5));
-    let general = |lowest| word.register(lowest).filter(|_| !is_vector);
-    // Mode 1 moves the base after the access, and mode 3 before.
-    let access = |is_load, registers, is_whole, amount, mode| {
-        let (offset, advance) = (
-            if mode == 1 { 0 } else { amount },
-            if mode & 1 == 1 { amount } else { 0 },
-        );
-        Instruction::Access(Access {
-            is_load,
-            registers,
-            is_whole,
-            base,
-            offset,
-            advance,
-        })
+    let is_vector = word.bit(26);
+    let size = word.field(30, 2);
+    let base = word.register_or_sp(5);
+    let general = |lowest| {
+        if is_vector {
+            None
+        } else {
+            word.register(lowest)
+        }
     };
+
+    // `ldp` and `stp`
+    if word.is(0x3a00_0000, 0x2800_0000) {
+        let pair = Access {
+            is_load: word.bit(22),
+            registers: [general(0), general(10)],
+            is_whole: size == 2,
+            base,
+            offset: 0,
+            advance: 0,
+        };
+        let scale = if is_vector { 2 + size } else { 2 + size / 2 };
+        return Instruction::Access(pair.indexed(word.signed(15, 7) << scale, word.field(23, 2)));
+    }
+
     let operation = word.field(22, 2);
+    let is_load = operation != 0;
     let is_prefetch = !is_vector && size == 3 && operation == 2;
-    let single = [general(0).filter(|_| !is_prefetch), None];
-    match word {
-        _ if word.is(0x3a00_0000, 0x2800_0000) => {
-            let amount = word.signed(15, 7) << (2 + if is_vector { size } else { size / 2 });
-            access(
-                word.bit(22),
-                [general(0), general(10)],
-                size == 2,
-                amount,
-                word.field(23, 2),
-            )
-        }
-        _ if word.is(0x3b00_0000, 0x3900_0000) => access(
-            operation != 0,
-            single,
-            size == 3,
-            (word.field(10, 12) << size) as i32,
-            0,
-        ),
-        _ if word.is(0x3b20_0000, 0x3800_0000) => access(
-            operation != 0,
-            single,
-            size == 3,
-            word.signed(12, 9),
-            word.field(10, 2),
-        ),
-        // Vector structures that move their base.
-        _ if word.is(0xbe80_0000, 0x0c80_0000) => Instruction::Write(base),
-        _ if is_vector || is_prefetch => Instruction::Other,
-        // Literals, atomics, and loads by any other form of address.
-        _ if word.is(0x3b00_0000, 0x1800_0000)
-            || word.is(0x3b20_0c00, 0x3820_0000)
-            || operation != 0 =>
-        {
-            word.writes_lowest()
-        }
-        _ => Instruction::Other,
+    let single = Access {
+        is_load,
+        registers: [if is_prefetch { None } else { general(0) }, None],
+        is_whole: size == 3,
+        base,
+        offset: 0,
+        advance: 0,
+    };
+    let is_literal = word.is(0x3b00_0000, 0x1800_0000);
+    let is_atomic = word.is(0x3b20_0c00, 0x3820_0000);
+    if word.is(0x3b00_0000, 0x3900_0000) {
+        // `ldr` and `str` with an offset in units of their size
+        let offset = (word.field(10, 12) << size) as i32;
+        Instruction::Access(Access { offset, ..single })
+    } else if word.is(0x3b20_0000, 0x3800_0000) {
+        // The same with an offset in bytes
+        Instruction::Access(single.indexed(word.signed(12, 9), word.field(10, 2)))
+    } else if word.is(0xbe80_0000, 0x0c80_0000) {
+        // Vector structures that move their base
+        Instruction::Write(base)
+    } else if is_vector || is_prefetch {
+        Instruction::Other
+    } else if is_load || is_literal || is_atomic {
+        word.writes_destination()
+    } else {
+        Instruction::Other
     }
 }

@@ -4,48 +4,38 @@
 use unspool_unwind::aarch64::{ENTRY, FP, LINK, SP};
 use unspool_unwind::{Cfa, Step};
 
-use super::instruction::{Access, Instruction, decode};
+use super::instruction::{Instruction, decode};
 use crate::instructions::{Flow, Slot, Unframed};
 
 const MAX_INSTRUCTIONS: usize = 64;
 
+const IN_LINK_REGISTER: Unframed = Unframed {
+    caller: Some(Slot::Link),
+    step: None,
+};
+
 /// Follows every path until one sets the frame pointer from the stack pointer, returns, or shows
 /// that it is set.
 pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
-    let in_link = |height: Option<i32>| {
-        let step = height.filter(|&height| height >= 0).map(|offset| Step {
-            cfa: Cfa::Offset { base: SP, offset },
-            ..ENTRY
-        });
-        Some(Unframed {
-            caller: Some(Slot::Link),
-            step,
-        })
-    };
-    // A place, and how far the stack pointer has moved on the way there.
+    // An offset in `code`, and how far the stack pointer has moved on the way there.
     let mut paths = vec![(0, 0i32)];
     for _ in 0..MAX_INSTRUCTIONS {
-        let (place, moved) = paths.pop()?;
-        let Some((_, instruction)) = code
-            .get(place as usize..)
-            .and_then(|rest| decode(rest, place).next())
-        else {
+        let (offset, moved) = paths.pop()?;
+        let Some(instruction) = instruction_at(code, offset) else {
             continue;
         };
         let change = match instruction {
-            Instruction::Transfer(Flow::Return) => return in_link(Some(moved)),
-            // What came before may have moved the stack pointer already.
+            Instruction::Transfer(Flow::Return) => return Some(returning_at(moved)),
+            // What came before may have moved the stack pointer already, so the CFA is not known.
             Instruction::Add {
                 to: FP, from: SP, ..
-            } => return in_link(None),
-            Instruction::Access(Access {
-                is_load: true,
-                registers,
-                ..
-            }) if registers
-                .iter()
-                .flatten()
-                .any(|loaded| [FP, LINK].contains(loaded)) =>
+            } => return Some(IN_LINK_REGISTER),
+            // An epilogue lies ahead, so the frame is still whole.
+            Instruction::Access(access)
+                if access.is_load
+                    && access
+                        .moved()
+                        .any(|(loaded, _)| loaded == FP || loaded == LINK) =>
             {
                 return None;
             }
@@ -53,12 +43,9 @@ pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
                 to: SP,
                 from: SP,
                 amount,
-            }
-            | Instruction::Access(Access {
-                base: SP,
-                advance: amount,
-                ..
-            }) => amount,
+            } => amount,
+            Instruction::Access(access) if access.base == SP => access.advance,
+            // These end a path, and show nothing.
             Instruction::Add {
                 to: SP | FP | LINK, ..
             }
@@ -68,16 +55,37 @@ pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
             _ => 0,
         };
         let moved = moved.checked_add(change)?;
-        if let Flow::Jump(target) | Flow::Branch(target) = instruction.flow()
-            && target > place
+        let flow = instruction.flow();
+        if let Some(target) = flow.target()
+            && target > offset
         {
             paths.push((target, moved));
         }
-        if !matches!(instruction.flow(), Flow::Jump(_)) {
-            paths.push((place + 4, moved));
+        if flow.falls_through() {
+            paths.push((offset + 4, moved));
         }
     }
     None
+}
+
+fn instruction_at(code: &[u8], offset: u64) -> Option<Instruction> {
+    let (_, instruction) = decode(code.get(offset as usize..)?, offset).next()?;
+    Some(instruction)
+}
+
+/// The function returns once it has added `height` to the stack pointer.
+fn returning_at(height: i32) -> Unframed {
+    let step = Step {
+        cfa: Cfa::Offset {
+            base: SP,
+            offset: height,
+        },
+        ..ENTRY
+    };
+    Unframed {
+        step: (height >= 0).then_some(step),
+        ..IN_LINK_REGISTER
+    }
 }
 
 #[cfg(test)]

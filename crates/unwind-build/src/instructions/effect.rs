@@ -33,6 +33,7 @@ struct Store {
     source: Option<Register>,
 }
 
+/// What an instruction changes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Effect {
     /// A bit for each register that changes.
@@ -71,6 +72,7 @@ impl Effect {
         self.changed >> register.0 & 1 != 0
     }
 
+    /// The value of `register` after the instruction.
     pub(crate) fn value(&self, register: Register) -> Value {
         if !self.changes(register) {
             return Value::Sum(register, 0);
@@ -165,45 +167,30 @@ impl Effect {
     /// Where the caller's value of the register `own` is before the instruction, where the CFA is
     /// `cfa`.
     fn saved_before(&self, after: Saved, own: Option<Register>, cfa: Cfa) -> Saved {
-        let in_register = |register, offset: i64| match offset {
-            0 if Some(register) == own => Saved::Same,
-            _ => Saved::value(Base::Register(register), offset),
+        let places = Places {
+            effect: self,
+            own,
+            cfa,
         };
-        let in_memory = |base, offset: i64| match cfa {
-            Cfa::Offset {
-                base: cfa_base,
-                offset: height,
-            } if cfa_base == base => Saved::at(Base::Cfa, offset - i64::from(height)),
-            _ => Saved::at(Base::Register(base), offset),
-        };
-        let from_register = |register, offset: i32| match self.value(register) {
-            Value::Sum(register, added) => {
-                in_register(register, i64::from(offset) + i64::from(added))
+        match after {
+            Saved::Same => own.map_or(Saved::Lost, |own| places.before_register(own, 0)),
+            Saved::Value(Base::Register(register), offset) => {
+                places.before_register(register, offset)
             }
-            Value::Loaded(base, at) if offset == 0 => in_memory(base, at.into()),
-            _ => Saved::Lost,
-        };
-        let from_slot = |base, offset: i64| match self.store_at(base, offset) {
-            Some(store) => store
-                .source
-                .map_or(Saved::Lost, |source| in_register(source, 0)),
-            None => in_memory(base, offset),
-        };
-        match (after, cfa) {
-            (Saved::Same, _) => own.map_or(Saved::Lost, |own| from_register(own, 0)),
-            (Saved::Value(Base::Register(register), offset), _) => from_register(register, offset),
-            (Saved::At(Base::Register(register), offset), _) => match self.value(register) {
-                Value::Sum(base, added) => from_slot(base, i64::from(offset) + i64::from(added)),
+            Saved::At(Base::Register(register), offset) => match self.value(register) {
+                Value::Sum(base, added) => {
+                    places.before_slot(base, i64::from(offset) + i64::from(added))
+                }
                 _ => Saved::Lost,
             },
-            (
-                Saved::At(Base::Cfa, offset),
+            Saved::At(Base::Cfa, offset) => match cfa {
                 Cfa::Offset {
                     base,
                     offset: height,
-                },
-            ) => from_slot(base, i64::from(height) + i64::from(offset)),
-            _ => after,
+                } => places.before_slot(base, i64::from(height) + i64::from(offset)),
+                _ => after,
+            },
+            Saved::Lost | Saved::Value(Base::Cfa, _) => after,
         }
     }
 
@@ -212,6 +199,59 @@ impl Effect {
             .into_iter()
             .flatten()
             .find(|store| store.base == base && i64::from(store.offset) == offset)
+    }
+}
+
+/// Traces one of the caller's values back over an instruction.
+struct Places<'a> {
+    effect: &'a Effect,
+    /// The register that the caller has the value in, unless it is the return address.
+    own: Option<Register>,
+    /// The CFA before the instruction.
+    cfa: Cfa,
+}
+
+impl Places<'_> {
+    /// Where the value was, if it is `register + offset` after the instruction.
+    fn before_register(&self, register: Register, offset: i32) -> Saved {
+        match self.effect.value(register) {
+            Value::Sum(source, added) => {
+                self.in_register(source, i64::from(offset) + i64::from(added))
+            }
+            Value::Loaded(base, at) if offset == 0 => self.in_memory(base, at.into()),
+            _ => Saved::Lost,
+        }
+    }
+
+    /// Where the value was, if it is `[base + offset]` after the instruction.
+    fn before_slot(&self, base: Register, offset: i64) -> Saved {
+        match self.effect.store_at(base, offset) {
+            Some(Store {
+                source: Some(source),
+                ..
+            }) => self.in_register(source, 0),
+            Some(_) => Saved::Lost,
+            None => self.in_memory(base, offset),
+        }
+    }
+
+    fn in_register(&self, register: Register, offset: i64) -> Saved {
+        if offset == 0 && Some(register) == self.own {
+            Saved::Same
+        } else {
+            Saved::value(Base::Register(register), offset)
+        }
+    }
+
+    /// A slot counts from the CFA where it can.
+    fn in_memory(&self, base: Register, offset: i64) -> Saved {
+        match self.cfa {
+            Cfa::Offset {
+                base: cfa_base,
+                offset: height,
+            } if cfa_base == base => Saved::at(Base::Cfa, offset - i64::from(height)),
+            _ => Saved::at(Base::Register(base), offset),
+        }
     }
 }
 

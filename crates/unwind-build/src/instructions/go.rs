@@ -8,6 +8,18 @@ use unspool_unwind::Rule;
 /// entry.
 pub(crate) type FrameSizes = [(Range<u64>, i32)];
 
+/// The size of the frame at `address`; `None` past the function's end.
+pub(crate) fn frame_size_at(sizes: &FrameSizes, address: u64) -> Option<i32> {
+    let run = sizes.partition_point(|(addresses, _)| addresses.end <= address);
+    sizes.get(run).map(|&(_, size)| size)
+}
+
+/// The address of the function's first instruction. It has at least one run.
+pub(crate) fn entry(sizes: &FrameSizes) -> u64 {
+    let (first_run, _) = &sizes[0];
+    first_run.start
+}
+
 /// Takes each address where a rule starts.
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(u64, Rule);
 
@@ -40,8 +52,11 @@ pub(crate) enum Switch {
     ForGood,
     /// It only jumps to `morestack`.
     BeforeGrowing,
+    /// `morestack`
     Grow(u16),
+    /// `systemstack`
     System(u16),
+    /// `asmcgocall`
     Cgo,
     Unknown,
 }

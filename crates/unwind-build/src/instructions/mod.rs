@@ -4,10 +4,12 @@
 mod effect;
 mod flow;
 pub(crate) mod go;
+mod meet;
 mod set;
 mod unframed;
 
 pub(crate) use effect::{Decoded, Effect, Value};
 pub(crate) use flow::{Flow, Flows};
+pub(crate) use meet::if_equal;
 pub(crate) use set::{Infer, InstructionSet, LONGEST_CALL};
 pub use unframed::{Slot, Unframed};

@@ -7,21 +7,31 @@ use rustc_hash::FxHashSet;
 use crate::instructions::Decoded;
 
 pub(crate) struct Explorer {
-    /// In the order found.
-    pub(crate) found: Vec<Decoded>,
+    /// The instructions so far, in the order in which they were reached.
+    pub(crate) instructions: Vec<Decoded>,
     /// For each of those, the index of the instruction that first led to it.
     parents: Vec<Option<usize>>,
     seen: FxHashSet<u64>,
-    pending: VecDeque<(u64, Option<usize>)>,
+    pending: VecDeque<Pending>,
+}
+
+/// An address to decode, and the index of the instruction that leads there.
+struct Pending {
+    address: u64,
+    parent: Option<usize>,
 }
 
 impl Explorer {
     pub(crate) fn new(start: u64) -> Self {
         Self {
-            found: Vec::new(),
+            instructions: Vec::new(),
             parents: Vec::new(),
             seen: FxHashSet::default(),
-            pending: [(start, None)].into(),
+            pending: [Pending {
+                address: start,
+                parent: None,
+            }]
+            .into(),
         }
     }
 
@@ -31,23 +41,27 @@ impl Explorer {
         &mut self,
         mut decode: impl FnMut(u64) -> Option<Decoded>,
     ) -> Option<Decoded> {
-        while let Some((address, parent)) = self.pending.pop_front() {
+        while let Some(Pending { address, parent }) = self.pending.pop_front() {
             if !self.seen.insert(address) {
                 continue;
             }
             let Some(instruction) = decode(address) else {
                 continue;
             };
-            let index = Some(self.found.len());
-            self.found.push(instruction);
+            let index = Some(self.instructions.len());
+            let successor = |address| Pending {
+                address,
+                parent: index,
+            };
+            self.instructions.push(instruction);
             self.parents.push(parent);
             if let Some(target) = instruction.target() {
-                self.pending.push_front((target, index));
+                self.pending.push_front(successor(target));
             }
             if instruction.is_call() {
-                self.pending.push_back((instruction.end, index));
+                self.pending.push_back(successor(instruction.end));
             } else if instruction.falls_through() {
-                self.pending.push_front((instruction.end, index));
+                self.pending.push_front(successor(instruction.end));
             }
             return Some(instruction);
         }
@@ -57,6 +71,7 @@ impl Explorer {
     /// The instructions that lead to the one found last, from its predecessor back to the start.
     pub(crate) fn way_back(&self) -> impl Iterator<Item = &Decoded> {
         let last = self.parents.last().copied().flatten();
-        std::iter::successors(last, |&index| self.parents[index]).map(|index| &self.found[index])
+        std::iter::successors(last, |&index| self.parents[index])
+            .map(|index| &self.instructions[index])
     }
 }

@@ -8,8 +8,15 @@ pub(crate) struct Listing {
     abi: &'static Abi,
     /// In address order.
     pub(crate) instructions: Vec<Decoded>,
-    /// The target of each jump and the jump's index, sorted.
-    jumps: Vec<(u64, usize)>,
+    /// Sorted.
+    jumps: Vec<Jump>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Jump {
+    target: u64,
+    /// The index of the instruction that jumps.
+    index: usize,
 }
 
 impl Listing {
@@ -18,7 +25,7 @@ impl Listing {
         let mut jumps = Vec::new();
         for (index, instruction) in instructions.iter().enumerate() {
             if let Some(target) = instruction.target() {
-                jumps.push((target, index));
+                jumps.push(Jump { target, index });
             }
         }
         jumps.sort_unstable();
@@ -40,6 +47,7 @@ impl Listing {
         Self::new(abi, instructions)
     }
 
+    /// The instruction that starts at `address`.
     pub(crate) fn at(&self, address: u64) -> Option<Decoded> {
         Some(self.instructions[self.index_of(address)?])
     }
@@ -50,7 +58,7 @@ impl Listing {
             .ok()
     }
 
-    /// The instruction that runs on into the one at `index`.
+    /// The instruction that falls through to the one at `index`.
     pub(crate) fn previous(&self, index: usize) -> Option<usize> {
         let previous = index.checked_sub(1)?;
         let instruction = &self.instructions[previous];
@@ -58,15 +66,16 @@ impl Listing {
             .then_some(previous)
     }
 
+    /// The indices of the instructions that can run just before the one at `index`.
     fn predecessors(&self, index: usize) -> impl Iterator<Item = usize> {
         let address = self.instructions[index].address;
-        let first = self.jumps.partition_point(|&(target, _)| target < address);
+        let first = self.jumps.partition_point(|jump| jump.target < address);
         let jumps = self.jumps[first..]
             .iter()
-            .take_while(move |&&(target, _)| target == address);
+            .take_while(move |jump| jump.target == address);
         self.previous(index)
             .into_iter()
-            .chain(jumps.map(|&(_, jump)| jump))
+            .chain(jumps.map(|jump| jump.index))
     }
 
     /// The rule of each instruction, as far as it can be worked out backwards from the returns. An

@@ -6,141 +6,189 @@ use unspool_elf::go::{Function, FunctionTable};
 use unspool_elf::{Elf, VirtualAddress};
 use unspool_unwind::{Abi, Rule};
 
-use super::Read;
+use super::Totals;
 use crate::architectures::instruction_set;
 use crate::builder::Builder;
-use crate::instructions::Flow;
-use crate::instructions::go::{Emit, Entered, FrameSizes, Switch};
+use crate::instructions::go::{self, Emit, Entered, FrameSizes, Switch};
+use crate::instructions::{Flow, InstructionSet};
 
 /// Only assembly and a few functions of the runtime are decoded, up to this many bytes each.
 const MAX_DECODED: u64 = 128 << 10;
 
-pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Option<Read> {
-    let (table, abi) = (FunctionTable::read(file)?, builder.abi);
-    let code = |function: &Function| {
-        let addresses = function.addresses();
-        file.read_up_to(
-            VirtualAddress(addresses.start),
-            MAX_DECODED.min(addresses.end - addresses.start),
-        )
-        .ok()
-    };
-    let curg = (table
-        .functions()
-        .find(|function| function.name() == "runtime.systemstack"))
-    .and_then(|systemstack| instruction_set(abi).current_goroutine_offset(&code(&systemstack)?));
+const PROCESS_ENTRIES: [&str; 4] = [
+    "_rt0_amd64",
+    "_rt0_amd64_linux",
+    "_rt0_arm64",
+    "_rt0_arm64_linux",
+];
 
-    // Functions share their tables, so a damaged file could make each of them decode the longest.
-    let mut budget = 64 * table.size() as usize;
-    let mut damaged = 0;
+/// The signal handler fakes calls to these from any instruction.
+const ENTERED_BY_SIGNAL: [&str; 3] = [
+    "runtime.asyncPreempt",
+    "runtime.sigpanic",
+    "runtime.sigpanic0",
+];
+
+/// What `newstack` calls to preempt a goroutine.
+const SCHEDULER_ENTRIES: [&str; 3] = [
+    "runtime.gopreempt_m",
+    "runtime.goschedImpl",
+    "runtime.preemptPark",
+];
+
+pub(super) fn read(file: &Elf, builder: &mut Builder) -> Option<Totals> {
+    let table = FunctionTable::read(file)?;
+    let set = instruction_set(builder.abi);
+    let mut reader = Reader {
+        file,
+        table: &table,
+        abi: builder.abi,
+        set,
+        curg: current_goroutine_offset(file, &table, set),
+        budget: 64 * table.size() as usize,
+        damaged: 0,
+    };
     for function in table.functions() {
-        let (name, entry) = (function.name(), function.addresses().start);
-        let sizes: Vec<_> = function.frame_sizes().take(budget).collect();
-        budget = budget.saturating_sub(sizes.len());
+        reader.add(&function, builder);
+    }
+    Some(Totals {
+        bytes: table.size(),
+        damaged: reader.damaged,
+    })
+}
+
+struct Reader<'a> {
+    file: &'a Elf,
+    table: &'a FunctionTable,
+    abi: &'static Abi,
+    set: &'static dyn InstructionSet,
+    /// The offset of `m.curg`.
+    curg: Option<u16>,
+    /// How many more frame sizes and bytes of code may be decoded. Functions share their tables, so
+    /// a damaged file could make each of them decode the longest.
+    budget: usize,
+    damaged: usize,
+}
+
+impl Reader<'_> {
+    fn add(&mut self, function: &Function, builder: &mut Builder) {
+        let entry = function.addresses().start;
+        let sizes: Vec<_> = function.frame_sizes().take(self.budget).collect();
+        self.budget -= sizes.len();
         // C code that the Go linker took in has no frame sizes.
-        let Some(end) = sizes.last().map(|(addresses, _)| addresses.end) else {
-            continue;
+        let Some((last_run, _)) = sizes.last() else {
+            return;
         };
-        if name.starts_with("runtime.sigreturn") {
+        if function.name().starts_with("runtime.sigreturn") {
             // A handler returns to the first byte, and the lookup is for the byte before.
-            if builder.function(entry.saturating_sub(1)..end) {
-                builder.row(entry.saturating_sub(1), Rule::Signal);
+            let before = entry.saturating_sub(1);
+            if builder.function(before..last_run.end) {
+                builder.row(before, Rule::Signal);
             }
-            continue;
+        } else if builder.function(entry..last_run.end) {
+            self.rules(function, &sizes, &mut |address, rule| {
+                builder.row(address, rule);
+            });
         }
-        if !builder.function(entry..end) {
-            continue;
-        }
+    }
+
+    fn rules(&mut self, function: &Function, sizes: &FrameSizes, emit: Emit<'_>) {
+        let name = function.name();
+        let entry = function.addresses().start;
         // The runtime stops its own tracebacks at `sigtramp`, but a signal frame lies below it.
-        let starts_process = matches!(
-            name,
-            "_rt0_amd64" | "_rt0_amd64_linux" | "_rt0_arm64" | "_rt0_arm64_linux"
-        );
-        // Assembly can keep a link register anywhere, whatever the size of its frame.
-        let is_odd = abi.has_link_register && function.is_assembly();
-        // The signal handler fakes calls to these from any instruction.
-        let interrupts_caller = [
-            "runtime.asyncPreempt",
-            "runtime.sigpanic",
-            "runtime.sigpanic0",
-        ]
-        .contains(&name);
-        let emit = &mut |address, rule| builder.row(address, rule);
-        if starts_process || function.is_top_frame() && name != "runtime.sigtramp" {
+        let is_top = function.is_top_frame() && name != "runtime.sigtramp";
+        if is_top || PROCESS_ENTRIES.contains(&name) {
             emit(entry, Rule::Root);
         } else if name == "runtime.(*sigctxt).pushCall" {
             // It rewrites the signal's frame, whose registers disagree until it is done.
             emit(entry, Rule::Unsupported);
-        } else if interrupts_caller {
-            instruction_set(abi).plain_rules(&sizes, Entered::BySignal, emit);
-        } else if function.writes_stack_pointer()
-            || is_odd
-            || sizes.iter().any(|&(_, size)| size < 0)
-        {
-            let switch = match name {
-                "runtime.mcall" | "runtime.clone" | "gogo" => Switch::ForGood,
-                "runtime.morestack_noctxt" => Switch::BeforeGrowing,
-                "runtime.morestack" => curg.map_or(Switch::Unknown, Switch::Grow),
-                "runtime.systemstack" => curg.map_or(Switch::Unknown, Switch::System),
-                "runtime.asmcgocall" => Switch::Cgo,
-                _ => Switch::Unknown,
-            };
-            budget =
-                budget.saturating_sub(MAX_DECODED.min(function.addresses().end - entry) as usize);
-            match code(&function) {
-                Some(code) => instruction_set(abi).switching_rules(&code, &sizes, switch, emit),
-                None => damaged += 1,
+        } else if ENTERED_BY_SIGNAL.contains(&name) {
+            self.set.plain_rules(sizes, Entered::BySignal, emit);
+        } else if self.needs_decoding(function, sizes) {
+            match self.code(function) {
+                Some(code) => self
+                    .set
+                    .switching_rules(&code, sizes, self.switch(name), emit),
+                None => self.damaged += 1,
             }
-        } else if let Some(code) = (name == "runtime.newstack")
-            .then(|| code(&function))
-            .flatten()
+        } else if name == "runtime.newstack"
+            && let Some(code) = self.code(function)
         {
-            budget =
-                budget.saturating_sub(MAX_DECODED.min(function.addresses().end - entry) as usize);
-            let gives_up_goroutine = |callee| {
-                let name = table
-                    .find(VirtualAddress(callee))
-                    .map(|callee| callee.name());
-                matches!(
-                    name,
-                    Some("runtime.gopreempt_m" | "runtime.goschedImpl" | "runtime.preemptPark")
-                )
-            };
-            rules_with_roots(abi, &code, &sizes, gives_up_goroutine, emit);
+            self.rules_of_newstack(&code, sizes, emit);
         } else {
-            instruction_set(abi).plain_rules(&sizes, Entered::ByCall, emit);
+            self.set.plain_rules(sizes, Entered::ByCall, emit);
         }
     }
-    Some(Read {
-        bytes: table.size(),
-        damaged,
-    })
+
+    /// Whether the frame sizes of `function` are not enough to find its caller.
+    fn needs_decoding(&self, function: &Function, sizes: &FrameSizes) -> bool {
+        // Assembly can keep a link register anywhere, whatever the size of its frame.
+        let may_move_link = self.abi.has_link_register && function.is_assembly();
+        function.writes_stack_pointer() || may_move_link || sizes.iter().any(|&(_, size)| size < 0)
+    }
+
+    fn switch(&self, name: &str) -> Switch {
+        match name {
+            "runtime.mcall" | "runtime.clone" | "gogo" => Switch::ForGood,
+            "runtime.morestack_noctxt" => Switch::BeforeGrowing,
+            "runtime.morestack" => self.curg.map_or(Switch::Unknown, Switch::Grow),
+            "runtime.systemstack" => self.curg.map_or(Switch::Unknown, Switch::System),
+            "runtime.asmcgocall" => Switch::Cgo,
+            _ => Switch::Unknown,
+        }
+    }
+
+    /// The code of `function`, which is charged to the budget.
+    fn code(&mut self, function: &Function) -> Option<Vec<u8>> {
+        self.budget = self
+            .budget
+            .saturating_sub(decoded_length(function) as usize);
+        read_code(self.file, function)
+    }
+
+    /// `newstack` has the rules of a plain function, but is the root during its calls to the
+    /// scheduler. By then `m.curg` is another goroutine or none, so there is no way back.
+    fn rules_of_newstack(&self, code: &[u8], sizes: &FrameSizes, emit: Emit<'_>) {
+        let mut rows = BTreeMap::new();
+        self.set
+            .plain_rules(sizes, Entered::ByCall, &mut |address, rule| {
+                rows.insert(address, rule);
+            });
+        for (call, flow) in self.set.flows(code, go::entry(sizes)) {
+            if let Flow::Call(Some(target)) = flow
+                && let Some(callee) = self.table.find(VirtualAddress(target))
+                && SCHEDULER_ENTRIES.contains(&callee.name())
+                && let Some((_, &rule_after)) = rows.range(..=call.end).next_back()
+            {
+                // A return address is looked up by the call's last byte, where no thread is ever
+                // interrupted.
+                rows.insert(call.end.wrapping_sub(1), Rule::Root);
+                rows.insert(call.end, rule_after);
+            }
+        }
+        for (address, rule) in rows {
+            emit(address, rule);
+        }
+    }
 }
 
-/// The rules of a plain function, except that it is the root during calls to what `is_last_call`
-/// accepts. `newstack` preempts a goroutine by entering the scheduler, and `m.curg` is then none or
-/// another.
-fn rules_with_roots(
-    abi: &Abi,
-    code: &[u8],
-    sizes: &FrameSizes,
-    is_last_call: impl Fn(u64) -> bool,
-    emit: Emit<'_>,
-) {
-    let mut rows = BTreeMap::new();
-    instruction_set(abi).plain_rules(sizes, Entered::ByCall, &mut |address, rule| {
-        _ = rows.insert(address, rule)
-    });
-    for (call, flow) in instruction_set(abi).flows(code, sizes[0].0.start) {
-        if let (Flow::Call(Some(callee)), Some((_, &after))) =
-            (flow, rows.range(..=call.end).next_back())
-            && is_last_call(callee)
-        {
-            // A return address is looked up by the call's last byte, where no thread is ever
-            // interrupted.
-            rows.extend([(call.end.wrapping_sub(1), Rule::Root), (call.end, after)]);
-        }
-    }
-    rows.into_iter()
-        .for_each(|(address, rule)| emit(address, rule));
+fn current_goroutine_offset(
+    file: &Elf,
+    table: &FunctionTable,
+    set: &dyn InstructionSet,
+) -> Option<u16> {
+    let systemstack = table
+        .functions()
+        .find(|function| function.name() == "runtime.systemstack")?;
+    set.current_goroutine_offset(&read_code(file, &systemstack)?)
+}
+
+fn decoded_length(function: &Function) -> u64 {
+    let addresses = function.addresses();
+    MAX_DECODED.min(addresses.end - addresses.start)
+}
+
+fn read_code(file: &Elf, function: &Function) -> Option<Vec<u8>> {
+    let entry = VirtualAddress(function.addresses().start);
+    file.read_up_to(entry, decoded_length(function)).ok()
 }

@@ -1,14 +1,12 @@
 //! The sources of unwind information. Each adds the functions that it describes to a builder.
 
 pub(crate) mod cfi;
-pub(crate) mod corrections;
-pub(crate) mod gaps;
-pub(crate) mod go;
-pub(crate) mod sframe;
+mod corrections;
+mod gaps;
+mod go;
+mod kind;
+mod read;
+mod sframe;
 
-/// What a source reports after reading.
-#[derive(Default)]
-pub(crate) struct Read {
-    pub(crate) bytes: u64,
-    pub(crate) damaged: usize,
-}
+pub(crate) use kind::{SourceKind, Totals};
+pub(crate) use read::read;

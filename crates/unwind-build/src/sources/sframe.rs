@@ -2,32 +2,42 @@
 
 use gimli::{EndianSlice, LittleEndian, Reader};
 use unspool_elf::{Elf, Error, Result, SegmentKind};
-use unspool_unwind::{Abi, Base, Cfa, Rule, Saved, Step};
+use unspool_unwind::{Abi, Base, Cfa, Register, Rule, Saved, Step};
 
-use super::Read;
+use super::Totals;
 use crate::builder::Builder;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 const MAGIC: u16 = 0xdee2;
+/// The header's length, without the auxiliary header that may follow.
+const HEADER_BYTES: usize = 28;
+/// `SFRAME_F_FDE_FUNC_START_PCREL`, among the header's flags.
 const START_IS_PC_RELATIVE: u8 = 4;
 
+/// Bits of a function's info byte.
 const REPEATS: u8 = 0x10;
 const IS_SIGNAL_FRAME: u8 = 0x80;
+
+/// The types of function in version 3.
 const TYPE_DEFAULT: u8 = 0;
 const TYPE_FLEXIBLE: u8 = 1;
 
-pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Result<Option<Read>> {
-    let (address, data) = match (
-        file.section(".sframe"),
-        file.segments(SegmentKind::SFrame).next(),
-    ) {
-        (Some(section), _) => (section.address.0, section.data(file)?),
-        (None, Some(segment)) if segment.size > 0 => (
+/// Version 1 has no field for the period of repeating rows. Only PLTs repeat, every 16 bytes.
+const PERIOD_IN_VERSION_1: u8 = 16;
+
+pub(super) fn read(file: &Elf, builder: &mut Builder) -> Result<Option<Totals>> {
+    let (address, data) = if let Some(section) = file.section(".sframe") {
+        (section.address.0, file.read_section(section)?)
+    } else if let Some(segment) = file.segments(SegmentKind::SFrame).next()
+        && segment.size > 0
+    {
+        (
             segment.address.0,
             file.source().read(segment.offset, segment.size)?,
-        ),
-        _ => return Ok(None),
+        )
+    } else {
+        return Ok(None);
     };
     let bytes = Bytes::new(&data, LittleEndian);
     let header = Header::parse(bytes, builder.abi).ok_or_else(|| {
@@ -41,10 +51,13 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Result<Option<Read>> {
         budget: 64 * data.len(),
     };
     let count = reader.header.count.min(data.len());
-    let damaged = (0..count)
-        .filter(|&index| reader.add_function(index, builder).is_none())
-        .count();
-    Ok(Some(Read {
+    let mut damaged = 0;
+    for index in 0..count {
+        if reader.add_function(index, builder).is_none() {
+            damaged += 1;
+        }
+    }
+    Ok(Some(Totals {
         bytes: data.len() as u64,
         damaged,
     }))
@@ -53,7 +66,7 @@ pub(crate) fn read(file: &Elf, builder: &mut Builder) -> Result<Option<Read>> {
 struct Header {
     version: u8,
     flags: u8,
-    /// 0 where the rows say where the return address is.
+    /// The offset of the return address from the CFA, or 0 if each row states it.
     return_offset: i8,
     count: usize,
     /// Where the function descriptors and the rows start in the section.
@@ -63,17 +76,27 @@ struct Header {
 
 impl Header {
     fn parse(mut input: Bytes<'_>, abi: &Abi) -> Option<Self> {
-        input.read_u16().ok().filter(|&magic| magic == MAGIC)?;
-        let [version @ 1..=3, flags, number, _, return_offset, extra] =
-            input.read_u8_array::<[u8; 6]>().ok()?
-        else {
+        if input.read_u16().ok()? != MAGIC {
             return None;
-        };
-        let [count, _, _, functions, rows] =
-            [(); 5].map(|()| input.read_u32().ok().map(|word| word as usize));
-        let end = 28 + usize::from(extra);
-        let (count, functions, rows) = (count?, end + functions?, end + rows?);
-        (number == abi.sframe_number).then_some(Self {
+        }
+        let [
+            version,
+            flags,
+            architecture,
+            _fp_offset,
+            return_offset,
+            auxiliary_bytes,
+        ] = input.read_u8_array().ok()?;
+        if !(1..=3).contains(&version) || architecture != abi.sframe_number {
+            return None;
+        }
+        let count = input.read_u32().ok()? as usize;
+        // The number of rows, and their length.
+        input.skip(8).ok()?;
+        let end = HEADER_BYTES + usize::from(auxiliary_bytes);
+        let functions = end + input.read_u32().ok()? as usize;
+        let rows = end + input.read_u32().ok()? as usize;
+        Some(Self {
             version,
             flags,
             return_offset: return_offset as i8,
@@ -82,17 +105,70 @@ impl Header {
             rows,
         })
     }
+
+    fn descriptor_bytes(&self) -> usize {
+        match self.version {
+            1 => 17,
+            2 => 20,
+            _ => 16,
+        }
+    }
 }
 
+/// A function descriptor entry.
 struct Function<'a> {
     start: u64,
     size: u32,
+    attributes: Attributes,
+    /// The section from its next row on.
+    rows: Bytes<'a>,
+}
+
+/// The fields that version 3 has moved from a descriptor to just before its rows.
+struct Attributes {
+    row_count: u32,
     info: u8,
     kind: u8,
     /// The length of the block that the rows describe, if they repeat.
     period: u8,
-    row_count: u32,
-    rows: Bytes<'a>,
+}
+
+impl Attributes {
+    fn parse(input: &mut Bytes<'_>, version: u8) -> Option<Self> {
+        if version >= 3 {
+            let row_count = input.read_u16().ok()?.into();
+            let [info, more_info, period] = input.read_u8_array().ok()?;
+            return Some(Self {
+                row_count,
+                info,
+                kind: more_info & 0x1f,
+                period,
+            });
+        }
+        let row_count = input.read_u32().ok()?;
+        let info = input.read_u8().ok()? & !IS_SIGNAL_FRAME;
+        let period = match version {
+            1 => PERIOD_IN_VERSION_1,
+            _ => input.read_u8().ok()?,
+        };
+        Some(Self {
+            row_count,
+            info,
+            kind: TYPE_DEFAULT,
+            period,
+        })
+    }
+
+    fn is_signal_frame(&self) -> bool {
+        self.info & IS_SIGNAL_FRAME != 0
+    }
+}
+
+/// A frame row entry.
+struct Row {
+    /// From the start of its function, or of each block if the rows repeat.
+    distance: u64,
+    rule: Rule,
 }
 
 struct SectionReader<'a> {
@@ -105,159 +181,153 @@ struct SectionReader<'a> {
 }
 
 impl<'a> SectionReader<'a> {
+    /// `None` if the function is damaged.
     fn add_function(&mut self, index: usize, builder: &mut Builder) -> Option<()> {
         let mut function = self.function(index)?;
-        self.budget = self.budget.checked_sub(function.row_count as usize)?;
-        let rows: Vec<_> = (0..function.row_count)
-            .map(|_| self.row(&mut function))
-            .collect::<Option<_>>()?;
-        if !builder.function(function.start..function.start.checked_add(function.size.into())?) {
+        let row_count = function.attributes.row_count;
+        self.budget = self.budget.checked_sub(row_count as usize)?;
+        let mut rows = Vec::new();
+        for _ in 0..row_count {
+            rows.push(self.row(&mut function)?);
+        }
+        let Function {
+            start,
+            size,
+            attributes,
+            ..
+        } = function;
+        if !builder.function(start..start.checked_add(size.into())?) {
             return Some(());
         }
         if rows.is_empty() && self.header.version >= 3 {
-            builder.row(
-                function.start,
-                if function.info & IS_SIGNAL_FRAME == 0 {
-                    Rule::Root
-                } else {
-                    Rule::Signal
-                },
-            );
+            let rule = if attributes.is_signal_frame() {
+                Rule::Signal
+            } else {
+                Rule::Root
+            };
+            builder.row(start, rule);
         }
-        let period = if function.info & REPEATS == 0 {
-            function.size
+        let period = if attributes.info & REPEATS == 0 {
+            size
         } else {
-            function.period.into()
+            attributes.period.into()
         };
-        for block in (0..function.size).step_by(Some(period).filter(|&period| period > 0)? as usize)
-        {
+        if period == 0 {
+            return None;
+        }
+        for block in (start..start + u64::from(size)).step_by(period as usize) {
             self.budget = self.budget.checked_sub(rows.len().max(1))?;
-            rows.iter().for_each(|&(at, rule)| {
-                builder.row((function.start + u64::from(block)).wrapping_add(at), rule)
-            });
+            for row in &rows {
+                builder.row(block.wrapping_add(row.distance), row.rule);
+            }
         }
         Some(())
     }
 
     fn function(&self, index: usize) -> Option<Function<'a>> {
-        let Header {
-            version,
-            flags,
-            functions,
-            rows,
-            ..
-        } = self.header;
-        let at = functions + index * [17, 20, 16][usize::from(version) - 1];
-        let mut entry = self.from(at)?;
-        let start = if version < 3 {
-            entry.read_i32().ok()?.into()
-        } else {
-            entry.read_i64().ok()?
+        let header = &self.header;
+        let position = header.functions + index * header.descriptor_bytes();
+        let mut descriptor = self.bytes_from(position)?;
+        let relative_start = match header.version {
+            1 | 2 => descriptor.read_i32().ok()?.into(),
+            _ => descriptor.read_i64().ok()?,
         };
-        let origin = self
-            .address
-            .wrapping_add(if flags & START_IS_PC_RELATIVE == 0 {
-                0
-            } else {
-                at as u64
-            });
-        let size = entry.read_u32().ok()?;
-        let mut rows = self.from(rows + entry.read_u32().ok()? as usize)?;
-        let (row_count, info, kind, period) = if version < 3 {
-            let (row_count, info) = (entry.read_u32().ok()?, entry.read_u8().ok()?);
-            // Version 1 has no field for the period; only PLTs repeat, every 16 bytes.
-            (
-                row_count,
-                info & !IS_SIGNAL_FRAME,
-                TYPE_DEFAULT,
-                if version == 1 {
-                    16
-                } else {
-                    entry.read_u8().ok()?
-                },
-            )
+        let origin = if header.flags & START_IS_PC_RELATIVE == 0 {
+            self.address
         } else {
-            let row_count = rows.read_u16().ok()?;
-            let [info, kind, period] = rows.read_u8_array().ok()?;
-            (row_count.into(), info, kind & 0x1f, period)
+            self.address.wrapping_add(position as u64)
+        };
+        let size = descriptor.read_u32().ok()?;
+        let mut rows = self.bytes_from(header.rows + descriptor.read_u32().ok()? as usize)?;
+        let attributes = match header.version {
+            1 | 2 => Attributes::parse(&mut descriptor, header.version)?,
+            _ => Attributes::parse(&mut rows, header.version)?,
         };
         Some(Function {
-            start: origin.wrapping_add_signed(start),
+            start: origin.wrapping_add_signed(relative_start),
             size,
-            info,
-            kind,
-            period,
-            row_count,
+            attributes,
             rows,
         })
     }
 
-    fn row(&self, function: &mut Function<'_>) -> Option<(u64, Rule)> {
-        let width = |code: u8| (code < 3).then(|| 1usize << code);
-        let at = function.rows.read_uint(width(function.info & 0xf)?).ok()?;
-        let info = function.rows.read_u8().ok()?;
+    /// Reads the next row of `function`.
+    fn row(&self, function: &mut Function<'_>) -> Option<Row> {
+        let Function {
+            attributes, rows, ..
+        } = function;
+        let distance = rows.read_uint(width(attributes.info & 0xf)?).ok()?;
+        // The row's info byte: the base of the CFA, then the number of words, then their width.
+        let info = rows.read_u8().ok()?;
+        let cfa_base = if info & 1 == 0 {
+            self.abi.fp
+        } else {
+            self.abi.sp
+        };
+        let count = usize::from(info >> 1 & 0xf);
         let width = width(info >> 5 & 3)?;
-        let mut words = Words {
-            bytes: function
-                .rows
-                .split(width * usize::from(info >> 1 & 0xf))
-                .ok()?,
+        let words = Words {
+            bytes: rows.split(width * count).ok()?,
             width,
         };
-        if words.bytes.is_empty() {
-            return Some((
-                at,
-                if self.header.version == 1 {
-                    Rule::Invalid
-                } else {
-                    Rule::Root
-                },
-            ));
-        }
-        let (abi, fixed) = (self.abi, self.header.return_offset);
-        // SFrame says nothing of the other registers.
-        let usual = Step {
-            pc: if fixed == 0 {
-                abi.entry.pc
-            } else {
-                Saved::At(Base::Cfa, fixed.into())
-            },
-            extra: Saved::Lost,
-            keeps_others: false,
-            interrupts_caller: function.info & IS_SIGNAL_FRAME != 0,
-            ..abi.entry
+        let rule = match count {
+            0 if self.header.version == 1 => Rule::Invalid,
+            0 => Rule::Root,
+            _ => self
+                .step(attributes, cfa_base, words)
+                .map_or(Rule::Unsupported, self.abi.classify),
         };
-        let step = match function.kind {
-            TYPE_DEFAULT => words.offset().map(|offset| {
-                let cfa = Cfa::Offset {
-                    base: if info & 1 == 0 { abi.fp } else { abi.sp },
-                    offset,
-                };
-                let mut saved = |usually| {
-                    words
-                        .offset()
-                        .map_or(usually, |at| Saved::at(Base::Cfa, at.into()))
-                };
-                Step {
-                    cfa,
-                    pc: if fixed == 0 {
-                        saved(usual.pc)
-                    } else {
-                        usual.pc
-                    },
-                    fp: saved(usual.fp),
-                    ..usual
-                }
-            }),
-            TYPE_FLEXIBLE => words.flexible_step(usual, abi),
-            _ => None,
-        };
-        Some((at, step.map_or(Rule::Unsupported, abi.classify)))
+        Some(Row { distance, rule })
     }
 
-    fn from(&self, offset: usize) -> Option<Bytes<'a>> {
+    fn step(
+        &self,
+        attributes: &Attributes,
+        cfa_base: Register,
+        mut words: Words<'_>,
+    ) -> Option<Step> {
+        // SFrame says nothing of the other registers.
+        let mut step = Step {
+            extra: Saved::Lost,
+            keeps_others: false,
+            interrupts_caller: attributes.is_signal_frame(),
+            ..self.abi.entry
+        };
+        let is_pc_fixed = self.header.return_offset != 0;
+        if is_pc_fixed {
+            step.pc = Saved::At(Base::Cfa, self.header.return_offset.into());
+        }
+        match attributes.kind {
+            TYPE_DEFAULT => {
+                step.cfa = Cfa::Offset {
+                    base: cfa_base,
+                    offset: words.offset()?,
+                };
+                if !is_pc_fixed && let Some(offset) = words.offset() {
+                    step.pc = Saved::at(Base::Cfa, offset.into());
+                }
+                if let Some(offset) = words.offset() {
+                    step.fp = Saved::at(Base::Cfa, offset.into());
+                }
+            }
+            TYPE_FLEXIBLE => {
+                step.cfa = words.flexible(self.abi)?.as_cfa()?;
+                step.pc = words.flexible(self.abi)?.as_saved().unwrap_or(step.pc);
+                step.fp = words.flexible(self.abi)?.as_saved().unwrap_or(step.fp);
+            }
+            _ => return None,
+        }
+        Some(step)
+    }
+
+    fn bytes_from(&self, offset: usize) -> Option<Bytes<'a>> {
         Some(Bytes::new(self.bytes.slice().get(offset..)?, LittleEndian))
     }
+}
+
+/// The number of bytes that a code for a field's width stands for: 1, 2 or 4.
+fn width(code: u8) -> Option<usize> {
+    (code < 3).then(|| 1 << code)
 }
 
 /// The data words that follow a row's header.
@@ -267,52 +337,63 @@ struct Words<'a> {
 }
 
 impl Words<'_> {
+    /// The next word, which has a sign.
     fn offset(&mut self) -> Option<i32> {
-        let spare = 32 - 8 * self.width;
-        Some((self.bytes.read_uint(self.width).ok()? as i32) << spare >> spare)
+        let spare_bits = 32 - 8 * self.width;
+        let word = self.bytes.read_uint(self.width).ok()? as i32;
+        Some(word << spare_bits >> spare_bits)
     }
 
-    fn flexible_step(&mut self, usual: Step, abi: &Abi) -> Option<Step> {
-        let cfa = match self.flexible(abi)?? {
-            (Base::Register(base), offset, false) => Cfa::Offset { base, offset },
-            (Base::Register(base), offset, true) => Cfa::Loaded {
+    /// The next control word and its offset; `None` if they cannot be understood.
+    fn flexible(&mut self, abi: &Abi) -> Option<Flexible> {
+        let Ok(control @ 1..) = self.bytes.read_uint(self.width) else {
+            return Some(Flexible::Absent);
+        };
+        let counts_from_register = control & 1 != 0;
+        let is_dereferenced = control & 2 != 0;
+        let base = if counts_from_register {
+            Base::Register(abi.general((control >> 3).try_into().ok()?)?)
+        } else {
+            Base::Cfa
+        };
+        let offset = self.offset()?;
+        if is_dereferenced {
+            Some(Flexible::At(base, offset))
+        } else {
+            Some(Flexible::Value(base, offset))
+        }
+    }
+}
+
+/// What a row of a flexible function says of the CFA or of one register.
+enum Flexible {
+    /// There is a padding word, or the row has ended.
+    Absent,
+    /// `[base + offset]`
+    At(Base, i32),
+    /// `base + offset`
+    Value(Base, i32),
+}
+
+impl Flexible {
+    fn as_cfa(&self) -> Option<Cfa> {
+        match *self {
+            Self::Value(Base::Register(base), offset) => Some(Cfa::Offset { base, offset }),
+            Self::At(Base::Register(base), offset) => Some(Cfa::Loaded {
                 base,
                 offset,
                 index: None,
                 addend: 0,
-            },
-            (Base::Cfa, ..) => return None,
-        };
-        let mut saved = |usually| {
-            Some(
-                self.flexible(abi)?
-                    .map_or(usually, |(base, offset, in_memory)| {
-                        if in_memory {
-                            Saved::at(base, offset.into())
-                        } else {
-                            Saved::value(base, offset.into())
-                        }
-                    }),
-            )
-        };
-        Some(Step {
-            cfa,
-            pc: saved(usual.pc)?,
-            fp: saved(usual.fp)?,
-            ..usual
-        })
+            }),
+            _ => None,
+        }
     }
 
-    /// A control word and its offset: the base, the offset, and whether to dereference. The inner
-    /// `None` is padding.
-    fn flexible(&mut self, abi: &Abi) -> Option<Option<(Base, i32, bool)>> {
-        let Ok(control @ 1..) = self.bytes.read_uint(self.width) else {
-            return Some(None);
-        };
-        let base = match control & 1 {
-            0 => Base::Cfa,
-            _ => Base::Register(abi.general((control >> 3).try_into().ok()?)?),
-        };
-        Some(Some((base, self.offset()?, control & 2 != 0)))
+    fn as_saved(&self) -> Option<Saved> {
+        match *self {
+            Self::Absent => None,
+            Self::At(base, offset) => Some(Saved::at(base, offset.into())),
+            Self::Value(base, offset) => Some(Saved::value(base, offset.into())),
+        }
     }
 }

@@ -6,7 +6,7 @@ use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register a
 use unspool_unwind::Register;
 use unspool_unwind::x86_64::{FP, SP};
 
-use super::instruction::{self, by_name, flow_of, immediate, written};
+use super::instruction::{self, flow_of, general_register, immediate, written};
 use crate::instructions::{Decoded, Effect, Flow, Value};
 
 /// rax, rdx, rcx, rsi, rdi and r8 to r11, by DWARF number.
@@ -35,17 +35,12 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
 }
 
 fn effect_of(instruction: &Instruction) -> Effect {
-    let target = by_name(instruction.op0_register());
-    let source = by_name(instruction.op1_register());
+    let target = general_register(instruction.op0_register());
+    let source = general_register(instruction.op1_register());
+    let memory = memory_operand(instruction);
     let constant = immediate(instruction).and_then(|constant| i32::try_from(constant as i64).ok());
     let mut effect = Effect::default();
-    match (
-        instruction.mnemonic(),
-        target,
-        source,
-        memory_operand(instruction),
-        constant,
-    ) {
+    match (instruction.mnemonic(), target, source, memory, constant) {
         (Mnemonic::Call, ..) => effect.destroy(CHANGED_BY_CALLS),
         (Mnemonic::Push | Mnemonic::Pushfq, ..) => {
             let change = instruction.stack_pointer_increment();
@@ -63,10 +58,10 @@ fn effect_of(instruction: &Instruction) -> Effect {
             effect.set(SP, Value::Sum(FP, 8));
         }
         (Mnemonic::Mov, Some(target), Some(source), ..) => {
-            effect.set(target, Value::Sum(source, 0))
+            effect.set(target, Value::Sum(source, 0));
         }
         (Mnemonic::Mov, Some(target), None, Some((base, offset)), _) => {
-            effect.set(target, Value::Loaded(base, offset))
+            effect.set(target, Value::Loaded(base, offset));
         }
         (Mnemonic::Mov, None, _, Some((base, offset)), _)
             if instruction.op0_kind() == OpKind::Memory =>
@@ -74,16 +69,16 @@ fn effect_of(instruction: &Instruction) -> Effect {
             effect.store(base, offset, source);
         }
         (Mnemonic::Lea, Some(target), _, Some((base, offset)), _) => {
-            effect.set(target, Value::Sum(base, offset))
+            effect.set(target, Value::Sum(base, offset));
         }
         (Mnemonic::Add, Some(target), .., Some(constant)) => {
-            effect.set(target, Value::Sum(target, constant))
+            effect.set(target, Value::Sum(target, constant));
         }
         (Mnemonic::Sub, Some(target), .., Some(constant)) if constant != i32::MIN => {
             effect.set(target, Value::Sum(target, -constant));
         }
         _ => INFO.with_borrow_mut(|info| {
-            for register in written(instruction, info).filter_map(by_name) {
+            for register in written(instruction, info).filter_map(general_register) {
                 effect.destroy(1 << register.0);
             }
         }),
@@ -93,8 +88,10 @@ fn effect_of(instruction: &Instruction) -> Effect {
 
 /// The operand in memory, if it is at a constant offset from a register.
 fn memory_operand(instruction: &Instruction) -> Option<(Register, i32)> {
-    let is_plain = instruction.memory_index() == Reg::None
-        && !matches!(instruction.segment_prefix(), Reg::FS | Reg::GS);
-    let base = by_name(instruction.memory_base()).filter(|_| is_plain)?;
+    let is_thread_local = matches!(instruction.segment_prefix(), Reg::FS | Reg::GS);
+    if is_thread_local || instruction.memory_index() != Reg::None {
+        return None;
+    }
+    let base = general_register(instruction.memory_base())?;
     Some((base, instruction.memory_displacement32() as i32))
 }

@@ -8,12 +8,25 @@ use unspool_unwind::Register;
 
 use crate::instructions::Flow;
 
-/// The general register that the decoder calls `register`.
-pub(super) fn by_name(register: Reg) -> Option<Register> {
-    const BY_ENCODING: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
-    register
-        .is_gpr64()
-        .then(|| Register(BY_ENCODING[register.number() % 16]))
+/// An instruction has up to 15 bytes, of which one is its opcode.
+const MAX_PREFIXES: usize = 14;
+
+/// The DWARF number of `register`, if it is the whole of a general register.
+pub(super) fn general_register(register: Reg) -> Option<Register> {
+    let number = match register {
+        Reg::RAX => 0,
+        Reg::RDX => 1,
+        Reg::RCX => 2,
+        Reg::RBX => 3,
+        Reg::RSI => 4,
+        Reg::RDI => 5,
+        Reg::RBP => 6,
+        Reg::RSP => 7,
+        // From r8 on, DWARF and the processor agree.
+        _ if register.is_gpr64() => register.number() as u8,
+        _ => return None,
+    };
+    Some(Register(number))
 }
 
 pub(super) fn flow_of(instruction: &Instruction) -> Flow {
@@ -22,27 +35,27 @@ pub(super) fn flow_of(instruction: &Instruction) -> Flow {
         FlowControl::IndirectBranch => Flow::JumpIndirect,
         FlowControl::ConditionalBranch => Flow::Branch(instruction.near_branch_target()),
         FlowControl::UnconditionalBranch => Flow::Jump(instruction.near_branch_target()),
-        _ if instruction.mnemonic() == Mnemonic::Call => Flow::Call(
-            instruction
-                .is_call_near()
-                .then(|| instruction.near_branch_target()),
-        ),
+        _ if instruction.is_call_near() => Flow::Call(Some(instruction.near_branch_target())),
+        _ if instruction.mnemonic() == Mnemonic::Call => Flow::Call(None),
         _ if falls_through(instruction) => Flow::Next,
         _ => Flow::Trap,
     }
 }
 
-/// Most gaps hold nothing but padding, so this decodes nothing.
+/// The length of the no-ops and filler at the start of `code`. Most gaps hold nothing else, so this
+/// goes by bytes and spares the decoder.
 pub(super) fn padding_length(code: &[u8]) -> usize {
     let mut rest = code;
     loop {
         let prefixes = rest
             .iter()
-            .take(14)
+            .take(MAX_PREFIXES)
             .take_while(|&&byte| matches!(byte, 0x66 | 0x2e))
             .count();
         let length = match rest[prefixes..] {
+            // Zeros, `nop` and `int3`
             [0x00 | 0x90 | 0xcc, ..] => 1,
+            // The long no-ops
             [0x0f, 0x1f, 0x00, ..] => 3,
             [0x0f, 0x1f, 0x40, _, ..] => 4,
             [0x0f, 0x1f, 0x44, _, _, ..] => 5,
@@ -52,6 +65,11 @@ pub(super) fn padding_length(code: &[u8]) -> usize {
         };
         rest = &rest[prefixes + length..];
     }
+}
+
+/// Whether [`padding_length`] is above 0, at a cost that does not grow with the padding.
+pub(super) fn starts_with_padding(code: &[u8]) -> bool {
+    padding_length(&code[..code.len().min(16)]) > 0
 }
 
 pub(super) fn is_padding(instruction: &Instruction) -> bool {
@@ -75,7 +93,10 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
 
 /// The second operand, if it is a constant.
 pub(super) fn immediate(instruction: &Instruction) -> Option<u64> {
-    (instruction.op_count() == 2).then(|| instruction.try_immediate(1).ok())?
+    if instruction.op_count() != 2 {
+        return None;
+    }
+    instruction.try_immediate(1).ok()
 }
 
 /// The 64-bit registers that `instruction` may change.
@@ -83,15 +104,15 @@ pub(super) fn written<'a>(
     instruction: &Instruction,
     info: &'a mut InstructionInfoFactory,
 ) -> impl Iterator<Item = Reg> + use<'a> {
-    (info
-        .info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE)
-        .used_registers()
-        .iter())
-    .filter(|used| {
-        !matches!(
-            used.access(),
-            OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
-        )
-    })
-    .map(|used| used.register().full_register())
+    use OpAccess::{CondRead, NoMemAccess, Read};
+    let info = info.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE);
+    info.used_registers()
+        .iter()
+        .filter(|used| {
+            !matches!(
+                used.access(),
+                OpAccess::None | Read | CondRead | NoMemAccess
+            )
+        })
+        .map(|used| used.register().full_register())
 }

@@ -9,7 +9,8 @@ use crate::instructions::{Decoded, Flows, Infer, InstructionSet, Unframed};
 
 /// The first bytes of a direct and of an indirect call.
 const CALL_OPCODES: &[u8] = &[0xe8, 0xff];
-/// Those of `ret`, the three forms of `jmp`, `hlt`, `int3`, `nop`, and of `ud2` and the long no-ops.
+/// Those of `ret`, the three forms of `jmp`, `hlt`, `int3`, `nop`, and of `ud2` and the long
+/// no-ops.
 const ENDING_OPCODES: &[u8] = &[0xc3, 0xe9, 0xeb, 0xff, 0xf4, 0xcc, 0x90, 0x0f];
 const RET: u8 = 0xc3;
 

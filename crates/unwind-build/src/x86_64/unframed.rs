@@ -15,12 +15,10 @@ const MAX_INSTRUCTIONS: usize = 64;
 /// Follows every path until one sets the frame pointer from the stack pointer, returns, or shows
 /// that it is set.
 pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
-    let at = |place: u64| decode(code.get(place as usize..)?, place).next();
+    let instruction_at = |offset: u64| decode(code.get(offset as usize..)?, offset).next();
+    let added_to_rbp_at = |offset| added_to(Register::RBP, &instruction_at(offset)?);
     // HotSpot's `mov %rsp, %rbp; add $N, %rbp` has lost the caller's value in between.
-    if let Some(height) = at(0)
-        .and_then(|first| added_to(Register::RBP, &first))
-        .filter(|&height| height > 0)
-    {
+    if let Some(height @ 1..) = added_to_rbp_at(0) {
         let step = Step {
             fp: Saved::At(Base::Cfa, -16),
             ..at_height(height.checked_add(16)?)
@@ -30,51 +28,43 @@ pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
             step: Some(step),
         });
     }
-    let mut effects = InstructionInfoFactory::new();
-    // A place, and how far the stack pointer has moved on the way there.
+    let mut info = InstructionInfoFactory::new();
+    // An offset in `code`, and how far the stack pointer has moved on the way there.
     let mut paths = vec![(0, 0i32)];
     for _ in 0..MAX_INSTRUCTIONS {
-        let (place, moved) = paths.pop()?;
-        let Some(instruction) = at(place) else {
+        let (offset, moved) = paths.pop()?;
+        let Some(instruction) = instruction_at(offset) else {
             continue;
         };
         if instruction.flow_control() == FlowControl::Return {
             return Some(returning_to(moved));
         }
-        if let Some(record) = frame_set_by(&instruction) {
-            let later = at(instruction.next_ip())
-                .and_then(|next| added_to(Register::RBP, &next))
-                .unwrap_or(0);
-            return Some(returning_to(
-                moved
-                    .checked_add(record)?
-                    .checked_add(later)?
-                    .checked_add(8)?,
-            ));
+        if let Some(above_sp) = frame_set_by(&instruction) {
+            let added_next = added_to_rbp_at(instruction.next_ip()).unwrap_or(0);
+            let record = moved.checked_add(above_sp)?.checked_add(added_next)?;
+            return Some(returning_to(record.checked_add(8)?));
         }
-        let used = effects.info(&instruction).used_registers();
+        let used = info.info(&instruction).used_registers();
         let writes = |register| {
             used.iter().any(|used| {
                 used.register().full_register() == register
                     && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
             })
         };
+        // An epilogue lies ahead, so the frame is still whole.
         if writes(Register::RBP) {
             return None;
         }
         let change = match instruction.mnemonic() {
-            Mnemonic::Call => continue,
-            Mnemonic::Push | Mnemonic::Pop => instruction.stack_pointer_increment(),
-            _ if !writes(Register::RSP) => 0,
-            _ => match added_to(Register::RSP, &instruction) {
-                Some(change) => change,
-                None => continue,
-            },
+            Mnemonic::Call => None,
+            Mnemonic::Push | Mnemonic::Pop => Some(instruction.stack_pointer_increment()),
+            _ if writes(Register::RSP) => added_to(Register::RSP, &instruction),
+            _ => Some(0),
         };
-        let Some(moved) = moved.checked_add(change) else {
+        let Some(moved) = change.and_then(|change| moved.checked_add(change)) else {
             continue;
         };
-        if instruction.near_branch_target() > place {
+        if instruction.near_branch_target() > offset {
             paths.push((instruction.near_branch_target(), moved));
         }
         if falls_through(&instruction) {
@@ -84,19 +74,24 @@ pub(super) fn unframed(code: &[u8]) -> Option<Unframed> {
     None
 }
 
-/// The return address is `height` above the stack pointer. Below it, it is still in some register.
+/// The return address is `height` above the stack pointer. If that is negative, the address is
+/// still in some register.
 fn returning_to(height: i32) -> Unframed {
-    let height = u16::try_from(height).ok().filter(|height| height % 8 == 0);
-    Unframed {
-        caller: height.map(|height| Slot::Stack(height / 8)),
-        step: height.map(|height| at_height(i32::from(height) + 8)),
+    match u16::try_from(height) {
+        Ok(bytes) if bytes % 8 == 0 => Unframed {
+            caller: Some(Slot::Stack(bytes / 8)),
+            step: Some(at_height(height + 8)),
+        },
+        _ => Unframed::LOST,
     }
 }
 
 /// How far above the stack pointer an instruction points the frame pointer.
 fn frame_set_by(instruction: &Instruction) -> Option<i32> {
+    if instruction.op0_register() != Register::RBP {
+        return None;
+    }
     match instruction.mnemonic() {
-        _ if instruction.op0_register() != Register::RBP => None,
         Mnemonic::Mov if instruction.op1_register() == Register::RSP => Some(0),
         Mnemonic::Lea => above_stack_pointer(instruction),
         _ => None,
@@ -110,12 +105,14 @@ fn above_stack_pointer(lea: &Instruction) -> Option<i32> {
 
 /// The constant that an instruction adds to `register`.
 fn added_to(register: Register, instruction: &Instruction) -> Option<i32> {
+    if instruction.op0_register() != register {
+        return None;
+    }
     let is_constant = matches!(
         instruction.op1_kind(),
         OpKind::Immediate8to64 | OpKind::Immediate32to64
     );
     match instruction.mnemonic() {
-        _ if instruction.op0_register() != register => None,
         Mnemonic::Add if is_constant => Some(instruction.immediate(1) as i32),
         Mnemonic::Sub if is_constant => (instruction.immediate(1) as i32).checked_neg(),
         Mnemonic::Lea if register == Register::RSP => above_stack_pointer(instruction),

@@ -24,7 +24,8 @@ fn parts(bytes: &[u8]) -> Vec<Range<usize>> {
     {
         let words = ["frame", "gopclntab", "data", "go.module", "link", "note"];
         if section.is_code() || words.iter().any(|word| section.name.contains(word)) {
-            let (start, size) = (section.offset.0 as usize, section.size as usize);
+            let start = section.offset.0 as usize;
+            let size = section.size as usize;
             parts.extend([start..start + size, start..start + size.min(200)]);
         }
     }
@@ -53,12 +54,14 @@ fn mutate(bytes: &mut Vec<u8>, parts: &[Range<usize>], random: &mut Rng) {
         };
         let width = 1 << random.usize(..4);
         let at = random.usize(part.clone()) / width * width;
-        bytes
+        for (byte, new) in bytes
             .iter_mut()
             .skip(at)
             .take(width)
             .zip(value.to_le_bytes())
-            .for_each(|(byte, new)| *byte = new);
+        {
+            *byte = new;
+        }
     }
     match random.u8(..16) {
         0 => bytes.truncate(random.usize(..bytes.len())),
@@ -72,11 +75,9 @@ fn read_everything(bytes: Vec<u8>) {
     let Ok(file) = Elf::parse(Source::from_bytes(bytes)) else {
         return;
     };
-    let _ = (
-        file.debug_link(),
-        file.code_hash(),
-        file.is_described_by(&file),
-    );
+    file.debug_link();
+    file.is_described_by(&file);
+    let _ = file.code_hash();
     if let Some(table) = FunctionTable::read(&file) {
         for function in table.functions().step_by(50) {
             function.frames(&file, VirtualAddress(function.addresses().end - 1));
@@ -88,16 +89,8 @@ fn read_everything(bytes: Vec<u8>) {
     // A function can claim all of the first 4 GiB, which costs its pages and their first rows.
     assert!(compiled.table.bytes() < 8 * size + (1 << 20));
     for segment in file.segments(SegmentKind::Code) {
-        for offset in (segment.offset.0..segment.offset.0 + segment.size)
-            .step_by(97)
-            .take(50)
-        {
-            Site::examine(
-                &compiled.table,
-                Some(file.source()),
-                FileOffset(offset),
-                false,
-            );
+        for offset in segment.offsets().step_by(97).take(50) {
+            Site::calling(FileOffset(offset), &compiled.table, Some(file.source()));
         }
     }
 }

@@ -11,8 +11,14 @@ use unspool_unwind_build::Deduction;
 use crate::readelf;
 use crate::support::{Binary, LIBRARIES, Scratch, hex, output, symbols};
 
-/// The address, the mnemonic and the operands of each instruction, according to `objdump`.
-fn instructions(objdump: &str, path: &Path) -> Vec<(u64, String, String)> {
+struct Instruction {
+    address: u64,
+    mnemonic: String,
+    operands: String,
+}
+
+/// The instructions of `.text`, according to `objdump`.
+fn instructions(objdump: &str, path: &Path) -> Vec<Instruction> {
     let listing = output(
         Command::new(objdump)
             .args(["-d", "-j", ".text", "--no-show-raw-insn"])
@@ -24,11 +30,11 @@ fn instructions(objdump: &str, path: &Path) -> Vec<(u64, String, String)> {
             continue;
         };
         let (mnemonic, operands) = text.split_once([' ', '\t']).unwrap_or((text, ""));
-        found.push((
-            hex(address),
-            mnemonic.to_owned(),
-            operands.trim().to_owned(),
-        ));
+        found.push(Instruction {
+            address: hex(address),
+            mnemonic: mnemonic.to_owned(),
+            operands: operands.trim().to_owned(),
+        });
     }
     found
 }
@@ -65,14 +71,16 @@ fn code_that_is_followed_to_its_return_gives_the_rule_that_its_compiler_states()
             .ok()
     };
     let all = instructions("objdump", &file.path);
-    let (mut same, mut not_deduced, mut different) = (0, 0, Vec::new());
-    for pair in all.windows(2).filter(|pair| pair[0].1 == "call") {
-        let frame = Frame::new(RuntimeAddress(pair[1].0), false);
-        match (file.rule_at(pair[0].0), Deduction::of(frame, read)) {
+    let mut same = 0;
+    let mut not_deduced = 0;
+    let mut different = Vec::new();
+    for pair in all.windows(2).filter(|pair| pair[0].mnemonic == "call") {
+        let frame = Frame::returning_to(RuntimeAddress(pair[1].address));
+        match (file.rule_at(pair[0].address), Deduction::of(frame, read)) {
             (Rule::Step(stated), Deduction::Rule(deduced))
                 if contradict(&stated, &deduced, &file) =>
             {
-                different.push(pair[0].0);
+                different.push(pair[0].address);
             }
             (Rule::Step(_), Deduction::Rule(_)) => same += 1,
             _ => not_deduced += 1,
@@ -94,9 +102,13 @@ fn swapcontext_is_cut_from_where_it_takes_the_other_stack_to_its_return() {
     let file = Binary::open(&scratch.path("app"));
     let start = symbols(&file.path)["swapcontext"];
     let mut has_switched = false;
-    for (address, mnemonic, operands) in instructions("objdump", &file.path)
+    for Instruction {
+        address,
+        mnemonic,
+        operands,
+    } in instructions("objdump", &file.path)
         .into_iter()
-        .filter(|it| it.0 >= start)
+        .filter(|instruction| instruction.address >= start)
     {
         assert_eq!(
             file.rule_at(address) == Rule::NonLocalJump,
@@ -121,7 +133,8 @@ fn arm64_prologues_and_epilogues_that_clang_leaves_out_get_their_rules() {
              aarch64-linux-gnu-objcopy -R .eh_frame -R .eh_frame_hdr stated bare"
         ));
         let [stated, bare] = ["stated", "bare"].map(|name| Binary::open(&scratch.path(name)));
-        let (mut corrected, mut different) = (0, Vec::new());
+        let mut corrected = 0;
+        let mut different = Vec::new();
         for address in readelf::fdes(&stated)
             .into_iter()
             .flat_map(|fde| fde.addresses.step_by(4))
@@ -142,6 +155,13 @@ fn arm64_prologues_and_epilogues_that_clang_leaves_out_get_their_rules() {
     }
 }
 
+/// The size of a frame.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    bytes: i32,
+    vectors: i32,
+}
+
 /// The witness is the sum of what the instructions before each call do to the stack pointer.
 #[test]
 fn arm64_frames_that_hold_scalable_vectors_have_their_size_and_their_return_address() {
@@ -153,10 +173,15 @@ fn arm64_frames_that_hold_scalable_vectors_have_their_size_and_their_return_addr
             "{compiler} $CFLAGS -O2 -march=armv8.2-a+sve -shared $SRC/scalable.c -o library"
         ));
         let file = Binary::open(&scratch.path("library"));
-        // Each is bytes, and vectors.
-        let (mut size, mut size_at_save) = ((0, 0), (0, 0));
+        let mut size = Size::default();
+        let mut size_at_save = Size::default();
         let mut calls = 0;
-        for (address, mnemonic, operands) in instructions("aarch64-linux-gnu-objdump", &file.path) {
+        for Instruction {
+            address,
+            mnemonic,
+            operands,
+        } in instructions("aarch64-linux-gnu-objdump", &file.path)
+        {
             let number = operands
                 .rsplit('#')
                 .next()
@@ -164,16 +189,16 @@ fn arm64_frames_that_hold_scalable_vectors_have_their_size_and_their_return_addr
                 .trim_end_matches(['!', ']']);
             match mnemonic.as_str() {
                 "addvl" if operands.starts_with("sp, sp") => {
-                    size.1 -= number.parse::<i32>().unwrap()
+                    size.vectors -= number.parse::<i32>().unwrap();
                 }
-                "sub" if operands.starts_with("sp, sp") => size.0 += hex(number) as i32,
+                "sub" if operands.starts_with("sp, sp") => size.bytes += hex(number) as i32,
                 "stp" if operands.starts_with("x29, x30") => {
                     if operands.ends_with('!') {
-                        size.0 -= number.parse::<i32>().unwrap();
+                        size.bytes -= number.parse::<i32>().unwrap();
                     }
                     size_at_save = size;
                 }
-                "ret" => size = (0, 0),
+                "ret" => size = Size::default(),
                 "bl" if operands.contains("<use") => {
                     let Rule::Step(Step {
                         cfa:
@@ -192,12 +217,15 @@ fn arm64_frames_that_hold_scalable_vectors_have_their_size_and_their_return_addr
                     // A vector has 8 bytes for each granule.
                     assert_eq!(
                         (offset, i32::from(below + above)),
-                        (size.0, 8 * size.1),
+                        (size.bytes, 8 * size.vectors),
                         "{compiler}"
                     );
                     assert_eq!(
                         (pc, i32::from(above)),
-                        (Saved::At(Base::Cfa, 8 - size_at_save.0), 8 * size_at_save.1)
+                        (
+                            Saved::At(Base::Cfa, 8 - size_at_save.bytes),
+                            8 * size_at_save.vectors
+                        )
                     );
                     calls += 1;
                 }

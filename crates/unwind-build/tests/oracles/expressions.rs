@@ -10,7 +10,7 @@ use gimli::{
 use unspool_unwind::{Cut, Memory, Registers, Rule, RuntimeAddress};
 use unspool_unwind_build::Walk;
 
-use crate::readelf::COLUMNS;
+use crate::columns::{Columns, RIP, RSP, X86_64_NUMBERS};
 
 struct MadeUp;
 
@@ -25,17 +25,20 @@ impl Memory for MadeUp {
     }
 }
 
-/// The caller's [`COLUMNS`] by `rule`, where it recovers them.
-pub(crate) fn by_walker(rule: Rule, pc: u64) -> [Option<u64>; 4] {
+/// The caller's registers by `rule`, where it recovers them.
+pub(crate) fn by_walker(rule: Rule, pc: u64) -> Columns<Option<u64>> {
     let mut walk = Walk::new(
         RuntimeAddress(pc),
         Registers::all(std::array::from_fn(|number| word(number as u64))),
     );
     let mut rules = [rule, Rule::Root].into_iter();
     let Ok(_) = walk.run::<Infallible>(&MadeUp, |_| Ok(Ok(rules.next().unwrap())));
-    COLUMNS.map(|number| match usize::from(number) {
-        16 => walk.frames.get(1).map(|caller| caller.pc().0),
-        number => (walk.registers.known >> number & 1 != 0).then(|| walk.registers.values[number]),
+    X86_64_NUMBERS.map(|number| {
+        if number == RIP {
+            return walk.frames.get(1).map(|caller| caller.pc().0);
+        }
+        let is_known = walk.registers.known >> number & 1 != 0;
+        is_known.then(|| walk.registers.values[usize::from(number)])
     })
 }
 
@@ -45,11 +48,9 @@ pub(crate) fn by_gimli(
     address: u64,
     offset: usize,
     pc: u64,
-) -> Option<[Option<u64>; 4]> {
-    let (section, bases) = (
-        EhFrame::new(data, LittleEndian),
-        BaseAddresses::default().set_eh_frame(address),
-    );
+) -> Option<Columns<Option<u64>>> {
+    let section = EhFrame::new(data, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(address);
     let fde = section
         .fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset)
         .ok()?;
@@ -58,7 +59,7 @@ pub(crate) fn by_gimli(
         .unwind_info_for_address(&section, &bases, &mut context, pc)
         .ok()?;
     let register = |number: u16| {
-        if number == 16 {
+        if number == RIP {
             pc
         } else {
             word(number.into())
@@ -69,8 +70,9 @@ pub(crate) fn by_gimli(
             .get(&section)
             .ok()?
             .evaluation(fde.cie().encoding());
-        cfa.into_iter()
-            .for_each(|cfa| evaluation.set_initial_value(cfa));
+        if let Some(cfa) = cfa {
+            evaluation.set_initial_value(cfa);
+        }
         let mut state = evaluation.evaluate();
         loop {
             state = match state.ok()? {
@@ -97,8 +99,8 @@ pub(crate) fn by_gimli(
         CfaRule::Expression(expression) => evaluate(expression, None)?,
     };
     Some(
-        COLUMNS.map(|number| match row.register(gimli::Register(number)) {
-            None if number == 7 => Some(cfa),
+        X86_64_NUMBERS.map(|number| match row.register(gimli::Register(number)) {
+            None if number == RSP => Some(cfa),
             None | Some(RegisterRule::SameValue) => Some(register(number)),
             Some(RegisterRule::Offset(offset)) => Some(word(cfa.wrapping_add_signed(offset))),
             Some(RegisterRule::ValOffset(offset)) => Some(cfa.wrapping_add_signed(offset)),

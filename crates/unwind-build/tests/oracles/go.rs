@@ -103,7 +103,7 @@ fn assert_agrees_with_debug_frame(file: &Binary) {
                         ["runtime.", "_rt0_"]
                             .iter()
                             .any(|start| function.name().starts_with(start))
-                    )
+                    );
                 }
                 Rule::Unsupported if function.name() == "runtime.(*sigctxt).pushCall" => {}
                 other => panic!("{other} in {} at {:#x}", function.name(), addresses.start),

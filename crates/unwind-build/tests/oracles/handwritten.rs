@@ -10,27 +10,25 @@ use crate::support::{Binary, Scratch, remove_section_headers, symbols};
 
 const FRAMES: &str = "gcc $CFLAGS -O2 $SRC/frames.c -o app";
 
-struct Labelled(Binary, HashMap<String, u64>);
+/// A file that is assembled from a fixture, and the address of each of its labels.
+struct Labelled {
+    file: Binary,
+    labels: HashMap<String, u64>,
+}
 
 impl Labelled {
     fn assemble(name: &str) -> Self {
         let scratch = Scratch::new(&format!("as $SRC/{name} -o app.o; ld app.o -o app"));
-        Self(
-            Binary::open(&scratch.path("app")),
-            symbols(&scratch.path("app")),
-        )
+        Self {
+            file: Binary::open(&scratch.path("app")),
+            labels: symbols(&scratch.path("app")),
+        }
     }
 
     #[track_caller]
     fn assert(&self, label: &str, rule: &str) {
-        assert_eq!(
-            self.0
-                .rule_at(self.1[label])
-                .to_string()
-                .replace(" keeps-others", ""),
-            rule,
-            "at {label}"
-        );
+        let found = self.file.rule_at(self.labels[label]).to_string();
+        assert_eq!(found.replace(" keeps-others", ""), rule, "at {label}");
     }
 }
 
@@ -50,20 +48,20 @@ fn restoring_a_state_restores_the_cfa_and_every_register() {
 fn an_impossible_rule_is_invalid_and_never_a_root() {
     let file = Labelled::assemble("directives.s");
     file.assert("_start", "root");
-    ["restored_too_often", "no_return_address", "below_the_stack"]
-        .iter()
-        .for_each(|at| file.assert(at, "invalid"));
+    for at in ["restored_too_often", "no_return_address", "below_the_stack"] {
+        file.assert(at, "invalid");
+    }
 }
 
 #[test]
 fn every_spelling_of_an_expression_gives_one_rule() {
     let file = Labelled::assemble("directives.s");
-    ["loaded_1", "loaded_2", "loaded_3"]
-        .iter()
-        .for_each(|at| file.assert(at, "cfa=[rsp+40]+8 ra=[cfa-8]"));
-    ["indexed_1", "indexed_2"]
-        .iter()
-        .for_each(|at| file.assert(at, "cfa=[rsp+8+r9*8]+8 ra=[cfa-8]"));
+    for at in ["loaded_1", "loaded_2", "loaded_3"] {
+        file.assert(at, "cfa=[rsp+40]+8 ra=[cfa-8]");
+    }
+    for at in ["indexed_1", "indexed_2"] {
+        file.assert(at, "cfa=[rsp+8+r9*8]+8 ra=[cfa-8]");
+    }
     file.assert("loaded_twice", "unsupported");
     file.assert("after_expressions", "cfa=rsp+32 ra=[cfa-8]");
 }
@@ -118,23 +116,25 @@ fn a_damaged_record_costs_only_itself() {
         .find(|fde| fde.addresses.start == start)
         .unwrap();
     let record = original.elf.section(".eh_frame").unwrap().offset.0 as usize + fde.offset;
+    // Each is an offset in the record, and the bytes that are written there.
     let length = |length: u32| (0, length.to_le_bytes());
-    let (cie_pointer, instructions) = ((4, [0x55; 4]), (17, [0x3f; 4]));
-    let too_long = (4..400)
-        .step_by(4)
-        .map(|extra| length(u32::from(original_length(&original, record)) + extra));
-    for (at, damage) in [
+    let cie_pointer = (4, [0x55; 4]);
+    let instructions = (17, [0x3f; 4]);
+    let mut damages = vec![
         length(0x7fff_0000),
         length(0),
         length(8),
         cie_pointer,
         instructions,
-    ]
-    .into_iter()
-    .chain(too_long)
-    {
+    ];
+    for extra in (4..400).step_by(4) {
+        damages.push(length(
+            u32::from(original_length(&original, record)) + extra,
+        ));
+    }
+    for (at, damage) in damages {
         let damaged = changed(&original, |bytes| {
-            bytes[record + at..][..4].copy_from_slice(&damage)
+            bytes[record + at..][..4].copy_from_slice(&damage);
         });
         let lost = differences(&original, &damaged);
         assert!(
@@ -170,7 +170,7 @@ fn debug_frame_serves_compressed_and_from_a_separate_file() {
     let original = Binary::open(&scratch.path("app"));
     for name in ["app2", "zlib", "zlib-gnu", "zstd"] {
         let file = Binary::open(&scratch.path(name));
-        assert!(file.source(".debug_frame").0 > 10);
+        assert!(file.source(".debug_frame").functions > 10);
         assert_eq!(differences(&original, &file), [], "{name}");
     }
     let mut stripped = Binary::open(&scratch.path("stripped"));

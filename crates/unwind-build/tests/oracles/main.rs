@@ -1,6 +1,7 @@
 //! Compares tables and walks with what independent witnesses say: the processor, readelf, gdb and
 //! Go's linker.
 
+mod columns;
 mod damage;
 mod deduced;
 mod expressions;

@@ -7,11 +7,8 @@ use std::process::{Command, Stdio};
 
 use unspool_unwind::{Abi, Base, Register, Saved};
 
+use crate::columns::Columns;
 use crate::support::{Binary, hex};
-
-/// The DWARF numbers on x86-64 of the columns in [`Row::saved`]: the return address, fp, the extra
-/// register and sp.
-pub(crate) const COLUMNS: [u16; 4] = [16, 6, 3, 7];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cell<T> {
@@ -27,7 +24,14 @@ pub(crate) enum Cell<T> {
 pub(crate) struct Row {
     pub(crate) start: u64,
     pub(crate) cfa: Cell<(Register, i64)>,
-    pub(crate) saved: [Cell<Saved>; 4],
+    pub(crate) saved: Columns<Cell<Saved>>,
+}
+
+impl Row {
+    pub(crate) fn has_expression(&self) -> bool {
+        let Columns { pc, fp, extra, sp } = self.saved;
+        self.cfa == Cell::Expression || [pc, fp, extra, sp].contains(&Cell::Expression)
+    }
 }
 
 pub(crate) struct Fde {
@@ -66,8 +70,13 @@ pub(crate) fn fdes(Binary { path, compiled, .. }: &Binary) -> Vec<Fde> {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let (mut fdes, mut cies) = (Vec::<Fde>::new(), HashMap::new());
-    let (mut in_eh_frame, mut open_cie, mut columns) = (true, None, [None; 4]);
+    let mut fdes: Vec<Fde> = Vec::new();
+    // The row of each CIE, by the CIE's offset.
+    let mut cies = HashMap::new();
+    let mut in_eh_frame = true;
+    let mut open_cie = None;
+    // Which word of a row each register is.
+    let mut columns = Columns::default();
     for line in BufReader::new(readelf.stdout.take().unwrap()).split(b'\n') {
         let line = String::from_utf8_lossy(&line.unwrap()).into_owned();
         // A register is printed as its number and then its name in brackets.
@@ -99,10 +108,14 @@ pub(crate) fn fdes(Binary { path, compiled, .. }: &Binary) -> Vec<Fde> {
                 open_cie = None;
             }
             ["LOC", ..] => {
-                let [fp, extra, sp] =
-                    [abi.fp, abi.extra, abi.sp].map(|register| abi.names[usize::from(register.0)]);
-                columns =
-                    ["ra", fp, extra, sp].map(|name| words.iter().position(|&word| word == name))
+                let name = |register: Register| abi.names[usize::from(register.0)];
+                let names = Columns {
+                    pc: "ra",
+                    fp: name(abi.fp),
+                    extra: name(abi.extra),
+                    sp: name(abi.sp),
+                };
+                columns = names.map(|name| words.iter().position(|&word| word == name));
             }
             [start, frame, ..] if start.len() == 16 => {
                 let saved = columns.map(|column| {
@@ -114,7 +127,9 @@ pub(crate) fn fdes(Binary { path, compiled, .. }: &Binary) -> Vec<Fde> {
                     saved,
                 };
                 match open_cie {
-                    Some(offset) => drop(cies.insert(offset, row)),
+                    Some(offset) => {
+                        cies.insert(offset, row);
+                    }
                     None => fdes.last_mut().unwrap().rows.push(row),
                 }
             }

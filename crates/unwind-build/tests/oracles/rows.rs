@@ -8,6 +8,7 @@ use unspool_elf::go::FunctionTable;
 use unspool_elf::{Arch, Elf, SegmentKind, VirtualAddress};
 use unspool_unwind::{Abi, Base, Cfa, Rule, Saved, Step};
 
+use crate::columns::Columns;
 use crate::expressions::{by_gimli, by_walker};
 use crate::readelf::{self, Cell, Fde, Row};
 use crate::support::{Binary, LIBRARIES, Scratch};
@@ -34,85 +35,182 @@ enum Verdict {
     GapHasRule,
 }
 
-/// How many rows got each verdict, and the address of the first.
-type Verdicts = BTreeMap<Verdict, (usize, u64)>;
+/// The rows that got one verdict.
+#[derive(Debug)]
+struct Rows {
+    count: usize,
+    first_address: u64,
+}
+
+type Verdicts = BTreeMap<Verdict, Rows>;
+
+/// A file whose rows are being compared.
+struct Comparison<'a> {
+    file: &'a Binary,
+    /// The contents and the address of `.eh_frame`.
+    eh_frame: Option<(Vec<u8>, u64)>,
+    /// Where the rows of our table start, in order.
+    starts: Vec<u64>,
+}
 
 fn compare(file: &Binary) -> Verdicts {
+    let comparison = Comparison::new(file);
     let fdes = readelf::fdes(file);
-    let eh_frame = file
-        .elf
-        .section(".eh_frame")
-        .map(|section| (section.data(&file.elf).unwrap(), section.address.0));
     let go = FunctionTable::read(&file.elf);
-    let mut starts: Vec<_> = file
-        .compiled
-        .table
-        .rows()
-        .filter_map(|row| file.elf.address_of(row.start))
-        .collect();
-    starts.sort_unstable();
-    let mut verdicts = Verdicts::new();
-    let mut note = |verdict, address| verdicts.entry(verdict).or_insert((0, address)).0 += 1;
+    let is_go = |address| {
+        go.as_ref()
+            .is_some_and(|go| go.find(VirtualAddress(address)).is_some())
+    };
     let is_code = |address| {
         file.elf
             .segments(SegmentKind::Code)
             .any(|code| code.addresses().contains(&address))
     };
+    let mut verdicts = Verdicts::new();
+    let mut note = |verdict, first_address| {
+        let rows = verdicts.entry(verdict).or_insert(Rows {
+            count: 0,
+            first_address,
+        });
+        rows.count += 1;
+    };
 
     let mut covered = 0;
-    for (index, fde) in fdes
-        .iter()
-        .enumerate()
-        .filter(|(_, fde)| is_code(fde.addresses.start))
-    {
+    for (index, fde) in fdes.iter().enumerate() {
         let Range { start, end } = fde.addresses;
+        if !is_code(start) {
+            continue;
+        }
         let next = fdes
             .get(index + 1)
             .map_or(u64::MAX, |next| next.addresses.start);
-        let is_go = |address| {
-            go.as_ref()
-                .is_some_and(|go| go.find(VirtualAddress(address)).is_some())
-        };
         let is_overlapped = start < covered || next < end || is_go(start);
         covered = covered.max(end);
         for (addresses, row) in fde.rows() {
-            let inner = starts[starts.partition_point(|start| start.0 <= addresses.start)..].iter();
-            let inner = inner
-                .map(|start| start.0)
-                .take_while(|&start| start < addresses.end);
-            let judge = |address| {
-                judge(
-                    file.compiled.abi,
-                    file.rule_at(address),
-                    row,
-                    (fde, eh_frame.as_ref()),
-                    address..addresses.end,
-                )
+            let verdict = if is_overlapped {
+                Verdict::Overlapped
+            } else {
+                comparison.judge_row(fde, row, &addresses)
             };
-            let verdict = (!is_overlapped)
-                .then(|| inner.chain([addresses.start]).map(judge).max())
-                .flatten();
-            let is_pad = file.elf.arch() == Arch::Aarch64
-                && addresses == (start..start + 4)
-                && file.rule_at(start) == file.rule_at(start + 4)
-                && matches!(
-                    file.elf.read_up_to(VirtualAddress(start), 4).unwrap()[..],
-                    [_, 0x20 | 0x24, 0x03, 0xd5]
-                );
-            let verdict = verdict.map(|verdict| {
-                if is_pad {
-                    verdict.min(Verdict::Corrected)
-                } else {
-                    verdict
-                }
-            });
-            note(verdict.unwrap_or(Verdict::Overlapped), addresses.start);
+            note(verdict, addresses.start);
         }
         if covered == end && end < next && !is_go(end) && has_stated_rule_in_padding(file, end) {
             note(Verdict::GapHasRule, end);
         }
     }
     verdicts
+}
+
+impl<'a> Comparison<'a> {
+    fn new(file: &'a Binary) -> Self {
+        let elf = &file.elf;
+        let eh_frame = elf
+            .section(".eh_frame")
+            .map(|section| (elf.read_section(section).unwrap(), section.address.0));
+        let rows = file.compiled.table.rows();
+        let mut starts: Vec<_> = rows
+            .filter_map(|row| Some(elf.address_of(row.start)?.0))
+            .collect();
+        starts.sort_unstable();
+        Self {
+            file,
+            eh_frame,
+            starts,
+        }
+    }
+
+    /// The worst verdict of the rules that our table has at the `addresses` of readelf's `row`.
+    fn judge_row(&self, fde: &Fde, row: &Row, addresses: &Range<u64>) -> Verdict {
+        let judge_from =
+            |start| self.judge(self.file.rule_at(start), fde, row, start..addresses.end);
+        let mut verdict = judge_from(addresses.start);
+        let begun = self
+            .starts
+            .partition_point(|&start| start <= addresses.start);
+        for &start in self.starts[begun..]
+            .iter()
+            .take_while(|&&start| start < addresses.end)
+        {
+            verdict = verdict.max(judge_from(start));
+        }
+        if addresses.start == fde.addresses.start && self.is_landing_pad_with_next_rule(addresses) {
+            verdict = verdict.min(Verdict::Corrected);
+        }
+        verdict
+    }
+
+    fn is_landing_pad_with_next_rule(&self, addresses: &Range<u64>) -> bool {
+        let Range { start, end } = *addresses;
+        let file = self.file;
+        if file.elf.arch() != Arch::Aarch64
+            || end != start + 4
+            || file.rule_at(start) != file.rule_at(end)
+        {
+            return false;
+        }
+        // `nop` or `bti`
+        let instruction = file.elf.read_up_to(VirtualAddress(start), 4).unwrap();
+        matches!(instruction[..], [_, 0x20 | 0x24, 0x03, 0xd5])
+    }
+
+    fn judge(&self, rule: Rule, fde: &Fde, row: &Row, addresses: Range<u64>) -> Verdict {
+        let abi = self.file.compiled.abi;
+        let plain_cells_agree = match rule {
+            Rule::Unsupported => return Verdict::Unsupported(why_unsupported(row)),
+            Rule::Invalid => {
+                return why_invalid(row, abi).map_or(Verdict::Differs, Verdict::Invalid);
+            }
+            Rule::NonLocalJump | Rule::Step(Step { inferred: true, .. }) => {
+                return Verdict::Replaced;
+            }
+            Rule::Root if row.saved.pc == Cell::Undefined => return Verdict::Agrees,
+            Rule::Step(step) if has_sp_above_return_address(&step, row) => {
+                let stated = Rule::Step(Step {
+                    sp: abi.entry.sp,
+                    ..step
+                });
+                return self
+                    .judge(stated, fde, row, addresses)
+                    .max(Verdict::Corrected);
+            }
+            Rule::Step(step) => plain_cells_agree(&step, row, abi),
+            Rule::Signal => row.has_expression(),
+            _ => false,
+        };
+        if !plain_cells_agree {
+            return Verdict::Differs;
+        }
+        if !row.has_expression() {
+            return Verdict::Agrees;
+        }
+        // A PLT's expression depends on the place within a stub of 16 bytes.
+        let verdicts = addresses.take(16).map(|pc| self.evaluate(rule, fde, pc));
+        verdicts.max().unwrap()
+    }
+
+    /// Compares the caller that `rule` gives at `pc` with the one that gimli finds.
+    fn evaluate(&self, rule: Rule, fde: &Fde, pc: u64) -> Verdict {
+        let theirs = match &self.eh_frame {
+            Some((data, address)) if fde.in_eh_frame => by_gimli(data, *address, fde.offset, pc),
+            _ => None,
+        };
+        let Some(theirs) = theirs else {
+            return Verdict::ExpressionNotEvaluated;
+        };
+        let ours = by_walker(rule, pc);
+        let theirs_without_what_we_lose = Columns {
+            fp: ours.fp.and(theirs.fp),
+            extra: ours.extra.and(theirs.extra),
+            ..theirs
+        };
+        if ours == theirs {
+            Verdict::AgreesByEvaluation
+        } else if ours == theirs_without_what_we_lose {
+            Verdict::RegisterLost
+        } else {
+            Verdict::Differs
+        }
+    }
 }
 
 fn has_stated_rule_in_padding(file: &Binary, address: u64) -> bool {
@@ -123,114 +221,63 @@ fn has_stated_rule_in_padding(file: &Binary, address: u64) -> bool {
         && matches!(first_byte(), 0x00 | 0x0f | 0x66 | 0x90 | 0xcc)
 }
 
-fn judge(
-    abi: &Abi,
-    rule: Rule,
-    row: &Row,
-    (fde, eh_frame): (&Fde, Option<&(Vec<u8>, u64)>),
-    addresses: Range<u64>,
-) -> Verdict {
-    let has_expression = row.cfa == Cell::Expression || row.saved.contains(&Cell::Expression);
-    let plain_cells_agree = match (rule, row.cfa, row.saved[0]) {
-        (Rule::Unsupported, Cell::Expression, _) => {
-            return Verdict::Unsupported("CFA by another kind of expression");
-        }
-        (Rule::Unsupported, Cell::Foreign, _) => {
-            return Verdict::Unsupported("CFA in no general register");
-        }
-        (Rule::Unsupported, _, Cell::Foreign) => {
-            return Verdict::Unsupported("return address in no general register");
-        }
-        (Rule::Unsupported, ..) => {
-            return Verdict::Unsupported("return address or rsp out of reach");
-        }
-        (Rule::Invalid, _, Cell::Undefined | Cell::Is(Saved::Same)) => {
-            return Verdict::Invalid("no return address");
-        }
-        (Rule::Invalid, Cell::Is((base, cfa)), pc)
-            if base == abi.sp
-                && (cfa < 0
-                    || matches!(pc, Cell::Is(Saved::At(Base::Cfa, pc)) if cfa + i64::from(pc) < 0)) =>
-        {
-            return Verdict::Invalid("return address below the stack pointer");
-        }
-        (Rule::NonLocalJump | Rule::Step(Step { inferred: true, .. }), ..) => {
-            return Verdict::Replaced;
-        }
-        (Rule::Root, _, Cell::Undefined) => return Verdict::Agrees,
-        (Rule::Step(step), _, Cell::Is(Saved::At(Base::Cfa, pc @ 0..)))
-            if step.sp == Saved::Value(Base::Cfa, pc + 8) =>
-        {
-            let stated = Rule::Step(Step {
-                sp: abi.entry.sp,
-                ..step
-            });
-            return judge(abi, stated, row, (fde, eh_frame), addresses).max(Verdict::Corrected);
-        }
-        (Rule::Signal, ..) => has_expression,
-        (Rule::Step(step), ..) => {
-            let cfa_agrees = match (step.cfa, row.cfa) {
-                (Cfa::Offset { base, offset }, Cell::Is(theirs)) => (base, offset.into()) == theirs,
-                (_, theirs) => theirs == Cell::Expression,
-            };
-            let ours = [
-                // On arm64 a return address with no rule is in its column's register.
-                (
-                    step.pc,
-                    Some(step.pc).filter(|pc| {
-                        matches!(abi.entry.pc, Saved::Value(..))
-                            && matches!(pc, Saved::Value(Base::Register(_), 0))
-                    }),
-                ),
-                (step.fp, Some(abi.entry.fp)),
-                (step.extra, Some(abi.entry.extra)),
-                (step.sp, Some(abi.entry.sp)),
-            ];
-            let cell_agrees =
-                |(&(ours, usual), theirs): (&(Saved, Option<Saved>), Cell<Saved>)| match theirs {
-                    Cell::Undefined => {
-                        usual.is_some_and(|usual| ours == usual || ours == Saved::Lost)
-                    }
-                    Cell::Is(Saved::Same) => Some(ours) == usual,
-                    Cell::Is(theirs) => ours == theirs,
-                    Cell::Foreign => ours == Saved::Lost,
-                    Cell::Expression => true,
-                };
-            cfa_agrees && ours.iter().zip(row.saved).all(cell_agrees)
-        }
-        _ => false,
-    };
-    if !plain_cells_agree || !has_expression {
-        return if plain_cells_agree {
-            Verdict::Agrees
-        } else {
-            Verdict::Differs
-        };
+fn why_unsupported(row: &Row) -> &'static str {
+    match (row.cfa, row.saved.pc) {
+        (Cell::Expression, _) => "CFA by another kind of expression",
+        (Cell::Foreign, _) => "CFA in no general register",
+        (_, Cell::Foreign) => "return address in no general register",
+        _ => "return address or rsp out of reach",
     }
-    // A PLT's expression depends on the place within a stub of 16 bytes.
-    let verdicts = addresses.take(16).map(|pc| {
-        let theirs = eh_frame
-            .filter(|_| fde.in_eh_frame)
-            .and_then(|(data, at)| by_gimli(data, *at, fde.offset, pc));
-        let ours = by_walker(rule, pc);
-        match theirs {
-            None => Verdict::ExpressionNotEvaluated,
-            Some(theirs) if theirs == ours => Verdict::AgreesByEvaluation,
-            Some(theirs)
-                if ours
-                    == [
-                        theirs[0],
-                        ours[1].and(theirs[1]),
-                        ours[2].and(theirs[2]),
-                        theirs[3],
-                    ] =>
-            {
-                Verdict::RegisterLost
-            }
-            Some(_) => Verdict::Differs,
+}
+
+/// `None` if `row` could be true.
+fn why_invalid(row: &Row, abi: &Abi) -> Option<&'static str> {
+    if matches!(row.saved.pc, Cell::Undefined | Cell::Is(Saved::Same)) {
+        return Some("no return address");
+    }
+    let Cell::Is((base, cfa)) = row.cfa else {
+        return None;
+    };
+    let pc_is_below =
+        matches!(row.saved.pc, Cell::Is(Saved::At(Base::Cfa, pc)) if cfa + i64::from(pc) < 0);
+    (base == abi.sp && (cfa < 0 || pc_is_below)).then_some("return address below the stack pointer")
+}
+
+/// See [`Verdict::Corrected`].
+fn has_sp_above_return_address(step: &Step, row: &Row) -> bool {
+    match row.saved.pc {
+        Cell::Is(Saved::At(Base::Cfa, pc @ 0..)) => step.sp == Saved::Value(Base::Cfa, pc + 8),
+        _ => false,
+    }
+}
+
+/// Whether `step` has what `row` says in each cell that is no expression.
+fn plain_cells_agree(step: &Step, row: &Row, abi: &Abi) -> bool {
+    let cfa_agrees = match (step.cfa, row.cfa) {
+        (Cfa::Offset { base, offset }, Cell::Is(theirs)) => (base, offset.into()) == theirs,
+        (_, theirs) => theirs == Cell::Expression,
+    };
+    // On arm64 a return address with no rule is in its column's register.
+    let is_pc_in_register =
+        abi.has_link_register && matches!(step.pc, Saved::Value(Base::Register(_), 0));
+    cfa_agrees
+        && cell_agrees(step.pc, row.saved.pc, is_pc_in_register.then_some(step.pc))
+        && cell_agrees(step.fp, row.saved.fp, Some(abi.entry.fp))
+        && cell_agrees(step.extra, row.saved.extra, Some(abi.entry.extra))
+        && cell_agrees(step.sp, row.saved.sp, Some(abi.entry.sp))
+}
+
+/// `untouched` is how our rules say that the register has no rule of its own, if they can.
+fn cell_agrees(ours: Saved, theirs: Cell<Saved>, untouched: Option<Saved>) -> bool {
+    match theirs {
+        Cell::Undefined => {
+            untouched.is_some_and(|untouched| ours == untouched || ours == Saved::Lost)
         }
-    });
-    verdicts.max().unwrap()
+        Cell::Is(Saved::Same) => Some(ours) == untouched,
+        Cell::Is(theirs) => ours == theirs,
+        Cell::Foreign => ours == Saved::Lost,
+        Cell::Expression => true,
+    }
 }
 
 fn is_fault(verdict: &Verdict) -> bool {
@@ -251,7 +298,7 @@ fn assert_few_are_replaced(name: &str, verdicts: &Verdicts) {
     assert!(
         verdicts
             .get(&Verdict::Replaced)
-            .is_none_or(|&(count, _)| count <= most),
+            .is_none_or(|rows| rows.count <= most),
         "{name}"
     );
 }
@@ -267,7 +314,7 @@ fn every_row_of_the_core_libraries_agrees_with_readelf() {
     ] {
         let verdicts = compare(&Binary::open(&Path::new(LIBRARIES).join(name)));
         println!("{name}: {verdicts:?}");
-        assert!(verdicts[&Verdict::Agrees].0 > 1000);
+        assert!(verdicts[&Verdict::Agrees].count > 1000);
         assert_few_are_replaced(name, &verdicts);
         assert!(!verdicts.keys().any(|verdict| is_fault(verdict)
             || matches!(verdict, Verdict::RegisterLost | Verdict::Unsupported(_))));
@@ -286,7 +333,7 @@ fn every_row_of_the_arm64_libraries_agrees_with_readelf() {
             &Path::new("/usr/aarch64-linux-gnu/lib").join(name),
         ));
         println!("{name}: {verdicts:?}");
-        assert!(verdicts[&Verdict::Agrees].0 > 1000);
+        assert!(verdicts[&Verdict::Agrees].count > 1000);
         assert_few_are_replaced(name, &verdicts);
         assert!(
             !verdicts
@@ -304,7 +351,9 @@ fn rules_deduced_from_arm64_instructions_agree_with_the_cfi_that_was_taken_away(
          aarch64-linux-gnu-objcopy -R .eh_frame -R .eh_frame_hdr stated bare",
     );
     let [stated, bare] = ["stated", "bare"].map(|name| Binary::open(&scratch.path(name)));
-    let (mut same, mut missing, mut different) = (0, 0, Vec::new());
+    let mut same = 0;
+    let mut missing = 0;
+    let mut different = Vec::new();
     for address in readelf::fdes(&stated)
         .into_iter()
         .flat_map(|fde| fde.addresses.step_by(4))
@@ -320,12 +369,12 @@ fn rules_deduced_from_arm64_instructions_agree_with_the_cfi_that_was_taken_away(
                 (Cfa::Offset { base: a, offset: x }, Cfa::Offset { base: b, offset: y })
                     if a == b && x != y =>
                 {
-                    different.push(address)
+                    different.push(address);
                 }
                 _ if matches!((theirs.pc, ours.pc), (Saved::At(..), Saved::At(..)))
                     && theirs.pc != ours.pc =>
                 {
-                    different.push(address)
+                    different.push(address);
                 }
                 _ => same += 1,
             },
@@ -361,7 +410,7 @@ fn the_largest_programs_have_no_unsupported_row() {
     ] {
         let file = Binary::open(&path);
         assert!(
-            file.source(".eh_frame").1 == 0
+            file.source(".eh_frame").damaged == 0
                 && file
                     .compiled
                     .table
@@ -387,7 +436,8 @@ fn census() {
     let mut paths = Vec::new();
     files_under(Path::new("/usr"), &mut paths);
     paths.sort();
-    let (mut files, mut totals) = (0, BTreeMap::<Verdict, usize>::new());
+    let mut files = 0;
+    let mut totals = BTreeMap::<Verdict, usize>::new();
     for path in paths {
         let is_program = |elf: &Elf| {
             elf.arch() == Arch::X86_64 && elf.has_code() && elf.loads().next().is_some()
@@ -405,11 +455,18 @@ fn census() {
         {
             println!("{}: {source:?}", path.display());
         }
-        for (verdict, (count, first)) in compare(&file) {
+        for (
+            verdict,
+            Rows {
+                count,
+                first_address,
+            },
+        ) in compare(&file)
+        {
             *totals.entry(verdict).or_default() += count;
             if verdict > Verdict::Overlapped {
                 println!(
-                    "{}: {count} {verdict:?}, the first at {first:#x}",
+                    "{}: {count} {verdict:?}, the first at {first_address:#x}",
                     path.display()
                 );
             }

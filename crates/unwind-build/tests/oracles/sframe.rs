@@ -89,7 +89,8 @@ impl Build {
 
     fn assert_agrees(&self) {
         let functions = self.functions();
-        assert_eq!(self.sframe.source(".sframe"), (functions.len(), 0));
+        let source = self.sframe.source(".sframe");
+        assert_eq!((source.functions, source.damaged), (functions.len(), 0));
         self.assert_plain_rows_agree();
         // ld gives these stubs the rule of a PLT's header, as readelf's rows confirm.
         let faulty = self.sframe.elf.section(".plt.got").unwrap().addresses();
@@ -101,7 +102,7 @@ impl Build {
             let [ours, theirs] = [&self.sframe, &self.dwarf].map(|file| file.rule_at(address));
             let [ours_give, theirs_give] = [ours, theirs]
                 .map(|rule| by_walker(rule, address))
-                .map(|[pc, fp, _, sp]| [pc, fp, sp]);
+                .map(|caller| (caller.pc, caller.fp, caller.sp));
             let is_same_kind = std::mem::discriminant(&ours) == std::mem::discriminant(&theirs);
             assert!(
                 is_same_kind && !ours.is_inferred() && ours_give == theirs_give,

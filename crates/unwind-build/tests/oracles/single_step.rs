@@ -215,8 +215,9 @@ fn single_step_full() {
         ));
     }
     let mut all = Figures::default();
-    runs.iter()
-        .for_each(|(build, command)| all.merge(step(build, command)));
+    for (build, command) in &runs {
+        all.merge(step(build, command));
+    }
     println!("In all, {} runs and {all}", runs.len());
     assert_exact(&all);
     assert!(all.total() >= 5_000_000);

@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use unspool_elf::{Elf, VirtualAddress};
 use unspool_unwind::Rule;
-use unspool_unwind_build::{Compiled, compile};
+use unspool_unwind_build::{Compiled, SourceSummary, compile};
 
 pub(crate) const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 
@@ -97,18 +97,15 @@ impl Binary {
         offset.map_or(Rule::Missing, |offset| *self.compiled.table.rule_at(offset))
     }
 
-    /// How many functions the source of this name described, and how many of its records were
-    /// damaged.
+    /// What the source of this name gave.
     #[track_caller]
-    pub(crate) fn source(&self, name: &str) -> (usize, usize) {
+    pub(crate) fn source(&self, name: &str) -> &SourceSummary {
         let source = self
             .compiled
             .sources
             .iter()
             .find(|source| source.name == name);
-        source
-            .map(|source| (source.functions, source.damaged))
-            .unwrap_or_else(|| panic!("{name} was not read"))
+        source.unwrap_or_else(|| panic!("{name} was not read"))
     }
 }
 
@@ -126,7 +123,6 @@ pub(crate) fn symbols(path: &Path) -> HashMap<String, u64> {
 
 /// Clears `e_shoff`, `e_shnum` and `e_shstrndx`, as `sstrip` does.
 pub(crate) fn remove_section_headers(bytes: &mut [u8]) {
-    [0x28..0x30, 0x3c..0x40]
-        .into_iter()
-        .for_each(|field| bytes[field].fill(0));
+    bytes[0x28..0x30].fill(0);
+    bytes[0x3c..0x40].fill(0);
 }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{FunctionTable, u32_at};
+use super::bytes::{take_varint, u32_at};
+use super::contents::Contents;
+use super::header::Layout;
 use crate::{Elf, VirtualAddress};
 
 /// Byte offsets in `_func`.
@@ -12,20 +14,27 @@ const FILES: usize = 20;
 const LINES: usize = 24;
 const VALUE_TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
+/// Two bytes that count from the end of its fixed fields, because Go 1.20 added one before them.
+const FLAGS_FROM_END: usize = 3;
+const DATA_COUNT_FROM_END: usize = 1;
 
 const FLAG_TOP_FRAME: u8 = 1;
 const FLAG_WRITES_SP: u8 = 2;
 const FLAG_ASSEMBLY: u8 = 4;
+
+/// Two arrays of offsets follow the fixed fields: of further tables from instruction to value, and
+/// of function data. These are the indices in each of what describes inlining.
 const INLINE_INDEX_TABLE: usize = 2;
 const INLINE_TREE_DATA: usize = 3;
+
 const MAX_INLINE_DEPTH: usize = 256;
 /// How many runs of a function's instructions are looked at to check its inlining tree.
 const RUNS_CHECKED: usize = 8;
 
-/// A function in a [`FunctionTable`].
+/// A function in a [`FunctionTable`](super::FunctionTable).
 #[derive(Clone, Debug)]
 pub struct Function<'a> {
-    table: &'a FunctionTable,
+    table: &'a Contents,
     addresses: Range<u64>,
     /// The fixed fields, and the arrays that follow them.
     fields: &'a [u8],
@@ -51,13 +60,19 @@ struct InlinedCall<'a> {
 }
 
 impl<'a> Function<'a> {
-    pub(super) fn at(table: &'a FunctionTable, index: usize) -> Option<Self> {
+    pub(super) fn at(table: &'a Contents, index: usize) -> Option<Self> {
         let functions = &table.data[table.header.functions..];
-        let [start, record, end] = [0, 4, 8].map(|field| u32_at(functions, 8 * index + field));
+        let start = u32_at(functions, 8 * index)?;
+        let record = u32_at(functions, 8 * index + 4)?;
+        let end = u32_at(functions, 8 * (index + 1))?;
+        let fixed_bytes = match table.header.layout {
+            Layout::Go1_18 => 40,
+            Layout::Go1_20 => 44,
+        };
         let (fields, arrays) = functions
-            .get(record? as usize..)?
-            .split_at_checked(if table.header.since_1_20 { 44 } else { 40 })?;
-        let addresses = table.text + u64::from(start?)..table.text + u64::from(end?);
+            .get(record as usize..)?
+            .split_at_checked(fixed_bytes)?;
+        let addresses = table.text + u64::from(start)..table.text + u64::from(end);
         (!addresses.is_empty()).then_some(Self {
             table,
             addresses,
@@ -73,9 +88,7 @@ impl<'a> Function<'a> {
 
     /// Its name, with its package; empty if the table is damaged.
     pub fn name(&self) -> &'a str {
-        self.table
-            .string(self.table.header.names + self.field(NAME))
-            .unwrap_or_default()
+        self.table.name(self.field(NAME)).unwrap_or_default()
     }
 
     /// Whether the runtime ends its own tracebacks here.
@@ -107,19 +120,19 @@ impl<'a> Function<'a> {
         let mut frames = Vec::new();
         let mut address = address.0;
         while let Some(index) = self.inline_index(address) {
-            let call = self
-                .table
-                .function_data
-                .and_then(|data| self.inlined_call(file, data, index));
-            let Some(call) = call.filter(|_| frames.len() < MAX_INLINE_DEPTH) else {
+            if frames.len() < MAX_INLINE_DEPTH
+                && let Some(function_data) = self.table.function_data
+                && let Some(call) = self.inlined_call(file, function_data, index)
+            {
+                frames.push(self.source_frame(call.callee, address));
+                address = call.site;
+            } else {
                 return vec![SourceFrame {
                     function: self.name(),
                     file: None,
                     line: None,
                 }];
-            };
-            frames.push(self.source_frame(call.callee, address));
-            address = call.site;
+            }
         }
         frames.push(self.source_frame(self.name(), address));
         frames
@@ -132,10 +145,9 @@ impl<'a> Function<'a> {
     /// Whether what lies at its offset from `function_data` is an inlining tree: each call is of a
     /// function, is made from this one, and comes after the call that it is nested in.
     pub(super) fn has_sound_tree_at(&self, file: &Elf, function_data: u64) -> bool {
-        for (_, index) in self
-            .values(self.inline_indices().unwrap_or(0))
-            .take(RUNS_CHECKED)
-        {
+        let runs = self.values(self.inline_indices().unwrap_or(0));
+        for (_, index) in runs.take(RUNS_CHECKED) {
+            // Where nothing is inlined, the index is -1.
             let Ok(index) = u32::try_from(index) else {
                 continue;
             };
@@ -153,15 +165,9 @@ impl<'a> Function<'a> {
     }
 
     fn source_frame(&self, function: &'a str, address: u64) -> SourceFrame<'a> {
-        let (table, header) = (self.table, &self.table.header);
-        let file = (self.value_at(self.field(FILES), address))
-            .and_then(|number| {
-                u32_at(
-                    &table.data,
-                    header.units + 4 * (self.field(UNIT) + number as usize),
-                )
-            })
-            .and_then(|offset| table.string(header.files + offset as usize));
+        let file = self
+            .value_at(self.field(FILES), address)
+            .and_then(|number| self.table.file_name(self.field(UNIT) + number as usize));
         SourceFrame {
             function,
             file,
@@ -174,7 +180,8 @@ impl<'a> Function<'a> {
         if self.field(VALUE_TABLE_COUNT) <= INLINE_INDEX_TABLE {
             return None;
         }
-        Some(u32_at(self.arrays, 4 * INLINE_INDEX_TABLE)? as usize).filter(|&offset| offset != 0)
+        let offset = u32_at(self.arrays, 4 * INLINE_INDEX_TABLE)?;
+        (offset != 0).then_some(offset as usize)
     }
 
     /// The tree's entry for the innermost call that is inlined at `address`.
@@ -183,7 +190,8 @@ impl<'a> Function<'a> {
     }
 
     fn inlined_call(&self, file: &Elf, function_data: u64, index: u32) -> Option<InlinedCall<'a>> {
-        if usize::from(*self.fields.last()?) <= INLINE_TREE_DATA {
+        let data_count = self.fields[self.fields.len() - DATA_COUNT_FROM_END];
+        if usize::from(data_count) <= INLINE_TREE_DATA {
             return None;
         }
         let tree = u32_at(
@@ -191,10 +199,9 @@ impl<'a> Function<'a> {
             4 * (self.field(VALUE_TABLE_COUNT) + INLINE_TREE_DATA),
         )?;
         // An entry's size, and where its name is. The call's position follows the name.
-        let (size, name) = if self.table.header.since_1_20 {
-            (16, 4)
-        } else {
-            (20, 12)
+        let (size, name) = match self.table.header.layout {
+            Layout::Go1_18 => (20, 12),
+            Layout::Go1_20 => (16, 4),
         };
         let at = function_data.checked_add(u64::from(tree) + u64::from(index) * size)?;
         let entry = file.read_up_to(VirtualAddress(at), size).ok()?;
@@ -215,47 +222,41 @@ impl<'a> Function<'a> {
     }
 
     fn flags(&self) -> u8 {
-        self.fields[self.fields.len() - 3]
+        self.fields[self.fields.len() - FLAGS_FROM_END]
     }
 
+    /// What the table at `offset` gives to `address`, unless that is negative.
     fn value_at(&self, offset: usize, address: u64) -> Option<u32> {
-        self.values(offset)
-            .find(|(range, _)| range.contains(&address))?
-            .1
-            .try_into()
-            .ok()
+        let (_, value) = self
+            .values(offset)
+            .find(|(run, _)| run.contains(&address))?;
+        value.try_into().ok()
     }
 
-    /// Decodes pairs of varints: a zig-zag change of the value, which starts at -1, and how far it
-    /// then holds.
+    /// Each run of instructions and its value, in the table at `offset`. An offset of 0 stands for
+    /// no table.
+    ///
+    /// A table is pairs of varints: a zig-zag change of the value, which starts at -1, and how far
+    /// it then holds. A change of 0 ends it, except in the first pair.
     fn values(&self, offset: usize) -> impl Iterator<Item = (Range<u64>, i32)> + use<'a> {
-        let header = &self.table.header;
-        let mut bytes = self
-            .table
-            .data
-            .get(header.values + offset..)
-            .filter(|_| offset != 0)
-            .unwrap_or_default();
-        let (unit, Range { start: entry, end }) = (header.instruction_unit, self.addresses());
-        let (mut address, mut value) = (entry, -1i32);
+        let Contents { data, header, .. } = self.table;
+        let mut bytes = match offset {
+            0 => &[],
+            _ => data.get(header.values + offset..).unwrap_or_default(),
+        };
+        let Range { start: entry, end } = self.addresses;
+        let mut address = entry;
+        let mut value: i32 = -1;
         std::iter::from_fn(move || {
-            let change = varint(&mut bytes).filter(|&change| change != 0 || address == entry)?;
+            let change = take_varint(&mut bytes)?;
+            if change == 0 && address != entry {
+                return None;
+            }
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            let range = address..end.min(address + u64::from(varint(&mut bytes)?) * unit);
-            address = range.end;
-            (!range.is_empty()).then_some((range, value))
+            let length = u64::from(take_varint(&mut bytes)?) * header.instruction_unit;
+            let run = address..end.min(address + length);
+            address = run.end;
+            (!run.is_empty()).then_some((run, value))
         })
     }
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u32> {
-    let mut value = 0;
-    for shift in (0..32).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u32::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
 }

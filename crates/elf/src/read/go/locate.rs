@@ -2,7 +2,10 @@
 //! are. A stripped binary has no symbol for it, and an external linker merges the table's section
 //! into another.
 
-use super::{Header, u64_at};
+use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
+
+use super::bytes::u64_at;
+use super::header::{Header, Layout};
 use crate::{Elf, SegmentKind, VirtualAddress};
 
 /// Word indices in `moduledata`.
@@ -18,10 +21,17 @@ const FUNCTION_DATA_1_27: usize = 43;
 
 /// `moduledata` lies among initialised data; a file with more of that is not searched further.
 const MAX_SEARCHED: u64 = 256 << 20;
+const MAX_SEGMENTS_SEARCHED: usize = 4;
 
+/// The names follow the table's header at once, but for padding up to this offset.
+const MAX_NAMES_OFFSET: u64 = 128;
+
+/// What `moduledata` says.
 pub(super) struct Module {
+    /// The address and the length of the function table.
     pub(super) table: u64,
     pub(super) size: u64,
+    /// The address that function entries count from, and that of the first function.
     pub(super) text: u64,
     pub(super) lowest_pc: u64,
     /// The words that are `gofunc` in one release or another.
@@ -39,47 +49,50 @@ pub(super) fn module(file: &Elf) -> Option<Module> {
     if !file.is_64() || !may_be_go {
         return None;
     }
-    file.segments(SegmentKind::Data)
-        .take(4)
-        .find_map(|segment| {
-            let mut data = file.read_up_to(segment.address, MAX_SEARCHED).ok()?;
-            relocate(file, segment.address.0, &mut data);
-            let first = (segment.address.0.wrapping_neg() % 8) as usize;
-            (first..data.len())
-                .step_by(8)
-                .find_map(|offset| module_at(file, &data[offset..]))
-        })
+    for segment in file.segments(SegmentKind::Data).take(MAX_SEGMENTS_SEARCHED) {
+        let Ok(mut data) = file.read_up_to(segment.address, MAX_SEARCHED) else {
+            continue;
+        };
+        relocate(file, segment.address.0, &mut data);
+        let first_aligned = (segment.address.0.wrapping_neg() % 8) as usize;
+        for offset in (first_aligned..data.len()).step_by(8) {
+            if let Some(module) = module_at(file, &data[offset..]) {
+                return Some(module);
+            }
+        }
+    }
+    None
 }
 
 /// lld leaves the words of a position-independent file zero, and keeps their values in relative
 /// relocations alone.
 fn relocate(file: &Elf, address: u64, data: &mut [u8]) {
-    use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
-    let relocations = file
-        .section_data(".rela.dyn")
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    for [place, kind, value] in relocations.as_chunks::<8>().0.as_chunks::<3>().0 {
-        let relative = [R_X86_64_RELATIVE.0, R_AARCH64_RELATIVE.0]
-            .map(u64::from)
-            .contains(&u64::from_le_bytes(*kind));
-        let place = data.get_mut(u64::from_le_bytes(*place).wrapping_sub(address) as usize..);
-        if let Some(word) = place
-            .and_then(|rest| rest.first_chunk_mut())
-            .filter(|_| relative)
+    let Ok(Some(relocations)) = file.section_data(".rela.dyn") else {
+        return;
+    };
+    let (words, _) = relocations.as_chunks::<8>();
+    let (relocations, _) = words.as_chunks();
+    for &[place, kind, value] in relocations {
+        let kind = u64::from_le_bytes(kind);
+        let is_relative = kind == R_X86_64_RELATIVE.0.into() || kind == R_AARCH64_RELATIVE.0.into();
+        let offset = u64::from_le_bytes(place).wrapping_sub(address) as usize;
+        if is_relative
+            && let Some(rest) = data.get_mut(offset..)
+            && let Some(word) = rest.first_chunk_mut()
         {
-            *word = *value;
+            *word = value;
         }
     }
 }
 
+/// Reads `data` as `moduledata`, if it starts with pointers into a table that agree with the
+/// table's header.
 fn module_at(file: &Elf, data: &[u8]) -> Option<Module> {
     let word = |index: usize| u64_at(data, 8 * index);
     let table = word(0)?;
-    // The names follow the header at once, and are a slice whose length is its capacity.
+    // The names are a slice whose length is its capacity.
     let names = word(NAMES)?.wrapping_sub(table);
-    if !(Header::SIZE..=128).contains(&names) || word(NAMES + 1)? != word(NAMES + 2)? {
+    if !(Header::SIZE..=MAX_NAMES_OFFSET).contains(&names) || word(NAMES + 1)? != word(NAMES + 2)? {
         return None;
     }
     let header = Header::parse(&file.read_up_to(VirtualAddress(table), Header::SIZE).ok()?)?;
@@ -88,10 +101,9 @@ fn module_at(file: &Elf, data: &[u8]) -> Option<Module> {
     {
         return None;
     }
-    let places: &[usize] = if header.since_1_20 {
-        &[FUNCTION_DATA_1_20, FUNCTION_DATA_1_27]
-    } else {
-        &[FUNCTION_DATA_1_18]
+    let places: &[usize] = match header.layout {
+        Layout::Go1_18 => &[FUNCTION_DATA_1_18],
+        Layout::Go1_20 => &[FUNCTION_DATA_1_20, FUNCTION_DATA_1_27],
     };
     Some(Module {
         table,

@@ -1,6 +1,8 @@
 //! What to tell the user of a Go binary whose layout is not one that we know.
 
-use super::{FunctionTable, locate, u64_at};
+use super::bytes::u64_at;
+use super::locate;
+use super::table::FunctionTable;
 use crate::{Elf, VirtualAddress};
 
 const KNOWN_RELEASES: &str = "64-bit Go 1.18 to 1.27";
@@ -19,7 +21,7 @@ const MAX_VERSION_BYTES: u64 = 127;
 /// costs. `table` is what [`FunctionTable::read`] gave.
 pub fn not_understood(file: &Elf, table: Option<&FunctionTable>) -> Option<String> {
     let cost = match table {
-        Some(table) if table.function_data.is_some() => return None,
+        Some(table) if table.has_inlining() => return None,
         Some(_) => "inlined functions are shown only if it has DWARF",
         None if locate::has_go_sections(file) => {
             "stacks may be cut, and names come only from its symbols and DWARF"
@@ -46,14 +48,11 @@ fn version(file: &Elf) -> Option<String> {
         rest.get(..usize::from(length))?.to_vec()
     } else {
         // Before Go 1.18 the header points to a string: an address and a length.
-        let string = file
-            .read_up_to(VirtualAddress(u64_at(&info, VERSION_POINTER)?), 16)
-            .ok()?;
-        file.read_up_to(
-            VirtualAddress(u64_at(&string, 0)?),
-            u64_at(&string, 8)?.min(MAX_VERSION_BYTES),
-        )
-        .ok()?
+        let pointer = VirtualAddress(u64_at(&info, VERSION_POINTER)?);
+        let string = file.read_up_to(pointer, 16).ok()?;
+        let address = VirtualAddress(u64_at(&string, 0)?);
+        let length = u64_at(&string, 8)?.min(MAX_VERSION_BYTES);
+        file.read_up_to(address, length).ok()?
     };
     String::from_utf8(text)
         .ok()

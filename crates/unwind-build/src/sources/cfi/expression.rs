@@ -6,7 +6,9 @@ use unspool_unwind::{Abi, Base, Cfa, Register, Saved};
 
 use super::Bytes;
 
+/// Longer expressions, and sums of more terms, are not understood.
 const MAX_OPERATIONS: usize = 64;
+const MAX_TERMS: usize = 4;
 
 /// The CFA that `expression` computes, if a [`Cfa`] can say it.
 pub(super) fn cfa(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi) -> Option<Cfa> {
@@ -88,22 +90,19 @@ pub(super) fn scalable_address(
     encoding: Encoding,
     abi: &Abi,
 ) -> Option<ScalableAddress> {
-    let Sum {
-        mut terms,
-        constant,
-    } = evaluate(expression, encoding, abi, vec![Term::Cfa.into()])?;
-    let scaled = terms
+    let mut sum = evaluate(expression, encoding, abi, vec![Term::Cfa.into()])?;
+    let scaled = sum
+        .terms
         .iter()
         .position(|(term, _)| *term == Term::VectorLength);
-    let granules = scaled.map_or(0, |index| terms.remove(index).1);
-    let base = match terms[..] {
-        [(Term::Register(register), 1)] => Base::Register(register),
-        [(Term::Cfa, 1)] => Base::Cfa,
-        _ => return None,
-    };
+    let mut granules = 0;
+    if let Some(index) = scaled {
+        let (_, factor) = sum.terms.remove(index);
+        granules = factor;
+    }
     Some(ScalableAddress {
-        base,
-        offset: constant,
+        base: sum.base()?,
+        offset: sum.constant,
         granules,
     })
 }
@@ -173,17 +172,18 @@ impl Sum {
             }
         }
         self.terms.retain(|&(_, factor)| factor != 0);
-        (self.terms.len() <= 4).then_some(self)
+        (self.terms.len() <= MAX_TERMS).then_some(self)
     }
 
     fn times(mut self, factor: i64) -> Self {
         self.constant = self.constant.wrapping_mul(factor);
-        self.terms
-            .iter_mut()
-            .for_each(|(_, known)| *known = known.wrapping_mul(factor));
+        for (_, known) in &mut self.terms {
+            *known = known.wrapping_mul(factor);
+        }
         self
     }
 
+    /// The word at this address, unless the address has been loaded itself.
     fn load(self) -> Option<Self> {
         let is_nested = self
             .terms
@@ -193,6 +193,7 @@ impl Sum {
     }
 }
 
+/// The value of `expression`, when it starts with `stack`.
 fn evaluate(
     expression: Expression<Bytes<'_>>,
     encoding: Encoding,
@@ -242,6 +243,7 @@ fn evaluate(
     None
 }
 
+/// The result of an operation that takes two operands.
 fn combine(operation: Operation<Bytes<'_>>, left: Sum, right: Sum) -> Option<Sum> {
     let is = |sum: &Sum, term: Term| *sum == term.into();
     let at_least = |threshold: i64| Some(Term::PcAtLeast(threshold.try_into().ok()?).into());

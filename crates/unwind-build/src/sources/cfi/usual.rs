@@ -3,14 +3,15 @@
 
 use std::ops::Range;
 
-use gimli::{CallFrameInstruction as Op, CommonInformationEntry, DwEhPe, Register};
+use gimli::{CallFrameInstruction as Op, DwEhPe, Register};
 
-use super::Bytes;
+use super::Cie;
 
 /// `DW_EH_PE_pcrel | DW_EH_PE_sdata4`
 const ADDRESS_ENCODING: DwEhPe = DwEhPe(0x1b);
 
 pub(super) struct Fde<'a> {
+    /// The offset of its CIE.
     pub(super) cie: usize,
     pub(super) addresses: Range<u64>,
     pub(super) instructions: Instructions<'a>,
@@ -22,26 +23,33 @@ impl<'a> Fde<'a> {
     #[inline]
     pub(super) fn read(section: &'a [u8], address: u64, offset: usize) -> Option<Self> {
         let (length, rest) = section.get(offset..)?.split_first_chunk()?;
-        let (header, rest) = rest
-            .get(..u32::from_le_bytes(*length) as usize)?
-            .split_at_checked(12)?;
-        let [cie, start, size] =
-            [0, 1, 2].map(|field| i32::from_le_bytes(header.as_chunks().0[field]));
-        let start = address
-            .wrapping_add(offset as u64 + 8)
-            .checked_add_signed(start.into())?;
-        let [augmentation @ ..0x80, rest @ ..] = rest else {
+        let body = rest.get(..u32::from_le_bytes(*length) as usize)?;
+        let (header, rest) = body.split_at_checked(12)?;
+        let &[to_cie, to_start, size] = header.as_chunks().0 else {
+            return None;
+        };
+        // Each of the first two counts from its own place: back to the CIE, and on to the code.
+        let to_cie = usize::try_from(i32::from_le_bytes(to_cie)).ok()?;
+        if to_cie == 0 {
+            return None;
+        }
+        let start_field = address.wrapping_add(offset as u64 + 8);
+        let start = start_field.checked_add_signed(i32::from_le_bytes(to_start).into())?;
+        let size = u64::try_from(i32::from_le_bytes(size)).ok()?;
+        // The length of the augmentation data is a LEB128 number, here of one byte.
+        let [augmentation_length @ ..0x80, rest @ ..] = rest else {
             return None;
         };
         Some(Self {
-            cie: (offset + 4).checked_sub(cie.try_into().ok().filter(|&distance| distance > 0)?)?,
-            addresses: start..start.checked_add(size.try_into().ok()?)?,
-            instructions: Instructions(rest.get(usize::from(*augmentation)..)?),
+            cie: (offset + 4).checked_sub(to_cie)?,
+            addresses: start..start.checked_add(size)?,
+            instructions: Instructions(rest.get(usize::from(*augmentation_length)..)?),
         })
     }
 }
 
-pub(super) fn suits(cie: &CommonInformationEntry<Bytes<'_>>) -> bool {
+/// Whether the FDEs of `cie` have their addresses in the form that [`Fde::read`] expects.
+pub(super) fn suits(cie: &Cie<'_>) -> bool {
     cie.fde_address_encoding() == Some(ADDRESS_ENCODING)
 }
 
@@ -58,10 +66,12 @@ impl Instructions<'_> {
         let Some(&opcode) = self.0.split_off_first() else {
             return Some(None);
         };
-        let register = Register((opcode & 0x3f).into());
+        // The opcodes from 0x40 up have an operand in their low 6 bits (DWARF 5, section 7.24).
+        let operand = opcode & 0x3f;
+        let register = Register(operand.into());
         Some(Some(match opcode {
             0x40..0x80 => Op::AdvanceLoc {
-                delta: register.0.into(),
+                delta: operand.into(),
             },
             0x0e => Op::DefCfaOffset {
                 offset: self.number()?,
@@ -100,13 +110,12 @@ impl Instructions<'_> {
     /// LEB128, of up to two bytes.
     #[inline(always)]
     fn number(&mut self) -> Option<u64> {
-        match self.bytes()? {
-            [low @ ..0x80] => Some(low.into()),
-            [low] => self
-                .bytes()
-                .filter(|&[high]| high < 0x80)
-                .map(|[high]| u64::from(low & 0x7f) | u64::from(high) << 7),
+        let [low] = self.bytes()?;
+        if low < 0x80 {
+            return Some(low.into());
         }
+        let [high] = self.bytes()?;
+        (high < 0x80).then_some(u64::from(low & 0x7f) | u64::from(high) << 7)
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use unspool_unwind::{Abi, Base, Cfa, Rule, Saved, Step};
 
 use super::Correction;
 use crate::architectures::instruction_set;
-use crate::builder::Described;
+use crate::builder::WholeFunction;
 use crate::instructions::{Decoded, Flow, Value};
 use crate::retrace::Listing;
 
@@ -15,9 +15,12 @@ use crate::retrace::Listing;
 /// its tail call.
 const LONGEST_RUN: usize = 48;
 
+/// Consecutive instructions, latest first: the index of each in its listing, and its rule.
+type Run = Vec<(usize, Step)>;
+
 /// Most functions that describe no epilogue simply have none, and seeing that takes far less work
 /// than correcting them.
-pub(super) fn may_need_it(abi: &Abi, code: &[u8], function: &Described<'_>) -> bool {
+pub(super) fn may_need_correcting(abi: &Abi, code: &[u8], function: &WholeFunction<'_>) -> bool {
     // Only on arm64 does a compiler leave out the prologue too.
     if abi.has_link_register {
         return true;
@@ -28,7 +31,7 @@ pub(super) fn may_need_it(abi: &Abi, code: &[u8], function: &Described<'_>) -> b
         .any(|(_, flow)| flow == Flow::Return || may_be_tail_call(flow, function))
 }
 
-fn may_be_tail_call(flow: Flow, function: &Described<'_>) -> bool {
+fn may_be_tail_call(flow: Flow, function: &WholeFunction<'_>) -> bool {
     match flow {
         Flow::Jump(target) => !function.offsets.contains(&target),
         _ => flow == Flow::JumpIndirect,
@@ -38,14 +41,15 @@ fn may_be_tail_call(flow: Flow, function: &Described<'_>) -> bool {
 pub(super) fn correct(
     abi: &Abi,
     listing: &Listing,
-    function: &Described<'_>,
+    function: &WholeFunction<'_>,
     corrections: &mut Vec<Correction>,
 ) {
     let differs = |instruction: &Decoded, step: &Step| match function.rule_at(instruction.address) {
         Rule::Step(stated) => !agrees(&stated, step, abi),
         _ => false,
     };
-    // The file is believed at calls, and in all that comes before an instruction where it is right.
+    // Going back from each return, the work stops at a call, where the file's rule holds, and at
+    // the first instruction for which that rule is right.
     let mut steps =
         listing.retrace(|instruction, step| !instruction.is_call() && differs(instruction, step));
 
@@ -72,7 +76,7 @@ pub(super) fn correct(
 
     for (instruction, step) in listing.instructions.iter().zip(steps) {
         if let Some(step) = step {
-            corrections.push((instruction.address..instruction.end, Rule::Step(step)));
+            corrections.push(Correction::of(instruction, Rule::Step(step)));
         }
     }
 }
@@ -90,7 +94,7 @@ fn agrees(stated: &Step, deduced: &Step, abi: &Abi) -> bool {
         && (stated.fp == deduced.fp || deduced.fp == Saved::Lost)
 }
 
-/// The rules of the instructions that run straight to the jump at `last`, if they take down just
+/// The rules of the instructions that fall through to the jump at `last`, if they take down just
 /// the frame that the file describes. Then it is a tail call, and not a `switch` or a jump to the
 /// function's cold part.
 fn epilogue_before(
@@ -98,17 +102,16 @@ fn epilogue_before(
     listing: &Listing,
     last: usize,
     differs: impl Fn(&Decoded, &Step) -> bool,
-) -> Option<Vec<(usize, Step)>> {
-    let mut run = vec![(
-        last,
-        Step {
-            inferred: true,
-            ..abi.entry
-        },
-    )];
+) -> Option<Run> {
+    let at_jump = Step {
+        inferred: true,
+        ..abi.entry
+    };
+    let mut run = vec![(last, at_jump)];
     while let Some((index, step)) = step_back(abi, listing, &run) {
         if !differs(&listing.instructions[index], &step) {
-            return Some(run).filter(|_| step.cfa != abi.entry.cfa);
+            let has_frame = step.cfa != abi.entry.cfa;
+            return has_frame.then_some(run);
         }
         run.push((index, step));
     }
@@ -117,7 +120,12 @@ fn epilogue_before(
 
 /// Whether the file's rule starts at this instruction, or the one before has made room on the
 /// stack.
-fn may_end_prologue(abi: &Abi, listing: &Listing, function: &Described<'_>, index: usize) -> bool {
+fn may_end_prologue(
+    abi: &Abi,
+    listing: &Listing,
+    function: &WholeFunction<'_>,
+    index: usize,
+) -> bool {
     let Some(previous) = listing
         .previous(index)
         .map(|previous| &listing.instructions[previous])
@@ -128,14 +136,9 @@ fn may_end_prologue(abi: &Abi, listing: &Listing, function: &Described<'_>, inde
         || matches!(previous.effect.value(abi.sp), Value::Sum(base, ..0) if base == abi.sp)
 }
 
-/// The rules of the instructions that run straight to the one at `end`, if they make just the frame
+/// The rules of the instructions that fall through to the one at `end`, if they make just the frame
 /// that it has.
-fn prologue_before(
-    abi: &Abi,
-    listing: &Listing,
-    end: usize,
-    stated: Step,
-) -> Option<Vec<(usize, Step)>> {
+fn prologue_before(abi: &Abi, listing: &Listing, end: usize, stated: Step) -> Option<Run> {
     let mut run = vec![(end, stated)];
     while let Some((index, step)) = step_back(abi, listing, &run) {
         run.push((index, step));
@@ -149,14 +152,14 @@ fn prologue_before(
 /// The instruction before the last of `run` and its rule, unless it is a call or the run is long
 /// enough.
 fn step_back(abi: &Abi, listing: &Listing, run: &[(usize, Step)]) -> Option<(usize, Step)> {
-    let (index, step) = run.last().filter(|_| run.len() < LONGEST_RUN)?;
-    let previous = listing
-        .previous(*index)
-        .filter(|&previous| !listing.instructions[previous].is_call())?;
-    Some((
-        previous,
-        listing.instructions[previous]
-            .effect
-            .rule_before(step, abi)?,
-    ))
+    if run.len() >= LONGEST_RUN {
+        return None;
+    }
+    let (index, step) = run.last()?;
+    let previous = listing.previous(*index)?;
+    let instruction = &listing.instructions[previous];
+    if instruction.is_call() {
+        return None;
+    }
+    Some((previous, instruction.effect.rule_before(step, abi)?))
 }

@@ -9,7 +9,7 @@ use unspool_unwind::{Abi, Base, Cfa, Register, Rule, Saved, Step};
 
 use super::Correction;
 use crate::architectures::instruction_set;
-use crate::builder::Described;
+use crate::builder::WholeFunction;
 use crate::instructions::{Flow, Value};
 use crate::retrace::{Explorer, Listing};
 
@@ -23,12 +23,12 @@ pub(super) fn describes_jump_buffer(step: &Step, abi: &Abi) -> bool {
     base != abi.sp && base != abi.fp && !is_frame && !step.inferred
 }
 
-/// The rule from before the jump buffer holds on until the function replaces a register that it
-/// needs.
+/// Replaces the rules that describe a jump buffer. The last rule before them stays true until the
+/// function overwrites a register that it needs; from there on the caller is lost.
 pub(super) fn correct_long_jump(
     abi: &Abi,
     listing: &Listing,
-    function: &Described<'_>,
+    function: &WholeFunction<'_>,
     corrections: &mut Vec<Correction>,
 ) {
     let mut true_step = None;
@@ -51,7 +51,7 @@ pub(super) fn correct_long_jump(
                 ..step
             })
         });
-        corrections.push((instruction.address..instruction.end, rule));
+        corrections.push(Correction::of(instruction, rule));
         let effect = &instruction.effect;
         let changes_link = abi.has_link_register && effect.changes(abi.extra);
         if effect.changes(abi.sp)
@@ -64,7 +64,8 @@ pub(super) fn correct_long_jump(
     }
 }
 
-/// From before glibc had shadow stacks to after, with room to spare.
+/// The length of `swapcontext` in bytes, in glibc's releases with and without shadow stacks, with
+/// room to spare.
 pub(super) const SWAPCONTEXT_LENGTHS: Range<u64> = 224..768;
 
 /// On x86-64, glibc's `swapcontext` has the rule of a function with no frame throughout, so only
@@ -83,21 +84,18 @@ pub(super) fn correct_swapcontext(
         return;
     };
     // `mov 0xa0(%reg), %rsp`, with the offset of rsp in a `ucontext_t`
-    if !code
-        .windows(7)
-        .any(|bytes| matches!(bytes, [0x48, 0x8b, 0xa0..=0xa7, 0xa0, 0, 0, 0]))
-    {
+    let is_load_of_sp = |bytes: &[u8]| matches!(bytes, [0x48, 0x8b, 0xa0..=0xa7, 0xa0, 0, 0, 0]);
+    if !code.windows(7).any(is_load_of_sp) {
         return;
     }
     let listing = Listing::of(abi, instruction_set(abi), &code, offsets.start);
-    for load in listing
-        .instructions
-        .iter()
-        .filter(|it| matches!(it.effect.value(abi.sp), Value::Loaded(..)))
-    {
+    for load in &listing.instructions {
+        if !matches!(load.effect.value(abi.sp), Value::Loaded(..)) {
+            continue;
+        }
         let mut explorer = Explorer::new(load.end);
         while let Some(instruction) = explorer.next(|at| listing.at(at)) {
-            corrections.push((instruction.address..instruction.end, Rule::NonLocalJump));
+            corrections.push(Correction::of(&instruction, Rule::NonLocalJump));
         }
     }
 }
@@ -105,21 +103,23 @@ pub(super) fn correct_swapcontext(
 /// libgcc's `uw_install_context` makes two calls, and then jumps to the handler (`unwind-dw2.c`):
 ///
 /// ```text
-/// uw_install_context_1(&this_context, &target_context);  // overwrites the saved registers and the return address
-/// _Unwind_DebugHook(target_context.cfa, target_context.ra);  // is empty
+/// // Overwrites the saved registers and the return address.
+/// uw_install_context_1(&this_context, &target_context);
+/// // Is empty.
+/// _Unwind_DebugHook(target_context.cfa, target_context.ra);
 /// ```
 pub(super) fn correct_handler_installation(
     file: &Elf,
     abi: &Abi,
     listing: &Listing,
-    function: &Described<'_>,
+    function: &WholeFunction<'_>,
     corrections: &mut Vec<Correction>,
 ) {
     let mut last_call = None;
     for (index, instruction) in listing.instructions.iter().enumerate() {
         match (instruction.flow, last_call) {
             (Flow::Call(Some(callee)), Some(install)) if is_empty_function(file, abi, callee) => {
-                correct_from(abi, listing, function, (install, index), corrections);
+                correct_from(abi, listing, function, install, index, corrections);
             }
             (Flow::Call(_), _) => last_call = Some(index),
             (Flow::Next, _) => {}
@@ -132,8 +132,9 @@ pub(super) fn correct_handler_installation(
 fn correct_from(
     abi: &Abi,
     listing: &Listing,
-    function: &Described<'_>,
-    (install, hook): (usize, usize),
+    function: &WholeFunction<'_>,
+    install: usize,
+    hook: usize,
     corrections: &mut Vec<Correction>,
 ) {
     let calls = listing.instructions[install].address..listing.instructions[hook].end;
@@ -152,7 +153,7 @@ fn correct_from(
             }
             _ => Rule::NonLocalJump,
         };
-        corrections.push((instruction.address..instruction.end, rule));
+        corrections.push(Correction::of(&instruction, rule));
     }
 }
 
@@ -162,7 +163,7 @@ fn correct_from(
 fn return_address_in_context(
     abi: &Abi,
     listing: &Listing,
-    function: &Described<'_>,
+    function: &WholeFunction<'_>,
     install: usize,
     hook: usize,
 ) -> Option<Saved> {
@@ -185,10 +186,11 @@ fn return_address_in_context(
 /// was loaded from one.
 fn place_in_frame(
     listing: &Listing,
-    function: &Described<'_>,
+    function: &WholeFunction<'_>,
     index: usize,
     register: Register,
 ) -> Option<Saved> {
+    // Finds a path from the entry to the instruction, and then traces the value back along it.
     let mut explorer = Explorer::new(function.offsets.start);
     while explorer.next(|at| listing.at(at))?.address != listing.instructions[index].address {}
     let mut value = Value::Sum(register, 0);
@@ -225,10 +227,6 @@ fn is_empty_function(file: &Elf, abi: &Abi, start: u64) -> bool {
     };
     let flows = instruction_set(abi).flows(&code, start);
     // A landing pad and a probe's no-op may come first.
-    flows
-        .iter()
-        .take(3)
-        .map(|(_, flow)| *flow)
-        .find(|&flow| flow != Flow::Next)
-        == Some(Flow::Return)
+    let mut first_flows = flows.iter().take(3).map(|&(_, flow)| flow);
+    first_flows.find(|&flow| flow != Flow::Next) == Some(Flow::Return)
 }

@@ -46,12 +46,15 @@ pub(super) fn correct(
 
     let mut explorer = Explorer::new(first.address);
     while explorer.next(|at| listing.at(at)).is_some() {}
-    let shared = explorer.found;
+    let shared = explorer.instructions;
     let leads_to_root =
-        |it: &Decoded| it.target() == Some(root) || it.falls_through() && it.end == root;
-    let is_clone = shared.iter().any(|it| matches!(it.flow, Flow::Branch(_)))
+        |each: &Decoded| each.target() == Some(root) || each.falls_through() && each.end == root;
+    let is_clone = shared
+        .iter()
+        .any(|each| matches!(each.flow, Flow::Branch(_)))
         && shared.iter().any(leads_to_root);
-    if !is_clone || shared.iter().any(|it| it.effect.changes(Abi::RESULT)) {
+    // The walker tells the two threads apart by the result, so that must still be in its register.
+    if !is_clone || shared.iter().any(|each| each.effect.changes(Abi::RESULT)) {
         return;
     }
     for instruction in shared {
@@ -60,7 +63,7 @@ pub(super) fn correct(
                 may_be_new_thread: true,
                 ..step
             });
-            corrections.push((instruction.address..instruction.end, rule));
+            corrections.push(Correction::of(&instruction, rule));
         }
     }
 }

@@ -1,4 +1,7 @@
 //! What inference has learned about each byte of a stretch of code.
+//!
+//! Each byte has a cell of 16 bits. It counts the guesses that have failed there, until one of them
+//! reaches it and leaves the id of a fact. The top bit is set as long as that guess may still fail.
 
 use rustc_hash::FxHashMap;
 use unspool_unwind::Rule;
@@ -15,7 +18,8 @@ const GUESSED: u16 = 1 << 15;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Fact {
     Frame(Frame),
-    Stub(Rule),
+    /// A rule that does not come from following a frame.
+    Rule(Rule),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,19 +27,27 @@ pub(super) struct FactId(u16);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mark {
+    /// Nothing is known yet.
     Open,
+    /// Too many guesses have failed here.
     GivenUp,
     /// The guess being followed has reached the instruction that starts here.
     Guessed(FactId),
     Settled(FactId),
 }
 
+/// An instruction that the current guess has reached.
+struct Guessed {
+    position: u32,
+    length: u8,
+    cell_before: u16,
+}
+
 #[derive(Default)]
 pub(super) struct Marks {
-    /// For each byte, a count of failures or a fact's id.
     cells: Vec<u16>,
-    /// The current guess's instructions: position, length, and the cell that was there.
-    guessed: Vec<(u32, u8, u16)>,
+    guessed: Vec<Guessed>,
+    /// Each fact and its rule, in order of their ids.
     facts: Vec<(Fact, Rule)>,
     ids: FxHashMap<Fact, FactId>,
 }
@@ -51,12 +63,13 @@ impl Marks {
         if let Some(&id) = self.ids.get(&fact) {
             return Some(id);
         }
-        let id = Some(FIRST_FACT + self.facts.len() as u16)
-            .filter(|&id| id < GUESSED)
-            .map(FactId)?;
+        let id = FactId(FIRST_FACT + self.facts.len() as u16);
+        if id.0 >= GUESSED {
+            return None;
+        }
         let rule = match fact {
             Fact::Frame(frame) => frame.rule(),
-            Fact::Stub(rule) => rule,
+            Fact::Rule(rule) => rule,
         };
         self.facts.push((fact, rule));
         self.ids.insert(fact, id);
@@ -64,13 +77,15 @@ impl Marks {
     }
 
     pub(super) fn rule(&self, id: FactId) -> &Rule {
-        &self.facts[usize::from(id.0 - FIRST_FACT)].1
+        let (_, rule) = &self.facts[usize::from(id.0 - FIRST_FACT)];
+        rule
     }
 
     pub(super) fn frame(&self, id: FactId) -> Option<Frame> {
-        match self.facts[usize::from(id.0 - FIRST_FACT)].0 {
+        let (fact, _) = self.facts[usize::from(id.0 - FIRST_FACT)];
+        match fact {
             Fact::Frame(frame) => Some(frame),
-            Fact::Stub(_) => None,
+            Fact::Rule(_) => None,
         }
     }
 
@@ -95,8 +110,12 @@ impl Marks {
 
     #[inline]
     pub(super) fn guess(&mut self, at: usize, length: usize, id: FactId) {
-        let before = std::mem::replace(&mut self.cells[at], id.0 + GUESSED);
-        self.guessed.push((at as u32, length as u8, before));
+        self.guessed.push(Guessed {
+            position: at as u32,
+            length: length as u8,
+            cell_before: self.cells[at],
+        });
+        self.cells[at] = id.0 + GUESSED;
     }
 
     /// How many marks the current guess has made.
@@ -105,48 +124,54 @@ impl Marks {
     }
 
     pub(super) fn accept_guess(&mut self) {
-        for (at, length, _) in self.guessed.drain(..) {
-            let instruction = &mut self.cells[at as usize..][..length.into()];
-            let id = instruction[0] & !GUESSED;
-            instruction[0] = id;
-            // A jump can land inside an instruction, past a prefix.
-            instruction[1..]
-                .iter_mut()
-                .for_each(|cell| *cell = if *cell < FIRST_FACT { id } else { *cell });
+        for guessed in self.guessed.drain(..) {
+            let cells = &mut self.cells[guessed.position as usize..][..guessed.length.into()];
+            let id = cells[0] & !GUESSED;
+            cells[0] = id;
+            // A jump can land inside an instruction, past a prefix. That byte keeps its own fact.
+            for cell in &mut cells[1..] {
+                if *cell < FIRST_FACT {
+                    *cell = id;
+                }
+            }
         }
     }
 
-    /// Takes back all but the first `kept` marks of the current guess.
+    /// Takes back all but the first `kept` marks of the current guess, and counts their failure.
     pub(super) fn reject_guess(&mut self, kept: usize) {
-        for (at, _, before) in self.guessed.drain(kept..).rev() {
-            self.cells[at as usize] = before + u16::from(before < MAX_FAILURES);
+        for guessed in self.guessed.drain(kept..).rev() {
+            self.cells[guessed.position as usize] = match guessed.cell_before {
+                failures @ ..MAX_FAILURES => failures + 1,
+                other => other,
+            };
         }
     }
 
     /// Settles `length` bytes from `at`, or as many as there are.
     pub(super) fn settle(&mut self, at: usize, length: usize, fact: Fact) {
         if let Some(id) = self.intern(fact) {
-            self.cells
-                .iter_mut()
-                .skip(at)
-                .take(length)
-                .for_each(|cell| *cell = id.0);
+            for cell in self.cells.iter_mut().skip(at).take(length) {
+                *cell = id.0;
+            }
         }
     }
 
-    /// Each position where the settled rule changes, from [`Rule::Missing`] at first.
-    pub(super) fn rows(&self) -> Vec<(usize, Rule)> {
-        let (mut rows, mut at) = (Vec::<(usize, Rule)>::new(), 0);
+    /// Each address where the settled rule changes, from [`Rule::Missing`] at first. The stretch
+    /// lies at `start`.
+    pub(super) fn rows(&self, start: u64) -> Vec<(u64, Rule)> {
+        let mut rows = Vec::new();
+        let mut in_force = &Rule::Missing;
+        let mut position = 0;
         for run in self.cells.chunk_by(|a, b| a == b) {
-            let rule = if run[0] < FIRST_FACT {
-                &Rule::Missing
-            } else {
-                self.rule(FactId(run[0]))
+            let rule = match run[0] {
+                ..FIRST_FACT => &Rule::Missing,
+                id => self.rule(FactId(id)),
             };
-            if rule != rows.last().map_or(&Rule::Missing, |(_, last)| last) {
-                rows.push((at, *rule));
+            if rule != in_force {
+                rows.push((start + position as u64, *rule));
+                in_force = rule;
             }
-            at += run.len();
+            position += run.len();
         }
         rows
     }

@@ -1,14 +1,30 @@
 //! Short runs of instructions whose shape alone fixes their rules.
 
-use iced_x86::{Instruction, Mnemonic, OpKind, Register as Reg};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register as Reg};
 use unspool_unwind::x86_64::at_height;
 use unspool_unwind::{Base, Rule, Saved, Step};
 
 use crate::x86_64::frame::Frame;
-use crate::x86_64::instruction::{by_name, decode, immediate};
+use crate::x86_64::instruction::{decode, general_register, immediate};
 
 const RT_SIGRETURN: u8 = 15;
 const VFORK: u8 = 58;
+
+/// The most instructions of a PLT stub.
+const LONGEST_STUB: usize = 5;
+
+/// A process makes its first call within this many instructions.
+const LONGEST_ENTRY: usize = 16;
+
+/// What a PLT stub has pushed last.
+#[derive(Clone, Copy)]
+enum Pushed {
+    Nothing,
+    /// The index of its relocation.
+    Index,
+    /// A word of the GOT.
+    GotEntry,
+}
 
 /// A PLT stub at the start of `code`: each instruction and its rule.
 ///
@@ -17,38 +33,37 @@ const VFORK: u8 = 58;
 /// GOT.
 pub(super) fn plt(code: &[u8], address: u64) -> Option<Vec<(Instruction, Rule)>> {
     let mut stub = Vec::new();
-    let mut last_push = None;
-    for instruction in decode(code, address).take(5) {
+    let mut pushed = Pushed::Nothing;
+    for instruction in decode(code, address).take(LONGEST_STUB) {
         stub.push(instruction);
         let through_got = instruction.is_ip_rel_memory_operand();
-        let mut height = match (instruction.mnemonic(), last_push) {
-            (Mnemonic::Endbr64, _) => continue,
+        let jumps_back = instruction.is_jmp_near() && instruction.near_branch_target() < address;
+        match (instruction.mnemonic(), pushed) {
+            (Mnemonic::Endbr64, _) => {}
+            // mold passes the index in r11.
             (Mnemonic::Mov, _)
-                if instruction.op0_register() == Reg::R11D && immediate(&instruction).is_some() =>
-            {
-                continue;
+                if instruction.op0_register() == Reg::R11D && immediate(&instruction).is_some() => {
             }
-            (Mnemonic::Push, _) if through_got || is_index(&instruction) => {
-                last_push = Some(through_got);
-                continue;
-            }
-            (Mnemonic::Jmp, None) if through_got => 8,
-            (Mnemonic::Jmp, Some(true)) if through_got => 24,
-            (Mnemonic::Jmp, Some(false))
-                if instruction.is_jmp_near() && instruction.near_branch_target() < address =>
-            {
-                16
-            }
+            (Mnemonic::Push, _) if through_got => pushed = Pushed::GotEntry,
+            (Mnemonic::Push, _) if is_index(&instruction) => pushed = Pushed::Index,
+            (Mnemonic::Jmp, Pushed::Nothing) if through_got => return rules_of_stub(&stub, 8),
+            (Mnemonic::Jmp, Pushed::Index) if jumps_back => return rules_of_stub(&stub, 16),
+            (Mnemonic::Jmp, Pushed::GotEntry) if through_got => return rules_of_stub(&stub, 24),
             _ => return None,
-        };
-        let rules = stub.into_iter().rev().map(|instruction| {
-            height += instruction.stack_pointer_increment();
-            (instruction, Rule::Step(at_height(height)))
-        });
-        let rules = rules.collect();
-        return (height >= 8).then_some(rules);
+        }
     }
     None
+}
+
+/// Works back from the stub's jump, where the CFA is `height` above rsp. `None` if it has pushed
+/// more than that.
+fn rules_of_stub(stub: &[Instruction], mut height: i32) -> Option<Vec<(Instruction, Rule)>> {
+    let mut rules = Vec::new();
+    for &instruction in stub.iter().rev() {
+        height += instruction.stack_pointer_increment();
+        rules.push((instruction, Rule::Step(at_height(height))));
+    }
+    (height >= 8).then_some(rules)
 }
 
 fn is_index(push: &Instruction) -> bool {
@@ -58,33 +73,20 @@ fn is_index(push: &Instruction) -> bool {
 /// The start of `vfork`, which keeps its return address in a register while the child uses the
 /// stack.
 pub(super) fn vfork(code: &[u8], address: u64) -> Option<Vec<(Instruction, Rule)>> {
-    // `pop`, `mov $58, %eax`, `syscall`, `push`
-    let [
-        0x58..=0x5f,
-        0xb8,
-        VFORK,
-        0,
-        0,
-        0,
-        0x0f,
-        0x05,
-        0x50..=0x57,
-        ..,
-    ] = code
-    else {
+    let [pop, middle @ .., push] = code.first_chunk::<9>()?;
+    // `mov $58, %eax`, then `syscall`.
+    let calls_vfork = *middle == [0xb8, VFORK, 0, 0, 0, 0x0f, 0x05];
+    if !calls_vfork || !matches!(pop, 0x58..=0x5f) || !matches!(push, 0x50..=0x57) {
         return None;
-    };
-    let holder = by_name(decode(code, address).next()?.op0_register())?;
+    }
+    let holder = general_register(decode(code, address).next()?.op0_register())?;
     let popped = Rule::Step(Step {
         pc: Saved::Value(Base::Register(holder), 0),
         inferred: true,
         ..at_height(0)
     });
-    Some(
-        decode(code, address)
-            .zip([Frame::ENTRY.rule(), popped, popped, popped])
-            .collect(),
-    )
+    let rules = [Frame::ENTRY.rule(), popped, popped, popped];
+    Some(decode(code, address).zip(rules).collect())
 }
 
 /// The length of the signal trampoline at the start of `code`.
@@ -101,13 +103,13 @@ pub(super) fn signal_trampoline(code: &[u8]) -> Option<usize> {
 /// pointer. The entry point of a shared library is often just its first function.
 pub(super) fn starts_process(code: &[u8]) -> bool {
     let mut passes_stack = false;
-    for instruction in decode(code, 0).take(16) {
+    for instruction in decode(code, 0).take(LONGEST_ENTRY) {
         match instruction.mnemonic() {
             Mnemonic::Mov if instruction.op1_register() == Reg::RSP => {
-                passes_stack |= instruction.op0_register() != Reg::RBP
+                passes_stack |= instruction.op0_register() != Reg::RBP;
             }
             Mnemonic::Call => return passes_stack,
-            _ if instruction.flow_control() != iced_x86::FlowControl::Next => break,
+            _ if instruction.flow_control() != FlowControl::Next => break,
             _ => {}
         }
     }
@@ -128,11 +130,10 @@ pub(super) fn starts_prologue(code: &[u8]) -> bool {
 
 /// Whether `code` starts with one of the few opcodes that nearly all functions start with.
 pub(super) fn could_start_function(code: &[u8]) -> bool {
-    match code {
-        _ if starts_prologue(code) => true,
-        [0x40..=0x4f, opcode, ..] | [opcode, ..] => {
-            matches!(opcode, 0x31 | 0x81 | 0x83 | 0x85 | 0x89 | 0x8b | 0x8d)
-        }
-        [] => false,
-    }
+    // A REX prefix may come first.
+    let ([0x40..=0x4f, opcode, ..] | [opcode, ..]) = code else {
+        return false;
+    };
+    // `xor`, arithmetic with a constant, `test`, `mov` and `lea`
+    starts_prologue(code) || matches!(opcode, 0x31 | 0x81 | 0x83 | 0x85 | 0x89 | 0x8b | 0x8d)
 }

@@ -42,13 +42,11 @@ impl State {
     }
 
     /// At a handler's entry, where it returns to and where the thread then resumes.
-    pub(crate) fn after_handler(&self, process: &Process) -> [u64; 2] {
+    pub(crate) fn after_handler(&self, process: &Process) -> (u64, u64) {
         let pc =
             size_of::<libc::siginfo_t>() + std::mem::offset_of!(libc::ucontext_t, uc_mcontext.pc);
-        [
-            self.0.regs[30],
-            process.read(RuntimeAddress(self.0.sp + pc as u64)).unwrap(),
-        ]
+        let resumes = process.read(RuntimeAddress(self.0.sp + pc as u64)).unwrap();
+        (self.0.regs[30], resumes)
     }
 
     /// Carries out an instruction that cannot be stepped, and says whether this was one. A trap
@@ -63,11 +61,9 @@ impl State {
         process.write(self.registers().values[base], &value[..1 << (word >> 30)]);
         let mut after = self.0;
         after.pc += 4;
-        after
-            .regs
-            .get_mut(status)
-            .into_iter()
-            .for_each(|status| *status = 0);
+        if let Some(status) = after.regs.get_mut(status) {
+            *status = 0;
+        }
         ptrace::setregs(thread, after).is_ok()
     }
 }

@@ -104,7 +104,8 @@ fn instructions(file: &Elf, function: &Function) -> Vec<Instruction> {
 /// The function at `target` and those that it jumps to; `None` if one of them jumps through a
 /// register.
 fn reached_from(file: &Elf, table: &FunctionTable, target: u64) -> Option<Vec<String>> {
-    let (mut pending, mut reached) = (vec![target], BTreeMap::new());
+    let mut pending = vec![target];
+    let mut reached = BTreeMap::new();
     while let Some(address) = pending.pop() {
         let function = table.find(VirtualAddress(address))?;
         if reached
@@ -127,7 +128,7 @@ impl Observer for Calls {
     type Thread = ();
 
     fn before_instruction(&mut self, (): &mut (), process: &Process, _: Arrival, now: &State) {
-        let (frames, end) = process.walk(now);
+        let (frames, end) = process.walk(now.pc(), now.registers());
         let frames: Vec<_> = frames
             .into_iter()
             .rev()

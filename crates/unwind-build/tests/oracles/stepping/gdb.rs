@@ -10,7 +10,9 @@ use super::process::Process;
 use crate::support::{hex, output};
 
 /// `struct elf_prstatus`: its size, and the offsets of `pr_pid` and `pr_reg`.
-const STATUS: (usize, usize, usize) = (336, 32, 112);
+const STATUS_BYTES: usize = 336;
+const STATUS_PID: usize = 32;
+const STATUS_REGISTERS: usize = 112;
 
 const LIST_FRAMES: &str = r#"python
 def frames():
@@ -41,9 +43,9 @@ pub(crate) fn write_core(path: &Path, process: &Process, State(r): &State) {
         r.r15, r.r14, r.r13, r.r12, r.rbp, r.rbx, r.r11, r.r10, r.r9, r.r8, r.rax, r.rcx, r.rdx,
         r.rsi, r.rdi, r.orig_rax, r.rip, r.cs, r.eflags, r.rsp, r.ss, r.fs_base, r.gs_base,
     ]);
-    let mut status = vec![0; STATUS.0];
-    status[STATUS.1] = 1;
-    status[STATUS.2..][..registers.len()].copy_from_slice(&registers);
+    let mut status = vec![0; STATUS_BYTES];
+    status[STATUS_PID] = 1;
+    status[STATUS_REGISTERS..][..registers.len()].copy_from_slice(&registers);
     let note = |kind: i32, body: &[u8]| {
         [
             &[5, body.len() as i32, kind].map(i32::to_le_bytes).concat()[..],
@@ -63,18 +65,15 @@ pub(crate) fn write_core(path: &Path, process: &Process, State(r): &State) {
         // read-only.
         let is_needed = !mapping.permissions.contains('x') || mapping.path == Path::new("[vdso]");
         let is_small = mapping.addresses.end - mapping.addresses.start <= 256 << 10;
-        if mapping.addresses.contains(&r.rsp)
-            || mapping.path == Path::new("[stack]")
-            || is_needed && is_small
+        let is_stack = mapping.addresses.contains(&r.rsp) || mapping.path == Path::new("[stack]");
+        if (is_stack || (is_needed && is_small))
+            && let Some(data) = process.bytes(&mapping.addresses)
         {
-            segments.extend(
-                process
-                    .bytes(&mapping.addresses)
-                    .map(|data| (libc::PT_LOAD, mapping.addresses.start, data)),
-            );
+            segments.push((libc::PT_LOAD, mapping.addresses.start, data));
         }
     }
 
+    // The file header, a program header for each segment, and then their bytes.
     let count = segments.len() as u64;
     let kind = u64::from(libc::ET_CORE) | u64::from(libc::EM_X86_64) << 16 | 1 << 32;
     let mut core = [*b"\x7fELF\x02\x01\x01\0", [0; 8]].concat();
@@ -93,7 +92,9 @@ pub(crate) fn write_core(path: &Path, process: &Process, State(r): &State) {
         ]));
         offset += size;
     }
-    segments.iter().for_each(|(.., data)| core.extend(data));
+    for (.., data) in &segments {
+        core.extend(data);
+    }
     std::fs::write(path, core).unwrap();
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod calls;
 #[cfg(target_arch = "x86_64")]
 mod gdb;
+mod instruction;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod machine;
@@ -11,28 +12,8 @@ mod shadow;
 pub(crate) mod tally;
 pub(crate) mod tracer;
 
+use instruction::{Instruction, Kind};
 use machine::State;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Instruction {
-    /// The address of the next one.
-    end: u64,
-    kind: Kind,
-}
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Call(Option<u64>),
-    Jump(u64),
-    JumpIndirect {
-        by_table: bool,
-    },
-    Return,
-    SystemCall,
-    #[cfg_attr(target_arch = "aarch64", allow(dead_code))]
-    PushFromMemory,
-    Other,
-}
 
 /// A guest has no gdb, so it gives no frames.
 #[cfg(target_arch = "aarch64")]

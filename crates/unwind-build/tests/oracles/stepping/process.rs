@@ -11,10 +11,9 @@ use std::rc::Rc;
 
 use nix::unistd::Pid;
 use unspool_elf::{Elf, FileOffset, Source};
-use unspool_unwind::{Cut, End, Frame, Memory, RuntimeAddress};
+use unspool_unwind::{Cut, End, Frame, Memory, Registers, RuntimeAddress};
 use unspool_unwind_build::{Site, Walk, vet};
 
-use super::{Instruction, State, machine};
 use crate::support::{Binary, hex};
 
 const BLOCK: u64 = 1024;
@@ -131,31 +130,31 @@ impl Process {
         files.get(&mapping.path).cloned()
     }
 
-    pub(crate) fn instruction(&self, address: u64) -> Instruction {
+    /// Enough bytes from `address` on for any one instruction.
+    pub(crate) fn code_at(&self, address: u64) -> Vec<u8> {
         let (file, offset) = self
             .locate(address)
             .unwrap_or_else(|| panic!("no file holds the code at {address:#x}"));
         let source = file.elf.source();
-        let code = source
+        source
             .read(offset, 15.min(source.size() - offset.0))
-            .unwrap();
-        machine::decode(&code, address).next().unwrap()
+            .unwrap()
     }
 
     /// The stack that the profiler would report for a sample with these registers.
-    pub(crate) fn walk(&self, state: &State) -> (Vec<Frame>, End) {
+    pub(crate) fn walk(&self, pc: u64, registers: Registers) -> (Vec<Frame>, End) {
         let locate = |address: RuntimeAddress| self.locate(address.0).ok_or(Cut::UnknownMapping);
-        let mut walk = Walk::new(RuntimeAddress(state.pc()), state.registers());
+        let mut walk = Walk::new(RuntimeAddress(pc), registers);
         let Ok(end) = walk.run::<Infallible>(self, |address| {
             Ok(locate(address).map(|(file, offset)| *file.compiled.table.rule_at(offset)))
         });
         let verdict = vet(walk.frames.iter().copied(), end, |frame| {
             let (file, offset) = locate(frame.lookup_address())?;
-            Ok(Site::examine(
+            Ok(Site::of(
+                frame,
+                offset,
                 &file.compiled.table,
                 Some(file.elf.source()),
-                offset,
-                frame.is_interrupted(),
             ))
         });
         walk.frames.truncate(verdict.frames);
@@ -165,7 +164,8 @@ impl Process {
 
 impl Memory for Process {
     fn read(&self, RuntimeAddress(address): RuntimeAddress) -> Result<u64, Cut> {
-        let (start, within) = (address / BLOCK * BLOCK, (address % BLOCK) as usize);
+        let start = address / BLOCK * BLOCK;
+        let within = (address % BLOCK) as usize;
         let mut blocks = self.blocks.borrow_mut();
         if !blocks.iter().any(|block| block.0 == start) {
             let mut block = [0; BLOCK as usize];

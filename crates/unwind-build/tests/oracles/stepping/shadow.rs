@@ -19,10 +19,9 @@ pub(crate) struct Shadow {
 }
 
 impl Shadow {
-    fn push(&mut self, pc: u64, interrupted: bool, slot: u64) {
-        self.calls.insert((pc, slot));
-        self.frames
-            .push((Frame::new(RuntimeAddress(pc), interrupted), slot));
+    fn push(&mut self, frame: Frame, slot: u64) {
+        self.calls.insert((frame.pc().0, slot));
+        self.frames.push((frame, slot));
     }
 
     /// A return, a `longjmp` or an exception ends the frames below the new stack pointer. That
@@ -43,35 +42,34 @@ impl Observer for Tally {
         now: &State,
     ) {
         let read = |address| process.read(RuntimeAddress(address)).unwrap();
+        let interrupted_at = |pc| Frame::interrupted_at(RuntimeAddress(pc));
+        let returning_to = |pc| Frame::returning_to(RuntimeAddress(pc));
         let slot = now.slot();
         match how {
             Arrival::Unseen => {}
             Arrival::Handler => {
                 // The kernel knows where the thread resumes, which for a restarted system call is
                 // not where it was.
-                let [trampoline, resumes] = now.after_handler(process);
-                shadow.push(resumes, true, slot + 8);
-                shadow.push(trampoline, false, slot);
+                let (trampoline, resumes) = now.after_handler(process);
+                shadow.push(interrupted_at(resumes), slot + 8);
+                shadow.push(returning_to(trampoline), slot);
             }
             Arrival::SignalReturn => assert_eq!(
                 shadow.frames.pop().map(|(frame, _)| frame.pc().0),
                 Some(now.pc())
             ),
             Arrival::Executed(Instruction { end, kind }) => match kind {
-                Kind::Call(_) => shadow.push(end, false, slot),
+                Kind::Call(_) => shadow.push(returning_to(end), slot),
                 // musl's `sigsetjmp` keeps its return address elsewhere while it makes a call, and
                 // then puts it back.
                 Kind::PushFromMemory => {
                     let is_waiting = shadow.frames.last().is_some_and(|last| last.1 == slot);
                     if !is_waiting && shadow.calls.contains(&(read(slot), slot)) {
-                        shadow.push(read(slot), false, slot);
+                        shadow.push(returning_to(read(slot)), slot);
                     }
                 }
                 // With a link register, a function can make a call and have no frame.
-                Kind::Return
-                    if shadow.frames.last()
-                        == Some(&(Frame::new(RuntimeAddress(now.pc()), false), slot)) =>
-                {
+                Kind::Return if shadow.frames.last() == Some(&(returning_to(now.pc()), slot)) => {
                     shadow.frames.pop();
                 }
                 Kind::Return => shadow.leave_to(now.sp()),
@@ -79,11 +77,8 @@ impl Observer for Tally {
                 _ => {}
             },
         }
-        let callers = shadow.frames.iter().rev().map(|&(frame, _)| frame);
-        let truth: Vec<_> = [Frame::new(RuntimeAddress(now.pc()), true)]
-            .into_iter()
-            .chain(callers)
-            .collect();
+        let mut truth = vec![interrupted_at(now.pc())];
+        truth.extend(shadow.frames.iter().rev().map(|&(frame, _)| frame));
         self.judge(process, now, truth);
     }
 }

@@ -17,7 +17,8 @@ use crate::support::hex;
 /// if the walk went on to a wrong frame or claimed a root.
 type Place = (PathBuf, u64, Option<Cut>);
 
-struct Slip {
+/// The walks that went wrong at one place.
+struct Miss {
     count: u64,
     rule: Rule,
     /// Of its first occurrence: the true addresses, how many of them were found, and the executable
@@ -29,7 +30,7 @@ struct Slip {
 
 pub(crate) struct Tally {
     exact: u64,
-    slips: BTreeMap<Place, Slip>,
+    misses: BTreeMap<Place, Miss>,
     folder: TempDir,
 }
 
@@ -58,20 +59,23 @@ impl Tally {
     pub(crate) fn new() -> Self {
         Self {
             exact: 0,
-            slips: BTreeMap::new(),
+            misses: BTreeMap::new(),
             folder: TempDir::new().unwrap(),
         }
     }
 
     pub(crate) fn judge(&mut self, process: &Process, now: &State, truth: Vec<Frame>) {
-        let (found, end) = process.walk(now);
+        let (found, end) = process.walk(now.pc(), now.registers());
         let right = found
             .iter()
             .zip(&truth)
             .take_while(|(found, truth)| found == truth)
             .count();
         let cut = match end {
-            End::Root if found == truth => return self.exact += 1,
+            End::Root if found == truth => {
+                self.exact += 1;
+                return;
+            }
             End::Cut(cut) if right == found.len() => Some(cut),
             _ => None,
         };
@@ -80,16 +84,16 @@ impl Tally {
             return;
         };
         let (file, offset) = process.locate(truth[right - 1].lookup_address().0).unwrap();
-        let core = self.folder.path().join(self.slips.len().to_string());
+        let core = self.folder.path().join(self.misses.len().to_string());
         let place = (
             file.path.clone(),
             file.elf.address_of(offset).unwrap().0,
             cut,
         );
-        let slip = self.slips.entry(place).or_insert_with(|| {
+        let miss = self.misses.entry(place).or_insert_with(|| {
             gdb::write_core(&core, process, now);
             let truth = truth.iter().map(|frame| frame.pc().0).collect();
-            Slip {
+            Miss {
                 count: 0,
                 rule: *file.compiled.table.rule_at(offset),
                 truth,
@@ -97,11 +101,11 @@ impl Tally {
                 core: (executable, core),
             }
         });
-        slip.count += 1;
+        miss.count += 1;
     }
 
     pub(crate) fn figures(self) -> Figures {
-        let cores: Vec<_> = self.slips.values().map(|slip| slip.core.clone()).collect();
+        let cores: Vec<_> = self.misses.values().map(|miss| miss.core.clone()).collect();
         let by_gdb = if cores.is_empty() {
             Vec::new()
         } else {
@@ -112,15 +116,15 @@ impl Tally {
             ..Figures::default()
         };
         let mut names = BTreeMap::new();
-        for (((path, address, cut), slip), by_gdb) in self.slips.iter().zip(by_gdb) {
+        for (((path, address, cut), miss), by_gdb) in self.misses.iter().zip(by_gdb) {
             // Only a gdb that came as far as we did is a witness against the file.
-            let gdb_came = by_gdb.starts_with(&slip.truth[..slip.right]);
-            let gdb_is_right = gdb_came && by_gdb.get(slip.right) == slip.truth.get(slip.right);
+            let gdb_came = by_gdb.starts_with(&miss.truth[..miss.right]);
+            let gdb_is_right = gdb_came && by_gdb.get(miss.right) == miss.truth.get(miss.right);
             let outcome = match *cut {
                 Some(cut) if gdb_is_right => Outcome::CutBeforeGdb(cut),
                 Some(cut) => Outcome::Cut(cut),
-                None if gdb_came && !gdb_is_right && !slip.rule.is_inferred() => Outcome::Misled,
-                None if by_gdb.is_empty() && !slip.rule.is_inferred() => Outcome::WrongByFile,
+                None if gdb_came && !gdb_is_right && !miss.rule.is_inferred() => Outcome::Misled,
+                None if by_gdb.is_empty() && !miss.rule.is_inferred() => Outcome::WrongByFile,
                 None => Outcome::Wrong,
             };
             let functions = names.entry(path).or_insert_with(|| functions(path));
@@ -133,7 +137,7 @@ impl Tally {
                 path.file_name().unwrap().display(),
                 function.map_or("?", |(_, (_, name))| name)
             );
-            figures.add(outcome, name, slip.count, &[*address]);
+            figures.add(outcome, name, miss.count, &[*address]);
         }
         figures
     }
@@ -201,7 +205,8 @@ impl fmt::Display for Figures {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let misled = self.count(|outcome| outcome == Outcome::Misled);
         let wrong = self.count(|outcome| outcome > Outcome::Misled);
-        let (total, exact) = (self.total(), self.exact);
+        let total = self.total();
+        let exact = self.exact;
         let cut = total - exact - misled - wrong;
         write!(
             out,

@@ -14,7 +14,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::process::{Files, Process};
-use super::{Instruction, Kind, State};
+use super::{Instruction, Kind, State, machine};
 
 /// How a thread came to its next instruction.
 pub(crate) enum Arrival {
@@ -78,7 +78,8 @@ struct Tracer<'a, O: Observer> {
 /// Traces `command` from the first instruction after its `exec`.
 pub(crate) fn trace(folder: &Path, command: &str, pace: Pace, observer: &mut impl Observer) {
     // A step is two context switches, which cost far less on one CPU.
-    let (ourselves, mut one_cpu) = (Pid::from_raw(0), CpuSet::new());
+    let ourselves = Pid::from_raw(0);
+    let mut one_cpu = CpuSet::new();
     let all_cpus = sched_getaffinity(ourselves).unwrap();
     one_cpu.set(sched_getcpu().unwrap()).unwrap();
     sched_setaffinity(ourselves, &one_cpu).unwrap();
@@ -122,7 +123,8 @@ pub(crate) fn trace(folder: &Path, command: &str, pace: Pace, observer: &mut imp
 
 impl<O: Observer> Tracer<'_, O> {
     fn run(&mut self, program: Pid) -> bool {
-        let (mut succeeded, mut killed) = (false, false);
+        let mut succeeded = false;
+        let mut killed = false;
         // A new task can stop before its parent reports it.
         let mut early = Vec::new();
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)) {
@@ -146,9 +148,10 @@ impl<O: Observer> Tracer<'_, O> {
                         self.tasks[&parent].state.clone(),
                         self.tasks[&parent].sp,
                     );
-                    early
-                        .extract_if(.., |pid| *pid == child)
-                        .for_each(|child| self.stopped(child));
+                    if let Some(position) = early.iter().position(|&pid| pid == child) {
+                        early.remove(position);
+                        self.stopped(child);
+                    }
                     self.resume(parent, None);
                 }
                 WaitStatus::Stopped(pid, Signal::SIGTRAP) => self.stopped(pid),
@@ -185,7 +188,10 @@ impl<O: Observer> Tracer<'_, O> {
 
     fn signalled(&mut self, pid: Pid, signal: Signal) {
         let task = self.tasks.get_mut(&pid).unwrap();
-        task.last.take_if(|_| task.steps_left == 0);
+        // A thread that has been running freely has left its last instruction far behind.
+        if task.steps_left == 0 {
+            task.last = None;
+        }
         task.steps_left = task.steps_left.max(if signal == Signal::SIGVTALRM {
             BURST
         } else {
@@ -226,7 +232,10 @@ impl<O: Observer> Tracer<'_, O> {
                 _ => Arrival::Executed(instruction),
             },
         };
-        (task.last, task.sp) = (Some((now, task.process.instruction(now.pc()))), now.sp());
+        let code = task.process.code_at(now.pc());
+        let next = machine::decode(&code, now.pc()).next().unwrap();
+        task.last = Some((now, next));
+        task.sp = now.sp();
         self.observer
             .before_instruction(&mut task.state, &task.process, how, &now);
         task.steps_left = task.steps_left.saturating_sub(1);
@@ -238,13 +247,14 @@ impl<O: Observer> Tracer<'_, O> {
             .is_some_and(|(file, _)| file.path == Path::new("[vdso]"));
         task.steps_in_vdso = if in_vdso { task.steps_in_vdso + 1 } else { 0 };
         if task.steps_in_vdso > BURST / 3 && self.pace != Pace::Whole {
-            (task.steps_left, task.steps_in_vdso) = (0, 0);
+            task.steps_left = 0;
+            task.steps_in_vdso = 0;
         }
         self.steps += 1;
         if task.steps_left > 0 && now.emulate(pid, &task.process) {
-            self.stopped(pid)
+            self.stopped(pid);
         } else {
-            self.resume(pid, None)
+            self.resume(pid, None);
         }
     }
 

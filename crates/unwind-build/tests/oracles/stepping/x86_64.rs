@@ -42,10 +42,10 @@ impl State {
     }
 
     /// At a handler's entry, where it returns to and where the thread then resumes.
-    pub(crate) fn after_handler(&self, process: &Process) -> [u64; 2] {
+    pub(crate) fn after_handler(&self, process: &Process) -> (u64, u64) {
         let registers = self.0.rdx + std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64;
-        [self.0.rsp, registers + 8 * libc::REG_RIP as u64]
-            .map(|at| process.read(RuntimeAddress(at)).unwrap())
+        let read = |address| process.read(RuntimeAddress(address)).unwrap();
+        (read(self.0.rsp), read(registers + 8 * libc::REG_RIP as u64))
     }
 
     /// Carries out an instruction that cannot be stepped, and says whether this was one.
