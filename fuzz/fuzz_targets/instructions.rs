@@ -1,9 +1,8 @@
 //! Inference from code that nothing describes.
 #![no_main]
 
-use unspool_fuzz::{file, table};
-
+use unspool_fuzz::{check_table, file};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    table(&file(data, &[]));
+    check_table(&file(data, &[]));
 });

@@ -1,14 +1,15 @@
 //! The walker and its checks, on any rules, registers and stack.
 #![no_main]
 
-use std::convert::{Infallible};
+use std::convert::Infallible;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use unspool_elf::{FileOffset, Source};
-use unspool_unwind::{Base, Cfa, Cut, GoSwitch, HOST, MAX_FRAMES, Memory, Register, Registers, Rule, RuntimeAddress, Saved, Step};
+use unspool_unwind::{
+    Base, Cfa, Cut, GoSwitch, HOST, MAX_FRAMES, Memory, Register, Registers, Rule, RuntimeAddress,
+    Saved, Step,
+};
 use unspool_unwind_build::{Site, Table, Walk, vet};
-
-
 
 /// The same bytes over and over, with a hole in every page.
 struct Stack<'a>(&'a [u8]);
@@ -29,70 +30,73 @@ fn register(input: &mut Unstructured) -> Result<Register> {
 }
 
 fn saved(input: &mut Unstructured) -> Result<Saved> {
-    let (base, offset) = (
-        if input.arbitrary()? {
-            Base::Register(register(input)?)
-        } else {
-            Base::Cfa
+    let base = if input.arbitrary()? {
+        Base::Register(register(input)?)
+    } else {
+        Base::Cfa
+    };
+    Ok(match input.int_in_range(0..=3)? {
+        0 => Saved::At(base, input.arbitrary()?),
+        1 => Saved::Value(base, input.arbitrary()?),
+        2 => Saved::Same,
+        _ => Saved::Lost,
+    })
+}
+
+fn cfa(input: &mut Unstructured) -> Result<Cfa> {
+    let base = register(input)?;
+    let offset = input.arbitrary()?;
+    Ok(match input.int_in_range(0..=2)? {
+        0 => Cfa::Offset { base, offset },
+        1 => Cfa::Loaded {
+            base,
+            offset,
+            index: Some((register(input)?, input.arbitrary()?)),
+            addend: input.arbitrary()?,
         },
-        input.arbitrary()?,
-    );
-    input
-        .choose(&[
-            Saved::At(base, offset),
-            Saved::Value(base, offset),
-            Saved::Same,
-            Saved::Lost,
-        ])
-        .copied()
+        _ => Cfa::Plt {
+            offset,
+            threshold: input.arbitrary()?,
+        },
+    })
+}
+
+fn go_switch(input: &mut Unstructured) -> Result<GoSwitch> {
+    let offset = input.arbitrary()?;
+    let size = input.arbitrary::<u8>()?.into();
+    Ok(match input.int_in_range(0..=2)? {
+        0 => GoSwitch::Grow {
+            curg: offset,
+            link: size,
+        },
+        1 => GoSwitch::System {
+            curg: offset,
+            frame: size,
+        },
+        _ => GoSwitch::Cgo {
+            slot: offset,
+            frame: size,
+        },
+    })
 }
 
 fn rule(input: &mut Unstructured) -> Result<Rule> {
-    let (base, index, (offset, addend, small, slot)) =
-        (register(input)?, register(input)?, input.arbitrary()?);
-    let cfa = *input.choose(&[
-        Cfa::Offset { base, offset },
-        Cfa::Loaded {
-            base,
-            offset,
-            index: Some((index, small)),
-            addend,
-        },
-        Cfa::Plt {
-            offset,
-            threshold: small,
-        },
-    ])?;
-    let (pc, sp, fp, extra) = (saved(input)?, saved(input)?, saved(input)?, saved(input)?);
-    let (keeps_others, interrupts_caller) = input.arbitrary()?;
-    let rules = [
-        Rule::Step(Step {
-            cfa,
-            pc,
-            sp,
-            fp,
-            extra,
-            keeps_others,
-            interrupts_caller,
+    Ok(match input.int_in_range(0..=4)? {
+        0 => Rule::Step(Step {
+            cfa: cfa(input)?,
+            pc: saved(input)?,
+            sp: saved(input)?,
+            fp: saved(input)?,
+            extra: saved(input)?,
+            keeps_others: input.arbitrary()?,
+            interrupts_caller: input.arbitrary()?,
             ..HOST.entry
         }),
-        Rule::Missing,
-        Rule::Signal,
-        Rule::Root,
-        Rule::Go(GoSwitch::Grow {
-            curg: slot,
-            link: small.into(),
-        }),
-        Rule::Go(GoSwitch::System {
-            curg: slot,
-            frame: small.into(),
-        }),
-        Rule::Go(GoSwitch::Cgo {
-            slot,
-            frame: small.into(),
-        }),
-    ];
-    input.choose(&rules).copied()
+        1 => Rule::Go(go_switch(input)?),
+        2 => Rule::Missing,
+        3 => Rule::Signal,
+        _ => Rule::Root,
+    })
 }
 
 fn walk(mut input: Unstructured) -> Result<()> {
@@ -107,14 +111,11 @@ fn walk(mut input: Unstructured) -> Result<()> {
     });
     assert!(walk.frames.len() <= MAX_FRAMES);
 
-    let (table, code) = (Table::default(), Source::from_bytes(rest));
+    let table = Table::default();
+    let code = Source::from_bytes(rest);
     let verdict = vet(walk.frames.iter().copied(), end, |frame| {
-        Ok(Site::examine(
-            &table,
-            Some(&code),
-            FileOffset(frame.lookup_address().0 % 4096),
-            frame.is_interrupted(),
-        ))
+        let offset = FileOffset(frame.lookup_address().0 % 4096);
+        Ok(Site::of(frame, offset, &table, Some(&code)))
     });
     assert!(verdict.frames <= walk.frames.len());
     Ok(())
