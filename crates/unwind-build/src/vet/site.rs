@@ -1,7 +1,7 @@
 //! What the code at a frame's address says about that frame.
 
 use unspool_elf::{FileOffset, Source};
-use unspool_unwind::{Abi, Frame, Rule, RuntimeAddress};
+use unspool_unwind::{Abi, Frame, Rule};
 
 use super::code::{Exit, direct_callee, exit_of};
 use crate::architectures::instruction_set;
@@ -36,21 +36,6 @@ impl Site {
             plausibility: Plausibility::Possible,
             inferred: true,
         }
-    }
-
-    /// [`Site::of`], for a frame that was or was not interrupted.
-    pub fn examine(
-        table: &Table,
-        file: Option<&Source>,
-        offset: FileOffset,
-        interrupted: bool,
-    ) -> Self {
-        Self::of(
-            Frame::new(RuntimeAddress(0), interrupted),
-            offset,
-            table,
-            file,
-        )
     }
 
     /// Examines `frame`, whose lookup address is at `offset` in a file that has `table`.
