@@ -275,7 +275,7 @@ impl<'a> Sender<'a> {
                 return self.give_up(DropReason::TooLarge, failure, Next::GoOn);
             }
             Verdict::TooLarge | Verdict::Refused => {
-                self.shared.lock().spool.count_failed_try(key, failed_tries)
+                self.shared.lock().spool.count_failed_try(key, failed_tries);
             }
             Verdict::ServerError if failed_tries.server_errors < MAX_SERVER_ERRORS => {
                 self.shared
