@@ -62,7 +62,7 @@ INLINE int read_saved_registers(struct registers *to) {
   }
   probe_read_kernel(to, sizeof *to, saved);
   s32 call = PROBE(saved->syscallno);
-  // A task that has just been given a new stack has no frame on it yet.
+  // A new thread, in which `clone` returns 0, has no frame on its stack yet.
   if (!to->x[0] && (call == SYS_CLONE3 || (call == SYS_CLONE && to->x[1])))
     return 0;
   // io_uring's workers have the kernel's level. Inside exec, the registers may be the old program's.
@@ -74,7 +74,7 @@ INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.uw.tp_value);
 }
 
-// How far below that the block may start, whose address `pthread_self` gives.
+// How far below the thread pointer the control block may start. Its address is what `pthread_self` returns.
 enum { THREAD_BELOW_POINTER = 4096 };
 
 // Where a Go program that calls C keeps the running goroutine, from the thread pointer.
@@ -86,7 +86,7 @@ INLINE u64 vector_granules(void) {
   return (HAS_FIELD(task->thread.sve_vl) ? PROBE(task->thread.sve_vl) : PROBE(task->thread.vl[0])) / 8;
 }
 
-// A return address may carry an authentication code.
+// Removes the authentication code that a return address may carry.
 INLINE u64 stripped(u64 pc) { return pc & settings.code_mask; }
 
 // The registers in the frame that a signal handler returns to.

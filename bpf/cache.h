@@ -11,13 +11,13 @@ enum { FRAMES_PER_RUN = 48, GRANULE_BITS = 4 };
 
 INLINE u64 hash(u64 key, u32 generation) { return (key + ((u64)generation << 40)) * 0x9e3779b97f4a7c15 >> 48; }
 
-// Nearby calls have nearby slots, so the hot code of a program shares few cache lines of this index.
+// The first index. Nearby calls have nearby slots, so the hot code of a program needs few cache lines of it.
 INLINE u16 *near_slot(struct cpu *cpu, u64 frame, u32 generation) {
   u64 granule = frame >> GRANULE_BITS;
   return &cpu->near[(granule + hash(granule / NEAR_SLOTS, generation)) % NEAR_SLOTS];
 }
 
-// For interrupted frames, and calls whose near slot is taken.
+// The second index, which is for interrupted frames and for calls whose near slot is taken.
 INLINE u32 *scattered_slot(struct cpu *cpu, u64 frame, u32 generation) {
   return &cpu->scattered[hash(frame, generation) / (0x10000 / SCATTERED_SLOTS)];
 }
@@ -30,7 +30,8 @@ INLINE int misses(struct cached *entry, u64 frame, u32 generation) {
   return difference != 0;
 }
 
-// How many words below the CFA a register is saved: 0 if it is not, and far too many if that does not describe it.
+// How many words below the CFA a register is saved, or 0 if it is not saved. For any other kind of rule the result is
+// too large for pack_shape(), so that the rule is not cached.
 INLINE u32 slot_of(s32 saved) {
   if (saved == SAVED_SAME)
     return 0;
@@ -55,7 +56,8 @@ INLINE int remember(struct cpu *cpu, const struct rule *rule) {
   u16 *near = near_slot(cpu, entry.frame, entry.generation);
   struct cached *rival = entry_at(cpu, *near);
   int is_taken = entry.frame & INTERRUPTED || near_slot(cpu, rival->frame, rival->generation) == near;
-  cpu->guess = cpu->oldest++;
+  cpu->guess = cpu->oldest;
+  cpu->oldest++;
   *entry_at(cpu, cpu->guess) = entry;
   if (is_taken) {
     u32 *slot = scattered_slot(cpu, entry.frame, entry.generation);
@@ -79,7 +81,9 @@ INLINE int find_cached(struct cpu *cpu, u64 frame) {
     return 1;
   if (!(frame & INTERRUPTED)) {
     u16 near = *near_slot(cpu, frame, generation);
-    cpu->surprises += (u32) - (near ^ guess) >> 31, cpu->surprise = frame;
+    // This adds 1 if the two differ, without a branch.
+    cpu->surprises += (u32) - (near ^ guess) >> 31;
+    cpu->surprise = frame;
     if (try_entry(cpu, near, frame))
       return 1;
   }
@@ -87,7 +91,8 @@ INLINE int find_cached(struct cpu *cpu, u64 frame) {
   return try_entry(cpu, ways, frame) || try_entry(cpu, ways >> 16, frame);
 }
 
-// One step. The state stays in memory, where the verifier does not track it, so that its paths merge after each.
+// Adds the caller of `*frame` by its cached rule. The state stays in memory, where the verifier does not track it, so
+// that the verifier's paths merge again after each step.
 INLINE int step_cached(struct cpu *cpu, u64 *frame) {
   if (UNLIKELY(!find_cached(cpu, *frame)))
     return NOT_CACHED;
@@ -99,34 +104,37 @@ INLINE int step_cached(struct cpu *cpu, u64 *frame) {
   }
   u64 base = sp;
   if (entry->flags & CACHED_FROM_FP) {
-    if (UNLIKELY(!(READ_ONCE(cpu->knows) & KNOWS_FP) || READ_ONCE(cpu->recovered[0][1]) - sp > MAX_FRAME_BYTES))
+    if (UNLIKELY(!(READ_ONCE(cpu->knows) & KNOWS_FP) ||
+                 READ_ONCE(cpu->fp.words[REGISTER_VALUE]) - sp > MAX_FRAME_BYTES))
       return NOT_SIMPLE;
-    base = READ_ONCE(cpu->recovered[0][1]);
+    base = READ_ONCE(cpu->fp.words[REGISTER_VALUE]);
   }
 
-  // The union of the slots is at least the greater, which is all that the check needs.
+  // The check below needs no more than an upper bound of the slots, and a bitwise or gives one without a branch.
   u64 fp_at = fp_slot(&entry->shape), extra_at = extra_slot(&entry->shape), saved_words = fp_at | extra_at | 1;
   u64 cfa = base + size, end = cfa - gap_words(&entry->shape) * 8, top = window_index(cpu, end);
   if (UNLIKELY(top > READ_ONCE(cpu->window_words) || top < saved_words)) {
-    cpu->wanted_start = end - saved_words * 8, cpu->wanted_end = end;
+    cpu->wanted_start = end - saved_words * 8;
+    cpu->wanted_end = end;
     return NOT_IN_WINDOW;
   }
   u64 caller = window_word(cpu, top - 1), depth = READ_ONCE(cpu->sample.user_frames);
   if (HAS_LINK_REGISTER && READ_ONCE(entry->flags) & CACHED_FROM_LINK) {
-    caller = READ_ONCE(cpu->recovered[1][1]);
+    caller = READ_ONCE(cpu->extra.words[REGISTER_VALUE]);
     if (!(READ_ONCE(cpu->knows) & KNOWS_EXTRA) || (stripped(caller) | INTERRUPTED) == *frame)
       return NOT_SIMPLE;
   }
   caller = stripped(caller);
   if (UNLIKELY(!is_user_address(caller) || depth >= MAX_FRAMES))
     return NOT_SIMPLE;
-  cpu->frames[bounded(depth, MAX_FRAMES)] = *frame = caller;
+  *frame = caller;
+  cpu->frames[bounded(depth, MAX_FRAMES)] = caller;
   cpu->sample.user_frames = depth + 1;
   note_stack_pointer(cpu, depth, cfa);
 
   u64 flags = READ_ONCE(entry->flags);
-  cpu->recovered[0][flags >> 4 & 1] = window_word(cpu, top - fp_at);
-  cpu->recovered[1][flags >> 5 & 1] = window_word(cpu, top - extra_at);
+  cpu->fp.words[flags >> 4 & 1] = window_word(cpu, top - fp_at);
+  cpu->extra.words[flags >> 5 & 1] = window_word(cpu, top - extra_at);
   cpu->knows = (READ_ONCE(cpu->knows) & flags) | (flags >> 4 & (KNOWS_FP | KNOWS_EXTRA));
   cpu->registers[SP] = cfa;
   cpu->guess = READ_ONCE(cpu->guess) + 1;
@@ -141,22 +149,24 @@ GLOBAL int run_cached(u32 cpu_number) {
   if (HAS_LINK_REGISTER && !(cpu->known & BIT(SP)))
     return NOT_SIMPLE;
   cpu->knows = (cpu->known >> FP & 1) * KNOWS_FP | (cpu->known >> EXTRA & 1) * KNOWS_EXTRA | KNOWS_OTHERS;
-  cpu->recovered[0][1] = cpu->registers[FP];
-  cpu->recovered[1][1] = cpu->registers[EXTRA];
+  cpu->fp.words[REGISTER_VALUE] = cpu->registers[FP];
+  cpu->extra.words[REGISTER_VALUE] = cpu->registers[EXTRA];
   u64 frame = last_frame(cpu);
   int outcome = GO_ON;
   for (int i = 0; i < FRAMES_PER_RUN && outcome == GO_ON; i++)
     outcome = step_cached(cpu, &frame);
 
   u32 knows = READ_ONCE(cpu->knows);
-  cpu->registers[FP] = READ_ONCE(cpu->recovered[0][1]);
-  cpu->registers[EXTRA] = READ_ONCE(cpu->recovered[1][1]);
+  cpu->registers[FP] = READ_ONCE(cpu->fp.words[REGISTER_VALUE]);
+  cpu->registers[EXTRA] = READ_ONCE(cpu->extra.words[REGISTER_VALUE]);
   cpu->known = (cpu->known & -(knows / KNOWS_OTHERS & 1) & ~(BIT(FP) | BIT(EXTRA))) | BIT(SP) |
                (knows / KNOWS_FP & 1) << FP | (knows / KNOWS_EXTRA & 1) << EXTRA;
   if (outcome != NOT_IN_WINDOW)
     return outcome;
   u64 start = READ_ONCE(cpu->wanted_start), end = READ_ONCE(cpu->wanted_end);
-  return end % 8 == 0 && move_window(cpu, start, end, end - cpu->registers[SP] >= LARGE_FRAME) ? GO_ON : NOT_SIMPLE;
+  if (end % 8 != 0 || !move_window(cpu, start, end, end - cpu->registers[SP]))
+    return NOT_SIMPLE;
+  return GO_ON;
 }
 
 enum { MANY_SURPRISES = 4, SCANNED_WORDS = 512, WORDS_PER_GROUP = 8, MAX_CANDIDATES = 64, NEARBY_BITS = 27 };
@@ -167,7 +177,7 @@ GLOBAL int warm_cache(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return 0;
-  // The frames that are yet to be found have room for them.
+  // The candidates borrow the array of frames, which so far holds only the leaf.
   u64 *candidates = &cpu->frames[1], near = cpu->surprise, words = cpu->window_words, count = 0;
   // Calls are made with the stack aligned to 16 bytes, so return addresses are in every other word.
   u64 *odd = &cpu->window[~cpu->window_start >> 3 & 1];
@@ -176,6 +186,7 @@ GLOBAL int warm_cache(u32 cpu_number) {
     for (int i = 0; i < WORDS_PER_GROUP; i++) {
       u64 word = stripped(odd[group + 2 * i]);
       candidates[count] = word;
+      // A word is kept, by counting it, if it lies near a known return address. The last line is `count += !distance`.
       u64 distance = (word ^ near) >> NEARBY_BITS;
       OPAQUE(distance);
       count += (distance - 1) >> 63;

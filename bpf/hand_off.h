@@ -20,7 +20,7 @@ enum { CHUNK_SKIPPED, CHUNK_SENT, CHUNK_NO_ROOM };
 
 GLOBAL int send_chunk(u32 cpu_number, u64 time, u64 address) {
   u64 word;
-  // A discarded record takes its room in the ring all the same, so look first.
+  // A record that is discarded has still taken its room in the ring, so first see whether the chunk can be read.
   if (probe_read_user(&word, sizeof word, address))
     return CHUNK_SKIPPED;
   struct chunk *chunk = reserve_record(&ring, sizeof *chunk + CHUNK, settings.copy_limit);
@@ -44,7 +44,8 @@ GLOBAL int send_group(u32 cpu_number, u64 end) {
     int outcome = send_chunk(cpu_number, cpu->sample.time, cpu->copied_to);
     if (outcome == CHUNK_NO_ROOM)
       return 0;
-    cpu->chunks_sent += outcome;
+    if (outcome == CHUNK_SENT)
+      cpu->chunks_sent++;
     cpu->copied_to += CHUNK;
   }
   return 1;
@@ -56,8 +57,9 @@ GLOBAL u64 send_range(u32 cpu_number, u64 start, u64 end) {
   if (!cpu)
     return 0;
   cpu->copied_to = start & -CHUNK;
-  for (int i = 0; i <= MAX_STACK / CHUNK / CHUNKS_PER_GROUP && send_group(cpu_number, end); i++)
-    ;
+  for (int i = 0; i <= MAX_STACK / CHUNK / CHUNKS_PER_GROUP; i++)
+    if (!send_group(cpu_number, end))
+      break;
   return cpu->copied_to;
 }
 
@@ -85,8 +87,9 @@ GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
   return 1;
 }
 
-// A walk through Go moves among the goroutines of a thread, which its `m` lists in fields that differ between
-// releases. It is known by its first: `m.g0.m == m`. False if `g` leads to no such thread.
+// A walk through Go moves among the goroutines of a thread, so this sends them all. Go's `m`, which describes the
+// thread, points to them from fields that differ between releases, so each of its first words is tried. An `m` is
+// recognised by its first field: `m.g0.m == m`. False if `g` leads to no `m`.
 GLOBAL int send_go_thread(u32 cpu_number, u64 g) {
   u64 thread = peek(g + G_THREAD);
   if (!thread || peek(peek(thread) + G_THREAD) != thread)
@@ -97,7 +100,7 @@ GLOBAL int send_go_thread(u32 cpu_number, u64 g) {
   return 1;
 }
 
-// False if the ring had no room for the registers.
+// Sends the stacks that the walk may go through, and then the registers. False if the ring had no room for those.
 GLOBAL int hand_off(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
@@ -105,7 +108,11 @@ GLOBAL int hand_off(u32 cpu_number) {
   struct task_struct *task = current_task();
   struct mm_struct *mm = LOAD(task->mm);
   u64 sp = cpu->registers[SP], main_top = LOAD(mm->start_stack), thread_top = thread_pointer(task);
-  u64 top = main_top - sp < MAX_STACK ? main_top : thread_top - sp < MAX_STACK ? thread_top : sp + UNKNOWN_STACK;
+  u64 top = sp + UNKNOWN_STACK;
+  if (main_top - sp < MAX_STACK)
+    top = main_top;
+  else if (thread_top - sp < MAX_STACK)
+    top = thread_top;
   cpu->chunks_sent = 0;
   u64 copied_to = send_range(cpu_number, sp - BELOW_SP, top);
   // C code that Go has called uses the goroutine's register for other things.
@@ -120,10 +127,14 @@ GLOBAL int hand_off(u32 cpu_number) {
     send_range(cpu_number, own_top - UNKNOWN_STACK, own_top);
 
   struct hand_off *record = &cpu->hand_off;
-  record->kind = RECORD_HAND_OFF, record->cpu = cpu_number, record->time = cpu->sample.time;
-  record->known = cpu->known, record->copied_to = copied_to;
+  record->kind = RECORD_HAND_OFF;
+  record->cpu = cpu_number;
+  record->time = cpu->sample.time;
+  record->known = cpu->known;
+  record->copied_to = copied_to;
   record->vector_granules = vector_granules();
-  read_stamp(&record->stamp, task, 1);
+  read_stamp(&record->stamp, task);
+  record->stamp.lock_sequence = lock_sequence(task);
   __builtin_memcpy(record->registers, cpu->registers, sizeof record->registers);
   return send_record(&ring, record, sizeof *record, RING_NO_WAKEUP);
 }

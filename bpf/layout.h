@@ -33,30 +33,34 @@ struct settings {
   u32 pid_namespace;
   // A CPU wakes user space each time that it has written this much.
   u32 wake_bytes;
-  // Hand-offs copy no stack into a ring that holds more than this, to leave room for samples.
+  // Once the ring holds this many bytes, no more stacks are copied into it. The rest of it is kept for samples.
   u32 copy_limit;
+  // The events see every task, and the walker must pick out the targets.
   u16 only_targets;
   // Follow every walk with a hand-off from the leaf, so that the user walker can repeat it.
   u16 cross_check;
   // One call of a probed function in this many is a sample.
   u64 call_period;
-  // The profiler's own calls are none, or handling one could make the next.
+  // The profiler's own calls of a probed function are not sampled, or handling one sample could cause the next.
   u32 own_pid;
+  // The map of targets also says which processes to leave alone.
   u8 has_exclusions;
-  // An event with a period of 1 is a context switch.
+  // Context switches are sampled too. They are told from other samples by their period, which is 1.
   u8 sees_switches;
   u16 cpu_count;
 };
 
-// A probe's program can be preempted, so each CPU has several states for it: `cpu + n * cpu_count`.
+// A probe's program can be preempted by another run of itself, so each CPU has several states for it. Their numbers are
+// `cpu + n * cpu_count`.
 enum { STATES_FOR_PROBES = 4 };
 
 // ---- From user space: tables and processes ----
 
-// The arena is a growing set of slabs. A position in it is `slab << SLAB_BITS | offset`, and no object spans two.
+// The arena is the memory in which user space publishes tables and processes. It is a growing set of equal arrays,
+// called slabs. A position in it is `slab << SLAB_BITS | offset`, and no object spans two slabs.
 enum {
   SLAB_BITS = 21,
-  // Lets the verifier accept a read of any structure at any offset.
+  // Each slab ends with this many spare bytes, so that the verifier accepts a read of that size at any offset.
   SLAB_SLACK = 256,
   MAX_SLABS = 2047,
 };
@@ -85,7 +89,7 @@ struct rule {
 
 enum { PAGE_BITS = 14, INDEX_BITS = 32 - PAGE_BITS, MAX_STEPS = 12 };
 
-// Rows, runs and their steps are described in crates/unwind/src/table/mod.rs.
+// Rows, runs and their steps are described in crates/unwind/src/table.rs.
 struct page {
   u32 rows;
   u32 count;
@@ -93,14 +97,17 @@ struct page {
 
 // Values of `mapping.pages` that are not positions.
 enum { TABLE_NOT_LOADED = 0xffffffff, TABLE_UNREADABLE = 0xfffffffe };
-// Generated code where a frame is handed off if its pointer leads to no caller. In the second kind, a new address also
-// wakes user space, which must read the code there while the process lives to see that it keeps a frame pointer.
+// These two stand for generated code, whose frames are stepped by frame pointer. A frame is handed off if that pointer
+// leads to no caller. With the second, a new address also wakes user space, which then reads the code there to check
+// that it keeps a frame pointer. That cannot wait, because the process may exit.
 enum { GENERATED_OR_HAND_OFF = 0xfffffffd, GENERATED_AND_WATCHED = 0xfffffffc };
 
+// One executable mapping of a process, and where its table is.
 struct mapping {
   u64 start;
   // The address that the first of the table's pages has in this mapping.
   u64 origin;
+  // Its length, in units of CHUNK.
   u32 chunks;
   // The position of the page index, and its length.
   u32 pages;
@@ -111,7 +118,8 @@ struct mapping {
   u32 steps;
 };
 
-// Changes when a pid is reused, on exec, and with most changes to the executable mappings.
+// A few of the kernel's own fields, by which the walker tells whether published mappings still hold. They change when a
+// pid is reused, on exec, and with most changes to the executable mappings.
 struct stamp {
   u64 start_time;
   u64 exec_id;
@@ -122,53 +130,37 @@ struct stamp {
 
 // Followed by its mappings, in address order.
 struct process {
-  // Never used twice. User space zeroes it before it frees the process or a table that it uses.
+  // The number of this publication, which is never used twice. User space zeroes it before it frees the process or a
+  // table that the process uses.
   u64 generation;
   struct stamp stamp;
   u32 mapping_count;
   // Compare `lock_sequence` too: this process has replaced one library with another before.
   u16 strict;
+  // A `struct request` is published for the process too.
   u16 has_request;
   u64 unused[2];
 };
 
-// How a release of CPython shows which evaluation loop runs a frame: not at all, as each has one loop; by a flag, and
-// a `_PyCFrame` on the loop's stack; or by a frame of the loop's own.
-enum { PYTHON_FRAME_PER_LOOP = 1, PYTHON_C_FRAMES, PYTHON_ENTRY_FRAMES };
-enum { PYTHON_ABSENT = 0xffff };
+enum { MAX_RUNTIMES_PER_PROCESS = 4, MAX_CONFIG_WORDS = 29 };
 
-// Addresses, and offsets in CPython's structures. crates/sampler/src/runtime/python/layout.rs names the fields.
-struct python {
-  u64 interpreters, code_type;
-  // The code of the evaluation loop, and the part of it that the compiler has set apart as cold.
-  u64 loop_starts[2];
-  u32 loop_bytes[2];
-  u16 style, has_code_versions, object_type, interpreter_next, interpreter_threads;
-  u16 thread_previous, thread_next, thread_interpreter, thread_id, thread_frame, c_frame_frame, c_frame_previous;
-  u16 frame_bytes, frame_previous, frame_code, frame_instruction, frame_mark, frame_copy;
-  u16 code_first_line, code_name, code_file, code_lines, code_instructions, code_copies;
-  u16 text_length, string_state, string_kind_bit, string_ascii_data, string_other_data, bytes_data;
-  // For PYTHON_FRAME_PER_LOOP. Only 3.9 has the last.
-  u16 frame_generator, frame_saved_stack, frame_state, generator_running;
-  u16 unused[2];
+// What one language runtime asks of the walker in one process.
+struct runtime_request {
+  // The runtime's number in runtimes/list.h.
+  u32 runtime;
+  // If the runtime reads anything, the stack pointer of each frame is sent with it.
+  u32 needs_stack_pointers;
+  // The runtime is asked how to step the frames in this code.
+  u64 code_start, code_bytes;
+  // A structure that only the runtime knows.
+  u64 config[MAX_CONFIG_WORDS];
 };
 
-// An interpreter whose frames are on the native stack, and have frame pointers.
-struct words {
-  // For each frame with code here, `value = [fp + value_at]` and `small = [fp or value + small_at]` are sent.
-  u64 start;
-  // A new address in here, or a new value for one, wakes user space at once.
-  u64 watched_start;
-  u32 bytes, watched_bytes;
-  s16 value_at, small_at;
-  u32 small_follows_value;
-};
-
-// What to read for a process's language runtimes. Its slot has the pid with REQUEST_KEY set.
+// The language runtimes of a process. It is followed by `count` of `struct runtime_request`, and is listed in the
+// buckets under the pid with REQUEST_KEY set.
 struct request {
   u64 generation;
-  struct python python;
-  struct words words;
+  u64 count;
 };
 enum { REQUEST_KEY = 1 << 30 };
 
@@ -177,7 +169,7 @@ enum { MAX_PIDS = 4 << 20 };
 
 enum { BUCKETS = 4096, BUCKET_SLOTS = 8 };
 
-// A slot is `pid << 32 | position of the process`, or 0.
+// The published processes are found through a hash table. A slot is `pid << 32 | position in the arena`, or 0.
 struct bucket {
   u64 slots[BUCKET_SLOTS];
 };
@@ -194,7 +186,7 @@ enum {
   RECORD_RUNTIME_DATA
 };
 
-// How a walk ended. The cuts are those of `Cut` in crates/unwind/src/walker/mod.rs.
+// How a walk ended. The cuts are those of `Cut` in crates/unwind/src/end.rs.
 enum {
   CUT_NO_RULE = 1,
   CUT_UNSUPPORTED_RULE,
@@ -221,21 +213,24 @@ struct sample {
   u8 kernel_frames;
   u8 end;
   u64 time;
-  u64 weight;
-  // Of the process that the walk used.
+  // That of the event which fired. For a probe, it is how many calls the sample stands for.
+  u64 period;
+  // That of the `struct process` which the walk used.
   u64 generation;
   u32 pid;
   u32 tid;
 };
 
-// A hand-off is chunks of stack, then this, then the sample, all from one CPU and with one time.
+// A hand-off asks the user walker to finish a walk. It is chunks of stack, then this, then the sample, all from one CPU
+// and with one time.
 struct hand_off {
   u16 kind;
   u16 cpu;
+  // A bit for each of `registers` that holds in the last frame.
   u32 known;
   u64 time;
   struct stamp stamp;
-  // Up to here from the stack pointer, a chunk that was not sent could not be read.
+  // The stack was copied from the stack pointer up to here. A chunk that is missing in between could not be read.
   u64 copied_to;
   u64 vector_granules;
   u64 registers[REGISTER_COUNT];
@@ -251,7 +246,7 @@ struct chunk {
 };
 
 // Starts each of the other records, which come before their sample, from its CPU and with its time.
-// RECORD_STACK_POINTERS goes on with a word for each user frame, and the rest with the structures below.
+// RECORD_STACK_POINTERS goes on with a word for each user frame, and the others with the structures below.
 struct part {
   u16 kind;
   u16 cpu;
@@ -269,48 +264,14 @@ struct leaf {
   u8 code[LEAF_CODE_BYTES];
 };
 
-enum { TEXT_NAME, TEXT_FILE, TEXT_LINES, MAX_TEXT_BYTES = 16 << 10 };
-
-// Followed by one of a Python code object's texts, in characters of `width` bytes.
-struct text {
-  u64 key;
-  u32 first_line;
-  u16 which;
-  u16 width;
+// Precedes bytes that only a runtime can interpret, and says whose they are. RECORD_RUNTIME_MESSAGE has one such tag.
+// RECORD_RUNTIME_DATA has one for each runtime that has read something, and there `bytes` is a multiple of 8.
+struct runtime_tag {
+  u32 runtime;
+  u32 bytes;
 };
 
-enum {
-  // What `struct words` asks for, of the native frame with index `frame`.
-  CLUE_WORDS = 1,
-  // A Python frame, innermost first: `value` is its code's key, and `small` its instruction.
-  CLUE_PYTHON,
-  // The Python frames since the last of these are run by the native frame that holds the address `value`.
-  CLUE_LOOP,
-  // These two end a list of Python frames that does not reach the outermost.
-  CLUE_BROKEN,
-  CLUE_TOO_DEEP,
-  // No loop runs the last Python frame: an exception is being thrown through it. Only for PYTHON_FRAME_PER_LOOP.
-  CLUE_SUSPENDED,
-  // With several interpreters, this starts the frames of each. `value` is where they are on the stack, or OUTERMOST.
-  CLUE_INTERPRETER,
-  // `value` points into watched code, and may be the return address of a frame that has left its caller's frame pointer
-  // in place. `small` is the low half of that frame's stack pointer, and `frame` counts words from there.
-  CLUE_RETURN,
-  MAX_CLUES = 2048,
-};
-
-#define OUTERMOST (~0ull)
-// How many words are looked at for CLUE_RETURN, and its `frame` for an address that was in a register.
-enum { RETURN_WORDS = 2, RETURN_IN_REGISTER = 0xffff };
-
-struct clue {
-  u16 kind;
-  u16 frame;
-  u32 small;
-  u64 value;
-};
-
-// What stopped.h finds. The registers are by DWARF number.
+// The state of a waiting thread, as stopped.h reads it. The registers are by DWARF number.
 struct stopped {
   u64 pc;
   u64 thread_pointer;

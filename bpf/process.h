@@ -37,7 +37,7 @@ INLINE int is_target(u32 pid) {
   return word && *word >> pid % 64 & 1;
 }
 
-// Catches the children of a target until user space has read of their birth.
+// Whether the current process was started by a target so recently that user space has not yet made it a target too.
 GLOBAL int descends_from_target(void) {
   struct task_struct *task = (struct task_struct *)get_current_task();
   task = PROBE(task->group_leader);
@@ -50,22 +50,24 @@ GLOBAL int descends_from_target(void) {
   return 0;
 }
 
-INLINE u64 lock_sequence(struct mm_struct *mm) {
+INLINE u64 lock_sequence(struct task_struct *task) {
+  struct mm_struct *mm = LOAD(task->mm);
   struct mm_struct___seqcount *newer = (void *)mm;
   if (HAS_FIELD(newer->mm_lock_seq.sequence))
     return PROBE(newer->mm_lock_seq.sequence);
   return HAS_FIELD(mm->mm_lock_seq) ? (u32)PROBE(mm->mm_lock_seq) : 0;
 }
 
-INLINE void read_stamp(struct stamp *stamp, struct task_struct *task, int strict) {
+// Reads all of a stamp but its lock sequence, which costs a call and is seldom needed.
+INLINE void read_stamp(struct stamp *stamp, struct task_struct *task) {
   struct task_struct *leader = LOAD(task->group_leader);
   struct mm_struct *mm = LOAD(task->mm);
   stamp->start_time = LOAD(leader->start_time);
   stamp->exec_id = LOAD(task->self_exec_id);
   stamp->exec_vm = LOAD(mm->exec_vm);
-  stamp->lock_sequence = strict ? lock_sequence(mm) : 0;
 }
 
+// Where in the arena user space has published something under `pid`, or 0.
 INLINE u32 published_position(u32 pid) {
   struct bucket *bucket = element(&processes, pid % BUCKETS);
   for (int i = 0; bucket && i < BUCKET_SLOTS; i++) {
@@ -85,7 +87,8 @@ INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) 
     return 0;
   u64 generation = READ_ONCE(process->generation);
   struct stamp now;
-  read_stamp(&now, task, process->strict);
+  read_stamp(&now, task);
+  now.lock_sequence = process->strict ? lock_sequence(task) : 0;
   if (!generation || now.start_time != process->stamp.start_time || now.exec_id != process->stamp.exec_id ||
       now.exec_vm != process->stamp.exec_vm || now.lock_sequence != process->stamp.lock_sequence)
     return 0;

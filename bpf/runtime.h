@@ -1,117 +1,110 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// After a walk, reads what user space has asked for on behalf of the process's language runtimes.
+// What a language runtime's file under runtimes/ is given, and what it must define. The other half of the runtime
+// implements the trait `Runtime` of crates/runtimes, and publishes the request without which nothing here is called.
+//
+// A runtime defines two functions, and names them in runtimes/list.h:
+//
+//   int step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule *rule)
+//     Is called during the walk, when the last frame has no rule and its `address` is in the code that the request
+//     names. It returns one of the STEP_* values. `Runtime::step` is its twin, and must give the same rule.
+//
+//   void read(struct cpu *cpu, u32 cpu_number)
+//     Is called after the walk, whether that has ended or is being handed off. What it passes to ADD_ITEM comes back to
+//     the runtime in user space, with the sample.
 #pragma once
-#include "process.h"
-#include "python.h"
+#include "generated.h"
+#include "part.h"
+#include "seen.h"
 
-enum { FRAMES_PER_GROUP = 32, LEAF_GRANULE_BITS = 6 };
-// The register in which HotSpot passes on where an exception was thrown: x3 or rdx.
-enum { EXCEPTION_PC = HAS_LINK_REGISTER ? 3 : 1 };
+enum {
+  // The runtime has no rule of its own for the frame. This answer is cached until the process's mappings change, so it
+  // must hold for any code that may come to be at the address.
+  STEP_BY_FRAME_POINTER,
+  // The runtime has filled in `rule`. It is asked again each time.
+  STEP_BY_RULE,
+  // The walk is handed off, and the runtime's twin is asked.
+  STEP_IN_USER_SPACE,
+};
 
-// User space names these things by reading the process, which must therefore be done before it exits.
-INLINE void wake_if_new(struct cpu *cpu, u64 thing) {
-  u64 key = mix(cpu->reading.salt, thing);
-  if (!is_seen(&cpu->reading, key))
-    mark_seen(&cpu->reading, key), cpu->unwoken_bytes = settings.wake_bytes;
+INLINE struct runtime_request *current_request(struct cpu *cpu) {
+  return &cpu->runtimes.requests[bounded(cpu->runtimes.current, MAX_RUNTIMES_PER_PROCESS)];
 }
 
-INLINE int is_watched_code(const struct words *words, u64 address) {
-  return address - words->watched_start < words->watched_bytes;
+// A pointer to the `type` that lies in the array `place`, which must be large enough for it.
+#define STORED_IN(place, type)                                                                                         \
+  ({                                                                                                                   \
+    _Static_assert(sizeof(type) <= sizeof(place), #type " is too large");                                              \
+    (type *)(place);                                                                                                   \
+  })
+
+// The structure that the runtime has published for this process.
+#define RUNTIME_CONFIG(cpu, type) STORED_IN(current_request(cpu)->config, const type)
+
+// Memory for the runtime's variables. It starts with whatever the last runtime to run on this CPU has left there.
+#define RUNTIME_STATE(cpu, type) STORED_IN((cpu)->runtimes.state, type)
+
+// A key for seen.h that no other process's `word` has. It changes whenever the request is published again.
+INLINE u64 key_in_process(struct cpu *cpu, u64 word) { return mix(cpu->runtimes.salt, word); }
+
+// ---- The walk's frames ----
+
+INLINE u64 frame_address(struct cpu *cpu, u64 index) { return lookup_address(cpu->frames[bounded(index, MAX_FRAMES)]); }
+
+// Known only with `cpu->keeps_pointers`. Without that, the walk was handed off before its first step.
+INLINE u64 frame_stack_pointer(struct cpu *cpu, u64 index) {
+  return cpu->runtimes.stack_pointers[bounded(index, MAX_FRAMES)];
 }
 
-INLINE void note_return(struct reading *reading, u16 place, u64 sp, u64 word) {
-  if (is_watched_code(&reading->request.words, stripped(word)))
-    add_clue(reading, CLUE_RETURN, place, sp, stripped(word));
-}
+// What the frame pointer was in a frame that was stepped by it. Its caller's stack pointer is just above the saved
+// frame pointer and the return address.
+INLINE u64 frame_pointer_of(struct cpu *cpu, u64 index) { return frame_stack_pointer(cpu, index + 1) - 16; }
 
-// Some of HotSpot's stubs leave their caller's frame pointer in place. This sends what may be the return address of
-// such a frame. Twin of `Words::returns` in crates/sampler/src/runtime/mod.rs.
-GLOBAL int read_returns(u32 cpu_number, u32 index) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
-    return 0;
-  struct reading *reading = &cpu->reading;
-  u64 sp = reading->stack_pointers[bounded(index, MAX_FRAMES)], *top = reading->scratch;
-  probe_read_user(top, RETURN_WORDS * sizeof *top, sp);
-  for (int i = 0; i < RETURN_WORDS; i++)
-    note_return(reading, i, sp, top[i]);
-  if (index == 0)
-    note_return(reading, RETURN_IN_REGISTER, sp, cpu->registers[EXCEPTION_PC]);
-  return 0;
-}
+enum { FRAMES_PER_GROUP = 32 };
 
-// Twin of `Words::read` in crates/sampler/src/runtime/mod.rs.
-GLOBAL int read_frame(u32 cpu_number, u32 index) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu || index >= cpu->sample.user_frames)
-    return 0;
-  struct reading *reading = &cpu->reading;
-  const struct words *words = &reading->request.words;
-  u64 address = lookup_address(cpu->frames[bounded(index, MAX_FRAMES)]);
-  int is_watched = is_watched_code(words, address);
-  if (is_watched)
-    wake_if_new(cpu, index ? address : address >> LEAF_GRANULE_BITS);
-  if (index + 1 >= cpu->sample.user_frames)
-    return 1;
-  // A leaf can have its caller's frame pointer, and so can a stub that has called the runtime's own C++.
-  u64 callee = lookup_address(cpu->frames[bounded(index - 1, MAX_FRAMES)]);
-  int is_exposed = index == 0 || (is_watched && !is_watched_code(words, callee));
-  if (is_exposed && is_watched)
-    read_returns(cpu_number, index);
-  if (!is_exposed && address - words->start >= words->bytes)
-    return 1;
-  u64 fp = reading->stack_pointers[bounded(index + 1, MAX_FRAMES)] - 16, value = peek(fp + words->value_at);
-  add_clue(reading, CLUE_WORDS, index, peek((words->small_follows_value ? value : fp) + words->small_at), value);
-  if (is_watched && address - words->start < words->bytes)
-    wake_if_new(cpu, value);
-  return 1;
-}
-
-GLOBAL int read_frames(u32 cpu_number, u32 first) {
-  for (int i = 0; i < FRAMES_PER_GROUP; i++)
-    if (!read_frame(cpu_number, first + i))
-      return 0;
-  return 1;
-}
-
-// A request needs no stamp, since what it leads to is checked. So it serves while the mappings are changing, and a
-// child can use its parent's until it has its own.
-GLOBAL int copy_request(u32 cpu_number, u32 pid) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  u32 position = published_position(pid | REQUEST_KEY);
-  OPAQUE(position);
-  struct request *request = position ? in_arena(position) : 0;
-  if (!cpu || !request)
-    return 0;
-  cpu->reading.request = *request;
-  asm volatile("" ::: "memory");
-  return cpu->reading.request.generation && READ_ONCE(request->generation) == cpu->reading.request.generation;
-}
-
-GLOBAL int read_runtimes(u32 cpu_number) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
-    return 0;
-  struct reading *reading = &cpu->reading;
-  if (!copy_request(cpu_number, cpu->sample.pid)) {
-    struct task_struct *task = (struct task_struct *)get_current_task();
-    task = PROBE(task->real_parent);
-    if (!copy_request(cpu_number, visible_id((u64)PROBE(task->group_leader))))
-      return 0;
+// Defines `name(cpu_number)`, which calls the global function `visit(cpu_number, index)` for each frame, leaf first,
+// until that returns false. It takes two short loops, because the verifier follows every round of a loop.
+#define DEFINE_LOOP_OVER_FRAMES(name, visit)                                                                           \
+  GLOBAL int name##_in_group(u32 cpu_number, u32 first) {                                                              \
+    for (int i = 0; i < FRAMES_PER_GROUP; i++)                                                                         \
+      if (!visit(cpu_number, first + i))                                                                               \
+        return 0;                                                                                                      \
+    return 1;                                                                                                          \
+  }                                                                                                                    \
+  INLINE void name(u32 cpu_number) {                                                                                   \
+    for (int first = 0; first < MAX_FRAMES; first += FRAMES_PER_GROUP)                                                 \
+      if (!name##_in_group(cpu_number, first))                                                                         \
+        break;                                                                                                         \
   }
-  struct task_struct *task = current_task(), *leader = LOAD(task->group_leader);
-  reading->salt = mix(mix(LOAD(leader->start_time), LOAD(task->self_exec_id)), reading->request.generation);
-  reading->clue_count = 0;
-  for (int i = 0; i < MAX_FRAMES && reading->request.words.bytes && read_frames(cpu_number, i); i += FRAMES_PER_GROUP)
-    ;
-  if (reading->request.python.style)
-    read_python(cpu_number);
 
-  u64 clues = bounded(reading->clue_count, 2 * MAX_CLUES), frames = bounded(cpu->sample.user_frames, 2 * MAX_FRAMES);
-  if (!clues || clues > MAX_CLUES || frames > MAX_FRAMES)
-    return 0;
-  if (cpu->keeps_pointers &&
-      (reading->request.words.watched_bytes || reading->request.python.style > PYTHON_FRAME_PER_LOOP))
-    send_part(cpu, &reading->pointers_part, RECORD_STACK_POINTERS, frames * sizeof(u64));
-  return send_part(cpu, &reading->clues_part, RECORD_RUNTIME_DATA, clues * sizeof(struct clue));
+// ---- Items: what a runtime reads for one sample ----
+
+// Whether so many more bytes of items fit. If a sample's items overflow, none of them is sent.
+INLINE int has_room_for_items(struct cpu *cpu, u64 bytes) {
+  return cpu->runtimes.item_words + bytes / 8 <= MAX_ITEM_WORDS;
+}
+
+INLINE void *reserve_item(struct cpu *cpu, u64 bytes) {
+  u64 used = READ_ONCE(cpu->runtimes.item_words);
+  cpu->runtimes.item_words = used + bytes / 8;
+  return &cpu->runtimes.items[bounded(used, MAX_ITEM_WORDS)];
+}
+
+// Appends a structure of the runtime's own `type`, with the given initialisers.
+#define ADD_ITEM(cpu, type, ...)                                                                                       \
+  do {                                                                                                                 \
+    _Static_assert(sizeof(type) % 8 == 0 && sizeof(type) <= MAX_ITEM_BYTES, #type " cannot be an item");               \
+    type item_ = {__VA_ARGS__};                                                                                        \
+    *(type *)reserve_item(cpu, sizeof(type)) = item_;                                                                  \
+  } while (0)
+
+// ---- Messages: what a runtime sends once, for the items of many samples to refer to ----
+
+// Where the runtime puts a message together.
+#define RUNTIME_MESSAGE(cpu, type) STORED_IN((cpu)->runtimes.message, type)
+
+// Sends the first `bytes` of the message. False if the ring had no room.
+INLINE int send_message(struct cpu *cpu, u64 bytes) {
+  struct runtimes *runtimes = &cpu->runtimes;
+  runtimes->message_tag = (struct runtime_tag){.runtime = current_request(cpu)->runtime, .bytes = bytes};
+  return send_part(cpu, &runtimes->message_part, RECORD_RUNTIME_MESSAGE, sizeof runtimes->message_tag + bytes);
 }

@@ -27,52 +27,39 @@ struct cached {
 };
 enum { KNOWS_FP = 1, KNOWS_EXTRA = 2, KNOWS_OTHERS = 4, CACHED_FROM_FP = 8, CACHED_FROM_LINK = 64, CACHED_ROOT = 128 };
 
-enum { SCRATCH_BYTES = 256, SCRATCH_WORDS = SCRATCH_BYTES / 8 + 1, KNOWN_THREADS = 64, SEEN_PAIRS = 2048 };
+enum { RUNTIME_STATE_WORDS = 512, MAX_ITEM_WORDS = 4096, MAX_ITEM_BYTES = 64, MAX_MESSAGE_BYTES = 17 << 10 };
 
-enum { MAX_SUSPENDED = 128 };
-
-// The state of python_throw.h.
-struct throw_search {
-  // Of the suspended frame that was read last: its generator and its type.
-  u64 generator, frame_type;
-  // The part of the stack that is searched, and how many evaluation loops lie within it and in all.
-  u64 start, end, inner_loops, loops;
-  u64 has_seen_generator;
-  // The frame that has thrown, and how many frames lead from it to the outermost.
-  u64 thrower, thrower_depth;
-  // The same for a frame that is being followed outwards.
-  u64 followed, followed_depth;
-  // The frames that the exception has passed, outermost first. One that has been read is 0.
-  u64 suspended_count, suspended[MAX_SUSPENDED];
-  // The index of the best caller so far, or MAX_SUSPENDED.
-  u64 chosen;
-};
-
-// The state of reading a language runtime. A walk of native code alone touches none of it.
-struct reading {
-  struct request request;
-  // Tells the keys of one process, and of one request, from all others.
+// What the walker keeps for the language runtimes of the sampled process. A walk of native code touches none of it.
+struct runtimes {
+  // How many of `requests` are filled in, and which of them is being served.
+  u32 count, current;
+  // The requests were published for this very process, and not for its parent.
+  u64 has_own_requests;
+  // Differs from one process to the next, and from one publication of its requests to the next.
   u64 salt;
-  u64 clue_count;
-  u64 has_several_interpreters;
-  // Where the reading of Python has come to.
-  u64 thread_pointer, interpreter, thread, frame, c_frame, python_frames, suspended_frames;
-  u64 last_code, last_key, file, file_digest, text_start, text_bytes;
-  u64 frame_head[SCRATCH_WORDS], code[SCRATCH_WORDS], scratch[SCRATCH_WORDS];
-  struct throw_search search;
-  // By tid, the address of a Python thread state.
-  u64 threads[KNOWN_THREADS];
-  struct part leaf_part;
-  struct leaf leaf;
-  struct part clues_part;
-  struct clue clues[MAX_CLUES];
+  // How many words of `items` are in use.
+  u64 item_words;
+  struct runtime_request requests[MAX_RUNTIMES_PER_PROCESS];
+  // The runtime that is being served may use this as it likes.
+  u64 state[RUNTIME_STATE_WORDS];
+  // The rest is three records, each of which is put together here before it is sent.
+  struct part items_part;
+  u64 items[MAX_ITEM_WORDS + MAX_ITEM_BYTES / 8];
   struct part pointers_part;
   u64 stack_pointers[MAX_FRAMES];
-  struct part text_part;
-  struct text text;
-  u8 text_body[MAX_TEXT_BYTES];
-  u64 seen[SEEN_PAIRS][2];
+  struct part message_part;
+  struct runtime_tag message_tag;
+  u64 message[MAX_MESSAGE_BYTES / 8];
 };
+
+enum { SEEN_PAIRS = 2048 };
+
+// A register of the fast path. Each step stores a word at the index 1 if the frame has saved the register, and else at
+// the index 0, where it is ignored. That spares the step a branch.
+struct recovered {
+  u64 words[2];
+};
+enum { REGISTER_VALUE = 1 };
 
 enum { PACED_THREADS = 256 };
 
@@ -81,14 +68,17 @@ struct pace {
   u32 window, count, before;
 };
 
-// Ordered so that a short walk touches few cache lines and pages.
+// The state of one CPU's walk. It is ordered so that a short walk touches few cache lines and pages.
 struct cpu {
   struct counters counters;
+  // How much has been written to the ring since this CPU last woke user space.
   u32 unwoken_bytes;
+  // A bit for each of `registers` that holds in the last frame.
   u32 known;
   // The window holds the stack from here, which is a multiple of 8.
   u64 window_start;
   u32 window_words;
+  // The position of the process's mappings in the arena.
   u32 mappings;
   u32 mapping_count;
   // The cache entry to try first, and the one to replace next.
@@ -96,39 +86,46 @@ struct cpu {
   u16 oldest;
   // The stack pointer of the last root reached. Nothing above it is worth reading.
   u64 root;
+  // The first thing that has gone wrong in the current step, as a CUT_* value.
   u16 failure;
-  // The process has a request, which needs each frame's stack pointer.
+  // The process has language runtimes, so each frame's stack pointer is kept for them.
   u16 keeps_pointers;
-  // How often this walk has needed an index, and whether the last one did for most of its frames.
+  // How often `guess` has been wrong in this walk, and whether it was for most frames of the walk before.
   u16 surprises;
   u8 is_unfamiliar;
   // A record that belongs to this sample could not be sent.
   u8 lacks_part;
   u64 registers[REGISTER_COUNT];
-  // The fast path's fp and extra register, each after a word that takes what a frame does not save.
-  u64 recovered[2][2];
+  // The fast path's copies of the frame pointer and the extra register.
+  struct recovered fp, extra;
+  // The KNOWS_* bits: which registers hold in the fast path's last frame.
   u64 knows;
-  // What it found missing from the window.
+  // The part of the stack that the fast path has found missing from the window.
   u64 wanted_start, wanted_end;
   // The rule that step() is working on.
   struct rule rule;
   // How far a hand-off has come.
   u64 copied_to;
   u64 chunks_sent;
-  // The last call that needed an index.
+  // The last return address for which `guess` was wrong.
   u64 surprise;
   struct sample sample;
   u64 frames[MAX_FRAMES + MAX_KERNEL_FRAMES];
   u64 window[WINDOW_WORDS] __attribute__((aligned(64)));
   struct cached cache[CACHE_ENTRIES];
-  // These would not fit the stack of a program that calls others.
+  // These three are only temporaries, but would not fit the 512 bytes of a BPF program's stack.
   struct registers saved_registers;
   struct signal_registers signal_registers;
   struct hand_off hand_off;
-  // Positions in the cache. A scattered slot has the last two with its hash, the newer in the low half.
+  // The two indexes of the cache, which hold positions in it. A scattered slot has the last two entries with its hash,
+  // the newer in its low half.
   u16 near[NEAR_SLOTS];
   u32 scattered[SCATTERED_SLOTS];
-  struct reading reading;
+  struct part leaf_part;
+  struct leaf leaf;
+  // The set of seen.h.
+  u64 seen[SEEN_PAIRS][2];
+  struct runtimes runtimes;
   struct pace pace, thread_paces[PACED_THREADS];
   // How many runs of a probe's program want this state, and the calls since its last sample.
   u64 claims, calls;
@@ -143,7 +140,8 @@ struct cpu {
     MAP_NUMBER(max_entries, count);                                                                                    \
   }
 
-// By CPU number, since a per-CPU array's values cannot exceed 32 KiB. perf never nests these programs on one CPU.
+// This is a plain array that is indexed by CPU number, because the values of a per-CPU array cannot exceed 32 KiB. It
+// needs no lock, because perf never runs two of these programs at once on one CPU.
 SHARED_ARRAY(sizeof(struct cpu), 1) cpus SECTION(".maps");
 
 SHARED_ARRAY(sizeof(struct bucket), BUCKETS) processes SECTION(".maps");
@@ -165,6 +163,7 @@ struct {
   MAP_NUMBER(max_entries, CHUNK);
 } ring SECTION(".maps");
 
+// A global function is given the CPU's number and looks its state up with this, since it cannot be given a pointer.
 INLINE void *element(void *array, u32 index) { return map_lookup(array, &index); }
 
 INLINE u8 *slab_of(u32 position) {
@@ -192,7 +191,7 @@ INLINE u64 lookup_address(u64 frame) { return (frame & ~INTERRUPTED) - 1 + (fram
 
 INLINE int is_user_address(u64 pc) { return pc - CHUNK < (1ull << 56) - CHUNK; }
 
-// The word at `address`, or 0.
+// The word at `address` in the sampled process, or 0 if that cannot be read.
 INLINE u64 peek(u64 address) {
   u64 word = 0;
   if (is_user_address(address))
@@ -200,10 +199,10 @@ INLINE u64 peek(u64 address) {
   return word;
 }
 
-// To be called for each frame, when the stack pointer is its own.
+// Keeps the stack pointer of the frame with `index`, if the process has runtimes that may need it.
 INLINE void note_stack_pointer(struct cpu *cpu, u64 index, u64 sp) {
   if (UNLIKELY(READ_ONCE(cpu->keeps_pointers)))
-    cpu->reading.stack_pointers[bounded(index, MAX_FRAMES)] = sp;
+    cpu->runtimes.stack_pointers[bounded(index, MAX_FRAMES)] = sp;
 }
 
 // A frame pointer further than this above the stack pointer is taken for something else.

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Carries out any rule. crates/unwind/src/walker/step.rs does the same in user space, and is the reference.
+// Carries out any rule. crates/unwind/src/step.rs does the same in user space, and is the reference.
 #pragma once
 #include "cache.h"
-#include "clues.h"
+#include "generated.h"
+#include "request.h"
 #include "table.h"
 
-// A failure is kept in `cpu->failure`, and the first one counts. Checking once, at the end, keeps the paths few.
+// Notes the first failure of a step in `cpu->failure`. The step goes on and checks that once, at its end, which leaves
+// the verifier few paths to follow.
 INLINE void fail(struct cpu *cpu, u32 cut) {
   if (!READ_ONCE(cpu->failure))
     cpu->failure = cut;
@@ -48,8 +50,10 @@ INLINE u64 recover_optional(struct cpu *cpu, u32 cpu_number, s32 saved, u32 own,
   u32 failure = READ_ONCE(cpu->failure);
   // A slot just below the stack pointer has been popped, so the register holds the value again.
   if (RED_ZONE > 0 && failure == CUT_UNREADABLE_STACK &&
-      cpu->registers[SP] - recover(cpu_number, (saved & ~3) | SAVED_VALUE, own, cfa) - 1 < RED_ZONE)
-    value = cpu->registers[own], failure = !(cpu->known >> own & 1);
+      cpu->registers[SP] - recover(cpu_number, (saved & ~3) | SAVED_VALUE, own, cfa) - 1 < RED_ZONE) {
+    value = cpu->registers[own];
+    failure = !(cpu->known >> own & 1);
+  }
   *known |= mask_if_at_most(failure, 0) & BIT(own);
   cpu->failure = 0;
   return value;
@@ -62,7 +66,9 @@ INLINE int push_caller(struct cpu *cpu, u64 pc, u64 interrupted) {
   if (!is_user_address(pc))
     return CUT_BAD_RETURN_ADDRESS;
   note_stack_pointer(cpu, cpu->sample.user_frames, cpu->registers[SP]);
-  cpu->frames[bounded(cpu->sample.user_frames++, MAX_FRAMES)] = pc | interrupted;
+  u16 index = cpu->sample.user_frames;
+  cpu->frames[bounded(index, MAX_FRAMES)] = pc | interrupted;
+  cpu->sample.user_frames = index + 1;
   return GO_ON;
 }
 
@@ -98,45 +104,11 @@ GLOBAL int step_by_rule(u32 cpu_number) {
   u32 known = BIT(SP) | (cpu->known & -(rule->flags & KEEPS_OTHERS) & ~(BIT(FP) | BIT(EXTRA)));
   u64 fp = recover_optional(cpu, cpu_number, rule->fp, FP, cfa, &known);
   u64 extra = recover_optional(cpu, cpu_number, rule->extra, EXTRA, cfa, &known);
-  cpu->registers[SP] = sp, cpu->registers[FP] = fp, cpu->registers[EXTRA] = extra;
+  cpu->registers[SP] = sp;
+  cpu->registers[FP] = fp;
+  cpu->registers[EXTRA] = extra;
   cpu->known = known;
   return push_caller(cpu, pc, rule->flags & INTERRUPTS_CALLER ? INTERRUPTED : 0);
-}
-
-// The rule of a function that has pointed its frame pointer at the caller's, with the return address above.
-INLINE void frame_pointer_rule(struct rule *rule) {
-  *rule = (struct rule){.kind = RULE_OFFSET,
-                        .base = FP,
-                        .offset = 16,
-                        .pc = -8 * 256 | BASE_CFA << 2 | SAVED_AT,
-                        .sp = BASE_CFA << 2 | SAVED_VALUE,
-                        .fp = -16 * 256 | BASE_CFA << 2 | SAVED_AT,
-                        .extra = SAVED_LOST};
-}
-
-INLINE int has_plausible_frame_pointer(struct cpu *cpu) {
-  u64 fp = cpu->registers[FP];
-  return cpu->known & BIT(FP) && fp % 8 == 0 && fp - cpu->registers[SP] <= MAX_FRAME_BYTES;
-}
-
-GLOBAL int frame_pointer_leads_on(u32 cpu_number) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  return cpu && has_plausible_frame_pointer(cpu) && is_user_address(stripped(peek(cpu->registers[FP] + 8)));
-}
-
-// An interrupted frame can be at any instruction, so its neighbours count as the same place.
-enum { WATCHED_LEAF_BITS = 6 };
-
-GLOBAL int watch_generated(u32 cpu_number, u64 address) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
-    return 0;
-  u64 key = mix(cpu->sample.generation, cpu->sample.user_frames == 1 ? address >> WATCHED_LEAF_BITS : address);
-  if (!is_seen(&cpu->reading, key)) {
-    mark_seen(&cpu->reading, key);
-    cpu->unwoken_bytes = settings.wake_bytes;
-  }
-  return 0;
 }
 
 INLINE int step_by_frame_pointer(struct cpu *cpu, u32 cpu_number) {
@@ -157,6 +129,7 @@ INLINE int step_through_signal(struct cpu *cpu) {
   return push_caller(cpu, saved->ip, INTERRUPTED);
 }
 
+// Goes from a Go thread's own stack back to its goroutine's. `GoSwitch` in crates/unwind has the equations.
 GLOBAL int step_to_goroutine(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
@@ -176,13 +149,16 @@ GLOBAL int step_to_goroutine(u32 cpu_number) {
     if (sp < low || sp >= high)
       fail(cpu, CUT_LOST_REGISTER);
     u64 g = read_word(cpu_number, read_word(cpu_number, own + G_THREAD) + rule->offset);
-    pc_at = sp = read_word(cpu_number, g + G_SAVED_SP);
+    sp = read_word(cpu_number, g + G_SAVED_SP);
+    pc_at = sp;
     if (rule->kind == RULE_GO_SYSTEM) {
       sp += rule->addend;
     } else {
       pc_at = g + G_SAVED_PC;
-      if (HAS_LINK_REGISTER)
-        cpu->registers[EXTRA] = read_word(cpu_number, g + rule->addend), known |= BIT(EXTRA);
+      if (HAS_LINK_REGISTER) {
+        cpu->registers[EXTRA] = read_word(cpu_number, g + rule->addend);
+        known |= BIT(EXTRA);
+      }
     }
   }
   cpu->registers[SP] = sp;
@@ -195,9 +171,9 @@ GLOBAL int cache_rule(u32 cpu_number) {
   return cpu && remember(cpu, &cpu->rule);
 }
 
-// Looks up the last frame's rule. With `may_cache`, a simple one is left in the cache for run_cached(); any other is
-// carried out here.
-GLOBAL int step(u32 cpu_number, int may_cache) {
+// Looks up the rule of the last frame, which run_cached() could not step for the given `reason`. A simple rule that was
+// NOT_CACHED is left in the cache for run_cached(), and any other is carried out here.
+GLOBAL int step(u32 cpu_number, int reason) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return CUT_OVERLOADED;
@@ -207,9 +183,19 @@ GLOBAL int step(u32 cpu_number, int may_cache) {
   if (end != GO_ON)
     return end;
 
+  int may_cache = reason == NOT_CACHED;
+  if (rule->kind == RULE_MISSING && UNLIKELY(cpu->keeps_pointers)) {
+    int answer = step_in_runtime(cpu_number, address);
+    if (answer == STEP_IN_USER_SPACE)
+      return END_HANDED_OFF;
+    // A runtime can replace its code without changing a mapping, and the cache would not notice.
+    if (answer == STEP_BY_RULE)
+      may_cache = 0;
+  }
+
   u32 kind = rule->kind;
   if (kind == RULE_MISSING) {
-    // A frame that the cache could not step has a frame pointer that is in doubt, as an interrupted one has.
+    // The frame pointer is in doubt if the fast path has failed to follow it, or if the frame was interrupted.
     int is_in_doubt = !may_cache || cpu->sample.user_frames == 1;
     u32 pages = rule->addend;
     if (pages >= GENERATED_AND_WATCHED && is_in_doubt && !frame_pointer_leads_on(cpu_number))
@@ -217,9 +203,13 @@ GLOBAL int step(u32 cpu_number, int may_cache) {
     if (pages == GENERATED_AND_WATCHED)
       watch_generated(cpu_number, address);
     frame_pointer_rule(rule);
-    may_cache &= !HAS_LINK_REGISTER;
-    if (cpu->sample.user_frames == 1)
-      may_cache = 0, send_leaf(cpu_number);
+    // On arm64 this step loses the stack pointer, which the fast path cannot express.
+    if (HAS_LINK_REGISTER)
+      may_cache = 0;
+    if (cpu->sample.user_frames == 1) {
+      may_cache = 0;
+      send_leaf(cpu_number);
+    }
   } else if (kind == RULE_PLT) {
     rule->offset += address % 16 >= rule->scale ? 8 : 0;
     rule->kind = RULE_OFFSET;

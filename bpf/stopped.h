@@ -58,13 +58,14 @@ INLINE u64 saved_registers_offset(void) {
 }
 
 SECTION("raw_tracepoint") int read_stopped(u64 *arguments) {
-  struct stopped *found = element(&stopped, 0);
-  if (!found)
+  struct stopped *result = element(&stopped, 0);
+  if (!result)
     return 0;
   struct task_struct *task = task_behind(arguments[0]);
   struct registers saved;
   probe_read_kernel(&saved, sizeof saved, PROBE(task->stack) + saved_registers_offset());
-  copy_registers(found->registers, &saved);
-  found->pc = saved.ip, found->thread_pointer = thread_pointer(task);
+  copy_registers(result->registers, &saved);
+  result->pc = saved.ip;
+  result->thread_pointer = thread_pointer(task);
   return 0;
 }

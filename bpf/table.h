@@ -17,14 +17,14 @@ INLINE u64 mask_if_at_most(u64 a, u64 b) {
 // The position of the last mapping that starts at or before `address`, or else of the first.
 GLOBAL u32 search_mappings(u32 first, u32 count, u64 address) {
   u8 *slab = slab_of(first);
-  u64 found = first, left = count;
+  u64 low = first, left = count;
   for (int i = 0; slab && i < MAPPING_BITS && left > 1; i++) {
     u64 half = left / 2, distance = half * sizeof(struct mapping);
-    struct mapping *middle = in_slab(slab, found + distance);
-    found += distance & mask_if_at_most(middle->start, address);
+    struct mapping *middle = in_slab(slab, low + distance);
+    low += distance & mask_if_at_most(middle->start, address);
     left -= half;
   }
-  return found;
+  return low;
 }
 
 // The last row that starts at or before `offset` within a page.
@@ -32,13 +32,13 @@ GLOBAL u32 search_rows(u32 first, u32 count, u64 offset) {
   u8 *slab = slab_of(first);
   if (!slab)
     return 0;
-  u64 found = first, left = count, last_possible = ((offset + 1) << INDEX_BITS) - 1;
+  u64 low = first, left = count, last_possible = ((offset + 1) << INDEX_BITS) - 1;
   for (int i = 0; i < PAGE_BITS && left > 1; i++) {
     u64 half = left / 2, distance = half * sizeof(u32);
-    found += distance & mask_if_at_most(*(u32 *)in_slab(slab, found + distance), last_possible);
+    low += distance & mask_if_at_most(*(u32 *)in_slab(slab, low + distance), last_possible);
     left -= half;
   }
-  return *(u32 *)in_slab(slab, found);
+  return *(u32 *)in_slab(slab, low);
 }
 
 // The rule of the step that holds `distance` bytes into the run at `first`.
@@ -47,7 +47,7 @@ GLOBAL u32 search_run(u32 first, u64 distance) {
   u32 step = 0;
   for (int i = 0; slab && i < MAX_STEPS; i++) {
     step = *(u32 *)in_slab(slab, first + i * sizeof step);
-    // The last step's length is 0, which wraps.
+    // The last step has the length 0. Less one, that wraps around to the largest number, so the search ends there.
     if (distance <= (u64)(step >> 16) - 1)
       break;
     distance -= step >> 16;
@@ -55,7 +55,8 @@ GLOBAL u32 search_run(u32 first, u64 distance) {
   return (u16)step;
 }
 
-// Fills `rule`, or says how the walk ends. Outside any table, the rule's addend is the mapping's `pages`.
+// Fills `rule`, or says how the walk ends. Outside any table the rule is RULE_MISSING, and its addend passes on the
+// mapping's `pages`, which says what kind of generated code that is.
 INLINE int find_rule(struct cpu *cpu, u64 address, struct rule *rule) {
   struct mapping *mapping = in_arena(search_mappings(cpu->mappings, cpu->mapping_count, address));
   if (!mapping || (address - mapping->start) / CHUNK >= mapping->chunks || mapping->pages == TABLE_NOT_LOADED)
@@ -75,9 +76,9 @@ INLINE int find_rule(struct cpu *cpu, u64 address, struct rule *rule) {
   u32 row = search_rows(page->rows, page->count, offset), index = row % (1 << INDEX_BITS);
   if (index >= mapping->rule_count)
     index = search_run(mapping->steps + (index - mapping->rule_count) * sizeof(u32), offset - (row >> INDEX_BITS));
-  struct rule *found = in_arena(mapping->rules + index * sizeof *found);
-  if (!found)
+  struct rule *stored = in_arena(mapping->rules + index * sizeof *stored);
+  if (!stored)
     return END_HANDED_OFF;
-  *rule = *found;
+  *rule = *stored;
   return GO_ON;
 }

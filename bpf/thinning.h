@@ -11,17 +11,22 @@ enum { WINDOW_BITS = 24, WALKS_PER_THREAD = 32, WALKS_PER_CPU = 192 };
 INLINE u32 count_switch(struct pace *pace, u32 window) {
   if (pace->window != window) {
     pace->before = pace->window + 1 == window ? pace->count : 0;
-    pace->window = window, pace->count = 0;
+    pace->window = window;
+    pace->count = 0;
   }
   pace->count++;
   return pace->count > pace->before ? pace->count : pace->before;
 }
 
+// Whether to skip the walk of this context switch. It must pass two draws: one for its thread, and one for its CPU.
 GLOBAL int is_thinned_out(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return 1;
   u32 window = cpu->sample.time >> WINDOW_BITS;
   u32 odds = count_switch(&cpu->thread_paces[bounded(cpu->sample.tid, PACED_THREADS)], window) / WALKS_PER_THREAD + 1;
-  return get_prandom_u32() % odds || get_prandom_u32() % (count_switch(&cpu->pace, window) / WALKS_PER_CPU + 1);
+  if (get_prandom_u32() % odds != 0)
+    return 1;
+  odds = count_switch(&cpu->pace, window) / WALKS_PER_CPU + 1;
+  return get_prandom_u32() % odds != 0;
 }

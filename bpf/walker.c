@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The kernel walker: runs on each perf sample or probed call, walks the user stack, and writes addresses to the ring.
 #include "hand_off.h"
-#include "runtime.h"
+#include "request.h"
 #include "step.h"
 #include "stopped.h"
 #include "thinning.h"
@@ -11,9 +11,10 @@ char program_license[] SECTION("license") = "Dual MIT/GPL";
 // A frame takes at most three turns: one to cache its rule, one to move the window, and one to step.
 enum { TURNS_PER_ROUND = 56, ROUNDS = 3 * MAX_FRAMES / TURNS_PER_ROUND + 1 };
 
+// Takes as many steps as the cache can, and then the one that it cannot.
 INLINE int turn(u32 cpu_number) {
   int outcome = run_cached(cpu_number);
-  return outcome >= NOT_CACHED ? step(cpu_number, NOT_SIMPLE - outcome) : outcome;
+  return outcome >= NOT_CACHED ? step(cpu_number, outcome) : outcome;
 }
 
 GLOBAL int walk_round(u32 cpu_number) {
@@ -69,7 +70,8 @@ GLOBAL int begin(struct bpf_perf_event_data *context, u32 cpu_number) {
   return begin_at(cpu, &cpu->saved_registers);
 }
 
-// arm64 would be free to load this before the tables, were its address not to depend on the last frame.
+// Reads the process's generation again. arm64 may reorder loads, and this one must follow those of the tables. So its
+// address is made to depend on the last frame, which the tables have led to.
 INLINE u64 generation_after_walk(struct cpu *cpu, struct process *process) {
   u64 zero = 0;
   if (HAS_LINK_REGISTER) {
@@ -79,13 +81,17 @@ INLINE u64 generation_after_walk(struct cpu *cpu, struct process *process) {
   return READ_ONCE(process[zero].generation);
 }
 
-// `context` is a probe's registers, or perf's structure that starts with them.
-INLINE int begin_again(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {
-  return is_probe ? begin_at(cpu, context) : begin(context, cpu_number);
+// What the program runs for. A probe's context is its registers, and a sample's is perf's structure that starts with
+// them.
+enum cause { FOR_SAMPLE, FOR_PROBE };
+
+INLINE int begin_again(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
+  return cause == FOR_PROBE ? begin_at(cpu, context) : begin(context, cpu_number);
 }
 
-INLINE int user_stack(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {
-  int end = is_probe || in_user_mode(context) ? begin_at(cpu, context) : begin(context, cpu_number);
+// Walks the user stack as far as the kernel can, sends the parts of the sample, and says how the walk ended.
+INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
+  int end = cause == FOR_PROBE || in_user_mode(context) ? begin_at(cpu, context) : begin(context, cpu_number);
   cpu->sample.user_frames = end != END_NO_USER_STACK;
   cpu->sample.generation = 0;
   if (end != GO_ON)
@@ -93,10 +99,13 @@ INLINE int user_stack(void *context, int is_probe, struct cpu *cpu, u32 cpu_numb
 
   cpu->keeps_pointers = 0;
   struct process *process = enter_process(cpu, current_task());
+  // Runtimes may have a request even while the process's mappings are not published.
+  if (UNLIKELY(!process || cpu->keeps_pointers))
+    load_requests(cpu_number);
   end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
   // User space frees tables without waiting for walks. If it did so during this one, what we read may be anything.
   if (process && UNLIKELY(generation_after_walk(cpu, process) != cpu->sample.generation)) {
-    begin_again(context, is_probe, cpu, cpu_number);
+    begin_again(context, cause, cpu, cpu_number);
     cpu->sample.user_frames = 1;
     end = END_HANDED_OFF;
   }
@@ -105,7 +114,7 @@ INLINE int user_stack(void *context, int is_probe, struct cpu *cpu, u32 cpu_numb
   if (end == END_HANDED_OFF)
     return hand_off(cpu_number) ? END_HANDED_OFF : CUT_OVERLOADED;
   if (settings.cross_check) {
-    begin_again(context, is_probe, cpu, cpu_number);
+    begin_again(context, cause, cpu, cpu_number);
     hand_off(cpu_number);
   }
   return end;
@@ -118,19 +127,19 @@ INLINE int is_wanted(u32 pid) {
   return !settings.only_targets || is_target(pid) || descends_from_target();
 }
 
-// The sample has its task, time and weight.
-INLINE void take_sample(void *context, int is_probe, struct cpu *cpu, u32 cpu_number) {
+// Completes and sends the CPU's sample, whose task, time and period the caller has set.
+INLINE void take_sample(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
   struct sample *sample = &cpu->sample;
   sample->kind = RECORD_SAMPLE;
   sample->cpu = cpu_number;
   cpu->lacks_part = 0;
-  sample->end = user_stack(context, is_probe, cpu, cpu_number);
+  sample->end = user_stack(context, cause, cpu, cpu_number);
 
   u64 frames = bounded(sample->user_frames, 2 * MAX_FRAMES);
   if (frames > MAX_FRAMES)
     return;
   sample->kernel_frames = 0;
-  if (!is_probe && !in_user_mode(context)) {
+  if (cause == FOR_SAMPLE && !in_user_mode(context)) {
     long bytes = get_stack(context, &cpu->frames[frames], MAX_KERNEL_FRAMES * sizeof(u64), 0);
     sample->kernel_frames = bytes > 0 ? (u64)bytes / sizeof(u64) : 0;
   }
@@ -140,12 +149,15 @@ INLINE void take_sample(void *context, int is_probe, struct cpu *cpu, u32 cpu_nu
   // Waking user space costs more than a walk, so it waits for a batch, unless a process is waiting to be published.
   cpu->unwoken_bytes += size;
   u64 wake = RING_NO_WAKEUP;
-  if (sample->end == END_HANDED_OFF || settings.cross_check || cpu->unwoken_bytes >= settings.wake_bytes)
-    wake = RING_FORCE_WAKEUP, cpu->unwoken_bytes = 0;
+  if (sample->end == END_HANDED_OFF || settings.cross_check || cpu->unwoken_bytes >= settings.wake_bytes) {
+    wake = RING_FORCE_WAKEUP;
+    cpu->unwoken_bytes = 0;
+  }
   if (cpu->lacks_part || !send_record(&ring, sample, size, wake))
     cpu->counters.lost++;
 }
 
+// The kernel runs this for each sample of a perf event.
 SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
   u32 cpu_number = get_smp_processor_id();
   struct cpu *cpu = element(&cpus, cpu_number);
@@ -157,17 +169,17 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
   if (!is_wanted(sample->pid))
     return 0;
   sample->time = ktime_get_ns();
-  sample->weight = context->sample_period;
-  if (!settings.sees_switches || sample->weight != 1 || !is_thinned_out(cpu_number))
-    take_sample(context, 0, cpu, cpu_number);
+  sample->period = context->sample_period;
+  if (!settings.sees_switches || sample->period != 1 || !is_thinned_out(cpu_number))
+    take_sample(context, FOR_SAMPLE, cpu, cpu_number);
   return 0;
 }
 
-// Gives the number of a state that is this run's alone, or -1. The run stays on its CPU, so of two that want one
-// state, the later sees both claims.
+// Gives the number of a state that no other run of the probe's program is using, or -1. A run can be preempted but
+// stays on its CPU, so if two want the same state, the later one sees both claims and moves on.
 GLOBAL int claim_state(void) {
   u32 number = get_smp_processor_id();
-  for (int i = 0; i < STATES_FOR_PROBES; i++, number += settings.cpu_count) {
+  for (int i = 0; i < STATES_FOR_PROBES; i++) {
     struct cpu *cpu = element(&cpus, number);
     if (!cpu)
       break;
@@ -177,11 +189,21 @@ GLOBAL int claim_state(void) {
     __sync_fetch_and_add(&cpu->claims, -1);
     if (i == STATES_FOR_PROBES - 1)
       __sync_fetch_and_add(&cpu->counters.lost, 1);
+    number += settings.cpu_count;
   }
   return -1;
 }
 
-// Runs for a call in any process, whatever its event is narrowed to.
+// Counts a call of the probed function, and says whether it is the one in `call_period` that is sampled.
+INLINE int count_call(struct cpu *cpu) {
+  cpu->calls++;
+  if (cpu->calls < settings.call_period)
+    return 0;
+  cpu->calls = 0;
+  return 1;
+}
+
+// The kernel runs this for a call in any process, even if the probe's event was opened for only one.
 SECTION("uprobe") int on_call(struct registers *context) {
   u32 cpu_number = claim_state();
   struct cpu *cpu = element(&cpus, cpu_number);
@@ -189,12 +211,11 @@ SECTION("uprobe") int on_call(struct registers *context) {
     return 0;
   struct sample *sample = &cpu->sample;
   identify(sample, current_task());
-  if (sample->pid != settings.own_pid && is_wanted(sample->pid) && ++cpu->calls >= settings.call_period) {
-    cpu->calls = 0;
+  if (sample->pid != settings.own_pid && is_wanted(sample->pid) && count_call(cpu)) {
     cpu->counters.runs++;
     sample->time = ktime_get_ns();
-    sample->weight = settings.call_period;
-    take_sample(context, 1, cpu, cpu_number);
+    sample->period = settings.call_period;
+    take_sample(context, FOR_PROBE, cpu, cpu_number);
   }
   __sync_fetch_and_add(&cpu->claims, -1);
   return 0;

@@ -3,7 +3,8 @@
 #pragma once
 #include "state.h"
 
-// Beyond a frame this large, the next is likely to be large too, and little is read.
+// After a frame of LARGE_FRAME bytes, the next is likely to be large too, so only AFTER_LARGE_FRAME more bytes are
+// read.
 enum { LARGE_FRAME = 2048, AFTER_LARGE_FRAME = 128 };
 
 // The index of the word at `address`. It is far too large if the address is below the window or not aligned.
@@ -23,10 +24,11 @@ INLINE int fill_window(struct cpu *cpu, u64 start, u64 end) {
 }
 
 // Makes the window hold `start..needed`, and as much above as is likely to be of use. False if that cannot be read.
-INLINE int move_window(struct cpu *cpu, u64 start, u64 needed, int after_large_frame) {
-  // One fault fails the whole read, and the next page may be untouched.
+// `frame_bytes` is the size of the frame that ends at `needed`, or 0 if that is not known.
+INLINE int move_window(struct cpu *cpu, u64 start, u64 needed, u64 frame_bytes) {
+  // The read stops at the end of the page: the next may be untouched, and one fault fails the whole read.
   u64 end = ((needed - 1) | (CHUNK - 1)) + 1;
-  if (after_large_frame && end - needed > AFTER_LARGE_FRAME)
+  if (frame_bytes >= LARGE_FRAME && end - needed > AFTER_LARGE_FRAME)
     end = needed + AFTER_LARGE_FRAME;
   else if (cpu->root - needed < end - needed)
     end = cpu->root;

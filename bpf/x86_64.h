@@ -35,10 +35,22 @@ INLINE int in_user_mode(const volatile struct registers *from) { return code_seg
 INLINE int is_32_bit(const volatile struct registers *from) { return code_segment(from) == USER32_CS; }
 
 INLINE void copy_registers(u64 *to, const volatile struct registers *from) {
-  to[0] = from->ax, to[1] = from->dx, to[2] = from->cx, to[3] = from->bx;
-  to[4] = from->si, to[5] = from->di, to[6] = from->bp, to[7] = from->sp;
-  to[8] = from->r8, to[9] = from->r9, to[10] = from->r10, to[11] = from->r11;
-  to[12] = from->r12, to[13] = from->r13, to[14] = from->r14, to[15] = from->r15;
+  to[0] = from->ax;
+  to[1] = from->dx;
+  to[2] = from->cx;
+  to[3] = from->bx;
+  to[4] = from->si;
+  to[5] = from->di;
+  to[6] = from->bp;
+  to[7] = from->sp;
+  to[8] = from->r8;
+  to[9] = from->r9;
+  to[10] = from->r10;
+  to[11] = from->r11;
+  to[12] = from->r12;
+  to[13] = from->r13;
+  to[14] = from->r14;
+  to[15] = from->r15;
 }
 
 // Reads the registers that the current task saved when it entered the kernel. False if they belong to no user stack.
@@ -53,7 +65,7 @@ INLINE int read_saved_registers(struct registers *to) {
     if (to->ss != USER_DS)
       probe_read_kernel(to, sizeof *to, stack + (32 << 10) - sizeof *to);
   }
-  // A task that has just been given a new stack has no frame on it yet.
+  // A new thread, in which `clone` returns 0, has no frame on its stack yet.
   if (!to->ax && (to->orig_ax == SYS_CLONE3 || (to->orig_ax == SYS_CLONE && to->si)))
     return 0;
   // copy_thread() zeroes ip and sp for io_uring's workers. Inside exec, the registers may be the old program's.
@@ -67,7 +79,7 @@ INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.fsbase);
 }
 
-// How far below that the block may start, whose address `pthread_self` gives.
+// How far below the thread pointer the control block may start. Its address is what `pthread_self` returns.
 enum { THREAD_BELOW_POINTER = 0 };
 
 // Where a Go program keeps the running goroutine, from the thread pointer.
@@ -76,6 +88,7 @@ enum { GOROUTINE_IN_TLS = -8 };
 // Only arm64 has vectors whose length is not fixed.
 INLINE u64 vector_granules(void) { return 0; }
 
+// Only arm64 signs return addresses.
 INLINE u64 stripped(u64 pc) { return pc; }
 
 // The registers in the ucontext_t that a signal handler returns to.
@@ -85,8 +98,14 @@ struct signal_registers {
 };
 
 INLINE void copy_signal_registers(u64 *to, const struct signal_registers *from) {
-  to[0] = from->ax, to[1] = from->dx, to[2] = from->cx, to[3] = from->bx;
-  to[4] = from->si, to[5] = from->di, to[6] = from->bp, to[7] = from->sp;
+  to[0] = from->ax;
+  to[1] = from->dx;
+  to[2] = from->cx;
+  to[3] = from->bx;
+  to[4] = from->si;
+  to[5] = from->di;
+  to[6] = from->bp;
+  to[7] = from->sp;
   __builtin_memcpy(&to[8], &from->r8, 8 * sizeof *to);
 }
 

@@ -1,26 +1,44 @@
 //! Language runtimes, and code that was generated at run time.
 //!
-//! A runtime may **step** a frame in its own code, **read** its frames at the moment of a sample,
-//! and **name** them later. The sampler asks for these through one [`ProcessRuntimes`] for each
-//! process.
+//! A [`Runtime`] may **step** a frame in its own code, **read** its frames at the moment of a
+//! sample, and **name** them later. The sampler asks for these through one [`ProcessRuntimes`] for
+//! each process.
+//!
+//! | Where | What |
+//! | --- | --- |
+//! | `runtime.rs` | The trait, and what its methods are given |
+//! | `list.rs` | Every runtime, and how a file is found to hold one |
+//! | `python/`, `hotspot/`, `v8/` | One runtime each, with its C in `bpf/runtimes/` |
+//! | `process.rs` | Calls the runtimes of one process |
+//! | `generated/` | Steps generated code that no runtime steps |
+//! | `code_log/` | Perf maps and jitdumps, and the thread that reads them |
 
+mod code_log;
+mod file;
 mod generated;
-mod greenlet;
-mod hosted;
 mod hotspot;
+mod list;
+mod memory;
 mod names;
+mod native_code;
 mod process;
 mod python;
+mod readings;
+mod request;
 mod runtime;
 mod sample;
-mod unknown;
+mod started;
+mod unsupported;
 mod v8;
 
-pub use generated::{CodeLog, CodeReference, Follower, Lookup, is_jitdump, open_jitdump};
-pub use hosted::{Discovery, InGeneratedCode, WalkerNeeds};
-pub use names::{Language, Name, NameId, Names};
-pub use process::ProcessRuntimes;
-pub use runtime::{RuntimeFile, RuntimeFrame, is_likely, recognise};
-pub use sample::{
-    CodeKind, NativeCode, NativeStack, NotReady, Readings, Replacement, RuntimeFrames,
-};
+pub use code_log::{CodeLog, CodeReference, Follower, Lookup, is_jitdump, open_jitdump};
+pub use file::{Contents, RuntimeFile};
+pub use list::{is_likely, recognise};
+pub use memory::TargetMemory;
+pub use names::{Name, NameId, Names};
+pub use native_code::{CodeKind, NativeCode, NotReady};
+pub use process::{Discovery, ProcessRuntimes};
+pub use readings::{Items, Readings};
+pub use request::{InGeneratedCode, Request, WalkerNeeds};
+pub use runtime::{Build, CurrentFrame, FramePointers, Runtime, Source, Target, WalkedFrames};
+pub use sample::{NativeStack, Replacement, RuntimeFrame, RuntimeFrames, Sample};

@@ -3,32 +3,17 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use unspool_profile::Line;
+use unspool_profile::{Code, Line};
 
 /// An index into [`Names::by_id`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NameId(pub u32);
 
-/// What sort of code a [`Name`] is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Language {
-    /// Machine code from a JIT compiler, Java's included.
-    Generated,
-    /// JavaScript, of any tier.
-    JavaScript,
-    /// Java that the interpreter runs.
-    JavaBytecode,
-    /// Python.
-    Python,
-    /// The kernel's, as `/proc` names it for a thread that is waiting.
-    Kernel,
-}
-
 /// A frame that a runtime has named.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Name {
-    /// What sort of code it is.
-    pub language: Language,
+    /// Its language, and how it runs.
+    pub code: Code,
     /// The inlined functions, innermost first, then the function that holds them.
     pub lines: Vec<Line>,
 }
@@ -39,7 +24,7 @@ pub struct Names {
     ids: FxHashMap<Name, NameId>,
     /// What the user should know of the names that are missing.
     pub notes: BTreeSet<String>,
-    /// An id holds only as long as this does.
+    /// Counts the parts of the recording. An id holds only within its own part.
     pub(crate) epoch: u64,
 }
 
@@ -56,9 +41,9 @@ impl Names {
     }
 
     /// The id of a name.
-    pub fn intern(&mut self, language: Language, lines: Vec<Line>) -> NameId {
+    pub fn intern(&mut self, code: Code, lines: Vec<Line>) -> NameId {
         let next = NameId(self.ids.len() as u32);
-        *self.ids.entry(Name { language, lines }).or_insert(next)
+        *self.ids.entry(Name { code, lines }).or_insert(next)
     }
 
     /// Adds to [`Names::notes`].

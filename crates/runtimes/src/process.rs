@@ -1,30 +1,73 @@
-//! The runtimes of one process, as the sampler uses them.
+//! The runtimes and the generated code of one process, as the sampler uses them.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
+use std::fs::File;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use unspool_linux::bpf::{Publisher, RuntimeMessage};
-use unspool_linux::process_memory::ProcessMemory;
-use unspool_linux::stack_copy::StackCopy;
-use unspool_unwind::{Cut, End, Frame, HOST, MAX_FRAMES, Memory, Rule, RuntimeAddress, Step};
-use unspool_unwind_build::{Deduction, Walk};
+use unspool_unwind::{Architecture, Cut, End, MAX_FRAMES, Memory, Rule};
+use unspool_unwind_build::{GrowingWalk, Walk};
 
-use crate::generated::{CodeLog, Follower, find_skipped_caller};
-use crate::hosted::{Discovery, Hosted, WalkerNeeds};
+use crate::code_log::{CodeLog, Follower, Following, Inherited};
+use crate::file::RuntimeFile;
+use crate::generated::{GeneratedCode, Mended, frame_pointer_leads_to_code};
+use crate::memory::{LiveMemory, TargetMemory};
 use crate::names::Names;
-use crate::runtime::Evidence;
-use crate::runtime::FramePointers;
-use crate::runtime::Overlay;
-use crate::sample::{
-    CodeKind, NativeCode, NativeStack, NotReady, Readings, Replacement, RuntimeFrames,
-};
+use crate::native_code::{CodeKind, NativeCode, NotReady};
+use crate::readings::Readings;
+use crate::request::{InGeneratedCode, WalkerNeeds};
+use crate::runtime::{CurrentFrame, FramePointers, Source, WalkedFrames};
+use crate::sample::{NativeStack, RuntimeFrames};
+use crate::started::StartedRuntimes;
+
+/// What a mapping has shown of a process.
+pub enum Discovery {
+    /// A runtime's file, with its load bias.
+    Runtime(Arc<RuntimeFile>, u64),
+    /// Code that no file backs.
+    GeneratedCode,
+    /// Its jitdump.
+    Jitdump(File),
+}
 
 /// The language runtimes and the generated code of one process. Most processes have neither. A
 /// clone is the same process: a sample that waits holds one.
 #[derive(Clone, Default)]
-pub struct ProcessRuntimes(Option<Rc<RefCell<Hosted>>>);
+pub struct ProcessRuntimes(Option<Rc<RefCell<State>>>);
 
+struct State {
+    pid: u32,
+    runtimes: StartedRuntimes,
+    generated: GeneratedCode,
+    /// Its perf map and jitdump, from when it has generated code.
+    following: Option<Following>,
+    /// Until then, those of the process that it was forked from.
+    inherited: Option<Inherited>,
+}
+
+/// What the process has loaded, and what the kernel walker is told of that.
 impl ProcessRuntimes {
+    /// Those of a process that is read through `memory` rather than `/proc`, such as a recorded
+    /// one.
+    pub fn with_memory(pid: u32, memory: Rc<dyn TargetMemory>) -> Self {
+        Self::of(State {
+            pid,
+            runtimes: StartedRuntimes::new(pid, memory.clone()),
+            generated: GeneratedCode::new(memory),
+            following: None,
+            inherited: None,
+        })
+    }
+
+    fn of(state: State) -> Self {
+        Self(Some(Rc::new(RefCell::new(state))))
+    }
+
+    fn state(&self) -> Option<RefMut<'_, State>> {
+        Some(self.0.as_ref()?.borrow_mut())
+    }
+
     /// Whether the process has shown no runtime and no generated code.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
@@ -32,52 +75,115 @@ impl ProcessRuntimes {
 
     /// Those of a child with `pid` that was forked at `time`.
     pub fn fork(&self, pid: u32, time: u64) -> Self {
-        let Some(parent) = &self.0 else {
-            return Self(None);
+        let Some(parent) = self.state() else {
+            return Self::default();
         };
-        Self(Some(Rc::new(parent.borrow().fork(pid, time).into())))
+        let memory = Rc::new(LiveMemory::new(pid));
+        let inherited = match parent.log() {
+            Some(log) => Some(Inherited {
+                log: log.clone(),
+                forked_at: time,
+            }),
+            None => parent.inherited.clone(),
+        };
+        Self::of(State {
+            pid,
+            runtimes: parent.runtimes.fork(pid, memory.clone()),
+            generated: parent.generated.fork(memory),
+            following: None,
+            inherited,
+        })
     }
 
     /// Takes what a mapping of process `pid` has turned out to be.
     pub fn add(&mut self, pid: u32, discovery: Discovery, follower: &mut Follower) {
-        let hosted = self
-            .0
-            .get_or_insert_with(|| Rc::new(Hosted::new(pid).into()));
-        hosted.borrow_mut().add(discovery, follower);
+        if self.is_empty() {
+            *self = Self::with_memory(pid, Rc::new(LiveMemory::new(pid)));
+        }
+        let Some(mut state) = self.state() else {
+            return;
+        };
+        match discovery {
+            Discovery::Runtime(file, bias) => {
+                state.runtimes.add(file, bias);
+                state.pass_dialect_to_log();
+            }
+            Discovery::GeneratedCode => {
+                state.follow_log(follower);
+            }
+            Discovery::Jitdump(file) => {
+                state.follow_log(follower).add_jitdump(file);
+                // Only the user walker knows its unwind records.
+                state.generated.distrust_frame_pointers();
+            }
+        }
     }
 
-    /// Tells the kernel walker what to read for the runtimes, if that has changed. This is called
-    /// with every sample.
+    /// Gives the kernel walker the runtimes' requests, if they have changed. This is called with
+    /// every sample.
     pub fn publish(
         &self,
         publisher: Option<&Publisher>,
         next_generation: impl FnOnce() -> u64,
     ) -> WalkerNeeds {
-        let Some(hosted) = &self.0 else {
+        let Some(mut state) = self.state() else {
             return WalkerNeeds::default();
         };
-        let mut hosted = hosted.borrow_mut();
-        hosted.refresh(publisher, next_generation);
+        let state = &mut *state;
+        let log = state.following.as_ref().map(Following::log);
+        state.runtimes.update_requests(log);
+        if let Some(publisher) = publisher {
+            state.runtimes.publish(publisher, next_generation);
+        }
         WalkerNeeds {
-            has_request: hosted.has_request(),
-            in_generated_code: hosted.in_generated_code(),
+            has_request: state.runtimes.has_request(),
+            in_generated_code: state.in_generated_code(),
+            changes_of_code: state.runtimes.changes_of_code,
         }
     }
 
-    /// Takes something that a runtime's reader in the kernel has sent.
+    /// Takes something that a runtime's half in the kernel has sent.
     pub fn take_message(&self, message: &RuntimeMessage<'_>) {
-        if let Some(hosted) = &self.0 {
-            hosted.borrow_mut().take_message(message);
+        if let Some(mut state) = self.state() {
+            state.runtimes.take_message(message);
         }
     }
 
-    /// The rule for the last frame of `walk`, which is in generated code. It is the first of these
-    /// that there is: the jitdump's rule, one deduced from the code, one that leads to callers which
-    /// the frame pointer would skip, and the frame pointer's.
-    pub fn step(
+    /// The process's perf map and jitdump, which are followed from now on.
+    pub fn follow_code_log(&self, follower: &mut Follower) -> Option<CodeLog> {
+        Some(self.state()?.follow_log(follower).clone())
+    }
+
+    /// The same, if they are followed already and a runtime has advice for when they lack names.
+    pub fn expected_code_log(&self) -> Option<CodeLog> {
+        let state = self.state()?;
+        state.runtimes.dialect()?;
+        state.log().cloned()
+    }
+}
+
+/// Step, read and name.
+impl ProcessRuntimes {
+    /// The rule that a runtime has for the last frame of `walk`, which no table describes. The
+    /// kernel walker asks the same of the runtime's other half.
+    pub fn step_in_runtime<A: Architecture>(
+        &self,
+        walk: &GrowingWalk<A>,
+        stack: &dyn Memory,
+        time: u64,
+    ) -> Option<Rule> {
+        let mut state = self.state()?;
+        let current = CurrentFrame::last_of(walk, stack, time)?;
+        state.runtimes.step(&current)
+    }
+
+    /// The rule for the last frame of `walk`, which is in generated code that no runtime steps. It
+    /// is the first of these that there is: the jitdump's rule, one deduced from the code, one that
+    /// leads to callers which the frame pointer would skip, and the frame pointer's.
+    pub fn step_in_generated_code(
         &self,
         walk: &Walk,
-        stack: &StackCopy,
+        stack: &impl Memory,
         time: u64,
         readings: &mut Readings,
         code: &dyn NativeCode,
@@ -87,40 +193,28 @@ impl ProcessRuntimes {
         };
         let is_leaf = walk.frames.len() == 1;
         let mut unframed = None;
-        if let Some(hosted) = &self.0 {
-            let mut hosted = hosted.borrow_mut();
-            let published = hosted.rule_at(frame.lookup_address().0, time);
-            if published != Rule::Missing {
-                return Ok(published);
+        if let Some(mut state) = self.state() {
+            let promise = state.runtimes.frame_pointers();
+            if promise == FramePointers::NotPromised {
+                let published = state.rule_in_jitdump(frame.lookup_address().0, time)?;
+                if published != Rule::Missing {
+                    return Ok(published);
+                }
             }
             if is_leaf {
-                unframed = hosted.examine(frame.pc().0);
+                unframed = state.generated.unframed(frame, time);
             }
-            let is_deduced = match hosted.frame_pointers() {
+            let needs_deduction = match promise {
                 FramePointers::NotPromised => true,
                 FramePointers::InAllButStubs => {
                     unframed.is_none() && !frame_pointer_leads_to_code(walk, stack, code)
                 }
                 FramePointers::OnlyChoice => false,
             };
-            if is_deduced {
-                let step = match hosted.deduce(frame, time) {
-                    Deduction::Rule(step) => Some(step),
-                    Deduction::Nothing if unframed.is_none() => {
-                        find_skipped_caller(&walk.registers, stack, code)?
-                    }
-                    _ => None,
-                };
-                // A half-built frame that its next instructions give away is mended after a walk in
-                // the kernel too.
-                if step.is_none_or(|step| agrees_with_frame_pointer(step, walk, stack)) {
-                    hosted.deductions.note_frame_pointer_was_right();
-                } else if unframed.is_none() {
-                    hosted.deductions.note_frame_pointer_is_not_enough();
-                }
-                if let Some(step) = step {
-                    return Ok(Rule::Step(step));
-                }
+            if needs_deduction
+                && let Some(step) = state.generated.step(walk, stack, time, unframed, code)?
+            {
+                return Ok(Rule::Step(step));
             }
         }
         if is_leaf {
@@ -132,33 +226,40 @@ impl ProcessRuntimes {
     /// Reads the runtimes' frames of a thread that is waiting, as the kernel walker would have.
     pub fn read_stopped(
         &self,
-        memory: &ProcessMemory,
+        memory: &dyn TargetMemory,
         thread_pointer: u64,
         stack_pointer: u64,
     ) -> Readings {
         let mut readings = Readings::default();
-        if let Some(hosted) = &self.0 {
-            readings.clues =
-                hosted
-                    .borrow_mut()
-                    .read_stopped(memory, thread_pointer, stack_pointer);
+        if let Some(mut state) = self.state() {
+            let source = Source::StoppedThread {
+                memory,
+                thread_pointer,
+                stack_pointer,
+            };
+            state.runtimes.read(&source, &mut readings);
         }
         readings
     }
 
     /// Reads what the runtimes keep in the frames of `walk` from the index `first` on, which the
-    /// kernel walker did not reach.
-    pub fn read_stack_copy(
+    /// kernel walker did not step.
+    pub fn read_stack_copy<A: Architecture>(
         &self,
-        walk: &Walk,
+        walk: &GrowingWalk<A>,
         first: usize,
-        stack: &StackCopy,
+        stack: &dyn Memory,
         readings: &mut Readings,
     ) {
-        if let Some(hosted) = &self.0 {
-            hosted
-                .borrow()
-                .add_clues(&mut readings.clues, walk, first, stack);
+        if let Some(mut state) = self.state() {
+            let source = Source::Walk(WalkedFrames {
+                frames: &walk.frames,
+                stack_pointers: &walk.stack_pointers,
+                first,
+                registers: walk.registers.values.as_ref(),
+                stack,
+            });
+            state.runtimes.read(&source, readings);
         }
     }
 
@@ -167,136 +268,126 @@ impl ProcessRuntimes {
     pub fn name(
         &self,
         stack: &mut NativeStack,
-        time: u64,
-        has_kernel_walker: bool,
         code: &dyn NativeCode,
         names: &mut Names,
     ) -> RuntimeFrames {
-        let mut hosted = self.0.as_ref().map(|hosted| hosted.borrow_mut());
-        if let Some(hosted) = &mut hosted
-            && hosted.frame_pointers() == FramePointers::NotPromised
-        {
-            check_frame_pointers(stack, hosted, code, time);
+        let Some(mut state) = self.state() else {
+            mend_leaf(stack, code);
+            return RuntimeFrames::default();
+        };
+        if state.runtimes.frame_pointers() == FramePointers::NotPromised {
+            state.check_kernel_steps(stack, code);
         }
-        if let Some(mut leaf) = stack.readings.leaf.take() {
-            let known = hosted
-                .as_mut()
-                .and_then(|hosted| hosted.unframed(stack.frames[0].pc().0, time));
-            leaf.unframed = known.or(leaf.unframed);
-            let is_whole = leaf.mend(stack, |caller| has_frame_pointer(caller, code));
-            if !is_whole && let Some(hosted) = &mut hosted {
-                hosted.deductions.note_frame_pointer_is_not_enough();
+        if let Some(leaf) = &mut stack.readings.leaf
+            && let Some(first) = stack.frames.first()
+            && let Some(unframed) = state.runtimes.unframed(first.pc().0, stack.time)
+        {
+            leaf.unframed = Some(unframed);
+        }
+        let mut restored_callers = 0;
+        match mend_leaf(stack, code) {
+            Mended::NotNeeded => {}
+            Mended::CallerRestored => restored_callers = 1,
+            Mended::Cut => state.generated.distrust_frame_pointers(),
+        }
+        let frames = state.runtimes.name(stack, restored_callers, names);
+        if let Some((last, end)) = frames.end {
+            stack.frames.truncate(last + 1);
+            stack.end = end;
+        }
+        frames
+    }
+}
+
+impl State {
+    fn log(&self) -> Option<&CodeLog> {
+        self.following.as_ref().map(Following::log)
+    }
+
+    fn follow_log(&mut self, follower: &mut Follower) -> &CodeLog {
+        let following = self.following.get_or_insert_with(|| {
+            let following = follower.follow(self.pid, self.inherited.take());
+            if let Some(dialect) = self.runtimes.dialect() {
+                following.log().set_dialect(dialect);
+            }
+            following
+        });
+        following.log()
+    }
+
+    fn pass_dialect_to_log(&self) {
+        if let Some(log) = self.log()
+            && let Some(dialect) = self.runtimes.dialect()
+        {
+            log.set_dialect(dialect);
+        }
+    }
+
+    fn rule_in_jitdump(&self, address: u64, time: u64) -> Result<Rule, NotReady> {
+        match (self.log(), &self.inherited) {
+            (Some(log), _) => log.rule_at(address, time),
+            (None, Some(parent)) => parent.log.rule_at(address, parent.forked_at),
+            (None, None) => Ok(Rule::Missing),
+        }
+    }
+
+    fn in_generated_code(&self) -> InGeneratedCode {
+        match self.runtimes.frame_pointers() {
+            FramePointers::NotPromised if self.generated.trusts_frame_pointers() => {
+                InGeneratedCode::WatchedFramePointer
+            }
+            FramePointers::NotPromised => InGeneratedCode::HandOff,
+            FramePointers::InAllButStubs => InGeneratedCode::FramePointerOrHandOff,
+            FramePointers::OnlyChoice => InGeneratedCode::FramePointer,
+        }
+    }
+
+    /// Cuts the stack where the kernel walker has left generated code by a frame pointer that the
+    /// code does not keep, and has the process's later samples handed off.
+    fn check_kernel_steps(&mut self, stack: &mut NativeStack, code: &dyn NativeCode) {
+        let first = match &stack.readings.leaf {
+            // The step from the leaf is wrong, but is about to be mended.
+            Some(leaf) if leaf.unframed.is_some() => 1,
+            _ => 0,
+        };
+        for index in first..stack.stepped_in_kernel {
+            let frame = stack.frames[index];
+            if code.kind_of(frame) != Some(CodeKind::Generated) {
+                continue;
+            }
+            // On arm64 a frame record does not give the stack pointer, which the caller's rule may
+            // need.
+            if stack.end == End::Cut(Cut::LostRegister) {
+                self.generated.distrust_frame_pointers();
+            }
+            if self.generated.lacks_frame_record(frame, stack.time) {
+                stack.frames.truncate(index + 1);
+                stack.end = End::Cut(Cut::NoRule);
+                self.generated.distrust_frame_pointers();
+                return;
+            }
+        }
+    }
+}
+
+/// Puts back the caller that a step by the leaf's frame pointer has skipped, if it has.
+fn mend_leaf(stack: &mut NativeStack, code: &dyn NativeCode) -> Mended {
+    let Some(leaf) = stack.readings.leaf.take() else {
+        return Mended::NotNeeded;
+    };
+    let mended = leaf.mend(&mut stack.frames, code);
+    match mended {
+        Mended::NotNeeded => {}
+        Mended::CallerRestored => {
+            if let Some(&leaf_pointer) = stack.stack_pointers.first() {
+                stack.stack_pointers.insert(1, leaf_pointer);
             }
             if stack.frames.len() > MAX_FRAMES {
                 stack.frames.truncate(MAX_FRAMES);
                 stack.end = End::Cut(Cut::TooDeep);
             }
         }
-        let mut overlay = Overlay::default();
-        if let Some(hosted) = &mut hosted {
-            let evidence = Evidence {
-                time,
-                frames: &stack.frames,
-                end: stack.end,
-                stack_pointers: &stack.stack_pointers,
-                clues: &stack.readings.clues,
-                has_kernel_walker,
-            };
-            hosted.rewrite(&evidence, &mut overlay, names);
-        }
-        if let Some((kept, end)) = overlay.end {
-            stack.frames.truncate(kept);
-            stack.end = end;
-        }
-        let replacements = overlay
-            .stand_ins
-            .into_iter()
-            .map(|(index, by)| Replacement { index, by });
-        RuntimeFrames {
-            replacements: replacements.collect(),
-            is_unread: overlay.is_unread,
-        }
+        Mended::Cut => stack.end = End::Cut(Cut::HalfBuiltFrame),
     }
-
-    /// The process's perf map and jitdump, which are followed from now on.
-    pub fn follow_code_log(&self, follower: &mut Follower) -> Option<CodeLog> {
-        let mut hosted = self.0.as_ref()?.borrow_mut();
-        let dialect = hosted.dialect();
-        Some(CodeLog::new(hosted.follow(follower).clone(), dialect))
-    }
-
-    /// The same, if they are followed already and a runtime has advice for when they lack names.
-    pub fn expected_code_log(&self) -> Option<CodeLog> {
-        let hosted = self.0.as_ref()?.borrow();
-        let dialect = hosted.dialect()?;
-        Some(CodeLog::new(hosted.log()?.clone(), Some(dialect)))
-    }
-}
-
-fn frame_pointer_leads_to_code(walk: &Walk, stack: &StackCopy, code: &dyn NativeCode) -> bool {
-    let Some(record) = walk.registers.plausible_frame_pointer() else {
-        return false;
-    };
-    let Ok(caller) = stack.read(RuntimeAddress(record.wrapping_add(8))) else {
-        return false;
-    };
-    code.kind_of(Frame::new(
-        RuntimeAddress(caller & (HOST.code_mask)()),
-        true,
-    ))
-    .is_some()
-}
-
-/// Whether the last frame's pointer is to the record from which `step` takes the caller.
-fn agrees_with_frame_pointer(step: Step, walk: &Walk, stack: &StackCopy) -> bool {
-    let Some(record) = walk.registers.plausible_frame_pointer() else {
-        return false;
-    };
-    let mut trial = Walk::new(RuntimeAddress(0), walk.registers);
-    trial.step(&Rule::Step(step), stack).is_ok()
-        && step.has_frame_record_at(record, trial.registers.sp())
-}
-
-/// Cuts the stack where the kernel walker has left generated code by a frame pointer that the code
-/// does not keep, and has the process's later samples handed off.
-fn check_frame_pointers(
-    stack: &mut NativeStack,
-    hosted: &mut Hosted,
-    code: &dyn NativeCode,
-    time: u64,
-) {
-    let is_mended = stack
-        .readings
-        .leaf
-        .as_ref()
-        .is_some_and(|leaf| leaf.unframed.is_some());
-    for index in usize::from(is_mended)..stack.stepped_in_kernel {
-        let frame = stack.frames[index];
-        if code.kind_of(frame) != Some(CodeKind::Generated) {
-            continue;
-        }
-        // On arm64 a frame record does not give the stack pointer, which the caller's rule may need.
-        if stack.end == End::Cut(Cut::LostRegister) {
-            hosted.deductions.note_frame_pointer_is_not_enough();
-        }
-        if matches!(hosted.deduce(frame, time), Deduction::Rule(step) if !step.has_frame_record()) {
-            stack.frames.truncate(index + 1);
-            stack.end = End::Cut(Cut::NoRule);
-            hosted.deductions.note_frame_pointer_is_not_enough();
-            return;
-        }
-    }
-}
-
-/// `None` if `frame` is not in code.
-fn has_frame_pointer(frame: Frame, code: &dyn NativeCode) -> Option<bool> {
-    let rule = match code.kind_of(frame)? {
-        CodeKind::Generated => Rule::Missing,
-        CodeKind::File => code
-            .rule_of(frame)
-            .ok()
-            .flatten()
-            .unwrap_or(Rule::Unsupported),
-    };
-    Some(rule.agrees_with_frame_pointer())
+    mended
 }

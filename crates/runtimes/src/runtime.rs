@@ -1,64 +1,69 @@
-//! The seam for language runtimes. A runtime is one module with a [`Program`] and a [`Runtime`],
-//! and a line in [`recognise`]. It may ask the kernel walker for clues, and then says which frames
-//! stand in for native ones.
+//! What a language runtime implements, and what its methods are given.
+//!
+//! [`Runtime::step`] and [`Runtime::read`] each have a twin in the runtime's folder under
+//! `bpf/runtimes/`, which does the same in the kernel. `bpf/runtime.h` describes those.
 
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use unspool_elf::{Dynamic, Elf, FileOffset, Segment, SegmentKind};
-use unspool_unwind::{Cut, End, Frame, HOST, Memory, Registers, RuntimeAddress};
-use unspool_unwind_build::Unframed;
+use unspool_unwind::{Abi, Architecture, Frame, Memory, Rule, RuntimeAddress};
+use unspool_unwind_build::{GrowingWalk, Unframed};
 
-use crate::generated::{Dialect, Log};
-use crate::names::{NameId, Names};
-use crate::{greenlet, hotspot, python, v8};
-use unspool_linux::bpf::RuntimeMessage;
-use unspool_linux::bpf::layout::{
-    CLUE_RETURN, CLUE_WORDS, Clue, RETURN_IN_REGISTER, RETURN_WORDS, Request, Words,
-};
-use unspool_linux::process_memory::ProcessMemory;
+use crate::code_log::{CodeLog, Dialect};
+use crate::memory::TargetMemory;
+use crate::names::Names;
+use crate::readings::Items;
+use crate::request::Request;
+use crate::sample::{RuntimeFrames, Sample};
 
-/// A runtime's library or executable.
-pub(crate) trait Program: Send + Sync {
-    /// Its runtime in a process where its link-time addresses are `bias` below the real ones.
-    fn start(&self, pid: u32, bias: u64) -> Box<dyn Runtime>;
+/// What a runtime's executable or library says of it. All processes that map the file share this.
+pub trait Build: Send + Sync {
+    /// The runtime in a process that has mapped the file.
+    fn start(&self, target: Target) -> Box<dyn Runtime>;
 }
 
-/// One runtime in one process.
-pub(crate) trait Runtime {
-    /// Fills in its part of what the kernel walker is to read. It is asked again with every sample.
-    fn request(&mut self, request: &mut Request, log: Option<&Log>);
+/// The process that a runtime runs in.
+pub struct Target {
+    /// Its id.
+    pub pid: u32,
+    /// What to add to a link-time address of the runtime's file.
+    pub bias: u64,
+    /// Its memory.
+    pub memory: Rc<dyn TargetMemory>,
+}
 
-    /// Says what stands in for the sample's native frames.
-    fn rewrite(&mut self, sample: &Evidence<'_>, overlay: &mut Overlay, names: &mut Names);
-
-    /// Takes a text that the kernel walker has sent.
-    fn take_message(&mut self, _: &RuntimeMessage<'_>) {}
-
-    /// The clues that the kernel walker would leave for a thread that is waiting, but for
-    /// [`Words`].
-    fn read_stopped(
-        &mut self,
-        _memory: &ProcessMemory,
-        _thread_pointer: u64,
-        _stack_pointer: u64,
-    ) -> Vec<Clue> {
-        Vec::new()
-    }
-
-    /// Its own code, if it is the greenlet module.
-    fn greenlet_code(&self) -> Option<Range<u64>> {
+/// One language runtime in one process.
+///
+/// Every method runs on the thread that drains the rings. It may read the process's memory, but
+/// must not open or read a file.
+pub trait Runtime {
+    /// What its half in the kernel is to know. Without a request, that half is not called. This is
+    /// asked with every sample. The process has a `log` once it has generated code.
+    fn request(&mut self, _log: Option<&CodeLog>) -> Option<Request> {
         None
     }
 
-    /// Tells it where the process has the greenlet module.
-    fn set_greenlet_code(&mut self, _code: Range<u64>) {}
+    /// The rule for a frame that no table describes, and that is in [`Request::code`]. With `None`,
+    /// the frame is stepped like any other generated code.
+    fn step(&mut self, _frame: &CurrentFrame<'_>) -> Option<Rule> {
+        None
+    }
 
-    /// Forgets every [`NameId`].
+    /// Adds the items that its half in the kernel would have read, where that had no chance to.
+    fn read(&mut self, _source: &Source<'_>, _items: &mut Items) {}
+
+    /// Says which of its frames take the place of the sample's native ones.
+    fn name(&mut self, sample: &Sample<'_>, frames: &mut RuntimeFrames, names: &mut Names);
+
+    /// Takes a message that its half in the kernel has sent.
+    fn take_message(&mut self, _bytes: &[u8]) {}
+
+    /// Forgets every [`NameId`](crate::NameId) that it has kept, since a new part of the recording
+    /// has begun.
     fn forget_names(&mut self) {}
 
-    /// What it knows of an interrupted frame at `pc`, beyond what the instructions there show.
+    /// What it knows of a frame that was interrupted at `pc` and stepped by its frame pointer,
+    /// beyond what the instructions there show.
     fn unframed(&mut self, _pc: u64, _time: u64) -> Option<Unframed> {
         None
     }
@@ -74,206 +79,103 @@ pub(crate) trait Runtime {
     }
 }
 
-/// Whether a process's generated code keeps frame pointers.
+/// Whether a process's generated code keeps frame pointers. Of several runtimes' answers, the one
+/// that is listed last holds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum FramePointers {
-    /// It comes from a compiler that we do not know, so its instructions must tell.
+pub enum FramePointers {
+    /// It comes from a compiler that we do not know, so its instructions must tell. Until they have,
+    /// the kernel walker hands such frames off, so a runtime that steps gives another answer.
     NotPromised,
     /// It does, but a stub that was written by hand may borrow the register.
     InAllButStubs,
-    /// Where it does not, its instructions would not help either.
+    /// Where the runtime gives no rule, nothing but the frame pointer can help.
     OnlyChoice,
 }
 
-/// A file that holds a runtime.
-pub struct RuntimeFile {
-    pub(crate) program: Box<dyn Program>,
-    /// Its first segment of code, by whose mapping a process gets the runtime.
-    code: Segment,
+/// The last frame of a walk, which is to be stepped.
+pub struct CurrentFrame<'a> {
+    /// Where it is.
+    pub frame: Frame,
+    /// When the sample was taken.
+    pub time: u64,
+    /// That of the thread.
+    pub abi: &'static Abi,
+    /// By DWARF number.
+    pub registers: &'a [u64],
+    /// A bit for each of `registers` that holds in this frame.
+    pub known: u32,
+    /// The thread's stack at the moment of the sample.
+    pub stack: &'a dyn Memory,
 }
 
-/// The runtime that `file` holds, going by what it exports.
-pub fn recognise(file: &Elf) -> Option<Arc<RuntimeFile>> {
-    let tags = Dynamic::read(file).ok().filter(|_| file.is_64())?;
-    let runtimes = [
-        python::recognise,
-        greenlet::recognise,
-        hotspot::recognise,
-        v8::recognise,
-    ];
-    let program = runtimes.iter().find_map(|each| each(file, &tags))?;
-    Some(Arc::new(RuntimeFile {
-        program,
-        code: *file.segments(SegmentKind::Code).next()?,
-    }))
-}
-
-/// Whether a file is worth [`recognise`] as soon as it is mapped. Any other waits for its first
-/// sample.
-pub fn is_likely(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    ["python", "_greenlet", "jvm", "node"].iter().any(|start| {
-        name.strip_prefix(b"lib")
-            .unwrap_or(name)
-            .starts_with(start.as_bytes())
-    })
-}
-
-impl RuntimeFile {
-    /// The load bias, if a mapping at `addresses` that starts at `offset` in the file holds the
-    /// start of its code.
-    pub fn bias(&self, addresses: &Range<u64>, offset: FileOffset) -> Option<u64> {
-        let into = self
-            .code
-            .offset
-            .0
-            .checked_sub(offset.0)
-            .filter(|&into| into < addresses.end - addresses.start)?;
-        Some((addresses.start + into).wrapping_sub(self.code.address.0))
-    }
-}
-
-/// A finished walk, with what was read for the runtimes.
-pub(crate) struct Evidence<'a> {
-    pub(crate) time: u64,
-    pub(crate) frames: &'a [Frame],
-    pub(crate) end: End,
-    /// Of each frame; 0 or absent where that is not known.
-    pub(crate) stack_pointers: &'a [u64],
-    pub(crate) clues: &'a [Clue],
-    pub(crate) has_kernel_walker: bool,
-}
-
-impl Evidence<'_> {
-    /// The clues of [`Words`], with the index of each one's frame.
-    pub(crate) fn words(&self) -> impl Iterator<Item = (usize, &Clue)> {
-        self.clues
-            .iter()
-            .filter(|clue| clue.kind == CLUE_WORDS)
-            .map(|clue| (clue.frame.into(), clue))
-    }
-}
-
-/// Changes to the frames of a walk.
-#[derive(Default)]
-pub(crate) struct Overlay {
-    /// The index of a native frame, and one that takes its place. Several for one index are
-    /// innermost first.
-    pub(crate) stand_ins: Vec<(u16, RuntimeFrame)>,
-    /// How many native frames are left, and how the stack ends there.
-    pub(crate) end: Option<(usize, End)>,
-    /// There were frames to read, but they did not fit the native stack.
-    pub(crate) is_unread: bool,
-}
-
-/// A frame of a runtime.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum RuntimeFrame {
-    /// It has its name.
-    Named(NameId),
-    /// An interpreter runs the bytecode in the object at this address, of this length, which a perf
-    /// map may name.
-    Bytecode(u64, u32),
-}
-
-impl Overlay {
-    pub(crate) fn name(&mut self, frame: usize, name: NameId) {
-        self.stand_ins
-            .push((frame as u16, RuntimeFrame::Named(name)));
-    }
-
-    pub(crate) fn cut_after(&mut self, frame: usize, cut: Cut) {
-        self.end_after(frame, End::Cut(cut));
-    }
-
-    pub(crate) fn end_after(&mut self, frame: usize, end: End) {
-        if self.end.is_none_or(|(kept, _)| frame + 1 < kept) {
-            self.end = Some((frame + 1, end));
-        }
-    }
-}
-
-pub(crate) trait ReadWords {
-    fn covers(&self, frame: Frame) -> bool;
-    fn watches(&self, address: u64) -> bool;
-    fn is_exposed(&self, frames: &[Frame], index: usize) -> bool;
-    fn returns(&self, sp: u64, registers: Option<&Registers>, stack: &impl Memory) -> Vec<Clue>;
-    fn read(
-        &self,
-        index: usize,
-        above: u64,
-        stack: &impl Memory,
-        heap: impl FnOnce(u64) -> Option<u32>,
-    ) -> Option<Clue>;
-}
-
-impl ReadWords for Words {
-    fn covers(&self, frame: Frame) -> bool {
-        frame.lookup_address().0.wrapping_sub(self.start) < self.bytes.into()
-    }
-
-    fn watches(&self, address: u64) -> bool {
-        address.wrapping_sub(self.watched_start) < self.watched_bytes.into()
-    }
-
-    /// Whether the frame with `index` may have its caller's frame pointer: it is the leaf, or it is
-    /// watched code that has called other code.
-    fn is_exposed(&self, frames: &[Frame], index: usize) -> bool {
-        let is_watched = |index: usize| self.watches(frames[index].lookup_address().0);
-        index == 0 || (is_watched(index) && !is_watched(index - 1))
-    }
-
-    /// What may be the return address of a frame with the stack pointer `sp`. A leaf has
-    /// `registers`.
-    /// Twin of `read_returns` in `bpf/runtime.h`.
-    fn returns(&self, sp: u64, registers: Option<&Registers>, stack: &impl Memory) -> Vec<Clue> {
-        /// The register in which HotSpot passes on where an exception was thrown: x3 or rdx.
-        const EXCEPTION_PC: usize = if cfg!(target_arch = "aarch64") { 3 } else { 1 };
-
-        let mut words = Vec::new();
-        for place in 0..RETURN_WORDS {
-            if let Ok(word) = stack.read(RuntimeAddress(sp.wrapping_add(8 * u64::from(place)))) {
-                words.push((place, word));
-            }
-        }
-        if let Some(registers) = registers {
-            words.push((RETURN_IN_REGISTER, registers.values[EXCEPTION_PC]));
-        }
-        let clue = |(frame, word)| Clue {
-            kind: CLUE_RETURN,
-            frame,
-            small: sp as u32,
-            value: word & (HOST.code_mask)(),
-        };
-        words
-            .into_iter()
-            .map(clue)
-            .filter(|clue| self.watches(clue.value))
-            .collect()
-    }
-
-    /// The clue for the frame with `index`, whose caller has the stack pointer `above`, from a copy
-    /// of the stack.
-    /// Twin of `read_frame` in `bpf/runtime.h`.
-    fn read(
-        &self,
-        index: usize,
-        above: u64,
-        stack: &impl Memory,
-        heap: impl FnOnce(u64) -> Option<u32>,
-    ) -> Option<Clue> {
-        let at = |base: u64, offset: i16| base.wrapping_add_signed(offset.into());
-        let fp = above.wrapping_sub(16);
-        let value = stack.read(RuntimeAddress(at(fp, self.value_at))).ok()?;
-        let small = match self.small_follows_value {
-            0 => stack.read(RuntimeAddress(at(fp, self.small_at))).ok()? as u32,
-            _ => heap(at(value, self.small_at))?,
-        };
-        Some(Clue {
-            kind: CLUE_WORDS,
-            frame: index as u16,
-            small,
-            value,
+impl<'a> CurrentFrame<'a> {
+    pub(crate) fn last_of<A: Architecture>(
+        walk: &'a GrowingWalk<A>,
+        stack: &'a dyn Memory,
+        time: u64,
+    ) -> Option<Self> {
+        Some(Self {
+            frame: *walk.frames.last()?,
+            time,
+            abi: A::ABI,
+            registers: walk.registers.values.as_ref(),
+            known: walk.registers.known,
+            stack,
         })
+    }
+}
+
+/// What a runtime is to read from.
+pub enum Source<'a> {
+    /// The frames that the user walker has stepped. The kernel walker has read all that does not
+    /// lie in those frames.
+    Walk(WalkedFrames<'a>),
+    /// A thread that is waiting, and that the kernel walker has not seen. Its walk follows.
+    StoppedThread {
+        /// The memory of its process.
+        memory: &'a dyn TargetMemory,
+        /// The register that points to its thread-local storage.
+        thread_pointer: u64,
+        /// That of its innermost frame.
+        stack_pointer: u64,
+    },
+}
+
+/// A walk that the user walker has finished.
+pub struct WalkedFrames<'a> {
+    /// Leaf first.
+    pub frames: &'a [Frame],
+    /// Of each frame; 0 where that is not known.
+    pub stack_pointers: &'a [u64],
+    /// The index of the first frame that the kernel walker has not stepped, and so has not read.
+    pub first: usize,
+    /// By DWARF number, as the walk has left them. One that no step has restored is the leaf's.
+    pub registers: &'a [u64],
+    /// The thread's stack at the moment of the sample.
+    pub stack: &'a dyn Memory,
+}
+
+impl WalkedFrames<'_> {
+    /// The indices of the frames to read: those from `first` on whose callers were found.
+    pub fn unread(&self) -> Range<usize> {
+        let count = self.frames.len().min(self.stack_pointers.len());
+        self.first..count.saturating_sub(1)
+    }
+
+    /// The address that tells which code the frame with `index` is in.
+    pub fn address(&self, index: usize) -> u64 {
+        self.frames[index].lookup_address().0
+    }
+
+    /// The word at `offset` from the frame pointer of a frame that was stepped by that pointer.
+    /// Its caller's stack pointer is just above the saved frame pointer and the return address.
+    pub fn word_from_frame_pointer(&self, index: usize, offset: i64) -> Option<u64> {
+        let frame_pointer = self.stack_pointers[index + 1].wrapping_sub(16);
+        self.word(frame_pointer.wrapping_add_signed(offset))
+    }
+
+    /// The word of the stack at `address`.
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.stack.read(RuntimeAddress(address)).ok()
     }
 }

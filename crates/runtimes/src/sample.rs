@@ -1,85 +1,17 @@
-//! What the sampler and the runtimes tell each other about one sample.
+//! A finished walk, and the frames that runtimes put into it.
 
-use unspool_linux::bpf::layout::{Clue, Leaf};
-use unspool_linux::stack_copy::StackCopy;
-use unspool_unwind::{End, Frame, Registers, Rule, Step};
-use unspool_unwind_build::Unframed;
+use std::ops::Range;
 
-use crate::generated::Interrupted;
-use crate::runtime::RuntimeFrame;
+use unspool_unwind::{Cut, End, Frame};
 
-/// The answer needs something that another thread is reading. The sample waits, and the question is
-/// asked again.
-#[derive(Clone, Copy, Debug)]
-pub struct NotReady;
-
-/// What holds the code at an address.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CodeKind {
-    /// A file.
-    File,
-    /// Memory that no file backs.
-    Generated,
-}
-
-/// The code that a process had mapped at the moment of a sample.
-pub trait NativeCode {
-    /// `None` if `frame` is not in code.
-    fn kind_of(&self, frame: Frame) -> Option<CodeKind>;
-
-    /// The rule in the table of the frame's file. `None` if it is in no file that can be read.
-    fn rule_of(&self, frame: Frame) -> Result<Option<Rule>, NotReady>;
-
-    /// Whether `frame` is in a file, just after a call through a register or memory.
-    fn follows_indirect_call(&self, frame: Frame) -> Result<bool, NotReady>;
-}
-
-/// What was read for the runtimes at the moment of a sample.
-#[derive(Default)]
-pub struct Readings {
-    pub(crate) clues: Vec<Clue>,
-    /// The first frame, if that was left by its frame pointer.
-    pub(crate) leaf: Option<Interrupted>,
-}
-
-impl Readings {
-    /// What the kernel walker sent with a sample.
-    pub fn from_kernel(leaf: Option<&Leaf>, runtime_data: &[u64]) -> Self {
-        Self {
-            clues: bytemuck::try_cast_slice(runtime_data)
-                .unwrap_or_default()
-                .to_vec(),
-            leaf: leaf.map(Interrupted::sent),
-        }
-    }
-
-    /// The memory that they hold.
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.clues[..])
-    }
-
-    /// The rule of an interrupted frame that no table describes, given what its next instructions
-    /// show. Where that is the frame pointer's rule, the frame is kept so that the walk can be
-    /// mended.
-    pub fn rule_of_leaf(
-        &mut self,
-        unframed: Option<Unframed>,
-        registers: &Registers,
-        stack: &StackCopy,
-    ) -> Rule {
-        if let Some(step) = unframed.and_then(|unframed| unframed.step) {
-            return Rule::Step(Step {
-                inferred: true,
-                ..step
-            });
-        }
-        self.leaf = Some(Interrupted::copied(unframed, registers, stack));
-        Rule::Missing
-    }
-}
+use crate::code_log::CodeReference;
+use crate::names::NameId;
+use crate::readings::{Items, Readings};
 
 /// The frames that the walkers found, with what was read beside them.
 pub struct NativeStack {
+    /// When the sample was taken.
+    pub time: u64,
     /// Leaf first.
     pub frames: Vec<Frame>,
     /// How the walk ended.
@@ -88,8 +20,51 @@ pub struct NativeStack {
     pub stack_pointers: Vec<u64>,
     /// What was read for the runtimes.
     pub readings: Readings,
+    /// Whether the recording has a kernel walker at all.
+    pub has_kernel_walker: bool,
     /// From how many of the frames it was the kernel walker that found the caller.
     pub stepped_in_kernel: usize,
+}
+
+/// A finished walk, as one runtime is given it to name.
+pub struct Sample<'a> {
+    /// The walk.
+    pub stack: &'a NativeStack,
+    /// What this runtime has read.
+    pub items: &'a Items,
+    /// How many callers of the leaf were skipped by its frame pointer, and have been put back.
+    pub(crate) restored_callers: usize,
+    pub(crate) modules: &'a [Module],
+}
+
+/// A library that has no frames of its own to name, but that a runtime must recognise in a stack.
+#[derive(Clone)]
+pub(crate) struct Module {
+    pub(crate) name: &'static str,
+    pub(crate) code: Range<u64>,
+}
+
+impl Sample<'_> {
+    /// The index of the frame that owns the frame pointer which the walker had at the frame `index`.
+    /// The two differ where a caller that the walker skipped has been put back.
+    pub fn owner_of_frame_pointer(&self, index: usize) -> usize {
+        index + self.restored_callers
+    }
+
+    /// Where the process has the code of the [`Contents::Module`](crate::Contents) with `name`.
+    pub fn module(&self, name: &str) -> Option<&Range<u64>> {
+        let module = self.modules.iter().find(|module| module.name == name)?;
+        Some(&module.code)
+    }
+}
+
+/// A frame of a runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RuntimeFrame {
+    /// It has its name.
+    Named(NameId),
+    /// An interpreter runs this bytecode, which the process's perf map may come to name.
+    Bytecode(CodeReference),
 }
 
 /// A runtime's frame that takes the place of a native one.
@@ -101,11 +76,33 @@ pub struct Replacement {
     pub by: RuntimeFrame,
 }
 
-/// What the runtimes add to a native stack.
+/// What the runtimes change in a native stack.
 #[derive(Default)]
 pub struct RuntimeFrames {
     /// In the order of the native frames. Several for one of them are innermost first.
     pub replacements: Vec<Replacement>,
     /// There were frames to read, but they could not be read or did not fit the native stack.
     pub is_unread: bool,
+    /// The index of the last native frame to keep, and how the stack ends there.
+    pub(crate) end: Option<(usize, End)>,
+}
+
+impl RuntimeFrames {
+    /// Puts a frame in place of the native one with `index`, outside any that is there already.
+    pub fn replace(&mut self, index: usize, by: RuntimeFrame) {
+        let index = index as u16;
+        self.replacements.push(Replacement { index, by });
+    }
+
+    /// Drops the native frames beyond the one with `index`, whose callers cannot be trusted.
+    pub fn cut_after(&mut self, index: usize, cut: Cut) {
+        self.end_after(index, End::Cut(cut));
+    }
+
+    /// Ends the stack with the native frame at `index`, unless it ends sooner already.
+    pub fn end_after(&mut self, index: usize, end: End) {
+        if self.end.is_none_or(|(last, _)| index < last) {
+            self.end = Some((index, end));
+        }
+    }
 }

@@ -9,9 +9,9 @@ use std::cmp::{max, min};
 use rustc_hash::FxHashMap;
 use unspool_elf::{Error, FileOffset, Segment};
 use unspool_profile::{
-    self as profile, Code, Execution, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId,
+    self as profile, Code, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId,
 };
-use unspool_runtimes::{Language, Name, NameId};
+use unspool_runtimes::{Name, NameId};
 use unspool_sampler::{self as sampler, FileId, Location, SampledFile};
 use unspool_symbols::demangle;
 use unspool_unwind::End;
@@ -197,16 +197,10 @@ impl FrameBuilder {
 
     fn named_frame(&mut self, id: NameId) -> Frame {
         let name = &mut self.names[id.0 as usize];
-        let code = match name.language {
-            Language::Kernel => Code::KERNEL,
-            Language::Generated => Code::jit(profile::Language::Unknown),
-            Language::JavaScript => Code::jit(profile::Language::JavaScript),
-            Language::JavaBytecode => Code::interpreted(profile::Language::Java),
-            Language::Python => Code::interpreted(profile::Language::Python),
-        };
+        let code = name.code;
         let mut lines = std::mem::take(&mut name.lines);
         // A perf map or a jitdump of a compiler for C++ or Rust has linker names.
-        if code.language == profile::Language::Unknown && code.execution == Execution::Jit {
+        if code == Code::jit(profile::Language::Unknown) {
             for line in &mut lines {
                 line.function = demangle(line.function.as_bytes());
             }

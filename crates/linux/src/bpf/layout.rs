@@ -1,46 +1,11 @@
 //! The structures of `bpf/layout.h`, which documents them.
 #![expect(missing_docs, reason = "bpf/layout.h documents each of these")]
 
-use bytemuck::{Pod, Zeroable};
 use unspool_unwind::{Cut, Registers};
 
-/// Declares what both sides share, and lists it as C expressions with their values for the test
-/// below.
-macro_rules! shared {
-    (
-        $(const $constant:ident: $kind:ty = $value:expr;)*
-        $(struct $name:ident = $c_name:literal { $($field:ident: $type:ty),* $(,)? })*
-    ) => {
-        $(pub const $constant: $kind = $value;)*
-        $(
-            #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-            #[repr(C)]
-            pub struct $name { $(pub $field: $type),* }
+crate::shared_with_c! {
+    header = "layout.h";
 
-            impl Default for $name {
-                fn default() -> Self {
-                    Self::zeroed()
-                }
-            }
-        )*
-
-        #[cfg(test)]
-        fn facts() -> Vec<(&'static str, u64)> {
-            vec![
-                $((stringify!($constant), $constant as u64),)*
-                $(
-                    (concat!("sizeof(struct ", $c_name, ")"), size_of::<$name>() as u64),
-                    $((
-                        concat!("__builtin_offsetof(struct ", $c_name, ", ", stringify!($field), ")"),
-                        std::mem::offset_of!($name, $field) as u64,
-                    ),)*
-                )*
-            ]
-        }
-    };
-}
-
-shared! {
     const REGISTER_COUNT: usize = Registers::COUNT;
     const CHUNK: usize = 4096;
     const SLAB_BITS: u32 = 21;
@@ -88,27 +53,10 @@ shared! {
     const END_NO_USER_STACK: u8 = 34;
 
     const REQUEST_KEY: u32 = 1 << 30;
-    const PYTHON_FRAME_PER_LOOP: u16 = 1;
-    const PYTHON_C_FRAMES: u16 = 2;
-    const PYTHON_ENTRY_FRAMES: u16 = 3;
-    const PYTHON_ABSENT: u16 = 0xffff;
+    const MAX_RUNTIMES_PER_PROCESS: usize = 4;
+    const MAX_CONFIG_WORDS: usize = 29;
     const LEAF_CODE_BYTES: usize = 96;
     const LEAF_WORDS: usize = 8;
-    const TEXT_NAME: u16 = 0;
-    const TEXT_FILE: u16 = 1;
-    const TEXT_LINES: u16 = 2;
-    const MAX_TEXT_BYTES: usize = 16 << 10;
-    const CLUE_WORDS: u16 = 1;
-    const CLUE_PYTHON: u16 = 2;
-    const CLUE_LOOP: u16 = 3;
-    const CLUE_BROKEN: u16 = 4;
-    const CLUE_TOO_DEEP: u16 = 5;
-    const CLUE_SUSPENDED: u16 = 6;
-    const CLUE_INTERPRETER: u16 = 7;
-    const CLUE_RETURN: u16 = 8;
-    const OUTERMOST: u64 = u64::MAX;
-    const RETURN_WORDS: u16 = 2;
-    const RETURN_IN_REGISTER: u16 = 0xffff;
 
     struct Settings = "settings" {
         attach_time: u64, code_mask: u64, kernel_stack_bytes: u64,
@@ -127,25 +75,13 @@ shared! {
     struct Process = "process" {
         generation: u64, stamp: Stamp, mapping_count: u32, strict: u16, has_request: u16, unused: [u64; 2],
     }
-    struct Python = "python" {
-        interpreters: u64, code_type: u64, loop_starts: [u64; 2], loop_bytes: [u32; 2],
-        style: u16, has_code_versions: u16, object_type: u16, interpreter_next: u16, interpreter_threads: u16,
-        thread_previous: u16, thread_next: u16, thread_interpreter: u16, thread_id: u16, thread_frame: u16,
-        c_frame_frame: u16, c_frame_previous: u16,
-        frame_bytes: u16, frame_previous: u16, frame_code: u16, frame_instruction: u16, frame_mark: u16, frame_copy: u16,
-        code_first_line: u16, code_name: u16, code_file: u16, code_lines: u16, code_instructions: u16, code_copies: u16,
-        text_length: u16, string_state: u16, string_kind_bit: u16, string_ascii_data: u16, string_other_data: u16,
-        bytes_data: u16,
-        frame_generator: u16, frame_saved_stack: u16, frame_state: u16, generator_running: u16, unused: [u16; 2],
+    struct RuntimeRequest = "runtime_request" {
+        runtime: u32, needs_stack_pointers: u32, code_start: u64, code_bytes: u64, config: [u64; MAX_CONFIG_WORDS],
     }
-    struct Words = "words" {
-        start: u64, watched_start: u64, bytes: u32, watched_bytes: u32,
-        value_at: i16, small_at: i16, small_follows_value: u32,
-    }
-    struct Request = "request" { generation: u64, python: Python, words: Words }
+    struct Request = "request" { generation: u64, count: u64 }
     struct Sample = "sample" {
         kind: u16, cpu: u16, user_frames: u16, kernel_frames: u8, end: u8,
-        time: u64, weight: u64, generation: u64, pid: u32, tid: u32,
+        time: u64, period: u64, generation: u64, pid: u32, tid: u32,
     }
     struct HandOff = "hand_off" {
         kind: u16, cpu: u16, known: u32, time: u64, stamp: Stamp, copied_to: u64, vector_granules: u64,
@@ -154,8 +90,7 @@ shared! {
     struct Chunk = "chunk" { kind: u16, cpu: u16, unused: u32, time: u64, address: u64 }
     struct Part = "part" { kind: u16, cpu: u16, pid: u32, time: u64 }
     struct Leaf = "leaf" { code_bytes: u64, link: u64, words: [u64; LEAF_WORDS], code: [u8; LEAF_CODE_BYTES] }
-    struct Text = "text" { key: u64, first_line: u32, which: u16, width: u16 }
-    struct Clue = "clue" { kind: u16, frame: u16, small: u32, value: u64 }
+    struct RuntimeTag = "runtime_tag" { runtime: u32, bytes: u32 }
     struct Stopped = "stopped" { pc: u64, thread_pointer: u64, registers: [u64; REGISTER_COUNT] }
     struct Counters = "counters" { runs: u64, lost: u64 }
 }
@@ -177,48 +112,19 @@ pub const CUTS: [(&str, Cut); 11] = [
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-    use std::process::{Command, Stdio};
-
     use unspool_unwind::MAX_FRAMES;
     use unspool_unwind_build::Table;
 
     use super::*;
 
     #[test]
-    fn a_c_compiler_agrees_with_every_size_offset_and_constant() {
-        let mut facts = facts();
-        facts.extend(CUTS.map(|(name, cut)| (name, cut as u64)));
-        facts.extend([
+    fn the_c_header_agrees_with_the_user_walkers_constants() {
+        c_header::assert_values(&CUTS.map(|(name, cut)| (name, cut as u64)));
+        c_header::assert_values(&[
             ("MAX_FRAMES", MAX_FRAMES as u64),
             ("PAGE_BITS", Table::PAGE_BITS.into()),
-        ]);
-        facts.extend([
             ("MAX_STEPS", Table::MAX_STEPS as u64),
             ("sizeof(struct rule)", unspool_unwind::Rule::BYTES as u64),
         ]);
-
-        let header = concat!(env!("CARGO_MANIFEST_DIR"), "/../../bpf/layout.h");
-        let arguments = [
-            &format!("-DARCH_{}", std::env::consts::ARCH),
-            "-fsyntax-only",
-            "-include",
-            header,
-            "-xc",
-            "-",
-        ];
-        let mut compiler = Command::new("cc")
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .spawn()
-            .expect("cc is installed");
-        for (expression, value) in facts {
-            writeln!(
-                compiler.stdin.as_ref().unwrap(),
-                "_Static_assert({expression} == {value}, \"{expression}\");"
-            )
-            .unwrap();
-        }
-        assert!(compiler.wait().unwrap().success());
     }
 }

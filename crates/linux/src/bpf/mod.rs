@@ -20,6 +20,7 @@ mod records;
 mod ring;
 mod ring_buffer;
 mod setup;
+mod shared_with_c;
 mod slabs;
 mod syscall;
 mod table;

@@ -10,7 +10,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::arena::{Arena, Block, SLAB_BYTES};
-use super::layout::{BUCKET_SLOTS, BUCKETS, MAX_PIDS, Mapping, Process, REQUEST_KEY};
+use super::layout::{
+    BUCKET_SLOTS, BUCKETS, MAX_PIDS, MAX_RUNTIMES_PER_PROCESS, Mapping, Process, REQUEST_KEY,
+    Request, RuntimeRequest,
+};
 use crate::shared_memory::SharedMemory;
 
 /// Our side of the maps in which the kernel walker looks a process up.
@@ -88,15 +91,21 @@ impl Publisher {
         Err((size <= SLAB_BYTES).then_some(size))
     }
 
-    /// Publishes what the runtimes' readers are to know of a process. The walker finds `generation`
-    /// in the word before `request`. `None` if the arena is full.
-    pub fn publish_request(
+    /// Publishes what the language runtimes of a process ask of the walker, which serves the first
+    /// [`MAX_RUNTIMES_PER_PROCESS`] of them. `None` if the arena is full.
+    pub fn publish_requests(
         &self,
         pid: u32,
         generation: u64,
-        request: &[u8],
+        requests: &[RuntimeRequest],
     ) -> Option<Publication> {
-        self.list(pid | REQUEST_KEY, generation, &[&[0; 8], request])
+        let requests = &requests[..requests.len().min(MAX_RUNTIMES_PER_PROCESS)];
+        let header = Request {
+            count: requests.len() as u64,
+            ..Request::default()
+        };
+        let parts = [bytemuck::bytes_of(&header), bytemuck::cast_slice(requests)];
+        self.list(pid | REQUEST_KEY, generation, &parts)
     }
 
     /// Copies `parts` to the arena, and lists them under `key`. Their first word is replaced by

@@ -16,7 +16,7 @@ use unspool_unwind::{Architecture, Cut, End, Host, RegisterSet};
 use super::layout::{
     self, CUTS, Chunk, END_HANDED_OFF, END_NO_USER_STACK, END_ROOT, Leaf, Part, RECORD_CHUNK,
     RECORD_HAND_OFF, RECORD_LEAF, RECORD_RUNTIME_DATA, RECORD_RUNTIME_MESSAGE, RECORD_SAMPLE,
-    RECORD_STACK_POINTERS, Stamp,
+    RECORD_STACK_POINTERS, RuntimeTag, Stamp,
 };
 use crate::stack_copy::{RecentPieces, StackCopy};
 
@@ -73,7 +73,7 @@ pub struct Extras {
     pub leaf: Option<Leaf>,
     /// Of each user frame; empty unless a runtime asked for them.
     pub stack_pointers: Vec<u64>,
-    /// What the runtimes' readers wrote. Only the runtimes know its layout.
+    /// For each runtime that has read something, a [`RuntimeTag`] and then its items.
     pub runtime_data: Vec<u64>,
 }
 
@@ -83,7 +83,9 @@ pub struct RuntimeMessage<'a> {
     pub time: u64,
     /// The process that it was read from.
     pub pid: u32,
-    /// Aligned to 8 bytes. Only the runtimes know their layout.
+    /// The number of the runtime that has sent it.
+    pub runtime: u32,
+    /// Aligned to 8 bytes. Only that runtime knows their layout.
     pub bytes: &'a [u8],
 }
 
@@ -140,11 +142,7 @@ impl<A: Architecture> Decoder<A> {
         let (part, body) = split::<Part>(record)?;
         match part.kind {
             RECORD_SAMPLE => self.sample(record).map(Record::Sample),
-            RECORD_RUNTIME_MESSAGE => Some(Record::Message(RuntimeMessage {
-                time: part.time,
-                pid: part.pid,
-                bytes: body,
-            })),
+            RECORD_RUNTIME_MESSAGE => message_of(part, body).map(Record::Message),
             _ => {
                 self.keep_part(record);
                 None
@@ -201,6 +199,16 @@ impl<A: Architecture> Decoder<A> {
         }
         Some(sample)
     }
+}
+
+fn message_of<'a>(part: &Part, body: &'a [u8]) -> Option<RuntimeMessage<'a>> {
+    let (tag, bytes) = split::<RuntimeTag>(body)?;
+    Some(RuntimeMessage {
+        time: part.time,
+        pid: part.pid,
+        runtime: tag.runtime,
+        bytes: bytes.get(..tag.bytes as usize)?,
+    })
 }
 
 fn hand_off_of<A: Architecture>(record: &[u8], mut stack: StackCopy) -> Option<HandOff<A>> {

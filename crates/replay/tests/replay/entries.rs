@@ -8,7 +8,7 @@ use crate::support::{Case, HANDWRITTEN, on_both_machines, recording};
 
 on_both_machines!(
     every_entry_finds_the_true_stack_on_every_release,
-    a_sample_has_its_task_its_weight_and_its_kernel_frames,
+    a_sample_has_its_task_its_period_and_its_kernel_frames,
     a_probe_samples_one_call_in_each_period,
     a_task_whose_saved_registers_are_of_no_stack_has_only_kernel_frames,
     a_32_bit_process_is_cut_at_its_leaf,
@@ -34,7 +34,7 @@ fn every_entry_finds_the_true_stack_on_every_release<A: Architecture>() {
     }
 }
 
-fn a_sample_has_its_task_its_weight_and_its_kernel_frames<A: Architecture>() {
+fn a_sample_has_its_task_its_period_and_its_kernel_frames<A: Architecture>() {
     let mut case = Case::<A>::ordinary();
     let _published = case.kernel.publish();
     case.kernel.task.tid = 123;
@@ -44,13 +44,13 @@ fn a_sample_has_its_task_its_weight_and_its_kernel_frames<A: Architecture>() {
     case.assert_walked(&sample);
     assert_eq!(sample.header.pid, case.kernel.task.pid);
     assert_eq!(sample.header.tid, 123);
-    assert_eq!(sample.header.weight, 456);
+    assert_eq!(sample.header.period, 456);
     // `c/task.h` makes these up.
     assert_eq!(
         sample.kernel_frames,
         [0xffff_ffff_8100_0000, 0xffff_ffff_8100_0001]
     );
-    assert_eq!(case.kernel.sample().kernel_frames, []);
+    assert!(case.kernel.sample().kernel_frames.is_empty());
 }
 
 fn a_probe_samples_one_call_in_each_period<A: Architecture>() {
@@ -58,12 +58,12 @@ fn a_probe_samples_one_call_in_each_period<A: Architecture>() {
     let mut config = Config::new(machine);
     config.settings.call_period = 3;
     let mut case = Case::<A>::ordinary_with(&config);
-    let mut weights = Vec::new();
+    let mut periods = Vec::new();
     for _ in 0..6 {
         let sample = case.kernel.run(Entry::Probe).sample;
-        weights.push(sample.map(|sample| sample.header.weight));
+        periods.push(sample.map(|sample| sample.header.period));
     }
-    assert_eq!(weights, [None, None, Some(3), None, None, Some(3)]);
+    assert_eq!(periods, [None, None, Some(3), None, None, Some(3)]);
 }
 
 fn a_task_whose_saved_registers_are_of_no_stack_has_only_kernel_frames<A: Architecture>() {

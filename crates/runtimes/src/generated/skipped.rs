@@ -6,7 +6,7 @@ use unspool_unwind::{
 };
 use unspool_unwind_build::Walk;
 
-use crate::sample::{NativeCode, NotReady};
+use crate::native_code::{NativeCode, NotReady};
 
 /// How much of a frame is searched for its return address, and how many frames may lie between that
 /// and the record.
@@ -14,9 +14,7 @@ const MAX_SEARCHED_BYTES: u64 = 16 << 10;
 const MAX_SKIPPED_FRAMES: usize = 64;
 
 /// The rule of a frame with these `registers`, if a return address lies below the frame pointer
-/// from which the tables lead to just the frame that the pointer belongs to. `rule_of` gives the
-/// rules of code in files, and `can_call` says whether a frame is at a call that could lead to
-/// generated code.
+/// from which the tables lead to just the frame that the pointer belongs to.
 pub(crate) fn find_skipped_caller(
     registers: &Registers,
     stack: &impl Memory,
@@ -30,9 +28,9 @@ pub(crate) fn find_skipped_caller(
         let Ok(word) = stack.read(RuntimeAddress(sp + distance)) else {
             break;
         };
-        if !code
-            .follows_indirect_call(Frame::new(RuntimeAddress(word & (HOST.code_mask)()), false))?
-        {
+        let candidate = Frame::returning_to(RuntimeAddress(word & (HOST.code_mask)()));
+        // Only an indirect call can lead from a file to generated code.
+        if !code.follows_indirect_call(candidate)? {
             continue;
         }
         // A caller's stack pointer is a multiple of 16.
@@ -55,6 +53,7 @@ pub(crate) fn find_skipped_caller(
     Ok(None)
 }
 
+/// Whether a walk that starts with the step `first` comes to a frame whose record is at `record`.
 fn ends_at_record(
     first: Step,
     registers: &Registers,

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use unspool_profile::Line;
 
-use super::vm::Vm;
+use super::vm::{Layout, Vm};
 
 /// In the flags of a `ConstMethod`.
 const HAS_LINES: u16 = 1;
-/// Enough for the table of most methods, and for that of the longest.
-const TABLE_BYTES: [usize; 2] = [256, 64 << 10];
+const MAX_HEAD_BYTES: u64 = 256;
+/// Enough for the table of lines of most methods, and for that of the longest.
+const USUAL_TABLE_BYTES: usize = 256;
+const MAX_TABLE_BYTES: usize = 64 << 10;
 
 #[derive(PartialEq, Eq)]
 pub(super) struct Method {
@@ -17,106 +19,128 @@ pub(super) struct Method {
     file: Option<String>,
     /// The addresses of its bytecode. A native method has none.
     pub(super) bytecode: Range<u64>,
-    /// Where each line starts in that.
-    lines: Vec<(u32, u32)>,
+    lines: Vec<LineStart>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct LineStart {
+    bytecode_index: u32,
+    line: u32,
 }
 
 impl Method {
     /// `None` if there is no `Method` at `address`.
     pub(super) fn read(vm: &Vm, address: u64) -> Option<Self> {
-        let (fixed, size) = (
-            vm.pointer(address, "Method._constMethod")?,
-            vm.structs.get("ConstMethod")?.min(256),
-        );
-        let head = vm.memory.up_to(fixed, size as usize)?;
-        let pool: u64 = vm.field(&head, "ConstMethod._constants")?;
-        let constant = |index: u16| {
-            let slot = pool
-                .wrapping_add(vm.structs.get("ConstantPool")?)
-                .wrapping_add(8 * u64::from(index));
-            symbol(vm, vm.memory.pointer(slot).filter(|_| index != 0)?)
-        };
-        let class = symbol(
-            vm,
-            vm.pointer(
-                vm.pointer(pool, "ConstantPool._pool_holder")?,
-                "Klass._name",
-            )?,
-        )?;
-        // A hidden class has its address in its name, which would keep runs from being compared.
-        let class = class.split("+0x").next()?.replace('/', ".");
-        let name = format!(
-            "{class}.{}",
-            constant(vm.field(&head, "ConstMethod._name_index")?)?
-        );
+        let layout = &vm.layout;
+        // A `ConstMethod` is followed by the bytecode, and that by the table of lines.
+        let const_method = layout.pointer(address, "Method._constMethod")?;
+        let head_bytes = layout.structs.get("ConstMethod")?.min(MAX_HEAD_BYTES);
+        let head = layout.memory.up_to(const_method, head_bytes as usize)?;
+        let start = const_method.checked_add(head_bytes)?;
+        let length: u16 = layout.field(&head, "ConstMethod._code_size")?;
+        let bytecode = start..start.checked_add(length.into())?;
 
-        let start = fixed.checked_add(size)?;
-        let bytecode =
-            start..start.checked_add(vm.field::<u16>(&head, "ConstMethod._code_size")?.into())?;
-        let flags: u16 = vm
+        let pool: u64 = layout.field(&head, "ConstMethod._constants")?;
+        let class = class_name(layout, pool)?;
+        let method = constant(
+            layout,
+            pool,
+            layout.field(&head, "ConstMethod._name_index")?,
+        )?;
+        let file_index = layout.get(pool, "ConstantPool._source_file_name_index");
+
+        let flags: u16 = layout
             .field(&head, "ConstMethod._flags")
-            .or(vm.field(&head, "ConstMethod._flags._flags"))?;
-        let table = |length| lines(vm, &vm.memory.up_to(bytecode.end, length)?);
-        let lines = TABLE_BYTES
-            .into_iter()
-            .filter(|_| flags & HAS_LINES != 0)
-            .find_map(table)
-            .unwrap_or_default();
-        let file = vm
-            .get(pool, "ConstantPool._source_file_name_index")
-            .and_then(constant);
+            .or(layout.field(&head, "ConstMethod._flags._flags"))?;
+        let mut lines = None;
+        if flags & HAS_LINES != 0 {
+            let read = |length| decode_lines(vm, &layout.memory.up_to(bytecode.end, length)?);
+            lines = read(USUAL_TABLE_BYTES).or_else(|| read(MAX_TABLE_BYTES));
+        }
         Some(Self {
-            name,
-            file,
+            name: format!("{class}.{method}"),
+            file: file_index.and_then(|index| constant(layout, pool, index)),
             bytecode,
-            lines,
+            lines: lines.unwrap_or_default(),
         })
     }
 
-    /// The method at the bytecode with this index, if that is known.
-    pub(super) fn at(&self, index: Option<u32>) -> Line {
-        let before = index.and_then(|index| {
-            self.lines
-                .iter()
-                .rev()
-                .filter(|line| line.0 <= index)
-                .max_by_key(|line| line.0)
-        });
+    /// The method, with the line of the bytecode at `index` if that is known.
+    pub(super) fn line_at(&self, index: Option<u32>) -> Line {
         Line {
             function: self.name.clone(),
             file: self.file.clone(),
-            line: before.map(|line| line.1),
+            line: index.and_then(|index| self.line_number(index)),
         }
+    }
+
+    /// The table is in no order. Of several lines that start at one bytecode, the first counts.
+    fn line_number(&self, index: u32) -> Option<u32> {
+        let mut nearest: Option<LineStart> = None;
+        for &start in &self.lines {
+            if start.bytecode_index <= index
+                && nearest.is_none_or(|best| start.bytecode_index > best.bytecode_index)
+            {
+                nearest = Some(start);
+            }
+        }
+        Some(nearest?.line)
     }
 }
 
-fn symbol(vm: &Vm, address: u64) -> Option<String> {
-    let length = vm
-        .get::<u16>(address, "Symbol._length")
-        .filter(|&length| length > 0)?;
-    let bytes = vm.memory.up_to(
-        address.wrapping_add(vm.structs.get("Symbol._body")?),
-        length.into(),
-    )?;
+/// The name of the class that owns a constant pool.
+fn class_name(layout: &Layout, pool: u64) -> Option<String> {
+    let class = layout.pointer(pool, "ConstantPool._pool_holder")?;
+    let name = symbol(layout, layout.pointer(class, "Klass._name")?)?;
+    // A hidden class has its address in its name, which would keep runs from being compared.
+    Some(name.split("+0x").next()?.replace('/', "."))
+}
+
+/// The text at `index` in a constant pool, whose slots follow its header.
+fn constant(layout: &Layout, pool: u64, index: u16) -> Option<String> {
+    if index == 0 {
+        return None;
+    }
+    let slots = pool.wrapping_add(layout.structs.get("ConstantPool")?);
+    let slot = slots.wrapping_add(8 * u64::from(index));
+    symbol(layout, layout.memory.pointer(slot)?)
+}
+
+fn symbol(layout: &Layout, address: u64) -> Option<String> {
+    let length: u16 = layout.get(address, "Symbol._length")?;
+    let body = layout.address(address, "Symbol._body")?;
+    let bytes = layout.memory.up_to(body, length.into())?;
     // Modified UTF-8 has no zero byte, and writes a character beyond U+FFFF as two surrogates.
-    (!bytes.contains(&0)).then(|| simd_cesu8::mutf8::decode_lossy(&bytes).into_owned())
+    if bytes.is_empty() || bytes.contains(&0) {
+        return None;
+    }
+    Some(simd_cesu8::mutf8::decode_lossy(&bytes).into_owned())
 }
 
 /// `CompressedLineNumberReadStream`: changes of index and line, in one byte where they fit, up to a
-/// zero.
-fn lines(vm: &Vm, mut bytes: &[u8]) -> Option<Vec<(u32, u32)>> {
-    let (mut lines, mut index, mut line) = (Vec::new(), 0u32, 0u32);
+/// zero. `None` if `bytes` end before that.
+fn decode_lines(vm: &Vm, mut bytes: &[u8]) -> Option<Vec<LineStart>> {
+    let mut lines = Vec::new();
+    let mut bytecode_index = 0u32;
+    let mut line = 0u32;
     loop {
-        let changes = match *bytes.split_off_first()? {
+        let (index_change, line_change) = match *bytes.split_off_first()? {
             0 => return Some(lines),
-            0xff => [vm.take_number(&mut bytes)?, vm.take_number(&mut bytes)?]
-                .map(|n| n >> 1 ^ (n & 1).wrapping_neg()),
-            both => [both >> 3, both & 7].map(u32::from),
+            0xff => (take_signed(vm, &mut bytes)?, take_signed(vm, &mut bytes)?),
+            both => (i32::from(both >> 3), i32::from(both & 7)),
         };
-        (index, line) = (
-            index.wrapping_add(changes[0]),
-            line.wrapping_add(changes[1]),
-        );
-        lines.push((index, line));
+        bytecode_index = bytecode_index.wrapping_add_signed(index_change);
+        line = line.wrapping_add_signed(line_change);
+        lines.push(LineStart {
+            bytecode_index,
+            line,
+        });
     }
+}
+
+/// A number whose lowest bit is its sign, in zigzag coding.
+fn take_signed(vm: &Vm, bytes: &mut &[u8]) -> Option<i32> {
+    let number = vm.take_number(bytes)?;
+    let half = (number >> 1).cast_signed();
+    Some(if number & 1 == 0 { half } else { !half })
 }

@@ -4,13 +4,14 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::Dynamic;
 
-use unspool_linux::process_memory::{ProcessMemory, field};
+use crate::memory::{TargetMemory, field};
 
 /// The tables have about a thousand entries, of at most this size.
 const MAX_ENTRIES: usize = 4096;
 const MAX_ENTRY_BYTES: u64 = 256;
 
-const TYPES: [&str; 21] = [
+/// The types whose entries we keep.
+const TYPES: &[&str] = &[
     "AbstractInterpreter",
     "Abstract_VM_Version",
     "CodeBlob",
@@ -35,7 +36,7 @@ const TYPES: [&str; 21] = [
 ];
 
 /// What we cannot do without. A release must have all names of one alternative in each line.
-const REQUIRED: [&str; 15] = [
+const REQUIRED: &[&str] = &[
     "AbstractInterpreter._code StubQueue._stub_buffer StubQueue._buffer_limit Abstract_VM_Version._vm_major_version",
     "CodeCache._low_bound CodeCache._high_bound CodeCache._heaps GrowableArray<int>._data GrowableArrayBase._len",
     "CodeHeap._memory CodeHeap._segmap CodeHeap._log2_segment_size VirtualSpace._low VirtualSpace._high_boundary",
@@ -53,39 +54,96 @@ const REQUIRED: [&str; 15] = [
     "Symbol._length Symbol._body",
 ];
 
-/// The addresses of the variables that lead to the tables. Each has its start, the size of an
-/// entry, and then where in an entry each column is.
+/// The link-time addresses of the variables that lead to the two tables.
 #[derive(Clone, Copy)]
 pub(super) struct Exports {
-    fields: [u64; 7],
-    types: [u64; 4],
+    /// The table of fields, and where in an entry each of its columns is.
+    fields: Table,
+    field_name: u64,
+    is_static: u64,
+    offset: u64,
+    address: u64,
+    /// The same for the table of types.
+    types: Table,
+    size: u64,
+}
+
+/// The variables that hold a table's address, the size of an entry, and where in an entry the name
+/// of a type is.
+#[derive(Clone, Copy)]
+struct Table {
+    start: u64,
+    stride: u64,
+    type_name: u64,
 }
 
 impl Exports {
-    pub(super) fn find(tags: &Dynamic<'_>) -> Option<Self> {
-        fn all<const N: usize>(
-            tags: &Dynamic<'_>,
-            table: &str,
-            names: [&str; N],
-        ) -> Option<[u64; N]> {
-            let addresses = names
-                .iter()
-                .map(|name| Some(tags.export(&format!("gHotSpotVM{table}{name}"))?.start));
-            addresses.collect::<Option<Vec<_>>>()?.try_into().ok()
-        }
-        let (stride, owner) = ("EntryArrayStride", "EntryTypeNameOffset");
-        let fields = [
-            "s",
-            stride,
-            owner,
-            "EntryFieldNameOffset",
-            "EntryIsStaticOffset",
-            "EntryOffsetOffset",
-            "EntryAddressOffset",
-        ];
+    pub(super) fn find(exports: &Dynamic<'_>) -> Option<Self> {
+        let address = |name: &str| Some(exports.export(name)?.start);
         Some(Self {
-            fields: all(tags, "Struct", fields)?,
-            types: all(tags, "Type", ["s", stride, owner, "EntrySizeOffset"])?,
+            fields: Table {
+                start: address("gHotSpotVMStructs")?,
+                stride: address("gHotSpotVMStructEntryArrayStride")?,
+                type_name: address("gHotSpotVMStructEntryTypeNameOffset")?,
+            },
+            field_name: address("gHotSpotVMStructEntryFieldNameOffset")?,
+            is_static: address("gHotSpotVMStructEntryIsStaticOffset")?,
+            offset: address("gHotSpotVMStructEntryOffsetOffset")?,
+            address: address("gHotSpotVMStructEntryAddressOffset")?,
+            types: Table {
+                start: address("gHotSpotVMTypes")?,
+                stride: address("gHotSpotVMTypeEntryArrayStride")?,
+                type_name: address("gHotSpotVMTypeEntryTypeNameOffset")?,
+            },
+            size: address("gHotSpotVMTypeEntrySizeOffset")?,
+        })
+    }
+}
+
+struct TableReader<'a> {
+    memory: &'a dyn TargetMemory,
+    bias: u64,
+    /// By the address of a type's name, which of [`TYPES`] it is. Many entries share each name.
+    type_names: FxHashMap<u64, Option<&'static str>>,
+}
+
+/// An entry for one of [`TYPES`].
+struct Entry {
+    type_name: &'static str,
+    bytes: Vec<u8>,
+}
+
+impl TableReader<'_> {
+    fn variable(&self, link_time_address: u64) -> Option<u64> {
+        self.memory.get(link_time_address.wrapping_add(self.bias))
+    }
+
+    fn entries(&mut self, table: Table) -> Option<Vec<Entry>> {
+        let stride = self.variable(table.stride)?;
+        if !(1..MAX_ENTRY_BYTES).contains(&stride) {
+            return None;
+        }
+        let name_column = self.variable(table.type_name)?;
+        let start = self.variable(table.start)?;
+        let all = self.memory.up_to(start, MAX_ENTRIES * stride as usize)?;
+        let mut entries = Vec::new();
+        for bytes in all.chunks_exact(stride as usize) {
+            // The table ends with an entry that has no name.
+            let Some(name @ 1..) = field::<u64>(bytes, name_column) else {
+                break;
+            };
+            if let Some(type_name) = self.known_type(name) {
+                let bytes = bytes.to_vec();
+                entries.push(Entry { type_name, bytes });
+            }
+        }
+        Some(entries)
+    }
+
+    fn known_type(&mut self, address: u64) -> Option<&'static str> {
+        *self.type_names.entry(address).or_insert_with(|| {
+            let name = self.memory.c_string(address)?;
+            TYPES.iter().copied().find(|known| *known == name)
         })
     }
 }
@@ -94,49 +152,29 @@ impl Exports {
 pub(super) struct Structs(FxHashMap<String, u64>);
 
 impl Structs {
-    pub(super) fn read(memory: &ProcessMemory, exports: &Exports, bias: u64) -> Option<Self> {
-        let value = |address: u64| memory.get::<u64>(address.wrapping_add(bias));
-        let mut type_names = FxHashMap::default();
-        // The entries of the types that we use, with each one's name.
-        let mut entries = |start: u64, stride: u64, owner: u64| {
-            let (stride, owner) = (
-                value(stride).filter(|stride| (1..MAX_ENTRY_BYTES).contains(stride))?,
-                value(owner)?,
-            );
-            let bytes = memory.up_to(value(start)?, MAX_ENTRIES * stride as usize)?;
-            let named = bytes.chunks_exact(stride as usize).map_while(|entry| {
-                let name = field::<u64>(entry, owner).filter(|&name| name != 0)?;
-                let known = || {
-                    memory
-                        .c_string(name)
-                        .and_then(|name| TYPES.into_iter().find(|known| *known == name))
-                };
-                Some(
-                    type_names
-                        .entry(name)
-                        .or_insert_with(known)
-                        .map(|name| (name, entry.to_vec())),
-                )
-            });
-            Some(named.flatten().collect::<Vec<_>>())
+    pub(super) fn read(memory: &dyn TargetMemory, exports: &Exports, bias: u64) -> Option<Self> {
+        let mut reader = TableReader {
+            memory,
+            bias,
+            type_names: FxHashMap::default(),
         };
+        let name_column = reader.variable(exports.field_name)?;
+        let is_static_column = reader.variable(exports.is_static)?;
+        let offset_column = reader.variable(exports.offset)?;
+        let address_column = reader.variable(exports.address)?;
+        let size_column = reader.variable(exports.size)?;
+
         let mut all = FxHashMap::default();
-        let [start, stride, owner, columns @ ..] = exports.fields;
-        let [name, is_static, offset, address] = columns.map(value);
-        for (owner, entry) in entries(start, stride, owner)? {
-            let place = if field::<u32>(&entry, is_static?)? != 0 {
-                address?
-            } else {
-                offset?
+        for Entry { type_name, bytes } in reader.entries(exports.fields)? {
+            let name = memory.c_string(field(&bytes, name_column)?)?;
+            let column = match field::<u32>(&bytes, is_static_column)? {
+                0 => offset_column,
+                _ => address_column,
             };
-            all.insert(
-                format!("{owner}.{}", memory.c_string(field(&entry, name?)?)?),
-                field(&entry, place)?,
-            );
+            all.insert(format!("{type_name}.{name}"), field(&bytes, column)?);
         }
-        let [start, stride, owner, size] = exports.types;
-        for (name, entry) in entries(start, stride, owner)? {
-            all.insert(name.into(), field(&entry, value(size)?)?);
+        for Entry { type_name, bytes } in reader.entries(exports.types)? {
+            all.insert(type_name.into(), field(&bytes, size_column)?);
         }
         // The tables are filled in as the library is initialised.
         all.contains_key("CodeBlob").then_some(Self(all))

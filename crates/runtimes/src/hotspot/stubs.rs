@@ -7,31 +7,19 @@
 //! hold stale addresses too. So one is believed only in code that is known to do this, and if the
 //! method that it points into has a frame of just the size that the walk has stepped over.
 
-use unspool_unwind::{Frame, RuntimeAddress};
+use unspool_unwind::Frame;
 
-use super::Running;
 use super::blob::{Blob, Content};
+use super::layout::{HOTSPOT_IN_REGISTER, HOTSPOT_RETURN, ReturnItem};
 use super::vm::Vm;
-use crate::names::NameId;
-use crate::names::Names;
-use crate::runtime::Evidence;
-use unspool_linux::bpf::layout::{CLUE_RETURN, Clue, RETURN_IN_REGISTER};
+use crate::sample::Sample;
 
 /// A return address and a frame pointer.
 const FRAME_RECORD: u64 = 16;
-/// An interpreter's frame has these fixed words, with its record.
-const LEAST_INTERPRETER_FRAME: u64 = 10 * 8;
-
-pub(super) enum Caller {
-    /// The next frame of the walk.
-    Next,
-    Skipped(NameId),
-    Lost,
-}
 
 /// Whose frame pointer a frame has.
 #[derive(PartialEq)]
-enum FramePointer {
+pub(super) enum FramePointer {
     Own,
     Callers,
     /// Its own, unless a return address shows otherwise.
@@ -39,100 +27,55 @@ enum FramePointer {
 }
 
 /// The walk's step from a frame in the code cache to the next.
-struct Step<'a> {
+pub(super) struct Step<'a> {
     blob: &'a Blob,
     frame: Frame,
     next: Frame,
     /// How much of the stack it has stepped over.
     bytes: u64,
     /// What may be the frame's return address.
-    returns: Vec<&'a Clue>,
-}
-
-impl Running {
-    /// The caller of the frame with `index`, which is in `blob` and is no interpreted method.
-    /// `words` is the clue of its frame pointer.
-    pub(super) fn caller(
-        &mut self,
-        vm: &Vm,
-        sample: &Evidence<'_>,
-        index: usize,
-        blob: &Blob,
-        words: Option<&Clue>,
-        names: &mut Names,
-    ) -> Caller {
-        let Some(step) = Step::out_of(vm, sample, index, blob) else {
-            return Caller::Next;
-        };
-        let pointer = step.frame_pointer(vm);
-        if pointer == FramePointer::Own {
-            return Caller::Next;
-        }
-        for clue in &step.returns {
-            let Some(frame_bytes) = step.size_of_caller(clue) else {
-                continue;
-            };
-            let frame = Frame::new(RuntimeAddress(clue.value), false);
-            let Some(caller) = self.blob(vm, frame.lookup_address().0, sample.time) else {
-                continue;
-            };
-            let caller = caller.value.clone();
-            let name = if caller.is_interpreter() && frame_bytes >= LEAST_INTERPRETER_FRAME {
-                words.and_then(|words| self.interpreted(vm, frame, words, sample.time, names))
-            } else if caller.stub_name().is_none()
-                && frame_bytes == caller.frame_bytes
-                && vm.keeps_frame_pointers
-            {
-                self.compiled(vm, &caller, frame, sample.time, names)
-            } else {
-                None
-            };
-            if let Some(name) = name {
-                return Caller::Skipped(name);
-            }
-        }
-        if pointer == FramePointer::Callers {
-            Caller::Lost
-        } else {
-            Caller::Next
-        }
-    }
+    pub(super) returns: Vec<ReturnItem>,
 }
 
 impl<'a> Step<'a> {
-    /// `None` if there is no step that could have skipped a caller.
-    fn out_of(vm: &Vm, sample: &Evidence<'a>, index: usize, blob: &'a Blob) -> Option<Self> {
-        let frame = sample.frames[index];
+    /// The step from the frame with `index`, which is in `blob`. `None` if there is none that could
+    /// have skipped a caller.
+    pub(super) fn out_of(
+        vm: &Vm,
+        sample: &Sample<'_>,
+        index: usize,
+        blob: &'a Blob,
+    ) -> Option<Self> {
+        let frames = &sample.stack.frames;
+        let frame = frames[index];
         // Java code is called only from a proper frame, and a method has one whenever it calls.
-        let has_called_java = index > 0
-            && vm
-                .code
-                .contains(&sample.frames[index - 1].lookup_address().0);
+        let has_called_java = index > 0 && vm.code.contains(&frames[index - 1].lookup_address().0);
         if !frame.is_interrupted() && (has_called_java || blob.stub_name().is_none()) {
             return None;
         }
-        let sp = *sample.stack_pointers.get(index).filter(|&&sp| sp != 0)?;
+        let stack_pointers = &sample.stack.stack_pointers;
+        let sp = *stack_pointers.get(index)?;
+        let bytes = stack_pointers.get(index + 1)?.checked_sub(sp)?;
         // With less than a record, the step was not one by frame pointer.
-        let bytes = sample
-            .stack_pointers
-            .get(index + 1)?
-            .checked_sub(sp)
-            .filter(|&bytes| bytes >= FRAME_RECORD)?;
-        let returns = sample
-            .clues
-            .iter()
-            .filter(|clue| clue.kind == CLUE_RETURN && clue.small == sp as u32)
-            .collect();
+        if sp == 0 || bytes < FRAME_RECORD {
+            return None;
+        }
+        let mut returns = Vec::new();
+        for &item in sample.items.as_slice::<ReturnItem>() {
+            if item.kind == HOTSPOT_RETURN && item.stack_pointer == sp as u32 {
+                returns.push(item);
+            }
+        }
         Some(Self {
             blob,
             frame,
-            next: *sample.frames.get(index + 1)?,
+            next: *frames.get(index + 1)?,
             bytes,
             returns,
         })
     }
 
-    fn frame_pointer(&self, vm: &Vm) -> FramePointer {
+    pub(super) fn frame_pointer(&self, vm: &Vm) -> FramePointer {
         let is_leaf = self.frame.is_interrupted();
         let name = match &self.blob.content {
             Content::Stub(name) => name.as_str(),
@@ -184,19 +127,20 @@ impl<'a> Step<'a> {
         let has_pushed_own = self
             .returns
             .iter()
-            .any(|clue| clue.frame == 0 && clue.value == self.next.pc().0);
+            .any(|item| item.place == 0 && item.address == self.next.pc().0);
         (self.bytes > self.blob.frame_bytes && !has_pushed_own)
             || is_register_jump(vm, self.frame.pc().0)
     }
 
-    /// The size that the caller's frame has, if `clue` is the return address.
-    fn size_of_caller(&self, clue: &Clue) -> Option<u64> {
+    /// The size that the caller's frame has, if `candidate` is the return address.
+    pub(super) fn size_of_caller(&self, candidate: &ReturnItem) -> Option<u64> {
+        let is_method = self.blob.stub_name().is_none();
         let is_interpreter = self.blob.is_interpreter();
-        let own_bytes = match clue.frame {
-            0 if self.blob.stub_name().is_none() => 8,
-            _ if self.blob.stub_name().is_none() => return None,
-            RETURN_IN_REGISTER if is_interpreter => return None,
-            RETURN_IN_REGISTER => 0,
+        let own_bytes = match candidate.place {
+            0 if is_method => 8,
+            _ if is_method => return None,
+            HOTSPOT_IN_REGISTER if is_interpreter => return None,
+            HOTSPOT_IN_REGISTER => 0,
             // It has pushed the exception, and then the address.
             place if is_interpreter => 8 * u64::from(place) + 16,
             place => 8 * u64::from(place) + 8,
@@ -206,7 +150,7 @@ impl<'a> Step<'a> {
 }
 
 fn is_register_jump(vm: &Vm, pc: u64) -> bool {
-    let Some(code) = vm.memory.get::<[u8; 4]>(pc) else {
+    let Some(code) = vm.layout.memory.get::<[u8; 4]>(pc) else {
         return false;
     };
     if cfg!(target_arch = "aarch64") {

@@ -21,30 +21,31 @@ pub(super) fn line_at(minor: u8, table: &[u8], first_line: u32, place: i32) -> O
 /// Pairs of a distance in bytes and a change of line that holds from there.
 fn by_starts(table: &[u8], place: u64) -> i64 {
     let mut start = 0;
-    let is_reached = |[distance, _]: &&[u8; 2]| {
-        start += u64::from(*distance);
-        start <= place
-    };
-    table
-        .as_chunks()
-        .0
-        .iter()
-        .take_while(is_reached)
-        .map(|&[_, change]| i64::from(change as i8))
-        .sum()
+    let mut line = 0;
+    for &[distance, change] in table.as_chunks().0 {
+        start += u64::from(distance);
+        if start > place {
+            break;
+        }
+        line += i64::from(change.cast_signed());
+    }
+    line
 }
 
-/// Pairs of a length in bytes and the change of line for those; -128 stands for no line.
+/// Pairs of a length in bytes and the change of line for those.
 fn by_lengths(table: &[u8], place: u64) -> Option<i64> {
-    let (mut end, mut line) = (0, 0);
+    const NO_LINE: i8 = -128;
+
+    let mut end = 0;
+    let mut line = 0;
     for &[length, change] in table.as_chunks().0 {
-        let change = Some(change as i8).filter(|&change| change != i8::MIN);
-        (end, line) = (
-            end + u64::from(length),
-            line + i64::from(change.unwrap_or(0)),
-        );
+        let has_line = change.cast_signed() != NO_LINE;
+        if has_line {
+            line += i64::from(change.cast_signed());
+        }
+        end += u64::from(length);
         if place < end {
-            return change.map(|_| line);
+            return has_line.then_some(line);
         }
     }
     None
@@ -53,17 +54,25 @@ fn by_lengths(table: &[u8], place: u64) -> Option<i64> {
 /// Entries whose first byte alone has its top bit set, and holds a form and a number of
 /// instructions.
 fn by_locations(table: &[u8], instruction: u64) -> Option<i64> {
-    let (mut end, mut line) = (0, 0);
+    // The forms that matter here. Any below these stays on its line.
+    const SAME_LINE: u8 = 10;
+    const TWO_LINES_ON: u8 = 12;
+    const NO_COLUMNS: u8 = 13;
+    const LONG: u8 = 14;
+    const NO_LOCATION: u8 = 15;
+
+    let mut end = 0;
+    let mut line = 0;
     for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
-        let form = entry[0] >> 3 & 15;
+        let form = (entry[0] >> 3) & 15;
         end += u64::from(entry[0] & 7) + 1;
         line += match form {
-            10..=12 => i64::from(form - 10),
-            13 | 14 => signed(&entry[1..])?,
+            SAME_LINE..=TWO_LINES_ON => i64::from(form - SAME_LINE),
+            NO_COLUMNS | LONG => signed(&entry[1..])?,
             _ => 0,
         };
         if instruction < end {
-            return (form != 15).then_some(line);
+            return (form != NO_LOCATION).then_some(line);
         }
     }
     None
@@ -71,14 +80,15 @@ fn by_locations(table: &[u8], instruction: u64) -> Option<i64> {
 
 /// Six bits at a time, lowest first, with the sign in the lowest of all.
 fn signed(bytes: &[u8]) -> Option<i64> {
-    let length = bytes.iter().take(6).position(|byte| byte & 64 == 0)? + 1;
-    let value = bytes[..length]
-        .iter()
-        .rev()
-        .fold(0, |value, byte| value << 6 | i64::from(byte & 63));
-    Some(if value & 1 == 1 {
-        -(value >> 1)
-    } else {
-        value >> 1
-    })
+    const CONTINUES: u8 = 64;
+
+    let mut value = 0;
+    for (index, &byte) in bytes.iter().take(6).enumerate() {
+        value |= i64::from(byte & 63) << (6 * index);
+        if byte & CONTINUES == 0 {
+            let size = value >> 1;
+            return Some(if value & 1 == 1 { -size } else { size });
+        }
+    }
+    None
 }

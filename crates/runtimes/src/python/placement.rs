@@ -3,20 +3,19 @@
 //! A Python frame goes where the evaluation loop is that runs it. No loop runs a suspended
 //! generator that an exception is thrown through, so its frame goes with the frame that threw.
 
-use std::ops::Range;
-
 use unspool_unwind::{Cut, End};
 
-use crate::runtime::Evidence;
-use unspool_linux::bpf::layout::{
-    CLUE_BROKEN, CLUE_INTERPRETER, CLUE_LOOP, CLUE_PYTHON, CLUE_SUSPENDED, CLUE_TOO_DEEP, Clue,
-    OUTERMOST, PYTHON_ABSENT, PYTHON_FRAME_PER_LOOP, Python,
+use super::greenlet;
+use super::layout::{
+    Config, Item, PYTHON_ABSENT, PYTHON_BROKEN, PYTHON_FRAME, PYTHON_FRAME_PER_LOOP,
+    PYTHON_INTERPRETER, PYTHON_LOOP, PYTHON_OUTERMOST, PYTHON_SUSPENDED, PYTHON_TOO_DEEP,
 };
+use crate::sample::Sample;
 
 #[derive(Default)]
 pub(super) struct Placement {
-    /// Innermost first: the index of a native frame, and the clue of a Python frame.
-    pub(super) frames: Vec<(usize, Clue)>,
+    /// Innermost first: the index of a native frame, and the item of a Python frame.
+    pub(super) frames: Vec<(usize, Item)>,
     /// The last native frame to keep, and how the stack ends there.
     pub(super) end: Option<(usize, End)>,
 }
@@ -35,64 +34,65 @@ impl Placement {
 
 /// The frames that the thread runs in one interpreter, innermost first.
 struct Chain<'a> {
-    /// See [`CLUE_INTERPRETER`].
+    /// Where on the stack they run, or [`PYTHON_OUTERMOST`].
     place: u64,
-    clues: &'a [Clue],
+    items: &'a [Item],
 }
 
 /// A Python frame of 3.9 or 3.10.
 struct Counted {
-    clue: Clue,
+    item: Item,
     is_suspended: bool,
 }
 
 /// What matters here of a walk. Frames are given by index, innermost first.
-pub(super) struct NativeStack<'a> {
+pub(super) struct NativeFrames<'a> {
     pub(super) loops: Vec<usize>,
     pub(super) greenlet_frames: Vec<usize>,
     stack_pointers: &'a [u64],
     is_whole: bool,
-    python: Python,
+    python: Config,
 }
 
-impl<'a> NativeStack<'a> {
-    pub(super) fn new(sample: &Evidence<'a>, python: &Python, greenlet_code: &Range<u64>) -> Self {
+impl<'a> NativeFrames<'a> {
+    pub(super) fn new(sample: &Sample<'a>, python: &Config) -> Self {
+        let greenlet_code = sample.module(greenlet::MODULE);
         let mut loops = Vec::new();
         let mut greenlet_frames = Vec::new();
-        for (index, frame) in sample.frames.iter().enumerate() {
+        for (index, frame) in sample.stack.frames.iter().enumerate() {
             let address = frame.lookup_address().0;
-            let is_in_part = |part: usize| {
-                address.wrapping_sub(python.loop_starts[part]) < python.loop_bytes[part].into()
-            };
-            if is_in_part(0) || is_in_part(1) {
+            let is_within = |start: u64, bytes: u32| address.wrapping_sub(start) < bytes.into();
+            if is_within(python.hot_loop_start, python.hot_loop_bytes)
+                || is_within(python.cold_loop_start, python.cold_loop_bytes)
+            {
                 loops.push(index);
-            } else if greenlet_code.contains(&address) {
+            } else if greenlet_code.is_some_and(|code| code.contains(&address)) {
                 greenlet_frames.push(index);
             }
         }
         Self {
             loops,
             greenlet_frames,
-            stack_pointers: sample.stack_pointers,
-            is_whole: sample.end == End::Root,
+            stack_pointers: &sample.stack.stack_pointers,
+            is_whole: sample.stack.end == End::Root,
             python: *python,
         }
     }
 
-    /// `None` if the frames in `clues` do not fit this stack.
-    pub(super) fn place(&self, clues: &[Clue]) -> Option<Placement> {
-        if clues.last().is_some_and(|clue| clue.kind == CLUE_BROKEN) {
+    /// `None` if the frames in `items` do not fit this stack.
+    pub(super) fn place(&self, items: &[Item]) -> Option<Placement> {
+        if items.last().is_some_and(|item| item.kind == PYTHON_BROKEN) {
             return None;
         }
         let mut chains = Vec::new();
-        for clues in clues.chunk_by(|_, next| next.kind != CLUE_INTERPRETER) {
-            if clues.iter().any(|clue| clue.kind == CLUE_PYTHON) {
-                let place = if clues[0].kind == CLUE_INTERPRETER {
-                    clues[0].value
+        for items in items.chunk_by(|_, next| next.kind != PYTHON_INTERPRETER) {
+            if items.iter().any(|item| item.kind == PYTHON_FRAME) {
+                let place = if items[0].kind == PYTHON_INTERPRETER {
+                    items[0].value
                 } else {
-                    OUTERMOST
+                    PYTHON_OUTERMOST
                 };
-                chains.push(Chain { place, clues });
+                chains.push(Chain { place, items });
             }
         }
         chains.sort_by_key(|chain| chain.place);
@@ -105,7 +105,7 @@ impl<'a> NativeStack<'a> {
         // A stale pointer on the stack can make a sub-interpreter that another thread runs look
         // like this one's.
         self.place_by_count(&chains).or_else(|| {
-            chains.retain(|chain| chain.place == OUTERMOST);
+            chains.retain(|chain| chain.place == PYTHON_OUTERMOST);
             self.place_by_count(&chains)
         })
     }
@@ -116,10 +116,10 @@ impl<'a> NativeStack<'a> {
         let mut has_all = true;
         for chain in chains {
             let mut last = None;
-            for group in chain.clues.split_inclusive(|clue| clue.kind == CLUE_LOOP) {
+            for group in chain.items.split_inclusive(|item| item.kind == PYTHON_LOOP) {
                 let mut frames = group
                     .iter()
-                    .filter(|clue| clue.kind == CLUE_PYTHON)
+                    .filter(|item| item.kind == PYTHON_FRAME)
                     .peekable();
                 if frames.peek().is_none() {
                     continue;
@@ -127,13 +127,17 @@ impl<'a> NativeStack<'a> {
                 let first = last.map_or(0, |last| last + 1);
                 let end = group.last()?;
                 last = match end.kind {
-                    CLUE_LOOP => self.holder(first, end.value),
-                    CLUE_TOO_DEEP => self.loops.iter().copied().find(|&native| native >= first),
+                    PYTHON_LOOP => self.holder(first, end.value),
+                    PYTHON_TOO_DEEP => self.loops.iter().copied().find(|&native| native >= first),
                     // C has thrown through these frames, with no Python frame beyond it.
                     _ => Some(last?),
                 };
                 match last {
-                    Some(native) => placement.frames.extend(frames.map(|&clue| (native, clue))),
+                    Some(native) => {
+                        for &item in frames {
+                            placement.frames.push((native, item));
+                        }
+                    }
                     None if self.is_whole => return None,
                     None => {
                         has_all = false;
@@ -160,14 +164,8 @@ impl<'a> NativeStack<'a> {
     /// The index of the frame, from `first` on, whose part of the stack holds `address`.
     fn holder(&self, first: usize, address: u64) -> Option<usize> {
         let holds = |pair: &[u64]| pair[0] != 0 && (pair[0]..pair[1]).contains(&address);
-        Some(
-            first
-                + self
-                    .stack_pointers
-                    .get(first..)?
-                    .windows(2)
-                    .position(holds)?,
-        )
+        let mut pairs = self.stack_pointers.get(first..)?.windows(2);
+        Some(first + pairs.position(holds)?)
     }
 
     /// The frame in which the current greenlet started, given its outermost loop. The main greenlet
@@ -182,13 +180,13 @@ impl<'a> NativeStack<'a> {
     /// In 3.9 and 3.10, nothing says which loop runs a frame, but each runs one.
     fn place_by_count(&self, chains: &[Chain<'_>]) -> Option<Placement> {
         let mut frames: Vec<Counted> = Vec::new();
-        for &clue in chains.iter().flat_map(|chain| chain.clues) {
-            match clue.kind {
-                CLUE_PYTHON => frames.push(Counted {
-                    clue,
+        for &item in chains.iter().flat_map(|chain| chain.items) {
+            match item.kind {
+                PYTHON_FRAME => frames.push(Counted {
+                    item,
                     is_suspended: false,
                 }),
-                CLUE_SUSPENDED => frames.last_mut()?.is_suspended = true,
+                PYTHON_SUSPENDED => frames.last_mut()?.is_suspended = true,
                 _ => {}
             }
         }
@@ -229,7 +227,7 @@ impl<'a> NativeStack<'a> {
         // while greenlets switch.
         let has_one_interpreter = chains
             .iter()
-            .all(|chain| chain.clues[0].kind != CLUE_INTERPRETER);
+            .all(|chain| chain.items[0].kind != PYTHON_INTERPRETER);
         if has_all && has_one_interpreter && self.greenlet_frames.is_empty() {
             return placement.cut(Cut::UnlinkedCallers);
         }
@@ -262,9 +260,9 @@ impl<'a> NativeStack<'a> {
 fn is_too_deep(chains: &[Chain<'_>]) -> bool {
     chains.iter().any(|chain| {
         chain
-            .clues
+            .items
             .last()
-            .is_some_and(|clue| clue.kind == CLUE_TOO_DEEP)
+            .is_some_and(|item| item.kind == PYTHON_TOO_DEEP)
     })
 }
 
@@ -280,9 +278,9 @@ fn one_each(frames: &[Counted], loops: &[usize]) -> Option<Placement> {
             loops.next()
         };
         let Some(native) = native else { break };
-        placement
-            .frames
-            .extend(group.iter().map(|frame| (native, frame.clue)));
+        for frame in group {
+            placement.frames.push((native, frame.item));
+        }
     }
     Some(placement)
 }

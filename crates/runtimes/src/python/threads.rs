@@ -1,12 +1,15 @@
-//! Finds the thread states whose frames a waiting thread runs. Twin of `bpf/python_threads.h`.
+//! Finds the thread states whose frames a waiting thread runs. Twin of
+//! `bpf/runtimes/python/threads.h`.
 
 use std::iter::successors;
 
+use bytemuck::Pod;
 use unspool_unwind::MAX_FRAMES;
 
-use unspool_linux::bpf::layout::{OUTERMOST, PYTHON_ABSENT, PYTHON_ENTRY_FRAMES, Python};
-use unspool_linux::process_memory::ProcessMemory;
-use unspool_linux::process_memory::field;
+use super::layout::{
+    Config, PYTHON_ABSENT, PYTHON_ENTRY_FRAMES, PYTHON_OUTERMOST, PYTHON_OWNED_BY_LOOP,
+};
+use crate::memory::{TargetMemory, field};
 
 const MAX_THREADS: usize = 4096;
 /// How far below its thread pointer a thread's id may lie.
@@ -17,8 +20,6 @@ const THREAD_BELOW_POINTER: u64 = if cfg!(target_arch = "aarch64") {
 };
 /// How much of a stack is searched for a pointer to a frame.
 const SEARCHED_BYTES: usize = 128 << 10;
-/// The owner of the frame that an evaluation loop keeps on the C stack is this or more.
-pub(super) const OWNED_BY_LOOP: u8 = 3;
 
 /// A thread state that has frames.
 pub(super) struct State {
@@ -26,13 +27,14 @@ pub(super) struct State {
     pub(super) frame: u64,
     /// In 3.11 and 3.12, the `_PyCFrame` that leads to it.
     pub(super) c_frame: u64,
-    /// Where on the stack it runs, or [`OUTERMOST`]. `None` if the process has one interpreter.
+    /// Where on the stack it runs, or [`PYTHON_OUTERMOST`]. `None` if the process has one interpreter.
     pub(super) place: Option<u64>,
 }
 
+/// A thread that is waiting.
 pub(super) struct Thread<'a> {
-    pub(super) python: &'a Python,
-    pub(super) memory: &'a ProcessMemory,
+    pub(super) python: &'a Config,
+    pub(super) memory: &'a dyn TargetMemory,
     pub(super) thread_pointer: u64,
     pub(super) stack_pointer: u64,
 }
@@ -72,7 +74,7 @@ impl Thread<'_> {
                 let place = if may_be_lent {
                     self.place_on_own_stack(&state)
                 } else {
-                    Some(OUTERMOST)
+                    Some(PYTHON_OUTERMOST)
                 };
                 if place.is_some() {
                     states.push(State { place, ..state });
@@ -82,10 +84,17 @@ impl Thread<'_> {
         states
     }
 
-    fn pointer(&self, base: u64, offset: u16) -> Option<u64> {
+    /// The field at `offset` in the structure at `base`.
+    pub(super) fn number<T: Pod>(&self, base: u64, offset: u16) -> Option<T> {
+        self.memory.get(base.wrapping_add(offset.into()))
+    }
+
+    /// The same for a pointer, unless it is null.
+    pub(super) fn pointer(&self, base: u64, offset: u16) -> Option<u64> {
         self.memory.pointer(base.wrapping_add(offset.into()))
     }
 
+    /// The first `limit` members of a list whose links are at the offset `next`.
     fn list(&self, first: Option<u64>, next: u16, limit: usize) -> Vec<u64> {
         successors(first, |&item| self.pointer(item, next))
             .take(limit)
@@ -118,16 +127,13 @@ impl Thread<'_> {
         let place = if python.c_frame_frame != PYTHON_ABSENT {
             state.c_frame
         } else if python.style == PYTHON_ENTRY_FRAMES {
-            let owner = |frame: u64| {
-                self.memory
-                    .get::<u8>(frame.wrapping_add(python.frame_mark.into()))
-            };
             let frames = successors(Some(state.frame), |&frame| {
                 self.pointer(frame, python.frame_previous)
             });
-            frames
-                .take(MAX_FRAMES)
-                .find(|&frame| owner(frame) >= Some(OWNED_BY_LOOP))?
+            frames.take(MAX_FRAMES).find(|&frame| {
+                let owner = self.number::<u8>(frame, python.frame_mark);
+                owner.is_some_and(|owner| owner >= PYTHON_OWNED_BY_LOOP)
+            })?
         } else {
             // Nothing leads from the frame to the stack, but the loop's caller keeps a pointer to
             // the frame.

@@ -166,9 +166,9 @@ impl Merger {
         match record {
             bpf::Record::Sample(sample) => {
                 self.pass_notices(sample.header.time, pipeline);
-                // The walker has put what the sample stands for where the event's period would be.
-                let cause = match self.cause_of(sample.header.weight) {
-                    Cause::Event(_) => Cause::Event(sample.header.weight),
+                // The walker gives the period even where the event's own records leave it out.
+                let cause = match self.cause_of(sample.header.period) {
+                    Cause::Event(_) => Cause::Event(sample.header.period),
                     other => other,
                 };
                 pipeline.take_sample(RawSample::walked(sample, cause));

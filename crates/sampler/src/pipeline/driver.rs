@@ -473,7 +473,7 @@ impl Pipeline {
                     for replacement in &mut mixed.runtime_frames.replacements {
                         if let RuntimeFrame::Named(id) = &mut replacement.by {
                             let name = ended.names[id.0 as usize].clone();
-                            *id = self.interner.names.intern(name.language, name.lines);
+                            *id = self.interner.names.intern(name.code, name.lines);
                         }
                     }
                     &mut mixed.header.thread

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
 use unspool_profile::{FrameId, Line, StackId};
-use unspool_runtimes::{CodeReference, Language, Names, Replacement, RuntimeFrame};
+use unspool_runtimes::{Names, Replacement, RuntimeFrame};
 use unspool_unwind::{Cut, End, Frame, RuntimeAddress};
 use unspool_unwind_build::{Site, vet};
 use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
@@ -148,7 +148,7 @@ impl Interner {
                         function: function.clone(),
                         ..Line::default()
                     };
-                    let name = self.names.intern(Language::Kernel, vec![line]);
+                    let name = self.names.intern(unspool_profile::Code::KERNEL, vec![line]);
                     stack
                         .frames
                         .push(self.stacks.frame_id(Location::Named(name)));
@@ -228,13 +228,7 @@ impl Interner {
             {
                 stack.frames.push(match replacement.by {
                     RuntimeFrame::Named(name) => self.stacks.frame_id(Location::Named(name)),
-                    RuntimeFrame::Bytecode(address, length) => self.stacks.bytecode_id(
-                        CodeReference {
-                            address,
-                            length: Some(length),
-                        },
-                        frame,
-                    ),
+                    RuntimeFrame::Bytecode(code) => self.stacks.bytecode_id(code, frame),
                 });
             }
             if stack.frames.len() == before {
@@ -320,9 +314,9 @@ fn words_of(replacement: &Replacement) -> [u64; 2] {
     let index = u64::from(replacement.index);
     match replacement.by {
         RuntimeFrame::Named(name) => [index, name.0.into()],
-        RuntimeFrame::Bytecode(address, length) => [
-            index | IS_BYTECODE | u64::from(length) << u32::BITS,
-            address,
-        ],
+        RuntimeFrame::Bytecode(code) => {
+            let length = u64::from(code.length.unwrap_or(0));
+            [index | IS_BYTECODE | length << u32::BITS, code.address]
+        }
     }
 }

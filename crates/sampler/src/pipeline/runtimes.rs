@@ -22,20 +22,16 @@ pub(super) fn runtimes<'a>(
     let mut runtime_frames = RuntimeFrames::default();
     if let (Some(user), Some(input)) = (&mut user, runtime_input) {
         let mut native = NativeStack {
+            time: header.time,
             frames: std::mem::take(&mut user.frames).into_owned(),
             end: user.end,
             stack_pointers: input.stack_pointers,
             readings: input.readings,
+            has_kernel_walker: processes.has_kernel_walker(),
             stepped_in_kernel: input.stepped_in_kernel,
         };
         let code = Code::of(&header, files);
-        runtime_frames = header.runtimes.get().name(
-            &mut native,
-            header.time,
-            processes.has_kernel_walker(),
-            &code,
-            names,
-        );
+        runtime_frames = header.runtimes.get().name(&mut native, &code, names);
         user.frames = native.frames.into();
         user.end = native.end;
     }

@@ -52,13 +52,10 @@ impl Unnamed {
     }
 
     fn batch_of(&mut self, log: CodeLog) -> &mut Batch {
-        let batch = self.batches.entry(log.id()).or_insert_with(|| Batch {
-            log: log.clone(),
+        self.batches.entry(log.id()).or_insert_with(|| Batch {
+            log,
             samples: Vec::new(),
-        });
-        // The process may have shown by now which runtime writes it.
-        batch.log = log;
-        batch
+        })
     }
 
     /// Names some samples, and moves them to `named`.

@@ -46,7 +46,7 @@ pub(super) struct Suspended {
 /// What a walk may take its rules from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rules {
-    /// Tables, runtimes and the instructions themselves.
+    /// Tables, runtimes, jitdumps and the instructions themselves.
     All,
     /// Only what the kernel walker has, so that the two can be compared.
     Kernels,
@@ -188,31 +188,44 @@ impl UserWalk {
             let Some(mapping) = self.header.space.find(address) else {
                 break;
             };
-            let rule = match code.locate(mapping, address)? {
+            let place = code.locate(mapping, address)?;
+            let mut rule = match place {
                 Some((file, offset)) => match files.rule_at(file, offset)? {
+                    Some(rule) => rule,
                     None => return Ok(End::Cut(Cut::UnreadableFile)),
+                },
+                None => Rule::Missing,
+            };
+            if rule == Rule::Missing {
+                let runtimes = self.header.runtimes.get();
+                let time = self.header.time;
+                rule = match (
+                    runtimes.step_in_runtime(&self.walk, &self.stack, time),
+                    place,
+                ) {
+                    (Some(rule), _) => rule,
+                    (None, _) if rules == Rules::Kernels => Rule::Missing,
                     // An interrupted function may not have set its frame pointer yet.
-                    Some(Rule::Missing) if rules == Rules::All && self.walk.frames.len() == 1 => {
+                    (None, Some((file, offset))) if self.walk.frames.len() == 1 => {
                         let unframed = files.leaf(file, offset)?;
                         self.readings
                             .rule_of_leaf(unframed, &self.walk.registers, &self.stack)
                     }
-                    Some(rule) => rule,
-                },
-                None if rules == Rules::Kernels => Rule::Missing,
-                None if self.header.runtimes.awaits_jitdump() => return Err(Awaited::Runtime),
-                None => {
-                    let runtimes = self.header.runtimes.get();
-                    let rule = runtimes.step(
-                        &self.walk,
-                        &self.stack,
-                        self.header.time,
-                        &mut self.readings,
-                        &code,
-                    );
-                    rule.map_err(|_| code.awaited())?
-                }
-            };
+                    (None, Some(_)) => Rule::Missing,
+                    (None, None) if self.header.runtimes.awaits_jitdump() => {
+                        return Err(Awaited::Runtime);
+                    }
+                    (None, None) => runtimes
+                        .step_in_generated_code(
+                            &self.walk,
+                            &self.stack,
+                            time,
+                            &mut self.readings,
+                            &code,
+                        )
+                        .map_err(|_| code.awaited())?,
+                };
+            }
             if let Err(end) = self.walk.step(&rule, &self.stack) {
                 return Ok(end);
             }

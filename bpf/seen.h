@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// A set of the things that this CPU has lately told user space about, so that it need not tell them with every sample.
+// A thing is known by a hash, its key. Old keys are forgotten as new ones come.
+#pragma once
+#include "state.h"
+
+// Adds `word` to a hash.
+INLINE u64 mix(u64 sum, u64 word) {
+  sum = (sum ^ word) * 0x9e3779b97f4a7c15;
+  return sum ^ sum >> 32;
+}
+
+INLINE u64 *seen_pair(struct cpu *cpu, u64 key) { return cpu->seen[bounded(key >> 20, SEEN_PAIRS)]; }
+
+INLINE int is_seen(struct cpu *cpu, u64 key) {
+  u64 *pair = seen_pair(cpu, key);
+  return pair[0] == key || pair[1] == key;
+}
+
+INLINE void mark_seen(struct cpu *cpu, u64 key) {
+  u64 *pair = seen_pair(cpu, key);
+  pair[1] = pair[0];
+  pair[0] = key;
+}
+
+// If `key` is new, the current sample wakes user space and does not wait for a batch. This is for things that user
+// space must read from the process itself, which it can do only until the process exits.
+INLINE void wake_if_new(struct cpu *cpu, u64 key) {
+  if (!is_seen(cpu, key)) {
+    mark_seen(cpu, key);
+    cpu->unwoken_bytes = settings.wake_bytes;
+  }
+}
+
+// An interrupted frame can be at any instruction. So that not every sample is new, the addresses that differ only in
+// this many low bits count as one place.
+enum { LEAF_PLACE_BITS = 6 };

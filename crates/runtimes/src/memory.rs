@@ -1,0 +1,119 @@
+//! How a runtime reads its process, be that live or recorded.
+
+use std::cell::{Cell, OnceCell};
+use std::io::ErrorKind;
+
+use bytemuck::Pod;
+use unspool_linux::perf;
+use unspool_linux::process_memory::ProcessMemory;
+
+const LONGEST_C_STRING: usize = 128;
+/// How many nanoseconds pass before we try again to open a process's memory.
+const BETWEEN_ATTEMPTS: u64 = 250_000_000;
+
+/// The memory of the profiled process. A live process goes on running, and may be hostile, so
+/// whatever is read can be garbage.
+pub trait TargetMemory {
+    /// Fills `buffer` from `address` on as far as memory is mapped, and says how far that is.
+    fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// Whether reads fail because we lack the right to them.
+    fn is_forbidden(&self) -> bool {
+        false
+    }
+}
+
+impl dyn TargetMemory + '_ {
+    /// The value at `address`, if all of it is mapped.
+    pub fn get<T: Pod>(&self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        let read = self.read_into(address, bytemuck::bytes_of_mut(&mut value));
+        (read == size_of::<T>()).then_some(value)
+    }
+
+    /// The word at `address`, unless it is null.
+    pub fn pointer(&self, address: u64) -> Option<u64> {
+        self.get(address).filter(|&word| word != 0)
+    }
+
+    /// `length` bytes from `address` on, or as many as are mapped. `None` if the first is not.
+    pub fn up_to(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = self.read_into(address, &mut bytes);
+        if read == 0 && length > 0 {
+            return None;
+        }
+        bytes.truncate(read);
+        Some(bytes)
+    }
+
+    /// The text from `address` up to a null byte, or its first 128 bytes.
+    pub fn c_string(&self, address: u64) -> Option<String> {
+        let bytes = self.up_to(address, LONGEST_C_STRING)?;
+        let text = bytes.split(|&byte| byte == 0).next()?;
+        Some(String::from_utf8_lossy(text).into_owned())
+    }
+}
+
+/// The value at `offset` in the bytes of a structure that has been read.
+pub(crate) fn field<T: Pod>(bytes: &[u8], offset: u64) -> Option<T> {
+    let bytes = bytes.get(offset as usize..)?.get(..size_of::<T>())?;
+    Some(bytemuck::pod_read_unaligned(bytes))
+}
+
+impl TargetMemory for ProcessMemory {
+    fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
+        ProcessMemory::read_into(self, address, buffer)
+    }
+}
+
+/// The memory of a live process. It takes a descriptor, so it is opened only when first read.
+pub(crate) struct LiveMemory {
+    pid: u32,
+    opened: OnceCell<ProcessMemory>,
+    failure: Cell<Option<ErrorKind>>,
+    next_attempt: Cell<u64>,
+}
+
+impl LiveMemory {
+    pub(crate) fn new(pid: u32) -> Self {
+        Self {
+            pid,
+            opened: OnceCell::new(),
+            failure: Cell::new(None),
+            next_attempt: Cell::new(0),
+        }
+    }
+
+    fn open(&self) -> Option<&ProcessMemory> {
+        if let Some(memory) = self.opened.get() {
+            return Some(memory);
+        }
+        // Once the process is gone, its pid may pass to another.
+        if self.failure.get() == Some(ErrorKind::NotFound) || perf::now() < self.next_attempt.get()
+        {
+            return None;
+        }
+        match ProcessMemory::open(self.pid) {
+            Ok(memory) => Some(self.opened.get_or_init(|| memory)),
+            Err(error) => {
+                self.failure.set(Some(error.kind()));
+                self.next_attempt.set(perf::now() + BETWEEN_ATTEMPTS);
+                None
+            }
+        }
+    }
+}
+
+impl TargetMemory for LiveMemory {
+    fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
+        match self.open() {
+            Some(memory) => memory.read_into(address, buffer),
+            None => 0,
+        }
+    }
+
+    fn is_forbidden(&self) -> bool {
+        self.open().is_none() && self.failure.get() == Some(ErrorKind::PermissionDenied)
+    }
+}
