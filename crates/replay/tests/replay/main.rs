@@ -11,4 +11,5 @@ mod made_up;
 mod other_stacks;
 mod out_of_date;
 mod programs;
+mod stepping_runtime;
 mod support;
