@@ -116,6 +116,10 @@ GLOBAL int read_runtime(u32 cpu_number, u32 index) {
   return request->needs_stack_pointers;
 }
 
+// A `count` from 1 to `limit`, in a form that shows its bound to the verifier of Linux 5.10. A comparison is not
+// enough, because clang makes that on a copy.
+INLINE u64 bounded_count(u64 count, u64 limit) { return bounded(count - 1, limit) + 1; }
+
 // Lets each runtime read, and sends what they have read.
 GLOBAL int read_runtimes(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
@@ -127,12 +131,12 @@ GLOBAL int read_runtimes(u32 cpu_number) {
   for (u32 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < READ_ONCE(runtimes->count); i++)
     needs_stack_pointers |= read_runtime(cpu_number, i);
 
-  // The masks give the verifier of Linux 5.10 a bound for each size, and are wide enough to change neither.
-  u64 words = bounded(READ_ONCE(runtimes->item_words), 1 << 24);
-  u64 frames = bounded(cpu->sample.user_frames, 2 * MAX_FRAMES);
-  if (!words || words > MAX_ITEM_WORDS || frames > MAX_FRAMES)
+  u64 words = READ_ONCE(runtimes->item_words);
+  if (!words || words > MAX_ITEM_WORDS)
     return 0;
-  if (needs_stack_pointers && cpu->keeps_pointers)
+  if (needs_stack_pointers && cpu->keeps_pointers) {
+    u64 frames = bounded_count(cpu->sample.user_frames, MAX_FRAMES);
     send_part(cpu, &runtimes->pointers_part, RECORD_STACK_POINTERS, frames * sizeof(u64));
-  return send_part(cpu, &runtimes->items_part, RECORD_RUNTIME_DATA, words * sizeof(u64));
+  }
+  return send_part(cpu, &runtimes->items_part, RECORD_RUNTIME_DATA, bounded_count(words, MAX_ITEM_WORDS) * sizeof(u64));
 }
