@@ -79,21 +79,21 @@ impl Reader<'_> {
         let Some((last_run, _)) = sizes.last() else {
             return;
         };
-        if function.name().starts_with("runtime.sigreturn") {
+        let name = function.name();
+        if name.starts_with("runtime.sigreturn") {
             // A handler returns to the first byte, and the lookup is for the byte before.
             let before = entry.saturating_sub(1);
             if builder.function(before..last_run.end) {
                 builder.row(before, Rule::Signal);
             }
         } else if builder.function(entry..last_run.end) {
-            self.rules(function, &sizes, &mut |address, rule| {
+            self.rules(function, name, &sizes, &mut |address, rule| {
                 builder.row(address, rule);
             });
         }
     }
 
-    fn rules(&mut self, function: &Function, sizes: &FrameSizes, emit: Emit<'_>) {
-        let name = function.name();
+    fn rules(&mut self, function: &Function, name: &str, sizes: &FrameSizes, emit: Emit<'_>) {
         let entry = function.addresses().start;
         // The runtime stops its own tracebacks at `sigtramp`, but a signal frame lies below it.
         let is_top = function.is_top_frame() && name != "runtime.sigtramp";
