@@ -2,7 +2,7 @@
 //! sound record.
 #![no_main]
 
-use unspool_fuzz::{CODE, DATA, bytes, check_table, file};
+use unspool_fuzz::{CODE, DATA, arch_of, bytes, check_table, file};
 
 /// The start of a CIE in `.debug_frame`.
 const CIE: &[u8] = &[
@@ -23,16 +23,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return;
     };
     let (head, tail) = data.split_at(usize::from(*split).min(data.len()));
+    let arch = arch_of(*kind);
     let file = match kind % 4 {
-        0 => file(&[], &[(".eh_frame", tail), (".eh_frame_hdr", head)]),
-        1 => file(&[], &[(".eh_frame_hdr", head), (".rodata", tail)]),
-        2 => file(&[], &[(".debug_frame", data)]),
+        0 => file(arch, &[], &[(".eh_frame", tail), (".eh_frame_hdr", head)]),
+        1 => file(arch, &[], &[(".eh_frame_hdr", head), (".rodata", tail)]),
+        2 => file(arch, &[], &[(".debug_frame", data)]),
         _ => {
             let cie = record(&[CIE, head].concat());
             let cie_pointer = 0u32.to_le_bytes();
             let start_and_length = bytes(&[CODE, DATA - CODE]);
             let fde = record(&[&cie_pointer[..], &start_and_length, tail].concat());
-            file(&[], &[(".debug_frame", &[cie, fde].concat())])
+            file(arch, &[], &[(".debug_frame", &[cie, fde].concat())])
         }
     };
     check_table(&file);

@@ -3,7 +3,7 @@
 
 use unspool_elf::VirtualAddress;
 use unspool_elf::go::FunctionTable;
-use unspool_fuzz::{CODE, DATA, bytes, check_table, file};
+use unspool_fuzz::{CODE, DATA, arch_of, bytes, check_table, file};
 
 const NAMES: &[u8] = b"runtime.systemstack\0runtime.morestack\0runtime.newstack\0runtime.asmcgocall\0runtime.mcall\0";
 
@@ -61,6 +61,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     ]);
     let table = [&header, NAMES, input].concat();
     let file = file(
+        arch_of(*release),
         input,
         &[(".data", &module_data(input)), (".gopclntab", &table)],
     );

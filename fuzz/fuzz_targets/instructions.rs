@@ -1,8 +1,10 @@
 //! Inference from code that nothing describes.
 #![no_main]
 
-use unspool_fuzz::{check_table, file};
+use unspool_fuzz::{arch_of, check_table, file};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    check_table(&file(data, &[]));
+    if let [choice, code @ ..] = data {
+        check_table(&file(arch_of(*choice), code, &[]));
+    }
 });

@@ -6,7 +6,7 @@ use unspool_elf::{Elf, FileOffset};
 use unspool_profile::{Format, Profile};
 use unspool_unwind_build::compile;
 
-pub use wrapper::{CODE, DATA, bytes, file};
+pub use wrapper::{CODE, DATA, arch_of, bytes, file};
 
 /// Compiles `file`, and checks that lookups find the rows that the table lists.
 pub fn check_table(file: &Elf) {

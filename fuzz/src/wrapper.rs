@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use unspool_elf::{Elf, Source};
+use unspool_elf::{Arch, Elf, Source};
 
 /// Where the code starts.
 pub const CODE: u64 = 0x1000;
@@ -37,9 +37,17 @@ pub fn bytes(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
+/// The architecture that the top bit of a fuzzer's byte chooses.
+pub fn arch_of(byte: u8) -> Arch {
+    if byte < 0x80 {
+        Arch::X86_64
+    } else {
+        Arch::Aarch64
+    }
+}
+
 /// A file with this code, cut or filled to a fixed length, and these sections one after another.
-/// It is for x86-64 if the total of their lengths is even, and otherwise for arm64.
-pub fn file(code: &[u8], sections: &[(&str, &[u8])]) -> Elf {
+pub fn file(arch: Arch, code: &[u8], sections: &[(&str, &[u8])]) -> Elf {
     let mut image = vec![0; CODE as usize];
     image.extend(code);
     image.resize(DATA as usize, INT3);
@@ -56,7 +64,7 @@ pub fn file(code: &[u8], sections: &[(&str, &[u8])]) -> Elf {
         }
     }
     headers.add_segment(PT_LOAD, PF_R | PF_W, DATA..image.len() as u64);
-    let machine = if (code.len() + image.len()).is_multiple_of(2) {
+    let machine = if arch == Arch::X86_64 {
         EM_X86_64
     } else {
         EM_AARCH64
