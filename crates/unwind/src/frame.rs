@@ -26,15 +26,6 @@ impl Frame {
         Self(pc.0 & !Self::INTERRUPTED)
     }
 
-    /// A frame whose next instruction is at `pc`.
-    pub fn new(pc: RuntimeAddress, interrupted: bool) -> Self {
-        if interrupted {
-            Self::interrupted_at(pc)
-        } else {
-            Self::returning_to(pc)
-        }
-    }
-
     /// The address of its next instruction.
     #[inline]
     pub fn pc(self) -> RuntimeAddress {
