@@ -11,6 +11,9 @@
 //   void read(struct cpu *cpu, u32 cpu_number)
 //     Is called after the walk, whether that has ended or is being handed off. What it passes to ADD_ITEM comes back to
 //     the runtime in user space, with the sample.
+//
+// Linux 5.10 allows calls 8 deep, and the walker has used 3 of those when it calls `read`. So a chain of GLOBAL
+// functions below that may be at most 5 long.
 #pragma once
 #include "generated.h"
 #include "part.h"

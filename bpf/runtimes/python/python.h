@@ -94,7 +94,7 @@ GLOBAL int python_read_some_frames(u32 cpu_number) {
 }
 
 // Reads the frames of each thread state that the thread runs, and says how that ended.
-GLOBAL int python_read_thread(u32 cpu_number) {
+INLINE int python_read_thread(u32 cpu_number) {
   int outcome = first_thread_state(cpu_number);
   for (int i = 0; i < PYTHON_ROUNDS; i++) {
     if (outcome == GO_ON)
