@@ -7,7 +7,6 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::{FileOffset, Source};
 use unspool_linux::bpf::layout::LEAF_CODE_BYTES;
-use unspool_unwind::{Frame, RuntimeAddress};
 use unspool_unwind_build::{Site, Table, Unframed, follows_indirect_call};
 
 /// What a frame was doing when its sample was taken.
@@ -50,15 +49,11 @@ impl Question {
     /// `source` is `None` if the file cannot be read. A frame is then believed.
     pub(super) fn answer(self, table: &Table, source: Option<&Source>) -> Answer {
         match self {
+            Self::Site(offset, Activity::Interrupted) => {
+                Answer::Site(Site::interrupted(offset, table))
+            }
             Self::Site(offset, activity) => {
-                // The answer holds for every process, so the frame's address plays no part.
-                let frame = match activity {
-                    Activity::Interrupted => Frame::interrupted_at(RuntimeAddress(0)),
-                    Activity::CallingFile | Activity::CallingGeneratedCode => {
-                        Frame::returning_to(RuntimeAddress(0))
-                    }
-                };
-                let mut site = Site::of(frame, offset, table, source);
+                let mut site = Site::calling(offset, table, source);
                 if activity == Activity::CallingGeneratedCode
                     && let Some(source) = source
                 {

@@ -77,7 +77,7 @@ impl Unnamed {
         {
             let wanted = unnamed_code_of(&batch.samples, stacks);
             batch.log.look_up(&wanted, deadline, names, |lookup| {
-                rename(&mut batch.samples, lookup, stacks)
+                rename(&mut batch.samples, lookup, stacks);
             });
             self.samples -= batch.samples.len();
             for mut sample in batch.samples {

@@ -104,7 +104,7 @@ impl Processes {
         process.read_threads(pid);
         self.insert(pid, process);
         self.change_mappings(pid, files, |mappings, shared| {
-            mappings.read_from_proc(pid, shared)
+            mappings.read_from_proc(pid, shared);
         });
         self.describe(pid);
     }
@@ -144,7 +144,7 @@ impl Processes {
     fn map(&mut self, task: Task, mapped: Mapped, time: u64, files: &mut Files) {
         self.follow_if_stranger(task.pid, files);
         self.change_mappings(task.pid, files, |mappings, shared| {
-            mappings.map(task, &mapped, time, shared)
+            mappings.map(task, &mapped, time, shared);
         });
         if let Some(process) = self.by_pid.get_mut(&task.pid)
             && process.described.awaits_executable

@@ -152,7 +152,7 @@ fn kernel_mappings(
             }
             Backing::File { file, bias } => all.push(file_mapping(addresses, file, *bias)),
             Backing::PossibleCopy(_) | Backing::Opening(_) => {
-                all.push(layout::Mapping::new(addresses, MappingRules::NotLoaded))
+                all.push(layout::Mapping::new(addresses, MappingRules::NotLoaded));
             }
         }
     }
