@@ -12,7 +12,7 @@ AS_ROOT := $(CURDIR)/scripts/as-root
 CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_ROOT) cargo test --locked
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
-.PHONY: build demo test tools lint bpf check-bpf test-steps test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench dist
+.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench dist
 
 build:
 	cargo build --locked --release
@@ -26,6 +26,10 @@ test:
 	$(CARGO_TEST) --workspace --no-run --quiet 2>/dev/null & scripts/install-tools; status=$$?; wait; exit $$status
 	$(MAKE) --no-print-directory lint check-bpf
 	$(CARGO_TEST) --workspace --no-fail-fast
+
+# As in: make test-one SUITE=record TEST=attach
+test-one:
+	$(CARGO_TEST) --workspace --test $(SUITE) -- $(TEST)
 
 tools:
 	scripts/install-tools
