@@ -10,6 +10,7 @@ AS_ROOT := $(CURDIR)/scripts/as-root
 # Tests are built by the user and run as root, since they load BPF and make cgroups and namespaces.
 # Without cgo, Go's cache does not depend on a test's CC; tests of cgo turn it on.
 CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_ROOT) cargo test --locked
+# Usage: $(call LONG_TEST,PACKAGE,FILTER) runs a package's ignored tests with that in their names, optimised.
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
 .PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench dist
@@ -71,11 +72,11 @@ test-runtimes: tools
 	$(CARGO_TEST) --workspace --no-fail-fast -- --ignored --nocapture every_runtime
 
 test-backends: tools
-	$(CARGO_TEST) -p unspool --test record -- --ignored --nocapture the_collectors
+	$(CARGO_TEST) --workspace --test record -- --ignored --nocapture the_collectors
 
 # GUESTS picks some, as in: make test-kernels GUESTS="bookworm aarch64"
 test-kernels: dist
-	@GUESTS="$(GUESTS)" $(CARGO_TEST) --quiet -p unspool --test record -- --ignored --nocapture every_kernel
+	@GUESTS="$(GUESTS)" $(CARGO_TEST) --quiet --workspace --test record -- --ignored --nocapture every_kernel
 
 # The package, its unit, the image and the DaemonSet, on a stock Debian in QEMU.
 test-installed: tools

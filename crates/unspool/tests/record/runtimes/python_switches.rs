@@ -43,8 +43,8 @@ fn through(functions: &str) -> String {
     frames.join(";...;")
 }
 
-/// Checks that the samples in `burn` have the stacks of `patterns`, or are cut for the reason
-/// given.
+/// Checks that the samples in `burn` have the stacks of `patterns`, but for a few that are cut as
+/// [`LOST`].
 #[track_caller]
 fn assert_only(recording: &Recording, patterns: &[String]) {
     let burning = recording.through("burn (witness.py)");
@@ -119,12 +119,13 @@ fn check_interpreters(prefix: &str) {
             .into(),
     ];
     let burning = recording.through("burn (witness.py)");
-    let counts = ways.map(|way| burning.count(&format!("{way};...;burn (witness.py);...")));
-    assert!(
-        counts.iter().all(|&count| count >= 20),
-        "{counts:?}: {burning}"
-    );
-    assert_eq!(counts.iter().sum::<u64>(), burning.samples(), "{burning}");
+    let mut right = 0;
+    for way in ways {
+        let count = burning.count(&format!("{way};...;burn (witness.py);..."));
+        assert!(count >= 20, "{count} samples in {way}: {burning}");
+        right += count;
+    }
+    assert_eq!(right, burning.samples(), "{burning}");
     assert_eq!(recorded_stacks(&recording), printed, "{burning}");
     assert_eq!(
         burning.count("...;_PyEval_EvalFrameDefault*;...;*.py);..."),
