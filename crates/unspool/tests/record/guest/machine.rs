@@ -72,7 +72,11 @@ impl Guest {
             kernel=$($SCRIPTS/guest-file {suite} {debian_architecture} linux-image-{flavour})
             $SCRIPTS/guest-run {architecture} $kernel job $SRC/guest/{script}"
         ));
-        boot.allow(PATIENCE).finish().expect_status(0);
+        let outcome = boot.allow(PATIENCE).finish();
+        if outcome.status != 0 {
+            println!("{}", scratch.output("tail job/out/*.log || true"));
+        }
+        outcome.expect_status(0);
         Outputs(scratch)
     }
 }
