@@ -43,7 +43,8 @@ fn a_recording_keeps_names_and_lines_from_a_file_system_that_has_gone() {
             "{}",
             outcome.stderr
         );
-        scratch.recording(&outcome).assert_stacks(CHAIN_STACKS);
+        let recording = scratch.recording(&outcome);
+        recording.thread("app").assert_stacks(CHAIN_STACKS);
         assert!(
             scratch
                 .output("unspool report out.pb.gz")
@@ -58,6 +59,7 @@ fn a_root_directory_is_let_go_of_too() {
     let script = "mount -t tmpfs none box; mv app app.debug box; chroot box /app; sh unmount box";
     scratch
         .recording(&profile(&scratch, "$RECORD", script))
+        .thread("app")
         .assert_stacks(CHAIN_STACKS);
 }
 

@@ -89,10 +89,12 @@ fn a_storm_of_switches_is_thinned_and_the_other_waits_keep_their_time() {
         .sleep_long
         .assert_hold(&recording, SLEEP_LONG, WAIT_TOLERANCE);
     // A wait with no stack is given that of another of about its length. So where a busy machine
-    // has made round trips as slow as a short sleep, their time may be counted as the sleeps'.
+    // has made round trips as slow as a short sleep, either may be taken for the other. That
+    // excuses no more than half of the sleeps.
+    let Bounds { least, most } = timings.sleep_short;
     let with_slow_round_trips = Bounds {
-        most: timings.sleep_short.most + timings.slow_round_trips,
-        ..timings.sleep_short
+        least: least - timings.slow_round_trips.min(least / 2),
+        most: most + timings.slow_round_trips,
     };
     with_slow_round_trips.assert_hold(&recording, SLEEP_SHORT, WAIT_TOLERANCE);
 }

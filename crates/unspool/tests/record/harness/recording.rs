@@ -98,6 +98,11 @@ impl Recording {
         self.narrowed(|line| line.has(glob))
     }
 
+    /// Narrows the stacks to those that have no frame like `glob`.
+    pub(crate) fn without(&self, glob: &str) -> Self {
+        self.narrowed(|line| !line.has(glob))
+    }
+
     /// Narrows the stacks to those of threads with a name like `glob`.
     pub(crate) fn thread(&self, glob: &str) -> Self {
         self.narrowed(|line| fits(glob, &line.thread))
@@ -185,9 +190,10 @@ impl Recording {
     /// Checks that there are `least` samples, and that every one matches one of `patterns`.
     #[track_caller]
     pub(crate) fn assert_all_match(&self, least: u64, patterns: &[&str]) {
-        let matching = self.count_any(patterns);
-        assert_eq!(matching, self.samples(), "not all are {patterns:?}: {self}");
-        self.assert_enough(least, matching, patterns);
+        let parsed = parse(patterns);
+        let others = self.narrowed(|line| !matches_any(&parsed, line));
+        assert!(others.lines.is_empty(), "not {patterns:?}: {others}");
+        self.assert_enough(least, self.samples(), patterns);
     }
 
     #[track_caller]

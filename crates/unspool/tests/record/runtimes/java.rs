@@ -117,8 +117,10 @@ fn assert_exceptions_have_their_methods(recording: &Recording, stub: &str) {
     let catching = format!("THREAD;...;Thrower.main*;{REPEATING};Thrower.catching*");
     let relaying = format!("{catching};Thrower.relaying*");
     let throwing = format!("{relaying};Thrower.throwing*");
+    // Any method may stop at a safepoint, which the JVM calls a polling page exception.
     repeating
         .through("*xception*")
+        .without("*handle_polling_page_exception*")
         .assert_all_match(5, &[&format!("{catching};...")]);
     repeating
         .through("Thrower.relaying*")
