@@ -79,6 +79,11 @@ hotplug() (
         echo 0 >$second; echo 1 >$second; taskset 2 ./meanwhile; taskset 2 ./again"
 )
 
+# Usage: store_has TEXT
+store_has() {
+    ./unspool query --data store -o - 2>/dev/null | grep -qF "$1"
+}
+
 # The whole machine, with the capabilities of the systemd unit.
 agent() (
     limit_locked_memory unlimited
@@ -89,6 +94,14 @@ agent() (
     ./chain
     ./syscall
     ./python3.11 -S bare.py
+    # An agent that is told to stop gives its last intervals only so long, and an emulator on a busy host can take
+    # longer to read the kernel's names.
+    for _ in $(seq 60); do
+        if store_has 'vfs_read' && store_has 'outer (bare.py)'; then
+            break
+        fi
+        sleep 1
+    done
     kill $agent
     wait $agent
     ./unspool query --data store -o out/agent.folded 2>>out/agent.log
