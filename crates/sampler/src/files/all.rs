@@ -192,7 +192,7 @@ impl Files {
     pub(crate) fn count_use(&self, id: FileId, samples: u64, time: u64) {
         if let Some(file) = self.holder.files.get(&id) {
             file.note_use(time);
-            file.samples.update(|earlier| earlier + samples);
+            file.usage.update(|usage| usage.with(samples, time));
         }
     }
 

@@ -12,7 +12,7 @@ const STALE: u64 = 2_000_000_000;
 enum Worth {
     /// It is no longer in use, and was last used at this time.
     Stale(u64),
-    /// So many samples have entered it since the last eviction. The latest sample is no guide among
+    /// So many samples have entered it of late. The latest sample is no guide among
     /// these: it is the one that has just asked for a table, which it may never need again.
     InUse(u64),
 }
@@ -28,7 +28,7 @@ pub(super) fn in_order_of_eviction<'a>(
         if used_at + STALE < now {
             Worth::Stale(used_at)
         } else {
-            Worth::InUse(file.samples.get())
+            Worth::InUse(file.usage.get().at(now))
         }
     });
     loaded

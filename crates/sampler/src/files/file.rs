@@ -17,6 +17,7 @@ use super::code::CodeCache;
 use super::content::Content;
 use super::handle::{Handle, Hold};
 use super::members::Members;
+use super::usage::Usage;
 
 /// A key of [`crate::Recording::files`]. It stands for one file in all parts of a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,8 +80,8 @@ pub(crate) struct MappedFile {
     pub(super) problem: RefCell<Option<String>>,
     /// When the last sample that entered it was taken; `None` until one has.
     pub(super) used_at: Cell<Option<u64>>,
-    /// How many samples have entered it since tables were last evicted.
-    pub(super) samples: Cell<u64>,
+    /// How many samples have entered it of late.
+    pub(super) usage: Cell<Usage>,
     /// When it was first seen to be mapped by no process.
     pub(super) unmapped_since: Cell<Option<u64>>,
     /// The memory that is set aside for a copy of it.
@@ -131,7 +132,7 @@ impl MappedFile {
             code: RefCell::default(),
             problem: None.into(),
             used_at: None.into(),
-            samples: 0.into(),
+            usage: Cell::default(),
             unmapped_since: None.into(),
             snapshot_bytes: 0.into(),
         }

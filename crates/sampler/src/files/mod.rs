@@ -26,6 +26,7 @@ mod open_job;
 mod opener;
 mod table_job;
 mod tables;
+mod usage;
 mod workers;
 
 pub(crate) use all::Files;

@@ -159,7 +159,6 @@ impl Tables {
     pub(super) fn evict(&mut self, holder: &Holder, limit: usize, now: u64) -> Vec<TableState> {
         let mut evicted = Vec::new();
         for file in in_order_of_eviction(holder.files.values(), now) {
-            file.samples.set(0);
             if self.table_bytes > limit - limit / 8 {
                 let table = file.table.replace(TableState::Absent);
                 self.table_bytes -= table.bytes();

@@ -39,13 +39,13 @@ fn eviction_keeps_the_hottest_table_although_others_were_used_later() {
     let libraries = map_libraries(&mut script, 7);
     let (hot, hot_base) = &libraries[0];
     let mut time = 10;
-    for pair in libraries[1..].chunks(2) {
+    for burst in libraries[1..].chunks(3) {
         for _ in 0..20 {
             time += 1;
             script.sample_at(0, time, PARENT, hot, *hot_base);
             script.run(time);
         }
-        for (cold, base) in pair {
+        for (cold, base) in burst {
             time += 1;
             script.sample_at(0, time, PARENT, cold, *base);
             script.run(time);
@@ -53,7 +53,7 @@ fn eviction_keeps_the_hottest_table_although_others_were_used_later() {
     }
 
     let stats = &script.pipeline.stats;
-    assert_eq!(stats.complete, 3 * 22);
+    assert_eq!(stats.complete, 2 * 23);
     assert_eq!(stats.tables_evicted, 5);
     assert_eq!(
         script.pipeline.files.tables.built, 7,
