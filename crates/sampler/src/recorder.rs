@@ -103,7 +103,6 @@ impl Recorder {
             .map(|publisher| publisher.arena().clone());
         let tables = Tables::start(arena, options.debug_folders.clone(), waker.clone())
             .cannot("start a thread")?;
-        tables.make_room(1);
         let closer = Closer::start(options).cannot("start a thread")?;
         let urgency = Urgency::raise();
         let mut files = Files::new(tables, closer, &waker).cannot("start a thread")?;

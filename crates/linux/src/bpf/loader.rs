@@ -6,6 +6,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::thread;
 
 use aya_obj::btf::BtfFeatures;
 use aya_obj::generated::bpf_prog_type::{
@@ -14,6 +17,7 @@ use aya_obj::generated::bpf_prog_type::{
 use aya_obj::{EbpfSectionKind, Object};
 use nix::libc;
 
+use super::arena::Arena;
 use super::btf::{self, Btf, KERNEL_BTF};
 use super::guard;
 use super::layout::Settings;
@@ -44,7 +48,7 @@ pub(super) struct Loaded {
     /// The program of `bpf/stopped.h`, if waits are recorded and the kernel takes it.
     pub(super) register_reader: Option<OwnedFd>,
     pub(super) verified_instructions: Option<u32>,
-    pub(super) slabs: KernelSlabs,
+    pub(super) arena: Arc<Arena>,
     pub(super) states: Map,
     pub(super) processes: Map,
     pub(super) targets: Map,
@@ -93,11 +97,28 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
     let mut maps = create_maps(&mut object, lengths)?;
     link(&mut object, &maps)?;
 
-    let verdict = if settings.call_period == 0 {
-        load_program(&object, "on_sample", BPF_PROG_TYPE_PERF_EVENT, &types)?
-    } else {
-        load_program(&object, "on_call", BPF_PROG_TYPE_KPROBE, &types)?
-    };
+    let mut take = |name| maps.remove(name).ok_or_else(|| missing(name));
+    let slabs = take("arena")?;
+    let arena = Arena::new(Box::new(KernelSlabs {
+        outer: slabs.map,
+        definition: slabs.definition.inner().ok_or_else(|| missing("slabs"))?,
+        example: slabs.example,
+    }));
+
+    // Nothing can be published before the first slab is there, and the first samples of a runtime
+    // would go unread. Adding it waits for an RCU grace period, which the verifier's time covers.
+    let verdict = thread::scope(|threads| {
+        let first_slab = threads.spawn(|| arena.make_room(1));
+        let verdict = if settings.call_period == 0 {
+            load_program(&object, "on_sample", BPF_PROG_TYPE_PERF_EVENT, &types)
+        } else {
+            load_program(&object, "on_call", BPF_PROG_TYPE_KPROBE, &types)
+        };
+        first_slab
+            .join()
+            .unwrap_or_else(|panic| resume_unwind(panic))?;
+        verdict
+    })?;
     let program = verdict
         .program
         .map_err(|error| explain_rejection(error, &verdict.log))?;
@@ -109,17 +130,11 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
             .ok();
     }
 
-    let mut take = |name| maps.remove(name).ok_or_else(|| missing(name));
-    let arena = take("arena")?;
     Ok(Loaded {
         program,
         register_reader,
         verified_instructions: verified_instructions(&verdict.log),
-        slabs: KernelSlabs {
-            outer: arena.map,
-            definition: arena.definition.inner().ok_or_else(|| missing("slabs"))?,
-            example: arena.example,
-        },
+        arena,
         states: take("cpus")?.map,
         processes: take("processes")?.map,
         targets: take("targets")?.map,

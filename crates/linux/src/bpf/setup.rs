@@ -3,7 +3,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use super::arena::Arena;
 use super::guard;
 use super::layout::{MAX_PIDS, STATES_FOR_PROBES, Settings};
 use super::loader::{self, Failure, Loaded, MapLengths};
@@ -77,7 +76,7 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
     }
 
     let publisher = Publisher::new(
-        Arena::new(Box::new(loaded.slabs)),
+        loaded.arena,
         map_array(&loaded.processes)?,
         map_array(&loaded.targets)?,
     );
