@@ -79,9 +79,9 @@ hotplug() (
         echo 0 >$second; echo 1 >$second; taskset 2 ./meanwhile; taskset 2 ./again"
 )
 
-# Usage: store_has TEXT
-store_has() {
-    ./unspool query --data store -o - 2>/dev/null | grep -qF "$1"
+store_has_the_work() {
+    ./unspool query --data store -o so_far.folded 2>/dev/null &&
+        grep -qF vfs_read so_far.folded && grep -qF 'outer (bare.py)' so_far.folded
 }
 
 # The whole machine, with the capabilities of the systemd unit.
@@ -96,8 +96,8 @@ agent() (
     ./python3.11 -S bare.py
     # An agent that is told to stop gives its last intervals only so long, and an emulator on a busy host can take
     # longer to read the kernel's names.
-    for _ in $(seq 60); do
-        if store_has 'vfs_read' && store_has 'outer (bare.py)'; then
+    for _ in $(seq 10); do
+        if store_has_the_work; then
             break
         fi
         sleep 1
