@@ -288,7 +288,9 @@ impl Plan<'_> {
         const MOST_FOR_ALL: usize = 128 << 20;
         let most_for_one = match self.options.trigger {
             Trigger::Cpu => 16 << 20,
-            _ => 64 << 20,
+            Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } | Trigger::Call { .. } => {
+                64 << 20
+            }
         };
         let bytes = (self.rate_per_cpu() as usize * BYTES_PER_HERTZ)
             .next_power_of_two()
@@ -322,7 +324,9 @@ impl Plan<'_> {
     fn rate_per_cpu(&self) -> u64 {
         match self.options.trigger {
             Trigger::Cpu => self.options.frequency.into(),
-            _ => BURST_RATE,
+            Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } | Trigger::Call { .. } => {
+                BURST_RATE
+            }
         }
     }
 
@@ -330,7 +334,7 @@ impl Plan<'_> {
     fn call_period(&self) -> Option<u64> {
         match self.options.trigger {
             Trigger::Call { period, .. } => Some(period),
-            _ => None,
+            Trigger::Cpu | Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } => None,
         }
     }
 }

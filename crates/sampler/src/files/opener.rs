@@ -1,6 +1,7 @@
 //! Has workers find out what new mappings are of.
 
 use std::cell::OnceCell;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -30,7 +31,7 @@ pub(crate) enum Original {
 enum Report {
     File(OpenedFile),
     Anonymous,
-    /// Anonymous memory lies where the file in [`Pending::original`] has code.
+    /// Anonymous memory lies where the file of a [`Task::Compare`] has code.
     Copy {
         bias: u64,
         probes: Probes,
@@ -40,8 +41,23 @@ enum Report {
 
 struct Pending {
     opening: Rc<Opening>,
-    /// The file that anonymous memory is being compared with.
-    original: Option<Rc<MappedFile>>,
+    task: Task,
+}
+
+/// What a worker is doing for an [`Opening`].
+enum Task {
+    Open {
+        /// The version that the job may fall back on, which must stay known until then.
+        _known: Option<Rc<MappedFile>>,
+    },
+    /// It compares anonymous memory with this file.
+    Compare(Rc<MappedFile>),
+}
+
+/// A mapping whose inode is already being opened for another.
+struct Queued {
+    opening: Rc<Opening>,
+    time: u64,
 }
 
 pub(super) struct Opener {
@@ -49,6 +65,9 @@ pub(super) struct Opener {
     waker: Waker,
     /// By [`Opening::number`], those that a worker has.
     pending: FxHashMap<u64, Pending>,
+    /// Each device and inode that a worker is opening, with its later mappings. A job for each of
+    /// those would hold a descriptor for each, and attaching to many processes would run out.
+    queues: FxHashMap<(u64, u64), VecDeque<Queued>>,
     /// Anonymous memory whose original is itself still being opened.
     comparisons: Vec<(Rc<Opening>, Original)>,
     count: u64,
@@ -63,6 +82,7 @@ impl Opener {
             workers,
             waker,
             pending: FxHashMap::default(),
+            queues: FxHashMap::default(),
             comparisons: Vec::new(),
             count: 0,
             report,
@@ -83,15 +103,46 @@ impl Opener {
         holder: &Holder,
     ) -> Backing {
         let opening = self.new_opening(tid, mapped);
-        let job = holder.job_for(tid, mapped, time);
-        let pending = Pending {
+        let queued = Queued {
             opening: opening.clone(),
-            original: None,
+            time,
         };
-        self.submit(mapped.device, pending, move || {
+        if let Some(queue) = self.queues.get_mut(&inode_of(mapped)) {
+            queue.push_back(queued);
+        } else {
+            self.queues.insert(inode_of(mapped), VecDeque::new());
+            self.start_opening(queued, holder);
+        }
+        Backing::Opening(opening)
+    }
+
+    fn start_opening(&mut self, Queued { opening, time }: Queued, holder: &Holder) {
+        let job = holder.job_for(opening.tid, &opening.mapped, time);
+        let task = Task::Open {
+            _known: holder.latest(&opening.mapped),
+        };
+        let device = opening.mapped.device;
+        self.submit(device, Pending { opening, task }, move || {
             job.run().map_or(Report::Anonymous, Report::File)
         });
-        Backing::Opening(opening)
+    }
+
+    /// Once a job for an inode has ended, gives its file to the mappings that have waited. The first
+    /// that it does not fit gets a job of its own.
+    fn serve_queue(&mut self, inode: (u64, u64), holder: &Holder, done: &mut Vec<Awaited>) {
+        while let Some(queued) = self.queues.get_mut(&inode).and_then(VecDeque::pop_front) {
+            let opening = &queued.opening;
+            let Some(file) = holder.find(&opening.mapped) else {
+                self.start_opening(queued, holder);
+                return;
+            };
+            opening.outcome.get_or_init(|| Backing::File {
+                bias: file.bias(&opening.mapped),
+                file,
+            });
+            done.push(Awaited::Opening(opening.number));
+        }
+        self.queues.remove(&inode);
     }
 
     /// Starts to compare the anonymous memory in `mapped` with the code of `original`.
@@ -125,6 +176,9 @@ impl Opener {
                 let outcome = outcome_of(report, &pending, holder);
                 pending.opening.outcome.get_or_init(|| outcome);
                 done.push(Awaited::Opening(number));
+                if let Task::Open { .. } = pending.task {
+                    self.serve_queue(inode_of(&pending.opening.mapped), holder, done);
+                }
             }
         }
         if done.len() == before {
@@ -174,7 +228,7 @@ impl Opener {
         let device = file.device;
         let pending = Pending {
             opening,
-            original: Some(file),
+            task: Task::Compare(file),
         };
         self.submit(device, pending, move || {
             job.run().unwrap_or(Report::Anonymous)
@@ -203,9 +257,17 @@ impl Opener {
     }
 }
 
+fn inode_of(mapped: &Mapped) -> (u64, u64) {
+    (mapped.device, mapped.inode)
+}
+
 fn outcome_of(report: Report, pending: &Pending, holder: &mut Holder) -> Backing {
     let Opening { tid, mapped, .. } = &*pending.opening;
-    match (report, pending.original.clone()) {
+    let original = match &pending.task {
+        Task::Open { .. } => None,
+        Task::Compare(file) => Some(file.clone()),
+    };
+    match (report, original) {
         (Report::File(opened), None) => {
             let file = holder.install(*tid, mapped, opened);
             Backing::File {

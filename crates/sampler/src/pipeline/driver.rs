@@ -23,6 +23,10 @@ use crate::processes::{Processes, SampledThread};
 use crate::stats::Stats;
 use crate::waits::{Charge, Stopped, Waits, read_stopped};
 
+/// A sample waits for at most this many nanoseconds. A file system may never answer, and the agent's
+/// recording never ends.
+const LONGEST_WAIT: u64 = 60_000_000_000;
+
 pub(crate) struct Pipeline {
     pub(crate) processes: Processes,
     pub(crate) files: Files,
@@ -419,6 +423,12 @@ impl Pipeline {
     /// Does what need not be done for each sample, once the rings have been drained.
     pub(crate) fn end_round(&mut self, now: u64) {
         self.take_finished_jobs();
+        for sample in self
+            .waiting
+            .take_older_than(now.saturating_sub(LONGEST_WAIT))
+        {
+            self.give_up(sample);
+        }
         self.release_unnamed(Release::Ended);
         if self.files.tables.bytes() > self.table_limit {
             self.interner.stacks.report_use(&self.files);

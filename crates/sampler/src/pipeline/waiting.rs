@@ -15,6 +15,13 @@ pub(super) enum Stalled {
 }
 
 impl Stalled {
+    fn time(&self) -> u64 {
+        match self {
+            Self::Walk(walk) | Self::CrossCheck(CrossCheck { walk, .. }) => walk.header.time,
+            Self::Intern(sample) => sample.header.time,
+        }
+    }
+
     fn bytes(&self) -> usize {
         match self {
             Self::Walk(walk) | Self::CrossCheck(CrossCheck { walk, .. }) => walk.bytes(),
@@ -72,6 +79,25 @@ impl Waiting {
             .drain()
             .flat_map(|(_, queue)| queue.samples)
             .collect()
+    }
+
+    /// Takes the samples at the front of each queue that are from before `time`.
+    pub(super) fn take_older_than(&mut self, time: u64) -> Vec<Stalled> {
+        let mut taken = Vec::new();
+        for queue in self.queues.values_mut() {
+            let count = queue
+                .samples
+                .iter()
+                .take_while(|sample| sample.time() < time)
+                .count();
+            for sample in queue.samples.drain(..count) {
+                queue.bytes -= sample.bytes();
+                self.bytes -= sample.bytes();
+                taken.push(sample);
+            }
+        }
+        self.queues.retain(|_, queue| !queue.samples.is_empty());
+        taken
     }
 
     /// While the samples are over the limit, takes one that must give up. It is the last of the

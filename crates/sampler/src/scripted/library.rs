@@ -60,6 +60,10 @@ impl Library {
         Self { path, frame_bytes }
     }
 
+    pub(super) fn delete(&self) {
+        fs::remove_file(&self.path).unwrap();
+    }
+
     pub(super) fn mapped_at(&self, start: u64) -> Mapped {
         let status = self.path.metadata().unwrap();
         Mapped {

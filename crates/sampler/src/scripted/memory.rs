@@ -1,6 +1,7 @@
 //! Tables and waiting samples that do not fit the memory limit.
 
 use unspool_linux::perf::Change;
+use unspool_unwind::Cut;
 
 use super::library::{BASE, Library};
 use super::script::{PARENT, Script};
@@ -109,4 +110,21 @@ fn samples_with_no_room_to_wait_are_cut_and_say_so_but_none_is_dropped() {
         "{whole} whole and {cut} cut"
     );
     assert_eq!(script.pipeline.stats.complete, whole as u64);
+}
+
+#[test]
+fn a_sample_that_has_waited_for_a_minute_is_cut_and_counted() {
+    let mut script = Script::new();
+    let library = script.library("library");
+    script.map(0, 1, PARENT, &library);
+    script.sample(0, 10, PARENT, &library);
+    script.sample(0, 50_000, PARENT, &library);
+    // One round cannot both open a file and build its table, so the first sample still waits when
+    // its time is up.
+    assert_eq!(
+        script.lines_until(61_000)[1],
+        "50000 parent library library whole"
+    );
+    assert_eq!(script.pipeline.stats.samples, 2);
+    assert_eq!(script.pipeline.stats.truncated[Cut::Overloaded.reason()], 1);
 }

@@ -2,7 +2,7 @@
 
 use unspool_linux::perf::Change;
 
-use super::script::{CHILD, PARENT, STRANGER, Script};
+use super::script::{CHILD, PARENT, STRANGER, Script, task};
 
 #[test]
 fn a_child_has_its_parents_mappings_and_changes_only_its_own() {
@@ -152,5 +152,38 @@ fn a_sample_that_waits_past_the_end_of_a_part_is_in_the_next_with_its_own_thread
     assert_eq!(
         script.lines_until(80),
         ["60 child late late whole", "70 parent ready ready whole"]
+    );
+}
+
+#[test]
+fn a_library_of_many_processes_takes_one_descriptor_and_leaves_room_for_other_files() {
+    let mut script = Script::new();
+    let common = script.library("common");
+    let doomed = script.library("doomed");
+    // There are more mappings in one round than files are usually kept open.
+    for number in 1..=2000 {
+        let child = task(STRANGER.pid + number);
+        script.change(
+            0,
+            10,
+            Change::Forked {
+                child,
+                parent: PARENT,
+            },
+        );
+        script.map(0, 10, child, &common);
+    }
+    script.map(0, 20, PARENT, &doomed);
+    script.run(30);
+
+    doomed.delete();
+    script.sample(0, 40, PARENT, &doomed);
+    script.sample(0, 50, task(STRANGER.pid + 2000), &common);
+    assert_eq!(
+        script.lines_until(60),
+        [
+            "40 parent doomed doomed whole",
+            "50 parent common common whole"
+        ]
     );
 }

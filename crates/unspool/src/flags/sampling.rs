@@ -31,7 +31,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_enum, default_value_t = WalkerName::Auto)]
     walker: WalkerName,
     /// The memory for unwind tables, in the kernel and in this process together, such as 64M or 1G.
-    /// The least recently used are evicted, and built again when needed [default: 256M]
+    /// The least used are evicted, and built again when needed [default: 256M]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory_limit: Option<u64>,
     /// Under sudo, run the command as root with root's environment, and not as the user who ran
