@@ -57,6 +57,18 @@ impl Destination {
         bail!("cannot write {}: {cause}", path.display())
     }
 
+    /// Our standard output, which is called `name` in messages. It need not be at that path.
+    pub(crate) fn standard_output(name: &str) -> Result<Self> {
+        let stream = io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .with_context(|| format!("cannot write {name}"))?;
+        Ok(Self {
+            path: name.into(),
+            place: Place::Standard(stream.into()),
+        })
+    }
+
     pub(crate) fn is_stream(&self) -> bool {
         !matches!(self.place, Place::File { .. })
     }

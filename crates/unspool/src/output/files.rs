@@ -26,7 +26,7 @@ impl Output {
         if matches!(path.to_str(), Some("-" | STDOUT)) {
             return Ok(Self {
                 format: Format::Folded,
-                destination: Destination::check(Path::new(STDOUT))?,
+                destination: Destination::standard_output(STDOUT)?,
             });
         }
         Ok(Self {

@@ -148,6 +148,15 @@ fn a_dash_prints_folded_text_and_its_reader_may_stop_early() {
 }
 
 #[test]
+fn a_dash_prints_where_standard_output_has_no_path() {
+    let scratch = Scratch::new("echo 't;f 1' >in.folded");
+    let outcome = scratch.run(
+        "unshare -m sh -ec 'mount -t tmpfs none /dev; unspool report in.folded -o -; ls /dev'",
+    );
+    assert_eq!(outcome.stdout, "t;f 1\n");
+}
+
+#[test]
 fn standard_output_is_written_to_even_when_it_is_a_file() {
     let scratch = Scratch::new(
         "{ echo before; unspool record -o a.svg --stats /dev/stdout -- true; echo after; } >log",
