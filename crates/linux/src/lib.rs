@@ -9,6 +9,7 @@
 //! | [`shared_memory`] | The mappings under those rings and under BPF maps |
 //! | [`procfs`], [`process_memory`] | Reads a process's state and its memory |
 //! | [`file_status`], [`vdso`] | Identifies a mapped file; reads the one library that has none |
+//! | [`page_cache`] | Reads a file without waiting for its file system |
 //! | [`cpus`] | Which CPUs are online, and what a hypervisor took of them |
 //! | [`privilege`], [`this_process`], [`this_thread`] | The profiler's own rights and settings |
 //!
@@ -18,6 +19,7 @@ pub mod bpf;
 pub mod cpus;
 pub mod error;
 pub mod file_status;
+pub mod page_cache;
 pub mod perf;
 pub mod privilege;
 pub mod process_memory;

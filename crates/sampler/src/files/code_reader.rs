@@ -2,13 +2,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use unspool_unwind_build::Table;
+use unspool_unwind_build::{Site, Table};
 
 use super::backing::Awaited;
 use super::code::{Activity, Answer, Question};
@@ -70,22 +69,30 @@ impl CodeReader {
         question: Question,
     ) -> Result<Option<Answer>, Awaited> {
         let mut cache = file.code.borrow_mut();
-        let slot = match cache.answers.entry(question) {
-            Entry::Occupied(asked) if asked.get().is_some() => return Ok(asked.get().clone()),
-            Entry::Occupied(_) => return Err(Awaited::Code(file.id)),
-            Entry::Vacant(slot) => slot,
-        };
+        match cache.answers.get(&question) {
+            Some(Some(answer)) => return Ok(Some(answer.clone())),
+            Some(None) => return Err(Awaited::Code(file.id)),
+            None => {}
+        }
         let TableState::Ready { table, .. } = &*file.table.borrow() else {
             return Ok(None);
         };
-        self.kept_answers.update(|count| count + 1);
-
-        // Only a return address is checked against the instructions.
+        // This answer takes no reading, and there is one for nearly every sample, so it is not kept.
         if let Question::Site(offset, Activity::Interrupted) = question {
             file.note_frame(offset);
-            return Ok(slot.insert(Some(question.answer(table, None))).clone());
+            return Ok(Some(question.answer(table, None)));
         }
-        slot.insert(None);
+        self.kept_answers.update(|count| count + 1);
+        // Where no file system need be waited for, the sample is spared its wait.
+        let read = |start, bytes: &mut [u8]| file.handle.lock().content.read_at_once(start, bytes);
+        if let Question::Site(offset, Activity::CallingFile) = question
+            && let Some(site) = Site::calling_plainly(offset, table, read)
+        {
+            file.note_frame(site.offset);
+            cache.answers.insert(question, Some(Answer::Site(site)));
+            return Ok(Some(Answer::Site(site)));
+        }
+        cache.answers.insert(question, None);
         let mut batches = self.batches.borrow_mut();
         let batch = batches.entry(file.id).or_insert_with(|| Batch {
             device: file.device,

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::sys::resource::{Resource, getrlimit};
-use unspool_elf::Source;
+use unspool_elf::{FileOffset, Source};
 use unspool_linux::file_status::FileStatus;
+use unspool_linux::page_cache;
 
 /// Past this many open files, one that can be found again by its path is closed.
 const USUAL_OPEN_FILES: usize = 512;
@@ -153,6 +154,28 @@ impl Content {
         stored
             .cached_status()
             .is_some_and(|now| stored.version == now.into())
+    }
+
+    /// Fills `bytes` from `offset`, if they are in memory and are surely those that were mapped.
+    pub(super) fn read_at_once(&self, offset: FileOffset, bytes: &mut [u8]) -> bool {
+        match self {
+            Self::Memory(source)
+            | Self::Stored(Stored {
+                snapshot: Some(source),
+                ..
+            }) => source.read_into(offset, bytes).is_ok(),
+            Self::Stored(Stored {
+                descriptor: Some(descriptor),
+                offsets,
+                ..
+            }) => {
+                let start = offsets.start.saturating_add(offset.0);
+                start.saturating_add(bytes.len() as u64) <= offsets.end
+                    && page_cache::read(&descriptor.file, start, bytes)
+                    && self.is_surely_current()
+            }
+            Self::Stored(_) | Self::Lost(_) => false,
+        }
     }
 
     /// Whether it is known that no process can map these bytes again.

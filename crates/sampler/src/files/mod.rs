@@ -5,8 +5,8 @@
 //! from being unmounted.
 //!
 //! The thread that drains the rings calls all of this, and must never wait for a file system, or
-//! one slow server would cost every process its samples. So whatever opens, reads or closes a file
-//! is a job for [`workers`], and only the samples that need the result wait for it.
+//! one slow server would cost every process its samples. So whatever might wait, in opening, reading
+//! or closing a file, is a job for [`workers`], and only the samples that need the result wait for it.
 
 mod all;
 mod backing;

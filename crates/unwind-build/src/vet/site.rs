@@ -78,6 +78,23 @@ impl Site {
         site
     }
 
+    /// [`Site::calling`], if the last few bytes before the return address settle it, as they nearly
+    /// always do. `read` fills a buffer from an offset in the file, and says whether it could.
+    pub fn calling_plainly(
+        offset: FileOffset,
+        table: &Table,
+        read: impl FnOnce(FileOffset, &mut [u8]) -> bool,
+    ) -> Option<Self> {
+        let start = offset.0.checked_sub(LONGEST_CALL as u64 - 1)?;
+        let mut before = [0; LONGEST_CALL];
+        if read(FileOffset(start), &mut before)
+            && instruction_set(table.abi()).ends_with_call(&before)
+        {
+            return Some(Self::calling(offset, table, None));
+        }
+        None
+    }
+
     /// The same frame, found as the caller of [unseen](Self::unseen) code. If it has called a
     /// function of its own file that makes no tail call, then the frame pointer was an outer
     /// frame's, and callers would be missing.
