@@ -19,6 +19,11 @@ const SAMPLES_PER_LOOK: u32 = 10;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+/// Most processes that generate code never write either file. While none has, the pause grows to
+/// this share of the time for which that has been so, up to a limit.
+const IDLE_TIME_PER_PAUSE: u32 = 8;
+const LONGEST_IDLE_PAUSE: Duration = Duration::from_millis(250);
+
 /// A process that is followed takes up to five descriptors, and most must be left for other uses.
 const DESCRIPTORS_PER_PROCESS: u64 = 16;
 
@@ -106,12 +111,14 @@ impl Drop for Follower {
 /// The thread's work, until the [`Follower`] is dropped.
 fn read_all(new_readers: &Receiver<Reader>, pause: Duration) {
     let mut readers = Vec::new();
-    let mut next_look = Instant::now() + pause;
+    let mut idle_since = Instant::now();
+    let mut next_look = idle_since + pause;
     loop {
         match new_readers.try_recv() {
             Ok(reader) => {
                 readers.push(reader);
                 readers.extend(new_readers.try_iter());
+                idle_since = Instant::now();
             }
             Err(TryRecvError::Empty) => {}
             Err(TryRecvError::Disconnected) => return,
@@ -127,8 +134,14 @@ fn read_all(new_readers: &Receiver<Reader>, pause: Duration) {
             }
             true
         });
-        if is_due {
-            next_look = Instant::now() + pause;
+        let now = Instant::now();
+        if readers.iter().any(Reader::has_file) {
+            idle_since = now;
+        }
+        let idle_pause = ((now - idle_since) / IDLE_TIME_PER_PAUSE).min(LONGEST_IDLE_PAUSE);
+        let latest = now + pause.max(idle_pause);
+        if is_due || latest < next_look {
+            next_look = latest;
         }
         if readers.is_empty() {
             thread::park();

@@ -53,6 +53,11 @@ impl Reader {
         log.lock().problems.push(problem);
     }
 
+    /// Whether the process has a perf map or a jitdump that is being read.
+    pub(super) fn has_file(&self) -> bool {
+        self.jitdump.is_some() || matches!(self.map, PerfMap::Open(..))
+    }
+
     /// `None` once there is nothing left to do.
     pub(super) fn log(&self) -> Option<CodeLog> {
         let log = CodeLog(self.log.upgrade()?);
