@@ -70,8 +70,9 @@ pub struct Woken {
     pub saw_exit: bool,
 }
 
-/// What ended a sleep, other than the rings and the workers.
+/// What ended a sleep, other than the rings.
 struct Signals {
+    has_finished_job: bool,
     is_interrupted: bool,
     have_cpus_changed: bool,
 }
@@ -192,6 +193,10 @@ impl Recorder {
         sink: impl FnMut(Sample),
     ) -> Result<Woken> {
         let signals = self.sleep(timeout.min(self.longest_sleep()), interrupt)?;
+        if signals.has_finished_job {
+            self.waker.reset();
+            self.pipeline.take_finished_jobs();
+        }
         self.drain();
         if let Some(attachment) = &mut self.attachment
             && let Err(error) = attachment.catch_up(&mut self.sources)
@@ -229,16 +234,17 @@ impl Recorder {
 
     fn sleep(&self, timeout: Duration, interrupt: Option<BorrowedFd<'_>>) -> Result<Signals> {
         let mut descriptors = self.sources.descriptors();
-        descriptors.push(self.waker.as_fd());
         let mut add = |descriptor| {
             descriptors.push(descriptor);
             descriptors.len() - 1
         };
+        let waker_index = add(self.waker.as_fd());
         let interrupt_index = interrupt.map(&mut add);
         let cpus_index = self.cpus.source().map(&mut add);
 
         let is_ready = await_readable(&descriptors, timeout)?;
         Ok(Signals {
+            has_finished_job: is_ready[waker_index],
             is_interrupted: interrupt_index.is_some_and(|index| is_ready[index]),
             have_cpus_changed: cpus_index.is_some_and(|index| is_ready[index]),
         })
@@ -246,8 +252,6 @@ impl Recorder {
 
     /// Gives the number of waiting threads that it read.
     fn drain(&mut self) -> usize {
-        self.waker.reset();
-        self.pipeline.take_finished_jobs();
         let horizon = perf::now();
         self.sources.drain(horizon, &mut self.pipeline);
         let read = self

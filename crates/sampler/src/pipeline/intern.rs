@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
 
 use super::code::Code;
 use super::sample::{Header, InternedSample, MixedSample, UserFrames};
-use super::stacks::{Location, Stack, Stacks, number_of_end};
+use super::stacks::{Digest, Location, Stack, Stacks, number_of_end};
 use crate::events::raw::KernelFrames;
 use crate::files::{Activity, Awaited, FileId, Files};
 use crate::processes::Mapping;
@@ -35,7 +35,7 @@ pub(super) struct Interner {
     pub(super) stacks: Stacks,
     pub(super) names: Names,
     /// From a hash of a sample's addresses and mappings straight to its stack.
-    shortcuts: FxHashMap<u128, StackId>,
+    shortcuts: FxHashMap<Digest, StackId>,
     /// The frames in files that have been checked.
     sites: FxHashMap<(FileId, FileOffset, Activity), (Site, FrameId)>,
 }
@@ -62,8 +62,11 @@ impl Interner {
             None => {
                 let stack = self.resolve(sample, files, if_not_ready)?;
                 let stack = self.stacks.stack_id(stack);
-                // A stack that may have been cut for lack of time says nothing of the next.
-                if let (Some(key), IfNotReady::Wait) = (shortcut, if_not_ready) {
+                // A stack that may have been cut for lack of time says nothing of the next. And most
+                // stacks of a large program come only once, so a shortcut is made the second time.
+                if let (Some(key), IfNotReady::Wait) = (shortcut, if_not_ready)
+                    && self.stacks.was_used(stack)
+                {
                     if self.shortcuts.len() == MAX_SHORTCUTS {
                         self.shortcuts.clear();
                     }
@@ -273,9 +276,9 @@ impl Interner {
     }
 }
 
-/// A 128-bit hash of all that a sample's stack depends on, which does not collide in practice.
+/// A hash of all that a sample's stack depends on.
 /// `None` for the rare samples whose stacks depend on more.
-fn shortcut_of(sample: &MixedSample<'_>) -> Option<u128> {
+fn shortcut_of(sample: &MixedSample<'_>) -> Option<Digest> {
     // The three parts have different seeds, so that one cannot cancel another.
     const KERNEL_SEED: u64 = u64::MAX;
     const RUNTIME_SEED: u64 = u64::MAX - 1;
@@ -283,7 +286,7 @@ fn shortcut_of(sample: &MixedSample<'_>) -> Option<u128> {
     let KernelFrames::Addresses(kernel_frames) = &sample.header.kernel_frames else {
         return None;
     };
-    let mut key = 0;
+    let mut key = 0u128;
     if let Some(user) = &sample.user {
         let version = sample.header.space.version;
         if user
@@ -305,7 +308,7 @@ fn shortcut_of(sample: &MixedSample<'_>) -> Option<u128> {
         let words: Vec<[u64; 2]> = replacements.iter().map(words_of).collect();
         key ^= hash(bytemuck::cast_slice(&words), RUNTIME_SEED);
     }
-    Some(key)
+    Some(bytemuck::cast(key))
 }
 
 /// Two words that no other replacement has.

@@ -22,6 +22,10 @@ pub enum Location {
     Named(NameId),
 }
 
+/// A 128-bit hash, which does not collide in practice. As a `u128`, its alignment would make a map's
+/// entries 32 bytes and not 20.
+pub(super) type Digest = [u32; 4];
+
 /// A call stack.
 #[derive(Clone, Debug)]
 pub struct Stack {
@@ -58,11 +62,15 @@ pub(super) struct Stacks {
     notes: Vec<Notes>,
     /// By [`FrameId`].
     pub(super) locations: Vec<Location>,
-    /// By a 128-bit hash of the stack, which does not collide in practice.
-    stack_ids: FxHashMap<u128, StackId>,
+    /// By a hash of the frames and the end.
+    stack_ids: FxHashMap<Digest, StackId>,
     frame_ids: FxHashMap<Location, FrameId>,
     bytecode_ids: FxHashMap<Bytecode, FrameId>,
     bytecode: FxHashMap<FrameId, Bytecode>,
+    /// Some frame is one that a perf map or a jitdump may name. Most recordings have none.
+    has_unnamed_frames: bool,
+    /// Where a stack's ids are put to be hashed.
+    scratch: Vec<u32>,
     /// The stacks whose [`Notes::samples`] are not zero.
     used: Vec<StackId>,
 }
@@ -74,6 +82,7 @@ impl Stacks {
 
     pub(super) fn frame_id(&mut self, location: Location) -> FrameId {
         *self.frame_ids.entry(location).or_insert_with(|| {
+            self.has_unnamed_frames |= matches!(location, Location::Anonymous(_));
             self.locations.push(location);
             FrameId(self.locations.len() as u32 - 1)
         })
@@ -86,22 +95,29 @@ impl Stacks {
             let id = FrameId(self.locations.len() as u32);
             self.locations.push(self.locations[native.0 as usize]);
             self.bytecode.insert(id, bytecode);
+            self.has_unnamed_frames = true;
             id
         })
     }
 
     pub(super) fn stack_id(&mut self, stack: Stack) -> StackId {
-        let ids: Vec<u32> = stack.frames.iter().map(|frame| frame.0).collect();
+        self.scratch.clear();
+        self.scratch
+            .extend(stack.frames.iter().map(|frame| frame.0));
         let seed = number_of_end(stack.end) << 1 | u64::from(stack.inferred);
-        let key = xxh3_128_with_seed(bytemuck::cast_slice(&ids), seed);
+        let key = bytemuck::cast(xxh3_128_with_seed(
+            bytemuck::cast_slice(&self.scratch),
+            seed,
+        ));
         if let Some(&id) = self.stack_ids.get(&key) {
             return id;
         }
         let id = StackId(self.stacks.len() as u32);
-        let has_unnamed_code = stack
-            .frames
-            .iter()
-            .any(|&frame| self.unnamed_code(frame).is_some());
+        let has_unnamed_code = self.has_unnamed_frames
+            && stack
+                .frames
+                .iter()
+                .any(|&frame| self.unnamed_code(frame).is_some());
         self.notes.push(Notes {
             has_unnamed_code,
             ..Notes::default()
@@ -159,6 +175,11 @@ impl Stacks {
             }
         }
         self.stack_id(stack)
+    }
+
+    /// Whether a sample has had the stack.
+    pub(super) fn was_used(&self, id: StackId) -> bool {
+        self.notes[id.0 as usize].used_at > 0
     }
 
     /// Notes that a sample from `time` has had a stack.
