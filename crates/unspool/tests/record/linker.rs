@@ -18,7 +18,6 @@ fn assert_plt_is_exact(flags: &str) {
     for walker in WALKERS {
         let recording = scratch.record(&format!("{walker} -F 2999"), "./app");
         recording.assert_stacks(&truth);
-        // The stub's share depends on where the processor takes its interrupts.
         assert!(recording.count(in_stub) >= 5, "{recording}");
     }
 }
