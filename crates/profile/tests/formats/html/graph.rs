@@ -93,7 +93,7 @@ fn each_kind_has_a_hue_of_its_own_in_light_and_dark() {
     let colors = [
         (Code::NATIVE, "Native"),
         (Code::jit(Language::Unknown), "JIT"),
-        (Code::interpreted(Language::Python), "Python"),
+        (Code::interpreted(Language::Python), "Interpreted"),
     ]
     .map(|(code, kind)| {
         let mut profile = typical();
