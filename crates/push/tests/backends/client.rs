@@ -1,6 +1,7 @@
 //! A pusher, as the agent would use it.
 
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,7 @@ pub(crate) struct Client {
     pub(crate) pusher: Pusher,
     /// All its notes for the user.
     pub(crate) said: Arc<Mutex<String>>,
+    spool: Option<PathBuf>,
 }
 
 impl Client {
@@ -49,7 +51,11 @@ impl Client {
         let log = Arc::clone(&said);
         let on_note = move |note: String| log.lock().unwrap().push_str(&note);
         let pusher = Pusher::start(settings, spool, limit, on_note).unwrap();
-        Self { pusher, said }
+        Self {
+            pusher,
+            said,
+            spool: spool.map(Into::into),
+        }
     }
 
     pub(crate) fn push(&self, profile: Profile) -> &Self {
@@ -81,7 +87,14 @@ impl Client {
 
     /// As if its process had ended.
     pub(crate) fn end(self) -> Counts {
-        self.pusher
-            .finish(Instant::now() + Duration::from_secs(100))
+        let deadline = Instant::now() + Duration::from_secs(100);
+        let counts = self.pusher.finish(deadline);
+        drop(self.pusher);
+        // The spool stays locked until the pusher's threads have gone.
+        if let Some(folder) = self.spool.and_then(|spool| File::open(spool).ok()) {
+            folder.lock().unwrap();
+            folder.unlock().unwrap();
+        }
+        counts
     }
 }
