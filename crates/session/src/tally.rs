@@ -10,7 +10,10 @@ use crate::timeline::Timeline;
 /// The running totals of a recording, or of a part of one.
 pub(crate) struct Tally {
     meters: Vec<Meter>,
-    /// The index of each in `samples`.
+    /// By [`StackId`], the index in `samples` of the first with that stack. Most stacks of a large
+    /// program have no other, and are spared a hash table.
+    first_by_stack: Vec<Option<u32>>,
+    /// The index of each of the others.
     indexes: FxHashMap<Key, u32>,
     samples: Vec<profile::Sample>,
     /// For each of `samples` and each meter, what has not made a whole unit of the measure yet.
@@ -36,6 +39,7 @@ impl Tally {
     pub(crate) fn new(meters: Vec<Meter>) -> Self {
         Self {
             meters,
+            first_by_stack: Vec::new(),
             indexes: FxHashMap::default(),
             samples: Vec::new(),
             remainders: Vec::new(),
@@ -61,11 +65,23 @@ impl Tally {
     }
 
     fn index_of(&mut self, key: Key) -> u32 {
-        if let Some(&index) = self.indexes.get(&key) {
-            return index;
+        let next = self.samples.len() as u32;
+        if self.first_by_stack.len() <= key.stack.index() {
+            self.first_by_stack.resize(key.stack.index() + 1, None);
         }
-        let index = self.samples.len() as u32;
-        self.indexes.insert(key, index);
+        let mut index = *self.first_by_stack[key.stack.index()].get_or_insert(next);
+        if let Some(first) = self.samples.get(index as usize)
+            && (first.thread != key.thread || first.labels != key.labels)
+        {
+            index = *self.indexes.entry(key).or_insert(next);
+        }
+        if index == next {
+            self.start_total(key);
+        }
+        index
+    }
+
+    fn start_total(&mut self, key: Key) {
         self.samples.push(profile::Sample {
             thread: key.thread,
             stack: key.stack,
@@ -76,7 +92,6 @@ impl Tally {
         for meter in &self.meters {
             self.remainders.push(meter.divisor - 1);
         }
-        index
     }
 
     /// Adds `amount`, in the sampler's unit, to one value of the sample with this index.

@@ -20,6 +20,10 @@ pub(crate) enum Activity {
     CallingGeneratedCode,
 }
 
+impl Activity {
+    pub(crate) const COUNT: usize = 3;
+}
+
 /// Something that only a file's instructions can tell.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Question {

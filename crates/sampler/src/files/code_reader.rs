@@ -83,7 +83,8 @@ impl CodeReader {
             return Ok(Some(question.answer(table, None)));
         }
         self.kept_answers.update(|count| count + 1);
-        // Where no file system need be waited for, the sample is spared its wait.
+        // Where no file system need be waited for, the sample is spared its wait. A file that has been
+        // rewritten can only have the frame believed, as the worker would.
         let read = |start, bytes: &mut [u8]| file.handle.lock().content.read_at_once(start, bytes);
         if let Question::Site(offset, Activity::CallingFile) = question
             && let Some(site) = Site::calling_plainly(offset, table, read)

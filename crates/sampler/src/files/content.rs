@@ -156,7 +156,8 @@ impl Content {
             .is_some_and(|now| stored.version == now.into())
     }
 
-    /// Fills `bytes` from `offset`, if they are in memory and are surely those that were mapped.
+    /// Fills `bytes` from `offset`, if they are in memory. The file may have been rewritten since it
+    /// was mapped.
     pub(super) fn read_at_once(&self, offset: FileOffset, bytes: &mut [u8]) -> bool {
         match self {
             Self::Memory(source)
@@ -172,7 +173,6 @@ impl Content {
                 let start = offsets.start.saturating_add(offset.0);
                 start.saturating_add(bytes.len() as u64) <= offsets.end
                     && page_cache::read(&descriptor.file, start, bytes)
-                    && self.is_surely_current()
             }
             Self::Stored(_) | Self::Lost(_) => false,
         }

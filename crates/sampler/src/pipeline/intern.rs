@@ -15,8 +15,8 @@ use super::code::Code;
 use super::sample::{Header, InternedSample, MixedSample, UserFrames};
 use super::stacks::{Digest, Location, Stack, Stacks, number_of_end};
 use crate::events::raw::KernelFrames;
-use crate::files::{Activity, Awaited, FileId, Files};
-use crate::processes::Mapping;
+use crate::files::{Activity, Awaited, Files};
+use crate::processes::{Mapping, RecentMappings};
 
 /// The shortcuts are dropped at this size, since short-lived processes leave dead ones.
 const MAX_SHORTCUTS: usize = 1 << 15;
@@ -36,8 +36,6 @@ pub(super) struct Interner {
     pub(super) names: Names,
     /// From a hash of a sample's addresses and mappings straight to its stack.
     shortcuts: FxHashMap<Digest, StackId>,
-    /// The frames in files that have been checked.
-    sites: FxHashMap<(FileId, FileOffset, Activity), (Site, FrameId)>,
 }
 
 impl Interner {
@@ -172,6 +170,7 @@ impl Interner {
         let code = Code::of(header, files);
         let first = stack.frames.len();
         let mut callee: Option<&Mapping> = None;
+        let mut recent = RecentMappings::of(&header.space);
         let mut is_outdated = false;
         let mut awaited = None;
         let verdict = vet(user.frames.iter().copied(), user.end, |frame| {
@@ -181,10 +180,7 @@ impl Interner {
                 return Err(Cut::MappingChanged);
             }
             let address = frame.lookup_address();
-            let mapping = match callee {
-                Some(same) if same.addresses.contains(&address.0) => same,
-                _ => header.space.find(address).ok_or(Cut::UnknownMapping)?,
-            };
+            let mapping = recent.find(address).ok_or(Cut::UnknownMapping)?;
             let site = self.site(frame, mapping, callee, &code, files);
             callee = Some(mapping);
             match site {
@@ -262,17 +258,20 @@ impl Interner {
             Some(callee) if callee.file().is_none() => Activity::CallingGeneratedCode,
             _ => Activity::CallingFile,
         };
-        let key = (file.id, offset, activity);
-        if let Some(&known) = self.sites.get(&key) {
-            return Ok(known);
+        let known = self.stacks.in_file(file.id, offset);
+        if known.is_plain[activity as usize] {
+            let mut site = Site::plain(offset);
+            site.inferred = known.is_inferred;
+            return Ok((site, known.id));
         }
         let site = files.site(file, offset, activity)?;
-        let id = self.stacks.frame_id(Location::File(file.id, site.offset));
         // Without a table the frame was believed, and it is to be checked once there is one.
-        if file.has_table() {
-            self.sites.insert(key, (site, id));
+        if site.is_plain_at(offset) && file.has_table() {
+            known.is_plain[activity as usize] = true;
+            known.is_inferred = site.inferred;
+            return Ok((site, known.id));
         }
-        Ok((site, id))
+        Ok((site, self.stacks.in_file(file.id, site.offset).id))
     }
 }
 

@@ -7,7 +7,7 @@ use unspool_runtimes::{CodeReference, NameId};
 use unspool_unwind::{End, RuntimeAddress};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use crate::files::{FileId, Files};
+use crate::files::{Activity, FileId, Files};
 
 /// Where a frame is. For a caller, this lies inside its call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +55,17 @@ struct Bytecode {
     native: FrameId,
 }
 
+/// What is known of an offset in a file. A large program has more of these than the processor's
+/// caches hold, so they are small.
+pub(super) struct InFile {
+    pub(super) id: FrameId,
+    /// By [`Activity`], whether a frame here has been checked and found to be a
+    /// [plain](unspool_unwind_build::Site::plain) one.
+    pub(super) is_plain: [bool; Activity::COUNT],
+    /// Whether the step from such a frame is an inference.
+    pub(super) is_inferred: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Stacks {
     /// By [`StackId`].
@@ -64,6 +75,9 @@ pub(super) struct Stacks {
     pub(super) locations: Vec<Location>,
     /// By a hash of the frames and the end.
     stack_ids: FxHashMap<Digest, StackId>,
+    /// By file and the two halves of the offset. A `u64` would pad each entry.
+    in_files: FxHashMap<(FileId, u32, u32), InFile>,
+    /// The frames that are in no file.
     frame_ids: FxHashMap<Location, FrameId>,
     bytecode_ids: FxHashMap<Bytecode, FrameId>,
     bytecode: FxHashMap<FrameId, Bytecode>,
@@ -80,7 +94,22 @@ impl Stacks {
         &self.stacks[id.0 as usize]
     }
 
+    pub(super) fn in_file(&mut self, file: FileId, offset: FileOffset) -> &mut InFile {
+        let key = (file, offset.0 as u32, (offset.0 >> u32::BITS) as u32);
+        self.in_files.entry(key).or_insert_with(|| {
+            self.locations.push(Location::File(file, offset));
+            InFile {
+                id: FrameId(self.locations.len() as u32 - 1),
+                is_plain: [false; Activity::COUNT],
+                is_inferred: false,
+            }
+        })
+    }
+
     pub(super) fn frame_id(&mut self, location: Location) -> FrameId {
+        if let Location::File(file, offset) = location {
+            return self.in_file(file, offset).id;
+        }
         *self.frame_ids.entry(location).or_insert_with(|| {
             self.has_unnamed_frames |= matches!(location, Location::Anonymous(_));
             self.locations.push(location);

@@ -15,7 +15,7 @@ use super::code::Code;
 use super::sample::{Header, RuntimeInput, UserFrames, WalkedSample};
 use crate::events::raw::{CopiedStack, KernelWalk, UserStack};
 use crate::files::{Awaited, Files};
-use crate::processes::AddressSpace;
+use crate::processes::{AddressSpace, RecentMappings};
 use crate::stats::FinishedBy;
 
 /// The length of arm64's scalable vectors, in 8-byte granules, in a thread that has not chosen
@@ -183,9 +183,10 @@ impl UserWalk {
     /// Adds frames until the walk ends.
     pub(super) fn run(&mut self, files: &Files, rules: Rules) -> Result<End, Awaited> {
         let code = Code::of(&self.header, files);
+        let mut recent = RecentMappings::of(&self.header.space);
         while let Some(&frame) = self.walk.frames.last() {
             let address = frame.lookup_address();
-            let Some(mapping) = self.header.space.find(address) else {
+            let Some(mapping) = recent.find(address) else {
                 break;
             };
             let place = code.locate(mapping, address)?;

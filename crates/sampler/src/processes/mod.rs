@@ -13,4 +13,4 @@ mod space;
 pub(crate) use all::{Processes, SampledThread, Strangers};
 pub use description::{Description, Filter};
 pub(crate) use runtimes::SharedRuntimes;
-pub(crate) use space::{AddressSpace, Mapping};
+pub(crate) use space::{AddressSpace, Mapping, RecentMappings};

@@ -26,6 +26,32 @@ pub(crate) struct Mapping {
     pub(crate) since: u64,
 }
 
+/// Finds the mappings of a stack's frames, which mostly go back and forth between two.
+pub(crate) struct RecentMappings<'a> {
+    space: &'a AddressSpace,
+    /// The newer is first.
+    recent: [Option<&'a Mapping>; 2],
+}
+
+impl<'a> RecentMappings<'a> {
+    pub(crate) fn of(space: &'a AddressSpace) -> Self {
+        Self {
+            space,
+            recent: [None; 2],
+        }
+    }
+
+    pub(crate) fn find(&mut self, address: RuntimeAddress) -> Option<&'a Mapping> {
+        let has_address = |mapping: &Mapping| mapping.addresses.contains(&address.0);
+        let [newer, older] = self.recent;
+        if !newer.is_some_and(has_address) {
+            let found = older.filter(|older| has_address(older));
+            self.recent = [found.or_else(|| self.space.find(address)), newer];
+        }
+        self.recent[0]
+    }
+}
+
 impl Mapping {
     /// Its file, if it is known by now to have one.
     pub(crate) fn file(&self) -> Option<&Rc<MappedFile>> {

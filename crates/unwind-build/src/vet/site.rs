@@ -15,7 +15,7 @@ pub struct Site {
     pub offset: FileOffset,
     pub(super) plausibility: Plausibility,
     /// The step from this frame to its caller is an inference.
-    pub(super) inferred: bool,
+    pub inferred: bool,
 }
 
 /// Whether a stack can have a frame at some address.
@@ -32,10 +32,23 @@ impl Site {
     /// A frame in code that we cannot read, at an offset of the caller's choice.
     pub fn unseen(offset: FileOffset) -> Self {
         Self {
+            inferred: true,
+            ..Self::plain(offset)
+        }
+    }
+
+    /// A frame that can be on a stack, and is named by its own offset, as nearly all are.
+    pub fn plain(offset: FileOffset) -> Self {
+        Self {
             offset,
             plausibility: Plausibility::Possible,
-            inferred: true,
+            inferred: false,
         }
+    }
+
+    /// Whether it is such a frame, whose lookup address is at `offset`. Its step may be inferred.
+    pub fn is_plain_at(&self, offset: FileOffset) -> bool {
+        self.offset == offset && self.plausibility == Plausibility::Possible
     }
 
     /// Examines `frame`, whose lookup address is at `offset` in a file that has `table`.
@@ -50,9 +63,8 @@ impl Site {
     /// A frame that was interrupted at `offset`, which can happen anywhere.
     pub fn interrupted(offset: FileOffset, table: &Table) -> Self {
         Self {
-            offset,
-            plausibility: Plausibility::Possible,
             inferred: table.rule_at(offset).is_inferred(),
+            ..Self::plain(offset)
         }
     }
 
@@ -61,9 +73,8 @@ impl Site {
     pub fn calling(offset: FileOffset, table: &Table, file: Option<&Source>) -> Self {
         let rule = table.rule_at(offset);
         let mut site = Self {
-            offset,
-            plausibility: Plausibility::Possible,
             inferred: rule.is_inferred(),
+            ..Self::plain(offset)
         };
         let return_offset = FileOffset(offset.0.saturating_add(1));
         match (rule, file) {
