@@ -22,6 +22,7 @@ pub fn function_ranges(file: &Elf, debug: Option<&Elf>) -> Vec<Range<u64>> {
     // The rules are not used, so those of another architecture may come out wrong.
     let abi = Abi::of(file.arch()).unwrap_or(HOST);
     let mut builder = Builder::for_file(abi, file);
+    builder.wants_rules = false;
     for source in SourceKind::SECTIONS {
         // It is for `compile` to report a damaged source. Here it only describes no functions.
         let _ = sources::read(source, file, debug, &mut builder);

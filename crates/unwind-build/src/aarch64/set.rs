@@ -43,6 +43,11 @@ impl InstructionSet for Aarch64 {
             .collect()
     }
 
+    /// Too many kinds of instruction can, for a quick look to rule them out.
+    fn may_change_frame(&self, _code: &[u8]) -> bool {
+        true
+    }
+
     fn decode(&self, code: &[u8], address: u64) -> Option<Decoded> {
         effect::decode(code, address)
     }

@@ -28,6 +28,8 @@ pub(crate) struct Builder {
     pub(crate) abi: &'static Abi,
     /// Where the functions that are opened from now on come from.
     pub(crate) source: SourceKind,
+    /// False if only the bounds of functions are wanted. A source may then leave their rules out.
+    pub(crate) wants_rules: bool,
     code: Vec<Segment>,
     rules: Vec<Rule>,
     ids: FxHashMap<Rule, RuleId>,
@@ -48,6 +50,7 @@ impl Builder {
         Self {
             abi,
             source: SourceKind::EhFrame,
+            wants_rules: true,
             code,
             rules,
             ids,
@@ -196,6 +199,7 @@ impl Builder {
     pub(crate) fn fork(&self) -> Self {
         Self {
             source: self.source,
+            wants_rules: self.wants_rules,
             ..Self::new(self.abi, self.code.clone())
         }
     }

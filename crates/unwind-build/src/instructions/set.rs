@@ -32,6 +32,9 @@ pub(crate) trait InstructionSet: GoCode + Sync {
     /// The instructions of `code`, which lies at `start`, up to the first invalid one.
     fn flows(&self, code: &[u8], start: u64) -> Flows;
 
+    /// Whether any of them may return, or move the stack pointer other than by a call.
+    fn may_change_frame(&self, code: &[u8]) -> bool;
+
     /// The first instruction of `code`, which lies at `address`, with all that it does to a frame.
     fn decode(&self, code: &[u8], address: u64) -> Option<Decoded>;
 

@@ -1,6 +1,6 @@
 //! x86-64's answers to the questions of [`InstructionSet`].
 
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{Instruction, Mnemonic, Register};
 use unspool_unwind::X86_64;
 
 use super::instruction::{decode, falls_through, flow_of, is_padding, padding_length};
@@ -47,6 +47,13 @@ impl InstructionSet for X86_64 {
         decode(code, start)
             .map(|each| (each.ip()..each.next_ip(), flow_of(&each)))
             .collect()
+    }
+
+    fn may_change_frame(&self, code: &[u8]) -> bool {
+        decode(code, 0).any(|each| {
+            let is_call = each.mnemonic() == Mnemonic::Call;
+            (each.is_stack_instruction() && !is_call) || each.op0_register() == Register::RSP
+        })
     }
 
     fn decode(&self, code: &[u8], address: u64) -> Option<Decoded> {

@@ -62,11 +62,14 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Interpreter<'a, S> {
             return None;
         }
         self.budget = self.budget.checked_sub(fde.instructions.len())?;
-        let next = || fde.instructions.next();
-        self.machine
-            .run(&fde.addresses, prelude, &self.section, builder, next)
-            .ok()?;
-        if fde.addresses.start != DISCARDED && builder.function(fde.addresses) {
+        if builder.wants_rules {
+            let next = || fde.instructions.next();
+            self.machine
+                .run(&fde.addresses, prelude, &self.section, builder, next)
+                .ok()?;
+        }
+        let is_opened = fde.addresses.start != DISCARDED && builder.function(fde.addresses);
+        if is_opened && builder.wants_rules {
             self.machine.fill(builder);
         }
         Some(())

@@ -2,7 +2,8 @@
 //! instruction does to one is worked out once.
 
 use gimli::{CallFrameInstruction as Op, UnwindSection};
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use unspool_unwind::table::RuleId;
 use unspool_unwind::{Abi, Rule};
 
@@ -44,10 +45,9 @@ struct Transition {
 
 pub(super) struct States {
     abi: &'static Abi,
-    all: Vec<State>,
+    all: IndexSet<State, FxBuildHasher>,
     /// For each state, its summary once that has been asked for.
     summaries: Vec<Option<Summary>>,
-    ids: FxHashMap<State, StateId>,
     /// A direct-mapped cache.
     transitions: Box<[Transition; 1 << TRANSITION_BITS]>,
 }
@@ -60,9 +60,8 @@ impl States {
         };
         Self {
             abi,
-            all: Vec::new(),
+            all: IndexSet::default(),
             summaries: Vec::new(),
-            ids: FxHashMap::default(),
             transitions: Box::new([unused; _]),
         }
     }
@@ -72,13 +71,11 @@ impl States {
         if self.all.len() >= MAX_STATES {
             return None;
         }
-        let new_id = self.all.len() as StateId;
-        let id = *self.ids.entry(state).or_insert(new_id);
-        if id == new_id {
-            self.all.push(state);
+        let (id, is_new) = self.all.insert_full(state);
+        if is_new {
             self.summaries.push(None);
         }
-        Some(id)
+        Some(id as StateId)
     }
 
     pub(super) fn rule(&self, id: StateId) -> Rule {

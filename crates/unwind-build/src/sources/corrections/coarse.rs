@@ -25,7 +25,13 @@ pub(super) fn may_need_correcting(abi: &Abi, code: &[u8], function: &WholeFuncti
     if abi.has_link_register {
         return true;
     }
-    let flows = instruction_set(abi).flows(code, function.offsets.start);
+    // The cold part of a function jumps back to the rest as a tail call would, but leaves its frame
+    // alone. A compiler's own libraries have megabytes of those.
+    let set = instruction_set(abi);
+    if !set.may_change_frame(code) {
+        return false;
+    }
+    let flows = set.flows(code, function.offsets.start);
     flows
         .into_iter()
         .any(|(_, flow)| flow == Flow::Return || may_be_tail_call(flow, function))
