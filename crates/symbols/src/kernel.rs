@@ -1,8 +1,8 @@
 //! Kernel names, from `/proc/kallsyms`. It lists modules and BPF programs too, but gives no sizes.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::ops::{Range, RangeInclusive};
+use std::io::{self, BufRead, BufReader, Write};
+use std::ops::Range;
 
 use crate::alias::{self, Binding};
 use crate::demangle::demangle;
@@ -45,8 +45,8 @@ struct Entry {
 impl KernelNames {
     /// Reads every function.
     pub fn read() -> Result<Self, KernelError> {
-        let list = BufReader::new(File::open(KALLSYMS)?);
-        Self::from_list(&read_covering(0..=u64::MAX, list)?, |_| true)
+        let list = std::fs::read(KALLSYMS)?;
+        Self::from_list(&String::from_utf8_lossy(&list), |_| true)
     }
 
     /// Reads only the functions that hold `addresses`, which is quicker.
@@ -57,15 +57,9 @@ impl KernelNames {
     fn from_list_for(list: impl BufRead, addresses: &[u64]) -> Result<Self, KernelError> {
         let mut addresses = addresses.to_vec();
         addresses.sort_unstable();
-        let lowest = addresses.first().copied().unwrap_or(0);
-        let highest = addresses.last().copied().unwrap_or(0);
-        let holds_one = |code: Range<u64>| {
-            let first_in_reach = addresses.partition_point(|&address| address < code.start);
-            addresses
-                .get(first_in_reach)
-                .is_some_and(|address| code.contains(address))
-        };
-        Self::from_list(&read_covering(lowest..=highest, list)?, holds_one)
+        let holds_one = |code: Range<u64>| holds_one_of(code, &addresses);
+        let lines = lines_around(&addresses, list)?;
+        Self::from_list(&String::from_utf8_lossy(&lines), holds_one)
     }
 
     /// `is_wanted` is asked about the addresses from each symbol to the next.
@@ -146,32 +140,82 @@ impl KernelNames {
     }
 }
 
-/// Reads the list until it is known to cover `needed`. The kernel is slow to write it, but its own
-/// code comes first and in order, and is often all that is needed.
-fn read_covering(needed: RangeInclusive<u64>, mut list: impl BufRead) -> io::Result<String> {
-    let mut text = Vec::new();
-    let mut line_start = 0;
-    let mut covers_lowest = false;
-    while list.read_until(b'\n', &mut text)? > 0 {
-        let line = &text[line_start..];
-        line_start = text.len();
-        if address_if_ends_with(line, b" _stext\n").is_some_and(|first| first <= *needed.start()) {
-            covers_lowest = true;
-        }
-        let end = address_if_ends_with(line, b" _etext\n");
-        if covers_lowest && end.is_some_and(|end| end > *needed.end()) {
-            break;
-        }
-    }
-    Ok(String::from_utf8(text)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+fn holds_one_of(code: Range<u64>, sorted: &[u64]) -> bool {
+    let first_in_reach = sorted.partition_point(|&address| address < code.start);
+    sorted
+        .get(first_in_reach)
+        .is_some_and(|address| code.contains(address))
 }
 
-fn address_if_ends_with(line: &[u8], ending: &[u8]) -> Option<u64> {
-    if !line.ends_with(ending) {
-        return None;
+/// The lines of the list that are needed to name the `sorted` addresses. The kernel's own code comes
+/// first and in order, so most of its lines can be dropped as they come, and often no more need be
+/// read. The kernel is slow to write them.
+fn lines_around(sorted: &[u64], mut list: impl BufRead) -> io::Result<Vec<u8>> {
+    let mut kept = Vec::new();
+    let mut line = Vec::new();
+    let mut core_start = None;
+    while core_start.is_none() && read_line(&mut list, &mut line)? {
+        kept.extend(&line);
+        if line.ends_with(b" _stext\n") {
+            core_start = address_in(&line);
+        }
     }
-    Some(Symbol::parse(str::from_utf8(line).ok()?)?.address)
+    let Some(core_start) = core_start else {
+        return Ok(kept);
+    };
+
+    // The lines with the last address so far are in `kept` from `group_start` on. An address is past
+    // them once `ahead` no longer has it.
+    let mut group_address = core_start;
+    let mut group_start = kept.len();
+    let mut ahead = &sorted[sorted.partition_point(|&address| address < core_start)..];
+    let is_all_in_core = ahead.len() == sorted.len();
+    while read_line(&mut list, &mut line)? {
+        let address = address_in(&line).unwrap_or(group_address);
+        if line.ends_with(b" _etext\n") {
+            kept.extend(&line);
+            break;
+        }
+        if address != group_address && !alias::is_assembler_mark(name_in(&line)) {
+            if ahead.first().is_some_and(|&next| next < address) {
+                ahead = &ahead[ahead.partition_point(|&next| next < address)..];
+            } else {
+                kept.truncate(group_start);
+            }
+            if ahead.is_empty() && is_all_in_core {
+                // Nothing more is wanted, so the code may as well end here.
+                writeln!(kept, "{address:x} T _etext")?;
+                return Ok(kept);
+            }
+            group_address = address;
+            group_start = kept.len();
+        }
+        kept.extend(&line);
+    }
+    list.read_to_end(&mut kept)?;
+    Ok(kept)
+}
+
+/// False at the end of the list.
+fn read_line(list: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    Ok(list.read_until(b'\n', line)? > 0)
+}
+
+/// A line starts with 16 digits, and then has a letter between spaces.
+const ADDRESS_DIGITS: usize = 16;
+
+/// `None` if it is hidden.
+fn address_in(line: &[u8]) -> Option<u64> {
+    let digits = str::from_utf8(line.get(..ADDRESS_DIGITS)?).ok()?;
+    u64::from_str_radix(digits, 16)
+        .ok()
+        .filter(|&address| address != 0)
+}
+
+fn name_in(line: &[u8]) -> &[u8] {
+    let name = line.get(ADDRESS_DIGITS + " T ".len()..);
+    name.unwrap_or_default().trim_ascii_end()
 }
 
 /// The best name among the symbols at one address, if that is a function's.
@@ -297,6 +341,24 @@ ffffffffc0100800 d ext4_table\t[ext4]
             0xffffffffc0300000,
         ] {
             assert_eq!(name(address), None, "{address:#x}");
+        }
+    }
+
+    #[test]
+    fn any_few_addresses_of_this_kernel_are_named_as_the_whole_list_names_them() {
+        let list = std::fs::read_to_string(KALLSYMS).unwrap();
+        let all = KernelNames::from_list(&list, |_| true).expect("the test needs root");
+        let starts: Vec<u64> = list
+            .lines()
+            .filter_map(|line| address_in(line.as_bytes()))
+            .collect();
+        for (count, stride) in [(starts.len(), 997), (starts.len() / 3, 61), (50, 1)] {
+            let chosen = starts[..count].iter().step_by(stride);
+            let addresses: Vec<u64> = chosen.flat_map(|&start| [start, start + 17]).collect();
+            let few = KernelNames::from_list_for(list.as_bytes(), &addresses).unwrap();
+            for address in addresses {
+                assert_eq!(few.name(address), all.name(address), "{address:#x}");
+            }
         }
     }
 
