@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 /// The folder of a process or a thread.
 pub fn folder(id: u32) -> PathBuf {
@@ -38,19 +39,27 @@ pub fn thread_name(tid: u32) -> Option<String> {
 /// The root directory of a thread, if it sees other files than we do: it has another mount
 /// namespace, or another root in ours.
 pub fn foreign_root(tid: u32) -> Option<PathBuf> {
-    if differs_from_ours(tid, "ns/mnt") || differs_from_ours(tid, "root") {
-        return Some(folder(tid).join("root"));
-    }
-    None
+    static OURS: LazyLock<View> = LazyLock::new(|| View::of(Path::new("/proc/self")));
+    let theirs = View::of(&folder(tid));
+    let is_foreign = (theirs.namespace.is_some() && theirs.namespace != OURS.namespace)
+        || (theirs.root.is_some() && theirs.root != OURS.root);
+    is_foreign.then(|| folder(tid).join("root"))
 }
 
-/// Whether a link in a thread's folder is known to lead elsewhere than the same link in ours.
-fn differs_from_ours(tid: u32, link: &str) -> bool {
-    let Ok(theirs) = folder(tid).join(link).metadata() else {
-        return false;
-    };
-    match Path::new("/proc/self").join(link).metadata() {
-        Ok(ours) => ours.dev() != theirs.dev() || ours.ino() != theirs.ino(),
-        Err(_) => true,
+/// What decides which files a thread sees. Each part is `None` if it cannot be read.
+struct View {
+    /// The name of its mount namespace.
+    namespace: Option<PathBuf>,
+    /// The device and inode of its root directory.
+    root: Option<(u64, u64)>,
+}
+
+impl View {
+    fn of(folder: &Path) -> Self {
+        let root = folder.join("root").metadata().ok();
+        Self {
+            namespace: fs::read_link(folder.join("ns/mnt")).ok(),
+            root: root.map(|root| (root.dev(), root.ino())),
+        }
     }
 }

@@ -84,6 +84,8 @@ pub(crate) struct MappedFile {
     pub(super) usage: Cell<Usage>,
     /// When it was first seen to be mapped by no process.
     pub(super) unmapped_since: Cell<Option<u64>>,
+    /// It has been mapped anew since unused files were last swept away.
+    pub(super) was_mapped_again: Cell<bool>,
     /// The memory that is set aside for a copy of it.
     pub(super) snapshot_bytes: Cell<u64>,
 }
@@ -134,6 +136,7 @@ impl MappedFile {
             used_at: None.into(),
             usage: Cell::default(),
             unmapped_since: None.into(),
+            was_mapped_again: false.into(),
             snapshot_bytes: 0.into(),
         }
     }

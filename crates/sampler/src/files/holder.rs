@@ -22,7 +22,8 @@ use super::workers::Workers;
 const IDLE_FILE: u64 = 30_000_000_000;
 
 /// The files that were never sampled and are no longer mapped are closed every so many nanoseconds,
-/// or after so many new files. Meanwhile a loop of short programs need not open them again.
+/// or after so many new files. One that is mapped again meanwhile stays, so a loop of short programs
+/// need not open it again.
 const BETWEEN_SWEEPS: u64 = 1_000_000_000;
 const FILES_BETWEEN_SWEEPS: u32 = 128;
 
@@ -81,7 +82,11 @@ impl Holder {
             Membership::Unknown => return None,
         };
         let is_held = !self.mounts.lacks_user(file.hold());
-        (is_held && file.handle.lock().content.is_surely_current()).then_some(file)
+        if !is_held || !file.handle.lock().content.is_surely_current() {
+            return None;
+        }
+        file.was_mapped_again.set(true);
+        Some(file)
     }
 
     /// The job that finds out what [`Holder::find`] could not.
@@ -260,7 +265,7 @@ impl Holder {
         self.swept_at = now;
         self.new_files = 0;
         let is_unwanted = |_: &FileId, file: &mut Rc<MappedFile>| {
-            file.used_at.get().is_none() && !file.is_mapped()
+            !file.was_mapped_again.take() && file.used_at.get().is_none() && !file.is_mapped()
         };
         for (_, file) in self.files.extract_if(.., is_unwanted) {
             release(file, &self.workers);
