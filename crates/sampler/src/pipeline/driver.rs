@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use unspool_linux::bpf::Program;
-use unspool_linux::perf::{Change, Task};
+use unspool_linux::perf::{self, Change, Task};
+use unspool_linux::this_process::trim_allocator;
 use unspool_profile::{LabelSetId, LabelSets, ThreadId, Values};
 use unspool_runtimes::{Name, RuntimeFrame};
 use unspool_unwind::{Cut, End};
@@ -357,7 +358,7 @@ impl Pipeline {
                 Stopped::Waiting(sample) => self.take_sample(sample),
                 Stopped::Running => {
                     if let Some(waits) = &mut self.waits {
-                        waits.found_running(task);
+                        waits.found_running(task, perf::now());
                     }
                 }
                 Stopped::Forbidden => self.interner.names.note("some waits have no stack; reading a waiting thread needs root or CAP_SYS_PTRACE"),
@@ -428,6 +429,9 @@ impl Pipeline {
             .take_older_than(now.saturating_sub(LONGEST_WAIT))
         {
             self.give_up(sample);
+        }
+        if self.waiting.has_ebbed() {
+            trim_allocator();
         }
         self.release_unnamed(Release::Ended);
         if self.files.tables.bytes() > self.table_limit {

@@ -42,6 +42,8 @@ pub(super) struct Waiting {
     queues: FxHashMap<Awaited, Queue>,
     bytes: usize,
     limit: usize,
+    /// The most that `bytes` has been since [`Waiting::has_ebbed`] was last true.
+    peak_bytes: usize,
 }
 
 impl Waiting {
@@ -50,6 +52,7 @@ impl Waiting {
             queues: FxHashMap::default(),
             bytes: 0,
             limit,
+            peak_bytes: 0,
         }
     }
 
@@ -63,6 +66,17 @@ impl Waiting {
         queue.samples.push(sample);
         queue.bytes += bytes;
         self.bytes += bytes;
+        self.peak_bytes = self.peak_bytes.max(self.bytes);
+    }
+
+    /// Whether samples that took much memory have all gone on. It is true once for each such flood.
+    pub(super) fn has_ebbed(&mut self) -> bool {
+        const FLOOD_BYTES: usize = 4 << 20;
+        let has_ebbed = self.is_empty() && self.peak_bytes >= FLOOD_BYTES;
+        if has_ebbed {
+            self.peak_bytes = 0;
+        }
+        has_ebbed
     }
 
     /// Takes the samples that wait for one thing.

@@ -54,6 +54,8 @@ struct Wait {
     /// The thread was seen to want a CPU. Such waits are not like those of a sleeper, and cannot be
     /// read.
     is_ready: bool,
+    /// When it was found running or ready to. That says nothing of a wait that had ended by then.
+    found_running_at: Option<u64>,
 }
 
 /// What waits have in common that are taken to have the same stacks.
@@ -192,7 +194,7 @@ impl Waits {
             None if wait.is_assumed || span.length >= LONG => self.without_stack.push((task, span)),
             stack => {
                 let likeness = Likeness {
-                    is_ready: wait.is_ready,
+                    is_ready: wait.is_ready || wait.found_running_at.is_some_and(|at| at <= time),
                     length: class_of(span.length),
                 };
                 let class = waiter.classes.entry(likeness).or_default();
@@ -284,12 +286,12 @@ impl Waits {
         due
     }
 
-    /// Notes that a thread which [`Waits::due`] named was running, or ready to.
-    pub(crate) fn found_running(&mut self, task: Task) {
+    /// Notes that a thread which [`Waits::due`] named was running, or ready to, by `time`.
+    pub(crate) fn found_running(&mut self, task: Task, time: u64) {
         let waiter = self.waiter(task);
         waiter.wait.take_if(|wait| wait.is_assumed);
         if let Some(wait) = &mut waiter.wait {
-            wait.is_ready = true;
+            wait.found_running_at = Some(time);
         }
     }
 
@@ -338,6 +340,7 @@ impl Wait {
             is_assumed: false,
             was_read: false,
             is_ready: false,
+            found_running_at: None,
         }
     }
 
@@ -421,6 +424,22 @@ mod tests {
             totals[charge.stack.0 as usize] += charge.span.length;
         }
         assert_eq!(totals, sites.map(|(length, times)| 500 * length * times));
+    }
+
+    #[test]
+    fn a_sleep_is_like_other_sleeps_although_its_thread_was_found_running_after_it() {
+        const SLEEP: u64 = 20_000_000;
+        let mut waits = Waits::default();
+        waits.blocked(TASK, 0);
+        assert_eq!(waits.due(SLEEP - 1), [TASK]);
+        waits.found_running(TASK, SLEEP + 1);
+        waits.resumed(TASK, SLEEP);
+
+        let ticket = waits.expect_leaving(TASK);
+        waits.resolve(ticket, ThreadId(0), StackId(0));
+        waits.blocked(TASK, 2 * SLEEP);
+        waits.resumed(TASK, 3 * SLEEP);
+        assert_eq!(waits.charges[0].span.length, 2 * SLEEP);
     }
 
     #[test]
