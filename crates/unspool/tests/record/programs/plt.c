@@ -16,7 +16,12 @@ static _Alignas(64) long (*stub)(long);
 #define CALL_LABS labs
 #endif
 
-FRAME void caller(int batch) { REPEAT(1, batch) sink = CALL_LABS(i_); }
+static int always_resolves;
+
+FRAME void caller(int batch) { REPEAT(1, batch) sink = always_resolves ? labs(i_) : CALL_LABS(i_); }
 FRAME void outer(int batch) { caller(batch); }
 
-int main(void) { outer(getenv("LD_BIND_NOT") ? 500 : 20000); }
+int main(void) {
+  always_resolves = getenv("LD_BIND_NOT") != NULL;
+  outer(always_resolves ? 500 : 20000);
+}
