@@ -13,7 +13,7 @@ CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_RO
 # Usage: $(call LONG_TEST,PACKAGE,FILTER) runs a package's ignored tests with that in their names, optimised.
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
-.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench dist
+.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench dist
 
 build:
 	cargo build --locked --release
@@ -38,12 +38,13 @@ tools:
 lint: tools
 	scripts/lint
 
-target/%.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h bpf/*/*/*.h) Makefile
+target/%.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h bpf/*/*/*.h) Makefile scripts/hide-line-info
 	@$(CLANG) --version | grep -qF 'version $(CLANG_VERSION)' || \
 	  { echo "the walker is built with clang $(CLANG_VERSION); set CLANG and LLVM_STRIP" >&2; exit 1; }
 	@mkdir -p target
 	cd bpf && $(CLANG) $(BPF_FLAGS) -DARCH_$* -c walker.c -o ../$@.tmp
-	$(LLVM_STRIP) -g $@.tmp -o $@ && rm $@.tmp
+	$(LLVM_STRIP) -g $@.tmp
+	scripts/hide-line-info $@.tmp && mv $@.tmp $@
 
 bpf: $(addprefix target/,$(BPF_OBJECTS))
 	cp $^ crates/linux/objects/
@@ -60,6 +61,9 @@ census: tools
 
 test-walkers: tools
 	$(call LONG_TEST,unspool,cross_check_100k)
+
+test-many-cpus:
+	$(call LONG_TEST,unspool-sampler,many_cpus)
 
 test-programs: tools
 	$(call LONG_TEST,unspool,real_programs)

@@ -6,6 +6,9 @@
 // DWARF numbers. The extra register is the link register.
 enum { RESULT = 0, EXTRA = 30, FP = 29, SP = 31, GOROUTINE = 28, HAS_LINK_REGISTER = 1, RED_ZONE = 0 };
 
+// Other CPUs may see stores in any order, and BPF has no barrier here before Linux 5.18.
+enum { KEEPS_STORES_IN_ORDER = 0 };
+
 // struct user_pt_regs, in arch/arm64/include/uapi/asm/ptrace.h
 struct registers {
   u64 x[31], sp, ip, pstate;
@@ -101,25 +104,18 @@ INLINE void copy_signal_registers(u64 *to, const struct signal_registers *from) 
 
 // A frame in the rule cache. Its record, the caller's x29 and then the return address, can be anywhere in it.
 struct shape {
-  u16 size_and_gap;
-  u8 gap;
-} __attribute__((packed));
-
-enum { SHAPE_BITS = 12, SHAPE_LIMIT = 1 << SHAPE_BITS };
+  u16 size, gap;
+};
 
 // The numbers are words: the frame's size, and how far below the CFA each register is saved, or 0. False if they do not
 // fit.
 INLINE int pack_shape(struct shape *shape, u32 size, u32 pc, u32 fp, u32 extra) {
   u32 gap = pc ? pc - 1 : 0;
-  *shape = (struct shape){.size_and_gap = size | gap << SHAPE_BITS, .gap = gap >> (16 - SHAPE_BITS)};
-  return (size | gap) < SHAPE_LIMIT && (!fp || (pc && fp == pc + 1)) && !extra;
+  *shape = (struct shape){.size = size, .gap = gap};
+  return (size | gap) <= 0xffff && (!fp || (pc && fp == pc + 1)) && !extra;
 }
-
-INLINE u64 frame_words(const struct shape *shape) { return shape->size_and_gap % SHAPE_LIMIT; }
 
 // The words between the return address and the CFA. The other slots count down from below them.
-INLINE u64 gap_words(const struct shape *shape) {
-  return shape->size_and_gap >> SHAPE_BITS | shape->gap << (16 - SHAPE_BITS);
-}
+INLINE u64 gap_words(const struct shape *shape) { return shape->gap; }
 INLINE u64 fp_slot(const struct shape *shape) { return 2; }
 INLINE u64 extra_slot(const struct shape *shape) { return 0; }

@@ -44,8 +44,10 @@ GLOBAL int send_group(u32 cpu_number, u64 end) {
     int outcome = send_chunk(cpu_number, cpu->sample.time, cpu->copied_to);
     if (outcome == CHUNK_NO_ROOM)
       return 0;
-    if (outcome == CHUNK_SENT)
+    if (outcome == CHUNK_SENT) {
       cpu->chunks_sent++;
+      cpu->unchecked_bytes += CHUNK;
+    }
     cpu->copied_to += CHUNK;
   }
   return 1;
@@ -78,7 +80,7 @@ GLOBAL u64 chain_exit(u64 fp, u64 low, u64 high) {
 
 // If `g` is a goroutine of `thread`, sends it and the stack that it has left.
 GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
-  if (peek(g + G_THREAD) != thread)
+  if (g % 8 != 0 || peek(g + G_THREAD) != thread)
     return 0;
   send_range(cpu_number, g, g + G_SAVED_PC + 8);
   u64 sp = peek(g + G_SAVED_SP), high = peek(g + G_STACK_HIGH);
@@ -87,37 +89,58 @@ GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
   return 1;
 }
 
-// A walk through Go moves among the goroutines of a thread, so this sends them all. Go's `m`, which describes the
-// thread, points to them from fields that differ between releases, so each of its first words is tried. An `m` is
-// recognised by its first field: `m.g0.m == m`. False if `g` leads to no `m`.
-GLOBAL int send_go_thread(u32 cpu_number, u64 g) {
+// Go's `m`, which describes the thread of the goroutine `g`; 0 if `g` is no goroutine. An `m` is recognised by its
+// first field: `m.g0.m == m`.
+GLOBAL u64 go_thread_of(u64 g) {
   u64 thread = peek(g + G_THREAD);
-  if (!thread || peek(peek(thread) + G_THREAD) != thread)
-    return 0;
+  return thread && peek(peek(thread) + G_THREAD) == thread ? thread : 0;
+}
+
+// A walk through Go moves among the goroutines of a thread, so this sends them all. The `m` points to them from fields
+// that differ between releases, so each of its first words is tried.
+GLOBAL int send_go_thread(u32 cpu_number, u64 thread) {
   send_range(cpu_number, thread, thread + GO_THREAD_WORDS * 8);
   for (int i = 0; i < GO_THREAD_WORDS; i++)
     send_goroutine(cpu_number, thread, peek(thread + i * 8));
-  return 1;
+  return 0;
 }
 
-// Sends the stacks that the walk may go through, and then the registers. False if the ring had no room for those.
-GLOBAL int hand_off(u32 cpu_number) {
+// The top of the stack of the goroutine `g`, if `sp` is on that; else 0. Go only guesses the bounds of a stack that the
+// C library has made, which is that of the `g0` of a thread with a `thread_top`.
+GLOBAL u64 goroutine_top(u64 g, u64 sp, u64 thread_top) {
+  u64 low = peek(g + G_STACK_LOW), high = peek(g + G_STACK_HIGH);
+  if (sp < low || sp >= high || (thread_top && peek(peek(g + G_THREAD)) == g))
+    return 0;
+  return high;
+}
+
+// Sends the stacks that the walk may go through, and returns how far it came on the current one.
+GLOBAL u64 send_stacks(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return 0;
   struct task_struct *task = current_task();
   struct mm_struct *mm = LOAD(task->mm);
   u64 sp = cpu->registers[SP], main_top = LOAD(mm->start_stack), thread_top = thread_pointer(task);
-  u64 top = sp + UNKNOWN_STACK;
+  u64 g = cpu->registers[GOROUTINE], go_thread = go_thread_of(g);
+  // C code that Go has called uses the goroutine's register for other things.
+  if (!go_thread) {
+    g = peek(thread_top + GOROUTINE_IN_TLS);
+    go_thread = go_thread_of(g);
+  }
+  // Without a C library, Go points the thread pointer into its `m`. What lies below that is heap, and no stack.
+  if (go_thread && thread_top - go_thread < GO_THREAD_WORDS * 8)
+    thread_top = 0;
+
+  u64 top = go_thread ? goroutine_top(g, sp, thread_top) : 0;
   if (main_top - sp < MAX_STACK)
     top = main_top;
-  else if (thread_top - sp < MAX_STACK)
-    top = thread_top;
+  else if (!top)
+    top = thread_top - sp < MAX_STACK ? thread_top : sp + UNKNOWN_STACK;
   cpu->chunks_sent = 0;
   u64 copied_to = send_range(cpu_number, sp - BELOW_SP, top);
-  // C code that Go has called uses the goroutine's register for other things.
-  if (!send_go_thread(cpu_number, cpu->registers[GOROUTINE]))
-    send_go_thread(cpu_number, peek(thread_top + GOROUTINE_IN_TLS));
+  if (go_thread)
+    send_go_thread(cpu_number, go_thread);
   u64 other_stack = chain_exit(cpu->registers[FP], sp, copied_to);
   if (other_stack)
     send_range(cpu_number, other_stack, other_stack + UNKNOWN_STACK);
@@ -125,7 +148,14 @@ GLOBAL int hand_off(u32 cpu_number) {
   u64 own_top = cpu->sample.pid == cpu->sample.tid ? main_top : thread_top;
   if (top != own_top && own_top > UNKNOWN_STACK)
     send_range(cpu_number, own_top - UNKNOWN_STACK, own_top);
+  return copied_to;
+}
 
+GLOBAL int send_registers(u32 cpu_number, u64 copied_to) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  struct task_struct *task = current_task();
   struct hand_off *record = &cpu->hand_off;
   record->kind = RECORD_HAND_OFF;
   record->cpu = cpu_number;
@@ -137,4 +167,10 @@ GLOBAL int hand_off(u32 cpu_number) {
   record->stamp.lock_sequence = lock_sequence(task);
   __builtin_memcpy(record->registers, cpu->registers, sizeof record->registers);
   return send_record(&ring, record, sizeof *record, RING_NO_WAKEUP);
+}
+
+// Sends the stacks, and then the registers. False if the ring had no room for those.
+INLINE int hand_off(struct cpu *cpu, u32 cpu_number) {
+  cpu->has_part = 1;
+  return send_registers(cpu_number, send_stacks(cpu_number));
 }

@@ -37,8 +37,26 @@ struct pid {
   u32 level;
   struct upid numbers[1];
 };
+// The time of a file's last write has had three forms: from Linux 6.11, from 6.7, and before.
+struct timespec64 {
+  long tv_nsec;
+};
+struct inode {
+  unsigned long i_ino;
+  u32 i_mtime_nsec;
+};
+struct inode___6_7 {
+  struct timespec64 __i_mtime;
+};
+struct inode___5_10 {
+  struct timespec64 i_mtime;
+};
+struct file {
+  struct inode *f_inode;
+};
 struct mm_struct {
   ROOM_FOR_FLAVORS
+  struct file *exe_file;
   unsigned long exec_vm;
   unsigned long start_stack;
   int mm_lock_seq;

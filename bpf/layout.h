@@ -31,7 +31,7 @@ struct settings {
   u64 kernel_stack_bytes;
   // The inode of the profiler's pid namespace, or 0 if that is the initial one.
   u32 pid_namespace;
-  // A CPU wakes user space each time that it has written this much.
+  // User space is woken once the ring holds this many bytes.
   u32 wake_bytes;
   // Once the ring holds this many bytes, no more stacks are copied into it. The rest of it is kept for samples.
   u32 copy_limit;
@@ -102,11 +102,16 @@ enum { TABLE_NOT_LOADED = 0xffffffff, TABLE_UNREADABLE = 0xfffffffe };
 // that it keeps a frame pointer. That cannot wait, because the process may exit.
 enum { GENERATED_OR_HAND_OFF = 0xfffffffd, GENERATED_AND_WATCHED = 0xfffffffc };
 
+// This key stands for every byte of its mapping, since all the frames there are stepped by frame pointer.
+enum { FRAME_POINTER_KEY = 0 };
+
 // One executable mapping of a process, and where its table is.
 struct mapping {
   u64 start;
   // The address that the first of the table's pages has in this mapping.
   u64 origin;
+  // The key of its first byte in the rule cache. Bytes with equal keys have equal rules, in whatever process.
+  u64 key;
   // Its length, in units of CHUNK.
   u32 chunks;
   // The position of the page index, and its length.
@@ -219,6 +224,20 @@ struct sample {
   u64 generation;
   u32 pid;
   u32 tid;
+  // The stack goes on with this many more frames, which are not sent: the outermost of the last sample in the same
+  // queue that reached its root.
+  u64 kept_frames;
+};
+
+enum { QUEUE_BYTES = 128 << 10, QUEUE_SLACK = 10 << 10 };
+
+// A CPU's own ring, for the samples that have no other records. The two positions only grow. A sample starts at its
+// position modulo QUEUE_BYTES, and does not wrap around, but runs on into the slack.
+struct queue {
+  // The walker has written up to here, and user space has read up to here.
+  u64 head, tail;
+  u64 unused[6];
+  u8 bytes[QUEUE_BYTES + QUEUE_SLACK];
 };
 
 // A hand-off asks the user walker to finish a walk. It is chunks of stack, then this, then the sample, all from one CPU

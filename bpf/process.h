@@ -78,6 +78,19 @@ INLINE u32 published_position(u32 pid) {
   return 0;
 }
 
+// Whether the process is still published. User space frees tables without waiting for walks, so only then is what we
+// have read of them sure to be right. arm64 may reorder loads, and this one must follow those. So its address is made
+// to depend on `result`, which they have led to.
+INLINE int is_still_published(struct cpu *cpu, struct process *process, u64 result) {
+  u64 zero = 0;
+  if (HAS_LINK_REGISTER) {
+    zero = result;
+    ZERO_AFTER(zero);
+  }
+  asm volatile("" ::: "memory");
+  return READ_ONCE(process[zero].generation) == cpu->sample.generation;
+}
+
 // Points the walk at the current process's mappings. Null if they are not published, or may be out of date.
 INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) {
   u32 position = published_position(cpu->sample.pid);
@@ -96,5 +109,10 @@ INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) 
   cpu->mappings = position + sizeof *process;
   cpu->mapping_count = process->mapping_count;
   cpu->keeps_pointers = process->has_request;
+  if (UNLIKELY(cpu->generation != generation)) {
+    cpu->generation = generation;
+    cpu->mapping_bytes = 0;
+    cpu->link_count = 0;
+  }
   return process;
 }

@@ -28,7 +28,7 @@ INLINE void mark_seen(struct cpu *cpu, u64 key) {
 INLINE void wake_if_new(struct cpu *cpu, u64 key) {
   if (!is_seen(cpu, key)) {
     mark_seen(cpu, key);
-    cpu->unwoken_bytes = settings.wake_bytes;
+    cpu->is_urgent = 1;
   }
 }
 

@@ -14,20 +14,48 @@ const volatile struct settings settings;
 #define BIT(number) (1u << (number))
 #define ALL_KNOWN (~0u >> (32 - REGISTER_COUNT))
 
-enum { CACHE_ENTRIES = 4096, NEAR_SLOTS = 8192, SCATTERED_SLOTS = 4096, WINDOW_WORDS = 2048 };
+enum { CACHE_SETS = 1024, CACHE_WAYS = 8, WINDOW_WORDS = 2048 };
 
-// A rule of the commonest shape, for one frame of one process: the CFA is sp or fp plus whole words, and the registers
-// are saved at whole words below it.
-struct cached {
-  u64 frame;
-  u32 generation;
+// A rule of the commonest shape: the CFA is sp or fp plus whole words, and the registers are saved at whole words below
+// it.
+struct simple_rule {
   struct shape shape;
-  // The KNOWS_* bits that the step keeps, those that it sets (shifted by 4), and the CACHED_* bits.
+  // How many bytes of code it holds for.
+  u16 code_bytes;
+  // The KNOWS_* bits that the step keeps, the SETS_* bits, and the CACHED_* bits.
   u8 flags;
-};
+  // The code has no rule, and this is that of the frame pointer.
+  u8 is_assumed;
+} __attribute__((aligned(8)));
 enum { KNOWS_FP = 1, KNOWS_EXTRA = 2, KNOWS_OTHERS = 4, CACHED_FROM_FP = 8, CACHED_FROM_LINK = 64, CACHED_ROOT = 128 };
+enum { SETS_FP = KNOWS_FP << 4, SETS_EXTRA = KNOWS_EXTRA << 4 };
 
-enum { RUNTIME_STATE_WORDS = 512, MAX_ITEM_WORDS = 4096, MAX_ITEM_BYTES = 64, MAX_MESSAGE_BYTES = 17 << 10 };
+// The rule of the code that starts at `key`.
+struct cached {
+  u64 key;
+  struct simple_rule rule;
+};
+
+// How many of a walk's last steps are logged, and so how many frames one sample can add to the last stack.
+enum { LOGGED_STEPS = 64 };
+
+// A step of the fast path: its rule, and the caller's registers.
+struct logged_step {
+  struct simple_rule rule;
+  u64 sp, fp;
+};
+
+// A frame of the last stack, with its registers and the words of the stack that led to it.
+struct link {
+  u64 frame, sp, fp;
+  // The return address ends this many words below `sp`. The frame pointer is `fp_slot` words below that end, or 0 if it
+  // need not be checked.
+  u16 gap_words, fp_slot;
+  // A step from this frame's callee, or from any frame further out, uses the frame pointer that the callee has.
+  u32 callee_needs_fp;
+};
+
+enum { RUNTIME_STATE_WORDS = 640, MAX_ITEM_WORDS = 4096, MAX_ITEM_BYTES = 64, MAX_MESSAGE_BYTES = 17 << 10 };
 
 // What the walker keeps for the language runtimes of the sampled process. A walk of native code touches none of it.
 struct runtimes {
@@ -71,8 +99,8 @@ struct pace {
 // The state of one CPU's walk. It is ordered so that a short walk touches few cache lines and pages.
 struct cpu {
   struct counters counters;
-  // How much has been written to the ring since this CPU last woke user space.
-  u32 unwoken_bytes;
+  // How much this CPU has written to the ring since it last looked how full that is.
+  u32 unchecked_bytes;
   // A bit for each of `registers` that holds in the last frame.
   u32 known;
   // The window holds the stack from here, which is a multiple of 8.
@@ -81,18 +109,18 @@ struct cpu {
   // The position of the process's mappings in the arena.
   u32 mappings;
   u32 mapping_count;
-  // The cache entry to try first, and the one to replace next.
-  u16 guess;
-  u16 oldest;
+  // The index of the first frame from which on the fast path has found them all on the stack.
+  u32 first_checkable;
   // The stack pointer of the last root reached. Nothing above it is worth reading.
   u64 root;
   // The first thing that has gone wrong in the current step, as a CUT_* value.
   u16 failure;
   // The process has language runtimes, so each frame's stack pointer is kept for them.
   u16 keeps_pointers;
-  // How often `guess` has been wrong in this walk, and whether it was for most frames of the walk before.
-  u16 surprises;
-  u8 is_unfamiliar;
+  // A record that belongs to this sample has been sent to the ring.
+  u8 has_part;
+  // This sample is to wake user space.
+  u8 is_urgent;
   // A record that belongs to this sample could not be sent.
   u8 lacks_part;
   u64 registers[REGISTER_COUNT];
@@ -100,27 +128,41 @@ struct cpu {
   struct recovered fp, extra;
   // The KNOWS_* bits: which registers hold in the fast path's last frame.
   u64 knows;
-  // The part of the stack that the fast path has found missing from the window.
-  u64 wanted_start, wanted_end;
-  // The rule that step() is working on.
+  // The rule of the fast path's last frame.
+  struct simple_rule found;
+  // The generation that the next three fields and `links` hold for.
+  u64 generation;
+  // The mapping of the last frame that was looked up, its length, and the bits of an offset in it that go into a key.
+  struct mapping mapping;
+  u64 mapping_bytes, key_mask;
+  // How many of `links` are filled in, how many of those user space has too, and how many the stack still bears out.
+  u16 link_count, agreed_links, unchanged_links;
+  // The stack pointer of the innermost of those that are unchanged; all ones if none is.
+  u64 join_sp;
+  // Where this CPU writes in its queue, and where user space had read to when it last looked.
+  u64 queue_head, queue_tail;
+  // The tail at which user space was last woken to read the queue, plus 1.
+  u64 woken_at;
+  // The rule that step() is working on, and the addresses that it holds for.
   struct rule rule;
+  u64 rule_start, rule_end;
   // How far a hand-off has come.
   u64 copied_to;
   u64 chunks_sent;
-  // The last return address for which `guess` was wrong.
-  u64 surprise;
+  // The last process whose hand-offs have waited for the end of a rest, and how many have.
+  u32 waiting_pid, waiting_hand_offs;
+  // By the index of the frame that it found, modulo the length.
+  struct logged_step steps[LOGGED_STEPS];
   struct sample sample;
   u64 frames[MAX_FRAMES + MAX_KERNEL_FRAMES];
+  // The last stack that reached its root, or its outer part. The root is first.
+  struct link links[MAX_FRAMES];
   u64 window[WINDOW_WORDS] __attribute__((aligned(64)));
-  struct cached cache[CACHE_ENTRIES];
+  struct cached cache[CACHE_SETS][CACHE_WAYS];
   // These three are only temporaries, but would not fit the 512 bytes of a BPF program's stack.
   struct registers saved_registers;
   struct signal_registers signal_registers;
   struct hand_off hand_off;
-  // The two indexes of the cache, which hold positions in it. A scattered slot has the last two entries with its hash,
-  // the newer in its low half.
-  u16 near[NEAR_SLOTS];
-  u32 scattered[SCATTERED_SLOTS];
   struct part leaf_part;
   struct leaf leaf;
   // The set of seen.h.
@@ -143,6 +185,11 @@ struct cpu {
 // This is a plain array that is indexed by CPU number, because the values of a per-CPU array cannot exceed 32 KiB. It
 // needs no lock, because perf never runs two of these programs at once on one CPU.
 SHARED_ARRAY(sizeof(struct cpu), 1) cpus SECTION(".maps");
+
+SHARED_ARRAY(sizeof(struct queue), 1) queues SECTION(".maps");
+
+// Nonzero while user space is resting: see wakeup.h.
+SHARED_ARRAY(sizeof(u64), 1) resting SECTION(".maps");
 
 SHARED_ARRAY(sizeof(struct bucket), BUCKETS) processes SECTION(".maps");
 
@@ -184,6 +231,9 @@ INLINE void *in_arena(u32 position) {
   return slab ? in_slab(slab, position) : 0;
 }
 
+// Loads a byte only to have its cache line fetched. BPF has no instruction for prefetching.
+INLINE void touch(const void *place) { (void)READ_ONCE(*(const u8 *)place); }
+
 INLINE u64 last_frame(struct cpu *cpu) { return cpu->frames[bounded(cpu->sample.user_frames - 1, MAX_FRAMES)]; }
 
 // A call can be its function's last instruction, so a return address is looked up by the byte before it.
@@ -212,4 +262,4 @@ enum { MAX_FRAME_BYTES = 16 << 20 };
 enum { G_STACK_LOW = 0, G_STACK_HIGH = 8, G_THREAD = 48, G_SAVED_SP = 56, G_SAVED_PC = 64 };
 
 // What the parts of the walker return, besides the ways in which a walk ends.
-enum { GO_ON = 0, NOT_CACHED = 64, NOT_SIMPLE, NOT_IN_WINDOW };
+enum { GO_ON = 0, NOT_CACHED = 64, NOT_SIMPLE, AT_JOIN };

@@ -5,6 +5,7 @@
 #include "generated.h"
 #include "request.h"
 #include "table.h"
+#include "window.h"
 
 // Notes the first failure of a step in `cpu->failure`. The step goes on and checks that once, at its end, which leaves
 // the verifier few paths to follow.
@@ -166,9 +167,10 @@ GLOBAL int step_to_goroutine(u32 cpu_number) {
   return push_caller(cpu, read_word(cpu_number, pc_at), 0);
 }
 
-GLOBAL int cache_rule(u32 cpu_number) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  return cpu && remember(cpu, &cpu->rule);
+// The rule that step() has come to is not that of the whole row.
+INLINE void narrow_rule_to(struct cpu *cpu, u64 address) {
+  cpu->rule_start = address;
+  cpu->rule_end = address + 1;
 }
 
 // Looks up the rule of the last frame, which run_cached() could not step for the given `reason`. A simple rule that was
@@ -179,7 +181,7 @@ GLOBAL int step(u32 cpu_number, int reason) {
     return CUT_OVERLOADED;
   struct rule *rule = &cpu->rule;
   u64 address = lookup_address(last_frame(cpu));
-  int end = find_rule(cpu, address, rule);
+  int end = find_rule(cpu, cpu_number, address);
   if (end != GO_ON)
     return end;
 
@@ -191,12 +193,15 @@ GLOBAL int step(u32 cpu_number, int reason) {
     // A runtime can replace its code without changing a mapping, and the cache would not notice.
     if (answer == STEP_BY_RULE)
       may_cache = 0;
+    narrow_rule_to(cpu, address);
   }
 
   u32 kind = rule->kind;
   if (kind == RULE_MISSING) {
     // The frame pointer is in doubt if the fast path has failed to follow it, or if the frame was interrupted.
-    int is_in_doubt = !may_cache || cpu->sample.user_frames == 1;
+    if (last_frame(cpu) & INTERRUPTED)
+      may_cache = 0;
+    int is_in_doubt = !may_cache;
     u32 pages = rule->addend;
     if (pages >= GENERATED_AND_WATCHED && is_in_doubt && !frame_pointer_leads_on(cpu_number))
       return END_HANDED_OFF;
@@ -206,16 +211,16 @@ GLOBAL int step(u32 cpu_number, int reason) {
     // On arm64 this step loses the stack pointer, which the fast path cannot express.
     if (HAS_LINK_REGISTER)
       may_cache = 0;
-    if (cpu->sample.user_frames == 1) {
-      may_cache = 0;
+    if (cpu->sample.user_frames == 1)
       send_leaf(cpu_number);
-    }
   } else if (kind == RULE_PLT) {
     rule->offset += address % 16 >= rule->scale ? 8 : 0;
     rule->kind = RULE_OFFSET;
+    narrow_rule_to(cpu, address);
   }
-  if (may_cache && cache_rule(cpu_number))
+  if (may_cache && cache_rule(cpu_number, kind == RULE_MISSING))
     return GO_ON;
+  cpu->first_checkable = cpu->sample.user_frames + 1;
   if (kind == RULE_ROOT)
     return END_ROOT;
   if (cpu->sample.user_frames >= MAX_FRAMES)

@@ -5,12 +5,6 @@
 #include "state.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct inode {
-  unsigned long i_ino;
-};
-struct file {
-  struct inode *f_inode;
-};
 struct fdtable {
   struct file **fd;
 };

@@ -1,19 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // The kernel walker: runs on each perf sample or probed call, walks the user stack, and writes addresses to the ring.
+#include "fast_step.h"
 #include "hand_off.h"
+#include "last_stack.h"
+#include "prefetch.h"
+#include "queue.h"
 #include "request.h"
 #include "step.h"
 #include "stopped.h"
 #include "thinning.h"
+#include "wakeup.h"
 
 char program_license[] SECTION("license") = "Dual MIT/GPL";
 
-// A frame takes at most three turns: one to cache its rule, one to move the window, and one to step.
+// A frame takes at most three turns: one to cache its rule, one to step, and one to try to join the last stack.
 enum { TURNS_PER_ROUND = 56, ROUNDS = 3 * MAX_FRAMES / TURNS_PER_ROUND + 1 };
 
 // Takes as many steps as the cache can, and then the one that it cannot.
 INLINE int turn(u32 cpu_number) {
   int outcome = run_cached(cpu_number);
+  if (outcome == AT_JOIN)
+    return join_last_stack(cpu_number);
   return outcome >= NOT_CACHED ? step(cpu_number, outcome) : outcome;
 }
 
@@ -33,16 +40,18 @@ GLOBAL int walk_on(u32 cpu_number) {
 
 // Walks from the frames and registers in the CPU's state, and says how that ended. It knows nothing of perf.
 INLINE int walk(struct cpu *cpu, u32 cpu_number) {
-  open_window(cpu);
   note_stack_pointer(cpu, 0, cpu->registers[SP]);
-  if (cpu->is_unfamiliar)
-    warm_cache(cpu_number);
-  cpu->surprises = 0;
+  cpu->first_checkable = 1;
+  read_whole_stack(cpu);
+  check_last_stack(cpu_number);
+  read_near_leaf(cpu);
+  prefetch_rules(cpu_number);
   // One turn is enough for most stacks, and with return thunks each level of calls costs as much as several frames.
   int outcome = turn(cpu_number);
   if (outcome == GO_ON)
     outcome = walk_on(cpu_number);
-  cpu->is_unfamiliar = mask_if_at_most(MANY_SURPRISES + cpu->sample.user_frames / 2, cpu->surprises);
+  if (outcome == END_ROOT)
+    keep_as_last_stack(cpu_number);
   return outcome;
 }
 
@@ -70,17 +79,6 @@ GLOBAL int begin(struct bpf_perf_event_data *context, u32 cpu_number) {
   return begin_at(cpu, &cpu->saved_registers);
 }
 
-// Reads the process's generation again. arm64 may reorder loads, and this one must follow those of the tables. So its
-// address is made to depend on the last frame, which the tables have led to.
-INLINE u64 generation_after_walk(struct cpu *cpu, struct process *process) {
-  u64 zero = 0;
-  if (HAS_LINK_REGISTER) {
-    zero = last_frame(cpu);
-    ZERO_AFTER(zero);
-  }
-  return READ_ONCE(process[zero].generation);
-}
-
 // What the program runs for. A probe's context is its registers, and a sample's is perf's structure that starts with
 // them.
 enum cause { FOR_SAMPLE, FOR_PROBE };
@@ -94,6 +92,7 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
   int end = cause == FOR_PROBE || in_user_mode(context) ? begin_at(cpu, context) : begin(context, cpu_number);
   cpu->sample.user_frames = end != END_NO_USER_STACK;
   cpu->sample.generation = 0;
+  cpu->sample.kept_frames = 0;
   if (end != GO_ON)
     return end;
 
@@ -103,19 +102,21 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
   if (UNLIKELY(!process || cpu->keeps_pointers))
     load_requests(cpu_number);
   end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
-  // User space frees tables without waiting for walks. If it did so during this one, what we read may be anything.
-  if (process && UNLIKELY(generation_after_walk(cpu, process) != cpu->sample.generation)) {
+  if (process && UNLIKELY(!is_still_published(cpu, process, last_frame(cpu)))) {
     begin_again(context, cause, cpu, cpu_number);
     cpu->sample.user_frames = 1;
+    cpu->sample.kept_frames = 0;
     end = END_HANDED_OFF;
   }
-  if (UNLIKELY(!process || cpu->keeps_pointers))
+  if (UNLIKELY(!process || cpu->keeps_pointers)) {
+    unfold_kept_frames(cpu, cpu_number, 0);
     read_runtimes(cpu_number);
+  }
   if (end == END_HANDED_OFF)
-    return hand_off(cpu_number) ? END_HANDED_OFF : CUT_OVERLOADED;
+    return hand_off(cpu, cpu_number) ? END_HANDED_OFF : CUT_OVERLOADED;
   if (settings.cross_check) {
     begin_again(context, cause, cpu, cpu_number);
-    hand_off(cpu_number);
+    hand_off(cpu, cpu_number);
   }
   return end;
 }
@@ -127,33 +128,39 @@ INLINE int is_wanted(u32 pid) {
   return !settings.only_targets || is_target(pid) || descends_from_target();
 }
 
-// Completes and sends the CPU's sample, whose task, time and period the caller has set.
-INLINE void take_sample(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
+// Puts the kernel's frames after the user's, and gives the size of the sample's record.
+INLINE u64 finish_sample(void *context, enum cause cause, struct cpu *cpu) {
   struct sample *sample = &cpu->sample;
-  sample->kind = RECORD_SAMPLE;
-  sample->cpu = cpu_number;
-  cpu->lacks_part = 0;
-  sample->end = user_stack(context, cause, cpu, cpu_number);
-
   u64 frames = bounded(sample->user_frames, 2 * MAX_FRAMES);
   if (frames > MAX_FRAMES)
-    return;
+    return 0;
   sample->kernel_frames = 0;
   if (cause == FOR_SAMPLE && !in_user_mode(context)) {
     long bytes = get_stack(context, &cpu->frames[frames], MAX_KERNEL_FRAMES * sizeof(u64), 0);
     sample->kernel_frames = bytes > 0 ? (u64)bytes / sizeof(u64) : 0;
   }
-  frames += READ_ONCE(sample->kernel_frames);
-  u64 size = sizeof *sample + frames * sizeof(u64);
+  return sizeof *sample + (frames + READ_ONCE(sample->kernel_frames)) * sizeof(u64);
+}
 
-  // Waking user space costs more than a walk, so it waits for a batch, unless a process is waiting to be published.
-  cpu->unwoken_bytes += size;
-  u64 wake = RING_NO_WAKEUP;
-  if (sample->end == END_HANDED_OFF || settings.cross_check || cpu->unwoken_bytes >= settings.wake_bytes) {
-    wake = RING_FORCE_WAKEUP;
-    cpu->unwoken_bytes = 0;
-  }
-  if (cpu->lacks_part || !send_record(&ring, sample, size, wake))
+// Completes and sends the CPU's sample, whose task, time and period the caller has set.
+INLINE void take_sample(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
+  struct sample *sample = &cpu->sample;
+  sample->kind = RECORD_SAMPLE;
+  sample->cpu = cpu_number;
+  cpu->has_part = 0;
+  cpu->is_urgent = 0;
+  cpu->lacks_part = 0;
+  sample->end = user_stack(context, cause, cpu, cpu_number);
+
+  if (settings.cross_check || (sample->end == END_HANDED_OFF && !may_hand_off_wait(cpu_number)))
+    cpu->is_urgent = 1;
+
+  int is_for_queue = cause == FOR_SAMPLE && may_enqueue(cpu, cpu_number);
+  unfold_kept_frames(cpu, cpu_number, is_for_queue ? cpu->agreed_links : 0);
+  u64 size = finish_sample(context, cause, cpu);
+  if (is_for_queue)
+    enqueue(cpu_number, size);
+  else if (cpu->lacks_part || !send_record(&ring, sample, size, choose_wakeup(cpu, size)))
     cpu->counters.lost++;
 }
 

@@ -35,11 +35,36 @@ INLINE int move_window(struct cpu *cpu, u64 start, u64 needed, u64 frame_bytes) 
   return fill_window(cpu, start, end);
 }
 
-// Most samples are on the stack of the sample before, and near enough to its root to read all of it at once.
-INLINE void open_window(struct cpu *cpu) {
+GLOBAL int move_window_up(u32 cpu_number, u64 start, u64 needed) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  return cpu && needed % 8 == 0 && move_window(cpu, start, needed, needed - cpu->registers[SP]);
+}
+
+// The lowest address that a walk from the current frame may read. A leaf's epilogue has popped registers that its rule
+// still finds below the stack pointer.
+INLINE u64 stack_floor(struct cpu *cpu) {
   u64 sp = cpu->registers[SP] & -8;
-  // A leaf's epilogue has popped registers that its rule still finds below the stack pointer.
-  u64 start = sp % CHUNK < 64 ? sp & -CHUNK : sp - 64;
-  if (cpu->root - start >= WINDOW_WORDS * 8 || !fill_window(cpu, start, cpu->root))
-    move_window(cpu, start, sp + 8, 0);
+  return sp % CHUNK < 64 ? sp & -CHUNK : sp - 64;
+}
+
+// Most samples are on the stack of the sample before, and near enough to its root to read all of it at once. If this
+// one is not, the window is left empty.
+INLINE void read_whole_stack(struct cpu *cpu) {
+  u64 start = stack_floor(cpu);
+  cpu->window_words = 0;
+  if (cpu->root - start < WINDOW_WORDS * 8)
+    fill_window(cpu, start, cpu->root);
+}
+
+// Whether the window holds so many words below `end`.
+INLINE int window_holds(struct cpu *cpu, u64 end, u64 words) {
+  u64 top = window_index(cpu, end);
+  return top <= READ_ONCE(cpu->window_words) && top >= words;
+}
+
+// Makes the window hold the leaf's part of the stack, unless it does.
+INLINE void read_near_leaf(struct cpu *cpu) {
+  u64 start = stack_floor(cpu), needed = (cpu->registers[SP] & -8) + 8;
+  if (!window_holds(cpu, needed, (needed - start) / 8))
+    move_window(cpu, start, needed, 0);
 }

@@ -6,6 +6,9 @@
 // DWARF numbers.
 enum { RESULT = 0, EXTRA = 3, FP = 6, SP = 7, GOROUTINE = 14, HAS_LINK_REGISTER = 0, RED_ZONE = 128 };
 
+// Other CPUs see stores in the order in which they were made.
+enum { KEEPS_STORES_IN_ORDER = 1 };
+
 // arch/x86/include/uapi/asm/ptrace.h
 struct registers {
   u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax, ip, cs, flags, sp, ss;
@@ -112,19 +115,17 @@ INLINE void copy_signal_registers(u64 *to, const struct signal_registers *from) 
 // A frame in the rule cache. Its return address is its last word, and the saved registers are near.
 struct shape {
   u16 size;
-  u8 slots;
-} __attribute__((packed));
+  u8 fp, extra;
+};
 
 // The numbers are words: the frame's size, and how far below the CFA each register is saved, or 0. False if they do not
 // fit.
 INLINE int pack_shape(struct shape *shape, u32 size, u32 pc, u32 fp, u32 extra) {
-  *shape = (struct shape){.size = size, .slots = fp | extra << 4};
-  return size - 1 < 0xffff && pc == 1 && (fp | extra) < 16;
+  *shape = (struct shape){.size = size, .fp = fp, .extra = extra};
+  return size - 1 < 0xffff && pc == 1 && (fp | extra) < 32;
 }
-
-INLINE u64 frame_words(const struct shape *shape) { return shape->size; }
 
 // The words between the return address and the CFA. The other slots count down from below them.
 INLINE u64 gap_words(const struct shape *shape) { return 0; }
-INLINE u64 fp_slot(const struct shape *shape) { return shape->slots & 15; }
-INLINE u64 extra_slot(const struct shape *shape) { return shape->slots >> 4; }
+INLINE u64 fp_slot(const struct shape *shape) { return shape->fp; }
+INLINE u64 extra_slot(const struct shape *shape) { return shape->extra; }

@@ -13,7 +13,6 @@ enum {
   PYTHON_ROUNDS = 128,
   // One frame, what may follow it, and the item that ends the list.
   PYTHON_ITEMS_PER_FRAME = 4,
-  FRAME_HEAD_BYTES = 128,
 };
 
 // The interpreter is ordinary C, with a table. So Python's request names no code, and this is never called.
@@ -46,6 +45,27 @@ INLINE u64 first_instruction(const struct python_config *python, struct python_s
   return python->style == PYTHON_FRAME_PER_LOOP ? 0 : code + python->code_instructions;
 }
 
+// Reads the start of `frame` into `frame_head`. From 3.11 a thread keeps most of its frames in a stack of their own,
+// each above its caller, so one read can serve several.
+INLINE int read_frame_head(const struct python_config *python, struct python_state *state, u64 frame) {
+  u64 bytes = bounded(python->frame_bytes, FRAME_HEAD_BYTES);
+  int follows_callee = state->callee - frame < BLOCK_BYTES;
+  state->callee = frame;
+  if (frame - state->block_start >= state->block_bytes) {
+    if (!follows_callee || python->style == PYTHON_FRAME_PER_LOOP)
+      return !probe_read_user(state->frame_head, bytes, frame);
+    // The page before may be unmapped.
+    u64 below = bounded(frame % CHUNK < BLOCK_BYTES ? frame % CHUNK : BLOCK_BYTES - 8, BLOCK_BYTES);
+    state->block_start = frame - below;
+    state->block_bytes = below + 1;
+    if (probe_read_user(state->block, below + bytes, frame - below))
+      return 0;
+  }
+  u64 offset = frame - READ_ONCE(state->block_start);
+  __builtin_memcpy(state->frame_head, &state->block[bounded(offset / 8, BLOCK_BYTES / 8)], FRAME_HEAD_BYTES);
+  return offset % 8 == 0;
+}
+
 // Adds the items of one frame, and moves to its caller.
 GLOBAL int python_read_frame(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
@@ -58,7 +78,7 @@ GLOBAL int python_read_frame(u32 cpu_number) {
     return NEEDS_THREAD_STATE;
   if (state->frames >= MAX_FRAMES || !has_room_for_items(cpu, PYTHON_ITEMS_PER_FRAME * sizeof(struct python_item)))
     return PYTHON_TOO_DEEP;
-  if (probe_read_user(state->frame_head, bounded(python->frame_bytes, FRAME_HEAD_BYTES), frame))
+  if (!read_frame_head(python, state, frame))
     return PYTHON_BROKEN;
   state->frame = word_in(state->frame_head, python->frame_previous);
   u8 mark = word_in(state->frame_head, python->frame_mark);
@@ -113,6 +133,8 @@ INLINE void python_read(struct cpu *cpu, u32 cpu_number) {
   struct python_state *state = python_state(cpu);
   state->frames = 0;
   state->suspended_frames = 0;
+  state->block_bytes = 0;
+  state->callee = 0;
   state->last_code = 0;
   state->last_key = 0;
   state->last_file = 0;

@@ -8,6 +8,9 @@ enum {
   // A buffer for the start of one of CPython's structures. Its spare word lets word_in() read at any offset.
   BUFFER_BYTES = 256,
   BUFFER_WORDS = BUFFER_BYTES / 8 + 1,
+  FRAME_HEAD_BYTES = 128,
+  // Frames that lie next to each other are read in blocks of up to this size.
+  BLOCK_BYTES = 1024,
   KNOWN_THREADS = 64,
   MAX_SUSPENDED = 128,
   // The C stack is searched in pieces of this size.
@@ -50,6 +53,8 @@ struct python_state {
   u64 frame_head[BUFFER_WORDS], code[BUFFER_WORDS], scratch[BUFFER_WORDS];
   // By tid, the address of the thread state that a thread had in an earlier sample. It is checked before it is used.
   u64 threads[KNOWN_THREADS];
+  // A copy of several frames, and the addresses that it is of; and the frame that was read last.
+  u64 block[(BLOCK_BYTES + FRAME_HEAD_BYTES) / 8], block_start, block_bytes, callee;
   struct throw_search search;
   u64 piece[PIECE_BYTES / 8];
 };

@@ -38,17 +38,28 @@ unsafe impl Send for ReadOnlyMemory {}
 impl ReadOnlyMemory {
     /// Maps `length` bytes of `object` from `offset` on.
     pub(crate) fn map(object: impl AsFd, offset: usize, length: usize) -> io::Result<Self> {
-        Self::map_with(ProtFlags::PROT_READ, object, offset, length)
+        Self::map_with(
+            ProtFlags::PROT_READ,
+            MapFlags::MAP_SHARED,
+            object,
+            offset,
+            length,
+        )
+    }
+
+    /// Maps the first `length` bytes of a file that allows no shared mapping.
+    pub(crate) fn map_privately(file: &File, length: usize) -> io::Result<Self> {
+        Self::map_with(ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE, file, 0, length)
     }
 
     fn map_with(
         protection: ProtFlags,
+        flags: MapFlags,
         object: impl AsFd,
         offset: usize,
         length: usize,
     ) -> io::Result<Self> {
         let size = NonZeroUsize::new(length).ok_or(io::ErrorKind::InvalidInput)?;
-        let flags = MapFlags::MAP_SHARED;
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
         let start = unsafe { mmap(None, size, protection, flags, object, offset as i64) }?;
         Ok(Self {
@@ -68,6 +79,15 @@ impl ReadOnlyMemory {
         // SAFETY: it is in bounds and aligned. A relaxed load of at most 8 bytes is the one atomic
         // operation that `std::sync::atomic` allows on read-only memory.
         unsafe { AtomicU64::from_ptr(place) }.load(Relaxed)
+    }
+
+    /// Fills `words` from `offset` on, with no ordering.
+    pub(crate) fn load_words(&self, offset: usize, words: &mut [u64]) {
+        let first = self.checked_pointer::<u64>(offset, words.len());
+        for (index, word) in words.iter_mut().enumerate() {
+            // SAFETY: as in `load`, and all of the words have been checked.
+            *word = unsafe { AtomicU64::from_ptr(first.add(index)) }.load(Relaxed);
+        }
     }
 
     /// The word at `offset`. All that its writer wrote before releasing it is visible afterwards.
@@ -121,7 +141,7 @@ pub struct SharedMemory(ReadOnlyMemory);
 impl SharedMemory {
     /// Maps the first `length` bytes of a perf event or a BPF map.
     pub(crate) fn map(object: impl AsFd, length: usize) -> io::Result<Self> {
-        ReadOnlyMemory::map_with(READ_AND_WRITE, object, 0, length).map(Self)
+        ReadOnlyMemory::map_with(READ_AND_WRITE, MapFlags::MAP_SHARED, object, 0, length).map(Self)
     }
 
     /// Maps the whole of an ordinary file, which stands for a BPF map where there is no kernel

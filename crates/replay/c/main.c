@@ -6,6 +6,7 @@
 //   page ADDRESS          a page of the process's memory follows
 //   forget_pages 0        the process has no memory any more
 //   reset_state NUMBER    that CPU's state is as it was when the walker was loaded
+//   forget_rules NUMBER   only its rule cache is
 //   NAME VALUE            sets one of `variables` below
 //   run ENTRY             runs the walker once, and answers with a line of counts
 #include "bpf_macros.h"
@@ -33,6 +34,7 @@ static const struct {
     {"exec_id", &given.exec_id},
     {"exec_vm", &given.exec_vm},
     {"lock_sequence", &given.lock_sequence},
+    {"program_written_at", &given.program_written_at},
     {"start_stack", &given.start_stack},
     {"thread_pointer", &given.thread_pointer},
     {"vector_bytes", &given.vector_bytes},
@@ -91,6 +93,13 @@ static void run(u64 entry) {
   fflush(stdout);
 }
 
+// The queue is not emptied, so the place in it is kept.
+static void reset_state(struct cpu *cpu) {
+  u64 head = cpu->queue_head;
+  memset(cpu, 0, sizeof *cpu);
+  cpu->queue_head = head;
+}
+
 static void obey(const char *command, u64 number) {
   if (!strcmp(command, "run")) {
     run(number);
@@ -102,7 +111,9 @@ static void obey(const char *command, u64 number) {
     CHECK(number == sizeof user_registers);
     receive(&user_registers, number);
   } else if (!strcmp(command, "reset_state")) {
-    memset(find_state(number), 0, sizeof(struct cpu));
+    reset_state(find_state(number));
+  } else if (!strcmp(command, "forget_rules")) {
+    memset(find_state(number)->cache, 0, sizeof find_state(number)->cache);
   } else if (!strcmp(command, "settings")) {
     CHECK(number == sizeof settings);
     receive_settings();

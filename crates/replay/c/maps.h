@@ -15,21 +15,21 @@ struct array {
   u64 value_bytes, count;
 };
 
-enum { MAX_STATES = 16 };
+enum { MAX_STATES = 256 };
 
 // Each state is allocated on its own, so that the address sanitizer sees an access beyond it.
 static struct cpu *states[MAX_STATES];
-static struct array process_array, target_array, slabs[MAX_SLABS];
+static struct array process_array, target_array, queue_array, resting_array, slabs[MAX_SLABS];
 static u64 arena_lookups;
 
 // Gives an empty array if the file does not exist.
-static struct array map_array(const char *path, u64 value_bytes) {
-  int file = open(path, O_RDONLY);
+static struct array map_array(const char *path, u64 value_bytes, int protection) {
+  int file = open(path, O_RDWR);
   if (file < 0)
     return (struct array){0};
   struct stat status;
   CHECK(!fstat(file, &status));
-  u8 *values = mmap(0, status.st_size, PROT_READ, MAP_SHARED, file, 0);
+  u8 *values = mmap(0, status.st_size, protection, MAP_SHARED, file, 0);
   CHECK(values != MAP_FAILED);
   close(file);
   // The rest of the last page could be read, but is no part of the map.
@@ -55,7 +55,7 @@ static struct array *find_slab(u32 index) {
   if (!slabs[index].values) {
     char path[32];
     snprintf(path, sizeof path, "slab-%u", index);
-    slabs[index] = map_array(path, (1 << SLAB_BITS) + SLAB_SLACK);
+    slabs[index] = map_array(path, (1 << SLAB_BITS) + SLAB_SLACK, PROT_READ);
   }
   return slabs[index].values ? &slabs[index] : 0;
 }
@@ -72,6 +72,10 @@ static void *map_lookup(void *map, const void *key) {
     return find_slab(index);
   if (map == &processes)
     return find_value(&process_array, index);
+  if (map == &queues)
+    return find_value(&queue_array, index);
+  if (map == &resting)
+    return find_value(&resting_array, index);
   if (map == &targets)
     return find_value(&target_array, index);
   CHECK((u64)map - (u64)slabs < sizeof slabs);
@@ -79,7 +83,9 @@ static void *map_lookup(void *map, const void *key) {
 }
 
 static void open_arrays(void) {
-  process_array = map_array("processes", sizeof(struct bucket));
-  target_array = map_array("targets", sizeof(u64));
+  process_array = map_array("processes", sizeof(struct bucket), PROT_READ);
+  target_array = map_array("targets", sizeof(u64), PROT_READ);
+  queue_array = map_array("queues", sizeof(struct queue), PROT_READ | PROT_WRITE);
+  resting_array = map_array("resting", sizeof(u64), PROT_READ);
   CHECK(process_array.count == BUCKETS);
 }

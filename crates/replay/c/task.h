@@ -9,7 +9,7 @@
 static struct {
   u64 pid, tid, parent_pid, flags, system_call;
   u64 start_time, exec_id, exec_vm, lock_sequence;
-  u64 start_stack, thread_pointer, vector_bytes;
+  u64 program_written_at, start_stack, thread_pointer, vector_bytes;
   u64 cpu, time, period, kernel_frames;
 } given;
 
@@ -22,12 +22,15 @@ enum { KERNEL_STACK_BYTES = 16 << 10 };
 // The saved registers end the kernel stack. On arm64 the walker declares less of `pt_regs` than it reads, so there they
 // reach beyond it.
 static _Alignas(16) u8 kernel_stack[2 * KERNEL_STACK_BYTES];
-static struct mm_struct address_space;
+static struct inode program_inode;
+static struct file program = {.f_inode = &program_inode};
+static struct mm_struct address_space = {.exe_file = &program};
 static struct task_struct thread, leader, parent;
 
 static void *saved_registers(void) { return kernel_stack + KERNEL_STACK_BYTES - saved_registers_bytes(); }
 
 static void set_up_task(void) {
+  program_inode.i_mtime_nsec = given.program_written_at;
   address_space.exec_vm = given.exec_vm;
   address_space.start_stack = given.start_stack;
   ((struct mm_struct___seqcount *)&address_space)->mm_lock_seq.sequence = given.lock_sequence;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use unspool_linux::bpf::layout::{MAX_CONFIG_WORDS, RuntimeRequest};
+use unspool_linux::bpf::layout::{MAX_CONFIG_WORDS, Mapping, RuntimeRequest};
 
 /// What one runtime's half in the kernel is to know of a process.
 #[derive(Clone, PartialEq, Eq)]
@@ -55,6 +55,18 @@ pub struct WalkerNeeds {
     /// How often a [`Request::code`] has changed. The walker caches that a frame is not a runtime's
     /// to step, and only a new publication makes it forget that.
     pub(crate) changes_of_code: u64,
+}
+
+impl WalkerNeeds {
+    /// Prepares the process's `mappings` for publishing. If a runtime steps some of its frames, the
+    /// rules that the walker has cached for other processes do not hold for it.
+    pub fn prepare(&self, mappings: &mut [Mapping]) {
+        if self.changes_of_code > 0 {
+            for mapping in mappings {
+                *mapping = mapping.with_own_keys();
+            }
+        }
+    }
 }
 
 /// How the kernel walker leaves a frame in code that no file backs.

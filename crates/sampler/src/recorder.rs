@@ -14,6 +14,7 @@ use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Context, Result};
 use unspool_linux::perf;
 use unspool_linux::target::{Target, remove_abandoned_cgroups};
+use unspool_linux::this_process::trim_allocator;
 use unspool_linux::this_thread::Urgency;
 use unspool_runtimes::Follower;
 
@@ -130,6 +131,8 @@ impl Recorder {
         // The kernel walker reads a runtime's frames only once we have found the runtime in a file.
         await_files(&mut pipeline, &waker, FIRST_FILES)?;
 
+        // Loading the walker has left memory behind.
+        trim_allocator();
         let accounting =
             Accounting::start(options.trigger.event_period().unwrap_or(options.period()));
         sources.start_sampling().cannot("start sampling")?;
@@ -219,8 +222,9 @@ impl Recorder {
             return Duration::ZERO;
         }
         let mut longest = self.pipeline.files.longest_sleep();
+        longest = longest.min(self.sources.rest.longest_sleep());
         if let Some(waits) = &self.pipeline.waits {
-            if waits.is_watching() || self.sources.is_resting() {
+            if waits.is_watching() || self.sources.are_switches_stopped() {
                 longest = longest.min(SLEEP_WITH_STACKLESS_WAITS);
             } else {
                 longest = longest.min(SLEEP_WITH_WAITS);

@@ -8,9 +8,6 @@ use std::ffi::CStr;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Where the running kernel shows its types.
-pub(super) const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
-
 /// The first word of the header: the magic number, and version 1.
 const MAGIC: u32 = 0x0001_eb9f;
 const HEADER_WORDS: usize = 6;
@@ -55,8 +52,9 @@ type Word = [u8; 4];
 
 /// The types of a kernel or a BPF object.
 pub(super) struct Btf<'a> {
-    /// From id 1 on. Id 0 is `void`.
-    types: Vec<Type<'a>>,
+    words: &'a [Word],
+    /// Where each type starts among those, from id 1 on. Id 0 is `void`.
+    starts: Vec<u32>,
     strings: &'a [u8],
 }
 
@@ -122,14 +120,16 @@ impl<'a> Btf<'a> {
             header.map(|word| u32::from_ne_bytes(word) as usize);
         let section = |start, length| bytes.get(body + start..)?.get(..length);
 
-        let mut rest: &[Word] = section(types, types_length)?.as_chunks().0;
-        let mut types = Vec::new();
+        let words: &[Word] = section(types, types_length)?.as_chunks().0;
+        let mut starts = Vec::with_capacity(words.len() / COMMON_WORDS);
+        let mut rest = words;
         while rest.len() > INFO {
-            let length = Type(rest).length()?;
-            types.push(Type(rest.split_off(..length)?));
+            starts.push((words.len() - rest.len()) as u32);
+            rest = rest.get(Type(rest).length()?..)?;
         }
         Some(Self {
-            types,
+            words,
+            starts,
             strings: section(strings, strings_length)?,
         })
     }
@@ -161,7 +161,9 @@ impl<'a> Btf<'a> {
     }
 
     fn get(&self, id: u32) -> Option<Type<'a>> {
-        self.types.get(id.checked_sub(1)? as usize).copied()
+        let start = *self.starts.get(id.checked_sub(1)? as usize)?;
+        let rest = &self.words[start as usize..];
+        Some(Type(&rest[..Type(rest).length()?]))
     }
 
     fn string(&self, offset: u32) -> Option<&'a [u8]> {
@@ -172,7 +174,8 @@ impl<'a> Btf<'a> {
     /// The id and name of each structure and enumeration that has a name.
     fn named(&self) -> impl Iterator<Item = (u32, &'a [u8])> {
         (1..)
-            .zip(&self.types)
+            .zip(&self.starts)
+            .map(|(id, &start)| (id, Type(&self.words[start as usize..])))
             .filter(|(_, each)| matches!(each.kind(), STRUCT | ENUM))
             .filter_map(|(id, each)| Some((id, self.string(each.word(NAME))?)))
             .filter(|(_, name)| !name.is_empty())
@@ -282,6 +285,7 @@ mod tests {
     use aya_obj::Object;
 
     use super::*;
+    use crate::bpf::kernel_types::{KERNEL_BTF, KernelTypes};
     use crate::bpf::object::OBJECT;
 
     /// The opcode, offset and immediate of each instruction.
@@ -301,7 +305,8 @@ mod tests {
 
     #[test]
     fn the_trimmed_types_relocate_the_walker_as_the_whole_do() {
-        let whole = std::fs::read(KERNEL_BTF).unwrap();
+        let whole = KernelTypes::read().unwrap().bytes().to_vec();
+        assert_eq!(whole, std::fs::read(KERNEL_BTF).unwrap());
         let ours = Object::parse(OBJECT).unwrap().btf.unwrap().to_bytes();
         let trimmed = trim(&Btf::parse(&whole).unwrap(), &ours).unwrap();
         assert!(trimmed.len() < whole.len() / 20);

@@ -11,7 +11,8 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::btf::{Btf, KERNEL_BTF};
+use super::btf::Btf;
+use super::kernel_types::KERNEL_BTF;
 use crate::error::{Context, Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,6 +12,9 @@ crate::shared_with_c! {
     const MAX_SLABS: usize = 2047;
     const STATES_FOR_PROBES: usize = 4;
     const MAX_PIDS: u32 = 4 << 20;
+    const QUEUE_BYTES: usize = 128 << 10;
+    const QUEUE_SLACK: usize = 10 << 10;
+    const FRAME_POINTER_KEY: u64 = 0;
     const BUCKETS: usize = 4096;
     const BUCKET_SLOTS: usize = 8;
     const TABLE_NOT_LOADED: u32 = u32::MAX;
@@ -69,7 +72,8 @@ crate::shared_with_c! {
     }
     struct Page = "page" { rows: u32, count: u32 }
     struct Mapping = "mapping" {
-        start: u64, origin: u64, chunks: u32, pages: u32, page_count: u32, rules: u32, rule_count: u32, steps: u32,
+        start: u64, origin: u64, key: u64,
+        chunks: u32, pages: u32, page_count: u32, rules: u32, rule_count: u32, steps: u32,
     }
     struct Stamp = "stamp" { start_time: u64, exec_id: u64, exec_vm: u64, lock_sequence: u64 }
     struct Process = "process" {
@@ -81,8 +85,9 @@ crate::shared_with_c! {
     struct Request = "request" { generation: u64, count: u64 }
     struct Sample = "sample" {
         kind: u16, cpu: u16, user_frames: u16, kernel_frames: u8, end: u8,
-        time: u64, period: u64, generation: u64, pid: u32, tid: u32,
+        time: u64, period: u64, generation: u64, pid: u32, tid: u32, kept_frames: u64,
     }
+    struct Queue = "queue" { head: u64, tail: u64, unused: [u64; 6], bytes: [u8; QUEUE_BYTES + QUEUE_SLACK] }
     struct HandOff = "hand_off" {
         kind: u16, cpu: u16, known: u32, time: u64, stamp: Stamp, copied_to: u64, vector_granules: u64,
         registers: [u64; REGISTER_COUNT],

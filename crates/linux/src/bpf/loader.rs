@@ -18,8 +18,9 @@ use aya_obj::{EbpfSectionKind, Object};
 use nix::libc;
 
 use super::arena::Arena;
-use super::btf::{self, Btf, KERNEL_BTF};
+use super::btf::{self, Btf};
 use super::guard;
+use super::kernel_types::KernelTypes;
 use super::layout::Settings;
 use super::object::OBJECT;
 use super::slabs::KernelSlabs;
@@ -38,6 +39,7 @@ const TOTALS: [&str; 3] = ["verification time", "stack depth", "processed "];
 /// The lengths of the maps whose size depends on the recording.
 pub(super) struct MapLengths {
     pub(super) states: u32,
+    pub(super) queues: u32,
     pub(super) target_words: u32,
     pub(super) ring_bytes: u32,
 }
@@ -50,6 +52,8 @@ pub(super) struct Loaded {
     pub(super) verified_instructions: Option<u32>,
     pub(super) arena: Arc<Arena>,
     pub(super) states: Map,
+    pub(super) queues: Map,
+    pub(super) resting: Map,
     pub(super) processes: Map,
     pub(super) targets: Map,
     pub(super) stopped: Map,
@@ -136,6 +140,8 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
         verified_instructions: verified_instructions(&verdict.log),
         arena,
         states: take("cpus")?.map,
+        queues: take("queues")?.map,
+        resting: take("resting")?.map,
         processes: take("processes")?.map,
         targets: take("targets")?.map,
         stopped: take("stopped")?.map,
@@ -146,8 +152,8 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
 /// Puts this kernel's offsets into the instructions that read its structures.
 fn relocate_against_kernel(object: &mut Object, own_types: &[u8]) -> Result<()> {
     const ACTION: &str = "read the kernel's BTF";
-    let bytes = std::fs::read(KERNEL_BTF).cannot(ACTION)?;
-    let kernel = Btf::parse(&bytes)
+    let types = KernelTypes::read().cannot(ACTION)?;
+    let kernel = Btf::parse(types.bytes())
         .ok_or("its form is unknown")
         .cannot(ACTION)?;
     guard::check_ring_lock(&kernel)?;
@@ -165,6 +171,7 @@ fn create_maps(object: &mut Object, lengths: &MapLengths) -> Result<Maps, Failur
     for (name, mut definition) in object.maps.drain() {
         match name.as_str() {
             "cpus" => definition.set_max_entries(lengths.states),
+            "queues" => definition.set_max_entries(lengths.queues),
             "targets" => definition.set_max_entries(lengths.target_words),
             "ring" => definition.set_max_entries(lengths.ring_bytes),
             _ => {}

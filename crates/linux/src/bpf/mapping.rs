@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::keys::new_keys;
 use super::layout::{
-    CHUNK, GENERATED_AND_WATCHED, GENERATED_OR_HAND_OFF, Mapping, TABLE_NOT_LOADED,
-    TABLE_UNREADABLE,
+    CHUNK, FRAME_POINTER_KEY, GENERATED_AND_WATCHED, GENERATED_OR_HAND_OFF, Mapping,
+    TABLE_NOT_LOADED, TABLE_UNREADABLE,
 };
 use super::table::PlacedTable;
 
@@ -48,6 +49,23 @@ impl Mapping {
             MappingRules::FramePointerOrHandOff => GENERATED_OR_HAND_OFF,
             MappingRules::WatchedFramePointer => GENERATED_AND_WATCHED,
         };
-        Self { pages, ..bare }
+        let mapping = Self {
+            pages,
+            key: FRAME_POINTER_KEY,
+            ..bare
+        };
+        match rules {
+            MappingRules::FramePointer | MappingRules::FramePointerOrHandOff => mapping,
+            _ => mapping.with_own_keys(),
+        }
+    }
+
+    /// The same mapping, whose cached rules serve no other. A process needs that if a runtime may
+    /// step its frames.
+    pub fn with_own_keys(self) -> Self {
+        Self {
+            key: new_keys(u64::from(self.chunks) * CHUNK as u64),
+            ..self
+        }
     }
 }

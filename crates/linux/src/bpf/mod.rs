@@ -10,12 +10,15 @@
 mod arena;
 mod btf;
 mod guard;
+mod kernel_types;
+mod keys;
 pub mod layout;
 mod loader;
 mod mapping;
 mod object;
 mod program;
 mod publisher;
+mod queues;
 mod records;
 mod ring;
 mod ring_buffer;

@@ -231,7 +231,7 @@ fn hand_off_of<A: Architecture>(record: &[u8], mut stack: StackCopy) -> Option<H
     })
 }
 
-fn outcome_of(end: u8) -> Outcome {
+pub(super) fn outcome_of(end: u8) -> Outcome {
     match end {
         END_ROOT => Outcome::Ended(End::Root),
         END_NO_USER_STACK => Outcome::NoUserStack,

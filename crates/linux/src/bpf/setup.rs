@@ -80,7 +80,12 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
         map_array(&loaded.processes)?,
         map_array(&loaded.targets)?,
     );
-    let ring = Ring::of_map(loaded.ring).cannot("map the BPF ring")?;
+    let ring = Ring::of_map(
+        loaded.ring,
+        map_array(&loaded.queues)?,
+        map_array(&loaded.resting)?,
+    )
+    .cannot("map the BPF ring")?;
     let mut register_reader = None;
     if let Some(program) = loaded.register_reader
         && let Ok(answer) = ReadOnlyMemory::map(&loaded.stopped, 0, loaded.stopped.array_size())
@@ -127,7 +132,7 @@ fn settings(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> Settings {
         code_mask: (unspool_unwind::HOST.code_mask)(),
         kernel_stack_bytes: page_size().max(16 << 10) as u64,
         pid_namespace: pid_namespace(),
-        wake_bytes: ring_bytes / 16 / cpu_count as u32,
+        wake_bytes: ring_bytes / 16,
         copy_limit: ring_bytes / 8 * 7,
         only_targets: purpose.only_targets.into(),
         cross_check: purpose.cross_check.into(),
@@ -145,6 +150,9 @@ fn map_lengths(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> MapLengt
         Some(_) => STATES_FOR_PROBES,
         None => 1,
     };
+    // `bpf/queue.h` says when the CPUs' own queues are used.
+    let has_queues = cfg!(target_arch = "x86_64") && purpose.call_period.is_none();
+    let queues = if has_queues { cpu_count } else { 1 };
     // The bits for exclusions follow those for targets. No map can be empty.
     let target_words = if purpose.has_exclusions {
         2 * MAX_PIDS / 64
@@ -155,6 +163,7 @@ fn map_lengths(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> MapLengt
     };
     MapLengths {
         states: (cpu_count * states_per_cpu) as u32,
+        queues: queues as u32,
         target_words,
         ring_bytes,
     }

@@ -7,12 +7,16 @@ use unspool_unwind::{Abi, Base, Cfa, GoSwitch, HOST, Rule, Saved, Step};
 use unspool_unwind_build::Table;
 
 use super::arena::{Arena, Block};
+use super::keys::new_keys;
 use super::layout::{self, *};
 use crate::error::Result;
 
 /// The rows of a table are placed in groups of about this size, so that a table may be larger than
 /// a slab, and fills the gaps in the slabs.
 const GROUP_BYTES: usize = 128 << 10;
+
+/// A table describes no code beyond this offset in its file.
+const KEYS_PER_TABLE: u64 = 1 << 32;
 
 /// A table in the arena. It is freed when this is dropped, so every publication that points to it
 /// must be dropped first.
@@ -22,6 +26,8 @@ pub struct PlacedTable {
     rules: Block,
     steps: Block,
     _rows: Vec<Block>,
+    /// That of the file's first byte, in the walker's rule cache.
+    key: u64,
     first_page: u32,
     page_count: u32,
     rule_count: u32,
@@ -55,6 +61,7 @@ impl PlacedTable {
             rules: arena.place(&[cast_slice(&rules)])?,
             steps: arena.place(&[cast_slice(table.steps())])?,
             _rows: rows,
+            key: new_keys(KEYS_PER_TABLE),
             first_page: table.first_page(),
             page_count: page_index.len() as u32,
             rule_count: rules.len() as u32,
@@ -62,10 +69,17 @@ impl PlacedTable {
     }
 
     /// Points `mapping`, whose start is at `offset` in the file, to this table.
-    pub fn attach(&self, mapping: Mapping, offset: u64) -> Mapping {
+    pub(super) fn attach(&self, mapping: Mapping, offset: u64) -> Mapping {
         let file_start = mapping.start.wrapping_sub(offset);
         let first_page_offset = u64::from(self.first_page) << Table::PAGE_BITS;
+        let length = u64::from(mapping.chunks) * CHUNK as u64;
+        let key = if offset.saturating_add(length) <= KEYS_PER_TABLE {
+            self.key + offset
+        } else {
+            new_keys(length)
+        };
         Mapping {
+            key,
             origin: file_start.wrapping_add(first_page_offset),
             pages: self.pages.position(),
             page_count: self.page_count,

@@ -5,12 +5,16 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use unspool_linux::bpf::layout::Queue;
 use unspool_linux::bpf::{Arena, Publisher, Ring, SLAB_BYTES, SlabSource};
 use unspool_linux::shared_memory::{SharedMemory, page_size};
 use unspool_unwind::Architecture;
 
 /// `SLAB_SLACK` in `bpf/layout.h`.
 const SLAB_SLACK: usize = 256;
+
+/// `MAX_STATES` in `c/maps.h`.
+const MAX_STATES: usize = 256;
 
 /// Makes the files for processes, targets and the arena.
 pub(super) fn create_publisher(folder: &Path) -> Publisher {
@@ -24,10 +28,14 @@ pub(super) fn create_publisher(folder: &Path) -> Publisher {
     )
 }
 
-/// Makes the ring's file, in which two pages for its positions come before the records.
+/// Makes the files of the queues and the ring. In that, two pages for its positions come before the
+/// records.
 pub(super) fn create_ring<A: Architecture>(folder: &Path, bytes: usize) -> Ring<A> {
     let file = create(&folder.join("ring"), 2 * page_size() + bytes);
-    Ring::of_file(file).unwrap()
+    let queues = create(&folder.join("queues"), MAX_STATES * size_of::<Queue>());
+    let resting = create(&folder.join("resting"), size_of::<u64>());
+    let map = |file| SharedMemory::of_file(file).unwrap();
+    Ring::of_file(file, map(&queues), map(&resting)).unwrap()
 }
 
 /// Makes slabs in a folder, where `c/maps.h` looks for them.

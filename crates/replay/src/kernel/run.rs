@@ -40,18 +40,23 @@ pub struct Sample<A: Architecture> {
 impl<A: Architecture> Run<A> {
     /// `counts` is the walker's answer to the command `run`.
     pub(super) fn read(counts: &str, ring: &mut Ring<A>) -> Self {
+        let mut run = Self::of_counts(counts);
+        ring.drain(u64::MAX, |record| run.add(record));
+        run
+    }
+
+    /// The same without its records.
+    pub(super) fn of_counts(counts: &str) -> Self {
         let mut counts = counts.split(' ');
         let mut next_count = || counts.next().unwrap().parse().unwrap();
-        let mut run = Self {
+        Self {
             sample: None,
             messages: Vec::new(),
             arena_lookups: next_count(),
             user_reads: next_count(),
             wakeups: next_count(),
             lost: next_count(),
-        };
-        ring.drain(u64::MAX, |record| run.add(record));
-        run
+        }
     }
 
     fn add(&mut self, record: Record<'_, A>) {
@@ -80,7 +85,8 @@ impl<A: Architecture> Sample<A> {
         }
     }
 
-    fn new(sample: KernelSample<'_, A>) -> Self {
+    /// A copy of `sample`.
+    pub fn new(sample: KernelSample<'_, A>) -> Self {
         Self {
             header: *sample.header,
             user_frames: sample.user_frames.iter().copied().map(Frame).collect(),

@@ -40,10 +40,11 @@ pub struct StubKernel<A: Architecture> {
     pub task: Task,
     /// The profiler's own means to write to the walker's maps.
     pub publisher: Publisher,
+    /// Its means to read what the walker sends.
+    pub ring: Ring<A>,
     process: Process,
     /// That of each of the process's mappings.
     tables: Vec<Option<PlacedTable>>,
-    ring: Ring<A>,
     connection: Connection,
     last_generation: u64,
     time: u64,
@@ -88,13 +89,7 @@ impl<A: Architecture> StubKernel<A> {
         let mut connection = Connection::open(&executable);
         connection.command_with("settings", bytes_of(&config.settings));
 
-        let mut tables = Vec::new();
-        for mapping in &process.mappings {
-            let file = mapping.file.as_ref();
-            let arena = publisher.arena();
-            let placed = file.map(|file| PlacedTable::place_for(A::ABI, &file.table, arena));
-            tables.push(placed.transpose().unwrap());
-        }
+        let tables = place_tables::<A>(process, &publisher);
         // Publishing never adds a slab.
         publisher.arena().make_room(SLAB_BYTES / 2).unwrap();
         Self {
@@ -108,6 +103,13 @@ impl<A: Architecture> StubKernel<A> {
             time: 0,
             _folder: folder,
         }
+    }
+
+    /// Frees the tables, and puts those of `process` in the arena. Later publications are of that.
+    pub fn replace_process(&mut self, process: &Process) {
+        self.tables.clear();
+        self.tables = place_tables::<A>(process, &self.publisher);
+        self.process = process.clone();
     }
 
     /// Publishes the process with all its tables, under the task's pid and stamp, until the result
@@ -185,6 +187,12 @@ impl<A: Architecture> StubKernel<A> {
         self.connection.command("reset_state", self.task.cpu.into());
     }
 
+    /// Empties only its rule cache.
+    pub fn forget_rules(&mut self) {
+        self.connection
+            .command("forget_rules", self.task.cpu.into());
+    }
+
     /// Runs the walker on the task in user mode, which must give a sample.
     pub fn sample(&mut self) -> Sample<A> {
         let run = self.run(Entry::UserMode);
@@ -195,6 +203,12 @@ impl<A: Architecture> StubKernel<A> {
     pub fn run(&mut self, entry: Entry) -> Run<A> {
         self.start_run(entry);
         Run::read(&self.connection.answer(), &mut self.ring)
+    }
+
+    /// Like [`StubKernel::run`], but leaves the records unread.
+    pub fn run_unread(&mut self, entry: Entry) -> Run<A> {
+        self.start_run(entry);
+        Run::of_counts(&self.connection.answer())
     }
 
     /// Like [`StubKernel::run`], but stops the walker at its first read of the stack, when it has
@@ -216,4 +230,18 @@ impl<A: Architecture> StubKernel<A> {
         }
         self.connection.command("run", entry as u64);
     }
+}
+
+fn place_tables<A: Architecture>(
+    process: &Process,
+    publisher: &Publisher,
+) -> Vec<Option<PlacedTable>> {
+    let mut tables = Vec::new();
+    for mapping in &process.mappings {
+        let file = mapping.file.as_ref();
+        let arena = publisher.arena();
+        let placed = file.map(|file| PlacedTable::place_for(A::ABI, &file.table, arena));
+        tables.push(placed.transpose().unwrap());
+    }
+    tables
 }

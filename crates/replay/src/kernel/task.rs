@@ -17,6 +17,8 @@ pub struct Task {
     pub system_call: i64,
     /// What the walker compares with a published process, to see if that is out of date.
     pub stamp: Stamp,
+    /// The nanoseconds of the time at which its executable was last written.
+    pub program_written_at: u32,
     /// The top of the main thread's stack.
     pub start_stack: u64,
     /// The base of its thread-local storage, which the C library puts above a thread's stack.
@@ -68,6 +70,7 @@ impl Task {
                 exec_vm: 400,
                 lock_sequence: 50,
             },
+            program_written_at: 0,
             start_stack,
             thread_pointer: 0,
             vector_bytes,
@@ -90,6 +93,7 @@ impl Task {
             ("exec_id", self.stamp.exec_id),
             ("exec_vm", self.stamp.exec_vm),
             ("lock_sequence", self.stamp.lock_sequence),
+            ("program_written_at", self.program_written_at.into()),
             ("start_stack", self.start_stack),
             ("thread_pointer", self.thread_pointer),
             ("vector_bytes", self.vector_bytes),

@@ -2,7 +2,7 @@
 //! hands off at every instruction of a main thread.
 
 use unspool_linux::bpf::Outcome;
-use unspool_replay::{Config, Entry, Machine, PAGE_BYTES, assert_same, user_walker};
+use unspool_replay::{Config, Machine, assert_same, user_walker};
 use unspool_unwind::{Architecture, Cut, End};
 
 use crate::support::{Case, FRAMES, SIGNALS, on_both_machines, recording};
@@ -12,7 +12,6 @@ on_both_machines!(
     from_an_alternate_stack_the_threads_own_is_sent_too,
     of_a_stack_whose_top_is_unknown_only_the_near_part_is_sent,
     a_ring_without_room_for_the_stack_still_gets_the_leaf,
-    a_hand_off_wakes_user_space_at_once_and_samples_do_in_batches,
     a_cross_check_gets_the_whole_walk_and_the_state_at_its_leaf,
 );
 
@@ -87,23 +86,6 @@ fn a_ring_without_room_for_the_stack_still_gets_the_leaf<A: Architecture>() {
     };
     let expected = case.snapshot.true_stack_cut(frames, Cut::StackNotCopied);
     assert_same(case.process, "the hand-off", &stack, &expected);
-}
-
-fn a_hand_off_wakes_user_space_at_once_and_samples_do_in_batches<A: Architecture>() {
-    let machine = Machine::of::<A>();
-    let mut config = Config::new(machine);
-    config.settings.wake_bytes = PAGE_BYTES as u32;
-    let mut case = Case::<A>::ordinary_with(&config);
-    assert_eq!(case.kernel.run(Entry::UserMode).wakeups, 1);
-
-    let _published = case.kernel.publish();
-    let mut bytes = 0;
-    while bytes < PAGE_BYTES as usize {
-        let run = case.kernel.run(Entry::UserMode);
-        let sample = run.sample.unwrap();
-        bytes += size_of_val(&sample.header) + size_of_val(&sample.user_frames[..]);
-        assert_eq!(run.wakeups > 0, bytes >= PAGE_BYTES as usize);
-    }
 }
 
 fn a_cross_check_gets_the_whole_walk_and_the_state_at_its_leaf<A: Architecture>() {

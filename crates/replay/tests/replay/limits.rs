@@ -56,11 +56,17 @@ fn a_sample_that_the_ring_cannot_hold_counts_as_lost<A: Architecture>() {
     let mut kernel = StubKernel::<A>::with_config(&deep.process, &config);
     let _published = kernel.publish();
     kernel.load(&deep.snapshot);
-    let run = kernel.run(Entry::UserMode);
+    // A probe's sample does not go to the CPU's own queue.
+    let run = kernel.run(Entry::Probe);
     assert!(run.sample.is_none());
     assert_eq!(run.lost, 1);
 
-    // The next sample is not affected. It is taken in the root's own function.
+    // The frames of the lost sample are not left out of the next.
+    if machine == Machine::X86_64 {
+        assert_eq!(kernel.sample().stack(), deep.snapshot.true_stack());
+    }
+
+    // This one is taken in the root's own function.
     let mut shallow = deep.snapshot;
     shallow.state.pc = address_in(1023);
     kernel.load(&shallow);

@@ -4,7 +4,7 @@
 use unspool_replay::{
     Comparison, Machine, Process, Snapshot, StubKernel, assert_same, user_walker,
 };
-use unspool_unwind::{Architecture, GoSwitch, Rule};
+use unspool_unwind::{Architecture, GoSwitch, Memory, Rule, RuntimeAddress};
 
 use crate::made_up::{address_in, frame_ending, process_with_functions, thread_at};
 use crate::support::on_both_machines;
@@ -14,6 +14,7 @@ on_both_machines!(
     a_walk_returns_from_morestack_to_its_goroutine,
     a_walk_returns_from_systemstack_to_its_goroutine,
     a_walk_returns_from_c_to_its_goroutine,
+    a_goroutines_stack_is_handed_off_to_its_top_and_no_further,
 );
 
 /// The stack pointers of the two stacks, which lie far apart.
@@ -134,4 +135,38 @@ fn a_walk_returns_from_c_to_its_goroutine<A: Architecture>() {
     kernel.load(&snapshot);
     let stack = user_walker::finish(&process, &kernel.sample());
     assert_same(&process, "the hand-off", &stack, &snapshot.true_stack());
+}
+
+fn a_goroutines_stack_is_handed_off_to_its_top_and_no_further<A: Architecture>() {
+    // That is more than is sent of a stack whose top is not known.
+    const LARGE_FRAME: u64 = 200 << 10;
+    const TOP: u64 = SECOND_STACK + LARGE_FRAME + 64;
+    let machine = Machine::of::<A>();
+    let large = frame_ending(machine, machine.abi().sp, LARGE_FRAME as i32);
+    let process = process_with_functions(machine, &[large, Rule::Root]);
+    let mut snapshot = thread_at(machine, SECOND_STACK, 2);
+    snapshot.state.registers[usize::from(A::ABI.goroutine.0)] = G;
+    let memory = &mut snapshot.memory;
+    memory.write_word(M, G0);
+    memory.write_word(G0 + G_M, M);
+    memory.write_word(G + G_M, M);
+    memory.write_word(G + STACK_LO, SECOND_STACK - 4096);
+    memory.write_word(G + STACK_HI, TOP);
+    memory.write_word(SECOND_STACK + LARGE_FRAME - 8, address_in(1));
+    let heap = [TOP + 4096, M - 8192];
+    for address in heap {
+        memory.write_word(address, 1);
+    }
+
+    let mut kernel = StubKernel::<A>::new(&process);
+    kernel.task.tid += 1;
+    kernel.task.thread_pointer = M + 0x90;
+    kernel.load(&snapshot);
+    let sample = kernel.sample();
+    let stack = user_walker::finish(&process, &sample);
+    assert_same(&process, "the hand-off", &stack, &snapshot.true_stack());
+    let copy = sample.hand_off.unwrap().stack;
+    for address in heap {
+        assert!(copy.read(RuntimeAddress(address)).is_err(), "{address:#x}");
+    }
 }

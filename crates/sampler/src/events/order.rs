@@ -67,6 +67,8 @@ pub(crate) struct Merger {
     pub(crate) lost: u64,
     /// The copies of stacks that context switches have had, for the caller to ration.
     pub(crate) switch_copies: u32,
+    /// Whether a change has been read since the caller last cleared this.
+    pub(crate) saw_change: bool,
     /// The notices that have been read but not passed on, with their times.
     notices: VecDeque<(u64, Notice)>,
 }
@@ -98,7 +100,10 @@ impl Merger {
         let mut last_time = 0;
         while let Some(time) = ring.next_time() {
             ring.take(|record| match record {
-                Record::Change(change) => self.add_notice(time, Notice::Change(change)),
+                Record::Change(change) => {
+                    self.saw_change = true;
+                    self.add_notice(time, Notice::Change(change));
+                }
                 Record::Switched {
                     task,
                     is_out,

@@ -14,11 +14,14 @@ use unspool_linux::this_process::raise_limits;
 
 use super::order::Merger;
 use super::ration::Ration;
+use super::rest::{MayWait, Rest};
 use super::sources::{Reporters, Samples, Sources};
 use crate::options::{Options, Walker};
 
 /// A CPU's ring of changes holds those of about 500 short processes.
 const CHANGES_RING_BYTES: usize = 512 << 10;
+/// The kernel cannot start processes on very many CPUs at that rate, so there each ring is smaller.
+const ALL_CHANGES_RINGS_BYTES: usize = 32 << 20;
 
 /// A CPU's ring of context switches holds 30 ms of the worst storm.
 const SWITCHES_RING_BYTES: usize = 2 << 20;
@@ -78,6 +81,8 @@ fn attempt(
     change_ring_bytes: usize,
 ) -> Result<Opened, Failure> {
     let (cpu_watch, cpus) = Watch::start().map_err(Failure::Explained)?;
+    let share = ALL_CHANGES_RINGS_BYTES / cpus.len().next_power_of_two();
+    let change_ring_bytes = change_ring_bytes.min(share).max(Ring::MIN_BYTES);
     let plan = Plan {
         options,
         target,
@@ -118,6 +123,16 @@ fn attempt(
         notes.push(note.into());
     }
 
+    let may_wait = if publisher.is_none() || target.is_part_of(&changes.scope) {
+        // Without the kernel walker, nothing would tell us of a new program. And one that picks out
+        // its targets must hear of each before that can be orphaned.
+        MayWait::Nothing
+    } else if options.describes {
+        // A process that is sampled must be described before it is gone.
+        MayWait::Changes
+    } else {
+        MayWait::ChangesAndHandOffs
+    };
     let merger = Merger::new(options.trigger.event_period(), &changes.scope);
     let sources = Sources {
         scope: changes.scope,
@@ -130,6 +145,7 @@ fn attempt(
         samples,
         merger,
         ration: Ration::default(),
+        rest: Rest::new(may_wait),
         is_sampling: false,
     };
     Ok(Opened {

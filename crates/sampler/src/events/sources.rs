@@ -10,6 +10,7 @@ use unspool_linux::procfs;
 use super::order::{Merger, Subject};
 use super::ration::Ration;
 use super::raw::Notice;
+use super::rest::Rest;
 use crate::pipeline::Pipeline;
 
 /// Where samples come from.
@@ -37,6 +38,7 @@ pub(crate) struct Sources {
     pub(super) samples: Samples,
     pub(super) merger: Merger,
     pub(super) ration: Ration,
+    pub(crate) rest: Rest,
     pub(super) is_sampling: bool,
 }
 
@@ -71,7 +73,10 @@ impl Sources {
     /// One is readable when there is enough to drain.
     pub(crate) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let mut descriptors = Vec::new();
-        let mut rings: Vec<&Ring> = self.changes.rings.iter().collect();
+        let mut rings: Vec<&Ring> = Vec::new();
+        if !self.rest.is_resting() {
+            rings.extend(&self.changes.rings);
+        }
         if let Some(switches) = &self.switches {
             rings.extend(&switches.rings);
         }
@@ -87,11 +92,11 @@ impl Sources {
 
     /// Whether the next round has work already.
     pub(crate) fn has_backlog(&self) -> bool {
-        self.merger.has_backlog()
+        self.merger.has_backlog() && !self.rest.is_resting()
     }
 
     /// Whether context switches are not being sampled until a later round starts them again.
-    pub(crate) fn is_resting(&self) -> bool {
+    pub(crate) fn are_switches_stopped(&self) -> bool {
         self.ration.is_used_up()
     }
 
@@ -175,6 +180,25 @@ impl Sources {
             merger.pass_notices(horizon, pipeline);
         }
         self.ration_switch_copies(horizon);
+        self.consider_rest(horizon, pipeline);
+    }
+
+    fn consider_rest(&mut self, now: u64, pipeline: &mut Pipeline) {
+        if pipeline.processes.take_pressing_change() {
+            self.rest.note_pressing_change(now);
+        }
+        if std::mem::take(&mut self.merger.saw_change) {
+            self.rest.note_changes(now);
+        } else {
+            self.rest.note_calm();
+        }
+        if let Samples::Walked(_, ring) = &self.samples {
+            if self.rest.may_hand_offs_wait() {
+                ring.begin_rest();
+            } else {
+                ring.end_rest();
+            }
+        }
     }
 
     fn ration_switch_copies(&mut self, now: u64) {

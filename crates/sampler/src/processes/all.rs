@@ -69,6 +69,7 @@ pub(crate) struct Processes {
     /// By [`ThreadId`].
     sampled_threads: Vec<SampledThread>,
     saw_exit: bool,
+    saw_pressing_change: bool,
 }
 
 /// Starting to follow processes, and following their records.
@@ -95,6 +96,7 @@ impl Processes {
             opening: FxHashMap::default(),
             sampled_threads: Vec::new(),
             saw_exit: false,
+            saw_pressing_change: false,
         }
     }
 
@@ -143,9 +145,11 @@ impl Processes {
 
     fn map(&mut self, task: Task, mapped: Mapped, time: u64, files: &mut Files) {
         self.follow_if_stranger(task.pid, files);
-        self.change_mappings(task.pid, files, |mappings, shared| {
+        let is_pressing = self.change_mappings(task.pid, files, |mappings, shared| {
             mappings.map(task, &mapped, time, shared);
+            mappings.published.is_strict || !mappings.runtimes.is_empty()
         });
+        self.saw_pressing_change |= is_pressing == Some(true);
         if let Some(process) = self.by_pid.get_mut(&task.pid)
             && process.described.awaits_executable
         {
@@ -515,6 +519,12 @@ impl Processes {
     /// Whether the last thread of a process has begun to exit since the last call.
     pub(crate) fn take_saw_exit(&mut self) -> bool {
         std::mem::take(&mut self.saw_exit)
+    }
+
+    /// Whether there has been a change since the last call that the kernel walker must hear of at
+    /// once: a mapping in a process that has a runtime, or that replaces its code.
+    pub(crate) fn take_pressing_change(&mut self) -> bool {
+        std::mem::take(&mut self.saw_pressing_change)
     }
 
     pub(crate) fn has_filter(&self) -> bool {

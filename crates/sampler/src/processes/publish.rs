@@ -19,8 +19,9 @@ use super::space::{AddressSpace, Mapping};
 use crate::files::{Backing, MappedFile, TableState, Tables};
 
 /// A process that keeps changing its many mappings waits this many nanoseconds for each before it
-/// is published again.
-const WAIT_PER_MAPPING: u64 = 500;
+/// is published again. That is about fifty times as long as publishing takes.
+const WAIT_PER_MAPPING: u64 = 5_000;
+const WAIT_IF_TOO_LARGE: u64 = 10_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Published {
@@ -102,7 +103,8 @@ impl Published {
             has_request: self.needs.has_request.into(),
             ..Default::default()
         };
-        let mappings = kernel_mappings(space, self.needs.in_generated_code);
+        let mut mappings = kernel_mappings(space, self.needs.in_generated_code);
+        self.needs.prepare(&mut mappings);
         match publisher.publish(pid, serials.next(), header, &mappings) {
             Ok(publication) => {
                 let files = space
@@ -117,8 +119,9 @@ impl Published {
                 });
             }
             Err(Some(missing_bytes)) => tables.make_room(missing_bytes),
-            // No room would be enough, so the process stays with the user walker.
-            Err(None) => {}
+            // No room would be enough, and mappings seldom become fewer. So the process stays with
+            // the user walker.
+            Err(None) => self.not_before = now + WAIT_IF_TOO_LARGE,
         }
     }
 }

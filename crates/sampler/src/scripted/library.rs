@@ -18,6 +18,21 @@ const CODE: u64 = 0x1000;
 pub(super) const IN_LEAF: u64 = CODE + 0x10;
 pub(super) const AFTER_CALL: u64 = CODE + 5;
 
+/// The offset of a return address in [`Library::with_calls`].
+pub(super) fn after_call(index: u64) -> u64 {
+    CODE + 64 * (index + 1) + 5
+}
+
+fn root_and_leaf(frame_bytes: usize) -> String {
+    format!(
+        "root: .cfi_startproc; .cfi_undefined rip; call leaf; hlt; .cfi_endproc
+        .balign 16
+        leaf: .cfi_startproc; .cfi_def_cfa_offset {}; jmp leaf; .cfi_endproc
+        ",
+        frame_bytes + 8
+    )
+}
+
 pub(super) struct Library {
     path: PathBuf,
     /// The bytes that `leaf` has on the stack below its return address.
@@ -28,13 +43,7 @@ impl Library {
     /// Each library of a test is to have other `frame_bytes`, so that its stack can be walked with
     /// no other's table. `padding` is a number of further functions, which make its table larger.
     pub(super) fn build(folder: &Path, name: &str, frame_bytes: usize, padding: usize) -> Self {
-        let mut source = format!(
-            "root: .cfi_startproc; .cfi_undefined rip; call leaf; hlt; .cfi_endproc
-            .balign 16
-            leaf: .cfi_startproc; .cfi_def_cfa_offset {}; jmp leaf; .cfi_endproc
-            ",
-            frame_bytes + 8
-        );
+        let mut source = root_and_leaf(frame_bytes);
         for index in 0..padding {
             let offset = 16 + 8 * (index % 7);
             writeln!(
@@ -43,6 +52,19 @@ impl Library {
             )
             .unwrap();
         }
+        Self::link(folder, name, &source, frame_bytes)
+    }
+
+    /// One that also has `count` functions with a call, which ends at [`after_call`].
+    pub(super) fn with_calls(folder: &Path, name: &str, frame_bytes: usize, count: u64) -> Self {
+        let mut source = root_and_leaf(frame_bytes);
+        for _ in 0..count {
+            source += ".balign 64; .cfi_startproc; call leaf; ret; .cfi_endproc\n";
+        }
+        Self::link(folder, name, &source, frame_bytes)
+    }
+
+    fn link(folder: &Path, name: &str, source: &str, frame_bytes: usize) -> Self {
         let path = folder.join(name);
         let source_path = path.with_extension("s");
         fs::write(&source_path, source).unwrap();

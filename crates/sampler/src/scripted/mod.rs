@@ -4,6 +4,7 @@
 //! chance. The files that they name are real, and so are the workers that open them.
 
 mod library;
+mod many_cpus;
 mod memory;
 mod order;
 mod processes;

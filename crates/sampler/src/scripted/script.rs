@@ -150,6 +150,11 @@ impl Script {
         Library::build(self.folder.path(), name, 16 * self.libraries, padding)
     }
 
+    pub(super) fn library_of_calls(&mut self, name: &str, count: u64) -> Library {
+        self.libraries += 1;
+        Library::with_calls(self.folder.path(), name, 16 * self.libraries, count)
+    }
+
     /// A time of the script by the clock of the records.
     pub(super) fn clock(&self, time: u64) -> u64 {
         self.start + time * 1_000_000
@@ -237,9 +242,14 @@ impl Script {
     /// Drains the rings as far as `horizon`, and lets the workers finish what that calls for.
     pub(super) fn run(&mut self, horizon: u64) {
         self.drain(horizon);
+        self.settle(self.clock(horizon));
+    }
+
+    /// Ends rounds at `now`, by the clock of the records, until no sample waits.
+    pub(super) fn settle(&mut self, now: u64) {
         let deadline = Instant::now() + Duration::from_secs(120);
         loop {
-            self.pipeline.end_round(self.clock(horizon));
+            self.pipeline.end_round(now);
             if !self.pipeline.is_waiting() && !self.pipeline.files.is_reading() {
                 return;
             }

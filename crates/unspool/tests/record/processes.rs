@@ -3,7 +3,7 @@
 use crate::harness::programs::{
     BEFORE_EXEC, BLUE, FORK, FORK_STACKS, MAIN_EXITS, MAIN_EXITS_STACKS, RED, THREAD_EXEC,
 };
-use crate::harness::scripts::WALKERS;
+use crate::harness::scripts::{KERNEL, WALKERS};
 use crate::harness::{BURN_SECONDS, Scratch, assert_known_stacks, spends};
 
 #[test]
@@ -35,6 +35,20 @@ fn short_lived_processes_have_whole_stacks_from_their_first_sample() {
 #[test]
 fn processes_shorter_than_the_period_get_their_share() {
     assert_short_lives_are_sampled("-F 99", 300);
+}
+
+/// The storm has the recorder rest, so it is not woken when such a program is mapped.
+#[test]
+fn programs_that_are_deleted_at_once_keep_their_stacks_in_a_storm_of_processes() {
+    let scratch = Scratch::new("colours red blue");
+    let script = "for i in $(seq 40); do \
+        for j in $(seq 15); do /bin/true; done; \
+        cp red app; BURN_SECONDS=0.008 ./app; rm app; \
+        done";
+    let recording = scratch.record(KERNEL, &format!("sh -c '{script}'"));
+    let recording = recording.thread("app");
+    recording.assert_at_least(80, &["START;main;red;red_inner;..."]);
+    assert!(recording.cut() <= recording.samples() / 20, "{recording}");
 }
 
 #[test]

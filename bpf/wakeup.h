@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+// Decides which samples wake user space. Waking it costs more than many walks, so most wait for a batch.
+#pragma once
+#include "process.h"
+#include "seen.h"
+
+enum { BYTES_BETWEEN_CHECKS = 8 << 10, MAX_WAITING_HAND_OFFS = 4, MAX_WAITING_CHUNKS = 4 };
+
+// The flag for a sample that goes to the ring.
+INLINE u64 choose_wakeup(struct cpu *cpu, u64 sample_bytes) {
+  cpu->unchecked_bytes += sample_bytes;
+  if (cpu->is_urgent)
+    return RING_FORCE_WAKEUP;
+  if (cpu->unchecked_bytes < BYTES_BETWEEN_CHECKS)
+    return RING_NO_WAKEUP;
+  cpu->unchecked_bytes = 0;
+  return ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.wake_bytes ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
+}
+
+// Tells the current process's executable from any other, or from itself once it is rewritten; and also how much code
+// the process has loaded. 0 if this kernel does not show that.
+INLINE u64 program_key(void) {
+  struct task_struct *task = (struct task_struct *)get_current_task();
+  struct mm_struct *mm = PROBE(task->mm);
+  struct file *executable = PROBE(mm->exe_file);
+  struct inode *inode = PROBE(executable->f_inode);
+  struct inode___6_7 *older = (void *)inode;
+  struct inode___5_10 *oldest = (void *)inode;
+  u64 written;
+  if (HAS_FIELD(inode->i_mtime_nsec))
+    written = PROBE(inode->i_mtime_nsec);
+  else if (HAS_FIELD(older->__i_mtime))
+    written = PROBE(older->__i_mtime.tv_nsec);
+  else if (HAS_FIELD(oldest->i_mtime))
+    written = PROBE(oldest->i_mtime.tv_nsec);
+  else
+    return 0;
+  return mix(mix(mix(0, (u64)inode), written), PROBE(mm->exec_vm));
+}
+
+// A hand-off usually wakes user space, which then publishes the process. But in a storm of short processes, user space
+// *rests*: it comes every few milliseconds, unasked (crates/sampler/src/events/rest.rs). A hand-off waits for that,
+// unless more of them would cost more than waking, or its program is new, since that file may soon be deleted.
+GLOBAL int may_hand_off_wait(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  u64 *is_resting = element(&resting, 0);
+  if (!cpu || !is_resting || !READ_ONCE(*is_resting))
+    return 0;
+  if (cpu->waiting_pid != cpu->sample.pid) {
+    cpu->waiting_pid = cpu->sample.pid;
+    cpu->waiting_hand_offs = 0;
+  }
+  cpu->waiting_hand_offs++;
+  u64 key = program_key();
+  if (!key || cpu->waiting_hand_offs > MAX_WAITING_HAND_OFFS || cpu->chunks_sent > MAX_WAITING_CHUNKS)
+    return 0;
+  wake_if_new(cpu, key);
+  return !cpu->is_urgent;
+}
