@@ -7,7 +7,7 @@
 #pragma once
 #include "process.h"
 
-// This many bytes of code share a set, which is one cache line.
+// This many bytes of code share a set. The newer half of a set is one line of the processor's cache.
 enum { CODE_BYTES_PER_SET = 512 };
 
 // The key of an address in the current mapping.

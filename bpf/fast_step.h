@@ -25,7 +25,8 @@ INLINE int step_cached(struct cpu *cpu, u32 cpu_number, u64 *frame) {
   if (rule->flags & CACHED_FROM_FP) {
     base = READ_ONCE(cpu->fp.words[REGISTER_VALUE]);
     // An interrupted function may not have set its frame pointer yet.
-    if (UNLIKELY(rule->is_assumed & *frame >> 63 || !(READ_ONCE(cpu->knows) & KNOWS_FP) || base - sp > MAX_FRAME_BYTES))
+    u64 is_in_doubt = rule->is_assumed & (*frame / INTERRUPTED);
+    if (UNLIKELY(is_in_doubt || !(READ_ONCE(cpu->knows) & KNOWS_FP) || base - sp > MAX_FRAME_BYTES))
       return NOT_SIMPLE;
   }
 

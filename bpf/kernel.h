@@ -119,6 +119,7 @@ INLINE struct task_struct *current_task(void) {
 // Hides what clang knows of a value, so that a mask or a check that the verifier needs is not optimised away.
 #define OPAQUE(value) asm volatile("" : "+r"(value))
 #define READ_ONCE(place) (*(volatile typeof(place) *)&(place))
+#define WRITE_ONCE(place, value) (*(volatile typeof(place) *)&(place) = (value))
 
 extern const volatile struct settings settings;
 

@@ -112,7 +112,7 @@ INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) 
   if (UNLIKELY(cpu->generation != generation)) {
     cpu->generation = generation;
     cpu->mapping_bytes = 0;
-    cpu->link_count = 0;
+    cpu->old_frame_count = 0;
   }
   return process;
 }

@@ -44,8 +44,8 @@ GLOBAL int enqueue(u32 cpu_number, u64 bytes) {
     __builtin_memcpy(&to[word], &from[word], BLOCK_WORDS * 8);
   asm volatile("" ::: "memory");
   cpu->queue_head += bytes;
-  READ_ONCE(queue->head) = cpu->queue_head;
+  WRITE_ONCE(queue->head, cpu->queue_head);
   if (cpu->sample.end == END_ROOT)
-    cpu->agreed_links = cpu->link_count;
+    cpu->agreed_frames = cpu->old_frame_count;
   return 0;
 }

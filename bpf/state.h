@@ -46,7 +46,7 @@ struct logged_step {
 };
 
 // A frame of the last stack, with its registers and the words of the stack that led to it.
-struct link {
+struct old_frame {
   u64 frame, sp, fp;
   // The return address ends this many words below `sp`. The frame pointer is `fp_slot` words below that end, or 0 if it
   // need not be checked.
@@ -130,13 +130,16 @@ struct cpu {
   u64 knows;
   // The rule of the fast path's last frame.
   struct simple_rule found;
-  // The generation that the next three fields and `links` hold for.
+  // The generation that the next three fields and `old_frames` hold for.
   u64 generation;
   // The mapping of the last frame that was looked up, its length, and the bits of an offset in it that go into a key.
   struct mapping mapping;
   u64 mapping_bytes, key_mask;
-  // How many of `links` are filled in, how many of those user space has too, and how many the stack still bears out.
-  u16 link_count, agreed_links, unchanged_links;
+  // How many of `old_frames` are filled in, and how many of those the current stack still bears out.
+  u16 old_frame_count, unchanged_frames;
+  // This many of them are also the outermost frames of the last whole stack in the CPU's queue, so user space has them.
+  // Only a sample that goes to the queue raises it.
+  u16 agreed_frames;
   // The stack pointer of the innermost of those that are unchanged; all ones if none is.
   u64 join_sp;
   // Where this CPU writes in its queue, and where user space had read to when it last looked.
@@ -156,7 +159,7 @@ struct cpu {
   struct sample sample;
   u64 frames[MAX_FRAMES + MAX_KERNEL_FRAMES];
   // The last stack that reached its root, or its outer part. The root is first.
-  struct link links[MAX_FRAMES];
+  struct old_frame old_frames[MAX_FRAMES];
   u64 window[WINDOW_WORDS] __attribute__((aligned(64)));
   struct cached cache[CACHE_SETS][CACHE_WAYS];
   // These three are only temporaries, but would not fit the 512 bytes of a BPF program's stack.

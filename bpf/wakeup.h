@@ -4,21 +4,22 @@
 #include "process.h"
 #include "seen.h"
 
-enum { BYTES_BETWEEN_CHECKS = 8 << 10, MAX_WAITING_HAND_OFFS = 4, MAX_WAITING_CHUNKS = 4 };
+enum { MAX_WAITING_HAND_OFFS = 4, MAX_WAITING_CHUNKS = 4 };
 
 // The flag for a sample that goes to the ring.
 INLINE u64 choose_wakeup(struct cpu *cpu, u64 sample_bytes) {
   cpu->unchecked_bytes += sample_bytes;
   if (cpu->is_urgent)
     return RING_FORCE_WAKEUP;
-  if (cpu->unchecked_bytes < BYTES_BETWEEN_CHECKS)
+  // Asking how full the ring is takes a call.
+  if (cpu->unchecked_bytes < settings.wake_bytes / settings.cpu_count)
     return RING_NO_WAKEUP;
   cpu->unchecked_bytes = 0;
   return ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.wake_bytes ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
 }
 
-// Tells the current process's executable from any other, or from itself once it is rewritten; and also how much code
-// the process has loaded. 0 if this kernel does not show that.
+// A hash of the current process's executable, of when that was written, and of how much code the process has loaded.
+// 0 if this kernel does not show that.
 INLINE u64 program_key(void) {
   struct task_struct *task = (struct task_struct *)get_current_task();
   struct mm_struct *mm = PROBE(task->mm);
@@ -35,7 +36,7 @@ INLINE u64 program_key(void) {
     written = PROBE(oldest->i_mtime.tv_nsec);
   else
     return 0;
-  return mix(mix(mix(0, (u64)inode), written), PROBE(mm->exec_vm));
+  return mix(mix(mix(mix(0, (u64)inode), PROBE(inode->i_ino)), written), PROBE(mm->exec_vm));
 }
 
 // A hand-off usually wakes user space, which then publishes the process. But in a storm of short processes, user space

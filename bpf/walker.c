@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// The kernel walker: runs on each perf sample or probed call, walks the user stack, and writes addresses to the ring.
+// The kernel walker: runs on each perf sample or probed call, walks the user stack, and sends us its addresses.
 #include "fast_step.h"
 #include "hand_off.h"
 #include "last_stack.h"
@@ -156,7 +156,7 @@ INLINE void take_sample(void *context, enum cause cause, struct cpu *cpu, u32 cp
     cpu->is_urgent = 1;
 
   int is_for_queue = cause == FOR_SAMPLE && may_enqueue(cpu, cpu_number);
-  unfold_kept_frames(cpu, cpu_number, is_for_queue ? cpu->agreed_links : 0);
+  unfold_kept_frames(cpu, cpu_number, is_for_queue ? cpu->agreed_frames : 0);
   u64 size = finish_sample(context, cause, cpu);
   if (is_for_queue)
     enqueue(cpu_number, size);

@@ -49,7 +49,8 @@ impl KernelNames {
         Self::from_list(&String::from_utf8_lossy(&list), |_| true)
     }
 
-    /// Reads only the functions that hold `addresses`, which is quicker.
+    /// Reads only the functions that hold `addresses`, which is quicker. The result is not to be
+    /// asked about any other address.
     pub fn read_for(addresses: &[u64]) -> Result<Self, KernelError> {
         Self::from_list_for(BufReader::new(File::open(KALLSYMS)?), addresses)
     }
@@ -169,7 +170,7 @@ fn lines_around(sorted: &[u64], mut list: impl BufRead) -> io::Result<Vec<u8>> {
     let mut group_address = core_start;
     let mut group_start = kept.len();
     let mut ahead = &sorted[sorted.partition_point(|&address| address < core_start)..];
-    let is_all_in_core = ahead.len() == sorted.len();
+    let none_is_below_core = ahead.len() == sorted.len();
     while read_line(&mut list, &mut line)? {
         let address = address_in(&line).unwrap_or(group_address);
         if line.ends_with(b" _etext\n") {
@@ -182,7 +183,7 @@ fn lines_around(sorted: &[u64], mut list: impl BufRead) -> io::Result<Vec<u8>> {
             } else {
                 kept.truncate(group_start);
             }
-            if ahead.is_empty() && is_all_in_core {
+            if ahead.is_empty() && none_is_below_core {
                 // Nothing more is wanted, so the code may as well end here.
                 writeln!(kept, "{address:x} T _etext")?;
                 return Ok(kept);

@@ -6,13 +6,17 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Left unused after each range. Tables would otherwise all start in the same set of the cache, and
-/// an odd multiple of a set's 128 bytes spreads them evenly.
-const STAGGER: u64 = 1265 * 128;
+use unspool_unwind_build::Table;
 
-static NEXT_KEY: AtomicU64 = AtomicU64::new(STAGGER);
+/// Left unused around each range. A cached rule covers its whole row, which may reach up to a page
+/// of its table beyond its mapping, and must not reach another's keys. Being an odd multiple of the
+/// 512 bytes that share a set of the cache, it also has tables start in different sets.
+const GAP: u64 = 633 * 512;
+const _: () = assert!(GAP >= 1 << Table::PAGE_BITS);
+
+static NEXT_KEY: AtomicU64 = AtomicU64::new(GAP);
 
 /// The first of `count` consecutive keys.
 pub(super) fn new_keys(count: u64) -> u64 {
-    NEXT_KEY.fetch_add(count + STAGGER, Relaxed)
+    NEXT_KEY.fetch_add(count + GAP, Relaxed)
 }

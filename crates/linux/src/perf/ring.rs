@@ -95,6 +95,11 @@ impl Ring {
         self.buffer.unread_bytes() + LONGEST_CHANGE >= self.buffer.size()
     }
 
+    /// Whether more than a quarter of it is unread.
+    pub fn is_filling(&self) -> bool {
+        self.buffer.unread_bytes() > self.buffer.size() / 4
+    }
+
     /// The time of the oldest unread record.
     pub fn next_time(&self) -> Option<u64> {
         self.buffer.peek_word(self.next_header()?.time_offset())

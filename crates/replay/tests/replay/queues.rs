@@ -88,7 +88,7 @@ fn without_queues_the_ring_wakes_user_space_once_it_holds_enough() {
     let sample = &assert_reads(&mut case, count)[0];
     let bytes = count * (8 + size_of_val(&sample.header) + size_of_val(&sample.user_frames[..]));
     let enough = config.settings.wake_bytes as usize;
-    assert!((enough..enough + (10 << 10)).contains(&bytes), "{bytes}");
+    assert!((enough..enough * 3 / 2).contains(&bytes), "{bytes}");
 }
 
 fn during_a_rest_only_the_first_hand_offs_of_a_familiar_program_wait<A: Architecture>() {

@@ -3,6 +3,7 @@
 //!
 //! A short process makes a dozen records, and being woken for one costs far more than handling it.
 //! We are woken all the same while changes are rare, since a file is best opened at once.
+//! `bpf/wakeup.h` says which hand-offs wake us even during a rest.
 
 use std::time::Duration;
 
@@ -16,17 +17,8 @@ const BETWEEN_WAKEUPS: u64 = 50_000_000;
 /// After a pressing change, there is no rest for this many nanoseconds, since more are likely.
 const AFTER_PRESSING_CHANGE: u64 = 10_000_000_000;
 
-/// What a recording can leave until the end of a rest.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum MayWait {
-    Nothing,
-    Changes,
-    /// `bpf/wakeup.h` says which hand-offs.
-    ChangesAndHandOffs,
-}
-
+#[derive(Default)]
 pub(crate) struct Rest {
-    may_wait: MayWait,
     /// When the wake-ups so far would have ended, had they come evenly.
     paid_until: u64,
     no_rest_before: u64,
@@ -34,21 +26,16 @@ pub(crate) struct Rest {
 }
 
 impl Rest {
-    pub(super) fn new(may_wait: MayWait) -> Self {
+    /// For a recording that needs every change at once.
+    pub(super) fn never() -> Self {
         Self {
-            may_wait,
-            paid_until: 0,
-            no_rest_before: 0,
-            is_resting: false,
+            no_rest_before: u64::MAX,
+            ..Self::default()
         }
     }
 
     pub(super) fn is_resting(&self) -> bool {
         self.is_resting
-    }
-
-    pub(super) fn may_hand_offs_wait(&self) -> bool {
-        self.is_resting && self.may_wait == MayWait::ChangesAndHandOffs
     }
 
     pub(crate) fn longest_sleep(&self) -> Duration {
@@ -59,8 +46,7 @@ impl Rest {
     pub(super) fn note_changes(&mut self, now: u64) {
         let limit = now + BURST * BETWEEN_WAKEUPS;
         let paid_until = self.paid_until.max(now) + BETWEEN_WAKEUPS;
-        self.is_resting =
-            paid_until > limit && now >= self.no_rest_before && self.may_wait != MayWait::Nothing;
+        self.is_resting = paid_until > limit && now >= self.no_rest_before;
         self.paid_until = paid_until.min(limit);
     }
 
@@ -71,7 +57,7 @@ impl Rest {
 
     /// One of the changes that are about to be noted should not have waited.
     pub(super) fn note_pressing_change(&mut self, now: u64) {
-        self.no_rest_before = now + AFTER_PRESSING_CHANGE;
+        self.no_rest_before = self.no_rest_before.max(now + AFTER_PRESSING_CHANGE);
     }
 }
 
@@ -91,31 +77,30 @@ mod tests {
 
     #[test]
     fn only_a_storm_brings_a_rest_and_calm_ends_it() {
-        let mut rest = Rest::new(MayWait::ChangesAndHandOffs);
+        let mut rest = Rest::default();
         assert_eq!(rounds_before_rest(&mut rest, 0, 50 * MILLISECOND), None);
         let later = 60_000 * MILLISECOND;
         assert_eq!(rounds_before_rest(&mut rest, later, 0), Some(64));
-        assert!(rest.may_hand_offs_wait());
-        assert_eq!(rest.longest_sleep(), 10 * Duration::from_millis(1));
+        assert_eq!(rest.longest_sleep(), Duration::from_millis(10));
         rest.note_calm();
-        assert!(!rest.is_resting() && !rest.may_hand_offs_wait());
+        assert!(!rest.is_resting());
         assert_eq!(rounds_before_rest(&mut rest, 2 * later, 0), Some(64));
     }
 
     #[test]
     fn there_is_no_rest_for_ten_seconds_after_a_pressing_change() {
-        let mut rest = Rest::new(MayWait::Changes);
+        let mut rest = Rest::default();
         rest.note_pressing_change(0);
         assert_eq!(
             rounds_before_rest(&mut rest, 0, 20 * MILLISECOND),
             Some(500)
         );
-        assert!(!rest.may_hand_offs_wait());
     }
 
     #[test]
     fn a_recording_that_needs_every_change_at_once_never_rests() {
-        let mut rest = Rest::new(MayWait::Nothing);
-        assert_eq!(rounds_before_rest(&mut rest, 0, 0), None);
+        let mut rest = Rest::never();
+        rest.note_pressing_change(0);
+        assert_eq!(rounds_before_rest(&mut rest, 0, 20 * MILLISECOND), None);
     }
 }

@@ -14,7 +14,7 @@ use unspool_linux::this_process::raise_limits;
 
 use super::order::Merger;
 use super::ration::Ration;
-use super::rest::{MayWait, Rest};
+use super::rest::Rest;
 use super::sources::{Reporters, Samples, Sources};
 use crate::options::{Options, Walker};
 
@@ -123,16 +123,11 @@ fn attempt(
         notes.push(note.into());
     }
 
-    let may_wait = if publisher.is_none() || target.is_part_of(&changes.scope) {
-        // Without the kernel walker, nothing would tell us of a new program. And one that picks out
-        // its targets must hear of each before that can be orphaned.
-        MayWait::Nothing
-    } else if options.describes {
-        // A process that is sampled must be described before it is gone.
-        MayWait::Changes
-    } else {
-        MayWait::ChangesAndHandOffs
-    };
+    // Without the kernel walker, nothing would tell us of a new program during a rest. One that picks
+    // out its targets must hear of each before that can be orphaned. And a process can be described
+    // only while it lives.
+    let picks_targets = target.is_part_of(&changes.scope) || plan.call_period().is_some();
+    let may_rest = publisher.is_some() && !picks_targets && !options.describes;
     let merger = Merger::new(options.trigger.event_period(), &changes.scope);
     let sources = Sources {
         scope: changes.scope,
@@ -145,7 +140,11 @@ fn attempt(
         samples,
         merger,
         ration: Ration::default(),
-        rest: Rest::new(may_wait),
+        rest: if may_rest {
+            Rest::default()
+        } else {
+            Rest::never()
+        },
         is_sampling: false,
     };
     Ok(Opened {

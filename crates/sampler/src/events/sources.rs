@@ -155,6 +155,9 @@ impl Sources {
 
     /// Passes on what had happened by `horizon`, in time order.
     pub(crate) fn drain(&mut self, horizon: u64, pipeline: &mut Pipeline) {
+        if self.changes.rings.iter().any(Ring::is_filling) {
+            self.rest.note_pressing_change(horizon);
+        }
         let merger = &mut self.merger;
         for ring in &mut self.changes.rings {
             merger.read_notices(ring, Subject::Changes, horizon);
@@ -184,7 +187,8 @@ impl Sources {
     }
 
     fn consider_rest(&mut self, now: u64, pipeline: &mut Pipeline) {
-        if pipeline.processes.take_pressing_change() {
+        let saw_pressing_change = pipeline.processes.take_pressing_change();
+        if pipeline.files.take_came_too_late() || saw_pressing_change {
             self.rest.note_pressing_change(now);
         }
         if std::mem::take(&mut self.merger.saw_change) {
@@ -193,7 +197,7 @@ impl Sources {
             self.rest.note_calm();
         }
         if let Samples::Walked(_, ring) = &self.samples {
-            if self.rest.may_hand_offs_wait() {
+            if self.rest.is_resting() {
                 ring.begin_rest();
             } else {
                 ring.end_rest();

@@ -166,6 +166,11 @@ impl Files {
         done
     }
 
+    /// Whether a file has been out of reach since the last call.
+    pub(crate) fn take_came_too_late(&mut self) -> bool {
+        std::mem::take(&mut self.opener.came_too_late)
+    }
+
     /// Starts the jobs that this round has called for.
     pub(crate) fn end_round(&mut self, now: u64) {
         self.code_reader.submit();

@@ -71,6 +71,8 @@ pub(super) struct Opener {
     /// Anonymous memory whose original is itself still being opened.
     comparisons: Vec<(Rc<Opening>, Original)>,
     count: u64,
+    /// A file could not be opened, perhaps because its process had gone.
+    pub(super) came_too_late: bool,
     report: Sender<(u64, Report)>,
     reports: Receiver<(u64, Report)>,
 }
@@ -85,6 +87,7 @@ impl Opener {
             queues: FxHashMap::default(),
             comparisons: Vec::new(),
             count: 0,
+            came_too_late: false,
             report,
             reports,
         }
@@ -173,6 +176,9 @@ impl Opener {
         let before = done.len();
         while let Ok((number, report)) = self.reports.try_recv() {
             if let Some(pending) = self.pending.remove(&number) {
+                if let Report::File(opened) = &report {
+                    self.came_too_late |= matches!(opened.content, Content::Lost(_));
+                }
                 let outcome = outcome_of(report, &pending, holder);
                 pending.opening.outcome.get_or_init(|| outcome);
                 done.push(Awaited::Opening(number));
