@@ -12,7 +12,7 @@
 enum {
   OLD_FRAMES_PER_GROUP = 32,
   OLD_FRAME_GROUPS = MAX_FRAMES / OLD_FRAMES_PER_GROUP,
-  // A stack pointer that is further than this below the last stack is taken to be on another.
+  // A stack pointer that is further than this below the last sample's is taken to be on another.
   SAME_STACK_REACH = 32 << 10,
   MAX_FRAMES_PASSED = 8,
 };
@@ -77,7 +77,9 @@ GLOBAL int check_last_stack(u32 cpu_number) {
   if (!cpu)
     return 0;
   cpu->unchanged_frames = 0;
-  if (cpu->old_frame_count && old_frame_at(cpu, cpu->old_frame_count - 1)->sp < cpu->registers[SP] + SAME_STACK_REACH) {
+  u64 last_leaf = cpu->last_leaf;
+  cpu->last_leaf = cpu->registers[SP];
+  if (last_leaf < cpu->registers[SP] + SAME_STACK_REACH) {
     for (int i = 0; i < OLD_FRAME_GROUPS; i++)
       if (!check_old_frames(cpu_number))
         break;

@@ -229,7 +229,8 @@ struct sample {
   u64 kept_frames;
 };
 
-enum { QUEUE_BYTES = 128 << 10, QUEUE_SLACK = 10 << 10 };
+// User space handles a large batch of samples faster than two small ones, since it starts with cold caches.
+enum { QUEUE_BYTES = 256 << 10, QUEUE_WAKE_BYTES = 192 << 10, QUEUE_SLACK = 10 << 10 };
 
 // A CPU's own ring, for the samples that have no other records. The two positions only grow. A sample starts at its
 // position modulo QUEUE_BYTES, and does not wrap around, but runs on into the slack.

@@ -5,7 +5,7 @@
 #include "cache.h"
 #include "window.h"
 
-enum { SCANNED_WORDS = 384, WORDS_PER_GROUP = 8, MAX_CANDIDATES = 64 };
+enum { SCANNED_WORDS = 512, WORDS_PER_GROUP = 8, MAX_CANDIDATES = 64 };
 
 // Touches the cached rules of the frames that the walk is about to step. Any word that points into the current mapping
 // may be the return address of one.
@@ -14,7 +14,8 @@ GLOBAL int prefetch_rules(u32 cpu_number) {
   if (!cpu)
     return 0;
   u64 start = cpu->mapping.start, bytes = cpu->mapping_bytes;
-  u64 first = window_index(cpu, cpu->registers[SP] & -8), end = window_index(cpu, cpu->join_sp);
+  // C makes calls with the stack aligned to 16 bytes, so its return addresses are in every other word.
+  u64 first = window_index(cpu, (cpu->registers[SP] & -8) | 8), end = window_index(cpu, cpu->join_sp);
   if (end > cpu->window_words)
     end = cpu->window_words;
   if (first >= end || first > WINDOW_WORDS - SCANNED_WORDS)
@@ -23,10 +24,10 @@ GLOBAL int prefetch_rules(u32 cpu_number) {
 
   // The candidates borrow the array of frames, which so far holds only the leaf.
   u64 *candidates = &cpu->frames[1], *words = &cpu->window[bounded(first, WINDOW_WORDS)], count = 0;
-  for (u64 group = 0; group < SCANNED_WORDS && group < end - first; group += WORDS_PER_GROUP) {
+  for (u64 group = 0; group < SCANNED_WORDS && group < end - first; group += 2 * WORDS_PER_GROUP) {
 #pragma unroll
     for (int i = 0; i < WORDS_PER_GROUP; i++) {
-      u64 offset = stripped(words[group + i]) - start;
+      u64 offset = stripped(words[group + 2 * i]) - start;
       candidates[count] = offset;
       // A word is kept by counting it. This is `count += offset < bytes`, without a branch.
       u64 sign = (offset - bytes) & ~offset;

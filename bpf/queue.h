@@ -11,18 +11,18 @@ enum {
 };
 _Static_assert(MAX_COPIED_BYTES <= QUEUE_SLACK, "a sample could run past the slack");
 
-// Whether the CPU's sample can go to its queue. Once that is half full, one sample is refused and wakes user space.
+// Whether the CPU's sample can go to its queue. Once that has enough, one sample is refused and wakes user space.
 INLINE int may_enqueue(struct cpu *cpu, u32 cpu_number) {
   if (!KEEPS_STORES_IN_ORDER || cpu->has_part || cpu->is_urgent)
     return 0;
-  if (cpu->queue_head - cpu->queue_tail < QUEUE_BYTES / 2)
+  if (cpu->queue_head - cpu->queue_tail < QUEUE_WAKE_BYTES)
     return 1;
   struct queue *queue = element(&queues, cpu_number);
   if (!queue)
     return 0;
   cpu->queue_tail = READ_ONCE(queue->tail);
   u64 unread = cpu->queue_head - cpu->queue_tail;
-  if (unread >= QUEUE_BYTES / 2 && cpu->woken_at != cpu->queue_tail + 1) {
+  if (unread >= QUEUE_WAKE_BYTES && cpu->woken_at != cpu->queue_tail + 1) {
     cpu->woken_at = cpu->queue_tail + 1;
     cpu->is_urgent = 1;
     return 0;

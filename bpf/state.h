@@ -113,6 +113,8 @@ struct cpu {
   u32 first_checkable;
   // The stack pointer of the last root reached. Nothing above it is worth reading.
   u64 root;
+  // That of the last walk's leaf.
+  u64 last_leaf;
   // The first thing that has gone wrong in the current step, as a CUT_* value.
   u16 failure;
   // The process has language runtimes, so each frame's stack pointer is kept for them.

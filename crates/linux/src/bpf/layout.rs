@@ -12,7 +12,8 @@ crate::shared_with_c! {
     const MAX_SLABS: usize = 2047;
     const STATES_FOR_PROBES: usize = 4;
     const MAX_PIDS: u32 = 4 << 20;
-    const QUEUE_BYTES: usize = 128 << 10;
+    const QUEUE_BYTES: usize = 256 << 10;
+    const QUEUE_WAKE_BYTES: usize = 192 << 10;
     const QUEUE_SLACK: usize = 10 << 10;
     const FRAME_POINTER_KEY: u64 = 0;
     const BUCKETS: usize = 4096;

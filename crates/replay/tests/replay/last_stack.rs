@@ -175,6 +175,8 @@ impl<A: Architecture> Thread<A> {
 
 fn unchanged_frames_take_no_rule<A: Architecture>() {
     let mut functions = vec![SMALL; 150];
+    // The leaf is far from the first frames that are remembered.
+    functions[100..110].fill(HUGE);
     functions.push(OTHER_SMALL);
     let mut thread = Thread::<A>::calling(&functions);
     // A sample adds at most 64 frames to the last stack.

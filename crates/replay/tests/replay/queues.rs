@@ -1,7 +1,7 @@
 //! The CPUs' own queues, which only x86-64 has, and when the walker wakes user space.
 
 use unspool_linux::bpf::Record;
-use unspool_linux::bpf::layout::QUEUE_BYTES;
+use unspool_linux::bpf::layout::{QUEUE_BYTES, QUEUE_WAKE_BYTES};
 use unspool_replay::{Config, Entry, Machine, Sample};
 use unspool_unwind::{Aarch64, Architecture, X86_64};
 
@@ -49,13 +49,13 @@ fn samples_until_wakeup<A: Architecture>(case: &mut Case<A>) -> usize {
 const QUEUED_BYTES: usize = 64;
 
 #[test]
-fn a_queue_wakes_user_space_when_it_is_half_full_wherever_it_wraps() {
+fn a_queue_wakes_user_space_once_it_has_enough_wherever_it_wraps() {
     let mut case = Case::<X86_64>::ordinary();
     let _published = case.kernel.publish();
-    for _ in 0..5 {
+    for _ in 0..3 {
         let count = samples_until_wakeup(&mut case);
         assert!(
-            count.abs_diff(QUEUE_BYTES / 2 / QUEUED_BYTES) <= 2,
+            count.abs_diff(QUEUE_WAKE_BYTES / QUEUED_BYTES) <= 2,
             "{count}"
         );
         assert_reads(&mut case, count);

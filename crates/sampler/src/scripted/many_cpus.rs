@@ -10,7 +10,9 @@ use std::time::Duration;
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 use unspool_linux::bpf::Ring;
-use unspool_linux::bpf::layout::{self, END_ROOT, QUEUE_BYTES, QUEUE_SLACK, Queue};
+use unspool_linux::bpf::layout::{
+    self, END_ROOT, QUEUE_BYTES, QUEUE_SLACK, QUEUE_WAKE_BYTES, Queue,
+};
 use unspool_linux::perf::{Change, Task};
 use unspool_linux::shared_memory::{SharedMemory, page_size};
 use unspool_unwind::{End, Frame, RuntimeAddress};
@@ -103,8 +105,8 @@ impl Machine {
     }
 
     fn would_wake_reader(&self) -> bool {
-        let is_half_full = |cpu: &Cpu| cpu.head - cpu.tail >= QUEUE_BYTES as u64 / 2;
-        self.cpus.iter().any(is_half_full)
+        let has_enough = |cpu: &Cpu| cpu.head - cpu.tail >= QUEUE_WAKE_BYTES as u64;
+        self.cpus.iter().any(has_enough)
     }
 
     /// Shows the reader all that has been written, and gives how far that is in each queue.
