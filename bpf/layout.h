@@ -31,7 +31,7 @@ struct settings {
   u64 kernel_stack_bytes;
   // The inode of the profiler's pid namespace, or 0 if that is the initial one.
   u32 pid_namespace;
-  // User space is woken once the ring holds this many bytes.
+  // User space is woken once the ring holds this many bytes, or a queue has its CPU's share of them.
   u32 wake_bytes;
   // Once the ring holds this many bytes, no more stacks are copied into it. The rest of it is kept for samples.
   u32 copy_limit;

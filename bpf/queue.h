@@ -15,14 +15,16 @@ _Static_assert(MAX_COPIED_BYTES <= QUEUE_SLACK, "a sample could run past the sla
 INLINE int may_enqueue(struct cpu *cpu, u32 cpu_number) {
   if (!KEEPS_STORES_IN_ORDER || cpu->has_part || cpu->is_urgent)
     return 0;
-  if (cpu->queue_head - cpu->queue_tail < QUEUE_WAKE_BYTES)
+  // With many CPUs, each has a smaller share of a batch. The queues must not fill up while one is being handled.
+  u64 share = settings.wake_bytes / settings.cpu_count, enough = share < QUEUE_WAKE_BYTES ? share : QUEUE_WAKE_BYTES;
+  if (cpu->queue_head - cpu->queue_tail < enough)
     return 1;
   struct queue *queue = element(&queues, cpu_number);
   if (!queue)
     return 0;
   cpu->queue_tail = READ_ONCE(queue->tail);
   u64 unread = cpu->queue_head - cpu->queue_tail;
-  if (unread >= QUEUE_WAKE_BYTES && cpu->woken_at != cpu->queue_tail + 1) {
+  if (unread >= enough && cpu->woken_at != cpu->queue_tail + 1) {
     cpu->woken_at = cpu->queue_tail + 1;
     cpu->is_urgent = 1;
     return 0;

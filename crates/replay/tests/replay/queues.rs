@@ -50,15 +50,17 @@ const QUEUED_BYTES: usize = 64;
 
 #[test]
 fn a_queue_wakes_user_space_once_it_has_enough_wherever_it_wraps() {
-    let mut case = Case::<X86_64>::ordinary();
-    let _published = case.kernel.publish();
-    for _ in 0..3 {
-        let count = samples_until_wakeup(&mut case);
-        assert!(
-            count.abs_diff(QUEUE_WAKE_BYTES / QUEUED_BYTES) <= 2,
-            "{count}"
-        );
-        assert_reads(&mut case, count);
+    for (cpu_count, enough) in [(2, QUEUE_WAKE_BYTES), (256, 8 << 10)] {
+        let mut config = Config::new(Machine::X86_64);
+        config.settings.wake_bytes = 2 << 20;
+        config.settings.cpu_count = cpu_count;
+        let mut case = Case::<X86_64>::ordinary_with(&config);
+        let _published = case.kernel.publish();
+        for _ in 0..3 {
+            let count = samples_until_wakeup(&mut case);
+            assert!(count.abs_diff(enough / QUEUED_BYTES) <= 2, "{count}");
+            assert_reads(&mut case, count);
+        }
     }
 }
 

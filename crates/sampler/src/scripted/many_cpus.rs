@@ -10,9 +10,7 @@ use std::time::Duration;
 use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 use unspool_linux::bpf::Ring;
-use unspool_linux::bpf::layout::{
-    self, END_ROOT, QUEUE_BYTES, QUEUE_SLACK, QUEUE_WAKE_BYTES, Queue,
-};
+use unspool_linux::bpf::layout::{self, END_ROOT, QUEUE_BYTES, QUEUE_SLACK, Queue};
 use unspool_linux::perf::{Change, Task};
 use unspool_linux::shared_memory::{SharedMemory, page_size};
 use unspool_unwind::{End, Frame, RuntimeAddress};
@@ -22,6 +20,9 @@ use super::script::{PARENT, Script};
 
 const CPUS: usize = 256;
 const PERIOD: u64 = 1_000_000_000 / 997;
+
+/// A CPU's share of a sixteenth of the ring, which has 32 MiB at this rate.
+const WAKE_BYTES: u64 = 8 << 10;
 
 /// Each stack has these many frames that never change, and then a path through a tree of calls.
 const OUTER_FRAMES: usize = 24;
@@ -105,7 +106,7 @@ impl Machine {
     }
 
     fn would_wake_reader(&self) -> bool {
-        let has_enough = |cpu: &Cpu| cpu.head - cpu.tail >= QUEUE_WAKE_BYTES as u64;
+        let has_enough = |cpu: &Cpu| cpu.head - cpu.tail >= WAKE_BYTES;
         self.cpus.iter().any(has_enough)
     }
 
