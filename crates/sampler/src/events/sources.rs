@@ -188,7 +188,7 @@ impl Sources {
 
     fn consider_rest(&mut self, now: u64, pipeline: &mut Pipeline) {
         let saw_pressing_change = pipeline.processes.take_pressing_change();
-        if pipeline.files.take_came_too_late() || saw_pressing_change {
+        if pipeline.files.take_saw_fleeting_file() || saw_pressing_change {
             self.rest.note_pressing_change(now);
         }
         if std::mem::take(&mut self.merger.saw_change) {

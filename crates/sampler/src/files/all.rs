@@ -166,9 +166,9 @@ impl Files {
         done
     }
 
-    /// Whether a file has been out of reach since the last call.
-    pub(crate) fn take_came_too_late(&mut self) -> bool {
-        std::mem::take(&mut self.opener.came_too_late)
+    /// Whether a file has been mapped since the last call that suggests that files do not last long.
+    pub(crate) fn take_saw_fleeting_file(&mut self) -> bool {
+        std::mem::take(&mut self.opener.saw_fleeting_file)
     }
 
     /// Starts the jobs that this round has called for.

@@ -109,6 +109,10 @@ fn among_descriptors(process: &Path, mapped: &Mapped) -> Option<File> {
     None
 }
 
+pub(super) fn is_executable_of(tid: u32, mapped: &Mapped) -> bool {
+    leads_to(&procfs::folder(tid).join("exe"), &mapped.path)
+}
+
 fn leads_to(link: &Path, target: &Path) -> bool {
     fs::read_link(link).is_ok_and(|path| path == target)
 }

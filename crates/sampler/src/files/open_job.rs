@@ -32,6 +32,9 @@ pub(super) struct OpenedFile {
     /// The root directory of the process, if that is not ours.
     pub(super) foreign_root: Option<Arc<File>>,
     pub(super) is_foreign: bool,
+    /// It was out of reach, or is a library that has just been written. More like it may follow, and
+    /// be deleted as soon as they have run.
+    pub(super) is_fleeting: bool,
     /// Where in the file the member is that the mapping has code of.
     pub(super) member: Option<Range<u64>>,
     pub(super) runtime: Option<Arc<RuntimeFile>>,
@@ -74,6 +77,8 @@ impl OpenJob {
             (Err(error), _) => return Some(OpenedFile::lost(&error.to_string())),
         };
         opened.is_foreign = root.is_some();
+        opened.is_fleeting = opened.content.size_for_snapshot().is_some()
+            && !locate::is_executable_of(self.tid, &self.mapped);
 
         let is_known = self
             .known
@@ -104,12 +109,16 @@ impl OpenedFile {
             route,
             foreign_root: None,
             is_foreign: false,
+            is_fleeting: false,
             member: None,
             runtime: None,
         }
     }
 
     pub(super) fn lost(cause: &str) -> Self {
-        Self::new(Content::Lost(cause.into()), Route::NoMount)
+        Self {
+            is_fleeting: true,
+            ..Self::new(Content::Lost(cause.into()), Route::NoMount)
+        }
     }
 }

@@ -71,8 +71,8 @@ pub(super) struct Opener {
     /// Anonymous memory whose original is itself still being opened.
     comparisons: Vec<(Rc<Opening>, Original)>,
     count: u64,
-    /// A file could not be opened, perhaps because its process had gone.
-    pub(super) came_too_late: bool,
+    /// See [`OpenedFile::is_fleeting`].
+    pub(super) saw_fleeting_file: bool,
     report: Sender<(u64, Report)>,
     reports: Receiver<(u64, Report)>,
 }
@@ -87,7 +87,7 @@ impl Opener {
             queues: FxHashMap::default(),
             comparisons: Vec::new(),
             count: 0,
-            came_too_late: false,
+            saw_fleeting_file: false,
             report,
             reports,
         }
@@ -177,7 +177,7 @@ impl Opener {
         while let Ok((number, report)) = self.reports.try_recv() {
             if let Some(pending) = self.pending.remove(&number) {
                 if let Report::File(opened) = &report {
-                    self.came_too_late |= matches!(opened.content, Content::Lost(_));
+                    self.saw_fleeting_file |= opened.is_fleeting;
                 }
                 let outcome = outcome_of(report, &pending, holder);
                 pending.opening.outcome.get_or_init(|| outcome);

@@ -2,6 +2,7 @@
 
 use unspool_linux::perf::Change;
 
+use super::library::BASE;
 use super::script::{CHILD, PARENT, STRANGER, Script, task};
 
 #[test]
@@ -186,4 +187,21 @@ fn a_library_of_many_processes_takes_one_descriptor_and_leaves_room_for_other_fi
             "50 parent common common whole"
         ]
     );
+}
+
+/// The recorder must not rest while libraries come and go.
+#[test]
+fn a_library_that_was_just_written_is_taken_for_fleeting_and_an_old_one_is_not() {
+    let mut script = Script::new();
+    let old = script.library("old");
+    let file = std::fs::File::open(old.mapped_at(BASE).path).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    script.map(0, 1, PARENT, &old);
+    script.run(2);
+    assert!(!script.pipeline.files.take_saw_fleeting_file());
+
+    let new = script.library("new");
+    script.map(0, 3, PARENT, &new);
+    script.run(4);
+    assert!(script.pipeline.files.take_saw_fleeting_file());
 }
