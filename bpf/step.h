@@ -167,12 +167,6 @@ GLOBAL int step_to_goroutine(u32 cpu_number) {
   return push_caller(cpu, read_word(cpu_number, pc_at), 0);
 }
 
-// The rule that step() has come to is not that of the whole row.
-INLINE void narrow_rule_to(struct cpu *cpu, u64 address) {
-  cpu->rule_start = address;
-  cpu->rule_end = address + 1;
-}
-
 // Looks up the rule of the last frame, which run_cached() could not step for the given `reason`. A simple rule that was
 // NOT_CACHED is left in the cache for run_cached(), and any other is carried out here.
 GLOBAL int step(u32 cpu_number, int reason) {

@@ -88,6 +88,12 @@ GLOBAL u32 search_run(u32 cpu_number, u32 first, u64 address) {
   return (u16)step;
 }
 
+// Says that `cpu->rule` holds for this one address, and not for a whole row.
+INLINE void narrow_rule_to(struct cpu *cpu, u64 address) {
+  cpu->rule_start = address;
+  cpu->rule_end = address + 1;
+}
+
 // Fills `cpu->rule` and its two ends, or says how the walk ends. Outside any table the rule is RULE_MISSING, and its
 // addend passes on the mapping's `pages`, which says what kind of generated code that is.
 INLINE int find_rule(struct cpu *cpu, u32 cpu_number, u64 address) {
@@ -100,8 +106,7 @@ INLINE int find_rule(struct cpu *cpu, u32 cpu_number, u64 address) {
   u64 offset = address - mapping->origin;
   if (offset >> PAGE_BITS >= mapping->page_count) {
     cpu->rule = (struct rule){.kind = RULE_MISSING, .addend = mapping->pages};
-    cpu->rule_start = address;
-    cpu->rule_end = address + 1;
+    narrow_rule_to(cpu, address);
     return GO_ON;
   }
   struct page *page = in_arena(mapping->pages + (offset >> PAGE_BITS) * sizeof *page);

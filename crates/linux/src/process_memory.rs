@@ -21,15 +21,4 @@ impl ProcessMemory {
     pub fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
         self.0.read_at(buffer, address).unwrap_or(0)
     }
-
-    /// `length` bytes from `address` on, or as many as are mapped. `None` if the first is not.
-    pub fn up_to(&self, address: u64, length: usize) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let read = self.read_into(address, &mut bytes);
-        if read == 0 && length > 0 {
-            return None;
-        }
-        bytes.truncate(read);
-        Some(bytes)
-    }
 }

@@ -17,7 +17,6 @@ pub struct Program {
     /// The states of walks in progress: one for each CPU, or several for a uprobe. Each starts
     /// with its [`Counters`].
     pub(super) states: Map,
-    pub(super) cpu_count: usize,
     pub(super) register_reader: Option<RegisterReader>,
     /// How many instructions the verifier went through, if it said.
     pub verified_instructions: Option<u32>,
@@ -35,11 +34,6 @@ impl Program {
     /// The descriptor to attach to perf events.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
-    }
-
-    /// The CPU of a record, whose `cpu` field is the index of the state that its walk used.
-    pub fn cpu_of(&self, state: u16) -> u32 {
-        (usize::from(state) % self.cpu_count) as u32
     }
 
     /// The registers that a thread saved when it last entered the kernel. `folder` is the thread's

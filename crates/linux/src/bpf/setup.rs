@@ -95,7 +95,6 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
     let program = Program {
         fd: loaded.program,
         states: loaded.states,
-        cpu_count,
         register_reader,
         verified_instructions: loaded.verified_instructions,
         note,

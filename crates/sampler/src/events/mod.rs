@@ -8,6 +8,6 @@ mod losses;
 pub(crate) mod order;
 mod ration;
 pub(crate) mod raw;
-pub(crate) mod rest;
+mod rest;
 pub(crate) mod setup;
 pub(crate) mod sources;

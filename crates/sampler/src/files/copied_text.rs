@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use unspool_elf::{Elf, FileOffset, SegmentKind, Source};
 use unspool_linux::process_memory::ProcessMemory;
+use unspool_runtimes::TargetMemory;
 
 /// How many places are compared, and how many bytes at each.
 const PROBES: u64 = 16;
@@ -37,6 +38,7 @@ impl Probes {
         let Ok(memory) = ProcessMemory::open(tid) else {
             return false;
         };
+        let memory: &dyn TargetMemory = &memory;
         self.0
             .iter()
             .all(|(address, bytes)| memory.up_to(*address, bytes.len()).as_ref() == Some(bytes))

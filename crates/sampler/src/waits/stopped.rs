@@ -9,7 +9,7 @@ use unspool_linux::perf::{self, Task};
 use unspool_linux::process_memory::ProcessMemory;
 use unspool_linux::procfs;
 use unspool_linux::stack_copy::StackCopy;
-use unspool_runtimes::{ProcessRuntimes, Readings};
+use unspool_runtimes::{ProcessRuntimes, Readings, TargetMemory};
 use unspool_unwind::{HOST, Registers, RuntimeAddress};
 
 use crate::events::raw::{Cause, CopiedStack, KernelFrames, RawSample, UserStack};
@@ -120,10 +120,10 @@ fn copy_stack(
         _ if task.pid == task.tid => KNOWN_STACK,
         _ => UNKNOWN_STACK,
     };
-    let memory = ProcessMemory::open(task.tid)?;
+    let memory: &dyn TargetMemory = &ProcessMemory::open(task.tid)?;
     let stack = StackCopy::of(sp, &memory.up_to(sp, length as usize).unwrap_or_default());
     let readings = match thread_pointer {
-        Some(thread_pointer) => runtimes.read_stopped(&memory, thread_pointer, sp),
+        Some(thread_pointer) => runtimes.read_stopped(memory, thread_pointer, sp),
         None => Readings::default(),
     };
     Ok(CopiedStack {
