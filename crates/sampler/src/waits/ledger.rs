@@ -54,7 +54,7 @@ struct Wait {
     /// The thread was seen to want a CPU. Such waits are not like those of a sleeper, and cannot be
     /// read.
     is_ready: bool,
-    /// When it was found running or ready to. That says nothing of a wait that had ended by then.
+    /// When it was found running or ready to. That says nothing of the time before.
     found_running_at: Option<u64>,
 }
 
@@ -193,8 +193,10 @@ impl Waits {
             Some(stack) if wait.is_assumed => stack.charge(span, &mut self.charges),
             None if wait.is_assumed || span.length >= LONG => self.without_stack.push((task, span)),
             stack => {
+                // A sleeper too is ready for a moment, between its waking and its running.
+                let middle = span.start + span.length / 2;
                 let likeness = Likeness {
-                    is_ready: wait.is_ready || wait.found_running_at.is_some_and(|at| at <= time),
+                    is_ready: wait.is_ready || wait.found_running_at.is_some_and(|at| at <= middle),
                     length: class_of(span.length),
                 };
                 let class = waiter.classes.entry(likeness).or_default();
@@ -426,20 +428,32 @@ mod tests {
         assert_eq!(totals, sites.map(|(length, times)| 500 * length * times));
     }
 
+    const SLEEP: u64 = 20_000_000;
+
     #[test]
-    fn a_sleep_is_like_other_sleeps_although_its_thread_was_found_running_after_it() {
-        const SLEEP: u64 = 20_000_000;
+    fn a_sleep_is_like_other_sleeps_although_its_thread_was_found_ready_near_its_end() {
+        assert_eq!(charged_to_the_next_sleep(SLEEP - 1), 2 * SLEEP);
+        assert_eq!(charged_to_the_next_sleep(SLEEP + 1), 2 * SLEEP);
+    }
+
+    #[test]
+    fn a_wait_that_was_mostly_for_a_cpu_is_not_like_a_sleep() {
+        assert_eq!(charged_to_the_next_sleep(SLEEP / 4), SLEEP);
+    }
+
+    /// A wait with no stack, whose thread is found running, and then a sleep of the same length.
+    fn charged_to_the_next_sleep(found_running_at: u64) -> u64 {
         let mut waits = Waits::default();
         waits.blocked(TASK, 0);
-        assert_eq!(waits.due(SLEEP - 1), [TASK]);
-        waits.found_running(TASK, SLEEP + 1);
+        assert_eq!(waits.due(SLEEP / 4), [TASK]);
+        waits.found_running(TASK, found_running_at);
         waits.resumed(TASK, SLEEP);
 
         let ticket = waits.expect_leaving(TASK);
         waits.resolve(ticket, ThreadId(0), StackId(0));
         waits.blocked(TASK, 2 * SLEEP);
         waits.resumed(TASK, 3 * SLEEP);
-        assert_eq!(waits.charges[0].span.length, 2 * SLEEP);
+        waits.charges[0].span.length
     }
 
     #[test]

@@ -89,14 +89,16 @@ fn a_storm_of_switches_is_thinned_and_the_other_waits_keep_their_time() {
         .sleep_long
         .assert_hold(&recording, SLEEP_LONG, WAIT_TOLERANCE);
     // A wait with no stack is given that of another of about its length. So where a busy machine
-    // has made round trips as slow as a short sleep, either may be taken for the other. That
+    // has made round trips as slow as a short sleep, either may be taken for the other. A sleep
+    // that it has drawn out is like no other, and is counted as not sampled. Together, that
     // excuses no more than half of the sleeps.
+    let not_sampled = recording.count("[truncated: wait not sampled]");
     let Bounds { least, most } = timings.sleep_short;
-    let with_slow_round_trips = Bounds {
-        least: least - timings.slow_round_trips.min(least / 2),
+    let on_a_busy_machine = Bounds {
+        least: least - (timings.slow_round_trips + not_sampled).min(least / 2),
         most: most + timings.slow_round_trips,
     };
-    with_slow_round_trips.assert_hold(&recording, SLEEP_SHORT, WAIT_TOLERANCE);
+    on_a_busy_machine.assert_hold(&recording, SLEEP_SHORT, WAIT_TOLERANCE);
 }
 
 /// Starts a program that says "ready" and then waits for ever, and returns once it does.
