@@ -97,10 +97,10 @@ struct page {
 
 // Values of `mapping.pages` that are not positions.
 enum { TABLE_NOT_LOADED = 0xffffffff, TABLE_UNREADABLE = 0xfffffffe };
-// These two stand for generated code, whose frames are stepped by frame pointer. A frame is handed off if that pointer
-// leads to no caller. With the second, a new address also wakes user space, which then reads the code there to check
-// that it keeps a frame pointer. That cannot wait, because the process may exit.
-enum { GENERATED_OR_HAND_OFF = 0xfffffffd, GENERATED_AND_WATCHED = 0xfffffffc };
+// This stands for generated code, whose frames are stepped by frame pointer. A frame is handed off if that pointer
+// leads to no caller. A new address wakes user space, which then reads the code there to check that it keeps a frame
+// pointer. That cannot wait, because the process may exit.
+enum { GENERATED_AND_WATCHED = 0xfffffffd };
 
 // This key stands for every byte of its mapping, since all the frames there are stepped by frame pointer.
 enum { FRAME_POINTER_KEY = 0 };
@@ -165,9 +165,21 @@ struct runtime_request {
 // buckets under the pid with REQUEST_KEY set.
 struct request {
   u64 generation;
-  u64 count;
+  u32 count;
+  // The position of the process's lessons, or 0.
+  u32 lessons;
 };
 enum { REQUEST_KEY = 1 << 30 };
+
+enum { LESSON_SETS = 2048, LESSON_WAYS = 4 };
+
+// The rule of one instruction in a runtime's code: see lessons.h.
+struct lesson {
+  u64 key;
+  // A hash of the key and the rule, since user space may be overwriting them.
+  u64 check;
+  struct rule rule;
+};
 
 // The map of targets has a bit for each pid, and then one for each that is excluded.
 enum { MAX_PIDS = 4 << 20 };
@@ -285,7 +297,7 @@ struct leaf {
 };
 
 // Precedes bytes that only a runtime can interpret, and says whose they are. RECORD_RUNTIME_MESSAGE has one such tag.
-// RECORD_RUNTIME_DATA has one for each runtime that has read something, and there `bytes` is a multiple of 8.
+// RECORD_RUNTIME_DATA has one for each time that a runtime has added items, and there `bytes` is a multiple of 8.
 struct runtime_tag {
   u32 runtime;
   u32 bytes;

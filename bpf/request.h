@@ -26,15 +26,19 @@ GLOBAL u64 copy_requests(u32 cpu_number, u32 pid) {
   struct request *request = in_slab(slab, position);
   u64 generation = READ_ONCE(request->generation);
   u64 count = READ_ONCE(request->count);
+  cpu->runtimes.lessons = READ_ONCE(request->lessons);
+  u64 code_bytes = 0;
   asm volatile("" ::: "memory");
   for (u64 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < count; i++) {
     struct runtime_request *published = in_slab(slab, position + sizeof *request + i * sizeof *published);
     cpu->runtimes.requests[i] = *published;
+    code_bytes |= published->code_bytes;
   }
   asm volatile("" ::: "memory");
   if (!generation || READ_ONCE(request->generation) != generation)
     return 0;
   cpu->runtimes.count = count;
+  cpu->runtimes.steps_code = code_bytes != 0;
   return generation;
 }
 
@@ -48,6 +52,8 @@ GLOBAL int load_requests(u32 cpu_number) {
   if (!cpu)
     return 0;
   cpu->runtimes.count = 0;
+  cpu->runtimes.steps_code = 0;
+  cpu->runtimes.item_words = 0;
   u64 generation = copy_requests(cpu_number, cpu->sample.pid);
   cpu->runtimes.has_own_requests = generation != 0;
   if (!generation) {
@@ -63,6 +69,32 @@ GLOBAL int load_requests(u32 cpu_number) {
   return 0;
 }
 
+// Leaves room for the tag of the items that the current runtime is about to add, and says where.
+INLINE u64 begin_items(struct cpu *cpu) { return cpu->runtimes.item_words++; }
+
+// Fills that tag in. False if the runtime has added nothing.
+INLINE int end_items(struct cpu *cpu, u64 tag_at) {
+  u64 words = READ_ONCE(cpu->runtimes.item_words) - (tag_at + 1);
+  if (!words) {
+    cpu->runtimes.item_words = tag_at;
+    return 0;
+  }
+  struct runtime_tag *tag = (struct runtime_tag *)&cpu->runtimes.items[bounded(tag_at, MAX_ITEM_WORDS)];
+  *tag = (struct runtime_tag){.runtime = current_request(cpu)->runtime, .bytes = words * 8};
+  return 1;
+}
+
+// Makes the runtime whose code holds `address` the current one. False if there is none.
+INLINE int enter_runtime(struct cpu *cpu, u64 address) {
+  for (u32 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < cpu->runtimes.count; i++) {
+    const struct runtime_request *request = &cpu->runtimes.requests[i];
+    WRITE_ONCE(cpu->runtimes.current, i);
+    if (address - request->code_start < request->code_bytes)
+      return 1;
+  }
+  return 0;
+}
+
 // Asks the runtime whose code holds `address`, the last frame's, how to step that frame. The result is a STEP_* value.
 // Twin of `ProcessRuntimes::step_in_runtime` in crates/runtimes.
 GLOBAL int step_in_runtime(u32 cpu_number, u64 address) {
@@ -70,32 +102,31 @@ GLOBAL int step_in_runtime(u32 cpu_number, u64 address) {
   // While its request is being replaced, we cannot tell which code is a runtime's.
   if (!cpu || !cpu->runtimes.has_own_requests)
     return STEP_IN_USER_SPACE;
-  for (u32 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < cpu->runtimes.count; i++) {
-    const struct runtime_request *request = &cpu->runtimes.requests[i];
-    if (address - request->code_start >= request->code_bytes)
-      continue;
-    cpu->runtimes.current = i;
+  if (!enter_runtime(cpu, address))
+    return STEP_BY_FRAME_POINTER;
+  asm volatile("" ::: "memory");
+  u64 tag_at = begin_items(cpu);
+  int answer = STEP_BY_FRAME_POINTER;
 #define CALL_STEP(number, step, read)                                                                                  \
   case number:                                                                                                         \
-    return step(cpu, cpu_number, address, &cpu->rule);
-    switch (request->runtime) {
-      RUNTIMES(CALL_STEP)
-      TEST_RUNTIMES(CALL_STEP)
-    }
+    answer = step(cpu, cpu_number, address, &cpu->rule);                                                               \
+    break;
+  switch (current_request(cpu)->runtime) {
+    RUNTIMES(CALL_STEP)
+    TEST_RUNTIMES(CALL_STEP)
   }
-  return STEP_BY_FRAME_POINTER;
+  end_items(cpu, tag_at);
+  return answer;
 }
 
-// Lets the runtime of the request with `index` add its items, and puts its tag before them. The result is whether the
-// frames' stack pointers must be sent for it.
+// Lets the runtime of the request with `index` add its items. The result is whether the frames' stack pointers must be
+// sent for it.
 GLOBAL int read_runtime(u32 cpu_number, u32 index) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return 0;
-  struct runtimes *runtimes = &cpu->runtimes;
-  runtimes->current = index;
-  u64 tag_at = runtimes->item_words;
-  runtimes->item_words++;
+  cpu->runtimes.current = index;
+  u64 tag_at = begin_items(cpu);
 #define CALL_READ(number, step, read)                                                                                  \
   case number:                                                                                                         \
     read(cpu, cpu_number);                                                                                             \
@@ -104,16 +135,7 @@ GLOBAL int read_runtime(u32 cpu_number, u32 index) {
     RUNTIMES(CALL_READ)
     TEST_RUNTIMES(CALL_READ)
   }
-
-  u64 words = READ_ONCE(runtimes->item_words) - (tag_at + 1);
-  if (!words) {
-    runtimes->item_words = tag_at;
-    return 0;
-  }
-  const struct runtime_request *request = current_request(cpu);
-  struct runtime_tag *tag = (struct runtime_tag *)&runtimes->items[bounded(tag_at, MAX_ITEM_WORDS)];
-  *tag = (struct runtime_tag){.runtime = request->runtime, .bytes = words * 8};
-  return request->needs_stack_pointers;
+  return end_items(cpu, tag_at) && current_request(cpu)->needs_stack_pointers;
 }
 
 // A `count` from 1 to `limit`, in a form that shows its bound to the verifier of Linux 5.10. A comparison is not
@@ -126,7 +148,6 @@ GLOBAL int read_runtimes(u32 cpu_number) {
   if (!cpu)
     return 0;
   struct runtimes *runtimes = &cpu->runtimes;
-  runtimes->item_words = 0;
   int needs_stack_pointers = 0;
   for (u32 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < READ_ONCE(runtimes->count); i++)
     needs_stack_pointers |= read_runtime(cpu_number, i);

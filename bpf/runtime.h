@@ -6,18 +6,20 @@
 //
 //   int step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule *rule)
 //     Is called during the walk, when the last frame has no rule and its `address` is in the code that the request
-//     names. It returns one of the STEP_* values. `Runtime::step` is its twin, and must give the same rule.
+//     names. It returns one of the STEP_* values, and may add items. `Runtime::step` is its twin, and must give the
+//     same rule. If the walk then fails, the user walker repeats it from the leaf.
 //
 //   void read(struct cpu *cpu, u32 cpu_number)
 //     Is called after the walk, whether that has ended or is being handed off. What it passes to ADD_ITEM comes back to
 //     the runtime in user space, with the sample.
 //
-// Linux 5.10 allows calls 8 deep, and the walker has used 3 of those when it calls `read`. So a chain of GLOBAL
-// functions below that may be at most 5 long.
+// Linux 5.10 allows calls 8 deep. The walker has used 5 of those when it calls `step`, and 3 when it calls `read`.
 #pragma once
 #include "generated.h"
+#include "lessons.h"
 #include "part.h"
 #include "seen.h"
+#include "window.h"
 
 enum {
   // The runtime has no rule of its own for the frame. This answer is cached until the process's mappings change, so it
@@ -25,6 +27,9 @@ enum {
   STEP_BY_FRAME_POINTER,
   // The runtime has filled in `rule`. It is asked again each time.
   STEP_BY_RULE,
+  // The same, but the rule is cached until the runtime changes its request's `code_epoch`. It must add no item that
+  // later samples need.
+  STEP_BY_LASTING_RULE,
   // The walk is handed off, and the runtime's twin is asked.
   STEP_IN_USER_SPACE,
 };
@@ -61,6 +66,12 @@ INLINE u64 frame_stack_pointer(struct cpu *cpu, u64 index) {
 // What the frame pointer was in a frame that was stepped by it. Its caller's stack pointer is just above the saved
 // frame pointer and the return address.
 INLINE u64 frame_pointer_of(struct cpu *cpu, u64 index) { return frame_stack_pointer(cpu, index + 1) - 16; }
+
+// A word of the stack, or 0 if it cannot be read.
+INLINE u64 stack_word(struct cpu *cpu, u64 address) {
+  u64 index = window_index(cpu, address);
+  return index < READ_ONCE(cpu->window_words) ? window_word(cpu, index) : peek(address);
+}
 
 enum { FRAMES_PER_GROUP = 32 };
 

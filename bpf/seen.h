@@ -32,6 +32,18 @@ INLINE void wake_if_new(struct cpu *cpu, u64 key) {
   }
 }
 
+enum { NEWS_NONE, NEWS_OF_THIS_SAMPLE, NEWS_OF_EARLIER_SAMPLES };
+
+// The same for things that a large program has in nearly every sample. While that lasts, several samples share one
+// waking: see wakeup.h. True if `key` is new.
+INLINE int tell_if_new(struct cpu *cpu, u64 key) {
+  if (is_seen(cpu, key))
+    return 0;
+  mark_seen(cpu, key);
+  cpu->news = NEWS_OF_THIS_SAMPLE;
+  return 1;
+}
+
 // An interrupted frame can be at any instruction. So that not every sample is new, the addresses that differ only in
 // this many low bits count as one place.
 enum { LEAF_PLACE_BITS = 6 };

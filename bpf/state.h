@@ -62,7 +62,11 @@ struct runtimes {
   // How many of `requests` are filled in, and which of them is being served.
   u32 count, current;
   // The requests were published for this very process, and not for its parent.
-  u64 has_own_requests;
+  u16 has_own_requests;
+  // One of them names code to step.
+  u16 steps_code;
+  // See `struct request`.
+  u32 lessons;
   // Differs from one process to the next, and from one publication of its requests to the next.
   u64 salt;
   // How many words of `items` are in use.
@@ -125,6 +129,8 @@ struct cpu {
   u8 is_urgent;
   // A record that belongs to this sample could not be sent.
   u8 lacks_part;
+  // One of the NEWS_* values of seen.h.
+  u8 news;
   u64 registers[REGISTER_COUNT];
   // The fast path's copies of the frame pointer and the extra register.
   struct recovered fp, extra;
@@ -148,8 +154,10 @@ struct cpu {
   u64 queue_head, queue_tail;
   // The tail at which user space was last woken to read the queue, plus 1.
   u64 woken_at;
+  // When user space was last woken for news.
+  u64 told_at;
   // The rule that step() is working on, and the addresses that it holds for.
-  struct rule rule;
+  struct rule rule __attribute__((aligned(8)));
   u64 rule_start, rule_end;
   // How far a hand-off has come.
   u64 copied_to;

@@ -184,7 +184,6 @@ GLOBAL int step(u32 cpu_number, int reason) {
     int answer = step_in_runtime(cpu_number, address);
     if (answer == STEP_IN_USER_SPACE)
       return END_HANDED_OFF;
-    // A runtime can replace its code without changing a mapping, and the cache would not notice.
     if (answer == STEP_BY_RULE)
       may_cache = 0;
     narrow_rule_to(cpu, address);
@@ -196,11 +195,11 @@ GLOBAL int step(u32 cpu_number, int reason) {
     if (last_frame(cpu) & INTERRUPTED)
       may_cache = 0;
     int is_in_doubt = !may_cache;
-    u32 pages = rule->addend;
-    if (pages >= GENERATED_AND_WATCHED && is_in_doubt && !frame_pointer_leads_on(cpu_number))
-      return END_HANDED_OFF;
-    if (pages == GENERATED_AND_WATCHED)
+    if ((u32)rule->addend == GENERATED_AND_WATCHED) {
+      if (is_in_doubt && !frame_pointer_leads_on(cpu_number))
+        return END_HANDED_OFF;
       watch_generated(cpu_number, address);
+    }
     frame_pointer_rule(rule);
     // On arm64 this step loses the stack pointer, which the fast path cannot express.
     if (HAS_LINK_REGISTER)

@@ -18,6 +18,19 @@ INLINE u64 choose_wakeup(struct cpu *cpu, u64 sample_bytes) {
   return ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.wake_bytes ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
 }
 
+enum { NANOSECONDS_BETWEEN_NEWS = 5000000 };
+
+// News waits only while each sample brings more. So it is told as a runtime begins to exit, while its memory is there.
+INLINE void wake_for_news(struct cpu *cpu) {
+  if (cpu->news == NEWS_OF_THIS_SAMPLE && cpu->sample.time - cpu->told_at < NANOSECONDS_BETWEEN_NEWS) {
+    cpu->news = NEWS_OF_EARLIER_SAMPLES;
+    return;
+  }
+  cpu->news = NEWS_NONE;
+  cpu->told_at = cpu->sample.time;
+  cpu->is_urgent = 1;
+}
+
 // A hash of the current process's executable, of when that was written, and of how much code the process has loaded.
 // 0 if this kernel does not show that.
 INLINE u64 program_key(void) {

@@ -87,6 +87,11 @@ INLINE int begin_again(void *context, enum cause cause, struct cpu *cpu, u32 cpu
   return cause == FOR_PROBE ? begin_at(cpu, context) : begin(context, cpu_number);
 }
 
+// A runtime may guess how to step, so a walk that has failed after that may have gone wrong at any frame.
+INLINE int is_in_doubt(struct cpu *cpu, int end) {
+  return cpu->keeps_pointers && cpu->runtimes.steps_code && end != END_ROOT && end != CUT_TOO_DEEP;
+}
+
 // Walks the user stack as far as the kernel can, sends the parts of the sample, and says how the walk ended.
 INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
   int end = cause == FOR_PROBE || in_user_mode(context) ? begin_at(cpu, context) : begin(context, cpu_number);
@@ -102,7 +107,8 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
   if (UNLIKELY(!process || cpu->keeps_pointers))
     load_requests(cpu_number);
   end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
-  if (process && UNLIKELY(!is_still_published(cpu, process, last_frame(cpu)))) {
+  if (process && UNLIKELY(!is_still_published(cpu, process, last_frame(cpu)) || is_in_doubt(cpu, end))) {
+    cpu->runtimes.item_words = 0;
     begin_again(context, cause, cpu, cpu_number);
     cpu->sample.user_frames = 1;
     cpu->sample.kept_frames = 0;
@@ -154,6 +160,8 @@ INLINE void take_sample(void *context, enum cause cause, struct cpu *cpu, u32 cp
 
   if (settings.cross_check || (sample->end == END_HANDED_OFF && !may_hand_off_wait(cpu_number)))
     cpu->is_urgent = 1;
+  if (UNLIKELY(cpu->news))
+    wake_for_news(cpu);
 
   int is_for_queue = cause == FOR_SAMPLE && may_enqueue(cpu, cpu_number);
   unfold_kept_frames(cpu, cpu_number, is_for_queue ? cpu->agreed_frames : 0);

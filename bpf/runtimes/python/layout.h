@@ -58,7 +58,12 @@ enum {
   // In a process with several interpreters, this starts the frames of each. `value` is where on the stack they run, or
   // PYTHON_OUTERMOST.
   PYTHON_INTERPRETER,
+  // This starts a list that lacks its innermost frames. Only user space makes those.
+  PYTHON_LEFT_OUT,
 };
+
+// The `instruction` of a frame that may be anywhere in its code.
+#define PYTHON_SOMEWHERE (1u << 31)
 
 #define PYTHON_OUTERMOST (~0ull)
 

@@ -139,6 +139,8 @@ INLINE void python_read(struct cpu *cpu, u32 cpu_number) {
   state->last_key = 0;
   state->last_file = 0;
   state->search.thrower = 0;
+  // User space reads a new thread's name, while the thread is there.
+  tell_if_new(cpu, key_in_process(cpu, cpu->sample.tid));
   int outcome = python_read_thread(cpu_number);
   if (outcome == PYTHON_TOO_DEEP)
     add_python_item(cpu, PYTHON_TOO_DEEP, 0);

@@ -3,10 +3,7 @@
 
 /** Why a stack is cut, after the table in `docs/accuracy.md`. */
 const CUT_REASONS = new Map([
-  [
-    "no unwind information",
-    "Nothing describes the code, and the frame pointer failed its checks. A JVM needs -XX:+PreserveFramePointer.",
-  ],
+  ["no unwind information", "Nothing describes the code, and the frame pointer failed its checks."],
   ["unsupported unwind rule", "The file's rule has a form that unspool cannot express; unspool inspect counts them."],
   ["invalid unwind rule", "The file's rule is damaged or cannot be true."],
   ["register not recovered", "The rule needs a register that a callee did not give back."],
@@ -16,6 +13,7 @@ const CUT_REASONS = new Map([
     "The code is in longjmp, a switch of fibers or the last step of a throw, and has let go of its caller.",
   ],
   ["interpreter lost its callers", "Python's list of frames ends before the native stack does."],
+  ["callers on the heap", "A virtual thread's callers are on the Java heap, and could not be read."],
   ["bad return address", "The rule gave something that no call pushed."],
   ["over 1024 frames", "The stack is deeper than that."],
   ["32-bit process", "Only its leaf is kept."],

@@ -31,7 +31,7 @@ mod started;
 mod unsupported;
 mod v8;
 
-pub use code_log::{CodeLog, CodeReference, Follower, Lookup, is_jitdump, open_jitdump};
+pub use code_log::{CodeLog, Follower, Lookup, is_jitdump, open_jitdump};
 pub use file::{Contents, RuntimeFile};
 pub use list::{is_likely, recognise};
 pub use memory::TargetMemory;
@@ -39,6 +39,8 @@ pub use names::{Name, NameId, Names};
 pub use native_code::{CodeKind, NativeCode, NotReady};
 pub use process::{Discovery, ProcessRuntimes};
 pub use readings::{Items, Readings};
-pub use request::{InGeneratedCode, Request, WalkerNeeds};
-pub use runtime::{Build, CurrentFrame, FramePointers, Runtime, Source, Target, WalkedFrames};
-pub use sample::{NativeStack, Replacement, RuntimeFrame, RuntimeFrames, Sample};
+pub use request::{InGeneratedCode, Lesson, Request, WalkerNeeds};
+pub use runtime::{
+    Build, CurrentFrame, FramePointers, Runtime, Source, Target, Thread, WaitingStack, WalkedFrames,
+};
+pub use sample::{NativeStack, Replacement, RuntimeFrames, Sample};

@@ -1,9 +1,10 @@
 //! How a runtime reads its process, be that live or recorded.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io::ErrorKind;
 
 use bytemuck::Pod;
+use rustc_hash::FxHashMap;
 use unspool_linux::perf;
 use unspool_linux::process_memory::ProcessMemory;
 
@@ -64,6 +65,46 @@ pub(crate) fn field<T: Pod>(bytes: &[u8], offset: u64) -> Option<T> {
 impl TargetMemory for ProcessMemory {
     fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
         ProcessMemory::read_into(self, address, buffer)
+    }
+}
+
+/// Reads each block of another memory only once. It is for one pass over many small structures that
+/// lie close together.
+pub(crate) struct BlockReader<'a> {
+    memory: &'a dyn TargetMemory,
+    blocks: RefCell<FxHashMap<u64, Vec<u8>>>,
+}
+
+impl<'a> BlockReader<'a> {
+    const BLOCK: u64 = 2048;
+
+    pub(crate) fn new(memory: &'a dyn TargetMemory) -> Self {
+        Self {
+            memory,
+            blocks: RefCell::default(),
+        }
+    }
+}
+
+impl TargetMemory for BlockReader<'_> {
+    fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let offset = (address % Self::BLOCK) as usize;
+        if offset + buffer.len() > Self::BLOCK as usize {
+            return self.memory.read_into(address, buffer);
+        }
+        let start = address - offset as u64;
+        let read = || {
+            self.memory
+                .up_to(start, Self::BLOCK as usize)
+                .unwrap_or_default()
+        };
+        let mut blocks = self.blocks.borrow_mut();
+        let block = blocks.entry(start).or_insert_with(read);
+        let Some(bytes) = block.get(offset..offset + buffer.len()) else {
+            return 0;
+        };
+        buffer.copy_from_slice(bytes);
+        buffer.len()
     }
 }
 

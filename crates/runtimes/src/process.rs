@@ -5,19 +5,19 @@ use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use unspool_linux::bpf::{Publisher, RuntimeMessage};
+use unspool_linux::bpf::{Lessons, Publisher, RuntimeMessage};
 use unspool_unwind::{Architecture, Cut, End, MAX_FRAMES, Memory, Rule};
 use unspool_unwind_build::{GrowingWalk, Walk};
 
 use crate::code_log::{CodeLog, Follower, Following, Inherited};
 use crate::file::RuntimeFile;
-use crate::generated::{GeneratedCode, Mended, frame_pointer_leads_to_code};
+use crate::generated::{GeneratedCode, Mended};
 use crate::memory::{LiveMemory, TargetMemory};
 use crate::names::Names;
 use crate::native_code::{CodeKind, NativeCode, NotReady};
 use crate::readings::Readings;
 use crate::request::{InGeneratedCode, WalkerNeeds};
-use crate::runtime::{CurrentFrame, FramePointers, Source, WalkedFrames};
+use crate::runtime::{CurrentFrame, FramePointers, Source, Thread, WaitingStack, WalkedFrames};
 use crate::sample::{NativeStack, RuntimeFrames};
 use crate::started::StartedRuntimes;
 
@@ -71,6 +71,11 @@ impl ProcessRuntimes {
     /// Whether the process has shown no runtime and no generated code.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// Whether it has shown a runtime.
+    pub fn has_runtime(&self) -> bool {
+        self.state().is_some_and(|state| !state.runtimes.is_empty())
     }
 
     /// Those of a child with `pid` that was forked at `time`.
@@ -129,15 +134,15 @@ impl ProcessRuntimes {
         let Some(mut state) = self.state() else {
             return WalkerNeeds::default();
         };
-        let state = &mut *state;
-        let log = state.following.as_ref().map(Following::log);
-        state.runtimes.update_requests(log);
+        state.runtimes.update_requests();
+        state.runtimes.teach(publisher);
         if let Some(publisher) = publisher {
             state.runtimes.publish(publisher, next_generation);
         }
         WalkerNeeds {
             has_request: state.runtimes.has_request(),
             in_generated_code: state.in_generated_code(),
+            lacks_bytes: usize::from(state.runtimes.lacks_room) * Lessons::BYTES,
             changes_of_code: state.runtimes.changes_of_code,
         }
     }
@@ -153,13 +158,6 @@ impl ProcessRuntimes {
     pub fn follow_code_log(&self, follower: &mut Follower) -> Option<CodeLog> {
         Some(self.state()?.follow_log(follower).clone())
     }
-
-    /// The same, if they are followed already and a runtime has advice for when they lack names.
-    pub fn expected_code_log(&self) -> Option<CodeLog> {
-        let state = self.state()?;
-        state.runtimes.dialect()?;
-        state.log().cloned()
-    }
 }
 
 /// Step, read and name.
@@ -171,10 +169,34 @@ impl ProcessRuntimes {
         walk: &GrowingWalk<A>,
         stack: &dyn Memory,
         time: u64,
-    ) -> Option<Rule> {
+        readings: &mut Readings,
+    ) -> Option<Result<Rule, Cut>> {
         let mut state = self.state()?;
         let current = CurrentFrame::last_of(walk, stack, time)?;
-        state.runtimes.step(&current)
+        Some(state.runtimes.step(&current, readings)?.map(Rule::Step))
+    }
+
+    /// Has the runtimes read what they will need for `walk`, which must wait.
+    pub fn read_ahead(&self, walk: &Walk, stack: &dyn Memory, time: u64, code: &dyn NativeCode) {
+        if let Some(mut state) = self.state()
+            && let Some(&frame) = walk.frames.last()
+        {
+            state.runtimes.read_ahead(
+                &WaitingStack {
+                    time,
+                    frame,
+                    stack_pointer: walk.registers.sp(),
+                    frame_pointer: walk.registers.plausible_frame_pointer().unwrap_or(0),
+                    stack,
+                },
+                code,
+            );
+        }
+    }
+
+    /// The name that a runtime has for the thread `tid`.
+    pub fn thread_name(&self, tid: u32) -> Option<String> {
+        self.state()?.runtimes.thread_name(&Thread { tid })
     }
 
     /// The rule for the last frame of `walk`, which is in generated code that no runtime steps. It
@@ -204,14 +226,7 @@ impl ProcessRuntimes {
             if is_leaf {
                 unframed = state.generated.unframed(frame, time);
             }
-            let needs_deduction = match promise {
-                FramePointers::NotPromised => true,
-                FramePointers::InAllButStubs => {
-                    unframed.is_none() && !frame_pointer_leads_to_code(walk, stack, code)
-                }
-                FramePointers::OnlyChoice => false,
-            };
-            if needs_deduction
+            if promise == FramePointers::NotPromised
                 && let Some(step) = state.generated.step(walk, stack, time, unframed, code)?
             {
                 return Ok(Rule::Step(step));
@@ -242,6 +257,21 @@ impl ProcessRuntimes {
         readings
     }
 
+    /// Reads what can still be told of their frames, in a thread that was sampled at `time` with no
+    /// kernel walker.
+    pub fn read_running(&self, tid: u32, time: u64, stack_pointer: u64) -> Readings {
+        let mut readings = Readings::default();
+        if let Some(mut state) = self.state() {
+            let source = Source::RunningThread {
+                tid,
+                time,
+                stack_pointer,
+            };
+            state.runtimes.read(&source, &mut readings);
+        }
+        readings
+    }
+
     /// Reads what the runtimes keep in the frames of `walk` from the index `first` on, which the
     /// kernel walker did not step.
     pub fn read_stack_copy<A: Architecture>(
@@ -249,7 +279,9 @@ impl ProcessRuntimes {
         walk: &GrowingWalk<A>,
         first: usize,
         stack: &dyn Memory,
+        time: u64,
         readings: &mut Readings,
+        code: &dyn NativeCode,
     ) {
         if let Some(mut state) = self.state() {
             let source = Source::Walk(WalkedFrames {
@@ -258,6 +290,8 @@ impl ProcessRuntimes {
                 first,
                 registers: walk.registers.values.as_ref(),
                 stack,
+                time,
+                code,
             });
             state.runtimes.read(&source, readings);
         }
@@ -278,19 +312,13 @@ impl ProcessRuntimes {
         if state.runtimes.frame_pointers() == FramePointers::NotPromised {
             state.check_kernel_steps(stack, code);
         }
-        if let Some(leaf) = &mut stack.readings.leaf
-            && let Some(first) = stack.frames.first()
-            && let Some(unframed) = state.runtimes.unframed(first.pc().0, stack.time)
-        {
-            leaf.unframed = Some(unframed);
-        }
         let mut restored_callers = 0;
         match mend_leaf(stack, code) {
             Mended::NotNeeded => {}
             Mended::CallerRestored => restored_callers = 1,
             Mended::Cut => state.generated.distrust_frame_pointers(),
         }
-        let frames = state.runtimes.name(stack, restored_callers, names);
+        let frames = state.runtimes.name(stack, restored_callers, code, names);
         if let Some((last, end)) = frames.end {
             stack.frames.truncate(last + 1);
             stack.end = end;
@@ -337,7 +365,6 @@ impl State {
                 InGeneratedCode::WatchedFramePointer
             }
             FramePointers::NotPromised => InGeneratedCode::HandOff,
-            FramePointers::InAllButStubs => InGeneratedCode::FramePointerOrHandOff,
             FramePointers::OnlyChoice => InGeneratedCode::FramePointer,
         }
     }

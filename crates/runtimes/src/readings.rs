@@ -39,18 +39,18 @@ pub struct Readings {
 impl Readings {
     /// What the kernel walker sent with a sample.
     pub fn from_kernel(leaf: Option<&Leaf>, mut runtime_data: &[u64]) -> Self {
-        let mut items = Vec::new();
+        let mut readings = Self {
+            items: Vec::new(),
+            leaf: leaf.map(InterruptedFrame::from_kernel),
+        };
         while let Some(&word) = runtime_data.split_off_first() {
             let tag: RuntimeTag = bytemuck::cast(word);
             let Some(words) = runtime_data.split_off(..tag.bytes as usize / 8) else {
                 break;
             };
-            items.push((tag.runtime, Items(words.to_vec())));
+            readings.add(tag.runtime, words);
         }
-        Self {
-            items,
-            leaf: leaf.map(InterruptedFrame::from_kernel),
-        }
+        readings
     }
 
     /// The memory that they hold.
@@ -85,13 +85,13 @@ impl Readings {
     }
 
     /// Appends to the items of a runtime.
-    pub(crate) fn add(&mut self, runtime: u32, more: Items) {
-        if more.0.is_empty() {
+    pub(crate) fn add(&mut self, runtime: u32, more: &[u64]) {
+        if more.is_empty() {
             return;
         }
         match self.items.iter_mut().find(|(number, _)| *number == runtime) {
-            Some((_, items)) => items.0.extend(more.0),
-            None => self.items.push((runtime, more)),
+            Some((_, items)) => items.0.extend(more),
+            None => self.items.push((runtime, Items(more.to_vec()))),
         }
     }
 }
@@ -108,9 +108,7 @@ mod tests {
     fn each_runtime_gets_its_own_items_and_none_that_are_cut_short() {
         let data = [tag(2, 16), 20, 21, tag(1, 8), 10, tag(3, 16), 30];
         let mut readings = Readings::from_kernel(None, &data);
-        let mut more = Items::default();
-        more.push(22u64);
-        readings.add(2, more);
+        readings.add(2, &[22]);
         assert_eq!(readings.items_of(1).as_slice::<u64>(), [10]);
         assert_eq!(readings.items_of(2).as_slice::<u64>(), [20, 21, 22]);
         assert!(readings.items_of(3).as_slice::<u64>().is_empty());

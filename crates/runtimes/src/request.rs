@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use unspool_linux::bpf::layout::{MAX_CONFIG_WORDS, Mapping, RuntimeRequest};
+use unspool_unwind::Step;
 
 /// What one runtime's half in the kernel is to know of a process.
 #[derive(Clone, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub struct Request {
     pub needs_stack_pointers: bool,
     /// A change of this makes the walker forget which messages it has sent.
     pub epoch: u64,
+    /// A change of this makes it forget the rules that it has cached for `code`.
+    pub code_epoch: u64,
     config: [u64; MAX_CONFIG_WORDS],
 }
 
@@ -28,6 +31,7 @@ impl Request {
             code: 0..0,
             needs_stack_pointers: false,
             epoch: 0,
+            code_epoch: 0,
             config: words,
         }
     }
@@ -44,6 +48,16 @@ impl Request {
     }
 }
 
+/// A rule that a runtime's half in the kernel is to find with `find_lesson`.
+pub struct Lesson {
+    /// The frame's lookup address.
+    pub address: u64,
+    /// Tells the code from any other that may come to be at that address.
+    pub identity: u64,
+    /// Its rule.
+    pub rule: Step,
+}
+
 /// What must be published with a process's mappings for its runtimes' sake. When this changes, the
 /// mappings must be published again.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -52,8 +66,10 @@ pub struct WalkerNeeds {
     pub has_request: bool,
     /// How it is to leave generated code that no runtime steps.
     pub in_generated_code: InGeneratedCode,
-    /// How often a [`Request::code`] has changed. The walker caches that a frame is not a runtime's
-    /// to step, and only a new publication makes it forget that.
+    /// The arena needs room for so many bytes of lessons.
+    pub lacks_bytes: usize,
+    /// How often a [`Request::code`] or its epoch has changed. The walker caches how a frame is
+    /// stepped, and only a new publication makes it forget that.
     pub(crate) changes_of_code: u64,
 }
 
@@ -75,9 +91,7 @@ pub enum InGeneratedCode {
     /// By its frame pointer.
     #[default]
     FramePointer,
-    /// The same, but it hands off where the frame pointer leads to no caller.
-    FramePointerOrHandOff,
-    /// The same, and it wakes us for each new address, so that we can check the code there.
+    /// The same, but it hands off where that leads to no caller, and it wakes us for each new address, so that we can check the code there.
     WatchedFramePointer,
     /// It always hands off.
     HandOff,

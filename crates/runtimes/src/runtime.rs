@@ -6,14 +6,16 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use unspool_unwind::{Abi, Architecture, Frame, Memory, Rule, RuntimeAddress};
-use unspool_unwind_build::{GrowingWalk, Unframed};
+use unspool_linux::procfs;
+use unspool_unwind::{Abi, Architecture, Cut, Frame, Memory, Register, RuntimeAddress, Step};
+use unspool_unwind_build::GrowingWalk;
 
-use crate::code_log::{CodeLog, Dialect};
+use crate::code_log::Dialect;
 use crate::memory::TargetMemory;
 use crate::names::Names;
+use crate::native_code::NativeCode;
 use crate::readings::Items;
-use crate::request::Request;
+use crate::request::{Lesson, Request};
 use crate::sample::{RuntimeFrames, Sample};
 
 /// What a runtime's executable or library says of it. All processes that map the file share this.
@@ -38,16 +40,25 @@ pub struct Target {
 /// must not open or read a file.
 pub trait Runtime {
     /// What its half in the kernel is to know. Without a request, that half is not called. This is
-    /// asked with every sample. The process has a `log` once it has generated code.
-    fn request(&mut self, _log: Option<&CodeLog>) -> Option<Request> {
+    /// asked with every sample.
+    fn request(&mut self) -> Option<Request> {
         None
     }
 
     /// The rule for a frame that no table describes, and that is in [`Request::code`]. With `None`,
-    /// the frame is stepped like any other generated code.
-    fn step(&mut self, _frame: &CurrentFrame<'_>) -> Option<Rule> {
+    /// the frame is stepped like any other generated code. It may add items for the frame.
+    fn step(&mut self, _frame: &CurrentFrame<'_>, _items: &mut Items) -> Option<Result<Step, Cut>> {
         None
     }
+
+    /// The rules that it has worked out since the last call, and that its half in the kernel needs.
+    fn take_lessons(&mut self) -> Vec<Lesson> {
+        Vec::new()
+    }
+
+    /// Reads what it will need for a walk that must wait. By the time that the walk goes on, the
+    /// process may have changed or exited.
+    fn read_ahead(&mut self, _stack: &WaitingStack<'_>, _code: &dyn NativeCode) {}
 
     /// Adds the items that its half in the kernel would have read, where that had no chance to.
     fn read(&mut self, _source: &Source<'_>, _items: &mut Items) {}
@@ -62,9 +73,8 @@ pub trait Runtime {
     /// has begun.
     fn forget_names(&mut self) {}
 
-    /// What it knows of a frame that was interrupted at `pc` and stepped by its frame pointer,
-    /// beyond what the instructions there show.
-    fn unframed(&mut self, _pc: u64, _time: u64) -> Option<Unframed> {
+    /// The name that it has for a thread.
+    fn thread_name(&mut self, _thread: &Thread) -> Option<String> {
         None
     }
 
@@ -86,8 +96,6 @@ pub enum FramePointers {
     /// It comes from a compiler that we do not know, so its instructions must tell. Until they have,
     /// the kernel walker hands such frames off, so a runtime that steps gives another answer.
     NotPromised,
-    /// It does, but a stub that was written by hand may borrow the register.
-    InAllButStubs,
     /// Where the runtime gives no rule, nothing but the frame pointer can help.
     OnlyChoice,
 }
@@ -96,6 +104,8 @@ pub enum FramePointers {
 pub struct CurrentFrame<'a> {
     /// Where it is.
     pub frame: Frame,
+    /// How many frames come before it.
+    pub index: usize,
     /// When the sample was taken.
     pub time: u64,
     /// That of the thread.
@@ -116,12 +126,64 @@ impl<'a> CurrentFrame<'a> {
     ) -> Option<Self> {
         Some(Self {
             frame: *walk.frames.last()?,
+            index: walk.frames.len() - 1,
             time,
             abi: A::ABI,
             registers: walk.registers.values.as_ref(),
             known: walk.registers.known,
             stack,
         })
+    }
+
+    /// The value that a register has in this frame.
+    pub fn register(&self, Register(number): Register) -> Result<u64, Cut> {
+        let value = self.registers.get(usize::from(number));
+        let is_known = self.known.checked_shr(number.into()).unwrap_or(0) & 1 != 0;
+        value.copied().filter(|_| is_known).ok_or(Cut::LostRegister)
+    }
+}
+
+/// A thread of the process.
+pub struct Thread {
+    /// Its id, as we see it.
+    pub tid: u32,
+}
+
+impl Thread {
+    /// The id that it has in its own pid namespace.
+    pub fn own_tid(&self) -> Option<u32> {
+        procfs::status_numbers(self.tid, "NSpid").pop()
+    }
+}
+
+/// The part of a stack that a waiting walk has yet to go through.
+pub struct WaitingStack<'a> {
+    /// When the sample was taken.
+    pub time: u64,
+    /// The frame at which the walk waits.
+    pub frame: Frame,
+    /// Where that starts.
+    pub stack_pointer: u64,
+    /// Its frame pointer, or 0 if that points nowhere near.
+    pub frame_pointer: u64,
+    /// The thread's stack at the moment of the sample.
+    pub stack: &'a dyn Memory,
+}
+
+impl WaitingStack<'_> {
+    /// No more than this is searched, since it is done for each sample that waits.
+    const MAX_BYTES: u64 = 128 << 10;
+
+    /// The word at `address`.
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.stack.read(RuntimeAddress(address)).ok()
+    }
+
+    /// The address and the value of each word. Many are left over from earlier calls.
+    pub fn words(&self) -> impl Iterator<Item = (u64, u64)> {
+        let start = self.stack_pointer & !7;
+        let addresses = (start..start.saturating_add(Self::MAX_BYTES)).step_by(8);
+        addresses.filter_map(|address| Some((address, self.word(address)?)))
     }
 }
 
@@ -139,6 +201,15 @@ pub enum Source<'a> {
         /// That of its innermost frame.
         stack_pointer: u64,
     },
+    /// A thread that was sampled with no kernel walker, and has run on since. Its walk follows.
+    RunningThread {
+        /// Its id.
+        tid: u32,
+        /// When the sample was taken.
+        time: u64,
+        /// That of its innermost frame then.
+        stack_pointer: u64,
+    },
 }
 
 /// A walk that the user walker has finished.
@@ -153,6 +224,10 @@ pub struct WalkedFrames<'a> {
     pub registers: &'a [u64],
     /// The thread's stack at the moment of the sample.
     pub stack: &'a dyn Memory,
+    /// When that was.
+    pub time: u64,
+    /// The code that the frames are in.
+    pub code: &'a dyn NativeCode,
 }
 
 impl WalkedFrames<'_> {
@@ -165,13 +240,6 @@ impl WalkedFrames<'_> {
     /// The address that tells which code the frame with `index` is in.
     pub fn address(&self, index: usize) -> u64 {
         self.frames[index].lookup_address().0
-    }
-
-    /// The word at `offset` from the frame pointer of a frame that was stepped by that pointer.
-    /// Its caller's stack pointer is just above the saved frame pointer and the return address.
-    pub fn word_from_frame_pointer(&self, index: usize, offset: i64) -> Option<u64> {
-        let frame_pointer = self.stack_pointers[index + 1].wrapping_sub(16);
-        self.word(frame_pointer.wrapping_add_signed(offset))
     }
 
     /// The word of the stack at `address`.

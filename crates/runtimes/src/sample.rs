@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use unspool_unwind::{Cut, End, Frame};
 
-use crate::code_log::CodeReference;
 use crate::names::NameId;
+use crate::native_code::NativeCode;
 use crate::readings::{Items, Readings};
 
 /// The frames that the walkers found, with what was read beside them.
@@ -32,6 +32,8 @@ pub struct Sample<'a> {
     pub stack: &'a NativeStack,
     /// What this runtime has read.
     pub items: &'a Items,
+    /// The code that the frames are in.
+    pub code: &'a dyn NativeCode,
     /// How many callers of the leaf were skipped by its frame pointer, and have been put back.
     pub(crate) restored_callers: usize,
     pub(crate) modules: &'a [Module],
@@ -58,22 +60,15 @@ impl Sample<'_> {
     }
 }
 
-/// A frame of a runtime.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum RuntimeFrame {
-    /// It has its name.
-    Named(NameId),
-    /// An interpreter runs this bytecode, which the process's perf map may come to name.
-    Bytecode(CodeReference),
-}
-
 /// A runtime's frame that takes the place of a native one.
 #[derive(Clone, Copy)]
 pub struct Replacement {
     /// The index of the native frame.
     pub index: u16,
     /// What stands there instead.
-    pub by: RuntimeFrame,
+    pub by: NameId,
+    /// The native frame stays too, as the callee.
+    pub keeps_native: bool,
 }
 
 /// What the runtimes change in a native stack.
@@ -89,9 +84,21 @@ pub struct RuntimeFrames {
 
 impl RuntimeFrames {
     /// Puts a frame in place of the native one with `index`, outside any that is there already.
-    pub fn replace(&mut self, index: usize, by: RuntimeFrame) {
-        let index = index as u16;
-        self.replacements.push(Replacement { index, by });
+    pub fn replace(&mut self, index: usize, by: NameId) {
+        self.replacements.push(Replacement {
+            index: index as u16,
+            by,
+            keeps_native: false,
+        });
+    }
+
+    /// Puts a frame between the native one with `index` and the next.
+    pub fn add_caller(&mut self, index: usize, by: NameId) {
+        self.replacements.push(Replacement {
+            index: index as u16,
+            by,
+            keeps_native: true,
+        });
     }
 
     /// Drops the native frames beyond the one with `index`, whose callers cannot be trusted.

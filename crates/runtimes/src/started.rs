@@ -4,17 +4,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use unspool_linux::bpf::layout::RuntimeRequest;
-use unspool_linux::bpf::{Publication, Publisher, RuntimeMessage};
-use unspool_unwind::Rule;
-use unspool_unwind_build::Unframed;
+use unspool_linux::bpf::{Lessons, Publication, Publisher, RuntimeMessage};
+use unspool_unwind::{Cut, Rule, Step};
 
-use crate::code_log::{CodeLog, Dialect};
+use crate::code_log::Dialect;
 use crate::file::{Contents, RuntimeFile};
 use crate::memory::TargetMemory;
 use crate::names::Names;
+use crate::native_code::NativeCode;
 use crate::readings::{Items, Readings};
 use crate::request::Request;
-use crate::runtime::{CurrentFrame, FramePointers, Runtime, Source, Target};
+use crate::runtime::{CurrentFrame, FramePointers, Runtime, Source, Target, Thread, WaitingStack};
 use crate::sample::{Module, NativeStack, RuntimeFrames, Sample};
 
 pub(crate) struct StartedRuntimes {
@@ -24,6 +24,10 @@ pub(crate) struct StartedRuntimes {
     modules: Vec<Module>,
     /// The requests, as the kernel walker has them.
     publication: Option<Publication>,
+    /// `None` until there is one. They are dropped after `publication`, which leads to them.
+    lessons: Option<Lessons>,
+    /// There were lessons, and the arena had no room for them.
+    pub(crate) lacks_room: bool,
     /// How often the code that a runtime steps has changed.
     pub(crate) changes_of_code: u64,
     /// [`Names::epoch`] of the ids that the runtimes have kept.
@@ -46,6 +50,8 @@ impl StartedRuntimes {
             runtimes: Vec::new(),
             modules: Vec::new(),
             publication: None,
+            lessons: None,
+            lacks_room: false,
             changes_of_code: 0,
             names_epoch: 0,
         }
@@ -97,15 +103,15 @@ impl StartedRuntimes {
     }
 
     /// Asks each runtime for its request, and withdraws the published ones if any has changed.
-    pub(crate) fn update_requests(&mut self, log: Option<&CodeLog>) {
+    pub(crate) fn update_requests(&mut self) {
         for started in &mut self.runtimes {
-            let request = started.runtime.request(log);
+            let request = started.runtime.request();
             if request == started.request {
                 continue;
             }
             let code_of = |request: &Option<Request>| match request {
-                Some(request) => request.code.clone(),
-                None => 0..0,
+                Some(request) => (request.code.clone(), request.code_epoch),
+                None => (0..0, 0),
             };
             if code_of(&request) != code_of(&started.request) {
                 self.changes_of_code += 1;
@@ -115,9 +121,33 @@ impl StartedRuntimes {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.runtimes.is_empty()
+    }
+
     pub(crate) fn has_request(&self) -> bool {
         let mut runtimes = self.runtimes.iter();
         runtimes.any(|started| started.request.is_some())
+    }
+
+    /// Passes the runtimes' new lessons to the kernel walker, if there is one.
+    pub(crate) fn teach(&mut self, publisher: Option<&Publisher>) {
+        for started in &mut self.runtimes {
+            let new = started.runtime.take_lessons();
+            let Some(publisher) = publisher.filter(|_| !new.is_empty()) else {
+                continue;
+            };
+            if self.lessons.is_none() {
+                self.lessons = Lessons::new(publisher.arena());
+                self.lacks_room = self.lessons.is_none();
+                self.publication = None;
+            }
+            if let Some(lessons) = &mut self.lessons {
+                for lesson in new {
+                    lessons.teach(lesson.address, lesson.identity, &Rule::Step(lesson.rule));
+                }
+            }
+        }
     }
 
     /// Publishes the requests, unless the kernel walker has them.
@@ -136,7 +166,9 @@ impl StartedRuntimes {
                 requests.push(request.encode(started.file.number));
             }
         }
-        self.publication = publisher.publish_requests(self.pid, next_generation(), &requests);
+        let lessons = self.lessons.as_ref();
+        self.publication =
+            publisher.publish_requests(self.pid, next_generation(), &requests, lessons);
     }
 
     pub(crate) fn take_message(&mut self, message: &RuntimeMessage<'_>) {
@@ -148,13 +180,20 @@ impl StartedRuntimes {
     }
 
     /// Twin of `step_in_runtime` in `bpf/request.h`.
-    pub(crate) fn step(&mut self, current: &CurrentFrame<'_>) -> Option<Rule> {
+    pub(crate) fn step(
+        &mut self,
+        current: &CurrentFrame<'_>,
+        readings: &mut Readings,
+    ) -> Option<Result<Step, Cut>> {
         let address = current.frame.lookup_address().0;
         for started in &mut self.runtimes {
             if let Some(request) = &started.request
                 && request.code.contains(&address)
             {
-                return started.runtime.step(current);
+                let mut items = Items::default();
+                let rule = started.runtime.step(current, &mut items);
+                readings.add(started.file.number, items.as_slice());
+                return rule;
             }
         }
         None
@@ -164,7 +203,13 @@ impl StartedRuntimes {
         for started in &mut self.runtimes {
             let mut items = Items::default();
             started.runtime.read(source, &mut items);
-            readings.add(started.file.number, items);
+            readings.add(started.file.number, items.as_slice());
+        }
+    }
+
+    pub(crate) fn read_ahead(&mut self, stack: &WaitingStack<'_>, code: &dyn NativeCode) {
+        for started in &mut self.runtimes {
+            started.runtime.read_ahead(stack, code);
         }
     }
 
@@ -172,6 +217,7 @@ impl StartedRuntimes {
         &mut self,
         stack: &NativeStack,
         restored_callers: usize,
+        code: &dyn NativeCode,
         names: &mut Names,
     ) -> RuntimeFrames {
         if self.names_epoch != names.epoch {
@@ -186,6 +232,7 @@ impl StartedRuntimes {
                 stack,
                 items: stack.readings.items_of(started.file.number),
                 restored_callers,
+                code,
                 modules: &self.modules,
             };
             started.runtime.name(&sample, &mut frames, names);
@@ -196,9 +243,9 @@ impl StartedRuntimes {
         frames
     }
 
-    pub(crate) fn unframed(&mut self, pc: u64, time: u64) -> Option<Unframed> {
+    pub(crate) fn thread_name(&mut self, thread: &Thread) -> Option<String> {
         let mut runtimes = self.runtimes.iter_mut();
-        runtimes.find_map(|started| started.runtime.unframed(pc, time))
+        runtimes.find_map(|started| started.runtime.thread_name(thread))
     }
 
     pub(crate) fn frame_pointers(&self) -> FramePointers {

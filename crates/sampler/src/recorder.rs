@@ -45,6 +45,11 @@ const BETWEEN_CPU_CHECKS: Duration = Duration::from_secs(2);
 const SLEEP_WITH_STACKLESS_WAITS: Duration = Duration::from_millis(4);
 const SLEEP_WITH_WAITS: Duration = Duration::from_millis(40);
 
+/// With no kernel walker, a runtime's frames are read from its process, so its samples must not
+/// wait. That lasts for so many nanoseconds after the last of them.
+const SLEEP_WITH_RUNTIMES: Duration = Duration::from_millis(2);
+const RUNTIMES_LINGER: u64 = 1_000_000_000;
+
 /// A recording in progress.
 pub struct Recorder {
     sources: Sources,
@@ -229,6 +234,9 @@ impl Recorder {
             } else {
                 longest = longest.min(SLEEP_WITH_WAITS);
             }
+        }
+        if perf::now() < self.pipeline.runtime_sampled_at + RUNTIMES_LINGER {
+            longest = longest.min(SLEEP_WITH_RUNTIMES);
         }
         if let Some(attachment) = &self.attachment {
             longest = longest.min(attachment.longest_sleep());

@@ -1,12 +1,12 @@
 //! Rules for code that a program has generated while it runs, and that no file describes.
 
-use rustc_hash::FxHashMap;
 use unspool_elf::{FileOffset, Segment, SegmentKind, VirtualAddress};
 use unspool_unwind::{Cfa, Frame, HOST, Saved, Step};
 
 use crate::architectures::instruction_set;
 use crate::builder::Builder;
-use crate::instructions::{Decoded, Flow, LONGEST_CALL, Unframed, Value};
+use crate::code_reader::CodeReader;
+use crate::instructions::{Decoded, Flow, Unframed, Value};
 use crate::retrace::Explorer;
 use crate::sources::cfi;
 use crate::table::Table;
@@ -14,10 +14,6 @@ use crate::table::Table;
 /// How many instructions are followed from one frame, and to how many returns.
 const MAX_FOLLOWED: usize = 16_384;
 const MAX_RETURNS: usize = 8;
-
-/// Code is read in blocks of this size, each with room for an instruction that runs over its end.
-const BLOCK: u64 = 1024;
-const LONGEST_INSTRUCTION: usize = 15;
 
 /// What the instructions that a frame has yet to run show of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,21 +29,14 @@ pub enum Deduction {
 
 impl Deduction {
     /// Follows the code of `frame`. `read` gives up to so many bytes from an address.
-    pub fn of(frame: Frame, mut read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> Self {
+    pub fn of(frame: Frame, read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> Self {
         let pc = frame.pc().0;
+        let mut reader = CodeReader::new(read);
         // An address that follows no call may not be the start of an instruction.
-        if !frame.is_interrupted() && !follows_call(pc, &mut read) {
+        if !frame.is_interrupted() && !reader.follows_call(pc) {
             return Self::Nothing;
         }
-        let mut blocks = FxHashMap::default();
-        let mut decode = |address: u64| {
-            let start = address / BLOCK * BLOCK;
-            let block = blocks
-                .entry(start)
-                .or_insert_with(|| read(start, BLOCK as usize + LONGEST_INSTRUCTION));
-            instruction_set(HOST)
-                .decode(block.as_ref()?.get((address - start) as usize..)?, address)
-        };
+        let mut decode = |address| reader.decode(address);
 
         let mut explorer = Explorer::new(pc);
         let mut returns = 0;
@@ -71,18 +60,6 @@ impl Deduction {
             Self::Nothing
         }
     }
-}
-
-fn follows_call(pc: u64, mut read: impl FnMut(u64, usize) -> Option<Vec<u8>>) -> bool {
-    // Code can begin its mapping, so there may be less to read than the longest call.
-    for length in (1..=LONGEST_CALL).rev() {
-        if let Some(start) = pc.checked_sub(length as u64)
-            && let Some(before) = read(start, length)
-        {
-            return instruction_set(HOST).ends_with_call(&before);
-        }
-    }
-    false
 }
 
 /// Whether `instructions` restore the frame pointer or address memory by it, before any of them

@@ -11,8 +11,10 @@
 //! Nothing here touches a kernel interface, so all of it can be tested and fuzzed anywhere.
 
 mod aarch64;
+mod ahead;
 mod architectures;
 mod builder;
+mod code_reader;
 mod cold_part;
 mod compile;
 mod functions;
@@ -20,16 +22,18 @@ mod generated;
 mod instructions;
 mod retrace;
 mod sources;
+mod symbolic;
 mod table;
 mod vet;
 mod walk;
 mod x86_64;
 
+pub use ahead::{Ahead, Landmark, Upcoming};
 pub use cold_part::cold_part;
 pub use compile::{Compiled, SourceSummary, compile};
 pub use functions::{deduce_function_starts, function_ranges};
 pub use generated::{Deduction, compile_generated};
-pub use instructions::{Slot, Unframed};
+pub use instructions::{Flow, Slot, Unframed};
 pub use table::{Row, Table};
 pub use vet::{Site, Verdict, follows_indirect_call, vet};
 pub use walk::{GrowingWalk, Walk};

@@ -42,6 +42,8 @@ pub enum Cut {
     NonLocalJump,
     /// An interpreter's own list of frames ends before the native stack does.
     UnlinkedCallers,
+    /// A virtual thread has its outer frames on the heap, and they could not be read.
+    CallersOnHeap,
 }
 
 impl Cut {
@@ -65,6 +67,7 @@ impl Cut {
             Self::WaitNotSampled => "wait not sampled",
             Self::NonLocalJump => "non-local jump",
             Self::UnlinkedCallers => "interpreter lost its callers",
+            Self::CallersOnHeap => "callers on the heap",
         }
     }
 }

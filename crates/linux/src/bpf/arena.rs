@@ -145,6 +145,15 @@ impl Block {
         (self.slab << SLAB_BITS | self.range.start) as u32
     }
 
+    /// The walker may see any part of `bytes` before the rest.
+    pub(super) fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(offset + bytes.len() <= self.range.len());
+        let mut slabs = lock(&self.arena.slabs);
+        slabs[self.slab]
+            .memory
+            .write(self.range.start + offset, bytes);
+    }
+
     /// The walker sees this store after our earlier writes and before our later ones.
     pub(super) fn set_first_word(&self, value: u64) {
         let slabs = lock(&self.arena.slabs);

@@ -20,8 +20,7 @@ crate::shared_with_c! {
     const BUCKET_SLOTS: usize = 8;
     const TABLE_NOT_LOADED: u32 = u32::MAX;
     const TABLE_UNREADABLE: u32 = u32::MAX - 1;
-    const GENERATED_OR_HAND_OFF: u32 = u32::MAX - 2;
-    const GENERATED_AND_WATCHED: u32 = u32::MAX - 3;
+    const GENERATED_AND_WATCHED: u32 = u32::MAX - 2;
 
     const RULE_MISSING: u8 = 0;
     const RULE_UNSUPPORTED: u8 = 1;
@@ -59,6 +58,8 @@ crate::shared_with_c! {
     const REQUEST_KEY: u32 = 1 << 30;
     const MAX_RUNTIMES_PER_PROCESS: usize = 4;
     const MAX_CONFIG_WORDS: usize = 29;
+    const LESSON_SETS: usize = 2048;
+    const LESSON_WAYS: usize = 4;
     const LEAF_CODE_BYTES: usize = 96;
     const LEAF_WORDS: usize = 8;
 
@@ -83,7 +84,8 @@ crate::shared_with_c! {
     struct RuntimeRequest = "runtime_request" {
         runtime: u32, needs_stack_pointers: u32, code_start: u64, code_bytes: u64, config: [u64; MAX_CONFIG_WORDS],
     }
-    struct Request = "request" { generation: u64, count: u64 }
+    struct Request = "request" { generation: u64, count: u32, lessons: u32 }
+    struct Lesson = "lesson" { key: u64, check: u64, rule: Rule }
     struct Sample = "sample" {
         kind: u16, cpu: u16, user_frames: u16, kernel_frames: u8, end: u8,
         time: u64, period: u64, generation: u64, pid: u32, tid: u32, kept_frames: u64,

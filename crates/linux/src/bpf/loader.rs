@@ -34,7 +34,7 @@ const OLDEST_BTF: BtfFeatures =
     BtfFeatures::new(true, true, true, false, false, false, false, false);
 
 /// How the lines start in which the verifier gives its totals.
-const TOTALS: [&str; 3] = ["verification time", "stack depth", "processed "];
+const TOTALS: [&str; 4] = ["verification time", "stack depth", "subprog ", "processed "];
 
 /// The lengths of the maps whose size depends on the recording.
 pub(super) struct MapLengths {

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use super::keys::new_keys;
 use super::layout::{
-    CHUNK, FRAME_POINTER_KEY, GENERATED_AND_WATCHED, GENERATED_OR_HAND_OFF, Mapping,
-    TABLE_NOT_LOADED, TABLE_UNREADABLE,
+    CHUNK, FRAME_POINTER_KEY, GENERATED_AND_WATCHED, Mapping, TABLE_NOT_LOADED, TABLE_UNREADABLE,
 };
 use super::table::PlacedTable;
 
@@ -25,9 +24,7 @@ pub enum MappingRules<'a> {
     Unreadable,
     /// By the frame pointer, as for code that a JIT compiler wrote.
     FramePointer,
-    /// By the frame pointer, but it hands off where that leads to no caller.
-    FramePointerOrHandOff,
-    /// The same, and it wakes us for each new address, so that we can check the code there.
+    /// The same, but it hands off where that leads to no caller, and it wakes us for each new address, so that we can check the code there.
     WatchedFramePointer,
 }
 
@@ -46,7 +43,6 @@ impl Mapping {
             MappingRules::NotLoaded => TABLE_NOT_LOADED,
             MappingRules::Unreadable => TABLE_UNREADABLE,
             MappingRules::FramePointer => 0,
-            MappingRules::FramePointerOrHandOff => GENERATED_OR_HAND_OFF,
             MappingRules::WatchedFramePointer => GENERATED_AND_WATCHED,
         };
         let mapping = Self {
@@ -55,7 +51,7 @@ impl Mapping {
             ..bare
         };
         match rules {
-            MappingRules::FramePointer | MappingRules::FramePointerOrHandOff => mapping,
+            MappingRules::FramePointer => mapping,
             _ => mapping.with_own_keys(),
         }
     }

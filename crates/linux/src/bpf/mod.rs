@@ -13,6 +13,7 @@ mod guard;
 mod kernel_types;
 mod keys;
 pub mod layout;
+mod lessons;
 mod loader;
 mod mapping;
 mod object;
@@ -29,6 +30,7 @@ mod syscall;
 mod table;
 
 pub use arena::{Arena, SLAB_BYTES, SlabSource};
+pub use lessons::Lessons;
 pub use mapping::MappingRules;
 pub use program::Program;
 pub use publisher::{Publication, Publisher};

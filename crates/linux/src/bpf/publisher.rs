@@ -14,6 +14,7 @@ use super::layout::{
     BUCKET_SLOTS, BUCKETS, MAX_PIDS, MAX_RUNTIMES_PER_PROCESS, Mapping, Process, REQUEST_KEY,
     Request, RuntimeRequest,
 };
+use super::lessons::Lessons;
 use crate::shared_memory::SharedMemory;
 
 /// Our side of the maps in which the kernel walker looks a process up.
@@ -98,10 +99,12 @@ impl Publisher {
         pid: u32,
         generation: u64,
         requests: &[RuntimeRequest],
+        lessons: Option<&Lessons>,
     ) -> Option<Publication> {
         let requests = &requests[..requests.len().min(MAX_RUNTIMES_PER_PROCESS)];
         let header = Request {
-            count: requests.len() as u64,
+            count: requests.len() as u32,
+            lessons: lessons.map_or(0, Lessons::position),
             ..Request::default()
         };
         let parts = [bytemuck::bytes_of(&header), bytemuck::cast_slice(requests)];

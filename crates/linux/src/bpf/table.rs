@@ -111,7 +111,7 @@ fn groups_of_pages(table: &Table) -> Vec<Vec<&[u8]>> {
 }
 
 /// `struct rule` in `bpf/layout.h` says what each field means for each kind.
-fn encode(rule: &Rule, abi: &Abi) -> layout::Rule {
+pub(super) fn encode(rule: &Rule, abi: &Abi) -> layout::Rule {
     let plain = |kind, offset: u16, addend: u16| layout::Rule {
         kind,
         offset: offset.into(),

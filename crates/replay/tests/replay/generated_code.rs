@@ -128,7 +128,7 @@ fn where_asked_a_frame_pointer_that_leads_nowhere_is_handed_off<A: Architecture>
     let machine = Machine::of::<A>();
     let process = &recording(machine, GENERATED).process;
     let mut kernel = StubKernel::<A>::new(process);
-    let _published = publish_with_rules(&mut kernel, process, MappingRules::FramePointerOrHandOff);
+    let _published = publish_with_rules(&mut kernel, process, MappingRules::WatchedFramePointer);
     let mut snapshot = in_generated_body(machine)[0].clone();
     kernel.load(&snapshot);
     assert_eq!(kernel.sample().stack(), snapshot.true_stack());

@@ -18,10 +18,9 @@ use unspool_replay::{
     ThreadState,
 };
 use unspool_runtimes::{
-    Build, CodeKind, CodeLog, Contents, CurrentFrame, Discovery, Follower, FramePointers,
-    InGeneratedCode, Items, Names, NativeCode, NativeStack, NotReady, ProcessRuntimes, Readings,
-    Request, Runtime, RuntimeFile, RuntimeFrame, RuntimeFrames, Source, Target, TargetMemory,
-    WalkerNeeds,
+    Build, CodeKind, Contents, CurrentFrame, Discovery, Follower, FramePointers, InGeneratedCode,
+    Items, Names, NativeCode, NativeStack, NotReady, ProcessRuntimes, Readings, Request, Runtime,
+    RuntimeFile, RuntimeFrames, Source, Target, TargetMemory, WalkerNeeds,
 };
 use unspool_unwind::{
     Abi, Architecture, Base, Cfa, Cut, End, Frame, Memory, RegisterSet, Rule, RuntimeAddress,
@@ -71,7 +70,7 @@ impl Build for SizedFramesBuild {
 }
 
 impl Runtime for SizedFrames {
-    fn request(&mut self, _: Option<&CodeLog>) -> Option<Request> {
+    fn request(&mut self) -> Option<Request> {
         let code_bytes = RUNTIME_CODE.end - RUNTIME_CODE.start;
         let mut request = Request::new(&[RUNTIME_CODE.start, code_bytes, SIZES]);
         if self.memory.get::<u64>(IS_STARTED)? != 0 {
@@ -80,10 +79,10 @@ impl Runtime for SizedFrames {
         Some(request)
     }
 
-    fn step(&mut self, current: &CurrentFrame<'_>) -> Option<Rule> {
+    fn step(&mut self, current: &CurrentFrame<'_>, _: &mut Items) -> Option<Result<Step, Cut>> {
         let method = (current.frame.lookup_address().0 - RUNTIME_CODE.start) / METHOD_BYTES;
         let size = self.memory.get::<u64>(SIZES + 8 * method)? & !ASK_USER_SPACE;
-        (size != 0).then(|| frame_of_size(current.abi, size))
+        (size != 0).then(|| Ok(frame_of_size(current.abi, size)))
     }
 
     fn read(&mut self, source: &Source<'_>, items: &mut Items) {
@@ -110,7 +109,7 @@ impl Runtime for SizedFrames {
                 ..Line::default()
             };
             let name = names.intern(Code::jit(Language::Unknown), vec![line]);
-            frames.replace(index as usize, RuntimeFrame::Named(name));
+            frames.replace(index as usize, name);
         }
     }
 
@@ -119,8 +118,8 @@ impl Runtime for SizedFrames {
     }
 }
 
-fn frame_of_size(abi: &Abi, bytes: u64) -> Rule {
-    Rule::Step(Step {
+fn frame_of_size(abi: &Abi, bytes: u64) -> Step {
+    Step {
         cfa: Cfa::Offset {
             base: abi.sp,
             offset: bytes as i32,
@@ -130,11 +129,11 @@ fn frame_of_size(abi: &Abi, bytes: u64) -> Rule {
         extra: Saved::Lost,
         keeps_others: false,
         ..abi.entry
-    })
+    }
 }
 
 fn process(machine: Machine) -> Process {
-    let native = frame_of_size(machine.abi(), NATIVE_FRAME_BYTES);
+    let native = Rule::Step(frame_of_size(machine.abi(), NATIVE_FRAME_BYTES));
     let mut process = process_with_functions(machine, &[native, Rule::Root]);
     process.mappings.push(Mapping {
         addresses: RUNTIME_CODE,
@@ -284,17 +283,15 @@ impl<A: Architecture> Profiler<A> {
         self.walk_on(walk, &snapshot.memory, Readings::default())
     }
 
-    /// The stack of a walk that the kernel walker must hand off at the frame with `index`.
-    fn by_hand_off_at(&mut self, index: usize) -> Named {
+    /// The stack of a walk that the kernel walker must hand off, which it does from the leaf.
+    fn by_hand_off(&mut self) -> Named {
         let sample = self.kernel.sample();
         assert!(matches!(sample.outcome, Outcome::HandedOff));
-        assert_eq!(sample.user_frames.len(), index + 1);
+        assert_eq!(sample.user_frames.len(), 1);
         let hand_off = sample.hand_off.as_ref().unwrap();
-        let mut stack_pointers = vec![0; index];
-        stack_pointers.push(hand_off.registers.sp());
         let walk = GrowingWalk {
             frames: sample.user_frames.clone(),
-            stack_pointers,
+            stack_pointers: vec![hand_off.registers.sp()],
             registers: hand_off.registers,
         };
         self.walk_on(walk, &hand_off.stack, readings_of(&sample))
@@ -306,17 +303,15 @@ impl<A: Architecture> Profiler<A> {
         let end = loop {
             let mut rule = self.process.rule_of(*walk.frames.last().unwrap()).unwrap();
             if rule == Rule::Missing {
-                rule = self
-                    .runtimes
-                    .step_in_runtime(&walk, stack, 0)
-                    .unwrap_or(rule);
+                let own = self.runtimes.step_in_runtime(&walk, stack, 0, &mut read);
+                rule = own.map_or(rule, Result::unwrap);
             }
             if let Err(end) = walk.step(&rule, stack) {
                 break end;
             }
         };
         self.runtimes
-            .read_stack_copy(&walk, first, stack, &mut read);
+            .read_stack_copy(&walk, first, stack, 0, &mut read, self);
         self.name(walk.frames, end, read)
     }
 
@@ -335,10 +330,7 @@ impl<A: Architecture> Profiler<A> {
         let all_names = all_names.by_id();
         let mut names = vec!["native".to_string(); stack.frames.len()];
         for replacement in runtime_frames.replacements {
-            let RuntimeFrame::Named(id) = replacement.by else {
-                panic!("the runtime has no bytecode");
-            };
-            let function = &all_names[id.0 as usize].lines[0].function;
+            let function = &all_names[replacement.by.0 as usize].lines[0].function;
             names[usize::from(replacement.index)] = function.clone();
         }
         Named {
@@ -405,12 +397,12 @@ fn code_that_is_replaced_is_stepped_by_its_new_size<A: Architecture>() {
 fn a_frame_that_the_kernels_half_cannot_step_is_left_to_the_other<A: Architecture>() {
     let mut profiler = Profiler::<A>::new();
     let sizes = [32, 48, 96];
-    for (method, frame_index) in [(0, 0), (1, 1), (2, 3)] {
+    for method in 0..sizes.len() {
         let mut snapshot = thread(Machine::of::<A>(), sizes);
         let entry = sizes[method] | ASK_USER_SPACE;
         snapshot.memory.write_word(SIZES + 8 * method as u64, entry);
         profiler.load(&snapshot);
-        assert_eq!(profiler.by_hand_off_at(frame_index), whole(&snapshot));
+        assert_eq!(profiler.by_hand_off(), whole(&snapshot));
     }
 }
 
@@ -424,7 +416,7 @@ fn a_frame_that_the_runtime_has_no_rule_for_needs_a_frame_pointer<A: Architectur
         names: vec!["method 0".into(), "native".into()],
         end: End::Cut(Cut::NoRule),
     };
-    assert_eq!(profiler.by_kernel_walker(), cut);
+    assert_eq!(profiler.by_hand_off(), cut);
     assert_eq!(profiler.by_user_walker(&snapshot), cut);
 }
 

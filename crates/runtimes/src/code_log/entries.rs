@@ -92,16 +92,6 @@ pub(crate) struct Entries {
 }
 
 impl Entries {
-    pub(crate) fn has_map(&self) -> bool {
-        self.mapped.is_some()
-    }
-
-    /// The names in the jitdump, if there is one.
-    pub(crate) fn dumped_names(&self) -> Option<impl Iterator<Item = &[u8]>> {
-        let entries = self.dumped.as_ref()?;
-        Some(entries.iter().map(|entry| self.text(&entry.name)))
-    }
-
     pub(super) fn bytes(&self) -> usize {
         let mut bytes = self.text.len() + size_of_val(&self.lines[..]) + self.described_bytes;
         for entries in self.dumped.iter().chain(&self.mapped) {

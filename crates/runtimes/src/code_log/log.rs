@@ -1,7 +1,6 @@
 //! What has been read of one process's perf map and jitdump.
 
 use std::fs::File;
-use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -142,16 +141,5 @@ impl CodeLog {
             Some(parent) => parent.log.rule_at(address, parent.forked_at),
             None => Ok(Rule::Missing),
         }
-    }
-
-    /// The addresses of the perf map's entry with `name`. `searched` counts the entries that earlier
-    /// calls have been through. This never waits: a later call finds what is being added now.
-    pub(crate) fn search(&self, name: &str, searched: &mut usize) -> Option<Range<u64>> {
-        let entries = &self.0.contents.try_lock().ok()?.entries;
-        let all = entries.mapped.as_ref()?;
-        let mut new = all[*searched..].iter();
-        *searched = all.len();
-        let found = new.find(|entry| entries.text(&entry.name) == name.as_bytes())?;
-        Some(found.start..found.end())
     }
 }

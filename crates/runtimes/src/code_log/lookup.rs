@@ -15,17 +15,8 @@ use crate::names::{Name, NameId, Names};
 const MAX_COMPARISONS: usize = 1 << 24;
 const MAX_ANCESTORS: usize = 8;
 
-/// What is to be looked up for a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CodeReference {
-    /// Of an instruction, or of an object with bytecode.
-    pub address: u64,
-    /// For an object with bytecode, the length of that.
-    pub length: Option<u32>,
-}
-
-/// For each piece of code, the entries of one file that may stand for it, in the order of writing.
-type Candidates<'a> = FxHashMap<CodeReference, Vec<&'a Entry>>;
+/// For each address, the entries of one file that may stand for it, in the order of writing.
+type Candidates<'a> = FxHashMap<u64, Vec<&'a Entry>>;
 
 /// The entries of one process's files that may name some frames.
 pub struct Lookup<'a> {
@@ -35,7 +26,7 @@ pub struct Lookup<'a> {
     until: u64,
     dumped: Candidates<'a>,
     mapped: Candidates<'a>,
-    known: FxHashMap<(CodeReference, *const Entry), NameId>,
+    known: FxHashMap<(u64, *const Entry), NameId>,
     names: &'a mut Names,
 }
 
@@ -45,7 +36,7 @@ impl CodeLog {
     /// read to their ends, or until then.
     pub fn look_up(
         &self,
-        wanted: &[CodeReference],
+        wanted: &[u64],
         deadline: Option<Instant>,
         names: &mut Names,
         mut rename: impl FnMut(&mut Lookup<'_>),
@@ -58,13 +49,6 @@ impl CodeLog {
                 log.catch_up(deadline);
             }
             let contents = log.lock();
-            // A child is started with its first ancestor's flags.
-            if log.0.inherited.is_none()
-                && let Some(dialect) = dialect
-                && let Some(advice) = (dialect.advice)(&contents.entries)
-            {
-                names.note(advice);
-            }
             if let Some(mut lookup) = Lookup::new(&contents, wanted, dialect, until, names) {
                 rename(&mut lookup);
             }
@@ -81,7 +65,7 @@ impl<'a> Lookup<'a> {
     /// `None` if no entry can name any of `wanted`.
     fn new(
         contents: &'a Contents,
-        wanted: &[CodeReference],
+        wanted: &[u64],
         dialect: Option<&'static Dialect>,
         until: u64,
         names: &'a mut Names,
@@ -93,9 +77,8 @@ impl<'a> Lookup<'a> {
             names.note(problem);
         }
         let entries = &contents.entries;
-        let search = |all: &'a Option<Vec<Entry>>| {
-            candidates(all.as_deref().unwrap_or_default(), wanted, dialect)
-        };
+        let search =
+            |all: &'a Option<Vec<Entry>>| candidates(all.as_deref().unwrap_or_default(), wanted);
         let Some((dumped, mapped)) = search(&entries.dumped).zip(search(&entries.mapped)) else {
             names.note("generated code has no names where its map's entries overlap without end");
             return None;
@@ -114,45 +97,38 @@ impl<'a> Lookup<'a> {
         })
     }
 
-    /// The name that `code` had at `time`. The jitdump's is preferred, since it may have a line.
-    pub fn name(&mut self, code: CodeReference, time: u64) -> Option<NameId> {
+    /// The name that `address` had at `time`. The jitdump's is preferred, since it may have a line.
+    pub fn name(&mut self, address: u64, time: u64) -> Option<NameId> {
         let time = time.min(self.until);
-        let holding = |file: &Candidates<'a>| self.entries.holding(file.get(&code)?, time);
+        let holding = |file: &Candidates<'a>| self.entries.holding(file.get(&address)?, time);
         let entry = holding(&self.dumped).or_else(|| holding(&self.mapped))?;
-        let known = self.known.entry((code, std::ptr::from_ref(entry)));
+        let known = self.known.entry((address, std::ptr::from_ref(entry)));
         Some(*known.or_insert_with(|| {
-            let name = name_of(self.entries, entry, code, self.dialect);
+            let name = name_of(self.entries, entry, address, self.dialect);
             self.names.intern(name.code, name.lines)
         }))
     }
 
     /// Whether [`Lookup::name`] may differ from one time to another.
-    pub fn depends_on_time(&self, code: CodeReference) -> bool {
-        let has_rivals = |file: &Candidates<'_>| file.get(&code).is_some_and(|all| all.len() > 1);
+    pub fn depends_on_time(&self, address: u64) -> bool {
+        let has_rivals =
+            |file: &Candidates<'_>| file.get(&address).is_some_and(|all| all.len() > 1);
         self.entries.given_up_at.is_some() || has_rivals(&self.dumped) || has_rivals(&self.mapped)
     }
 }
 
 /// `None` if there are too many.
-fn candidates<'a>(
-    entries: &'a [Entry],
-    wanted: &[CodeReference],
-    dialect: Option<&Dialect>,
-) -> Option<Candidates<'a>> {
-    let longest_header = dialect.map_or(0, |dialect| *dialect.bytecode_header.end());
+fn candidates<'a>(entries: &'a [Entry], wanted: &[u64]) -> Option<Candidates<'a>> {
     let mut candidates = Candidates::default();
     let mut comparisons = 0;
     for entry in entries {
-        let lowest = entry.start.saturating_sub(longest_header);
-        let first = wanted.partition_point(|code| code.address < lowest);
-        for &code in &wanted[first..] {
-            if code.address >= entry.end() {
+        let first = wanted.partition_point(|&address| address < entry.start);
+        for &address in &wanted[first..] {
+            if address >= entry.end() {
                 break;
             }
             comparisons += 1;
-            if may_stand_for(entry, code, dialect) {
-                candidates.entry(code).or_default().push(entry);
-            }
+            candidates.entry(address).or_default().push(entry);
         }
         if comparisons > MAX_COMPARISONS {
             return None;
@@ -161,24 +137,10 @@ fn candidates<'a>(
     Some(candidates)
 }
 
-fn may_stand_for(entry: &Entry, code: CodeReference, dialect: Option<&Dialect>) -> bool {
-    let Some(length) = code.length else {
-        return code.address >= entry.start;
-    };
-    // A garbage collector moves bytecode unannounced, so another function's may be there by now.
-    let header = entry.start.wrapping_sub(code.address);
-    length == entry.size && dialect.is_some_and(|dialect| dialect.bytecode_header.contains(&header))
-}
-
-fn name_of(
-    entries: &Entries,
-    entry: &Entry,
-    code: CodeReference,
-    dialect: Option<&Dialect>,
-) -> Name {
+fn name_of(entries: &Entries, entry: &Entry, address: u64, dialect: Option<&Dialect>) -> Name {
     let text = String::from_utf8_lossy(entries.text(&entry.name));
     let line_shift = dialect.map_or(0, |dialect| dialect.line_shift);
-    let source = entries.source(entry, code.address.saturating_sub(entry.start) + line_shift);
+    let source = entries.source(entry, address.saturating_sub(entry.start) + line_shift);
     if let Some(dialect) = dialect
         && let Some(name) = (dialect.name)(&text, source)
     {

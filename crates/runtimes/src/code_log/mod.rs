@@ -17,10 +17,10 @@ mod reader;
 mod tail;
 
 pub(crate) use dialect::Dialect;
-pub(crate) use entries::{Entries, SourceLine};
+pub(crate) use entries::SourceLine;
 pub use follower::Follower;
 pub(crate) use follower::Following;
 pub use jitdump::{is_jitdump, open_jitdump};
 pub use log::CodeLog;
 pub(crate) use log::Inherited;
-pub use lookup::{CodeReference, Lookup};
+pub use lookup::Lookup;

@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use unspool_unwind::{Frame, HOST, Memory, Rule, RuntimeAddress, Step};
+use unspool_unwind::{Frame, Memory, Rule, RuntimeAddress, Step};
 use unspool_unwind_build::{Deduction, Unframed, Walk};
 
 use super::instructions::Instructions;
@@ -88,22 +88,6 @@ impl GeneratedCode {
         }
         Ok(step)
     }
-}
-
-/// Whether a step by frame pointer from the last frame of `walk` would come to any code.
-pub(crate) fn frame_pointer_leads_to_code(
-    walk: &Walk,
-    stack: &impl Memory,
-    code: &dyn NativeCode,
-) -> bool {
-    let Some(record) = walk.registers.plausible_frame_pointer() else {
-        return false;
-    };
-    let Ok(word) = stack.read(RuntimeAddress(record.wrapping_add(8))) else {
-        return false;
-    };
-    let caller = RuntimeAddress(word & (HOST.code_mask)());
-    code.kind_of(Frame::interrupted_at(caller)).is_some()
 }
 
 /// Whether the last frame's pointer is to the record from which `step` takes the caller.

@@ -8,5 +8,5 @@ mod instructions;
 mod leaf;
 mod skipped;
 
-pub(crate) use code::{GeneratedCode, frame_pointer_leads_to_code};
+pub(crate) use code::GeneratedCode;
 pub(crate) use leaf::{InterruptedFrame, Mended};

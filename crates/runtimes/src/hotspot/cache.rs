@@ -1,8 +1,9 @@
-//! The blobs and methods that have been read from one JVM, and the names made of them.
+//! The blobs, methods and sites that have been read from one JVM.
 //!
-//! A JVM reuses the memory of both. So each is read again for a sample that is much newer than the
-//! last reading, and gives no name to a sample that may be of its predecessor.
+//! A JVM reuses the memory of its code and its methods. So each is looked at again for a sample that
+//! is newer than the last look, and gives no name to a sample that may be of another.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
@@ -10,209 +11,367 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unspool_linux::perf;
 use unspool_profile::{Code, Language, Line};
-use unspool_unwind::Frame;
+use unspool_unwind::{Frame, Step};
 
-use super::blob::{Blob, Compiled, Content, Scope};
-use super::layout::FrameItem;
+use super::blob::Blob;
 use super::method::Method;
+use super::site::{KnownRules, Role, examine};
+use super::unloading::{Counts, Moment};
 use super::vm::Vm;
 use crate::names::{NameId, Names};
 
-/// What was read holds for samples this many nanoseconds before and after. To reuse the memory of a
-/// method or of its code, a JVM must first collect garbage while no thread runs it.
-const GRACE: u64 = 50_000_000;
+/// What was read holds for samples this many nanoseconds before and after, unless a class has been
+/// unloaded in between. Code that has only been replaced lingers until a collection finds it idle.
+const GRACE: u64 = 10_000_000;
 const MAX_CACHED: usize = 1 << 17;
 
-/// Something that was read, and the frames that it has named, by their places `P` in it.
-struct Cached<T, P> {
-    value: Rc<T>,
-    read_at: u64,
-    names: FxHashMap<P, NameId>,
+/// Why a frame has no site.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Missing {
+    /// The JVM has exited, or has freed the code.
+    Gone,
+    /// Other code has taken the place, and the sample may be of either.
+    Replaced,
 }
 
-/// Whether something that is cached holds for a sample.
-enum Check<T> {
-    Holds,
-    /// This has taken its place, and holds for the sample.
-    Replaced(T),
-    /// Something has taken its place, and the sample is too old to tell whether it came before that.
-    InDoubt,
+pub(super) struct CachedBlob {
+    pub(super) blob: Blob,
+    /// When it was last seen to be there.
+    seen_at: Cell<u64>,
+    /// The counts of unloaded classes at which it is known to have been there.
+    unloaded: Cell<Counts>,
+    is_replaced: Cell<bool>,
+    rules: RefCell<KnownRules>,
 }
 
-impl<T: PartialEq, P> Cached<T, P> {
-    fn new(value: T) -> Self {
-        Self {
-            value: value.into(),
-            read_at: perf::now(),
-            names: FxHashMap::default(),
-        }
-    }
-
-    /// `read` gives what is in its place now.
-    fn check(&mut self, time: u64, read: impl FnOnce() -> Option<T>) -> Check<T> {
-        if time <= self.read_at + GRACE {
-            return Check::Holds;
-        }
-        // What is gone, with its process or before, has had no successor.
-        let Some(successor) = read().filter(|now| *now != *self.value) else {
-            self.read_at = perf::now();
-            return Check::Holds;
-        };
-        if perf::now() <= time + GRACE {
-            Check::Replaced(successor)
-        } else {
-            Check::InDoubt
-        }
-    }
+/// What is known of all frames at one address.
+pub(super) struct Site {
+    pub(super) code: Rc<CachedBlob>,
+    pub(super) rule: Option<Step>,
+    pub(super) is_deduced: bool,
+    pub(super) role: Role,
+    /// Those of its scopes. `None` if one could not be read.
+    methods: Option<Vec<Rc<Method>>>,
+    name: Option<NameId>,
+    /// The kernel walker may have cached the rule of earlier code at this address, and used that for
+    /// samples up to this time.
+    pub(super) is_suspect_until: u64,
 }
 
-/// Its names are by the index of a bytecode.
-type CachedMethod = Cached<Method, Option<u32>>;
+struct CachedMethod {
+    method: Rc<Method>,
+    seen_at: u64,
+    unloaded: Counts,
+    /// The names of its interpreted frames, by the index of their bytecode.
+    names: FxHashMap<Option<u32>, NameId>,
+}
 
 #[derive(Default)]
 pub(super) struct Cache {
     /// By the start of their code. No two overlap.
-    blobs: BTreeMap<u64, Cached<Blob, Frame>>,
+    blobs: BTreeMap<u64, Rc<CachedBlob>>,
+    sites: FxHashMap<Frame, Site>,
     /// By their address.
     methods: FxHashMap<u64, CachedMethod>,
+    /// How often the rules that the kernel walker has cached have been found to be out of date.
+    pub(super) code_epoch: u64,
 }
 
 impl Cache {
     pub(super) fn empty_if_full(&mut self) {
-        if self.blobs.len() + self.methods.len() > MAX_CACHED {
-            *self = Self::default();
+        if self.sites.len() + self.methods.len() > MAX_CACHED {
+            *self = Self {
+                code_epoch: self.code_epoch + 1,
+                ..Self::default()
+            };
         }
     }
 
     pub(super) fn forget_names(&mut self) {
-        for blob in self.blobs.values_mut() {
-            blob.names.clear();
+        for site in self.sites.values_mut() {
+            site.name = None;
         }
         for method in self.methods.values_mut() {
             method.names.clear();
         }
     }
 
-    /// The blob that held the code at `pc` at `time`.
-    pub(super) fn blob(&mut self, vm: &Vm, pc: u64, time: u64) -> Option<Rc<Blob>> {
-        if !vm.code.contains(&pc) {
-            return None;
+    /// The blob that held the code at `pc` at `moment`. The kernel walker may have read its
+    /// `compile_id` at that time.
+    pub(super) fn blob(
+        &mut self,
+        vm: &Vm,
+        pc: u64,
+        moment: Moment,
+        compile_id: Option<u32>,
+    ) -> Result<Rc<CachedBlob>, Missing> {
+        let old = self.blobs.range(..=pc).next_back().map(|(_, old)| old);
+        let old = old.filter(|old| old.blob.code.contains(&pc));
+        if let Some(old) = old
+            && old.holds(vm, moment, compile_id)
+        {
+            return Ok(old.clone());
         }
-        let new = match self.blobs.range_mut(..=pc).next_back() {
-            Some((_, cached)) if cached.value.code.contains(&pc) => {
-                match cached.check(time, || Blob::read(vm, pc)) {
-                    Check::Holds => return Some(cached.value.clone()),
-                    Check::Replaced(new) => new,
-                    Check::InDoubt => return None,
-                }
-            }
-            _ => Blob::read(vm, pc)?,
+        let now = perf::now();
+        let Some(new) = Blob::read(vm, pc) else {
+            // What is gone, with its process or before, has had no successor.
+            let old = old
+                .filter(|old| compile_id.is_none() && old.unloaded.get().covers(moment.unloaded))
+                .ok_or(Missing::Gone)?;
+            old.seen_at.set(now);
+            return Ok(old.clone());
         };
+        let unloaded = vm.unloading.now();
+        let is_certain = match compile_id {
+            Some(id) => new.compile_id() == Some(id),
+            None => {
+                unloaded == moment.unloaded.first && (old.is_none() || now <= moment.time + GRACE)
+            }
+        };
+        // What displaces nothing is kept in any case, for later samples.
+        if !is_certain && old.is_some() {
+            return Err(Missing::Replaced);
+        }
         // Whatever it overlaps is gone.
         while let Some((&start, old)) = self.blobs.range(..new.code.end).next_back()
-            && old.value.code.end > new.code.start
+            && old.blob.code.end > new.code.start
         {
+            old.is_replaced.set(true);
             self.blobs.remove(&start);
         }
-        let cached = Cached::new(new);
-        let blob = cached.value.clone();
-        self.blobs.insert(blob.code.start, cached);
-        Some(blob)
-    }
-
-    /// The method that was at `address` at `time`.
-    fn method(&mut self, vm: &Vm, address: u64, time: u64) -> Option<&mut CachedMethod> {
-        let cached = match self.methods.entry(address) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Cached::new(Method::read(vm, address)?)),
-        };
-        match cached.check(time, || Method::read(vm, address)) {
-            Check::Holds => {}
-            Check::Replaced(new) => *cached = Cached::new(new),
-            Check::InDoubt => return None,
+        let new = Rc::new(CachedBlob {
+            blob: new,
+            seen_at: Cell::new(if is_certain { now } else { 0 }),
+            unloaded: Cell::new(Counts::only(if is_certain {
+                moment.unloaded.first
+            } else {
+                unloaded
+            })),
+            is_replaced: false.into(),
+            rules: RefCell::default(),
+        });
+        self.blobs.insert(new.blob.code.start, new.clone());
+        if is_certain {
+            Ok(new)
+        } else {
+            Err(Missing::Replaced)
         }
-        Some(cached)
     }
 
-    /// The name of a frame of the interpreter, which has `item` beside its frame pointer. `None` if
-    /// that holds no method.
+    /// The site of a frame that is not the interpreter's.
+    pub(super) fn site(
+        &mut self,
+        vm: &Vm,
+        frame: Frame,
+        moment: Moment,
+        compile_id: Option<u32>,
+    ) -> Result<&mut Site, Missing> {
+        let known = self.sites.get(&frame);
+        if !known.is_some_and(|site| site.code.holds(vm, moment, compile_id)) {
+            let code = self.blob(vm, frame.lookup_address().0, moment, compile_id)?;
+            let known = self.sites.get(&frame);
+            if !known.is_some_and(|site| Rc::ptr_eq(&site.code, &code)) {
+                self.add_site(vm, frame, code, moment)?;
+            }
+        }
+        self.sites.get_mut(&frame).ok_or(Missing::Gone)
+    }
+
+    fn add_site(
+        &mut self,
+        vm: &Vm,
+        frame: Frame,
+        code: Rc<CachedBlob>,
+        moment: Moment,
+    ) -> Result<(), Missing> {
+        let findings = examine(vm, &code.blob, frame, &mut code.rules.borrow_mut());
+        let methods = match &findings.role {
+            Role::Java(scopes) => scopes
+                .iter()
+                .map(|scope| match self.method(vm, scope.method, moment) {
+                    Some(cached) => Some(cached.method.clone()),
+                    // The methods of code that is still there have not been unloaded.
+                    None => Method::read(vm, scope.method).map(Rc::new),
+                })
+                .collect(),
+            _ => None,
+        };
+        // Only if it is there afterwards was all that read from the right code.
+        if !code.blob.is_still_there(vm) {
+            return Err(Missing::Gone);
+        }
+        let mut is_suspect_until = 0;
+        if !frame.is_interrupted()
+            && let Some(old) = self.sites.get(&frame)
+            && old.rule != findings.rule
+        {
+            self.code_epoch += 1;
+            is_suspect_until = perf::now();
+        }
+        let site = Site {
+            code,
+            rule: findings.rule,
+            is_deduced: findings.is_deduced,
+            role: findings.role,
+            methods,
+            name: None,
+            is_suspect_until,
+        };
+        self.sites.insert(frame, site);
+        Ok(())
+    }
+
+    /// The method that was at `address` at `moment`.
+    fn method(&mut self, vm: &Vm, address: u64, moment: Moment) -> Option<&mut CachedMethod> {
+        match self.methods.entry(address) {
+            Entry::Occupied(known) => {
+                let cached = known.into_mut();
+                cached.update(vm, address, moment).then_some(cached)
+            }
+            Entry::Vacant(place) => {
+                let method = Method::read(vm, address)?;
+                let unloaded = vm.unloading.now();
+                (unloaded == moment.unloaded.first)
+                    .then(|| place.insert(CachedMethod::new(method, unloaded)))
+            }
+        }
+    }
+
+    /// Reads a method now, while it is there.
+    pub(super) fn read_method(&mut self, vm: &Vm, address: u64, moment: Moment) {
+        self.method(vm, address, moment);
+    }
+
+    /// The same for an `address` that may be left over from a method that has been unloaded.
+    pub(super) fn read_possible_method(&mut self, vm: &Vm, address: u64, moment: Moment) {
+        let known = self.methods.get(&address);
+        if !known.is_some_and(|known| known.unloaded.covers(moment.unloaded))
+            && let Some(cached) = self.method(vm, address, moment)
+        {
+            cached.seen_at = 0;
+        }
+    }
+
+    /// The name of a frame that interprets the method at `address`. `bytecode` is the low half of the
+    /// address that it has come to.
     pub(super) fn name_interpreted(
         &mut self,
         vm: &Vm,
-        frame: Frame,
-        item: &FrameItem,
-        time: u64,
+        address: u64,
+        bytecode: Option<u32>,
+        moment: Moment,
         names: &mut Names,
     ) -> Option<NameId> {
-        let cached = self.method(vm, item.method, time)?;
-        let method = &cached.value;
-        let mut bytecode_index = None;
-        if !method.bytecode.is_empty() {
-            let index = item.bytecode.wrapping_sub(method.bytecode.start as u32);
-            if u64::from(index) >= method.bytecode.end - method.bytecode.start {
-                return None;
-            }
-            // An interrupted frame has the bytecode of its last call. The current one is in a
-            // register.
-            if !frame.is_interrupted() {
-                bytecode_index = Some(index);
-            }
-        }
-        Some(*cached.names.entry(bytecode_index).or_insert_with(|| {
-            let line = method.line_at(bytecode_index);
-            names.intern(Code::interpreted(Language::Java), vec![line])
+        let cached = self.method(vm, address, moment)?;
+        let method = &cached.method;
+        let index = bytecode.and_then(|bytecode| method.index_of(bytecode));
+        Some(*cached.names.entry(index).or_insert_with(|| {
+            names.intern(
+                Code::interpreted(Language::Java),
+                vec![method.line_at(index)],
+            )
         }))
     }
+}
 
-    /// The name of a frame in `blob`, which is a compiled method or a stub.
-    pub(super) fn name_compiled(
-        &mut self,
-        vm: &Vm,
-        blob: &Blob,
-        frame: Frame,
-        time: u64,
-        names: &mut Names,
-    ) -> Option<NameId> {
-        if let Some(&known) = self.blobs.get(&blob.code.start)?.names.get(&frame) {
-            return Some(known);
+impl CachedBlob {
+    /// Whether it was in its place at `moment`.
+    fn holds(&self, vm: &Vm, moment: Moment, compile_id: Option<u32>) -> bool {
+        if self.is_replaced.get() {
+            return false;
         }
-        let name = match &blob.content {
-            Content::Stub(name) => {
-                let line = Line {
-                    function: name.clone(),
-                    ..Line::default()
-                };
-                names.intern(Code::jit(Language::Unknown), vec![line])
-            }
-            Content::Compiled(compiled) => {
-                let lines = self.lines_of(vm, compiled, blob.code.start, frame, time)?;
-                names.intern(Code::jit(Language::Java), lines)
-            }
+        if compile_id.is_some() {
+            return self.blob.compile_id() == compile_id;
+        }
+        let known = self.unloaded.get();
+        if moment.unloaded.first < known.first {
+            return false;
+        }
+        if known.covers(moment.unloaded) && moment.time <= self.seen_at.get() + GRACE {
+            return true;
+        }
+        let now = perf::now();
+        let is_there = self.blob.is_still_there(vm);
+        if is_there {
+            self.seen_at.set(now);
+            // Code is still there for a while after its class has been counted as unloaded.
+            let last = known.last.max(moment.unloaded.first);
+            self.unloaded.set(Counts { last, ..known });
+        }
+        is_there
+    }
+}
+
+impl CachedMethod {
+    /// Whether it was in its place at `moment`. If another certainly was, this becomes that.
+    fn update(&mut self, vm: &Vm, address: u64, moment: Moment) -> bool {
+        let is_covered = self.unloaded.covers(moment.unloaded);
+        if is_covered && moment.time <= self.seen_at + GRACE {
+            return true;
+        }
+        let new = Method::read(vm, address);
+        let unloaded = vm.unloading.now();
+        let is_same = new.as_ref() == Some(&*self.method);
+        if is_covered && (is_same || new.is_none() || unloaded != moment.unloaded.last) {
+            self.seen_at = perf::now();
+            return true;
+        }
+        // For a method to go and come back, two classes must be unloaded.
+        if is_same
+            && self.unloaded.first <= moment.unloaded.first
+            && unloaded <= self.unloaded.last.saturating_add(1)
+        {
+            self.seen_at = perf::now();
+            self.unloaded.last = self.unloaded.last.max(moment.unloaded.first);
+            return true;
+        }
+        // One that differs with no unloading has been redefined, at a time that we do not know.
+        let is_certain = unloaded == moment.unloaded.first
+            && (!is_covered || perf::now() <= moment.time + GRACE);
+        let Some(new) = new.filter(|_| is_certain) else {
+            return false;
         };
-        let cached = self.blobs.get_mut(&blob.code.start)?;
-        cached.names.insert(frame, name);
-        Some(name)
+        *self = Self::new(new, unloaded);
+        true
     }
 
-    /// The methods that a frame is in, innermost first. The code of `compiled` is at `start`.
-    fn lines_of(
-        &mut self,
-        vm: &Vm,
-        compiled: &Compiled,
-        start: u64,
-        frame: Frame,
-        time: u64,
-    ) -> Option<Vec<Line>> {
-        let whole_method = Scope {
-            method: compiled.method,
-            bytecode_index: None,
-        };
-        let scopes = compiled.scopes(vm, start, frame);
-        let mut lines = Vec::new();
-        for scope in scopes.unwrap_or_else(|| vec![whole_method]) {
-            let method = &self.method(vm, scope.method, time)?.value;
-            lines.push(method.line_at(scope.bytecode_index));
+    fn new(method: Method, unloaded: u32) -> Self {
+        Self {
+            unloaded: Counts::only(unloaded),
+            method: method.into(),
+            seen_at: perf::now(),
+            names: FxHashMap::default(),
         }
-        Some(lines)
     }
+}
+
+impl Site {
+    pub(super) fn name(&mut self, names: &mut Names) -> Option<NameId> {
+        if self.name.is_none() {
+            self.name = Some(match &self.role {
+                Role::Java(scopes) => {
+                    let methods = self.methods.as_ref()?.iter().zip(scopes);
+                    let lines = methods.map(|(method, scope)| method.line_at(scope.bytecode_index));
+                    names.intern(Code::jit(Language::Java), lines.collect())
+                }
+                Role::Stub(name) => name_stub(name, names),
+                Role::Deoptimised(_) | Role::Impossible => return None,
+            });
+        }
+        self.name
+    }
+
+    /// Whether its outermost method has this name.
+    pub(super) fn is_in(&self, name: &str) -> bool {
+        let outermost = self.methods.as_ref().and_then(|methods| methods.last());
+        outermost.is_some_and(|method| method.name == name)
+    }
+}
+
+pub(super) fn name_stub(name: &str, names: &mut Names) -> NameId {
+    let line = Line {
+        function: name.into(),
+        ..Line::default()
+    };
+    names.intern(Code::jit(Language::Unknown), vec![line])
 }

@@ -1,24 +1,22 @@
 //! HotSpot in one process, from the moment that its library is mapped.
 
-use unspool_linux::{perf, procfs};
-use unspool_unwind_build::Unframed;
+use unspool_linux::perf;
+use unspool_unwind::{Cut, Step};
 
-use super::cache::Cache;
-use super::frames::read_frames;
-use super::layout::Config;
 use super::naming::name_frames;
-use super::structs::{Exports, Structs};
-use super::vm::{Layout, Vm, not_understood};
-use crate::code_log::CodeLog;
+use super::running::Running;
+use super::structs::{Exports, Layout, Structs};
+use super::vm::{Vm, not_understood};
 use crate::names::Names;
+use crate::native_code::NativeCode;
 use crate::readings::Items;
-use crate::request::Request;
-use crate::runtime::{Build, FramePointers, Runtime, Source, Target};
+use crate::request::{Lesson, Request};
+use crate::runtime::{Build, CurrentFrame, FramePointers, Runtime, Target, Thread, WaitingStack};
 use crate::sample::{RuntimeFrames, Sample};
 
-/// How long a JVM whose tables could not be read is left alone, as a multiple of the time that the
+/// How long a JVM that could not be read yet is left alone, as a multiple of the time that the
 /// attempt took.
-const PAUSE_PER_ATTEMPT: u64 = 20;
+const PAUSE_PER_ATTEMPT: u64 = 4;
 
 impl Build for Exports {
     fn start(&self, target: Target) -> Box<dyn Runtime> {
@@ -26,11 +24,9 @@ impl Build for Exports {
             exports: *self,
             target,
             layout: None,
-            vm: None,
+            running: None,
             next_attempt: 0,
             refusal: None,
-            advice: None,
-            cache: Cache::default(),
         })
     }
 }
@@ -38,100 +34,104 @@ impl Build for Exports {
 struct Jvm {
     exports: Exports,
     target: Target,
-    /// `None` until it has filled in its tables, and again once `vm` has taken them.
+    /// `None` until it has filled in its tables, and again once `running` has taken them.
     layout: Option<Layout>,
     /// `None` until it has made its interpreter.
-    vm: Option<Vm>,
+    running: Option<Running>,
     /// When its tables may next be read.
     next_attempt: u64,
     /// Why it cannot be read.
     refusal: Option<String>,
-    /// What to tell the user if it keeps no frame pointers.
-    advice: Option<String>,
-    cache: Cache,
 }
 
 impl Runtime for Jvm {
-    fn request(&mut self, log: Option<&CodeLog>) -> Option<Request> {
-        // There is nothing to read until the process has generated code.
-        log?;
-        if self.vm.is_none() {
+    fn request(&mut self) -> Option<Request> {
+        if self.running.is_none() {
             self.connect();
         }
-        let vm = self.vm.as_ref()?;
-        let mut request = Request::new(&Config {
-            code_start: vm.code.start,
-            code_bytes: vm.code.end.saturating_sub(vm.code.start),
-            interpreter_start: vm.interpreter.start,
-            interpreter_bytes: vm.interpreter.end - vm.interpreter.start,
-        });
-        request.needs_stack_pointers = true;
-        Some(request)
+        Some(self.running.as_ref()?.request())
     }
 
-    fn read(&mut self, source: &Source<'_>, items: &mut Items) {
-        if let Some(vm) = &self.vm
-            && let Source::Walk(walk) = source
-        {
-            read_frames(vm, walk, items);
+    fn take_lessons(&mut self) -> Vec<Lesson> {
+        let lessons = self.running.as_mut().map(|jvm| &mut jvm.lessons);
+        lessons.map(std::mem::take).unwrap_or_default()
+    }
+
+    fn step(&mut self, frame: &CurrentFrame<'_>, items: &mut Items) -> Option<Result<Step, Cut>> {
+        Some(self.running.as_mut()?.step(frame, items))
+    }
+
+    fn read_ahead(&mut self, stack: &WaitingStack<'_>, _: &dyn NativeCode) {
+        if let Some(jvm) = &mut self.running {
+            jvm.read_ahead(stack);
         }
     }
 
     fn name(&mut self, sample: &Sample<'_>, frames: &mut RuntimeFrames, names: &mut Names) {
-        let Some(vm) = &self.vm else {
-            if let Some(refusal) = &self.refusal {
-                names.note(refusal);
-            }
-            return;
-        };
-        if !vm.keeps_frame_pointers {
-            let pid = self.target.pid;
-            names.note(self.advice.get_or_insert_with(|| advice_for(pid)));
+        if let Some(jvm) = &mut self.running {
+            name_frames(jvm, sample, frames, names);
+            jvm.cache.empty_if_full();
+        } else if let Some(refusal) = &self.refusal {
+            names.note(refusal);
         }
-        self.cache.empty_if_full();
-        name_frames(vm, &mut self.cache, sample, frames, names);
+    }
+
+    fn thread_name(&mut self, thread: &Thread) -> Option<String> {
+        let jvm = self.running.as_mut()?;
+        jvm.threads.name(&jvm.vm, thread.own_tid()?)
     }
 
     fn forget_names(&mut self) {
-        self.cache.forget_names();
-    }
-
-    fn unframed(&mut self, pc: u64, time: u64) -> Option<Unframed> {
-        let blob = self.cache.blob(self.vm.as_ref()?, pc, time)?;
-        match blob.stub_name()? {
-            "vtable chunks" | "InlineCacheBuffer" => Some(Unframed::AT_ENTRY),
-            // They move the arguments, and the return address with them.
-            name if name.ends_with("adapters") => Some(Unframed::LOST),
-            _ => None,
+        if let Some(jvm) = &mut self.running {
+            jvm.cache.forget_names();
         }
     }
 
     fn frame_pointers(&self) -> FramePointers {
-        match &self.vm {
-            Some(vm) if vm.keeps_frame_pointers => FramePointers::InAllButStubs,
-            _ => FramePointers::OnlyChoice,
+        match self.running {
+            Some(_) => FramePointers::OnlyChoice,
+            None => FramePointers::NotPromised,
         }
     }
 }
 
 impl Jvm {
-    /// Sets `vm`, if the JVM has come far enough.
+    /// Sets `running`, if the JVM has come far enough.
     fn connect(&mut self) {
+        if perf::now() < self.next_attempt {
+            return;
+        }
         if self.layout.is_none() {
             let started = perf::now();
-            if started < self.next_attempt {
-                return;
-            }
             self.layout = self.read_layout();
-            let pause = PAUSE_PER_ATTEMPT * (perf::now() - started);
-            self.next_attempt = self.next_attempt.max(started + pause);
+            if self.layout.is_none() {
+                return self.pause(started);
+            }
         }
-        if let Some(layout) = &self.layout {
-            self.vm = Vm::read(layout);
+        let started = perf::now();
+        let Some(vm) = self.layout.as_ref().and_then(Vm::read) else {
+            return self.pause(started);
+        };
+        let layout = vm.layout.clone();
+        self.layout = None;
+        self.running = Running::new(vm);
+        if self.running.is_none() {
+            self.refuse(&layout);
         }
-        if self.vm.is_some() {
-            self.layout = None;
-        }
+    }
+
+    /// Puts the next attempt off, after one that began at `started` has failed.
+    fn pause(&mut self, started: u64) {
+        let pause = PAUSE_PER_ATTEMPT * (perf::now() - started);
+        self.next_attempt = self.next_attempt.max(started + pause);
+    }
+
+    fn refuse(&mut self, layout: &Layout) {
+        self.refusal = Some(match layout.major() {
+            Some(major) => not_understood(&format!("Java {major}")),
+            None => not_understood("this JVM"),
+        });
+        self.next_attempt = u64::MAX;
     }
 
     fn read_layout(&mut self) -> Option<Layout> {
@@ -146,8 +146,7 @@ impl Jvm {
         if !layout.structs.are_understood() && layout.has_started() {
             layout = self.read_tables()?;
             if !layout.structs.are_understood() {
-                self.refusal = Some(not_understood(&layout.release()));
-                self.next_attempt = u64::MAX;
+                self.refuse(&layout);
             }
         }
         layout.structs.are_understood().then_some(layout)
@@ -158,11 +157,4 @@ impl Jvm {
         let structs = Structs::read(&*memory, &self.exports, self.target.bias)?.into();
         Some(Layout { memory, structs })
     }
-}
-
-fn advice_for(pid: u32) -> String {
-    let program = procfs::thread_name(pid).unwrap_or_else(|| "java".into());
-    format!(
-        "the Java stacks of {program} are cut at compiled methods; give it -XX:+PreserveFramePointer"
-    )
 }

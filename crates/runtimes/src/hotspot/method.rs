@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use unspool_profile::Line;
 
-use super::vm::{Layout, Vm};
+use super::structs::Layout;
+use super::vm::Vm;
 
 /// In the flags of a `ConstMethod`.
 const HAS_LINES: u16 = 1;
@@ -15,10 +16,10 @@ const MAX_TABLE_BYTES: usize = 64 << 10;
 
 #[derive(PartialEq, Eq)]
 pub(super) struct Method {
-    name: String,
+    pub(super) name: String,
     file: Option<String>,
     /// The addresses of its bytecode. A native method has none.
-    pub(super) bytecode: Range<u64>,
+    bytecode: Range<u64>,
     lines: Vec<LineStart>,
 }
 
@@ -41,17 +42,17 @@ impl Method {
         let bytecode = start..start.checked_add(length.into())?;
 
         let pool: u64 = layout.field(&head, "ConstMethod._constants")?;
-        let class = class_name(layout, pool)?;
+        let holder = layout.pointer(pool, "ConstantPool._pool_holder")?;
+        let class = stable_name(&symbol(layout, layout.pointer(holder, "Klass._name")?)?);
         let method = constant(
             layout,
             pool,
             layout.field(&head, "ConstMethod._name_index")?,
         )?;
         let file_index = layout.get(pool, "ConstantPool._source_file_name_index");
+        let file_index = file_index.or(layout.get(holder, "InstanceKlass._source_file_name_index"));
 
-        let flags: u16 = layout
-            .field(&head, "ConstMethod._flags")
-            .or(layout.field(&head, "ConstMethod._flags._flags"))?;
+        let flags: u16 = layout.field(&head, "ConstMethod._flags")?;
         let mut lines = None;
         if flags & HAS_LINES != 0 {
             let read = |length| decode_lines(vm, &layout.memory.up_to(bytecode.end, length)?);
@@ -63,6 +64,12 @@ impl Method {
             bytecode,
             lines: lines.unwrap_or_default(),
         })
+    }
+
+    /// The index of the bytecode whose address has the low half `address`.
+    pub(super) fn index_of(&self, address: u32) -> Option<u32> {
+        let index = address.wrapping_sub(self.bytecode.start as u32);
+        (u64::from(index) < self.bytecode.end - self.bytecode.start).then_some(index)
     }
 
     /// The method, with the line of the bytecode at `index` if that is known.
@@ -88,16 +95,31 @@ impl Method {
     }
 }
 
-/// The name of the class that owns a constant pool.
-fn class_name(layout: &Layout, pool: u64) -> Option<String> {
-    let class = layout.pointer(pool, "ConstantPool._pool_holder")?;
-    let name = symbol(layout, layout.pointer(class, "Klass._name")?)?;
-    // A hidden class has its address in its name, which would keep runs from being compared.
-    Some(name.split("+0x").next()?.replace('/', "."))
+/// The name of a class, without the address or the serial number that the JVM gives one that it has
+/// made. Those would keep two runs from being compared.
+fn stable_name(internal: &str) -> String {
+    const NUMBERED: [&str; 6] = [
+        "$$Lambda$",
+        "$Proxy",
+        "jdk/proxy",
+        "reflect/GeneratedMethodAccessor",
+        "reflect/GeneratedConstructorAccessor",
+        "reflect/GeneratedSerializationConstructorAccessor",
+    ];
+    let mut name = internal.split("+0x").next().unwrap_or_default().to_owned();
+    for stem in NUMBERED {
+        if let Some((before, after)) = name.split_once(stem) {
+            let rest = after.trim_start_matches(|next: char| next.is_ascii_digit());
+            if rest.is_empty() || rest.starts_with('/') {
+                name = format!("{before}{}{rest}", stem.trim_end_matches('$'));
+            }
+        }
+    }
+    name.replace('/', ".")
 }
 
 /// The text at `index` in a constant pool, whose slots follow its header.
-fn constant(layout: &Layout, pool: u64, index: u16) -> Option<String> {
+pub(super) fn constant(layout: &Layout, pool: u64, index: u16) -> Option<String> {
     if index == 0 {
         return None;
     }
@@ -106,7 +128,7 @@ fn constant(layout: &Layout, pool: u64, index: u16) -> Option<String> {
     symbol(layout, layout.memory.pointer(slot)?)
 }
 
-fn symbol(layout: &Layout, address: u64) -> Option<String> {
+pub(super) fn symbol(layout: &Layout, address: u64) -> Option<String> {
     let length: u16 = layout.get(address, "Symbol._length")?;
     let body = layout.address(address, "Symbol._body")?;
     let bytes = layout.memory.up_to(body, length.into())?;
@@ -143,4 +165,37 @@ fn take_signed(vm: &Vm, bytes: &mut &[u8]) -> Option<i32> {
     let number = vm.take_number(bytes)?;
     let half = (number >> 1).cast_signed();
     Some(if number & 1 == 0 { half } else { !half })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_that_the_jvm_has_made_has_one_name_in_every_run_and_release() {
+        for (internal, stable) in [
+            ("app/MainKt$$Lambda$14", "app.MainKt$$Lambda"),
+            (
+                "app/MainKt$$Lambda$3+0x0000000800c01a08",
+                "app.MainKt$$Lambda",
+            ),
+            (
+                "app/MainKt$$Lambda+0x00007f3c14001a08",
+                "app.MainKt$$Lambda",
+            ),
+            (
+                "java/lang/invoke/LambdaForm$MH+0x00007f01",
+                "java.lang.invoke.LambdaForm$MH",
+            ),
+            ("jdk/proxy2/$Proxy17", "jdk.proxy.$Proxy"),
+            (
+                "sun/reflect/GeneratedMethodAccessor9",
+                "sun.reflect.GeneratedMethodAccessor",
+            ),
+            ("app/Outer$Proxy2Factory", "app.Outer$Proxy2Factory"),
+            ("app/Main$1", "app.Main$1"),
+        ] {
+            assert_eq!(stable_name(internal), stable);
+        }
+    }
 }

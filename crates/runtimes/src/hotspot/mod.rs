@@ -1,20 +1,35 @@
-//! OpenJDK's HotSpot. Its code is named by reading its memory, as a debugger does: nothing is
-//! loaded into the JVM, sent to it or written for it. The kernel walker wakes us for each new
-//! address, so that this is done before the JVM exits.
+//! OpenJDK's HotSpot. Its frames are stepped and named by reading its memory, as a debugger does:
+//! nothing is loaded into the JVM, sent to it or written for it. The kernel walker wakes us for new
+//! addresses, so that this is done before the JVM exits.
 //!
-//! `structs.rs` reads the tables in which a JVM describes its own structures. With those, `vm.rs`
-//! finds its code, `blob.rs` a piece of that, and `method.rs` a method. `cache.rs` keeps what they
-//! have read, and `naming.rs` names a sample's frames from that.
+//! | Files | Job |
+//! | --- | --- |
+//! | `structs.rs` | The tables in which a JVM describes its own structures |
+//! | `vm.rs`, `interpreter.rs`, `blob.rs` | Where its code is |
+//! | `scopes.rs`, `method.rs` | Which methods and lines that code comes from |
+//! | `site.rs`, `rules.rs` | The rule and the methods at one address |
+//! | `cache.rs` | Keeps all that for as long as it is true |
+//! | `stepping.rs`, `naming.rs` | The user walker's steps, and the names in a sample |
+//! | `objects.rs`, `threads.rs`, `virtual_thread.rs` | What is read from the Java heap |
+//! | `jvm.rs`, `running.rs` | One process, before and after its JVM has started |
 
 mod blob;
 mod cache;
-mod frames;
+mod interpreter;
 mod jvm;
 mod layout;
 mod method;
 mod naming;
+mod objects;
+mod rules;
+mod running;
+mod scopes;
+mod site;
+mod stepping;
 mod structs;
-mod stubs;
+mod threads;
+mod unloading;
+mod virtual_thread;
 mod vm;
 
 use unspool_elf::{Dynamic, Elf};

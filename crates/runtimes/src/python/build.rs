@@ -17,14 +17,21 @@ pub(super) struct PythonBuild {
     pub(super) minor: u8,
     /// With link-time addresses.
     pub(super) config: Config,
+    /// The start and the end of the function through which Python 3.15 calls the code of its JIT.
+    pub(super) jit_entry: [u64; 2],
 }
 
 impl PythonBuild {
     /// The error names a release that we cannot read.
     pub(super) fn examine(file: &Elf, exports: &Dynamic<'_>) -> Result<Self, String> {
         let minor = minor_version(file, exports)?;
+        let entry = exports.export("_PyJIT_Entry").unwrap_or_default();
         match config_of(file, exports, minor) {
-            Some(config) => Ok(Self { minor, config }),
+            Some(config) => Ok(Self {
+                minor,
+                config,
+                jit_entry: [entry.start, entry.end],
+            }),
             None => Err(format!("Python 3.{minor}")),
         }
     }
@@ -84,6 +91,7 @@ mod tests {
     use std::path::{Path, PathBuf};
     use std::process::Command;
 
+    use super::super::objects::ObjectLayout;
     use super::*;
 
     const CRATE: &str = env!("CARGO_MANIFEST_DIR");
@@ -100,11 +108,19 @@ mod tests {
     /// its headers.
     fn assert_agrees_with_headers(release: &str) {
         let python = installation(release);
-        let file = Elf::open(&python.join("bin/python3")).expect("run scripts/toolchains");
+        // From 3.15, conda-forge's executable is linked to the library.
+        let path = if release == "3.15" {
+            "lib/libpython3.15.so.1.0"
+        } else {
+            "bin/python3"
+        };
+        let file = Elf::open(&python.join(path)).expect("run scripts/toolchains");
         let exports = Dynamic::read(&file).unwrap();
-        let mut ours = PythonBuild::examine(&file, &exports).unwrap().config;
+        let build = PythonBuild::examine(&file, &exports).unwrap();
+        let mut ours = build.config;
         ours.interpreters -= exports.export("_PyRuntime").unwrap().start;
-        let ours = format!("{ours:?}");
+        let objects = ObjectLayout::of(build.minor, ours.object_type);
+        let ours = format!("{ours:?} {objects:?}").replace(" }", ",");
 
         let scratch = tempfile::tempdir().unwrap();
         let script = format!(r#"cc -I "$0/include/python{release}" "$1" -o offsets && ./offsets"#);
@@ -129,14 +145,14 @@ mod tests {
     #[test]
     fn the_oldest_and_newest_releases_agree_with_their_headers() {
         assert_agrees_with_headers("3.9");
-        assert_agrees_with_headers("3.14");
+        assert_agrees_with_headers("3.15");
     }
 
     #[test]
     #[ignore = "runs under make test-runtimes"]
     fn every_runtime_agrees_with_its_headers() {
         for release in [
-            "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+            "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15",
         ] {
             assert_agrees_with_headers(release);
         }

@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 use unspool_profile::{Code, Language, Line};
 
-use super::layout::{Item, PYTHON_MAX_TEXT_BYTES, PYTHON_TEXT_FILE, PYTHON_TEXT_NAME, Text};
+use super::layout::{
+    Item, PYTHON_MAX_TEXT_BYTES, PYTHON_SOMEWHERE, PYTHON_TEXT_FILE, PYTHON_TEXT_NAME, Text,
+};
 use super::lines::line_at;
 use crate::names::{NameId, Names};
 
@@ -91,7 +93,8 @@ impl Codes {
             line: None,
         };
         // The oldest form of table cannot tell where it was cut short.
-        if minor > 9 || table.len() < PYTHON_MAX_TEXT_BYTES - 1 {
+        let is_readable = minor > 9 || table.len() < PYTHON_MAX_TEXT_BYTES - 1;
+        if is_readable && frame.instruction != PYTHON_SOMEWHERE {
             line.line = line_at(
                 minor,
                 table,
@@ -106,7 +109,7 @@ impl Codes {
 }
 
 /// Each character is a little-endian code point of `width` bytes.
-fn decode(bytes: &[u8], width: u16) -> String {
+pub(super) fn decode(bytes: &[u8], width: u16) -> String {
     let mut text = String::new();
     for character in bytes.chunks_exact(width.clamp(1, 4).into()) {
         let mut point = [0; 4];

@@ -1,20 +1,27 @@
 //! CPython in one process.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use unspool_linux::perf;
-use unspool_unwind::Cut;
+use unspool_profile::{Code, Language, Line};
+use unspool_unwind::{Cut, Frame};
 
 use super::build::PythonBuild;
 use super::code::{Codes, UnknownCode};
-use super::layout::{Config, PYTHON_FRAME_PER_LOOP, Text};
+use super::layout::{Config, Item, PYTHON_FRAME_PER_LOOP, PYTHON_LEFT_OUT, PYTHON_SOMEWHERE, Text};
 use super::placement::{NativeFrames, Placement};
+use super::settled::Settled;
 use super::stopped::read_frames;
+use super::thread_name::thread_name;
 use super::threads::Thread;
-use crate::code_log::CodeLog;
+use crate::memory::{BlockReader, TargetMemory};
 use crate::names::Names;
+use crate::native_code::CodeKind;
 use crate::readings::Items;
 use crate::request::Request;
-use crate::runtime::{Build, Runtime, Source, Target};
-use crate::sample::{RuntimeFrame, RuntimeFrames, Sample};
+use crate::runtime::{self, Build, Runtime, Source, Target};
+use crate::sample::{RuntimeFrames, Sample};
 
 /// After this many samples in an evaluation loop with never a frame read, the build's structures
 /// are not as we expect.
@@ -24,10 +31,16 @@ const REQUEST_DELAY: u64 = 100_000_000;
 
 impl Build for PythonBuild {
     fn start(&self, target: Target) -> Box<dyn Runtime> {
+        let [start, end] = self
+            .jit_entry
+            .map(|address| address.wrapping_add(target.bias));
         Box::new(Python {
+            jit_entry: start..end,
             minor: self.minor,
             config: self.config_at(target.bias),
+            memory: target.memory,
             codes: Codes::default(),
+            settled: Settled::default(),
             requested_at: None,
             has_read_frames: false,
             failures: 0,
@@ -38,7 +51,10 @@ impl Build for PythonBuild {
 struct Python {
     minor: u8,
     config: Config,
+    jit_entry: Range<u64>,
+    memory: Rc<dyn TargetMemory>,
     codes: Codes,
+    settled: Settled,
     /// When it made its first request.
     requested_at: Option<u64>,
     has_read_frames: bool,
@@ -47,7 +63,7 @@ struct Python {
 }
 
 impl Runtime for Python {
-    fn request(&mut self, _: Option<&CodeLog>) -> Option<Request> {
+    fn request(&mut self) -> Option<Request> {
         self.requested_at.get_or_insert_with(perf::now);
         let mut request = Request::new(&self.config);
         request.needs_stack_pointers = self.config.style != PYTHON_FRAME_PER_LOOP;
@@ -56,37 +72,76 @@ impl Runtime for Python {
     }
 
     fn read(&mut self, source: &Source<'_>, items: &mut Items) {
-        // Python's frames are on the heap, so a copy of the stack has none of them.
-        let &Source::StoppedThread {
-            memory,
-            thread_pointer,
-            stack_pointer,
-        } = source
-        else {
-            return;
+        let read = match *source {
+            // Python's frames are on the heap, so a copy of the stack has none of them.
+            Source::Walk(_) => return,
+            Source::StoppedThread {
+                memory,
+                thread_pointer,
+                stack_pointer,
+            } => {
+                let thread = Thread {
+                    python: &self.config,
+                    memory,
+                    thread_pointer,
+                    stack_pointer,
+                };
+                read_frames(&thread, &mut self.codes)
+            }
+            Source::RunningThread {
+                tid,
+                time,
+                stack_pointer,
+            } => self.settled.items(tid, time, || {
+                let memory = BlockReader::new(&*self.memory);
+                let mut thread = Thread {
+                    python: &self.config,
+                    memory: &memory,
+                    thread_pointer: 0,
+                    stack_pointer,
+                };
+                thread.thread_pointer = thread.find_thread_pointer().unwrap_or(0);
+                read_frames(&thread, &mut self.codes)
+            }),
         };
-        let thread = Thread {
-            python: &self.config,
-            memory,
-            thread_pointer,
-            stack_pointer,
-        };
-        for item in read_frames(&thread, &mut self.codes) {
+        for item in read {
             items.push(item);
         }
     }
 
+    fn thread_name(&mut self, thread: &runtime::Thread) -> Option<String> {
+        let reader = Thread {
+            python: &self.config,
+            memory: &BlockReader::new(&*self.memory),
+            thread_pointer: 0,
+            stack_pointer: 0,
+        };
+        thread_name(&reader, self.minor, thread.own_tid()?)
+    }
+
     fn name(&mut self, sample: &Sample<'_>, frames: &mut RuntimeFrames, names: &mut Names) {
-        if !sample.stack.has_kernel_walker {
-            names.note(
-                "Python's frames are read only by the kernel walker; these stacks show the interpreter's",
-            );
-            return;
+        let is_late = !sample.stack.has_kernel_walker;
+        if is_late && self.memory.is_forbidden() {
+            return names
+                .note("Python's frames are missing; reading them needs root or CAP_SYS_PTRACE");
         }
         let native = NativeFrames::new(sample, &self.config);
+        if is_late && native.loops.is_empty() {
+            return;
+        }
+        let items = sample.items.as_slice::<Item>();
+        if items
+            .first()
+            .is_some_and(|item| item.kind == PYTHON_LEFT_OUT)
+        {
+            frames.is_unread = true;
+            names.note(
+                "Python's short calls are left out; only the kernel walker can read them in time",
+            );
+        }
         let before = frames.replacements.len();
-        let is_placed = match native.place(sample.items.as_slice()) {
-            Some(placement) => self.apply(&placement, frames, names).is_ok(),
+        let is_placed = match native.place(items) {
+            Some(placement) => self.apply(&placement, sample, frames, names).is_ok(),
             None => false,
         };
         if !is_placed {
@@ -102,7 +157,7 @@ impl Runtime for Python {
         if let Some(&index) = native.greenlet_frames.first() {
             frames.cut_after(index, Cut::UnlinkedCallers);
         }
-        if !self.has_read_frames && !native.loops.is_empty() {
+        if !is_late && !self.has_read_frames && !native.loops.is_empty() {
             self.count_failure(sample.stack.time, names);
         }
     }
@@ -122,18 +177,61 @@ impl Python {
     fn apply(
         &mut self,
         placement: &Placement,
+        sample: &Sample<'_>,
         frames: &mut RuntimeFrames,
         names: &mut Names,
     ) -> Result<(), UnknownCode> {
-        for (native, item) in &placement.frames {
-            if let Some(name) = self.codes.name(self.minor, item, names)? {
-                frames.replace(*native, RuntimeFrame::Named(name));
+        let mut last_loop = None;
+        for &(native, mut item) in &placement.frames {
+            // The JIT's code updates its frame only before it calls something.
+            if last_loop.replace(native) != Some(native)
+                && self.name_jit_code(sample, native, frames, names) == Some(0)
+            {
+                item.instruction = PYTHON_SOMEWHERE;
+            }
+            match self.codes.name(self.minor, &item, names)? {
+                Some(name) if placement.loop_with_more == Some(native) => {
+                    frames.add_caller(native, name);
+                }
+                Some(name) => frames.replace(native, name),
+                None => {}
             }
         }
         if let Some((last, end)) = placement.end {
             frames.end_after(last, end);
         }
         Ok(())
+    }
+
+    /// Names the generated code that the loop with `index` has called, and gives its innermost frame.
+    fn name_jit_code(
+        &self,
+        sample: &Sample<'_>,
+        mut index: usize,
+        frames: &mut RuntimeFrames,
+        names: &mut Names,
+    ) -> Option<usize> {
+        let callee = sample.stack.frames[index.checked_sub(1)?];
+        if self.jit_entry.contains(&callee.lookup_address().0) {
+            index -= 1;
+        }
+        let is_generated =
+            |frame: &&Frame| sample.code.kind_of(**frame) == Some(CodeKind::Generated);
+        let callees = sample.stack.frames[..index].iter().rev();
+        let count = callees
+            .take_while(|frame| self.minor >= 13 && is_generated(frame))
+            .count();
+        for callee in index - count..index {
+            let line = Line {
+                function: "Python JIT".into(),
+                ..Line::default()
+            };
+            frames.replace(
+                callee,
+                names.intern(Code::jit(Language::Unknown), vec![line]),
+            );
+        }
+        (count > 0).then_some(index - count)
     }
 
     fn count_failure(&mut self, time: u64, names: &mut Names) {

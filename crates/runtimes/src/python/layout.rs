@@ -20,6 +20,8 @@ unspool_linux::shared_with_c! {
     const PYTHON_TOO_DEEP: u32 = 4;
     const PYTHON_SUSPENDED: u32 = 5;
     const PYTHON_INTERPRETER: u32 = 6;
+    const PYTHON_LEFT_OUT: u32 = 7;
+    const PYTHON_SOMEWHERE: u32 = 1 << 31;
     const PYTHON_OUTERMOST: u64 = u64::MAX;
 
     const PYTHON_TEXT_NAME: u16 = 0;

@@ -3,7 +3,8 @@
 //!
 //! `build.rs` and `releases.rs` find where a build keeps things. `placement.rs` matches the frames
 //! of a sample to its loops, and `code.rs` and `lines.rs` name them. `stopped.rs` and `threads.rs`
-//! read a thread that the kernel walker has not seen.
+//! read a thread that the kernel walker has not seen, and `settled.rs` one that has run on since.
+//! `thread_name.rs` and `objects.rs` read what Python calls a thread.
 
 mod build;
 mod code;
@@ -11,9 +12,12 @@ mod greenlet;
 mod interpreter;
 mod layout;
 mod lines;
+mod objects;
 mod placement;
 mod releases;
+mod settled;
 mod stopped;
+mod thread_name;
 mod threads;
 
 use unspool_elf::{Dynamic, Elf};
@@ -36,7 +40,7 @@ fn recognise(file: &Elf, exports: &Dynamic<'_>) -> Option<Contents> {
             Ok(build) => Box::new(build),
             Err(release) => Box::new(Unsupported {
                 note: format!(
-                    "{release} is shown by its native frames; unspool reads CPython 3.9 to 3.14"
+                    "{release} is shown by its native frames; unspool reads CPython 3.9 to 3.15"
                 ),
             }),
         },

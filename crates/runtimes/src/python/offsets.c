@@ -1,5 +1,5 @@
 // Prints the offsets that one release's headers give, by the names of `struct python_config` in
-// bpf/runtimes/python/layout.h.
+// bpf/runtimes/python/layout.h, and of `ObjectLayout` in objects.rs.
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <frameobject.h>
@@ -27,6 +27,9 @@ int main(void) {
   FIELD(text_length, PyVarObject, ob_size);
   FIELD(string_state, PyASCIIObject, state);
   FIELD(bytes_data, PyBytesObject, ob_sval);
+  FIELD(dict_keys, PyDictObject, ma_keys);
+  FIELD(type_keys, PyHeapTypeObject, ht_cached_keys);
+  SHOW(object_bytes, sizeof(PyObject));
   SHOW(string_ascii_data, sizeof(PyASCIIObject));
   SHOW(string_other_data, sizeof(PyCompactUnicodeObject));
 
@@ -58,10 +61,13 @@ int main(void) {
   FIELD(frame_previous, PyFrameObject, f_back);
   FIELD(frame_code, PyFrameObject, f_code);
   FIELD(frame_instruction, PyFrameObject, f_lasti);
+  FIELD(frame_locals, PyFrameObject, f_localsplus);
   FIELD(code_name, PyCodeObject, co_name);
 #else
   FIELD(interpreter_threads, PyInterpreterState, threads.head);
   FIELD(frame_previous, _PyInterpreterFrame, previous);
+  FIELD(frame_locals, _PyInterpreterFrame, localsplus);
+  SHOW(thread_id, offsetof(PyThreadState, native_thread_id) - 8);
   FIELD(code_name, PyCodeObject, co_qualname);
   FIELD(code_instructions, PyCodeObject, co_code_adaptive);
 #endif
@@ -75,7 +81,7 @@ int main(void) {
   FIELD(frame_mark, _PyInterpreterFrame, owner);
   SHOW(has_code_versions, offsetof(PyCodeObject, co_firstlineno) < offsetof(PyCodeObject, co_version) &&
                               offsetof(PyCodeObject, co_version) < offsetof(PyCodeObject, co_linetable));
-  _Static_assert(FRAME_OWNED_BY_FRAME_OBJECT < 3 && FRAME_OWNED_BY_CSTACK >= 3, "PYTHON_OWNED_BY_LOOP");
+  _Static_assert(FRAME_OWNED_BY_FRAME_OBJECT == 2, "any later owner is PYTHON_OWNED_BY_LOOP");
 #endif
 
 #if PY_MINOR_VERSION == 11 || PY_MINOR_VERSION == 12

@@ -8,7 +8,8 @@ use unspool_unwind::{Cut, End};
 use super::greenlet;
 use super::layout::{
     Config, Item, PYTHON_ABSENT, PYTHON_BROKEN, PYTHON_FRAME, PYTHON_FRAME_PER_LOOP,
-    PYTHON_INTERPRETER, PYTHON_LOOP, PYTHON_OUTERMOST, PYTHON_SUSPENDED, PYTHON_TOO_DEEP,
+    PYTHON_INTERPRETER, PYTHON_LEFT_OUT, PYTHON_LOOP, PYTHON_OUTERMOST, PYTHON_SUSPENDED,
+    PYTHON_TOO_DEEP,
 };
 use crate::sample::Sample;
 
@@ -18,6 +19,8 @@ pub(super) struct Placement {
     pub(super) frames: Vec<(usize, Item)>,
     /// The last native frame to keep, and how the stack ends there.
     pub(super) end: Option<(usize, End)>,
+    /// A loop that may run more frames than these, and so stays in the stack.
+    pub(super) loop_with_more: Option<usize>,
 }
 
 impl Placement {
@@ -84,6 +87,11 @@ impl<'a> NativeFrames<'a> {
         if items.last().is_some_and(|item| item.kind == PYTHON_BROKEN) {
             return None;
         }
+        if let [first, outer @ ..] = items
+            && first.kind == PYTHON_LEFT_OUT
+        {
+            return self.place_outer(outer);
+        }
         let mut chains = Vec::new();
         for items in items.chunk_by(|_, next| next.kind != PYTHON_INTERPRETER) {
             if items.iter().any(|item| item.kind == PYTHON_FRAME) {
@@ -107,6 +115,24 @@ impl<'a> NativeFrames<'a> {
         self.place_by_count(&chains).or_else(|| {
             chains.retain(|chain| chain.place == PYTHON_OUTERMOST);
             self.place_by_count(&chains)
+        })
+    }
+
+    /// The same for a list that lacks its innermost frames.
+    fn place_outer(&self, items: &[Item]) -> Option<Placement> {
+        if self.python.style != PYTHON_FRAME_PER_LOOP {
+            let mut placement = self.place(items)?;
+            placement.loop_with_more = placement.frames.first().map(|&(native, _)| native);
+            return Some(placement);
+        }
+        let are_running = items.iter().all(|item| item.kind == PYTHON_FRAME);
+        if !are_running || !self.is_whole || !self.greenlet_frames.is_empty() {
+            return None;
+        }
+        let loops = self.loops[self.loops.len().checked_sub(items.len())?..].iter();
+        Some(Placement {
+            frames: loops.copied().zip(items.iter().copied()).collect(),
+            ..Placement::default()
         })
     }
 

@@ -95,7 +95,7 @@ pub(super) fn offsets_of(minor: u8, runtime: &[u8]) -> Option<Config> {
             string_other_data: 56,
             ..with_c_frames
         },
-        13 | 14 => stated(minor, runtime, common)?,
+        13..=15 => stated(minor, runtime, common)?,
         _ => return None,
     };
     // The kernel walker reads a frame as far as the last field that it needs. In 3.11 the frame's
@@ -116,47 +116,47 @@ fn stated(minor: u8, runtime: &[u8], common: Config) -> Option<Config> {
     if !runtime.starts_with(b"xdebugpy") {
         return None;
     }
-    // The offset that is stated in the word with this index in 3.13, and with that in 3.14.
-    let word = |in_3_13: u64, in_3_14: u64| {
-        let index = if minor == 13 { in_3_13 } else { in_3_14 };
+    // The offset that is stated in the word with these indices in 3.13, 3.14 and 3.15.
+    let word = |indices: [u64; 3]| {
+        let index = indices[usize::from(minor - 13)];
         let offset: u64 = field(runtime, 8 * index)?;
         u16::try_from(offset)
             .ok()
             .filter(|&offset| offset < 1 << 15)
     };
-    let is_free_threaded = word(2, 2)? != 0;
-    let has_copies = minor == 14 && is_free_threaded;
+    let is_free_threaded = word([2, 2, 2])? != 0;
+    let has_copies = minor >= 14 && is_free_threaded;
     Some(Config {
-        interpreters: word(5, 5)?.into(),
-        interpreter_next: word(8, 8)?,
-        interpreter_threads: word(9, 9)?,
-        thread_previous: word(20, 23)?,
-        thread_next: word(21, 24)?,
-        thread_interpreter: word(22, 25)?,
-        thread_frame: word(23, 26)?,
-        thread_id: word(24, 27)?,
-        frame_previous: word(29, 32)?,
-        frame_code: word(30, 33)?,
-        frame_instruction: word(31, 34)?,
-        frame_mark: word(33, 36)?,
-        frame_copy: if has_copies { word(0, 38)? } else { 0 },
-        code_file: word(35, 40)?,
-        code_name: word(37, 42)?,
-        code_lines: word(38, 43)?,
-        code_first_line: word(39, 44)?,
-        code_instructions: word(43, 48)?,
+        interpreters: word([5, 5, 5])?.into(),
+        interpreter_next: word([8, 8, 8])?,
+        interpreter_threads: word([9, 9, 9])?,
+        thread_previous: word([20, 23, 23])?,
+        thread_next: word([21, 24, 24])?,
+        thread_interpreter: word([22, 25, 25])?,
+        thread_frame: word([23, 26, 26])?,
+        thread_id: word([24, 27, 30])?,
+        frame_previous: word([29, 32, 40])?,
+        frame_code: word([30, 33, 41])?,
+        frame_instruction: word([31, 34, 42])?,
+        frame_mark: word([33, 36, 44])?,
+        frame_copy: if has_copies { word([0, 38, 46])? } else { 0 },
+        code_file: word([35, 40, 48])?,
+        code_name: word([37, 42, 50])?,
+        code_lines: word([38, 43, 51])?,
+        code_first_line: word([39, 44, 52])?,
+        code_instructions: word([43, 48, 56])?,
         code_copies: if has_copies {
-            word(0, 49)?
+            word([0, 49, 57])?
         } else {
             PYTHON_ABSENT
         },
-        object_type: word(45, 51)?,
-        bytes_data: word(66, 76)?,
-        string_state: word(68, 78)?,
+        object_type: word([45, 51, 59])?,
+        bytes_data: word([66, 76, 88])?,
+        string_state: word([68, 78, 90])?,
         string_kind_bit: if has_copies { 8 } else { 2 },
-        text_length: word(69, 79)?,
-        string_ascii_data: word(70, 80)?,
-        string_other_data: word(70, 80)? + 16,
+        text_length: word([69, 79, 91])?,
+        string_ascii_data: word([70, 80, 92])?,
+        string_other_data: word([70, 80, 92])? + 16,
         ..common
     })
 }

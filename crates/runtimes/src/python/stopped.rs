@@ -40,9 +40,9 @@ struct Reader<'a> {
 }
 
 /// The characters of a string, or the content of a `bytes` object.
-struct Characters {
-    width: u16,
-    bytes: Vec<u8>,
+pub(super) struct Characters {
+    pub(super) width: u16,
+    pub(super) bytes: Vec<u8>,
 }
 
 impl Reader<'_> {
@@ -147,10 +147,10 @@ impl Reader<'_> {
             return None;
         }
         let first_line: u32 = thread.number(code, python.code_first_line)?;
-        let name = self.read_string(thread.pointer(code, python.code_name)?)?;
-        let file = self.read_string(thread.pointer(code, python.code_file)?)?;
+        let name = read_string(thread, thread.pointer(code, python.code_name)?)?;
+        let file = read_string(thread, thread.pointer(code, python.code_file)?)?;
         let lines = thread.pointer(code, python.code_lines)?;
-        let lines = self.read_characters(lines, python.bytes_data, 1)?;
+        let lines = read_characters(thread, lines, python.bytes_data, 1)?;
         let texts = [
             (PYTHON_TEXT_NAME, name),
             (PYTHON_TEXT_FILE, file),
@@ -171,33 +171,31 @@ impl Reader<'_> {
         }
         Some(key)
     }
+}
 
-    fn read_string(&self, object: u64) -> Option<Characters> {
-        let python = self.thread.python;
-        let state =
-            self.thread.number::<u32>(object, python.string_state)? >> python.string_kind_bit;
-        // A string that is not compact has its characters elsewhere, and is taken to be empty.
-        let mut width = 0;
-        if state & PYTHON_STRING_COMPACT != 0 {
-            width = (state & PYTHON_STRING_KIND) as u16;
-        }
-        let start = if state & PYTHON_STRING_ASCII != 0 {
-            python.string_ascii_data
-        } else {
-            python.string_other_data
-        };
-        self.read_characters(object, start, width)
+pub(super) fn read_string(thread: &Thread<'_>, object: u64) -> Option<Characters> {
+    let python = thread.python;
+    let state = thread.number::<u32>(object, python.string_state)? >> python.string_kind_bit;
+    // A string that is not compact has its characters elsewhere, and is taken to be empty.
+    let mut width = 0;
+    if state & PYTHON_STRING_COMPACT != 0 {
+        width = (state & PYTHON_STRING_KIND) as u16;
     }
+    let start = if state & PYTHON_STRING_ASCII != 0 {
+        python.string_ascii_data
+    } else {
+        python.string_other_data
+    };
+    read_characters(thread, object, start, width)
+}
 
-    /// The characters are at the offset `start` in `object`.
-    fn read_characters(&self, object: u64, start: u16, width: u16) -> Option<Characters> {
-        let thread = self.thread;
-        let count: usize = thread.number(object, thread.python.text_length)?;
-        let length = count.saturating_mul(width.into());
-        let address = object.wrapping_add(start.into());
-        let bytes = thread
-            .memory
-            .up_to(address, length.min(PYTHON_MAX_TEXT_BYTES - 1))?;
-        Some(Characters { width, bytes })
-    }
+/// The characters are at the offset `start` in `object`.
+fn read_characters(thread: &Thread<'_>, object: u64, start: u16, width: u16) -> Option<Characters> {
+    let count: usize = thread.number(object, thread.python.text_length)?;
+    let length = count.saturating_mul(width.into());
+    let address = object.wrapping_add(start.into());
+    let bytes = thread
+        .memory
+        .up_to(address, length.min(PYTHON_MAX_TEXT_BYTES - 1))?;
+    Some(Characters { width, bytes })
 }

@@ -84,6 +84,39 @@ impl Thread<'_> {
         states
     }
 
+    /// Every thread state of every interpreter.
+    pub(super) fn all_states(&self) -> Vec<u64> {
+        let python = self.python;
+        let newest = self.memory.pointer(python.interpreters);
+        let mut states = Vec::new();
+        for interpreter in self.list(newest, python.interpreter_next, MAX_THREADS) {
+            let first = self.pointer(interpreter, python.interpreter_threads);
+            states.extend(self.list(first, python.thread_next, MAX_THREADS - states.len()));
+        }
+        states
+    }
+
+    /// The thread pointer, where that is not known, of a thread that runs Python. A thread's id lies
+    /// just above its stack, and the main thread's stack is above them all.
+    pub(super) fn find_thread_pointer(&self) -> Option<u64> {
+        let states = self.all_states().into_iter();
+        let ids: Vec<u64> = states
+            .filter_map(|state| self.pointer(state, self.python.thread_id))
+            .collect();
+        let above = ids.iter().filter(|&&id| id > self.stack_pointer).min();
+        above.or(ids.last()).copied()
+    }
+
+    /// The last of a thread state's frames that runs Python code.
+    pub(super) fn outermost_frame(&self, state: u64) -> Option<u64> {
+        let innermost = self.innermost_frame(state)?.frame;
+        let frames = self.list(Some(innermost), self.python.frame_previous, MAX_FRAMES);
+        frames.into_iter().rfind(|&frame| {
+            let owner = self.number::<u8>(frame, self.python.frame_mark);
+            self.python.style != PYTHON_ENTRY_FRAMES || owner < Some(PYTHON_OWNED_BY_LOOP)
+        })
+    }
+
     /// The field at `offset` in the structure at `base`.
     pub(super) fn number<T: Pod>(&self, base: u64, offset: u16) -> Option<T> {
         self.memory.get(base.wrapping_add(offset.into()))

@@ -2,14 +2,12 @@
 
 use unspool_profile::{Code, Language, Line};
 
-use crate::code_log::{Dialect, Entries, SourceLine};
+use crate::code_log::{Dialect, SourceLine};
 use crate::names::Name;
 
 pub(super) static DIALECT: Dialect = Dialect {
     name,
-    advice,
     line_shift: 64,
-    bytecode_header: 24..=96,
 };
 
 /// `JS:*parse /app/a.js:10:5` is `parse`, whatever its tier. 10 is only where it starts, so it
@@ -62,23 +60,6 @@ fn split_before_path(text: &str) -> Option<(&str, &str)> {
     let before_path = path_starts.filter_map(|start| text.find(start)).min();
     let space = before_path.or(text.rfind(' '))?;
     Some((&text[..space], &text[space + 1..]))
-}
-
-fn advice(entries: &Entries) -> Option<&'static str> {
-    if entries.has_map() {
-        return None;
-    }
-    let Some(mut names) = entries.dumped_names() else {
-        return Some(
-            "JavaScript functions have no names; run node with --perf-basic-prof or --perf-prof",
-        );
-    };
-    if names.any(|name| name.starts_with(b"JS:~")) {
-        return None;
-    }
-    Some(
-        "interpreted JavaScript has no names; add --interpreted-frames-native-stack to --perf-prof",
-    )
 }
 
 #[cfg(test)]

@@ -1,85 +1,89 @@
 //! V8 in one process.
 
-use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+use unspool_unwind::Frame;
+
+use super::build::Release;
+use super::cache::Cache;
 use super::dialect::DIALECT;
-use super::layout::{Config, FrameItem, V8_BYTECODE_FROM_FP, V8_LENGTH_IN_BYTECODE};
-use crate::code_log::{CodeLog, CodeReference, Dialect};
-use crate::memory::TargetMemory;
+use super::frames::{read_ahead, read_frames};
+use super::heap::Heap;
+use super::naming::Namer;
+use crate::code_log::Dialect;
 use crate::names::Names;
+use crate::native_code::NativeCode;
 use crate::readings::Items;
 use crate::request::Request;
-use crate::runtime::{Build, FramePointers, Runtime, Source, Target, WalkedFrames};
-use crate::sample::{RuntimeFrame, RuntimeFrames, Sample};
+use crate::runtime::{Build, FramePointers, Runtime, Source, Target, WaitingStack};
+use crate::sample::{RuntimeFrames, Sample};
 
-/// The perf map's name for the builtin in which interpreted functions have their frames.
-const INTERPRETER: &str = "Builtin:InterpreterEntryTrampoline";
+/// The error names a build that we cannot read.
+pub(super) struct V8Build(pub(super) Result<Arc<Release>, String>);
 
-/// Nothing that we use differs from one build to the next.
-pub(super) struct AnyBuild;
-
-impl Build for AnyBuild {
+impl Build for V8Build {
     fn start(&self, target: Target) -> Box<dyn Runtime> {
+        let memory = target.memory;
+        let cache = self
+            .0
+            .clone()
+            .map(|release| Cache::new(Heap { memory, release }));
         Box::new(V8 {
-            memory: target.memory,
-            interpreter: 0..0,
-            searched: 0,
+            cache: cache.map_err(|build| {
+                format!("{build} has JavaScript names only with --perf-basic-prof; unspool reads the V8 of Node 20 to 26")
+            }),
+            builtins: FxHashMap::default(),
         })
     }
 }
 
 struct V8 {
-    memory: Rc<dyn TargetMemory>,
-    /// Empty until the perf map has listed [`INTERPRETER`].
-    interpreter: Range<u64>,
-    /// How many entries of the perf map have been searched for that.
-    searched: usize,
+    /// The error is the note for a build that we cannot read.
+    cache: Result<Cache, String>,
+    builtins: FxHashMap<Frame, bool>,
 }
 
 impl Runtime for V8 {
-    fn request(&mut self, log: Option<&CodeLog>) -> Option<Request> {
-        if self.interpreter.is_empty() {
-            self.interpreter = log?.search(INTERPRETER, &mut self.searched)?;
-        }
-        Some(Request::new(&Config {
-            interpreter_start: self.interpreter.start,
-            interpreter_bytes: self.interpreter.end - self.interpreter.start,
-        }))
+    fn request(&mut self) -> Option<Request> {
+        Some(Request::new(&self.cache.as_ref().ok()?.heap.release.config))
     }
 
-    /// Twin of `v8_read` in `bpf/runtimes/v8/v8.h`.
     fn read(&mut self, source: &Source<'_>, items: &mut Items) {
-        let Source::Walk(walk) = source else {
-            return;
-        };
-        if self.interpreter.is_empty() {
-            return;
-        }
-        for index in walk.unread() {
-            // The leaf's frame pointer may still be that of a caller which is interpreted.
-            if (index == 0 || self.interpreter.contains(&walk.address(index)))
-                && let Some(item) = self.read_frame(walk, index)
-            {
-                items.push(item);
-            }
+        if let (Source::Walk(walk), Ok(cache)) = (source, &mut self.cache) {
+            read_frames(cache, walk, items);
         }
     }
 
-    fn name(&mut self, sample: &Sample<'_>, frames: &mut RuntimeFrames, _: &mut Names) {
-        for item in sample.items.as_slice::<FrameItem>() {
-            let index = sample.owner_of_frame_pointer(item.index as usize);
-            // An interrupted frame may not have stored its bytecode yet.
-            if index > 0
-                && let Some(frame) = sample.stack.frames.get(index)
-                && self.interpreter.contains(&frame.lookup_address().0)
-            {
-                let bytecode = CodeReference {
-                    address: item.bytecode,
-                    length: Some(item.length),
-                };
-                frames.replace(index, RuntimeFrame::Bytecode(bytecode));
+    fn read_ahead(&mut self, stack: &WaitingStack<'_>, code: &dyn NativeCode) {
+        if let Ok(cache) = &mut self.cache {
+            read_ahead(cache, stack, code);
+        }
+    }
+
+    fn name(&mut self, sample: &Sample<'_>, frames: &mut RuntimeFrames, names: &mut Names) {
+        let cache = match &mut self.cache {
+            Ok(cache) if cache.heap.memory.is_forbidden() => {
+                return names
+                    .note("JavaScript has no names; reading V8 needs root or CAP_SYS_PTRACE");
             }
+            Ok(cache) => cache,
+            Err(note) => return names.note(note),
+        };
+        Namer {
+            cache,
+            builtins: &mut self.builtins,
+            sample,
+            frames,
+            names,
+        }
+        .name_frames();
+        cache.empty_if_full();
+    }
+
+    fn forget_names(&mut self) {
+        if let Ok(cache) = &mut self.cache {
+            cache.forget_names();
         }
     }
 
@@ -89,17 +93,5 @@ impl Runtime for V8 {
 
     fn dialect(&self) -> Option<&'static Dialect> {
         Some(&DIALECT)
-    }
-}
-
-impl V8 {
-    fn read_frame(&self, walk: &WalkedFrames<'_>, index: usize) -> Option<FrameItem> {
-        let bytecode = walk.word_from_frame_pointer(index, V8_BYTECODE_FROM_FP)?;
-        let length_at = bytecode.wrapping_add(V8_LENGTH_IN_BYTECODE);
-        Some(FrameItem {
-            index: index as u32,
-            length: self.memory.get(length_at)?,
-            bytecode,
-        })
     }
 }

@@ -1,11 +1,30 @@
-//! V8, as in Node. It names its code in a perf map or a jitdump, and all of it has frame pointers.
+//! V8, as in Node. All its code has frame pointers, so there is nothing to step. Its frames are named
+//! by reading its heap.
 //!
-//! All interpreted functions have their frames in one builtin, and each such frame points to its
-//! bytecode. A perf map lists that bytecode too.
+//! | Files | Job |
+//! | --- | --- |
+//! | `build.rs` | Where a release keeps things, by the constants that it exports for debuggers |
+//! | `heap.rs` | Objects and strings |
+//! | `script.rs`, `function.rs`, `positions.rs` | A function's name, and the lines of its bytecode |
+//! | `code.rs`, `translation.rs`, `wasm.rs` | The compiled code at an address, and what it was compiled from |
+//! | `cache.rs` | Keeps all that for as long as it is true |
+//! | `frames.rs`, `naming.rs` | What a copy of a stack holds, and the names in a sample |
+//! | `dialect.rs` | Its perf map and jitdump, which name what could not be read |
 
+mod build;
+mod cache;
+mod code;
 mod dialect;
 mod engine;
+mod frames;
+mod function;
+mod heap;
 mod layout;
+mod naming;
+mod positions;
+mod script;
+mod translation;
+mod wasm;
 
 use unspool_elf::{Dynamic, Elf};
 
@@ -17,8 +36,9 @@ pub(crate) const KIND: RuntimeKind = RuntimeKind {
     recognise,
 };
 
-fn recognise(_: &Elf, exports: &Dynamic<'_>) -> Option<Contents> {
+fn recognise(file: &Elf, exports: &Dynamic<'_>) -> Option<Contents> {
     // v8::V8::GetVersion()
     exports.export("_ZN2v82V810GetVersionEv")?;
-    Some(Contents::Runtime(Box::new(engine::AnyBuild)))
+    let release = build::Release::examine(file, exports).map(Into::into);
+    Some(Contents::Runtime(Box::new(engine::V8Build(release))))
 }

@@ -7,7 +7,7 @@ use unspool_linux::bpf::Program;
 use unspool_linux::perf::{self, Change, Task};
 use unspool_linux::this_process::trim_allocator;
 use unspool_profile::{LabelSetId, LabelSets, ThreadId, Values};
-use unspool_runtimes::{Name, RuntimeFrame};
+use unspool_runtimes::Name;
 use unspool_unwind::{Cut, End};
 
 use super::cross_check::CrossCheck;
@@ -34,6 +34,8 @@ pub(crate) struct Pipeline {
     pub(crate) stats: Stats,
     /// `None` unless waits are being recorded.
     pub(crate) waits: Option<Waits>,
+    /// When the user walker last had a sample of a process with a runtime.
+    pub(crate) runtime_sampled_at: u64,
     interner: Interner,
     label_sets: LabelSets,
     waiting: Waiting,
@@ -67,6 +69,7 @@ impl Pipeline {
             files,
             stats: Stats::default(),
             waits,
+            runtime_sampled_at: 0,
             interner: Interner::default(),
             label_sets: LabelSets::default(),
             waiting: Waiting::new(memory_limit / 4),
@@ -110,6 +113,14 @@ impl Pipeline {
         {
             self.cross_check(check);
         }
+        if let UserStack::Copied(copy) = &mut user_stack
+            && !matches!(cause, Cause::StillWaiting)
+            && header.runtimes.get().has_runtime()
+        {
+            let runtimes = header.runtimes.get();
+            copy.readings = runtimes.read_running(task.tid, time, copy.registers.sp());
+            self.runtime_sampled_at = time;
+        }
         let outcome = walk(header, user_stack, &self.files);
         self.after_walk(outcome);
     }
@@ -117,7 +128,8 @@ impl Pipeline {
     fn after_walk(&mut self, outcome: Result<WalkedSample<'_>, Suspended>) {
         match outcome {
             Ok(walked) => self.finish_walked(walked),
-            Err(Suspended { walk, awaited }) => {
+            Err(Suspended { mut walk, awaited }) => {
+                walk.read_ahead(&self.files);
                 self.interner
                     .check_early(&walk.header, &walk.walk.frames, &self.files);
                 self.wait(awaited, walk.header.tid, Stalled::Walk(walk));
@@ -212,9 +224,6 @@ impl Pipeline {
                 self.unnamed.hold(log, sample);
                 return;
             }
-            if let Some(log) = runtimes.expected_code_log() {
-                self.unnamed.expect(log);
-            }
         }
         self.finished.push(sample);
     }
@@ -289,7 +298,7 @@ impl Pipeline {
         match sample {
             Stalled::Walk(walk) => {
                 let mixed = runtimes(
-                    walk.end_with(end),
+                    walk.end_with(end, &self.files),
                     &self.processes,
                     &self.files,
                     &mut self.interner.names,
@@ -485,10 +494,8 @@ impl Pipeline {
                 Stalled::CrossCheck(_) => continue,
                 Stalled::Intern(mixed) => {
                     for replacement in &mut mixed.runtime_frames.replacements {
-                        if let RuntimeFrame::Named(id) = &mut replacement.by {
-                            let name = ended.names[id.0 as usize].clone();
-                            *id = self.interner.names.intern(name.code, name.lines);
-                        }
+                        let name = ended.names[replacement.by.0 as usize].clone();
+                        replacement.by = self.interner.names.intern(name.code, name.lines);
                     }
                     &mut mixed.header.thread
                 }

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
 use unspool_profile::{FrameId, Line, StackId};
-use unspool_runtimes::{Names, Replacement, RuntimeFrame};
+use unspool_runtimes::{Names, Replacement};
 use unspool_unwind::{Cut, End, Frame, RuntimeAddress};
 use unspool_unwind_build::{Site, vet};
 use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
@@ -117,7 +117,7 @@ impl Interner {
         self.add_kernel_frames(&sample.header.kernel_frames, &mut stack);
         if let Some(user) = &sample.user {
             let first = stack.frames.len();
-            self.add_user_frames(&sample.header, user, files, if_not_ready, &mut stack)?;
+            self.add_user_frames(sample, user, files, if_not_ready, &mut stack)?;
             let replacements = &sample.runtime_frames.replacements;
             if !replacements.is_empty() {
                 let native = stack.frames.split_off(first);
@@ -161,12 +161,14 @@ impl Interner {
     /// Adds the frames that pass their checks, and sets how the stack ends.
     fn add_user_frames(
         &mut self,
-        header: &Header<'_>,
+        sample: &MixedSample<'_>,
         user: &UserFrames<'_>,
         files: &Files,
         if_not_ready: IfNotReady,
         stack: &mut Stack,
     ) -> Result<(), Awaited> {
+        let header = &sample.header;
+        let replacements = &sample.runtime_frames.replacements;
         let code = Code::of(header, files);
         let first = stack.frames.len();
         let mut callee: Option<&Mapping> = None;
@@ -181,6 +183,19 @@ impl Interner {
             }
             let address = frame.lookup_address();
             let mapping = recent.find(address).ok_or(Cut::UnknownMapping)?;
+            let index = (stack.frames.len() - first) as u16;
+            let replaced = replacements.binary_search_by_key(&index, |each| each.index);
+            // A runtime that has named a frame has also said how it is left, and its address is
+            // not worth keeping.
+            if mapping.is_generated()
+                && let Ok(position) = replaced
+                && !replacements[position].keeps_native
+            {
+                callee = Some(mapping);
+                let name = Location::Named(replacements[position].by);
+                stack.frames.push(self.stacks.frame_id(name));
+                return Ok(Site::plain(FileOffset(address.0)));
+            }
             let site = self.site(frame, mapping, callee, &code, files);
             callee = Some(mapping);
             match site {
@@ -225,10 +240,12 @@ impl Interner {
             while let Some(replacement) =
                 replacements.next_if(|next| usize::from(next.index) == index)
             {
-                stack.frames.push(match replacement.by {
-                    RuntimeFrame::Named(name) => self.stacks.frame_id(Location::Named(name)),
-                    RuntimeFrame::Bytecode(code) => self.stacks.bytecode_id(code, frame),
-                });
+                if replacement.keeps_native && stack.frames.len() == before {
+                    stack.frames.push(frame);
+                }
+                stack
+                    .frames
+                    .push(self.stacks.frame_id(Location::Named(replacement.by)));
             }
             if stack.frames.len() == before {
                 stack.frames.push(frame);
@@ -304,21 +321,10 @@ fn shortcut_of(sample: &MixedSample<'_>) -> Option<Digest> {
     }
     let replacements = &sample.runtime_frames.replacements;
     if !replacements.is_empty() {
-        let words: Vec<[u64; 2]> = replacements.iter().map(words_of).collect();
+        let words_of =
+            |each: &Replacement| [each.index.into(), each.by.0, each.keeps_native.into()];
+        let words: Vec<[u32; 3]> = replacements.iter().map(words_of).collect();
         key ^= hash(bytemuck::cast_slice(&words), RUNTIME_SEED);
     }
     Some(bytemuck::cast(key))
-}
-
-/// Two words that no other replacement has.
-fn words_of(replacement: &Replacement) -> [u64; 2] {
-    const IS_BYTECODE: u64 = 1 << u16::BITS;
-    let index = u64::from(replacement.index);
-    match replacement.by {
-        RuntimeFrame::Named(name) => [index, name.0.into()],
-        RuntimeFrame::Bytecode(code) => {
-            let length = u64::from(code.length.unwrap_or(0));
-            [index | IS_BYTECODE | length << u32::BITS, code.address]
-        }
-    }
 }

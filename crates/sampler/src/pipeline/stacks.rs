@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
 use unspool_profile::{FrameId, StackId};
-use unspool_runtimes::{CodeReference, NameId};
+use unspool_runtimes::NameId;
 use unspool_unwind::{End, RuntimeAddress};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -47,14 +47,6 @@ struct Notes {
     used_at: u64,
 }
 
-/// A frame of bytecode, which a perf map may name.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Bytecode {
-    code: CodeReference,
-    /// The interpreter's own frame, which stays if no name is found.
-    native: FrameId,
-}
-
 /// What is known of an offset in a file. A large program has more of these than the processor's
 /// caches hold, so they are small.
 pub(super) struct InFile {
@@ -79,8 +71,6 @@ pub(super) struct Stacks {
     in_files: FxHashMap<(FileId, u32, u32), InFile>,
     /// The frames that are in no file.
     frame_ids: FxHashMap<Location, FrameId>,
-    bytecode_ids: FxHashMap<Bytecode, FrameId>,
-    bytecode: FxHashMap<FrameId, Bytecode>,
     /// Some frame is one that a perf map or a jitdump may name. Most recordings have none.
     has_unnamed_frames: bool,
     /// Where a stack's ids are put to be hashed.
@@ -117,18 +107,6 @@ impl Stacks {
         })
     }
 
-    /// The frame of some bytecode that the frame `native` interprets.
-    pub(super) fn bytecode_id(&mut self, code: CodeReference, native: FrameId) -> FrameId {
-        let bytecode = Bytecode { code, native };
-        *self.bytecode_ids.entry(bytecode).or_insert_with(|| {
-            let id = FrameId(self.locations.len() as u32);
-            self.locations.push(self.locations[native.0 as usize]);
-            self.bytecode.insert(id, bytecode);
-            self.has_unnamed_frames = true;
-            id
-        })
-    }
-
     pub(super) fn stack_id(&mut self, stack: Stack) -> StackId {
         self.scratch.clear();
         self.scratch
@@ -161,18 +139,10 @@ impl Stacks {
         self.notes[id.0 as usize].has_unnamed_code
     }
 
-    /// What to look up for such a frame.
-    pub(super) fn unnamed_code(&self, frame: FrameId) -> Option<CodeReference> {
-        if !self.bytecode.is_empty()
-            && let Some(bytecode) = self.bytecode.get(&frame)
-        {
-            return Some(bytecode.code);
-        }
+    /// The address to look up for such a frame.
+    pub(super) fn unnamed_code(&self, frame: FrameId) -> Option<u64> {
         match self.locations[frame.0 as usize] {
-            Location::Anonymous(address) => Some(CodeReference {
-                address: address.0,
-                length: None,
-            }),
+            Location::Anonymous(address) => Some(address.0),
             _ => None,
         }
     }
@@ -181,26 +151,12 @@ impl Stacks {
     pub(super) fn with_names(
         &mut self,
         id: StackId,
-        mut name: impl FnMut(CodeReference) -> Option<NameId>,
+        mut name: impl FnMut(u64) -> Option<NameId>,
     ) -> StackId {
         let mut stack = self.get(id).clone();
         for frame in &mut stack.frames {
             if let Some(name) = self.unnamed_code(*frame).and_then(&mut name) {
                 *frame = self.frame_id(Location::Named(name));
-            }
-        }
-        self.stack_id(stack)
-    }
-
-    /// The same stack, with the interpreter's native frames where bytecode has found no name.
-    pub(super) fn without_bytecode(&mut self, id: StackId) -> StackId {
-        if self.bytecode.is_empty() || !self.has_unnamed_code(id) {
-            return id;
-        }
-        let mut stack = self.get(id).clone();
-        for frame in &mut stack.frames {
-            if let Some(bytecode) = self.bytecode.get(frame) {
-                *frame = bytecode.native;
             }
         }
         self.stack_id(stack)

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_profile::StackId;
-use unspool_runtimes::{CodeLog, CodeReference, Lookup, Names};
+use unspool_runtimes::{CodeLog, Lookup, Names};
 
 use super::sample::InternedSample;
 use super::stacks::Stacks;
@@ -41,21 +41,12 @@ pub(super) enum Release {
 impl Unnamed {
     /// Holds a sample of the process that writes `log`.
     pub(super) fn hold(&mut self, log: CodeLog, sample: InternedSample) {
-        self.batch_of(log).samples.push(sample);
-        self.samples += 1;
-    }
-
-    /// Notes that the process that should write `log` was sampled, so that the user is told if it
-    /// does not.
-    pub(super) fn expect(&mut self, log: CodeLog) {
-        self.batch_of(log);
-    }
-
-    fn batch_of(&mut self, log: CodeLog) -> &mut Batch {
-        self.batches.entry(log.id()).or_insert_with(|| Batch {
+        let batch = self.batches.entry(log.id()).or_insert_with(|| Batch {
             log,
             samples: Vec::new(),
-        })
+        });
+        batch.samples.push(sample);
+        self.samples += 1;
     }
 
     /// Names some samples, and moves them to `named`.
@@ -80,16 +71,13 @@ impl Unnamed {
                 rename(&mut batch.samples, lookup, stacks);
             });
             self.samples -= batch.samples.len();
-            for mut sample in batch.samples {
-                sample.stack = stacks.without_bytecode(sample.stack);
-                named.push(sample);
-            }
+            named.append(&mut batch.samples);
         }
     }
 }
 
 /// Each piece of code that `samples` have no name for, once and in order.
-fn unnamed_code_of(samples: &[InternedSample], stacks: &Stacks) -> Vec<CodeReference> {
+fn unnamed_code_of(samples: &[InternedSample], stacks: &Stacks) -> Vec<u64> {
     let distinct: FxHashSet<StackId> = samples.iter().map(|sample| sample.stack).collect();
     let mut unnamed = FxHashSet::default();
     for stack in distinct {

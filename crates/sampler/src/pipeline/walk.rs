@@ -35,6 +35,7 @@ pub(super) struct UserWalk {
     generation: Option<u64>,
     /// The index of the frame from which the user walker started.
     first_own: usize,
+    has_read_ahead: bool,
 }
 
 /// A walk that cannot go on until it has something.
@@ -130,6 +131,7 @@ impl UserWalk {
             readings: copy.readings,
             generation: None,
             first_own: 0,
+            has_read_ahead: false,
         })
     }
 
@@ -163,6 +165,7 @@ impl UserWalk {
             stack: hand_off.stack,
             generation,
             first_own: stepped,
+            has_read_ahead: false,
         })
     }
 
@@ -172,11 +175,21 @@ impl UserWalk {
         files: &Files,
     ) -> Result<WalkedSample<'static>, Suspended> {
         match self.run(files, Rules::All) {
-            Ok(end) => Ok(self.end_with(end)),
+            Ok(end) => Ok(self.end_with(end, files)),
             Err(awaited) => Err(Suspended {
                 walk: self,
                 awaited,
             }),
+        }
+    }
+
+    /// Has the runtimes read what they will need, the first time that the walk must wait.
+    pub(super) fn read_ahead(&mut self, files: &Files) {
+        let runtimes = self.header.runtimes.get();
+        if !self.has_read_ahead && runtimes.has_runtime() {
+            self.has_read_ahead = true;
+            let code = Code::of(&self.header, files);
+            runtimes.read_ahead(&self.walk, &self.stack, self.header.time, &code);
         }
     }
 
@@ -201,10 +214,11 @@ impl UserWalk {
                 let runtimes = self.header.runtimes.get();
                 let time = self.header.time;
                 rule = match (
-                    runtimes.step_in_runtime(&self.walk, &self.stack, time),
+                    runtimes.step_in_runtime(&self.walk, &self.stack, time, &mut self.readings),
                     place,
                 ) {
-                    (Some(rule), _) => rule,
+                    (Some(Ok(rule)), _) => rule,
+                    (Some(Err(cut)), _) => return Ok(End::Cut(cut)),
                     (None, _) if rules == Rules::Kernels => Rule::Missing,
                     // An interrupted function may not have set its frame pointer yet.
                     (None, Some((file, offset))) if self.walk.frames.len() == 1 => {
@@ -235,9 +249,16 @@ impl UserWalk {
     }
 
     /// The sample with the frames so far. The copy of the stack is dropped here.
-    pub(super) fn end_with(mut self: Box<Self>, end: End) -> WalkedSample<'static> {
+    pub(super) fn end_with(mut self: Box<Self>, end: End, files: &Files) -> WalkedSample<'static> {
         let runtimes = self.header.runtimes.get();
-        runtimes.read_stack_copy(&self.walk, self.first_own, &self.stack, &mut self.readings);
+        runtimes.read_stack_copy(
+            &self.walk,
+            self.first_own,
+            &self.stack,
+            self.header.time,
+            &mut self.readings,
+            &Code::of(&self.header, files),
+        );
         let user = UserFrames {
             frames: self.walk.frames.into(),
             end,

@@ -136,6 +136,10 @@ impl Processes {
                 }
                 if let Some(process) = self.by_pid.get_mut(&task.pid) {
                     process.add_thread(task.tid, name.into());
+                    // A runtime that has renamed a thread may do so again before its next sample.
+                    if let Some(thread) = process.threads.get_mut(&task.tid) {
+                        thread.ask_name(task.tid, &process.mappings.runtimes);
+                    }
                 }
             }
             Change::Exited(task) => self.exit(task, time),
@@ -321,12 +325,18 @@ impl Processes {
             );
         }
         let state = process.threads.get_mut(&task.tid)?;
+        if state.ask_name(task.tid, &process.mappings.runtimes)
+            && let Some(id) = state.id
+        {
+            self.sampled_threads[id.0 as usize].thread.name = state.shown_name().to_string();
+        }
+        let name = state.shown_name().clone();
         let thread = *state.id.get_or_insert_with(|| {
             self.sampled_threads.push(SampledThread {
                 thread: Thread {
                     pid: task.pid,
                     tid: task.tid,
-                    name: state.name.to_string(),
+                    name: name.to_string(),
                 },
                 description: process.described.description.clone(),
             });

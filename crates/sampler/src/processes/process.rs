@@ -8,6 +8,7 @@ use unspool_profile::ThreadId;
 
 use super::description::Described;
 use super::mappings::Mappings;
+use super::runtimes::SharedRuntimes;
 
 #[derive(Default)]
 pub(super) struct Process {
@@ -27,6 +28,29 @@ pub(super) struct ThreadState {
     /// Given when it is first sampled under this name.
     pub(super) id: Option<ThreadId>,
     pub(super) exited_at: Option<u64>,
+    /// What its runtime calls it, and how many samples it has had without that.
+    runtime_name: Option<Rc<str>>,
+    samples_unnamed: u64,
+}
+
+impl ThreadState {
+    /// The name that its samples get.
+    pub(super) fn shown_name(&self) -> &Rc<str> {
+        self.runtime_name.as_ref().unwrap_or(&self.name)
+    }
+
+    /// Asks the runtimes for its name, unless they have given one. Most threads never get one, so
+    /// this asks ever more seldom. True if it has got one now.
+    pub(super) fn ask_name(&mut self, tid: u32, runtimes: &SharedRuntimes) -> bool {
+        if self.runtime_name.is_some() || runtimes.is_empty() {
+            return false;
+        }
+        self.samples_unnamed += 1;
+        if self.samples_unnamed.is_power_of_two() {
+            self.runtime_name = runtimes.get().thread_name(tid).map(Rc::from);
+        }
+        self.runtime_name.is_some()
+    }
 }
 
 impl Process {
@@ -56,6 +80,8 @@ impl Process {
                 name,
                 id: None,
                 exited_at: None,
+                runtime_name: None,
+                samples_unnamed: 0,
             },
         );
     }

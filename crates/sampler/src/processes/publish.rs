@@ -81,6 +81,9 @@ impl Published {
         let Some(mut stamp) = self.stamp.take() else {
             return;
         };
+        if self.needs.lacks_bytes > 0 {
+            tables.make_room(self.needs.lacks_bytes);
+        }
         if !self.is_strict {
             stamp.lock_sequence = 0;
         }
@@ -133,11 +136,9 @@ fn kernel_mappings(
 ) -> Vec<layout::Mapping> {
     let generated_rules = match in_generated_code {
         InGeneratedCode::FramePointer => MappingRules::FramePointer,
-        InGeneratedCode::FramePointerOrHandOff => MappingRules::FramePointerOrHandOff,
         InGeneratedCode::WatchedFramePointer => MappingRules::WatchedFramePointer,
         InGeneratedCode::HandOff => MappingRules::NotLoaded,
     };
-    let is_generated = |mapping: &Mapping| matches!(mapping.backing.current(), Backing::Anonymous);
     let mut all = Vec::new();
     let mut mappings = space.mappings().peekable();
     while let Some(mapping) = mappings.next() {
@@ -147,7 +148,7 @@ fn kernel_mappings(
                 // A JIT compiler's code is many adjacent mappings, which the walker need not tell
                 // apart.
                 while let Some(next) = mappings
-                    .next_if(|next| next.addresses.start == addresses.end && is_generated(next))
+                    .next_if(|next| next.addresses.start == addresses.end && next.is_generated())
                 {
                     addresses.end = next.addresses.end;
                 }

@@ -61,6 +61,11 @@ impl Mapping {
         }
     }
 
+    /// Whether it is known by now to have none.
+    pub(crate) fn is_generated(&self) -> bool {
+        matches!(self.backing.current(), Backing::Anonymous)
+    }
+
     /// That file, and the offset in it of `address`.
     pub(crate) fn locate(&self, address: RuntimeAddress) -> Option<(&Rc<MappedFile>, FileOffset)> {
         match self.backing.current() {

@@ -73,7 +73,7 @@ fn python_is_blamed_outside_site_packages() {
 }
 
 #[test]
-fn node_is_blamed_outside_node_modules_and_a_perf_map_gives_no_line() {
+fn node_is_blamed_outside_node_modules() {
     let report = Shell::new().run(
         r"mkdir -p node_modules/dep
         echo 'exports.spin = () => {
@@ -81,11 +81,10 @@ fn node_is_blamed_outside_node_modules_and_a_perf_map_gives_no_line() {
             for (let i = 0; i < 6e7; i++) sum = (sum * 31 + i) % 1000003;
         }' >node_modules/dep/index.js
         printf 'function work() {\n  require(`dep`).spin();\n}\nwork();\n' >app.js
-        unspool record -o a.pb.gz -- unshare -m sh $SRC/../../record/programs/runtimes/own_tmp.sh \
-            $TOOLCHAINS/node-24/bin/node --perf-basic-prof app.js
+        unspool record -o a.pb.gz -- $TOOLCHAINS/node-24/bin/node --no-enable-lazy-source-positions app.js
         unspool report a.pb.gz",
     );
-    assert_first(&report, "app.js, line unknown work (app.js)");
+    assert_first(&report, "app.js:2 work (app.js) require(`dep`).spin();");
 }
 
 #[test]
@@ -106,8 +105,8 @@ fn rust_is_blamed_outside_the_registry() {
 #[test]
 fn a_java_method_with_no_line_does_not_pass_its_cost_to_its_caller() {
     let report = Shell::new().run(
-        "PATH=$TOOLCHAINS/java-21/bin:$PATH; javac -d . $SRC/own/Hot.java
-        unspool record -o a.pb.gz -- java -XX:+PreserveFramePointer -XX:-Inline Hot >/dev/null
+        "PATH=$TOOLCHAINS/java-21/bin:$PATH; javac -g:source -d . $SRC/own/Hot.java
+        unspool record -o a.pb.gz -- java -XX:-Inline Hot >/dev/null
         unspool report a.pb.gz",
     );
     assert_first(&report, "Hot.java, line unknown Hot.hot");

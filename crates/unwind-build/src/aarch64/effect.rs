@@ -31,6 +31,9 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
         Instruction::Constant { to, .. } | Instruction::Write(to) => effect.set(to, Value::Unknown),
         Instruction::Access(access) => effect = effect_of_access(access),
         Instruction::Transfer(Flow::Call(_)) => effect.destroy(CHANGED_BY_CALLS),
+        Instruction::Transfer(Flow::JumpIndirect) => {
+            effect.jump_register = Some(Register((word >> 5 & 31) as u8));
+        }
         Instruction::SystemCall => effect.set(Abi::RESULT, Value::Unknown),
         Instruction::Transfer(_) | Instruction::Other => {}
     }

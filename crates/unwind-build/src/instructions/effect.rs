@@ -43,6 +43,8 @@ pub(crate) struct Effect {
     stores: [Option<Store>; 2],
     /// The instruction has an operand at an offset from the frame pointer.
     pub(crate) addresses_by_fp: bool,
+    /// It jumps to the address in this register.
+    pub(crate) jump_register: Option<Register>,
 }
 
 impl Effect {
@@ -70,6 +72,18 @@ impl Effect {
 
     pub(crate) fn changes(&self, register: Register) -> bool {
         self.changed >> register.0 & 1 != 0
+    }
+
+    pub(crate) fn changed_registers(&self) -> impl Iterator<Item = Register> {
+        let numbers = self.changed.trailing_zeros()..u32::BITS - self.changed.leading_zeros();
+        let registers = numbers.map(|number| Register(number as u8));
+        registers.filter(|&register| self.changes(register))
+    }
+
+    /// The base, the offset and the source of each store.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = (Register, i32, Option<Register>)> {
+        let stores = self.stores.into_iter().flatten();
+        stores.map(|store| (store.base, store.offset, store.source))
     }
 
     /// The value of `register` after the instruction.

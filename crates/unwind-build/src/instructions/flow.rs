@@ -7,15 +7,20 @@ pub(crate) type Flows = Vec<(Range<u64>, Flow)>;
 
 /// Where an instruction leads.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Flow {
+pub enum Flow {
+    /// To the next instruction.
     Next,
     /// With its target, if it states one.
     Call(Option<u64>),
+    /// There.
     Jump(u64),
     /// There, or to the next instruction.
     Branch(u64),
+    /// To an address in a register or in memory.
     JumpIndirect,
+    /// To the caller.
     Return,
+    /// Nowhere.
     Trap,
 }
 

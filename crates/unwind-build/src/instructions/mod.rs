@@ -9,7 +9,8 @@ mod set;
 mod unframed;
 
 pub(crate) use effect::{Decoded, Effect, Value};
-pub(crate) use flow::{Flow, Flows};
+pub use flow::Flow;
+pub(crate) use flow::Flows;
 pub(crate) use meet::if_equal;
 pub(crate) use set::{Infer, InstructionSet, LONGEST_CALL};
 pub use unframed::{Slot, Unframed};

@@ -26,6 +26,9 @@ pub(super) fn decode(code: &[u8], address: u64) -> Option<Decoded> {
     };
     let mut effect = effect_of(&instruction);
     effect.addresses_by_fp = instruction.memory_base() == Reg::RBP;
+    if flow == Flow::JumpIndirect {
+        effect.jump_register = general_register(instruction.op0_register());
+    }
     Some(Decoded {
         address,
         end: instruction.next_ip(),

@@ -83,7 +83,10 @@ fn headline(profile: &Profile, stats: &Stats, complete_share: &str) -> String {
     for (count, what) in [
         (stats.inferred, "inferred"),
         (stats.no_user_stack, "with no user stack"),
-        (stats.interpreter_unread, "without their Python frames"),
+        (
+            stats.interpreter_unread,
+            "without some of their runtime's frames",
+        ),
         (stats.waits_estimated, "waits without a stack of their own"),
         (stats.lost, "lost"),
     ] {

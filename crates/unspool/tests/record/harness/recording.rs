@@ -93,6 +93,11 @@ impl Recording {
         self.sum(|line| pattern.matches(&line.frames))
     }
 
+    /// Each stack's frames from the root, with its samples.
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = (&[String], u64)> {
+        self.lines.iter().map(|line| (&line.frames[..], line.count))
+    }
+
     /// Narrows the stacks to those that have a frame like `glob`.
     pub(crate) fn through(&self, glob: &str) -> Self {
         self.narrowed(|line| line.has(glob))

@@ -2,7 +2,7 @@
 
 use unspool_profile::Line;
 
-use crate::harness::scripts::{WALKERS, toolchain};
+use crate::harness::scripts::WALKERS;
 use crate::harness::{Outcome, Scratch, Truth, allowed, spends};
 
 const FRAMED: &str = "$CC -fno-omit-frame-pointer $SRC/runtimes/jit.c -o app";
@@ -91,21 +91,4 @@ fn a_gigantic_map_or_a_fifo_costs_only_the_names() {
 #[test]
 fn a_map_older_than_its_process_is_not_believed() {
     assert_stacks(&Scratch::new(FRAMED), "-- ./app stale", UNNAMED);
-}
-
-#[test]
-fn a_stub_of_the_jvm_that_borrows_the_frame_pointer_has_its_callers() {
-    let java = toolchain("java-21");
-    let scratch = Scratch::new(&format!("{java}/bin/javac -d . $SRC/runtimes/Hashing.java"));
-    for walker in WALKERS {
-        let recording = scratch.record(
-            walker,
-            &format!("{java}/bin/java -XX:+PreserveFramePointer Hashing"),
-        );
-        let whole = recording.count("THREAD;...;Hashing.main*;Hashing.hash*;...;StubRoutines*");
-        assert!(
-            whole >= 100 && recording.cut() <= 2 + recording.samples() / 50,
-            "{recording}"
-        );
-    }
 }

@@ -1,14 +1,16 @@
-//! HotSpot, against what `jstack` says of the same moment.
+//! HotSpot with no flag, against what `jstack` says of the same moment, and against programs whose
+//! calls are known.
 
 use std::collections::BTreeSet;
 
 use unspool_profile::Line;
 
+use super::callers::assert_true_callers;
 use super::releases::assert_each;
 use crate::harness::scripts::{KERNEL, USER, WALKERS, toolchain};
 use crate::harness::{Recording, Scratch};
 
-const FLAG: &str = "-XX:+PreserveFramePointer";
+const RELEASES: &[&str] = &["8", "11", "17", "20", "21", "22", "23", "24", "25"];
 const HOT: &str = "THREAD;...;JavaMain;...;Known.main*;Known.hot*";
 
 fn prepare(prefix: &str) -> Scratch {
@@ -51,7 +53,7 @@ fn check(prefix: &str) {
     let scratch = prepare(prefix);
     for walker in WALKERS {
         let outcome = scratch.run(&format!(
-            "$RECORD {walker} -- {prefix}/bin/java {FLAG} Known stand"
+            "$RECORD {walker} -- {prefix}/bin/java Known stand"
         ));
         let truth = main_thread(&outcome.stdout);
         let recording = scratch.recording(&outcome);
@@ -83,23 +85,117 @@ fn java_stacks_agree_with_jstack_through_jni_to_the_threads_root() {
 #[test]
 #[ignore = "runs under make test-runtimes"]
 fn every_runtime_of_java_has_its_true_stacks_or_one_note() {
-    let understood = ["17", "20", "21", "22", "23", "24", "25"];
-    assert_each("java", &understood, check);
-    assert_each("java", &understood, check_exceptions);
-    for release in ["8", "11"] {
-        let java = format!("{}/bin/java", toolchain(&format!("java-{release}")));
-        assert_one_note(&Scratch::new(""), &java, release);
+    for check in [check, check_exceptions, check_calls, check_unloading] {
+        assert_each("java", RELEASES, check);
+    }
+    assert_each("java", &["17", "21", "25"], check_collectors);
+    assert_each("java", &["21", "25"], check_virtual_threads);
+}
+
+fn compile(prefix: &str, program: &str) -> Scratch {
+    Scratch::new(&format!(
+        "{prefix}/bin/javac -d . $SRC/runtimes/{program}.java"
+    ))
+}
+
+const NO_INLINING: &str = "-XX:CompileCommand=quiet '-XX:CompileCommand=dontinline,Calls*::*'";
+
+#[track_caller]
+fn assert_calls(recording: &Recording) {
+    assert_true_callers(recording, 500);
+    let named = recording.thread("a thread with a name that is long, and é一");
+    assert!(named.through("Calls.run*").samples() >= 100, "{recording}");
+}
+
+fn check_calls(prefix: &str) {
+    let scratch = compile(prefix, "Calls");
+    for (walker, options) in [
+        (KERNEL, NO_INLINING),
+        (KERNEL, "-Xint"),
+        (KERNEL, ""),
+        (USER, NO_INLINING),
+    ] {
+        let command = format!("{prefix}/bin/java {options} Calls 600");
+        let recording = scratch.record(&format!("{walker} -F 1999"), &command);
+        // Java 8 does not tell the kernel that a thread has been renamed.
+        if prefix.ends_with("-8") {
+            assert_true_callers(&recording, 500);
+        } else {
+            assert_calls(&recording);
+        }
     }
 }
 
 #[test]
-fn without_the_flag_no_compiled_method_has_a_caller_and_the_summary_names_it() {
+fn short_calls_have_their_true_callers_in_prologues_adapters_and_stubs() {
+    check_calls(&toolchain("java-21"));
+}
+
+fn check_collectors(prefix: &str) {
+    let scratch = compile(prefix, "Calls");
+    for options in [
+        "UseSerialGC",
+        "UseParallelGC",
+        "UseZGC",
+        "UseShenandoahGC",
+        "PreserveFramePointer",
+    ] {
+        let command = format!("{prefix}/bin/java -Xmx64m -XX:+{options} Calls 600");
+        assert_calls(&scratch.record("-F 1999", &command));
+    }
+}
+
+#[test]
+fn a_running_jvm_in_a_container_is_read_on_attaching() {
     let prefix = toolchain("java-21");
-    let scratch = prepare(&prefix);
-    let outcome = scratch.run(&format!("$RECORD -- {prefix}/bin/java Known"));
-    outcome.assert_said(&["Java", FLAG]);
-    let hot = scratch.recording(&outcome).through("Known.hot_[j]");
-    hot.assert_all_match(50, &["[truncated: *];Known.hot_[j];..."]);
+    let scratch = compile(&prefix, "Calls");
+    let command = format!(
+        "unshare -fmp --mount-proc {prefix}/bin/java -XX:+UseZGC -XX:+ZGenerational Calls 1200"
+    );
+    assert_calls(&scratch.attach("", vec![scratch.start_gated(&command)]));
+}
+
+fn check_unloading(prefix: &str) {
+    let command = format!("{prefix}/bin/java -Xbatch -XX:+UseSerialGC -Xmx32m Unloading 800");
+    let recording = compile(prefix, "Unloading").record("-F 2999", &command);
+    let count = |class, callee| {
+        recording.count(&format!(
+            "...;Unloading${class}.run*;Unloading.{callee}*;..."
+        ))
+    };
+    assert!(
+        count("Odd", "odd") >= 50 && count("Even", "even") >= 50,
+        "{recording}"
+    );
+    assert_eq!(
+        count("Odd", "even") + count("Even", "odd"),
+        0,
+        "{recording}"
+    );
+}
+
+#[test]
+fn a_class_that_is_unloaded_lends_no_name() {
+    check_unloading(&toolchain("java-21"));
+}
+
+fn check_virtual_threads(prefix: &str) {
+    let scratch = compile(prefix, "Virtual");
+    let whole = "THREAD;...;*Continuation.enterSpecial*;...;Virtual$$Lambda.run*;Virtual.task*;\
+                 Virtual.descend*{201};Virtual.innermost*;Virtual.work*;...";
+    // Only the kernel walker reads the heap in time.
+    let cut = "[truncated: *];...";
+    for walker in WALKERS {
+        let recording = scratch.record(walker, &format!("{prefix}/bin/java Virtual"));
+        let working = recording.through("Virtual.work*");
+        working.assert_all_match(100, &[whole, cut]);
+        assert!(walker == USER || working.count(whole) >= 100, "{working}");
+    }
+}
+
+#[test]
+fn a_virtual_thread_has_the_frames_that_are_still_on_the_heap() {
+    check_virtual_threads(&toolchain("java-21"));
 }
 
 /// A method of `Thrower.java`. It calls `catching`, which calls `relaying`, which calls `throwing`.
@@ -149,19 +245,16 @@ fn assert_exceptions_have_their_methods(recording: &Recording, stub: &str) {
         assert_eq!(repeating.count(impossible), 0, "{impossible}: {repeating}");
     }
 
-    // The adapters between interpreted and compiled code move their return address, and are always
-    // cut.
-    let cut = recording.cut() - recording.count("[truncated: *];*adapters*");
+    // While the JVM replaces a frame with the interpreter's, it has none that can be walked.
+    let cut = recording.without("Deoptimization::unpack_frames*").cut();
     assert!(10 * cut <= repeating.samples(), "{recording}");
 }
 
 fn check_exceptions(prefix: &str) {
-    let scratch = Scratch::new(&format!(
-        "{prefix}/bin/javac -d . $SRC/runtimes/Thrower.java"
-    ));
+    let scratch = compile(prefix, "Thrower");
     let check = |walker: &str, options: &str, stub: &str| {
         let command = format!(
-            "{prefix}/bin/java {FLAG} -Xbatch -XX:CompileCommand=quiet \
+            "{prefix}/bin/java -Xbatch -XX:CompileCommand=quiet \
                 '-XX:CompileCommand=dontinline,Thrower::*' {options} Thrower"
         );
         let recording = scratch.record(&format!("{walker} -F 2999"), &command);
@@ -196,7 +289,7 @@ fn assert_one_note(scratch: &Scratch, java: &str, release: &str) {
 
 #[test]
 fn a_release_that_is_not_understood_says_so_once() {
-    // A JDK whose tables lack a type, as those of JDK 11 lack this one.
+    // A JDK whose tables lack a type, as a later one's may.
     let scratch = Scratch::new(&format!(
         r"jdk=$(realpath {}/lib/jvm); cp -as $jdk jdk
         for file in bin/java lib/libjli.so; do cp --remove-destination $jdk/$file jdk/$file; done

@@ -1,5 +1,6 @@
 //! Python, JavaScript, Java and other generated code, in one stack with native frames.
 
+mod callers;
 mod generated;
 mod java;
 mod node;

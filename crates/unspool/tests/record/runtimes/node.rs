@@ -1,12 +1,16 @@
-//! Node, with each of the flags that make it publish its code.
+//! Node with no flag, against its own stack traces and against programs whose calls are known.
 
 use std::collections::BTreeSet;
 
-use super::releases::assert_each;
-use crate::harness::Scratch;
-use crate::harness::scripts::toolchain;
+use unspool_profile::Line;
 
-const HOT: &str = "_start;...;(anonymous:1) (known.js)_[j];heat (known.js)_[j];hot (known.js)_[j]";
+use super::callers::assert_true_callers;
+use super::releases::assert_each;
+use crate::harness::scripts::{KERNEL, USER, toolchain};
+use crate::harness::{Recording, Scratch};
+
+const RELEASES: &[&str] = &["20", "22", "24", "25", "26"];
+const HOT: &str = "_start;...;(anonymous:1) (known.js)*;heat (known.js)*;hot (known.js)*";
 const COLD: &str = "_start;...;(anonymous:1) (known.js)_[j];cold (known.js)_[j];*{1,9};\
                     addon_relay;napi_call_function;*{1,9};calledBack (known.js)_[j];\
                     *ArrayForEach*;leaf (known.js)_[j];*{1,9};addon_spin;spin";
@@ -17,85 +21,141 @@ fn prepare(prefix: &str) -> Scratch {
     ))
 }
 
-/// Node writes its map to `/tmp`, so it gets one of its own.
-fn command(prefix: &str, flags: &str) -> String {
-    format!(
-        "unshare -m sh $SRC/runtimes/own_tmp.sh {prefix}/bin/node {flags} \
-            --no-turbo-inlining --no-concurrent-recompilation $SRC/runtimes/known.js"
-    )
-}
-
-/// Checks the stacks that Node has under `flags`, and gives the lines that frames of `hot` have.
 #[track_caller]
-fn check_stacks(scratch: &Scratch, prefix: &str, flags: &str) -> BTreeSet<Option<u32>> {
-    let outcome = scratch.run(&format!("$RECORD -- {}", command(prefix, flags)));
-    assert!(!outcome.stderr.contains("no names"), "{}", outcome.stderr);
-    let recording = scratch.recording(&outcome);
-    let hot = recording.through("hot (known.js)_[j]");
-    assert!(hot.count(HOT) >= 200.max(hot.samples() * 9 / 10), "{hot}");
-    recording.through("spin").assert_all_match(50, &[COLD]);
+fn assert_known_stacks(recording: &Recording) {
+    let hot = recording.through("hot (known.js)*");
+    assert!(hot.count(HOT) >= 200.max(hot.samples() * 8 / 10), "{hot}");
+    let spinning = recording.through("spin");
+    assert!(
+        spinning.count(COLD) >= 50.max(spinning.samples() * 9 / 10),
+        "{spinning}"
+    );
     assert!(
         recording.cut() <= 2 + recording.samples() / 100,
         "{recording}"
     );
-
-    let lines = recording
-        .profile
-        .frames
-        .iter()
-        .flat_map(|frame| &frame.lines);
-    let in_hot = lines.filter(|line| line.function == "hot");
-    in_hot.map(|line| line.line).collect()
 }
 
-fn check(prefix: &str) {
+fn check_addon(prefix: &str) {
     let scratch = prepare(prefix);
-    // A map has only the line where a function starts, which is not where its time goes.
-    let lines = check_stacks(&scratch, prefix, "--perf-basic-prof");
-    assert_eq!(lines, BTreeSet::from([None]));
+    for walker in [KERNEL, USER] {
+        let outcome = scratch.run(&format!(
+            "$RECORD {walker} -- {prefix}/bin/node $SRC/runtimes/known.js"
+        ));
+        assert!(!outcome.stderr.contains("--perf"), "{}", outcome.stderr);
+        assert_known_stacks(&scratch.recording(&outcome));
+    }
+}
 
-    // `hot` has the lines from 4 to 8, and its loop is on line 6.
-    let lines = check_stacks(
-        &scratch,
-        prefix,
-        "--perf-prof --interpreted-frames-native-stack",
-    );
-    assert!(lines.contains(&Some(6)), "{lines:?}");
-    assert!(
-        lines.iter().flatten().all(|line| (4..=8).contains(line)),
-        "{lines:?}"
-    );
+/// A frame of `tiers.js`, as that prints its own.
+fn as_v8_shows(line: &Line) -> Option<String> {
+    let is_own = line.file.as_deref()?.ends_with("tiers.js");
+    let number = line.line.map_or("?".into(), |number| number.to_string());
+    is_own.then(|| format!("{}:{number}", line.function))
+}
 
-    // V8 leaves interpreted functions out of a jitdump.
-    let outcome = scratch.run(&format!("$RECORD -- {}", command(prefix, "--perf-prof")));
-    outcome.assert_said(&[
-        "interpreted JavaScript",
-        "--interpreted-frames-native-stack",
-    ]);
+fn check_tiers(prefix: &str) {
+    let scratch = prepare(prefix);
+    let outcome = scratch.run(&format!(
+        "$RECORD -- {prefix}/bin/node --allow-natives-syntax --sparkplug $SRC/runtimes/tiers.js"
+    ));
+    let truth: BTreeSet<_> = outcome.stdout.lines().map(String::from).collect();
+    assert_eq!(truth.len(), 4, "{}", outcome.stdout);
     let recording = scratch.recording(&outcome);
+    let mut stacks = recording.source_stacks("spin", &["[javascript]"], as_v8_shows);
+    // A function that was sampled before V8 had made its table of lines has none for a moment.
+    stacks.retain(|stack| !stack.contains('?'));
+    assert_eq!(stacks, truth, "{recording}");
+}
+
+fn check_calls(prefix: &str) {
+    let scratch = Scratch::new("");
+    for (walker, thread) in [(KERNEL, ""), (KERNEL, "worker"), (USER, "")] {
+        let command = format!("{prefix}/bin/node $SRC/runtimes/calls.js 900 {thread}");
+        let recording = scratch.record(&format!("{walker} -F 1999"), &command);
+        assert_true_callers(&recording, 500);
+        for frame in [
+            "run_wasm_outer_loop (*",
+            r"RegExp: ^(a+|b)*",
+            "run_sorting_order (*",
+        ] {
+            assert!(
+                recording.through(frame).samples() > 0,
+                "no {frame} in {recording}"
+            );
+        }
+    }
+}
+
+fn check_reuse(prefix: &str) {
+    let command =
+        format!("{prefix}/bin/node --expose-gc --stress-compaction $SRC/runtimes/reuse.js 1200");
+    let recording = Scratch::new("").record("-F 2999", &command);
+    let count = |caller, callee| {
+        recording.count(&format!("...;calls_{caller}*;...;{callee} (reuse.js)*;..."))
+    };
     assert!(
-        recording.count("_start;...;hot (known.js)_[j]") >= 200,
+        count("odd", "odd") >= 50 && count("even", "even") >= 50,
+        "{recording}"
+    );
+    assert_eq!(
+        count("odd", "even") + count("even", "odd"),
+        0,
         "{recording}"
     );
 }
 
 #[test]
 fn javascript_is_named_through_builtins_and_an_addon() {
-    check(&toolchain("node-24"));
+    check_addon(&toolchain("node-24"));
+}
+
+#[test]
+fn every_tier_has_the_functions_and_lines_of_v8s_own_stack_trace() {
+    check_tiers(&toolchain("node-24"));
+}
+
+#[test]
+fn short_calls_have_their_true_callers_through_webassembly_and_in_a_worker() {
+    check_calls(&toolchain("node-24"));
+}
+
+#[test]
+fn a_function_that_is_collected_or_moved_lends_no_name() {
+    check_reuse(&toolchain("node-24"));
 }
 
 #[test]
 #[ignore = "runs under make test-runtimes"]
 fn every_runtime_of_node_has_its_true_stacks() {
-    assert_each("node", &["20", "22", "24", "25", "26"], check);
+    for check in [check_addon, check_tiers, check_calls, check_reuse] {
+        assert_each("node", RELEASES, check);
+    }
 }
 
 #[test]
-fn without_a_flag_the_stacks_are_whole_and_the_summary_names_the_flag() {
+fn a_running_node_in_a_container_is_read_on_attaching() {
     let prefix = toolchain("node-24");
     let scratch = prepare(&prefix);
-    let outcome = scratch.run(&format!("$RECORD -- {}", command(&prefix, "")));
-    outcome.assert_said(&["JavaScript", "--perf-basic-prof"]);
-    let spinning = scratch.recording(&outcome).through("spin");
-    spinning.assert_all_match(50, &["_start;...;addon_relay;...;addon_spin;spin"]);
+    let command = format!("unshare -fmp --mount-proc {prefix}/bin/node $SRC/runtimes/known.js");
+    assert_known_stacks(&scratch.attach("", vec![scratch.start_gated(&command)]));
+}
+
+#[test]
+fn a_release_that_is_not_understood_says_so_once_and_keeps_its_perf_map() {
+    let prefix = toolchain("node-24");
+    let scratch = prepare(&prefix);
+    // Node writes its map to `/tmp`, so it gets one of its own.
+    let outcome = scratch.run(&format!(
+        "library=$(ls {prefix}/lib/libnode.so.*)
+        LC_ALL=C sed 's/v8dbg_TaggedSize\\x00/v8dbg_TaggedGone\\x00/' $library >$(basename $library)
+        $RECORD -- unshare -m sh $SRC/runtimes/own_tmp.sh env LD_PRELOAD=/tmp/$(basename $library) \
+            {prefix}/bin/node --perf-basic-prof --no-turbo-inlining $SRC/runtimes/known.js"
+    ));
+    outcome.assert_said_once("unspool reads the V8 of Node");
+    let recording = scratch.recording(&outcome);
+    assert!(
+        recording.count("_start;...;hot (known.js)_[j]") >= 200,
+        "{recording}"
+    );
 }

@@ -57,6 +57,17 @@ fn check(prefix: &str) {
     let scratch = Scratch::new(NATIVE);
     assert_command_agrees(&scratch, &format!("{prefix}/bin/python3 known.py"));
 
+    let named = scratch.record("", &format!("{prefix}/bin/python3 names.py"));
+    for name in [
+        "a name that is long, and é一",
+        "a subclass with many attributes",
+    ] {
+        assert!(
+            named.thread(name).through("spin").samples() >= 50,
+            "{named}"
+        );
+    }
+
     const EVEN: &str = "02468";
     const ODD: &str = "13579";
     let reused = scratch.record("-F 2999", &format!("{prefix}/bin/python3 reuse.py"));
@@ -73,7 +84,7 @@ fn debians_stripped_python_has_its_true_stacks() {
 
 #[test]
 fn the_oldest_and_newest_releases_have_their_true_stacks() {
-    assert_each("python", &["3.9", "3.14"], check);
+    assert_each("python", &["3.9", "3.15"], check);
 }
 
 #[test]
@@ -82,7 +93,7 @@ fn every_runtime_of_python_has_its_true_stacks_or_one_note() {
     assert_each(
         "python",
         &[
-            "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+            "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15",
         ],
         check,
     );
@@ -91,7 +102,13 @@ fn every_runtime_of_python_has_its_true_stacks_or_one_note() {
         &["3.9", "3.10", "3.12", "3.13", "3.14"],
         check_shared_and_stripped,
     );
-    assert_each("python", &["3.8", "3.15"], |prefix| {
+    assert_each("python", &["3.13", "3.14", "3.15"], check_jit);
+    assert_each(
+        "python",
+        &["3.9", "3.10", "3.12", "3.14t", "3.15"],
+        check_user_walker,
+    );
+    assert_each("python", &["3.8"], |prefix| {
         let scratch = Scratch::new(NATIVE);
         let outcome = scratch.run(&format!("$RECORD -- {prefix}/bin/python3 known.py"));
         outcome.assert_said_once("is shown by its native frames");
@@ -160,12 +177,60 @@ down(3000)";
     spinning.assert_all_match(30, &[stack]);
 }
 
-#[test]
-fn the_user_walker_says_that_it_shows_the_interpreter_instead() {
+fn check_user_walker(prefix: &str) {
     let scratch = Scratch::new(NATIVE);
-    let outcome = scratch.run(&format!("$RECORD {USER} -- /usr/bin/python3 known.py"));
-    outcome.assert_said(&["Python's frames", "kernel walker"]);
-    assert_native_frames_only(&scratch, outcome);
+    let outcome = scratch.run(&format!("$RECORD {USER} -- {prefix}/bin/python3 known.py"));
+    let recording = scratch.recording(&outcome);
+    let stacks =
+        recording.source_stacks("spin", &["[python]"], |line| Some(as_python_prints(line)));
+    let is_found = |truth: &&str| stacks.contains(*truth);
+    assert!(
+        outcome.stdout.lines().filter(is_found).count() >= WAYS - 2,
+        "{stacks:?}"
+    );
+    // Any other has lost its innermost frames, and perhaps the line of the last that it has.
+    for stack in &stacks {
+        let outer = stack.rsplit_once(':').map_or("", |(outer, _)| outer);
+        assert!(
+            outcome.stdout.lines().any(|truth| truth.starts_with(outer)),
+            "{stack}"
+        );
+    }
+
+    let turns = scratch.record(USER, &format!("{prefix}/bin/python3 turns.py"));
+    assert!(turns.through("main (turns.py)").samples() >= 50, "{turns}");
+    // Either may pass for settled before it has first been seen to end.
+    let wrong = turns.count("...;summing (turns.py);...;*crc32*;...")
+        + turns.count("...;checking (turns.py);...;*factorial*;...");
+    assert!(100 * wrong <= 3 * turns.samples(), "{turns}");
+}
+
+#[test]
+fn the_user_walker_has_the_frames_that_last_and_leaves_out_those_that_do_not() {
+    check_user_walker("/usr");
+}
+
+fn check_jit(prefix: &str) {
+    let script = "import time
+def leaf(x): return len(str(x))
+def hot():
+    for x in range(100000): leaf(x)
+while time.thread_time() < 0.6: hot()";
+    let recording = Scratch::new("").record(
+        "",
+        &format!("env PYTHON_JIT=1 {prefix}/bin/python3 -c '{script}'"),
+    );
+    let compiled = recording.through("Python JIT*");
+    compiled.assert_at_least(
+        200,
+        &["_start;...;<module> (<string>);*{0,3};Python JIT*;..."],
+    );
+    assert!(50 * recording.cut() <= recording.samples(), "{recording}");
+}
+
+#[test]
+fn code_from_the_jit_has_its_python_callers() {
+    check_jit(&toolchain("python-3.15"));
 }
 
 /// `version` is a value of `Py_Version`.

@@ -9,8 +9,8 @@ use crate::harness::scripts::toolchain;
 use crate::harness::{Recording, Scratch};
 
 const FIXTURES: &str = "cp $SRC/runtimes/*.py .";
-const RELEASES: [&str; 8] = [
-    "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+const RELEASES: [&str; 9] = [
+    "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15",
 ];
 const LOST: &str = "[truncated: interpreter lost its callers]";
 

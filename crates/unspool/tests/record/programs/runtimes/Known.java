@@ -37,8 +37,8 @@ public class Known {
   static void watch() {
     try {
       while (state() == 0) Thread.sleep(5);
-      String jstack = System.getProperty("java.home") + "/bin/jstack";
-      new ProcessBuilder(jstack, "" + ProcessHandle.current().pid()).inheritIO().start().waitFor();
+      String jstack = System.getProperty("java.home").replaceAll("/jre$", "") + "/bin/jstack";
+      new ProcessBuilder(jstack, new java.io.File("/proc/self").getCanonicalFile().getName()).inheritIO().start().waitFor();
     } catch (Exception error) {
       throw new IllegalStateException(error);
     } finally {

@@ -1,4 +1,5 @@
 import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 
 /** Exceptions pass through relaying() into catching(). All that the JVM does for them happens below that. */
 public class Thrower {
@@ -42,7 +43,7 @@ public class Thrower {
   }
 
   public static void main(String[] arguments) {
-    var threads = ManagementFactory.getThreadMXBean();
+    ThreadMXBean threads = ManagementFactory.getThreadMXBean();
     long end = threads.getCurrentThreadCpuTime() + 400_000_000;
     while (threads.getCurrentThreadCpuTime() < end) r\u00e9p\u4e00\ud835\udc9c();
   }

@@ -24,5 +24,9 @@ function cold() {
   native.relay(calledBack);
 }
 
+if (process.env.GATE) {
+  console.error("ready");
+  require("node:fs").readFileSync(0);
+}
 heat();
 cold();

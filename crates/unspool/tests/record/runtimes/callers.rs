@@ -1,0 +1,52 @@
+//! The truth about `Calls.java` and `calls.js`, whose functions have their callers in their names.
+
+use crate::harness::Recording;
+
+/// Checks that each function whose name starts with `run` has its one true caller, in at least
+/// `least` samples, and that hardly any of their stacks is cut.
+#[track_caller]
+pub(super) fn assert_true_callers(recording: &Recording, least: u64) {
+    let mut samples = 0;
+    let mut cut = 0;
+    for (frames, count) in recording.stacks() {
+        let mut caller = Some("main");
+        let mut has_any = false;
+        for frame in frames {
+            // These stand for frames that are known to be missing.
+            if [
+                "[truncated",
+                "[anon]",
+                "[inlined calls",
+                "Interpreter",
+                "Builtins_InterpreterEntry",
+            ]
+            .iter()
+            .any(|start| frame.starts_with(start))
+            {
+                caller = None;
+            }
+            let Some(name) = own_name(frame) else {
+                continue;
+            };
+            let expected = name.rsplit_once('_').map_or("main", |(outer, _)| outer);
+            assert!(caller.is_none_or(|caller| caller == expected), "{frames:?}");
+            caller = Some(name);
+            has_any = true;
+        }
+        if has_any {
+            samples += count;
+            cut += count * u64::from(frames[0].starts_with("[truncated"));
+        }
+    }
+    assert!(samples >= least, "only {samples}: {recording}");
+    assert!(100 * cut <= 2 * samples, "{cut} are cut: {recording}");
+}
+
+fn own_name(frame: &str) -> Option<&str> {
+    let name = match frame.strip_prefix("Calls") {
+        Some(method) => method.split_once('.')?.1,
+        None => frame.split_once(" (")?.0,
+    };
+    let name = name.split("_[").next()?;
+    (name == "run" || name.starts_with("run_")).then_some(name)
+}
