@@ -13,7 +13,7 @@ CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_RO
 # Usage: $(call LONG_TEST,PACKAGE,FILTER) runs a package's ignored tests with that in their names, optimised.
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
-.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench dist
+.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench bench-runtimes dist
 
 build:
 	cargo build --locked --release
@@ -93,6 +93,11 @@ dist: tools
 # Needs cargo-fuzz and a nightly Rust.
 fuzz:
 	fuzz/run $(FUZZ_SECONDS)
+
+# As in: make bench-runtimes BENCH="churn 60"
+bench-runtimes: tools
+	cargo build --locked --release -p unspool
+	$(AS_ROOT) crates/bench/workloads/runtimes/measure.py target/release/unspool $(BENCH)
 
 # BENCH picks sections and options, as in: make bench BENCH="fast --only chain"
 bench: tools

@@ -77,7 +77,7 @@ fn steady_recording(bench: &Bench, workload: Workload) -> Result<Costs> {
     let period = RECORD.period;
     let mut start = period;
     let mut usual_window = period;
-    if workload.is_real() {
+    if workload.is_real() || matches!(workload, Workload::Java) {
         start = period * WARM_UP.div_duration_f64(period).ceil() as u32;
         usual_window = 2 * period;
     }

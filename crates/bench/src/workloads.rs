@@ -16,6 +16,8 @@ pub(crate) enum Workload {
     Stacks(&'static str, u32, Caches),
     /// A release in `target/toolchains`, or none for Debian's; and a script.
     Python(Option<&'static str>, &'static str),
+    /// A chain of 40 compiled methods, on the release that `make test` uses.
+    Java,
     Clang,
     Rustc,
     /// The Go compiler builds its standard library.
@@ -70,7 +72,7 @@ pub(crate) enum Build {
 /// The synthetic workloads on which the slower comparisons are made.
 pub(crate) const HEADLINE: [&str; 3] = ["chain of 32", "chain of 120", "random paths"];
 
-pub(crate) const ALL: [(&str, Workload); 18] = [
+pub(crate) const ALL: [(&str, Workload); 19] = [
     ("chain of 8", Workload::Stacks("chain", 8, Caches::Warm)),
     ("chain of 32", Workload::Stacks("chain", 32, Caches::Warm)),
     ("chain of 120", Workload::Stacks("chain", 120, Caches::Warm)),
@@ -105,6 +107,7 @@ pub(crate) const ALL: [(&str, Workload); 18] = [
         "30 frames of Python 3.14",
         Workload::Python(Some("3.14"), "chain.py"),
     ),
+    ("40 frames of Java", Workload::Java),
     ("clang++", Workload::Clang),
     ("Go", Workload::Go),
     ("Node", Workload::Node),
@@ -193,6 +196,13 @@ impl Workloads {
                 };
                 &format!("exec \"{prefix}/bin/python3\" \"$0/{script}\"")
             }
+            Workload::Java => &format!(
+                "exec \"$0/../../../target/toolchains/java-21/bin/java\" -XX:-Inline {} \"$0/runtimes/Chain.java\"",
+                match build {
+                    Build::Usual => "",
+                    Build::WithFramePointers => "-XX:+PreserveFramePointer",
+                }
+            ),
             Workload::Clang => "while clang++ -O2 -c \"$0/heavy.cc\" -o \"$1/heavy.o\"; do :; done",
             Workload::Rustc => "while rustc -O \"$0/heavy.rs\" -o \"$1/heavy\"; do :; done",
             Workload::Go => "exec sh \"$0/go.sh\" \"$1\"",

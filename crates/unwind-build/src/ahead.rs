@@ -1,6 +1,8 @@
 //! Follows generated code ahead to a place whose rule its runtime knows, and so finds the rule at
 //! the start. Unlike [`Deduction`](crate::Deduction), this needs no return, and lets the return
 //! address and the caller's stack pointer pass through any register, as an interpreter's do.
+//!
+//! Two registers are never taken to point to the same place, unless an instruction ahead makes them.
 
 use std::collections::VecDeque;
 
@@ -217,13 +219,13 @@ mod tests {
             ..HOST.entry
         };
         let entry: [&[u8]; 8] = [
-            &[0x58],             // pop %rax
-            &[0x6a, 0x00],       // 1: push $0
-            &[0x7f, 0xfc],       // jg 1b
-            &[0x50],             // push %rax
-            &[0x55],             // push %rbp
-            &[0x48, 0x8b, 0xec], // mov %rsp, %rbp
-            &[0x41, 0x55],       // push %r13
+            &[0x58],                         // pop %rax
+            &[0x6a, 0x00],                   // 1: push $0
+            &[0x7f, 0xfc],                   // jg 1b
+            &[0x50],                         // push %rax
+            &[0x55],                         // push %rbp
+            &[0x41, 0x55],                   // push %r13
+            &[0x48, 0x8d, 0x6c, 0x24, 0x08], // lea 8(%rsp), %rbp
             &[0x90],
         ];
         let sender = from(R13, 0);
@@ -234,7 +236,7 @@ mod tests {
             (sender, held_by(RAX), Saved::Same),
             (sender, at(SP, 0), Saved::Same),
             (sender, at(SP, 8), at(SP, 0)),
-            (sender, at(FP, 8), at(FP, 0)),
+            (loaded(SP, 0, 0), at(SP, 16), at(SP, 8)),
             (built.cfa, built.pc, built.fp),
         ];
         assert_eq!(rules(&entry, built), expected);

@@ -9,7 +9,7 @@ use super::cache::Missing;
 use super::interpreter::{Unframed, WHOLE_FRAME};
 use super::layout::{
     HOTSPOT_BYTECODE_REGISTER, HOTSPOT_INTERPRETED, HOTSPOT_INTERPRETED_SOMEWHERE,
-    HOTSPOT_METHOD_FROM_FP, HOTSPOT_METHOD_REGISTER, HOTSPOT_ORIGINAL_PC, Item,
+    HOTSPOT_METHOD_FROM_FP, HOTSPOT_METHOD_REGISTER, HOTSPOT_ORIGINAL_PC, IS_ARM64, Item,
 };
 use super::running::Running;
 use super::site::Role;
@@ -18,6 +18,7 @@ use crate::readings::Items;
 use crate::request::Lesson;
 use crate::runtime::{CurrentFrame, WaitingStack};
 
+const MOV_RBP_PUSH_R13: [u8; 5] = [0x48, 0x8b, 0xec, 0x41, 0x55];
 const MAX_METHOD_BYTES: u64 = 1 << 16;
 
 impl Running {
@@ -79,7 +80,13 @@ impl Running {
         };
         let rule = self.interpreter_rules.entry(frame).or_insert_with(|| {
             let mut ahead = Ahead::new(|at, length| self.vm.layout.memory.up_to(at, length));
-            ahead.rule(frame.pc().0, |next| interpreter.landmark(kind, next))
+            // Between these two, the slot that the frame pointer leads to has yet to be filled
+            // through the stack pointer. The rule from before the first still holds.
+            let mut pc = frame.pc().0;
+            if !IS_ARM64 && self.vm.layout.memory.get(pc - 3) == Some(MOV_RBP_PUSH_R13) {
+                pc -= 3;
+            }
+            ahead.rule(pc, |next| interpreter.landmark(kind, next))
         });
         let rule = rule.ok_or(Cut::HalfBuiltFrame)?;
         self.teach(address, 0, rule);

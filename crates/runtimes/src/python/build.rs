@@ -108,13 +108,14 @@ mod tests {
     /// its headers.
     fn assert_agrees_with_headers(release: &str) {
         let python = installation(release);
-        // From 3.15, conda-forge's executable is linked to the library.
-        let path = if release == "3.15" {
-            "lib/libpython3.15.so.1.0"
-        } else {
-            "bin/python3"
-        };
-        let file = Elf::open(&python.join(path)).expect("run scripts/toolchains");
+        // Some of conda-forge's executables are linked to the library.
+        let library = Elf::open(&python.join(format!("lib/libpython{release}.so.1.0")));
+        let program = Elf::open(&python.join("bin/python3")).expect("run scripts/toolchains");
+        let is_static = Dynamic::read(&program)
+            .unwrap()
+            .export("_PyEval_EvalFrameDefault")
+            .is_some();
+        let file = if is_static { program } else { library.unwrap() };
         let exports = Dynamic::read(&file).unwrap();
         let build = PythonBuild::examine(&file, &exports).unwrap();
         let mut ours = build.config;
