@@ -49,7 +49,9 @@ GLOBAL int v8_read_function(u32 cpu_number, u32 index, u64 fp, u64 function) {
   u32 function_id = fields[V8_FUNCTION_ID_FROM_SCRIPT / 8] >> 32;
   ADD_ITEM(cpu, struct v8_frame, .kind = V8_JAVASCRIPT, .index = index, .offset = v8_bytecode_offset(cpu, index, fp),
            .object = shared, .script_id = state->last_script_id, .function_id = function_id);
-  tell_if_new(cpu, mix(mix(key_in_process(cpu, shared), state->last_script_id), frame_address(cpu, index)));
+  // User space keeps the tables of a whole piece of code, so a function is news only in another page.
+  u64 page = frame_address(cpu, index) >> 12;
+  tell_if_new(cpu, mix(mix(key_in_process(cpu, shared), state->last_script_id), page));
   return 0;
 }
 

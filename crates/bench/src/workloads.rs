@@ -197,7 +197,8 @@ impl Workloads {
                 &format!("exec \"{prefix}/bin/python3\" \"$0/{script}\"")
             }
             Workload::Java => &format!(
-                "exec \"$0/../../../target/toolchains/java-21/bin/java\" -XX:-Inline {} \"$0/runtimes/Chain.java\"",
+                "PATH=$0/../../../target/toolchains/java-21/bin; javac -d \"$1/$$\" \"$0/runtimes/Chain.java\"
+                exec java -cp \"$1/$$\" -XX:-Inline {} Chain",
                 match build {
                     Build::Usual => "",
                     Build::WithFramePointers => "-XX:+PreserveFramePointer",

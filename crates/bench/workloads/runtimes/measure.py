@@ -26,7 +26,9 @@ NODE = f"{TOOLCHAINS}/node-24/bin/node"
 
 JAVAC = [f"{JAVA_HOME}/bin/javac", "-nowarn", "--patch-module", "java.xml=java.xml", "-d", "classes", "@sources"]
 MAVEN = ["mvn", "--quiet", "-Dmaven.repo.local=repository", "clean", "package"]
-TSC = ["node_modules/typescript/lib/tsc.js", "--allowJs", "--checkJs", "--noEmit", "--target", "es2022", "checked.js"]
+ESLINT = ROOT / "crates/profile/viewer/node_modules/eslint/lib"
+TSC = ["node_modules/typescript/lib/tsc.js", "--checkJs", "--strict", "--target", "esnext", "--outDir", "compiled"]
+TSC += [str(path) for path in sorted(ESLINT.rglob("*.js"))]
 POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>example</groupId><artifactId>server</artifactId><version>1</version>
 <properties><maven.compiler.source>17</maven.compiler.source><maven.compiler.target>17</maven.compiler.target></properties>
@@ -48,7 +50,6 @@ def prepare() -> None:
     Path("sources").write_text("\n".join(name for name in names if name.endswith(".java")))
     run(JAVAC[0], "-d", ".", f"{HERE}/Server.java", f"{HERE}/Loading.java")
     run("npm", "install", "--prefix", ".", "typescript@5.9")
-    shutil.copy("node_modules/typescript/lib/_tsc.js", "checked.js")
     Path("pom.xml").write_text(POM)
     Path("src/main/java").mkdir(parents=True, exist_ok=True)
     shutil.copy(HERE / "Server.java", "src/main/java")

@@ -23,6 +23,12 @@ use crate::names::{NameId, Names};
 /// What was read holds for samples this many nanoseconds before and after, unless a class has been
 /// unloaded in between. Code that has only been replaced lingers until a collection finds it idle.
 const GRACE: u64 = 10_000_000;
+/// A method that has not been unloaded changes only if an agent redefines it.
+const GRACE_FOR_METHODS: u64 = 1_000_000_000;
+/// Code that samples keep meeting at least this often has had no time to be idle through a
+/// collection, and is looked at less often.
+const BUSY_GAP: u64 = 3_000_000;
+const GRACE_WHILE_BUSY: u64 = 200_000_000;
 const MAX_CACHED: usize = 1 << 17;
 
 /// Why a frame has no site.
@@ -38,6 +44,8 @@ pub(super) struct CachedBlob {
     pub(super) blob: Blob,
     /// When it was last seen to be there.
     seen_at: Cell<u64>,
+    /// The time of the last sample that it was taken to be in.
+    sampled_at: Cell<u64>,
     /// The counts of unloaded classes at which it is known to have been there.
     unloaded: Cell<Counts>,
     is_replaced: Cell<bool>,
@@ -147,6 +155,7 @@ impl Cache {
             } else {
                 unloaded
             })),
+            sampled_at: 0.into(),
             is_replaced: false.into(),
             rules: RefCell::default(),
         });
@@ -287,13 +296,17 @@ impl CachedBlob {
         if moment.unloaded.first < known.first {
             return false;
         }
-        if known.covers(moment.unloaded) && moment.time <= self.seen_at.get() + GRACE {
+        let is_busy = moment.time <= self.sampled_at.get() + BUSY_GAP;
+        let grace = if is_busy { GRACE_WHILE_BUSY } else { GRACE };
+        if known.covers(moment.unloaded) && moment.time <= self.seen_at.get() + grace {
+            self.sampled_at.set(moment.time);
             return true;
         }
         let now = perf::now();
         let is_there = self.blob.is_still_there(vm);
         if is_there {
             self.seen_at.set(now);
+            self.sampled_at.set(moment.time);
             // Code is still there for a while after its class has been counted as unloaded.
             let last = known.last.max(moment.unloaded.first);
             self.unloaded.set(Counts { last, ..known });
@@ -306,7 +319,12 @@ impl CachedMethod {
     /// Whether it was in its place at `moment`. If another certainly was, this becomes that.
     fn update(&mut self, vm: &Vm, address: u64, moment: Moment) -> bool {
         let is_covered = self.unloaded.covers(moment.unloaded);
-        if is_covered && moment.time <= self.seen_at + GRACE {
+        let grace = if vm.unloading.is_exact {
+            GRACE_FOR_METHODS
+        } else {
+            GRACE
+        };
+        if is_covered && moment.time <= self.seen_at + grace {
             return true;
         }
         let new = Method::read(vm, address);

@@ -108,6 +108,15 @@ impl Namer<'_> {
         if is_by_kernel && self.moment.time <= site.is_suspect_until && items.is_empty() {
             return Err(Cut::MappingChanged);
         }
+        // Most frames have called another method, and there is nothing more to them.
+        if items.is_empty()
+            && !site.is_deduced
+            && !frame.is_interrupted()
+            && let Some(name) = site.name(self.names)
+        {
+            self.frames.replace(index, name);
+            return Ok(());
+        }
         let (code, rule, is_deduced) = (site.code.clone(), site.rule, site.is_deduced);
         let name = match find(items, HOTSPOT_ORIGINAL_PC) {
             Some(item) => self.returning_to(item.word),

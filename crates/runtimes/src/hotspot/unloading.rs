@@ -53,6 +53,8 @@ pub(super) struct Unloading {
     layout: Layout,
     /// The address of the count. Without one it stays zero.
     pub(super) counter: Option<u64>,
+    /// It counts the classes themselves.
+    pub(super) is_exact: bool,
     /// Oldest first.
     periods: RefCell<VecDeque<Period>>,
 }
@@ -64,9 +66,11 @@ impl Unloading {
             let heap = layout.pointer(0, "Universe._collectedHeap")?;
             layout.address(heap, "CollectedHeap._total_collections")
         };
+        let classes = find_counter(layout);
         Self {
             layout: layout.clone(),
-            counter: find_counter(layout).or_else(collections),
+            counter: classes.or_else(collections),
+            is_exact: classes.is_some(),
             periods: RefCell::default(),
         }
     }

@@ -6,8 +6,7 @@ use std::ops::Range;
 
 use super::function::bytecode_in;
 use super::heap::{Heap, Object};
-use super::positions::{MAX_INLINING, Position, bytecode_at, position_at};
-use super::translation;
+use super::translation::{self, InterpretedFrame};
 use crate::memory::field;
 
 /// Headers are aligned to this at least.
@@ -17,7 +16,6 @@ const PAGE: u64 = 4096;
 /// No header is looked for further back than this.
 const MAX_CODE_BYTES: u64 = 2 << 20;
 const KIND_BITS: u32 = 15;
-const INLINING_BYTES: u64 = 16;
 /// Where a `JSRegExp` has its data and its source. From V8 13 the data has the source too.
 const REGEXP_DATA: u16 = 24;
 const REGEXP_SOURCE: u16 = 32;
@@ -43,12 +41,6 @@ pub(super) enum Tier {
     RegExp,
     /// A wrapper, or a copy of a builtin.
     Stub,
-}
-
-/// A function that some code comes from, and where in its script.
-pub(super) struct Origin {
-    pub(super) shared: Object,
-    pub(super) position: Option<u32>,
 }
 
 impl Compiled {
@@ -108,7 +100,7 @@ impl Compiled {
             && Self::read(heap, self.header, self.object).as_ref() == Some(self)
     }
 
-    fn offset_of(&self, address: u64) -> u32 {
+    pub(super) fn offset_of(&self, address: u64) -> u32 {
         (address - self.instructions.start) as u32
     }
 
@@ -117,86 +109,39 @@ impl Compiled {
         bytecode_in(heap, self.deopt_data?)
     }
 
-    /// The index into that for the instruction at `address`.
-    pub(super) fn bytecode_index(&self, heap: &Heap, address: u64) -> Option<u32> {
+    /// For baseline code, the sizes of the instructions of each bytecode. For optimised code, their
+    /// positions.
+    pub(super) fn table(&self, heap: &Heap) -> Option<Vec<u8>> {
+        heap.bytes(self.positions?)
+    }
+
+    /// The function that optimised code was compiled for.
+    pub(super) fn outermost(&self, heap: &Heap) -> Option<Object> {
         let release = &heap.release;
-        let bytecode = heap.bytes_at(self.bytecode(heap)?, release.bytecode_data.into())?;
-        bytecode_at(
-            release,
-            &heap.bytes(self.positions?)?,
-            &bytecode,
+        let object = heap.element(self.deopt_data?, release.deopt_function.into())?;
+        heap.of_type(object, release.types.shared)
+            .or_else(|| heap.field(object, 8))
+    }
+
+    /// The list of the calls that were inlined into it.
+    pub(super) fn inlinings(&self, heap: &Heap) -> Option<Vec<u8>> {
+        heap.bytes(heap.element(self.deopt_data?, heap.release.deopt_inlinings.into())?)
+    }
+
+    /// One of the objects that it refers to by an index, such as an inlined function.
+    pub(super) fn literal(&self, heap: &Heap, index: u32) -> Option<Object> {
+        let literals = heap.element(self.deopt_data?, heap.release.deopt_literals.into())?;
+        heap.element(literals, index)
+    }
+
+    /// For Maglev's code, the interpreter's frames at the call which returns to `address`.
+    pub(super) fn frames_at(&self, heap: &Heap, address: u64) -> Option<Vec<InterpretedFrame>> {
+        translation::frames_at(
+            heap,
+            self.deopt_data?,
+            self.instructions.end,
             self.offset_of(address),
         )
-    }
-
-    /// The functions that optimised code is in at `address`, innermost first.
-    pub(super) fn origins(&self, heap: &Heap, address: u64) -> Option<Vec<Origin>> {
-        let release = &heap.release;
-        let part = |index: u16| heap.element(self.deopt_data?, index.into());
-        let mut outermost = part(release.deopt_function)?;
-        if heap.type_of(outermost)? != release.types.shared {
-            outermost = heap.field(outermost, 8)?;
-        }
-        let position = position_at(
-            release,
-            &heap.bytes(self.positions?)?,
-            self.offset_of(address),
-        );
-        let mut position = position.unwrap_or(Position::of(0));
-        let mut origins = Vec::new();
-        if position.inlining.is_some() {
-            // Each inlined call has the position that it was made at, and the index of its function.
-            let calls = heap.bytes(part(release.deopt_inlinings)?)?;
-            let literals = part(release.deopt_literals)?;
-            while let Some(inlining) = position.inlining.filter(|_| origins.len() < MAX_INLINING) {
-                let call = INLINING_BYTES * u64::from(inlining);
-                let shared = match u32::try_from(field::<i32>(&calls, call + 8)?) {
-                    Ok(index) => heap.element(literals, index)?,
-                    Err(_) => outermost,
-                };
-                origins.push(Origin {
-                    shared,
-                    position: position.offset,
-                });
-                position = Position::of(field(&calls, call)?);
-            }
-        }
-        origins.push(Origin {
-            shared: outermost,
-            position: position.offset,
-        });
-        Some(origins)
-    }
-
-    /// For code with no table of positions, the functions that it is in at the call which returns to
-    /// `address`, innermost first. Each comes with the index of its bytecode.
-    pub(super) fn callers_at(
-        &self,
-        heap: &Heap,
-        address: u64,
-    ) -> Option<Vec<(Object, Option<u32>)>> {
-        let data = self.deopt_data?;
-        if heap.release.major != translation::MAJOR || heap.length(self.positions?)? != 0 {
-            return None;
-        }
-        let literals = heap.element(data, heap.release.deopt_literals.into())?;
-        let mut callers = Vec::new();
-        for frame in
-            translation::frames_at(heap, data, self.instructions.end, self.offset_of(address))?
-        {
-            callers.push((heap.element(literals, frame.literal)?, frame.bytecode_index));
-        }
-        (!callers.is_empty()).then_some(callers)
-    }
-
-    /// Whether it has inlined calls, and no table that says where.
-    pub(super) fn hides_inlining(&self, heap: &Heap) -> bool {
-        let is_empty =
-            |array: Option<Object>| array.and_then(|array| heap.length(array)) == Some(0);
-        let calls = self
-            .deopt_data
-            .and_then(|data| heap.element(data, heap.release.deopt_inlinings.into()));
-        is_empty(self.positions) && !is_empty(calls)
     }
 
     /// The source of a regular expression, if it is the one that this code was compiled from.

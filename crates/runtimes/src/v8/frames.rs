@@ -147,18 +147,23 @@ fn function_of(cache: &mut Cache, slots: &Slots<'_>) -> Option<Rc<Function>> {
             .and_then(|site| site.function)
         && !slots.frame.is_interrupted()
     {
-        return cache.function(key)?;
+        return cache.functions.with_key(key)?;
     }
-    if let Some(known) = bytecode.and_then(|bytecode| cache.owner_of(bytecode, slots.time)) {
+    if let Some(known) =
+        bytecode.and_then(|bytecode| cache.functions.owner_of(bytecode, slots.time))
+    {
         return Some(known);
     }
     let heap = cache.heap.clone();
-    let function =
-        cache.function_at(heap.field(closure, heap.release.config.function_shared)?)??;
+    let function = cache
+        .functions
+        .at(heap.field(closure, heap.release.config.function_shared)?)??;
     if let Some(bytecode) = bytecode
         && bytecode_of(&heap, function.key.shared) == Some(bytecode)
     {
-        cache.note_bytecode(bytecode, &function, slots.time);
+        cache
+            .functions
+            .note_bytecode(bytecode, &function, slots.time);
         return Some(function);
     }
     let hint = Hint::Function(function.key);

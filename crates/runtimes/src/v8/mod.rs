@@ -7,7 +7,8 @@
 //! | `heap.rs` | Objects and strings |
 //! | `script.rs`, `function.rs`, `positions.rs` | A function's name, and the lines of its bytecode |
 //! | `code.rs`, `translation.rs`, `wasm.rs` | The compiled code at an address, and what it was compiled from |
-//! | `cache.rs` | Keeps all that for as long as it is true |
+//! | `lines.rs` | The functions and lines at each address of a piece of code |
+//! | `cache.rs`, `functions.rs`, `span.rs` | Keep all that for as long as it is true |
 //! | `frames.rs`, `naming.rs` | What a copy of a stack holds, and the names in a sample |
 //! | `dialect.rs` | Its perf map and jitdump, which name what could not be read |
 
@@ -18,11 +19,14 @@ mod dialect;
 mod engine;
 mod frames;
 mod function;
+mod functions;
 mod heap;
 mod layout;
+mod lines;
 mod naming;
 mod positions;
 mod script;
+mod span;
 mod translation;
 mod wasm;
 

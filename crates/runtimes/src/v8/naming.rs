@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 use unspool_profile::{Code, Language};
 use unspool_unwind::Frame;
 
-use super::cache::{Cache, Hint, name_stub, unknown_inlining};
+use super::cache::{Cache, Hint, name_stub};
 use super::layout::Item;
+use super::lines::unknown_inlining;
 use crate::names::{NameId, Names};
 use crate::native_code::CodeKind;
 use crate::sample::{RuntimeFrames, Sample};
@@ -98,7 +99,7 @@ impl Namer<'_> {
         let Hint::Function(key) = Hint::of(item) else {
             return None;
         };
-        let Some(function) = self.cache.function(key) else {
+        let Some(function) = self.cache.functions.with_key(key) else {
             self.frames.is_unread = true;
             return None;
         };
@@ -108,7 +109,8 @@ impl Namer<'_> {
         Some(Held {
             name: self
                 .cache
-                .name_function(&function, index, time, self.names)?,
+                .functions
+                .name(&function, index, time, self.names)?,
             is_interpreted: item.offset != 0,
         })
     }

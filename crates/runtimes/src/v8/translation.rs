@@ -8,7 +8,7 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 use super::heap::{Heap, Object};
 use super::positions::MAX_INLINING;
 
-pub(super) const MAJOR: u32 = 13;
+const MAJOR: u32 = 13;
 const SAFEPOINTS_HEADER: u64 = 16;
 const MAX_SAFEPOINTS: u32 = 1 << 16;
 /// Indices into `DeoptimizationData`. Each of its entries has three slots.
@@ -46,6 +46,9 @@ pub(super) fn frames_at(
     safepoints: u64,
     offset: u32,
 ) -> Option<Vec<InterpretedFrame>> {
+    if heap.release.major != MAJOR {
+        return None;
+    }
     let entry = deopt_index(heap, safepoints, offset)?.checked_mul(3)?;
     let start = heap.integer_element(deopt_data, entry.checked_add(FIRST_ENTRY + 1)?)?;
     let all = heap.bytes(heap.element(deopt_data, TRANSLATIONS)?)?;
@@ -59,7 +62,7 @@ pub(super) fn frames_at(
         }
     }
     frames.reverse();
-    Some(frames)
+    (!frames.is_empty()).then_some(frames)
 }
 
 /// The lowest bit of a signed operand is its sign.
@@ -73,7 +76,8 @@ fn deopt_index(heap: &Heap, table: u64, offset: u32) -> Option<u32> {
     if widths & 1 == 0 || count > MAX_SAFEPOINTS {
         return None;
     }
-    // An entry is a return address, one more than its index, a trampoline, a byte, and registers.
+    // An entry is a return address, one more than its index, one more than the return address that
+    // a frame gets when it is to be deoptimised, a byte, and registers.
     let size = pc + index + pc + 1 + registers;
     let entries = heap
         .memory
@@ -83,9 +87,11 @@ fn deopt_index(heap: &Heap, table: u64, offset: u32) -> Option<u32> {
             .iter()
             .rfold(0u32, |high, &low| high << 8 | u32::from(low))
     };
-    let entry = entries
-        .chunks_exact(size)
-        .find(|entry| number(&entry[..pc]) == offset)?;
+    let returns_here = |entry: &&[u8]| {
+        number(&entry[..pc]) == offset
+            || number(&entry[pc + index..][..pc]).checked_sub(1) == Some(offset)
+    };
+    let entry = entries.chunks_exact(size).find(returns_here)?;
     number(&entry[pc..pc + index]).checked_sub(1)
 }
 

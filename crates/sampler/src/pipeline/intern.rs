@@ -185,14 +185,17 @@ impl Interner {
             let mapping = recent.find(address).ok_or(Cut::UnknownMapping)?;
             let index = (stack.frames.len() - first) as u16;
             let replaced = replacements.binary_search_by_key(&index, |each| each.index);
+            let replacement = replaced
+                .ok()
+                .map(|position| &replacements[position])
+                .filter(|replacement| !replacement.keeps_native);
             // A runtime that has named a frame has also said how it is left, and its address is
             // not worth keeping.
             if mapping.is_generated()
-                && let Ok(position) = replaced
-                && !replacements[position].keeps_native
+                && let Some(replacement) = replacement
             {
                 callee = Some(mapping);
-                let name = Location::Named(replacements[position].by);
+                let name = Location::Named(replacement.by);
                 stack.frames.push(self.stacks.frame_id(name));
                 return Ok(Site::plain(FileOffset(address.0)));
             }
@@ -204,7 +207,11 @@ impl Interner {
                         .generation
                         .is_some_and(|generation| mapping.since > generation);
                     stack.frames.push(id);
-                    Ok(site)
+                    Ok(if replacement.is_some() {
+                        site.vouched_for()
+                    } else {
+                        site
+                    })
                 }
                 Err(_) if if_not_ready == IfNotReady::Cut => Err(Cut::Overloaded),
                 // Going on has the other frames read in the same round.

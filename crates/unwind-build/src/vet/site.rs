@@ -46,6 +46,13 @@ impl Site {
         }
     }
 
+    /// The same frame, which is known to be true although no call may have made it. V8 makes such
+    /// frames when it deoptimises a function.
+    pub fn vouched_for(mut self) -> Self {
+        self.plausibility = Plausibility::Possible;
+        self
+    }
+
     /// Whether it is such a frame, whose lookup address is at `offset`. Its step may be inferred.
     pub fn is_plain_at(&self, offset: FileOffset) -> bool {
         self.offset == offset && self.plausibility == Plausibility::Possible
