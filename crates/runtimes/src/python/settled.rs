@@ -14,9 +14,11 @@ use super::layout::{
 };
 
 /// A part must have been the same in so many readings in a row.
-const LEAST_READINGS: u32 = 4;
+const LEAST_READINGS: u32 = 24;
 /// It must also have been seen so many times for each time that it has ended.
 const READINGS_PER_ENDING: u32 = 64;
+/// How often a thread is read, if it keeps changing its list while we follow that.
+const MAX_ATTEMPTS: usize = 8;
 const MAX_REMEMBERED: usize = 1 << 16;
 const MAX_THREADS: usize = 4096;
 
@@ -58,7 +60,7 @@ impl Settled {
         &mut self,
         tid: u32,
         time: u64,
-        read: impl FnOnce() -> Vec<Item>,
+        mut read: impl FnMut() -> Vec<Item>,
     ) -> Vec<Item> {
         if self.history.len() > MAX_REMEMBERED || self.threads.len() > MAX_THREADS {
             *self = Self::default();
@@ -66,7 +68,14 @@ impl Settled {
         let thread = self.threads.entry(tid).or_default();
         if thread.read_at < time {
             let now = perf::now();
-            thread.take(read(), now, &mut self.history);
+            let mut items = read();
+            for _ in 1..MAX_ATTEMPTS {
+                if !thread.may_be_torn(&items) {
+                    break;
+                }
+                items = read();
+            }
+            thread.take(items, now, &mut self.history);
         }
         let is_settled = |part: &&Part| {
             let History { readings, endings } = self.history[&part.hash];
@@ -97,11 +106,23 @@ impl Settled {
     }
 }
 
+/// The thread has changed its list while we followed that, or runs several.
+fn is_unusable(item: &Item) -> bool {
+    matches!(item.kind, PYTHON_BROKEN | PYTHON_INTERPRETER)
+}
+
 impl Watched {
+    /// A frame that returns lets go of its caller, so a list that was read meanwhile has another root.
+    fn may_be_torn(&self, items: &[Item]) -> bool {
+        let root = |items: &[Item]| {
+            let outermost = items.iter().rfind(|item| item.kind == PYTHON_FRAME);
+            outermost.map(|item| item.value)
+        };
+        items.iter().any(is_unusable) || root(items) != root(&self.items)
+    }
+
     fn take(&mut self, items: Vec<Item>, now: u64, history: &mut FxHashMap<u64, History>) {
         self.read_at = now;
-        // The thread has changed its list while we followed that, or runs several.
-        let is_unusable = |item: &Item| matches!(item.kind, PYTHON_BROKEN | PYTHON_INTERPRETER);
         if items.iter().any(is_unusable) {
             // Its outer frames may well be the same, but only the next reading can show that.
             self.items.clear();
@@ -173,13 +194,31 @@ mod tests {
     }
 
     #[test]
+    fn a_reading_that_has_lost_its_root_is_repeated() {
+        let mut settled = Settled::default();
+        for _ in 0..LEAST_READINGS {
+            sampled(&mut settled, &[1]);
+        }
+        let frame = |value| Item {
+            kind: PYTHON_FRAME,
+            instruction: 2,
+            value,
+        };
+        let mut readings = vec![vec![frame(1)], vec![frame(2)]];
+        let time = perf::now() + 1;
+        while perf::now() <= time {}
+        let items = settled.items(1, time, || readings.pop().unwrap());
+        assert_eq!(items.iter().map(|item| item.value).collect::<Vec<_>>(), [1]);
+    }
+
+    #[test]
     fn calls_that_take_turns_are_left_out_even_where_one_has_most_of_the_time() {
         let mut settled = Settled::default();
         for reading in 0..1000 {
             let callee = if reading % 20 == 5 { 3 } else { 2 };
             let functions = sampled(&mut settled, &[callee, 1]);
             assert!(
-                reading < 5 || functions == [0, 1],
+                reading < LEAST_READINGS || functions == [0, 1],
                 "{functions:?} at {reading}"
             );
         }

@@ -41,6 +41,8 @@ pub(super) struct Site {
     span: Span,
     /// The outermost, if it is JavaScript.
     pub(super) function: Option<FunctionKey>,
+    /// What the frame held for which it was read.
+    held: Option<FunctionKey>,
     /// Innermost first. Empty if it could not be named.
     lines: Vec<Line>,
     name: Option<NameId>,
@@ -91,6 +93,14 @@ impl Cache {
     /// What was at the address of `frame` at `time`.
     pub(super) fn site(&mut self, frame: Frame, time: u64, hint: Hint) -> Option<&mut Site> {
         let is_lasting = self.sites.get(&frame).is_some_and(|site| {
+            // Baseline code does not say whose it is, so it may have waited for this frame.
+            let is_unnamed = site.lines.is_empty() && matches!(site.holder, Holder::Heap(_));
+            if is_unnamed
+                && !site.is_stub()
+                && hint.function().is_some_and(|key| site.held != Some(key))
+            {
+                return false;
+            }
             // A frame that holds something else may get a better name than an earlier one did.
             let is_doubted = !matches!(hint, Hint::None | Hint::Stub) && !site.fits(hint);
             let is_there = || !is_doubted && site.holder.is_there(&self.heap, time, hint);
@@ -115,6 +125,12 @@ impl Cache {
         if site.fits(hint) {
             site.span.extend_back_to(time);
         }
+        if let Holder::Heap(code) = &site.holder {
+            if site.fits(hint) {
+                code.since.set(code.since.get().min(time));
+            }
+            site.span.extend_back_to(code.since.get());
+        }
         site.span.starts_by(time).then_some(site)
     }
 
@@ -124,6 +140,7 @@ impl Cache {
             holder: Holder::Unknown,
             span: Span::now(),
             function: None,
+            held: hint.function(),
             lines: Vec::new(),
             name: None,
         };

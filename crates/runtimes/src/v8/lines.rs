@@ -28,6 +28,8 @@ const INLINING_BYTES: u64 = 16;
 
 pub(super) struct KnownCode {
     pub(super) compiled: Compiled,
+    /// The earliest time at which it is known to have been there.
+    pub(super) since: Cell<u64>,
     seen_at: Cell<u64>,
     tables: OnceCell<Tables>,
     /// By the index of their literal. `None` is a builtin, which TurboFan inlines too.
@@ -47,6 +49,7 @@ impl KnownCode {
     pub(super) fn new(compiled: Compiled) -> Self {
         Self {
             compiled,
+            since: perf::now().into(),
             seen_at: perf::now().into(),
             tables: OnceCell::new(),
             inlined: RefCell::default(),
@@ -73,7 +76,13 @@ impl KnownCode {
             (Some(_), Some(_)) => 0,
             _ => GRACE,
         };
-        time <= self.seen_at.get() + grace || self.is_still_there(heap)
+        // What has gone with its process has had no successor.
+        let has_exited = || {
+            heap.memory
+                .get::<u8>(self.compiled.instructions.start)
+                .is_none()
+        };
+        time <= self.seen_at.get() + grace || self.is_still_there(heap) || has_exited()
     }
 
     fn is_still_there(&self, heap: &Heap) -> bool {

@@ -78,15 +78,15 @@ impl Namer<'_> {
             return;
         }
         match self.held(item) {
-            Some(held) if name.is_some() && !held.is_interpreted => {
-                // Without the return address there is no telling which inlined function has called.
+            Some(held) if !is_stub && (name.is_some() || !frame.is_interrupted()) => {
+                // Without the return address, or the code there, any inlined function may have called.
                 let line = unknown_inlining();
                 let unknown = self.names.intern(Code::jit(Language::Unknown), vec![line]);
                 self.frames.replace(index, unknown);
                 self.frames.replace(index, held.name);
             }
-            Some(held) if name.is_some() || is_stub => self.frames.replace(index, held.name),
-            // The frame that has no name stands for whatever was inlined there.
+            Some(held) if is_stub => self.frames.replace(index, held.name),
+            // The code may be the function's own, or that of a callee which has made no frame.
             Some(held) => self.frames.add_caller(index, held.name),
             None if name.is_none() && is_stub => self.frames.replace(index, name_stub(self.names)),
             None => {}

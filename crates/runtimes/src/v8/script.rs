@@ -1,5 +1,7 @@
 //! A script's name, and where its lines start (`objects/script.tq`).
 
+use percent_encoding::percent_decode_str;
+
 use super::heap::{Characters, Heap, Object};
 
 const SOURCE: u16 = 8;
@@ -64,8 +66,12 @@ impl Script {
 }
 
 pub(super) fn name_of(heap: &Heap, script: Object) -> Option<String> {
-    heap.text(heap.field(script, NAME)?)
-        .filter(|name| !name.is_empty())
+    let name = heap.text(heap.field(script, NAME)?)?;
+    // An ES module is named by its URL.
+    match name.strip_prefix("file://") {
+        Some(path) => Some(percent_decode_str(path).decode_utf8_lossy().into_owned()),
+        None => (!name.is_empty()).then_some(name),
+    }
 }
 
 impl Lines {

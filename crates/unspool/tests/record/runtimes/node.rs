@@ -142,6 +142,36 @@ fn a_running_node_in_a_container_is_read_on_attaching() {
 }
 
 #[test]
+fn baseline_code_of_a_module_is_named_in_the_first_samples_after_attaching() {
+    let scratch = Scratch::new("");
+    scratch.write(
+        "an app.mjs",
+        "import fs from 'node:fs';
+        function spin() { let sum = 0; for (let i = 0; i < 1e5; i++) sum ^= i; return sum; }
+        function middle() { return spin() + 1; }
+        function outer() { return middle() + 1; }
+        for (let i = 0; i < 500; i++) outer();
+        console.log('ready');
+        fs.readFileSync(0);
+        for (const end = process.cpuUsage().user + 8e5; process.cpuUsage().user < end; ) outer();",
+    );
+    let command = format!(
+        "{}/bin/node --no-opt --no-maglev 'an app.mjs'",
+        toolchain("node-24")
+    );
+    for walker in [KERNEL, USER] {
+        let recording = scratch.attach(walker, vec![scratch.start_gated(&command)]);
+        let spinning = recording.through("spin (an app.mjs)*");
+        let exact =
+            spinning.count("...;outer (an app.mjs)*;middle (an app.mjs)*;spin (an app.mjs)*;...");
+        assert!(
+            exact >= 200.max(spinning.samples() * 99 / 100),
+            "{recording}"
+        );
+    }
+}
+
+#[test]
 fn a_release_that_is_not_understood_says_so_once_and_keeps_its_perf_map() {
     let prefix = toolchain("node-24");
     let scratch = prepare(&prefix);
