@@ -153,7 +153,8 @@ fn baseline_code_of_a_module_is_named_in_the_first_samples_after_attaching() {
         for (let i = 0; i < 500; i++) outer();
         console.log('ready');
         fs.readFileSync(0);
-        for (const end = process.cpuUsage().user + 8e5; process.cpuUsage().user < end; ) outer();",
+        for (const end = process.cpuUsage().user + 8e5; process.cpuUsage().user < end; ) outer();
+        setTimeout(() => {}, 1000);",
     );
     let command = format!(
         "{}/bin/node --no-opt --no-maglev 'an app.mjs'",

@@ -30,3 +30,5 @@ if (process.env.GATE) {
 }
 heat();
 cold();
+// On a busy machine the profiler may be late, and can read only a process that is still there.
+setTimeout(() => {}, 1000);

@@ -47,3 +47,5 @@ compile("OptimizeMaglevOnNextCall");
 outer(print, native.spin);
 compile("OptimizeFunctionOnNextCall");
 outer(print, native.spin);
+// On a busy machine the profiler may be late, and can read only a process that is still there.
+setTimeout(() => {}, 1000);
