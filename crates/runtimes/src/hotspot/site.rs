@@ -185,9 +185,14 @@ impl<R: FnMut(u64, usize) -> Option<Vec<u8>>> Examiner<'_, R> {
     /// `at_jump` holds where the stub ends with an indirect jump.
     fn deduce(&mut self, kind: StubKind, known: &KnownRules, at_jump: Step) -> Option<Step> {
         let code = &self.blob.code;
+        let memory = &self.vm.layout.memory;
         self.ahead.rule(self.frame.pc().0, |next| {
             if let Some(&rule) = known.get(&next.address) {
                 return Landmark::Rule(rule);
+            }
+            // The stub pops its return address just before it goes to the handler.
+            if kind == StubKind::Rethrowing && memory.get(next.address) == Some(POP_RDX) {
+                return Landmark::Rule(AT_ENTRY);
             }
             let is_to_handler = next
                 .jump_register
@@ -196,6 +201,11 @@ impl<R: FnMut(u64, usize) -> Option<Vec<u8>>> Examiner<'_, R> {
                 _ if !code.contains(&next.address) => Landmark::Rule(AT_ENTRY),
                 (Flow::Return, _) => Landmark::Rule(AT_ENTRY),
                 (Flow::JumpIndirect, StubKind::Throwing) if is_to_handler => {
+                    Landmark::Rule(PASSING_EXCEPTION)
+                }
+                (Flow::JumpIndirect, StubKind::Rethrowing)
+                    if memory.get(next.address - 1) == Some(POP_RDX) =>
+                {
                     Landmark::Rule(PASSING_EXCEPTION)
                 }
                 (Flow::JumpIndirect, StubKind::Forwarding | StubKind::Adapter) => {
@@ -238,6 +248,8 @@ fn landmark_in_method(
     Landmark::None
 }
 
+const POP_RDX: u8 = 0x5a;
+
 /// How a stub ends, other than by a return.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StubKind {
@@ -247,6 +259,8 @@ enum StubKind {
     Adapter,
     /// It jumps to its caller's handler for an exception.
     Throwing,
+    /// The same on x86-64, through any register.
+    Rethrowing,
     /// Its indirect jumps tell nothing: they are within it, or of more than one kind.
     Routine,
     Deoptimising,
@@ -261,7 +275,9 @@ impl StubKind {
             Self::Adapter
         } else if name.contains("xception") || is_forwarding_exception {
             Self::Throwing
-        } else if name.starts_with("StubRoutines") || (name.contains("rethrow") && !IS_ARM64) {
+        } else if name.contains("rethrow") && !IS_ARM64 {
+            Self::Rethrowing
+        } else if name.starts_with("StubRoutines") {
             Self::Routine
         } else if matches!(name, "DeoptimizationBlob" | "UncommonTrapBlob") {
             Self::Deoptimising

@@ -246,7 +246,9 @@ fn assert_exceptions_have_their_methods(recording: &Recording, stub: &str) {
     }
 
     // While the JVM replaces a frame with the interpreter's, it has none that can be walked.
-    let cut = recording.without("Deoptimization::unpack_frames*").cut();
+    // From Java 24, the frame that starts the JVM is larger than the user walker's copy.
+    let running = recording.without("Threads::create_vm*");
+    let cut = running.without("Deoptimization::unpack_frames*").cut();
     assert!(10 * cut <= repeating.samples(), "{recording}");
 }
 

@@ -59,7 +59,9 @@ fn check_tiers(prefix: &str) {
     let outcome = scratch.run(&format!(
         "$RECORD -- {prefix}/bin/node --allow-natives-syntax --sparkplug $SRC/runtimes/tiers.js"
     ));
-    let truth: BTreeSet<_> = outcome.stdout.lines().map(String::from).collect();
+    // V8 prints a line of its own if it has no Maglev.
+    let printed = outcome.stdout.lines().filter(|line| line.contains(';'));
+    let truth: BTreeSet<_> = printed.map(String::from).collect();
     assert_eq!(truth.len(), 4, "{}", outcome.stdout);
     let recording = scratch.recording(&outcome);
     let mut stacks = recording.source_stacks("spin", &["[javascript]"], as_v8_shows);

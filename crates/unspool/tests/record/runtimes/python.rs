@@ -191,11 +191,15 @@ fn check_user_walker(prefix: &str) {
         outcome.stdout.lines().filter(is_found).count() >= WAYS / 2,
         "{stacks:?}"
     );
-    // Any other has lost its innermost frames, and perhaps the line of the last that it has.
+    // Any other has lost its innermost frames, and perhaps the line of the last that it has. Or it is
+    // deeper than the copy of the stack, and has lost its outermost.
     for stack in &stacks {
         let outer = stack.rsplit_once(':').map_or("", |(outer, _)| outer);
         assert!(
-            outcome.stdout.lines().any(|truth| truth.starts_with(outer)),
+            outcome
+                .stdout
+                .lines()
+                .any(|truth| truth.starts_with(outer) || truth.ends_with(stack)),
             "{stack}"
         );
     }
