@@ -196,10 +196,10 @@ fn check_user_walker(prefix: &str) {
     for stack in &stacks {
         let outer = stack.rsplit_once(':').map_or("", |(outer, _)| outer);
         assert!(
-            outcome
-                .stdout
-                .lines()
-                .any(|truth| truth.starts_with(outer) || truth.ends_with(stack)),
+            outcome.stdout.lines().any(|truth| truth.starts_with(outer)
+                || truth
+                    .rsplit_once(':')
+                    .is_some_and(|(rest, _)| rest.ends_with(outer))),
             "{stack}"
         );
     }

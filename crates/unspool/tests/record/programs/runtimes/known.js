@@ -28,6 +28,9 @@ if (process.env.GATE) {
   console.error("ready");
   require("node:fs").readFileSync(0);
 }
+// On a busy machine, the profiler needs a sample and some time before it can read this process.
+for (const end = process.cpuUsage().user + 30000; process.cpuUsage().user < end; );
+Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1000);
 heat();
 cold();
 // On a busy machine the profiler may be late, and can read only a process that is still there.
