@@ -25,13 +25,24 @@ struct v8_config {
   u16 wasm_marker, regexp_marker;
   // The registers in which the interpreter has its bytecode, and its offset in that.
   u16 bytecode_register, offset_register;
+  // The register in which a function is given its closure, and how much an epilogue pops with the frame pointer.
+  u16 function_register, popped_bytes;
 };
 
 enum { V8_FUNCTION_ID_FROM_SCRIPT = 20 };
 
 // The kinds of item. `object` is a SharedFunctionInfo, the instance of a WebAssembly module, or a regular expression.
 // A frame of any other type is a stub's.
-enum { V8_JAVASCRIPT = 1, V8_WASM, V8_REGEXP, V8_STUB };
+enum {
+  V8_JAVASCRIPT = 1,
+  V8_WASM,
+  V8_REGEXP,
+  V8_STUB,
+  // A frame of JavaScript whose function could not be read.
+  V8_UNREAD,
+  // Of no frame: a function that the leaf is running if it is in its prologue or its epilogue. These come first.
+  V8_AT_HAND,
+};
 
 // A marker is twice the number of its type, and below this.
 enum { V8_MARKER_LIMIT = 96 };

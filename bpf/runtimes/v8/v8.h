@@ -32,13 +32,11 @@ INLINE u32 v8_bytecode_offset(struct cpu *cpu, u32 index, u64 fp) {
   return saved >> 32;
 }
 
-GLOBAL int v8_read_function(u32 cpu_number, u32 index, u64 fp, u64 function) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
-    return 0;
+// Fills in the fields of `item` that tell which function `closure` is of. False if it is of none.
+INLINE int v8_identify(struct cpu *cpu, u64 closure, struct v8_frame *item) {
   const struct v8_config *config = RUNTIME_CONFIG(cpu, struct v8_config);
   struct v8_state *state = RUNTIME_STATE(cpu, struct v8_state);
-  u64 shared = peek(function - V8_TAG + config->function_shared);
+  u64 shared = peek(closure - V8_TAG + config->function_shared);
   u64 fields[3] = {};
   if (!is_v8_object(shared) || probe_read_user(fields, sizeof fields, shared - V8_TAG + config->shared_script))
     return 0;
@@ -46,13 +44,45 @@ GLOBAL int v8_read_function(u32 cpu_number, u32 index, u64 fp, u64 function) {
     state->last_script = fields[0];
     state->last_script_id = peek(fields[0] - V8_TAG + V8_SCRIPT_ID) >> 32;
   }
-  u32 function_id = fields[V8_FUNCTION_ID_FROM_SCRIPT / 8] >> 32;
-  ADD_ITEM(cpu, struct v8_frame, .kind = V8_JAVASCRIPT, .index = index, .offset = v8_bytecode_offset(cpu, index, fp),
-           .object = shared, .script_id = state->last_script_id, .function_id = function_id);
+  item->object = shared;
+  item->script_id = state->last_script_id;
+  item->function_id = fields[V8_FUNCTION_ID_FROM_SCRIPT / 8] >> 32;
+  return 1;
+}
+
+GLOBAL int v8_read_function(u32 cpu_number, u32 index, u64 fp, u64 closure) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  struct v8_frame item = {.kind = V8_JAVASCRIPT, .index = index};
+  if (!v8_identify(cpu, closure, &item)) {
+    ADD_ITEM(cpu, struct v8_frame, .kind = V8_UNREAD, .index = index);
+    return 0;
+  }
+  item.offset = v8_bytecode_offset(cpu, index, fp);
+  *(struct v8_frame *)reserve_item(cpu, sizeof item) = item;
   // User space keeps the tables of a whole piece of code, so a function is news only in another page.
   u64 page = frame_address(cpu, index) >> 12;
-  tell_if_new(cpu, mix(mix(key_in_process(cpu, shared), state->last_script_id), page));
+  tell_if_new(cpu, mix(mix(key_in_process(cpu, item.object), item.script_id), page));
   return 0;
+}
+
+GLOBAL int v8_add_if_function(u32 cpu_number, u64 word) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  struct v8_frame item = {.kind = V8_AT_HAND};
+  if (cpu && is_v8_object(word) && v8_identify(cpu, word, &item))
+    *(struct v8_frame *)reserve_item(cpu, sizeof item) = item;
+  return 0;
+}
+
+// Code that has yet to make its frame has its closure in a register. Code that has left its frame has not overwritten
+// that, below the stack pointer.
+INLINE void v8_read_functions_at_hand(struct cpu *cpu, u32 cpu_number) {
+  const struct v8_config *config = RUNTIME_CONFIG(cpu, struct v8_config);
+  u64 slot = frame_stack_pointer(cpu, 0) + V8_FUNCTION_FROM_FP;
+  v8_add_if_function(cpu_number, cpu->registers[bounded(config->function_register, REGISTER_COUNT)]);
+  v8_add_if_function(cpu_number, stack_word(cpu, slot));
+  v8_add_if_function(cpu_number, stack_word(cpu, slot - config->popped_bytes));
 }
 
 GLOBAL int v8_read_frame(u32 cpu_number, u32 index) {
@@ -86,5 +116,7 @@ DEFINE_LOOP_OVER_FRAMES(v8_read_frames, v8_read_frame)
 
 INLINE void v8_read(struct cpu *cpu, u32 cpu_number) {
   RUNTIME_STATE(cpu, struct v8_state)->last_script = 0;
+  if (cpu->sample.user_frames > 1)
+    v8_read_functions_at_hand(cpu, cpu_number);
   v8_read_frames(cpu_number);
 }

@@ -14,6 +14,7 @@
 //! | `code_log/` | Perf maps and jitdumps, and the thread that reads them |
 
 mod code_log;
+mod code_map;
 mod file;
 mod generated;
 mod hotspot;
@@ -43,4 +44,4 @@ pub use request::{InGeneratedCode, Lesson, Request, WalkerNeeds};
 pub use runtime::{
     Build, CurrentFrame, FramePointers, Runtime, Source, Target, Thread, WaitingStack, WalkedFrames,
 };
-pub use sample::{NativeStack, Replacement, RuntimeFrames, Sample};
+pub use sample::{NativeFrame, NativeStack, Replacement, RuntimeFrames, Sample};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{Code, Line};
+use unspool_profile::{Code, Language, Line};
 
 /// An index into [`Names::by_id`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +44,15 @@ impl Names {
     pub fn intern(&mut self, code: Code, lines: Vec<Line>) -> NameId {
         let next = NameId(self.ids.len() as u32);
         *self.ids.entry(Name { code, lines }).or_insert(next)
+    }
+
+    /// The id of generated code that is no function of the program's.
+    pub(crate) fn stub(&mut self, name: &str) -> NameId {
+        let line = Line {
+            function: name.into(),
+            ..Line::default()
+        };
+        self.intern(Code::jit(Language::Unknown), vec![line])
     }
 
     /// Adds to [`Names::notes`].

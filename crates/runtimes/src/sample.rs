@@ -67,8 +67,19 @@ pub struct Replacement {
     pub index: u16,
     /// What stands there instead.
     pub by: NameId,
-    /// The native frame stays too, as the callee.
-    pub keeps_native: bool,
+    /// What becomes of the native frame.
+    pub native: NativeFrame,
+}
+
+/// What becomes of a native frame that a runtime has a frame for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NativeFrame {
+    /// It is left out.
+    Dropped,
+    /// It is left out, and is true even if no call has made it.
+    DroppedUnchecked,
+    /// It stays, as the callee.
+    Kept,
 }
 
 /// What the runtimes change in a native stack.
@@ -88,7 +99,16 @@ impl RuntimeFrames {
         self.replacements.push(Replacement {
             index: index as u16,
             by,
-            keeps_native: false,
+            native: NativeFrame::Dropped,
+        });
+    }
+
+    /// The same for a frame that no call need have made, as when V8 has deoptimised its function.
+    pub fn replace_uncalled(&mut self, index: usize, by: NameId) {
+        self.replacements.push(Replacement {
+            index: index as u16,
+            by,
+            native: NativeFrame::DroppedUnchecked,
         });
     }
 
@@ -97,7 +117,7 @@ impl RuntimeFrames {
         self.replacements.push(Replacement {
             index: index as u16,
             by,
-            keeps_native: true,
+            native: NativeFrame::Kept,
         });
     }
 

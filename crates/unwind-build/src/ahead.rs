@@ -5,6 +5,7 @@
 //! Two registers are never taken to point to the same place, unless an instruction ahead makes them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 use unspool_unwind::{HOST, Register, Step};
@@ -71,6 +72,19 @@ impl<R: FnMut(u64, usize) -> Option<Vec<u8>>> Ahead<R> {
         self.reader
             .decode(pc)
             .is_some_and(|instruction| instruction.is_call())
+    }
+
+    /// Where the first call among the instructions in `range` returns to.
+    pub fn end_of_first_call(&mut self, range: Range<u64>) -> Option<u64> {
+        let mut address = range.start;
+        while address < range.end {
+            let instruction = self.reader.decode(address)?;
+            if instruction.is_call() {
+                return Some(instruction.end);
+            }
+            address = instruction.end;
+        }
+        None
     }
 
     /// The rule at `pc`, by the first path from there that comes to a landmark. Any path gives the

@@ -4,13 +4,12 @@
 //! is newer than the last look, and gives no name to a sample that may be of another.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use unspool_linux::perf;
-use unspool_profile::{Code, Language, Line};
+use unspool_profile::{Code, Language};
 use unspool_unwind::{Frame, Step};
 
 use super::blob::Blob;
@@ -18,6 +17,7 @@ use super::method::Method;
 use super::site::{KnownRules, Role, examine};
 use super::unloading::{Counts, Moment};
 use super::vm::Vm;
+use crate::code_map::CodeMap;
 use crate::names::{NameId, Names};
 
 /// What was read holds for samples this many nanoseconds before and after, unless a class has been
@@ -76,8 +76,7 @@ struct CachedMethod {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// By the start of their code. No two overlap.
-    blobs: BTreeMap<u64, Rc<CachedBlob>>,
+    blobs: CodeMap<Rc<CachedBlob>>,
     sites: FxHashMap<Frame, Site>,
     /// By their address.
     methods: FxHashMap<u64, CachedMethod>,
@@ -113,8 +112,7 @@ impl Cache {
         moment: Moment,
         compile_id: Option<u32>,
     ) -> Result<Rc<CachedBlob>, Missing> {
-        let old = self.blobs.range(..=pc).next_back().map(|(_, old)| old);
-        let old = old.filter(|old| old.blob.code.contains(&pc));
+        let old = self.blobs.get(pc);
         if let Some(old) = old
             && old.holds(vm, moment, compile_id)
         {
@@ -140,13 +138,6 @@ impl Cache {
         if !is_certain && old.is_some() {
             return Err(Missing::Replaced);
         }
-        // Whatever it overlaps is gone.
-        while let Some((&start, old)) = self.blobs.range(..new.code.end).next_back()
-            && old.blob.code.end > new.code.start
-        {
-            old.is_replaced.set(true);
-            self.blobs.remove(&start);
-        }
         let new = Rc::new(CachedBlob {
             blob: new,
             seen_at: Cell::new(if is_certain { now } else { 0 }),
@@ -159,7 +150,9 @@ impl Cache {
             is_replaced: false.into(),
             rules: RefCell::default(),
         });
-        self.blobs.insert(new.blob.code.start, new.clone());
+        for freed in self.blobs.insert(new.blob.code.clone(), new.clone()) {
+            freed.is_replaced.set(true);
+        }
         if is_certain {
             Ok(new)
         } else {
@@ -372,7 +365,7 @@ impl Site {
                     let lines = methods.map(|(method, scope)| method.line_at(scope.bytecode_index));
                     names.intern(Code::jit(Language::Java), lines.collect())
                 }
-                Role::Stub(name) => name_stub(name, names),
+                Role::Stub(name) => names.stub(name),
                 Role::Deoptimised(_) | Role::Impossible => return None,
             });
         }
@@ -384,12 +377,4 @@ impl Site {
         let outermost = self.methods.as_ref().and_then(|methods| methods.last());
         outermost.is_some_and(|method| method.name == name)
     }
-}
-
-pub(super) fn name_stub(name: &str, names: &mut Names) -> NameId {
-    let line = Line {
-        function: name.into(),
-        ..Line::default()
-    };
-    names.intern(Code::jit(Language::Unknown), vec![line])
 }

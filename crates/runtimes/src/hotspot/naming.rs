@@ -3,7 +3,7 @@
 use unspool_profile::{Code, Language, Line};
 use unspool_unwind::{Cfa, Cut, Frame, HOST, RuntimeAddress};
 
-use super::cache::{Missing, name_stub};
+use super::cache::Missing;
 use super::layout::{
     HOTSPOT_COMPILE_ID, HOTSPOT_COMPILED_ON_HEAP, HOTSPOT_END_OF_HEAP, HOTSPOT_INTERPRETED,
     HOTSPOT_INTERPRETED_ON_HEAP, HOTSPOT_INTERPRETED_SOMEWHERE, HOTSPOT_ORIGINAL_PC,
@@ -78,7 +78,8 @@ impl Namer<'_> {
         let address = frame.lookup_address().0;
         if self.jvm.vm.interpreter.code.contains(&address) {
             let name = items.first().and_then(|item| self.interpreted(item));
-            let name = name.unwrap_or_else(|| name_stub("Interpreter", self.names));
+            self.frames.is_unread |= name.is_none();
+            let name = name.unwrap_or_else(|| self.names.stub("Interpreter"));
             self.frames.replace(index, name);
             return Ok(());
         }
@@ -155,7 +156,7 @@ impl Namer<'_> {
             && index > 0
             && code.contains(&frames[index - 1].lookup_address().0);
         if !is_return_barrier {
-            let name = name_stub("thaw", self.names);
+            let name = self.names.stub("thaw");
             self.frames.replace(index, name);
         } else if let Some(callers) = self.callers_on_heap(index) {
             for name in callers {

@@ -8,6 +8,7 @@ use unspool_elf::{Dynamic, Elf, VirtualAddress};
 
 use super::layout::Config;
 use crate::memory::field;
+use unspool_unwind::HOST;
 
 /// Those of Node 20 to 26.
 const MAJORS: RangeInclusive<u32> = 11..=14;
@@ -105,6 +106,9 @@ impl Release {
                 regexp_marker: marker("frametype_IrregexpFrame")?,
                 bytecode_register: constant("InterpreterBytecodeArrayRegister")?,
                 offset_register: constant("InterpreterBytecodeOffsetRegister")?,
+                // x1 and rdi. V8 exports the latter by another number than DWARF's.
+                function_register: if HOST.has_link_register { 1 } else { 5 },
+                popped_bytes: if HOST.has_link_register { 16 } else { 8 },
             },
             types: Types {
                 first_non_string: constant("FirstNonstringType")?,

@@ -3,17 +3,16 @@
 //! The collector may have moved a frame's closure since the copy was made. So the function that is
 //! found through that counts only if something else in the frame bears it out.
 
-use std::rc::Rc;
-
 use unspool_unwind::{Frame, HOST, Memory, RuntimeAddress};
 
-use super::cache::{Cache, Hint};
-use super::function::{Function, bytecode_of};
+use super::cache::Cache;
+use super::function::{FunctionKey, bytecode_of};
 use super::heap::Object;
 use super::layout::{
-    Item, V8_BYTECODE_FROM_FP, V8_CONTEXT_FROM_FP, V8_FUNCTION_FROM_FP, V8_JAVASCRIPT,
-    V8_MARKER_LIMIT, V8_OFFSET_FROM_FP, V8_REGEXP, V8_REGEXP_FROM_FP, V8_STUB, V8_WASM,
+    Item, V8_AT_HAND, V8_BYTECODE_FROM_FP, V8_CONTEXT_FROM_FP, V8_FUNCTION_FROM_FP, V8_JAVASCRIPT,
+    V8_MARKER_LIMIT, V8_OFFSET_FROM_FP, V8_REGEXP, V8_REGEXP_FROM_FP, V8_STUB, V8_UNREAD, V8_WASM,
 };
+use super::site::Hint;
 use crate::native_code::{CodeKind, NativeCode};
 use crate::readings::Items;
 use crate::runtime::{WaitingStack, WalkedFrames};
@@ -51,6 +50,9 @@ pub(super) fn read_frames(cache: &mut Cache, walk: &WalkedFrames<'_>, items: &mu
             fp >= walk.stack_pointers[index] && (callers.is_none() || walk.word(fp) == callers)
         })
     };
+    if walk.unread().contains(&0) {
+        read_function_at_hand(cache, walk, items);
+    }
     for index in walk.unread().filter(|&index| has_record(index)) {
         let frame = walk.frames[index];
         let slots = Slots {
@@ -74,6 +76,34 @@ pub(super) fn read_frames(cache: &mut Cache, walk: &WalkedFrames<'_>, items: &mu
             item.offset = bytecode_offset(cache, &slots, registers).unwrap_or(0);
         }
         items.push(item);
+    }
+}
+
+/// Twin of `v8_read_functions_at_hand`. A copy of a stack has nothing from below the stack pointer.
+fn read_function_at_hand(cache: &Cache, walk: &WalkedFrames<'_>, items: &mut Items) {
+    let register = cache.heap.release.config.function_register;
+    if walk.code.kind_of(walk.frames[0]) == Some(CodeKind::Generated)
+        && let Some(&word) = walk.registers.get(usize::from(register))
+        && let Some(key) = Object::of(word).and_then(|closure| key_of(cache, closure))
+    {
+        items.push(item_of(V8_AT_HAND, key));
+    }
+}
+
+/// The function of the closure that is at that address now.
+fn key_of(cache: &Cache, closure: Object) -> Option<FunctionKey> {
+    let heap = &cache.heap;
+    let shared = heap.field(closure, heap.release.config.function_shared)?;
+    Some(FunctionKey::read(heap, shared)?.0)
+}
+
+fn item_of(kind: u16, key: FunctionKey) -> Item {
+    Item {
+        kind,
+        object: key.shared.0,
+        script_id: key.script_id,
+        function_id: key.function_id,
+        ..Item::default()
     }
 }
 
@@ -124,56 +154,62 @@ fn read_frame(cache: &mut Cache, slots: &Slots<'_>) -> Option<Item> {
         marker if marker == u64::from(config.regexp_marker) => other(V8_REGEXP, V8_REGEXP_FROM_FP),
         marker @ 1..=V8_MARKER_LIMIT if marker % 2 == 0 => other(V8_STUB, V8_FUNCTION_FROM_FP),
         _ => {
-            let key = function_of(cache, slots)?.key;
-            Some(Item {
-                kind: V8_JAVASCRIPT,
-                object: key.shared.0,
-                script_id: key.script_id,
-                function_id: key.function_id,
-                ..Item::default()
+            let context = slots.object(V8_CONTEXT_FROM_FP)?;
+            let closure = slots.object(V8_FUNCTION_FROM_FP)?;
+            Some(match function_of(cache, slots, context, closure) {
+                Some(key) => item_of(V8_JAVASCRIPT, key),
+                None => Item {
+                    kind: V8_UNREAD,
+                    ..Item::default()
+                },
             })
         }
     }
 }
 
-fn function_of(cache: &mut Cache, slots: &Slots<'_>) -> Option<Rc<Function>> {
-    let context = slots.object(V8_CONTEXT_FROM_FP)?;
-    let closure = slots.object(V8_FUNCTION_FROM_FP)?;
-    let bytecode = slots.object(V8_BYTECODE_FROM_FP);
-    // Optimised code keeps other things in that slot.
+fn function_of(
+    cache: &mut Cache,
+    slots: &Slots<'_>,
+    context: Object,
+    closure: Object,
+) -> Option<FunctionKey> {
+    // Code that has made a call has its own frame, unless the callee is to make that.
     if slots.is_generated
-        && let Some(key) = cache
-            .site(slots.frame, slots.time, Hint::None)
-            .and_then(|site| site.function)
         && !slots.frame.is_interrupted()
+        && let Some(site) = cache.site(slots.frame, slots.time, Hint::None)
+        && !site.is_before_frame
+        && let Some(key) = site.function()
     {
-        return cache.functions.with_key(key)?;
+        return Some(key);
     }
+    // Optimised code keeps other things in this slot.
+    let bytecode = slots.object(V8_BYTECODE_FROM_FP);
     if let Some(known) =
         bytecode.and_then(|bytecode| cache.functions.owner_of(bytecode, slots.time))
     {
-        return Some(known);
+        return Some(known.key);
     }
+    let key = key_of(cache, closure)?;
+    let Some(function) = cache.functions.with_key(key)? else {
+        // A builtin is named by its address.
+        return Some(key);
+    };
     let heap = cache.heap.clone();
-    let function = cache
-        .functions
-        .at(heap.field(closure, heap.release.config.function_shared)?)??;
     if let Some(bytecode) = bytecode
-        && bytecode_of(&heap, function.key.shared) == Some(bytecode)
+        && bytecode_of(&heap, key.shared) == Some(bytecode)
     {
         cache
             .functions
             .note_bytecode(bytecode, &function, slots.time);
-        return Some(function);
+        return Some(key);
     }
-    let hint = Hint::Function(function.key);
     let has_its_code = slots.is_generated
         && cache
-            .site(slots.frame, slots.time, hint)
-            .is_some_and(|site| site.function == Some(function.key));
+            .site(slots.frame, slots.time, Hint::Function(key))
+            .is_some_and(|site| site.function() == Some(key));
     let has_its_context =
         !slots.is_generated && heap.field(closure, heap.release.function_context) == Some(context);
-    (has_its_code || has_its_context).then_some(function)
+    (has_its_code || has_its_context).then_some(key)
 }
 
 /// Twin of `v8_bytecode_offset`. The `registers` are given if the interpreter may be running the frame.

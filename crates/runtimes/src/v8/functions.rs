@@ -11,11 +11,14 @@ use unspool_profile::{Code, Language};
 use super::function::{Function, FunctionKey, bytecode_of, positions_of, script_in};
 use super::heap::{Heap, Object};
 use super::script::Script;
-use super::span::{GRACE, Span};
+use super::span::Span;
 use crate::names::{NameId, Names};
 
 /// What an entry takes in its map, with a name or two.
 pub(super) const ENTRY_BYTES: usize = 256;
+
+/// How many nanoseconds pass before we look again for positions that a function has lacked.
+const BETWEEN_LOOKS: u64 = 50_000_000;
 
 pub(super) struct Functions {
     heap: Heap,
@@ -117,7 +120,7 @@ impl Functions {
                 .insert(bytecode, (function.clone(), Span::now()));
         }
         let (_, span) = &self.by_bytecode[&bytecode];
-        span.extend_to(perf::now());
+        span.look_again(|| true);
         span.extend_back_to(since);
     }
 
@@ -125,10 +128,9 @@ impl Functions {
     pub(super) fn owner_of(&self, bytecode: Object, time: u64) -> Option<Rc<Function>> {
         let (function, span) = self.by_bytecode.get(&bytecode)?;
         let has_it = || {
-            let Some((key, _)) = FunctionKey::read(&self.heap, function.key.shared) else {
-                return self.heap.memory.get::<u8>(bytecode.0).is_none();
-            };
-            key == function.key && bytecode_of(&self.heap, key.shared) == Some(bytecode)
+            let key = function.key;
+            FunctionKey::read(&self.heap, key.shared).is_some_and(|(now, _)| now == key)
+                && bytecode_of(&self.heap, key.shared) == Some(bytecode)
         };
         (span.starts_by(time) && span.lasts_until(time, has_it)).then(|| function.clone())
     }
@@ -143,7 +145,7 @@ impl Functions {
     ) -> Option<NameId> {
         // V8 may have made its positions by now.
         let cached = self.functions.get_mut(&function.key)?.as_mut()?;
-        if index.is_some() && !function.has_positions() && time > cached.read_at + 5 * GRACE {
+        if index.is_some() && !function.has_positions() && time > cached.read_at + BETWEEN_LOOKS {
             cached.read_at = perf::now();
             if bytecode_of(&self.heap, function.key.shared)
                 .and_then(|bytecode| positions_of(&self.heap, bytecode))

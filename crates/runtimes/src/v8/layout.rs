@@ -16,11 +16,13 @@ unspool_linux::shared_with_c! {
     const V8_WASM: u16 = 2;
     const V8_REGEXP: u16 = 3;
     const V8_STUB: u16 = 4;
+    const V8_UNREAD: u16 = 5;
+    const V8_AT_HAND: u16 = 6;
     const V8_MARKER_LIMIT: u64 = 96;
 
     struct Config = "v8_config" {
         function_shared: u16, shared_script: u16, wasm_marker: u16, regexp_marker: u16,
-        bytecode_register: u16, offset_register: u16,
+        bytecode_register: u16, offset_register: u16, function_register: u16, popped_bytes: u16,
     }
     struct Item = "v8_frame" {
         kind: u16, index: u16, offset: u32, object: u64, script_id: u32, function_id: u32,

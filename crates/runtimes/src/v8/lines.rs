@@ -3,11 +3,10 @@
 //! A sample may interrupt any instruction, so most addresses are new. The tables of the code are
 //! therefore read once, and kept.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use unspool_linux::perf;
 use unspool_profile::Line;
 use unspool_unwind::Frame;
 use unspool_unwind_build::Ahead;
@@ -17,20 +16,18 @@ use super::function::{Function, FunctionKey, bytecode_of};
 use super::functions::Functions;
 use super::heap::{Heap, Object};
 use super::positions::{MAX_INLINING, Position, bytecode_at, position_at};
-use super::span::GRACE;
+use super::span::Span;
 use crate::memory::field;
 
-/// The grace for a frame that holds the code's own function. All that could have taken the code's
-/// place is another compilation of that function.
+/// For so many nanoseconds, a frame that holds the code's own function is taken to show that the
+/// code is still there. All that could have taken its place is another compilation of that function.
 const GRACE_FOR_OWN_FRAME: u64 = 1_000_000_000;
 /// An inlined call is the position that it was made at, and the literal that is its function.
 const INLINING_BYTES: u64 = 16;
 
 pub(super) struct KnownCode {
     pub(super) compiled: Compiled,
-    /// The earliest time at which it is known to have been there.
-    pub(super) since: Cell<u64>,
-    seen_at: Cell<u64>,
+    pub(super) span: Span,
     tables: OnceCell<Tables>,
     /// By the index of their literal. `None` is a builtin, which TurboFan inlines too.
     inlined: RefCell<FxHashMap<u32, Option<Rc<Function>>>>,
@@ -49,8 +46,7 @@ impl KnownCode {
     pub(super) fn new(compiled: Compiled) -> Self {
         Self {
             compiled,
-            since: perf::now().into(),
-            seen_at: perf::now().into(),
+            span: Span::now(),
             tables: OnceCell::new(),
             inlined: RefCell::default(),
         }
@@ -71,33 +67,24 @@ impl KnownCode {
 
     /// Whether it was still in its place at `time`, for a frame that has `held` some function.
     pub(super) fn lasts_until(&self, heap: &Heap, time: u64, held: Option<FunctionKey>) -> bool {
-        let grace = match (held, self.function()) {
-            (Some(held), Some(own)) if held == own => GRACE_FOR_OWN_FRAME,
-            (Some(_), Some(_)) => 0,
-            _ => GRACE,
-        };
-        // What has gone with its process has had no successor.
-        let has_exited = || {
-            heap.memory
-                .get::<u8>(self.compiled.instructions.start)
-                .is_none()
-        };
-        time <= self.seen_at.get() + grace || self.is_still_there(heap) || has_exited()
+        let mut until = time;
+        if held.is_some() && held == self.function() {
+            until = time.saturating_sub(GRACE_FOR_OWN_FRAME);
+        }
+        self.span
+            .lasts_until(until, || self.compiled.is_still_there(heap))
     }
 
     fn is_still_there(&self, heap: &Heap) -> bool {
-        let now = perf::now();
-        let is_there = self.compiled.is_still_there(heap);
-        if is_there {
-            self.seen_at.set(now);
-        }
-        is_there
+        self.span.look_again(|| self.compiled.is_still_there(heap))
     }
 
     pub(super) fn lines_of_regexp(&self, heap: &Heap, regexp: Object) -> Option<Vec<Line>> {
+        if self.compiled.tier != Tier::RegExp {
+            return None;
+        }
         let source = self.compiled.source_of(heap, regexp)?;
-        let line = without_file(format!("RegExp: {source}"));
-        (self.compiled.tier == Tier::RegExp).then(|| vec![line])
+        Some(vec![without_file(format!("RegExp: {source}"))])
     }
 
     /// The functions that `frame` is in, innermost first.

@@ -8,7 +8,7 @@
 //! | `script.rs`, `function.rs`, `positions.rs` | A function's name, and the lines of its bytecode |
 //! | `code.rs`, `translation.rs`, `wasm.rs` | The compiled code at an address, and what it was compiled from |
 //! | `lines.rs` | The functions and lines at each address of a piece of code |
-//! | `cache.rs`, `functions.rs`, `span.rs` | Keep all that for as long as it is true |
+//! | `cache.rs`, `functions.rs`, `site.rs`, `span.rs` | Keep all that for as long as it is true |
 //! | `frames.rs`, `naming.rs` | What a copy of a stack holds, and the names in a sample |
 //! | `dialect.rs` | Its perf map and jitdump, which name what could not be read |
 
@@ -26,6 +26,7 @@ mod lines;
 mod naming;
 mod positions;
 mod script;
+mod site;
 mod span;
 mod translation;
 mod wasm;

@@ -2,11 +2,13 @@
 
 use rustc_hash::FxHashMap;
 use unspool_profile::{Code, Language};
-use unspool_unwind::Frame;
+use unspool_unwind::{Cut, Frame};
 
-use super::cache::{Cache, Hint, name_stub};
-use super::layout::Item;
+use super::cache::Cache;
+use super::function::FunctionKey;
+use super::layout::{Item, V8_AT_HAND, V8_UNREAD};
 use super::lines::unknown_inlining;
+use super::site::Hint;
 use crate::names::{NameId, Names};
 use crate::native_code::CodeKind;
 use crate::sample::{RuntimeFrames, Sample};
@@ -28,91 +30,160 @@ struct Held {
     is_interpreted: bool,
 }
 
+/// A frame has held a function that could not be read.
+struct Unread;
+
+/// What the code at a frame's address has turned out to be.
+#[derive(Default)]
+struct Found {
+    name: Option<NameId>,
+    function: Option<FunctionKey>,
+    is_stub: bool,
+    is_before_frame: bool,
+}
+
 impl Namer<'_> {
     pub(super) fn name_frames(&mut self) {
         let sample = self.sample;
-        let mut items = sample.items.as_slice::<Item>().iter().peekable();
+        let all = sample.items.as_slice::<Item>();
+        let count = all.iter().take_while(|item| item.kind == V8_AT_HAND);
+        let (at_hand, items) = all.split_at(count.count());
+        let mut items = items.iter().peekable();
         for (index, &frame) in sample.stack.frames.iter().enumerate() {
             let item =
                 items.next_if(|item| sample.owner_of_frame_pointer(item.index.into()) == index);
             if sample.code.kind_of(frame) == Some(CodeKind::Generated) {
-                self.name_generated(index, frame, item);
+                let at_hand = if index == 0 { at_hand } else { &[] };
+                if let Err(cut) = self.name_generated(index, frame, item, at_hand) {
+                    return self.frames.cut_after(index, cut);
+                }
             } else if let Some(item) = item
                 && self.is_builtin(frame)
-                && let Some(held) = self.held(item)
             {
-                // The interpreter is a builtin. Any other has been called by the function, and has
-                // made no frame of its own.
-                if held.is_interpreted && !frame.is_interrupted() {
-                    self.frames.replace(index, held.name);
-                } else {
-                    self.frames.add_caller(index, held.name);
+                self.name_builtin(index, frame, item);
+            }
+        }
+    }
+
+    /// The interpreter is a builtin. Any other has been called by the frame's function, and has made
+    /// no frame of its own.
+    fn name_builtin(&mut self, index: usize, frame: Frame, item: &Item) {
+        match self.held(item) {
+            Ok(Some(held)) if held.is_interpreted && !frame.is_interrupted() => {
+                self.frames.replace_uncalled(index, held.name);
+            }
+            Ok(Some(held)) => self.frames.add_caller(index, held.name),
+            Ok(None) => {}
+            Err(Unread) => {
+                self.frames.is_unread = true;
+                if frame.is_interrupted() {
+                    self.frames.add_caller(index, self.names.stub("[anon]"));
                 }
             }
         }
     }
 
-    fn name_generated(&mut self, index: usize, frame: Frame, item: Option<&Item>) {
+    /// The error is why the stack must end with this frame.
+    fn name_generated(
+        &mut self,
+        index: usize,
+        frame: Frame,
+        item: Option<&Item>,
+        at_hand: &[Item],
+    ) -> Result<(), Cut> {
         let hint = item.map_or(Hint::None, Hint::of);
-        let site = self.cache.site(frame, self.sample.stack.time, hint);
-        let (function, is_stub, name) = match site {
-            Some(site) => (site.function, site.is_stub(), site.name(self.names)),
-            None => (None, false, None),
-        };
-        let (Some(item), Hint::Function(key)) = (item, hint) else {
-            match name {
-                Some(name) => self.frames.replace(index, name),
-                None if matches!(hint, Hint::Stub) => {
-                    self.frames.replace(index, name_stub(self.names));
-                }
-                None => self.frames.is_unread = true,
+        let mut found = self.find(frame, hint);
+        for other in at_hand {
+            if found.name.is_none() {
+                found = self.find(frame, Hint::of(other));
             }
-            return;
-        };
-        // Interrupted code may have its caller's frame pointer.
-        let name = name.filter(|_| function == Some(key) || (frame.is_interrupted() && !is_stub));
-        if let Some(name) = name {
+        }
+        let is_own = found.function.is_some() && found.function == hint.function();
+        // The builtin that makes the frame calls nothing before it has.
+        let may_lack_frame = found.is_before_frame && index <= 1;
+        if let Some(name) = found.name
+            && (is_own || hint.function().is_none() || (found.is_stub && self.is_native(item)))
+        {
             self.frames.replace(index, name);
+            return if may_lack_frame {
+                Err(Cut::HalfBuiltFrame)
+            } else {
+                Ok(())
+            };
         }
-        if function == Some(key) {
-            return;
-        }
-        match self.held(item) {
-            Some(held) if !is_stub && (name.is_some() || !frame.is_interrupted()) => {
-                // Without the return address, or the code there, any inlined function may have called.
-                let line = unknown_inlining();
-                let unknown = self.names.intern(Code::jit(Language::Unknown), vec![line]);
-                self.frames.replace(index, unknown);
-                self.frames.replace(index, held.name);
+        let held = item.map_or(Ok(None), |item| self.held(item));
+        match (found.name, held) {
+            // A copy of the interpreter.
+            (_, Ok(Some(held))) if found.is_stub => self.frames.replace(index, held.name),
+            // The frame pointer is still the caller's.
+            (Some(name), Ok(Some(held))) if frame.is_interrupted() || may_lack_frame => {
+                self.frames.replace(index, name);
+                self.replace_without_code(index, held.name);
             }
-            Some(held) if is_stub => self.frames.replace(index, held.name),
+            (Some(name), _) if frame.is_interrupted() || may_lack_frame => {
+                self.frames.replace(index, name);
+                return Err(Cut::HalfBuiltFrame);
+            }
             // The code may be the function's own, or that of a callee which has made no frame.
-            Some(held) => self.frames.add_caller(index, held.name),
-            None if name.is_none() && is_stub => self.frames.replace(index, name_stub(self.names)),
-            None => {}
+            (_, Ok(Some(held))) if frame.is_interrupted() => {
+                self.frames.add_caller(index, held.name);
+                self.frames.is_unread = true;
+            }
+            (_, Ok(Some(held))) => {
+                self.replace_without_code(index, held.name);
+                self.frames.is_unread = true;
+            }
+            _ if matches!(hint, Hint::Stub) => {
+                self.frames.replace(index, self.names.stub("V8 stub"));
+            }
+            _ => self.frames.is_unread = true,
         }
-        self.frames.is_unread |= name.is_none() && !is_stub;
+        Ok(())
+    }
+
+    fn find(&mut self, frame: Frame, hint: Hint) -> Found {
+        match self.cache.site(frame, self.sample.stack.time, hint) {
+            Some(site) => Found {
+                name: site.name(self.names),
+                function: site.function(),
+                is_stub: site.is_stub(),
+                is_before_frame: site.is_before_frame,
+            },
+            None => Found::default(),
+        }
+    }
+
+    /// Without the return address, or the code there, any inlined function may have made the call.
+    fn replace_without_code(&mut self, index: usize, function: NameId) {
+        let line = unknown_inlining();
+        let unknown = self.names.intern(Code::jit(Language::Unknown), vec![line]);
+        self.frames.replace(index, unknown);
+        self.frames.replace(index, function);
+    }
+
+    /// Whether the frame holds anything but a function that is written in JavaScript.
+    fn is_native(&mut self, item: Option<&Item>) -> bool {
+        item.is_none_or(|item| !matches!(self.held(item), Ok(Some(_))))
     }
 
     /// `None` unless the item is of a function that is written in JavaScript.
-    fn held(&mut self, item: &Item) -> Option<Held> {
+    fn held(&mut self, item: &Item) -> Result<Option<Held>, Unread> {
+        if item.kind == V8_UNREAD {
+            return Err(Unread);
+        }
         let Hint::Function(key) = Hint::of(item) else {
-            return None;
+            return Ok(None);
         };
-        let Some(function) = self.cache.functions.with_key(key) else {
-            self.frames.is_unread = true;
-            return None;
+        let functions = &mut self.cache.functions;
+        let Some(function) = functions.with_key(key).ok_or(Unread)? else {
+            return Ok(None);
         };
-        let function = function?;
         let index = function.index_of(&self.cache.heap, item.offset);
-        let time = self.sample.stack.time;
-        Some(Held {
-            name: self
-                .cache
-                .functions
-                .name(&function, index, time, self.names)?,
+        let name = functions.name(&function, index, self.sample.stack.time, self.names);
+        Ok(Some(Held {
+            name: name.ok_or(Unread)?,
             is_interpreted: item.offset != 0,
-        })
+        }))
     }
 
     /// V8's C++ has unwind information, and may keep anything where its builtins keep a function.

@@ -51,7 +51,7 @@ pub(super) struct Module {
 pub(super) struct WasmCode {
     address: u64,
     native: u64,
-    instructions: Range<u64>,
+    pub(super) instructions: Range<u64>,
     /// Negative for a stub.
     index: i32,
     /// Its table of positions, and then that of its inlined calls.

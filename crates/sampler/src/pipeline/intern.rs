@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
 use unspool_profile::{FrameId, Line, StackId};
-use unspool_runtimes::{Names, Replacement};
+use unspool_runtimes::{Names, NativeFrame, Replacement};
 use unspool_unwind::{Cut, End, Frame, RuntimeAddress};
 use unspool_unwind_build::{Site, vet};
 use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
@@ -188,7 +188,7 @@ impl Interner {
             let replacement = replaced
                 .ok()
                 .map(|position| &replacements[position])
-                .filter(|replacement| !replacement.keeps_native);
+                .filter(|replacement| replacement.native != NativeFrame::Kept);
             // A runtime that has named a frame has also said how it is left, and its address is
             // not worth keeping.
             if mapping.is_generated()
@@ -207,10 +207,9 @@ impl Interner {
                         .generation
                         .is_some_and(|generation| mapping.since > generation);
                     stack.frames.push(id);
-                    Ok(if replacement.is_some() {
-                        site.vouched_for()
-                    } else {
-                        site
+                    Ok(match replacement.map(|replacement| replacement.native) {
+                        Some(NativeFrame::DroppedUnchecked) => site.vouched_for(),
+                        _ => site,
                     })
                 }
                 Err(_) if if_not_ready == IfNotReady::Cut => Err(Cut::Overloaded),
@@ -247,7 +246,7 @@ impl Interner {
             while let Some(replacement) =
                 replacements.next_if(|next| usize::from(next.index) == index)
             {
-                if replacement.keeps_native && stack.frames.len() == before {
+                if replacement.native == NativeFrame::Kept && stack.frames.len() == before {
                     stack.frames.push(frame);
                 }
                 stack
@@ -328,8 +327,7 @@ fn shortcut_of(sample: &MixedSample<'_>) -> Option<Digest> {
     }
     let replacements = &sample.runtime_frames.replacements;
     if !replacements.is_empty() {
-        let words_of =
-            |each: &Replacement| [each.index.into(), each.by.0, each.keeps_native.into()];
+        let words_of = |each: &Replacement| [each.index.into(), each.by.0, each.native as u32];
         let words: Vec<[u32; 3]> = replacements.iter().map(words_of).collect();
         key ^= hash(bytemuck::cast_slice(&words), RUNTIME_SEED);
     }

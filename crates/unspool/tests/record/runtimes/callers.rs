@@ -8,7 +8,6 @@ use crate::harness::Recording;
 pub(super) fn assert_true_callers(recording: &Recording, least: u64) {
     let mut samples = 0;
     let mut cut = 0;
-    let mut skipping = 0;
     for (frames, count) in recording.stacks() {
         let mut caller = Some("main");
         let mut has_any = false;
@@ -30,12 +29,11 @@ pub(super) fn assert_true_callers(recording: &Recording, least: u64) {
                 continue;
             };
             let expected = name.rsplit_once('_').map_or("main", |(outer, _)| outer);
-            if caller.is_some_and(|caller| caller != expected) {
-                let is_outer =
-                    caller.is_some_and(|caller| caller == "main" || expected.starts_with(caller));
-                assert!(is_outer && is_known_to_skip_callers(frames), "{frames:?}");
-                skipping += count;
-            }
+            assert!(
+                caller.is_none_or(|caller| caller == expected),
+                "{name} is called by {caller:?} in {:?}",
+                &frames[frames.len().saturating_sub(8)..]
+            );
             caller = Some(name);
             has_any = true;
         }
@@ -45,17 +43,7 @@ pub(super) fn assert_true_callers(recording: &Recording, least: u64) {
         }
     }
     assert!(samples >= least, "only {samples}: {recording}");
-    assert!(skipping <= 3, "{skipping} lack a caller: {recording}");
     assert!(100 * cut <= 2 * samples, "{cut} are cut: {recording}");
-}
-
-/// Whether the leaf is in one of the two places where V8's stacks still have that fault, as
-/// `docs/runtimes.md` says.
-fn is_known_to_skip_callers(frames: &[String]) -> bool {
-    let leaf = frames.iter().rfind(|frame| !frame.contains("_[k]"));
-    leaf.is_some_and(|leaf| {
-        leaf == "Builtins_BaselineOutOfLinePrologue" || leaf.starts_with("run_wasm_outer (")
-    })
 }
 
 fn own_name(frame: &str) -> Option<&str> {
