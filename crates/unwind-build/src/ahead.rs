@@ -74,13 +74,14 @@ impl<R: FnMut(u64, usize) -> Option<Vec<u8>>> Ahead<R> {
             .is_some_and(|instruction| instruction.is_call())
     }
 
-    /// Where the first call among the instructions in `range` returns to.
-    pub fn end_of_first_call(&mut self, range: Range<u64>) -> Option<u64> {
+    /// Where the first instruction in `range` that does not simply lead to the next leads, and where
+    /// it ends.
+    pub fn first_transfer(&mut self, range: Range<u64>) -> Option<(Flow, u64)> {
         let mut address = range.start;
         while address < range.end {
             let instruction = self.reader.decode(address)?;
-            if instruction.is_call() {
-                return Some(instruction.end);
+            if instruction.flow != Flow::Next {
+                return Some((instruction.flow, instruction.end));
             }
             address = instruction.end;
         }

@@ -86,6 +86,9 @@ impl Running {
             if !IS_ARM64 && self.vm.layout.memory.get(pc - 3) == Some(MOV_RBP_PUSH_R13) {
                 pc -= 3;
             }
+            if IS_ARM64 && lacks_sender_sp(self.vm.layout.memory.get(pc - 32)?) {
+                return None;
+            }
             ahead.rule(pc, |next| interpreter.landmark(kind, next))
         });
         let rule = rule.ok_or(Cut::HalfBuiltFrame)?;
@@ -159,4 +162,21 @@ fn item(kind: u16, current: &CurrentFrame<'_>, number: u64, word: u64) -> Item {
         number: number as u32,
         word,
     }
+}
+
+/// Whether arm64's `generate_fixed_frame` has set the frame pointer, but has yet to fill the slot
+/// for the caller's stack pointer. `before` are the last instructions that it has run.
+fn lacks_sender_sp(before: [u32; 8]) -> bool {
+    const ADD_X29_SP_80: u32 = 0x9101_43fd;
+    const STP_XZR_AT_SP_64: u32 = 0xa904_03ff;
+    const SECOND_REGISTER: u32 = 31 << 10;
+    for word in before.into_iter().rev() {
+        if word & !SECOND_REGISTER == STP_XZR_AT_SP_64 {
+            return false;
+        }
+        if word == ADD_X29_SP_80 {
+            return true;
+        }
+    }
+    false
 }

@@ -29,6 +29,8 @@ pub(super) struct KnownCode {
     pub(super) compiled: Compiled,
     pub(super) span: Span,
     tables: OnceCell<Tables>,
+    /// The regular expression that it was compiled from, and its source.
+    regexp: OnceCell<(Object, String)>,
     /// By the index of their literal. `None` is a builtin, which TurboFan inlines too.
     inlined: RefCell<FxHashMap<u32, Option<Rc<Function>>>>,
 }
@@ -48,6 +50,7 @@ impl KnownCode {
             compiled,
             span: Span::now(),
             tables: OnceCell::new(),
+            regexp: OnceCell::new(),
             inlined: RefCell::default(),
         }
     }
@@ -71,12 +74,31 @@ impl KnownCode {
         if held.is_some() && held == self.function() {
             until = time.saturating_sub(GRACE_FOR_OWN_FRAME);
         }
-        self.span
-            .lasts_until(until, || self.compiled.is_still_there(heap))
+        self.span.lasts_until(until, || self.is_unchanged(heap))
+    }
+
+    /// Code that follows other code of its size gets the same addresses for all its parts. So what
+    /// it was compiled from must be the same too.
+    fn is_unchanged(&self, heap: &Heap) -> bool {
+        let code = &self.compiled;
+        if !code.is_still_there(heap) {
+            return false;
+        }
+        if let Some((regexp, source)) = self.regexp.get() {
+            return code.source_of(heap, *regexp).as_ref() == Some(source);
+        }
+        let Some(key) = self.function() else {
+            return true;
+        };
+        let is_of_it = match code.tier {
+            Tier::Baseline => code.bytecode(heap) == bytecode_of(heap, key.shared),
+            _ => code.outermost(heap) == Some(key.shared),
+        };
+        is_of_it && FunctionKey::read(heap, key.shared).is_some_and(|(now, _)| now == key)
     }
 
     fn is_still_there(&self, heap: &Heap) -> bool {
-        self.span.look_again(|| self.compiled.is_still_there(heap))
+        self.span.look_again(|| self.is_unchanged(heap))
     }
 
     pub(super) fn lines_of_regexp(&self, heap: &Heap, regexp: Object) -> Option<Vec<Line>> {
@@ -84,7 +106,9 @@ impl KnownCode {
             return None;
         }
         let source = self.compiled.source_of(heap, regexp)?;
-        Some(vec![without_file(format!("RegExp: {source}"))])
+        let line = without_file(format!("RegExp: {source}"));
+        self.regexp.get_or_init(|| (regexp, source));
+        Some(vec![line])
     }
 
     /// The functions that `frame` is in, innermost first.

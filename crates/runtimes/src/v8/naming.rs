@@ -1,14 +1,16 @@
 //! Names V8's frames in one sample.
 
 use rustc_hash::FxHashMap;
+use unspool_linux::bpf::layout::LEAF_CODE_BYTES;
 use unspool_profile::{Code, Language};
-use unspool_unwind::{Cut, Frame};
+use unspool_unwind::{Cut, Frame, Rule};
+use unspool_unwind_build::Unframed;
 
 use super::cache::Cache;
 use super::function::FunctionKey;
 use super::layout::{Item, V8_AT_HAND, V8_UNREAD};
 use super::lines::unknown_inlining;
-use super::site::Hint;
+use super::site::{Hint, has_made_frame};
 use crate::names::{NameId, Names};
 use crate::native_code::CodeKind;
 use crate::sample::{RuntimeFrames, Sample};
@@ -52,6 +54,11 @@ impl Namer<'_> {
         for (index, &frame) in sample.stack.frames.iter().enumerate() {
             let item =
                 items.next_if(|item| sample.owner_of_frame_pointer(item.index.into()) == index);
+            let hides_caller = self.hides_caller(index);
+            if hides_caller {
+                self.frames.cut_after(index, Cut::HalfBuiltFrame);
+            }
+            let item = item.filter(|_| !hides_caller);
             if sample.code.kind_of(frame) == Some(CodeKind::Generated) {
                 let at_hand = if index == 0 { at_hand } else { &[] };
                 if let Err(cut) = self.name_generated(index, frame, item, at_hand) {
@@ -63,6 +70,18 @@ impl Namer<'_> {
                 self.name_builtin(index, frame, item);
             }
         }
+    }
+
+    /// Whether a signal has interrupted the frame with `index` while the frame pointer, by which it
+    /// was left, was its caller's. Only for the leaf do the walkers see to that.
+    fn hides_caller(&self, index: usize) -> bool {
+        let frame = self.sample.stack.frames[index];
+        if index == 0 || !frame.is_interrupted() {
+            return false;
+        }
+        let has_rule = matches!(self.sample.code.rule_of(frame), Ok(Some(Rule::Step(_))));
+        let code = self.cache.heap.memory.up_to(frame.pc().0, LEAF_CODE_BYTES);
+        !has_rule && code.is_none_or(|code| Unframed::of(&code).is_some())
     }
 
     /// The interpreter is a builtin. Any other has been called by the frame's function, and has made
@@ -100,7 +119,10 @@ impl Namer<'_> {
         }
         let is_own = found.function.is_some() && found.function == hint.function();
         // The builtin that makes the frame calls nothing before it has.
-        let may_lack_frame = found.is_before_frame && index <= 1;
+        let callee = self.sample.stack.frames[index.saturating_sub(1)];
+        let is_making_frame =
+            || callee.is_interrupted() && !has_made_frame(&self.cache.heap, callee);
+        let may_lack_frame = found.is_before_frame && (frame.is_interrupted() || is_making_frame());
         if let Some(name) = found.name
             && (is_own || hint.function().is_none() || (found.is_stub && self.is_native(item)))
         {

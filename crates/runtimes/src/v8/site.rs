@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use unspool_profile::{Code, Language, Line};
 use unspool_unwind::Frame;
-use unspool_unwind_build::{Ahead, Unframed};
+use unspool_unwind_build::{Ahead, Flow, Unframed};
 
 use super::code::Tier;
 use super::function::FunctionKey;
@@ -189,9 +189,18 @@ fn is_before_frame(heap: &Heap, instructions: &Range<u64>, frame: Frame) -> bool
         return false;
     }
     let mut ahead = Ahead::new(|at, length| heap.memory.up_to(at, length));
-    ahead
-        .end_of_first_call(instructions.start..instructions.start + MAX_ENTRY_BYTES)
-        .is_some_and(|end| address < end)
+    let first = ahead.first_transfer(instructions.start..instructions.start + MAX_ENTRY_BYTES);
+    matches!(first, Some((Flow::Call(_), end)) if address < end)
+}
+
+/// Whether that builtin, which was interrupted in `frame`, has only to return.
+pub(super) fn has_made_frame(heap: &Heap, frame: Frame) -> bool {
+    let mut ahead = Ahead::new(|at, length| heap.memory.up_to(at, length));
+    let pc = frame.pc().0;
+    matches!(
+        ahead.first_transfer(pc..pc + MAX_ENTRY_BYTES),
+        Some((Flow::Return, _))
+    )
 }
 
 impl Hint {

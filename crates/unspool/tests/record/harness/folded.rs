@@ -64,6 +64,12 @@ impl fmt::Display for Line {
                 stack += &format!("{{{}}}", run.len());
             }
         }
-        write!(out, "{:6} {stack:.1000}", self.count)
+        // Both ends of a long stack matter.
+        if stack.len() > 1000 {
+            let middle =
+                stack.floor_char_boundary(300)..stack.floor_char_boundary(stack.len() - 700);
+            stack.replace_range(middle, "…");
+        }
+        write!(out, "{:6} {stack}", self.count)
     }
 }

@@ -1,6 +1,7 @@
 //! The truth about `Calls.java` and `calls.js`, whose functions have their callers in their names.
 
-use crate::harness::Recording;
+use crate::harness::scripts::WALKERS;
+use crate::harness::{Recording, Scratch};
 
 /// Checks that each function whose name starts with `run` has its one true caller, in at least
 /// `least` samples, and that hardly any of their stacks is cut.
@@ -44,6 +45,20 @@ pub(super) fn assert_true_callers(recording: &Recording, least: u64) {
     }
     assert!(samples >= least, "only {samples}: {recording}");
     assert!(100 * cut <= 2 * samples, "{cut} are cut: {recording}");
+}
+
+/// The same for a `command` that a signal handler keeps interrupting.
+pub(super) fn assert_true_callers_of_handler(scratch: &Scratch, command: &str) {
+    scratch.run("$CC -shared -fPIC $SRC/runtimes/ticking.c -o ticking.so");
+    for walker in WALKERS {
+        let recording = scratch.record(
+            &format!("{walker} -F 1999"),
+            &format!("env LD_PRELOAD=./ticking.so {command}"),
+        );
+        assert_true_callers(&recording, 500);
+        let handling = recording.count("...;*run*;...;__restore_rt;on_tick;...");
+        assert!(handling >= 10, "{recording}");
+    }
 }
 
 fn own_name(frame: &str) -> Option<&str> {

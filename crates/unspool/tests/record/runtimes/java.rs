@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use unspool_profile::Line;
 
-use super::callers::assert_true_callers;
+use super::callers::{assert_true_callers, assert_true_callers_of_handler};
 use super::releases::assert_each;
 use crate::harness::scripts::{KERNEL, USER, WALKERS, toolchain};
 use crate::harness::{Recording, Scratch};
@@ -85,7 +85,13 @@ fn java_stacks_agree_with_jstack_through_jni_to_the_threads_root() {
 #[test]
 #[ignore = "runs under make test-runtimes"]
 fn every_runtime_of_java_has_its_true_stacks_or_one_note() {
-    for check in [check, check_exceptions, check_calls, check_unloading] {
+    for check in [
+        check,
+        check_exceptions,
+        check_calls,
+        check_handler,
+        check_unloading,
+    ] {
         assert_each("java", RELEASES, check);
     }
     assert_each("java", &["17", "21", "25"], check_collectors);
@@ -129,6 +135,41 @@ fn check_calls(prefix: &str) {
 #[test]
 fn short_calls_have_their_true_callers_in_prologues_adapters_and_stubs() {
     check_calls(&toolchain("java-21"));
+}
+
+fn check_handler(prefix: &str) {
+    let command = format!("{prefix}/bin/java {NO_INLINING} Calls 800");
+    assert_true_callers_of_handler(&compile(prefix, "Calls"), &command);
+}
+
+#[test]
+fn a_signal_handler_has_the_methods_that_it_interrupted() {
+    check_handler(&toolchain("java-21"));
+}
+
+#[test]
+#[ignore = "runs under make test-runtimes"]
+fn every_runtime_of_java_names_the_lambdas_of_kotlin_and_scala_alike() {
+    let tools = toolchain("kotlin-and-scala");
+    let scratch = Scratch::new(&format!(
+        "export PATH={tools}/bin:$PATH JAVA_HOME={tools}/lib/jvm CONDA_PREFIX={tools}
+        kotlinc $SRC/runtimes/Lambdas.kt -include-runtime -d kotlin.jar
+        scalac $SRC/runtimes/Lambdas.scala
+        cp $(find {tools}/ -name scala-library.jar) ."
+    ));
+    let kotlin = "...;LambdasKt.repeatedly*;LambdasKt$$Lambda.invoke*;LambdasKt.main$lambda$0*;...";
+    let scala =
+        "...;Lambdas$.repeatedly*;Lambdas$$$Lambda.apply$mcVI$sp*;Lambdas$.$anonfun$main$1*;...";
+    for release in ["8", "11", "17", "21", "25"] {
+        let java = toolchain(&format!("java-{release}")) + "/bin/java";
+        for (arguments, stack) in [
+            ("-jar kotlin.jar", kotlin),
+            ("-cp scala-library.jar:. Lambdas", scala),
+        ] {
+            let recording = scratch.record("", &format!("{java} {arguments}"));
+            assert!(recording.count(stack) >= 50, "{release}: {recording}");
+        }
+    }
 }
 
 fn check_collectors(prefix: &str) {

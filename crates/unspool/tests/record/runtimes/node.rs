@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use unspool_profile::Line;
 
-use super::callers::assert_true_callers;
+use super::callers::{assert_true_callers, assert_true_callers_of_handler};
 use super::releases::assert_each;
 use crate::harness::scripts::{KERNEL, USER, toolchain};
 use crate::harness::{Recording, Scratch};
@@ -89,6 +89,11 @@ fn check_calls(prefix: &str) {
     }
 }
 
+fn check_handler(prefix: &str) {
+    let command = format!("{prefix}/bin/node $SRC/runtimes/calls.js 1500");
+    assert_true_callers_of_handler(&Scratch::new(""), &command);
+}
+
 fn check_reuse(prefix: &str) {
     let command =
         format!("{prefix}/bin/node --expose-gc --stress-compaction $SRC/runtimes/reuse.js 1200");
@@ -100,11 +105,11 @@ fn check_reuse(prefix: &str) {
         count("odd", "odd") >= 50 && count("even", "even") >= 50,
         "{recording}"
     );
-    assert_eq!(
-        count("odd", "even") + count("even", "odd"),
-        0,
-        "{recording}"
-    );
+    for (caller, callee) in [("odd", "even"), ("even", "odd")] {
+        let calls = recording.through(&format!("calls_{caller}*"));
+        let wrong = calls.through(&format!("{callee} (reuse.js)*"));
+        assert_eq!(wrong.samples(), 0, "{wrong}");
+    }
 }
 
 #[test]
@@ -123,6 +128,11 @@ fn short_calls_have_their_true_callers_through_webassembly_and_in_a_worker() {
 }
 
 #[test]
+fn a_signal_handler_has_the_functions_that_it_interrupted() {
+    check_handler(&toolchain("node-24"));
+}
+
+#[test]
 fn a_function_that_is_collected_or_moved_lends_no_name() {
     check_reuse(&toolchain("node-24"));
 }
@@ -130,7 +140,13 @@ fn a_function_that_is_collected_or_moved_lends_no_name() {
 #[test]
 #[ignore = "runs under make test-runtimes"]
 fn every_runtime_of_node_has_its_true_stacks() {
-    for check in [check_addon, check_tiers, check_calls, check_reuse] {
+    for check in [
+        check_addon,
+        check_tiers,
+        check_calls,
+        check_handler,
+        check_reuse,
+    ] {
         assert_each("node", RELEASES, check);
     }
 }

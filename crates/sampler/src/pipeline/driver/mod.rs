@@ -1,12 +1,10 @@
 //! Takes notices and samples in time order, and passes each sample through the stages.
 
-use std::time::{Duration, Instant};
+mod notices;
+mod rounds;
 
-use rustc_hash::FxHashMap;
-use unspool_linux::bpf::Program;
-use unspool_linux::perf::{self, Change, Task};
-use unspool_linux::this_process::trim_allocator;
-use unspool_profile::{LabelSetId, LabelSets, ThreadId, Values};
+use unspool_linux::perf::Task;
+use unspool_profile::{LabelSetId, LabelSets, Values};
 use unspool_runtimes::Name;
 use unspool_unwind::{Cut, End};
 
@@ -15,14 +13,14 @@ use super::intern::{IfNotReady, Interner};
 use super::runtimes::runtimes;
 use super::sample::{Header, InternedSample, MixedSample, Purpose, Sample, WalkedSample};
 use super::stacks::{Location, Stack};
-use super::unnamed::{Release, Unnamed};
+use super::unnamed::Unnamed;
 use super::waiting::{Stalled, Waiting};
 use super::walk::{Rules, Suspended, UserWalk, cut_at_once, walk};
-use crate::events::raw::{Cause, Notice, RawSample, UserStack};
+use crate::events::raw::{Cause, RawSample, UserStack};
 use crate::files::{Awaited, Files};
 use crate::processes::{Processes, SampledThread};
 use crate::stats::Stats;
-use crate::waits::{Charge, Stopped, Waits, read_stopped};
+use crate::waits::{Charge, Waits};
 
 /// A sample waits for at most this many nanoseconds. A file system may never answer, and the agent's
 /// recording never ends.
@@ -331,179 +329,6 @@ impl Pipeline {
     fn judge(&mut self, check: &CrossCheck, end: End) {
         if let Some(difference) = check.judge(end, &mut self.stats) {
             self.interner.names.note(&difference);
-        }
-    }
-}
-
-/// Notices, and waits.
-impl Pipeline {
-    pub(crate) fn take_notice(&mut self, time: u64, notice: Notice) {
-        if let Some(waits) = &mut self.waits {
-            match notice {
-                Notice::Blocked(task) | Notice::Preempted(task)
-                    if !waits.knows(task) && !self.processes.is_live(task) => {}
-                Notice::Blocked(task) => waits.blocked(task, time),
-                Notice::Preempted(task) => waits.preempted(task, time),
-                Notice::Resumed(task) => waits.resumed(task, time),
-                Notice::SwitchesLost => waits.switches_lost(time),
-                Notice::Change(Change::Exited(task)) => waits.forget(task),
-                Notice::Change(_) => {}
-            }
-            self.charge_waits_without_stack();
-        }
-        if let Notice::Change(change) = notice {
-            self.processes.apply(time, change, &mut self.files);
-        }
-    }
-
-    /// Takes the stacks of some threads that are in a wait without one, and says of how many.
-    pub(crate) fn read_waiting_threads(&mut self, now: u64, program: Option<&Program>) -> usize {
-        let Some(waits) = &mut self.waits else {
-            return 0;
-        };
-        let due = waits.due(now);
-        for &task in &due {
-            match read_stopped(task, program, &self.processes.runtimes_of(task.pid)) {
-                Stopped::Waiting(sample) => self.take_sample(sample),
-                Stopped::Running => {
-                    if let Some(waits) = &mut self.waits {
-                        waits.found_running(task, perf::now());
-                    }
-                }
-                Stopped::Forbidden => self.interner.names.note("some waits have no stack; reading a waiting thread needs root or CAP_SYS_PTRACE"),
-                Stopped::Gone => {}
-            }
-        }
-        due.len()
-    }
-
-    /// Takes every thread to be waiting from `time` on. One that never runs has no record to say so.
-    pub(crate) fn assume_waits(&mut self, time: u64) {
-        if let Some(waits) = &mut self.waits {
-            for task in self.processes.tasks() {
-                waits.assume(task, time);
-            }
-        }
-    }
-
-    /// Counts the waits that are still going as far as `time`, and follows no more.
-    pub(crate) fn end_waits(&mut self, time: u64) {
-        if let Some(waits) = &mut self.waits {
-            waits.end(time);
-        }
-        self.charge_waits_without_stack();
-    }
-
-    fn charge_waits_without_stack(&mut self) {
-        let Some(waits) = &mut self.waits else { return };
-        while let Some((task, span)) = waits.without_stack.pop() {
-            if let Some(sampled) = self.processes.sampled(task, &mut self.files) {
-                let none = Stack {
-                    frames: Vec::new(),
-                    end: Some(End::Cut(Cut::WaitNotSampled)),
-                    inferred: false,
-                };
-                let stack = self.interner.stacks.stack_id(none);
-                waits.charges.push(Charge {
-                    thread: sampled.thread,
-                    stack,
-                    span,
-                });
-            }
-        }
-        self.stats.waits = waits.count;
-        self.stats.waits_estimated = waits.estimated;
-    }
-}
-
-/// Rounds and parts.
-impl Pipeline {
-    /// Goes on with the samples for which the workers have done something.
-    pub(crate) fn take_finished_jobs(&mut self) {
-        let done = self.files.collect();
-        self.processes.take_news_of_files(&mut self.files);
-        // A runtime does not say when it is ready, so it is asked again every time.
-        for awaited in done.into_iter().chain([Awaited::Runtime]) {
-            for sample in self.waiting.take(awaited) {
-                self.resume(sample);
-            }
-        }
-    }
-
-    /// Does what need not be done for each sample, once the rings have been drained.
-    pub(crate) fn end_round(&mut self, now: u64) {
-        self.take_finished_jobs();
-        for sample in self
-            .waiting
-            .take_older_than(now.saturating_sub(LONGEST_WAIT))
-        {
-            self.give_up(sample);
-        }
-        if self.waiting.has_ebbed() {
-            trim_allocator();
-        }
-        self.release_unnamed(Release::Ended);
-        if self.files.tables.bytes() > self.table_limit {
-            self.interner.stacks.report_use(&self.files);
-            let evicted = self.files.evict(self.table_limit, now);
-            self.stats.tables_evicted += evicted.len() as u64;
-            // Only after this can the kernel walker no longer find them, so that they may be freed.
-            self.processes.withdraw_evicted();
-            drop(evicted);
-        }
-        self.processes.publish(&self.files);
-        self.processes.expire(now);
-        self.processes.review_mounts(now, &mut self.files);
-        self.files.end_round(now);
-    }
-
-    /// Names all generated code from what its processes have written, reading for at most `patience`.
-    pub(crate) fn name_generated_code(&mut self, patience: Duration) {
-        self.release_unnamed(Release::AllBy(Instant::now() + patience));
-    }
-
-    fn release_unnamed(&mut self, release: Release) {
-        let Interner { stacks, names, .. } = &mut self.interner;
-        self.unnamed
-            .release(release, stacks, names, &mut self.finished);
-    }
-
-    /// Takes what the ids in the samples that have been given out stand for, and starts them anew.
-    pub(crate) fn take_part(&mut self, now: u64) -> Part {
-        self.interner.stacks.report_use(&self.files);
-        let next = self.interner.successor();
-        let ended = std::mem::replace(&mut self.interner, next);
-        let part = Part {
-            threads: self.processes.take_sampled_threads(now),
-            stacks: ended.stacks.stacks,
-            label_sets: std::mem::take(&mut self.label_sets),
-            locations: ended.stacks.locations,
-            names: ended.names.by_id(),
-            notes: ended.names.notes.iter().cloned().collect(),
-        };
-        self.carry_over_waiting(&part);
-        part
-    }
-
-    /// The samples that still wait belong to the next part, so they get ids of that.
-    fn carry_over_waiting(&mut self, ended: &Part) {
-        let mut threads: FxHashMap<ThreadId, ThreadId> = FxHashMap::default();
-        for sample in self.waiting.iter_mut() {
-            let thread = match sample {
-                Stalled::Walk(walk) => &mut walk.header.thread,
-                Stalled::CrossCheck(_) => continue,
-                Stalled::Intern(mixed) => {
-                    for replacement in &mut mixed.runtime_frames.replacements {
-                        let name = ended.names[replacement.by.0 as usize].clone();
-                        replacement.by = self.interner.names.intern(name.code, name.lines);
-                    }
-                    &mut mixed.header.thread
-                }
-            };
-            *thread = *threads.entry(*thread).or_insert_with_key(|old| {
-                self.processes
-                    .add_sampled_thread(ended.threads[old.0 as usize].clone())
-            });
         }
     }
 }

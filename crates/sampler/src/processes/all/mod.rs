@@ -1,25 +1,26 @@
 //! All the processes of a recording.
 
+mod rounds;
+mod samples;
+
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_linux::bpf::layout::Stamp;
-use unspool_linux::bpf::{Publisher, RuntimeMessage};
+use unspool_linux::bpf::Publisher;
 use unspool_linux::perf::{Change, Mapped, Task};
 use unspool_linux::procfs;
 use unspool_profile::{Thread, ThreadId};
-use unspool_runtimes::{Follower, ProcessRuntimes};
-use unspool_unwind::RuntimeAddress;
+use unspool_runtimes::Follower;
 
 use super::description::Description;
-use super::mappings::{Mappings, Shared, current_mappings};
+use super::mappings::{Mappings, Shared};
 use super::process::Process;
 use super::runtimes::SharedRuntimes;
 use super::selection::Selection;
 use super::serials::Serials;
-use super::space::{AddressSpace, Mapping};
+use super::space::AddressSpace;
 use crate::files::Files;
 use crate::options::Options;
 
@@ -295,232 +296,6 @@ impl Processes {
         process
             .mappings
             .publish_needs(self.publisher.as_ref(), &mut self.serials);
-    }
-}
-
-/// What samples need.
-impl Processes {
-    /// `None` if the sample does not count. The events give samples of targets only, so an unknown
-    /// process is followed from now on.
-    pub(crate) fn sampled(&mut self, task: Task, files: &mut Files) -> Option<Sampled> {
-        if !self.by_pid.contains_key(&task.pid) {
-            self.attach(task.pid, files);
-        }
-        let process = self.by_pid.get_mut(&task.pid)?;
-        self.selection
-            .describe(task.pid, &mut process.described, self.publisher.as_ref());
-        if process.is_dormant || !self.selection.admits(&process.described) {
-            return None;
-        }
-        process
-            .mappings
-            .publish_needs(self.publisher.as_ref(), &mut self.serials);
-        if process.has_outdated_threads {
-            process.read_threads(task.pid);
-        }
-        if !process.threads.contains_key(&task.tid) {
-            process.add_thread(
-                task.tid,
-                procfs::thread_name(task.tid).unwrap_or_default().into(),
-            );
-        }
-        let state = process.threads.get_mut(&task.tid)?;
-        if state.ask_name(task.tid, &process.mappings.runtimes)
-            && let Some(id) = state.id
-        {
-            self.sampled_threads[id.0 as usize].thread.name = state.shown_name().to_string();
-        }
-        let name = state.shown_name().clone();
-        let thread = *state.id.get_or_insert_with(|| {
-            self.sampled_threads.push(SampledThread {
-                thread: Thread {
-                    pid: task.pid,
-                    tid: task.tid,
-                    name: name.to_string(),
-                },
-                description: process.described.description.clone(),
-            });
-            ThreadId(self.sampled_threads.len() as u32 - 1)
-        });
-        Some(Sampled {
-            thread,
-            space: process.mappings.space.clone(),
-            runtimes: process.mappings.runtimes.clone(),
-        })
-    }
-
-    /// The mappings for a sample that the user walker is to finish, and whose leaf is at `pc`. `None`
-    /// if records were lost and that can no longer be made good.
-    pub(crate) fn mappings_for_walk(
-        &mut self,
-        task: Task,
-        time: u64,
-        pc: RuntimeAddress,
-        files: &mut Files,
-    ) -> Option<Rc<AddressSpace>> {
-        self.change_mappings(task.pid, files, |mappings, shared| {
-            mappings.prepare_for_walk(task, time, pc, shared)
-        })?
-    }
-
-    /// Has the mappings of `pid` published at the end of the round, with the `stamp` of a hand-off
-    /// that [`Processes::mappings_for_walk`] has just served.
-    pub(crate) fn publish_later(&mut self, pid: u32, stamp: Stamp) {
-        if let Some(process) = self.by_pid.get_mut(&pid) {
-            process.mappings.published.stamp = Some(stamp);
-            self.handed_off.push(pid);
-        }
-    }
-
-    pub(crate) fn runtimes_of(&self, pid: u32) -> ProcessRuntimes {
-        match self.by_pid.get(&pid) {
-            Some(process) => process.mappings.runtimes.get(),
-            None => ProcessRuntimes::default(),
-        }
-    }
-
-    pub(crate) fn take_message(&self, message: &RuntimeMessage<'_>) {
-        self.runtimes_of(message.pid).take_message(message);
-    }
-
-    /// Takes what each [`ThreadId`] so far stands for, and starts the ids anew.
-    pub(crate) fn take_sampled_threads(&mut self, now: u64) -> Vec<SampledThread> {
-        for SampledThread { thread, .. } in &self.sampled_threads {
-            let Some(process) = self.by_pid.get_mut(&thread.pid) else {
-                continue;
-            };
-            process.described.is_fresh = false;
-            if let Some(state) = process.threads.get_mut(&thread.tid) {
-                state.id = None;
-            }
-        }
-        if self.selection.begin_review(now) {
-            self.review_excluded();
-        }
-        std::mem::take(&mut self.sampled_threads)
-    }
-
-    /// Gives a new id to the thread of a sample that is left over from an earlier part.
-    pub(crate) fn add_sampled_thread(&mut self, thread: SampledThread) -> ThreadId {
-        self.sampled_threads.push(thread);
-        ThreadId(self.sampled_threads.len() as u32 - 1)
-    }
-
-    /// Lets one more sample of each excluded process through, which has it described again.
-    fn review_excluded(&mut self) {
-        for (&pid, process) in &mut self.by_pid {
-            if process.described.is_excluded {
-                process.described.is_fresh = false;
-                if let Some(publisher) = &self.publisher {
-                    publisher.remove_exclusion(pid);
-                }
-            }
-        }
-    }
-}
-
-/// What is done once in a round.
-impl Processes {
-    /// Acts on the files that have been opened, and those that have turned out to hold a runtime.
-    pub(crate) fn take_news_of_files(&mut self, files: &mut Files) {
-        for (&id, (pid, runtimes)) in &self.opening {
-            if runtimes.take_opened(*pid, &mut self.follower)
-                && let Some(process) = self.by_pid.get_mut(pid)
-                && process.mappings.runtimes.id() == id
-            {
-                process.mappings.published.refresh();
-                process
-                    .mappings
-                    .publish_needs(self.publisher.as_ref(), &mut self.serials);
-            }
-        }
-        // A jitdump names the samples of its process even after that has ended.
-        self.opening.retain(|_, (_, runtimes)| {
-            runtimes.awaits_jitdump() || runtimes.awaits_files() && runtimes.is_shared()
-        });
-
-        if std::mem::take(&mut files.tables.has_new_runtime) {
-            for (&pid, process) in &mut self.by_pid {
-                process.mappings.look_for_runtimes(pid, &mut self.follower);
-                process
-                    .mappings
-                    .publish_needs(self.publisher.as_ref(), &mut self.serials);
-            }
-        }
-    }
-
-    /// Withdraws the processes that were published with a table that has since been evicted.
-    pub(crate) fn withdraw_evicted(&mut self) {
-        for process in self.by_pid.values_mut() {
-            process.mappings.published.withdraw_if_evicted();
-        }
-    }
-
-    /// Gives the kernel walker the mappings of the processes that have handed off a sample.
-    pub(crate) fn publish(&mut self, files: &Files) {
-        let Some(publisher) = &self.publisher else {
-            self.handed_off.clear();
-            return;
-        };
-        for pid in self.handed_off.drain(..) {
-            if let Some(Process { mappings, .. }) = self.by_pid.get_mut(&pid) {
-                mappings.publish_needs(Some(publisher), &mut self.serials);
-                mappings.published.update(
-                    pid,
-                    &mappings.space,
-                    publisher,
-                    &files.tables,
-                    &mut self.serials,
-                );
-            }
-        }
-    }
-
-    /// Forgets the threads that exited well before `now`.
-    pub(crate) fn expire(&mut self, now: u64) {
-        while let Some((time, task)) = self
-            .exits
-            .pop_front_if(|(time, _)| *time + AFTER_EXIT < now)
-        {
-            let Some(process) = self.by_pid.get_mut(&task.pid) else {
-                continue;
-            };
-            // Its ids may have passed to a new thread.
-            if process
-                .threads
-                .get(&task.tid)
-                .is_some_and(|thread| thread.exited_at == Some(time))
-            {
-                process.threads.remove(&task.tid);
-                if process.threads.is_empty() {
-                    self.remove(task.pid);
-                }
-            }
-        }
-    }
-
-    /// Has the files closed whose mounts no process uses any more.
-    pub(crate) fn review_mounts(&self, now: u64, files: &mut Files) {
-        if !files.check_mounts(now) {
-            return;
-        }
-        files.close_unused_mounts(now);
-        for (&pid, process) in &self.by_pid {
-            let mut own_files = process.mappings.space.mappings().filter_map(Mapping::file);
-            if !own_files.any(|file| files.needs_user(file)) {
-                continue;
-            }
-            let Some((tid, mappings)) = current_mappings(pid) else {
-                continue;
-            };
-            for (mapped, is_executable) in mappings {
-                // Code that was moved to huge pages has left only the other segments of its file
-                // mapped.
-                if is_executable || mapped.offset == 0 {
-                    files.offer_user(tid, &mapped, now);
-                }
-            }
-        }
     }
 }
 

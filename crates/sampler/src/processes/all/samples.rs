@@ -1,0 +1,133 @@
+//! What a sample needs of its process and its thread.
+
+use super::{Processes, Sampled, SampledThread};
+use crate::files::Files;
+use crate::processes::space::AddressSpace;
+use std::rc::Rc;
+use unspool_linux::bpf::RuntimeMessage;
+use unspool_linux::bpf::layout::Stamp;
+use unspool_linux::perf::Task;
+use unspool_linux::procfs;
+use unspool_profile::{Thread, ThreadId};
+use unspool_runtimes::ProcessRuntimes;
+use unspool_unwind::RuntimeAddress;
+
+impl Processes {
+    /// `None` if the sample does not count. The events give samples of targets only, so an unknown
+    /// process is followed from now on.
+    pub(crate) fn sampled(&mut self, task: Task, files: &mut Files) -> Option<Sampled> {
+        if !self.by_pid.contains_key(&task.pid) {
+            self.attach(task.pid, files);
+        }
+        let process = self.by_pid.get_mut(&task.pid)?;
+        self.selection
+            .describe(task.pid, &mut process.described, self.publisher.as_ref());
+        if process.is_dormant || !self.selection.admits(&process.described) {
+            return None;
+        }
+        process
+            .mappings
+            .publish_needs(self.publisher.as_ref(), &mut self.serials);
+        if process.has_outdated_threads {
+            process.read_threads(task.pid);
+        }
+        if !process.threads.contains_key(&task.tid) {
+            process.add_thread(
+                task.tid,
+                procfs::thread_name(task.tid).unwrap_or_default().into(),
+            );
+        }
+        let state = process.threads.get_mut(&task.tid)?;
+        if state.ask_name(task.tid, &process.mappings.runtimes)
+            && let Some(id) = state.id
+        {
+            self.sampled_threads[id.0 as usize].thread.name = state.shown_name().to_string();
+        }
+        let name = state.shown_name().clone();
+        let thread = *state.id.get_or_insert_with(|| {
+            self.sampled_threads.push(SampledThread {
+                thread: Thread {
+                    pid: task.pid,
+                    tid: task.tid,
+                    name: name.to_string(),
+                },
+                description: process.described.description.clone(),
+            });
+            ThreadId(self.sampled_threads.len() as u32 - 1)
+        });
+        Some(Sampled {
+            thread,
+            space: process.mappings.space.clone(),
+            runtimes: process.mappings.runtimes.clone(),
+        })
+    }
+
+    /// The mappings for a sample that the user walker is to finish, and whose leaf is at `pc`. `None`
+    /// if records were lost and that can no longer be made good.
+    pub(crate) fn mappings_for_walk(
+        &mut self,
+        task: Task,
+        time: u64,
+        pc: RuntimeAddress,
+        files: &mut Files,
+    ) -> Option<Rc<AddressSpace>> {
+        self.change_mappings(task.pid, files, |mappings, shared| {
+            mappings.prepare_for_walk(task, time, pc, shared)
+        })?
+    }
+
+    /// Has the mappings of `pid` published at the end of the round, with the `stamp` of a hand-off
+    /// that [`Processes::mappings_for_walk`] has just served.
+    pub(crate) fn publish_later(&mut self, pid: u32, stamp: Stamp) {
+        if let Some(process) = self.by_pid.get_mut(&pid) {
+            process.mappings.published.stamp = Some(stamp);
+            self.handed_off.push(pid);
+        }
+    }
+
+    pub(crate) fn runtimes_of(&self, pid: u32) -> ProcessRuntimes {
+        match self.by_pid.get(&pid) {
+            Some(process) => process.mappings.runtimes.get(),
+            None => ProcessRuntimes::default(),
+        }
+    }
+
+    pub(crate) fn take_message(&self, message: &RuntimeMessage<'_>) {
+        self.runtimes_of(message.pid).take_message(message);
+    }
+
+    /// Takes what each [`ThreadId`] so far stands for, and starts the ids anew.
+    pub(crate) fn take_sampled_threads(&mut self, now: u64) -> Vec<SampledThread> {
+        for SampledThread { thread, .. } in &self.sampled_threads {
+            let Some(process) = self.by_pid.get_mut(&thread.pid) else {
+                continue;
+            };
+            process.described.is_fresh = false;
+            if let Some(state) = process.threads.get_mut(&thread.tid) {
+                state.id = None;
+            }
+        }
+        if self.selection.begin_review(now) {
+            self.review_excluded();
+        }
+        std::mem::take(&mut self.sampled_threads)
+    }
+
+    /// Gives a new id to the thread of a sample that is left over from an earlier part.
+    pub(crate) fn add_sampled_thread(&mut self, thread: SampledThread) -> ThreadId {
+        self.sampled_threads.push(thread);
+        ThreadId(self.sampled_threads.len() as u32 - 1)
+    }
+
+    /// Lets one more sample of each excluded process through, which has it described again.
+    fn review_excluded(&mut self) {
+        for (&pid, process) in &mut self.by_pid {
+            if process.described.is_excluded {
+                process.described.is_fresh = false;
+                if let Some(publisher) = &self.publisher {
+                    publisher.remove_exclusion(pid);
+                }
+            }
+        }
+    }
+}
