@@ -13,7 +13,7 @@ CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_RO
 # Usage: $(call LONG_TEST,PACKAGE,FILTER) runs a package's ignored tests with that in their names, optimised.
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
-.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed census fuzz bench bench-runtimes dist
+.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed test-library test-library-hour census fuzz bench bench-runtimes bench-library dist
 
 build:
 	cargo build --locked --release
@@ -78,6 +78,15 @@ test-runtimes: tools
 test-backends: tools
 	$(CARGO_TEST) --workspace --test record -- --ignored --nocapture the_collectors
 
+# The library with musl and on arm64, and as a package that a project elsewhere can depend on.
+test-library: tools
+	scripts/cross-cargo x86_64-unknown-linux-musl build -p unspool-c
+	scripts/cross-cargo aarch64-unknown-linux-gnu build -p unspool-c
+	$(CARGO_TEST) --workspace --test record -- --ignored --nocapture other_targets packaged
+
+test-library-hour: tools
+	$(CARGO_TEST) --workspace --test record -- --ignored --nocapture an_hour_of_signals
+
 # GUESTS picks some, as in: make test-kernels GUESTS="bookworm aarch64"
 test-kernels: dist
 	@GUESTS="$(GUESTS)" $(CARGO_TEST) --quiet --workspace --test record -- --ignored --nocapture every_kernel
@@ -98,6 +107,11 @@ fuzz:
 bench-runtimes: tools
 	cargo build --locked --release -p unspool
 	$(AS_ROOT) crates/bench/workloads/runtimes/measure.py target/release/unspool $(BENCH)
+
+# With full debug information, so that the benchmark's own file is a large one to name.
+bench-library: tools
+	cargo build --locked --release -p unspool
+	CARGO_PROFILE_BENCH_DEBUG=true cargo bench --locked -p unspool-backtrace --bench compare -- $(CURDIR)/$(UNSPOOL)
 
 # BENCH picks sections and options, as in: make bench BENCH="fast --only chain"
 bench: tools

@@ -238,7 +238,9 @@ struct sample {
   u32 tid;
   // The stack goes on with this many more frames, which are not sent: the outermost of the last sample in the same
   // queue that reached its root.
-  u64 kept_frames;
+  u32 kept_frames;
+  // If it is no sample, but the stack of a thread that this signal is about to kill.
+  u32 fatal_signal;
 };
 
 // User space handles a large batch of samples faster than two small ones, since it starts with cold caches.

@@ -80,8 +80,8 @@ GLOBAL int begin(struct bpf_perf_event_data *context, u32 cpu_number) {
 }
 
 // What the program runs for. A probe's context is its registers, and a sample's is perf's structure that starts with
-// them.
-enum cause { FOR_SAMPLE, FOR_PROBE };
+// them. A crash has none.
+enum cause { FOR_SAMPLE, FOR_PROBE, FOR_CRASH };
 
 INLINE int begin_again(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
   return cause == FOR_PROBE ? begin_at(cpu, context) : begin(context, cpu_number);
@@ -231,6 +231,51 @@ SECTION("uprobe") int on_call(struct registers *context) {
     sample->time = ktime_get_ns();
     sample->period = settings.call_period;
     take_sample(context, FOR_PROBE, cpu, cpu_number);
+  }
+  __sync_fetch_and_add(&cpu->claims, -1);
+  return 0;
+}
+
+// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
+enum { CRASH_SIGNALS = 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 11 | 1u << 31 };
+
+// Hands the stack off from its leaf. The verifier would take as long again for a walk here.
+INLINE void send_crash(struct cpu *cpu, u32 cpu_number) {
+  struct sample *sample = &cpu->sample;
+  if (!read_saved_registers(&cpu->saved_registers) || begin_at(cpu, &cpu->saved_registers) != GO_ON)
+    return;
+  sample->kind = RECORD_SAMPLE;
+  sample->cpu = cpu_number;
+  sample->time = ktime_get_ns();
+  sample->user_frames = 1;
+  sample->end = END_HANDED_OFF;
+  cpu->keeps_pointers = 0;
+  load_requests(cpu_number);
+  read_runtimes(cpu_number);
+  if (hand_off(cpu, cpu_number))
+    send_record(&ring, sample, finish_sample(0, FOR_CRASH, cpu), RING_FORCE_WAKEUP);
+}
+
+// The kernel runs this at its tracepoint `signal_deliver`, in any process. The arguments are the signal, its details
+// and its action, which starts with the handler. Crashes are rare, so all CPUs share the last state for them.
+SECTION("raw_tracepoint") int on_signal(u64 *arguments) {
+  u32 signal = arguments[0];
+  u64 handler = 1;
+  if (signal > 31 || !(CRASH_SIGNALS >> signal & 1))
+    return 0;
+  probe_read_kernel(&handler, sizeof handler, (void *)arguments[2]);
+  u32 cpu_number = settings.cpu_count * (settings.call_period ? STATES_FOR_PROBES : 1);
+  struct cpu *cpu = element(&cpus, cpu_number);
+  struct sample task;
+  identify(&task, current_task());
+  if (handler || !cpu || !(is_target(task.pid) || descends_from_target()))
+    return 0;
+  __sync_fetch_and_add(&cpu->claims, 1);
+  if (READ_ONCE(cpu->claims) == 1) {
+    cpu->sample.pid = task.pid;
+    cpu->sample.tid = task.tid;
+    cpu->sample.fatal_signal = signal;
+    send_crash(cpu, cpu_number);
   }
   __sync_fetch_and_add(&cpu->claims, -1);
   return 0;

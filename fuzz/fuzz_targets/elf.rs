@@ -1,8 +1,8 @@
 //! Headers, notes, debug links, dynamic symbols and compressed sections of a whole file, and then
-//! its table.
+//! its table and its rewriting.
 #![no_main]
 
-use unspool_elf::{DebugSearch, Dynamic, Elf, Source};
+use unspool_elf::{DebugSearch, Dynamic, Elf, Rewrite, Source, Strip};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(file) = Elf::parse(Source::from_bytes(data)) else {
@@ -19,4 +19,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let _ = dynamic.symbols();
     }
     unspool_fuzz::check_table(&file);
+    if let Ok(rewrite) = Rewrite::of(&file) {
+        let nowhere = std::fs::File::create("/dev/null").unwrap();
+        let _ = rewrite.write(Some(b"section"), Strip::All, &nowhere);
+    }
 });

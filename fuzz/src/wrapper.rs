@@ -61,6 +61,8 @@ pub fn file(arch: Arch, code: &[u8], sections: &[(&str, &[u8])]) -> Elf {
         headers.add_section(name, SHT_PROGBITS, SHF_ALLOC, place.clone());
         if name == ".eh_frame_hdr" {
             headers.add_segment(PT_GNU_EH_FRAME, PF_R, place);
+        } else if name == unspool_elf::embedded::NAME {
+            headers.add_segment(PT_LOAD, PF_R, place);
         }
     }
     headers.add_segment(PT_LOAD, PF_R | PF_W, DATA..image.len() as u64);

@@ -252,7 +252,7 @@ impl KeeperThread {
 
     /// Whoever names the frames later recognises their files by these.
     fn add_code_hashes(&mut self, sampled: &mut SampledProfile) {
-        let SampledProfile { profile, files } = sampled;
+        let SampledProfile { profile, files, .. } = sampled;
         self.code_hashes.retain(|&id, _| files.get(id).is_some());
         for (mapping_id, mapping) in (0..).map(MappingId).zip(&mut profile.mappings) {
             if let Some((id, file)) = files.of_mapping(mapping_id) {

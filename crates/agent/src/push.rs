@@ -144,7 +144,7 @@ fn name_and_push(intervals: &Receiver<SampledProfile>, naming: Options, pusher: 
         if pusher.needs_names(&sampled.profile) || sampled.files.has_gone_files() {
             namer.name(&mut sampled, Scope::Files);
         }
-        let SampledProfile { profile, files } = sampled;
+        let SampledProfile { profile, files, .. } = sampled;
         pusher.push(profile, |mapping| {
             debug_file_opener(&files, MappingId(mapping as u32), &debug_folders)
         });

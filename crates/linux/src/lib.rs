@@ -8,6 +8,7 @@
 //! | [`stack_copy`] | The bytes of a stack, as either kind of ring brings them |
 //! | [`shared_memory`] | The mappings under those rings and under BPF maps |
 //! | [`procfs`], [`process_memory`] | Reads a process's state and its memory |
+//! | [`trace`] | Stops a thread, or follows a command, with ptrace |
 //! | [`file_status`], [`vdso`] | Identifies a mapped file; reads the one library that has none |
 //! | [`page_cache`] | Reads a file without waiting for its file system |
 //! | [`cpus`] | Which CPUs are online, and what a hypervisor took of them |
@@ -29,4 +30,5 @@ pub mod stack_copy;
 pub mod target;
 pub mod this_process;
 pub mod this_thread;
+pub mod trace;
 pub mod vdso;

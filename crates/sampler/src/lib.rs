@@ -10,8 +10,10 @@
 //! | `pipeline/` | Takes each sample through its stages: walk, runtimes, intern |
 //! | `processes/` | Knows each process's threads and mappings, and tells the kernel walker of them |
 //! | `files/` | Holds the mapped files open, and builds their tables |
+//! | `dump/` | Takes one stack of every thread, with no events |
 //! | `waits/` | Gives each wait its length and a stack |
 
+mod dump;
 mod events;
 mod files;
 mod options;
@@ -22,13 +24,15 @@ mod recording;
 // The scripts' libraries are written in x86-64 assembly.
 #[cfg(all(test, target_arch = "x86_64"))]
 mod scripted;
+mod sleep;
 mod stats;
 mod waits;
 
+pub use dump::{GOROUTINE_LABEL, STATUS_LABEL, SYSTEM_CALL_LABEL, Stopping, dump};
 pub use events::examine::{Finding, examine_machine};
 pub use files::{FileId, SampledFile};
 pub use options::{Options, Walker};
-pub use pipeline::{Location, Sample, Stack};
+pub use pipeline::{Crash, Location, Sample, Stack};
 pub use processes::{Description, Filter};
 pub use recorder::{Recorder, Woken};
 pub use recording::Recording;

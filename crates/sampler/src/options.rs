@@ -43,6 +43,8 @@ pub struct Options {
     pub describes: bool,
     /// With `describes`, leave out the processes that this rejects.
     pub filter: Option<Filter>,
+    /// Fill in [`crate::Recording::crash`].
+    pub sees_crashes: bool,
     /// Have the user walker repeat every walk of the kernel walker, and count the differences.
     pub cross_check: bool,
 }
@@ -59,6 +61,7 @@ impl Default for Options {
             memory_limit: 256 << 20,
             describes: false,
             filter: None,
+            sees_crashes: false,
             cross_check: false,
         }
     }

@@ -8,8 +8,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Context, Result};
 use unspool_linux::perf;
@@ -27,6 +25,7 @@ use crate::options::Options;
 use crate::pipeline::{Pipeline, Sample};
 use crate::processes::{Processes, Strangers};
 use crate::recording::Recording;
+use crate::sleep::{await_files, await_readable};
 use crate::stats::Stats;
 use crate::waits::Waits;
 
@@ -340,55 +339,6 @@ impl Recorder {
         if let Some(program) = self.sources.program() {
             stats.verified_instructions = program.verified_instructions;
         }
-
-        let part = self.pipeline.take_part(now);
-        let files = self.pipeline.files.share_sampled();
-        self.pipeline.files.retire(now);
-        notes.extend(part.notes);
-        let mut threads = Vec::new();
-        let mut descriptions = Vec::new();
-        for sampled in part.threads {
-            threads.push(sampled.thread);
-            descriptions.push(sampled.description);
-        }
-        Ok(Recording {
-            threads,
-            descriptions,
-            stacks: part.stacks,
-            label_sets: part.label_sets,
-            locations: part.locations,
-            names: part.names,
-            files,
-            stats,
-            notes,
-        })
-    }
-}
-
-/// Waits, for at most `patience`, until no file is being opened or having instructions read.
-fn await_files(pipeline: &mut Pipeline, waker: &Waker, patience: Duration) -> Result<()> {
-    let deadline = Instant::now() + patience;
-    while pipeline.files.is_reading()
-        && let Some(left) = deadline.checked_duration_since(Instant::now())
-    {
-        await_readable(&[waker.as_fd()], left.min(pipeline.files.longest_sleep()))?;
-        waker.reset();
-        pipeline.take_finished_jobs();
-        pipeline.files.end_round(perf::now());
-    }
-    Ok(())
-}
-
-/// Sleeps until a descriptor is readable or closed, or for `timeout`, and says of each whether it is.
-fn await_readable(descriptors: &[BorrowedFd<'_>], timeout: Duration) -> Result<Vec<bool>> {
-    // `Duration::MAX` does not fit a `timespec`.
-    const LONGEST: Duration = Duration::from_secs(3600);
-    let mut polled: Vec<PollFd<'_>> = descriptors
-        .iter()
-        .map(|&descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-        .collect();
-    match ppoll(&mut polled, Some(timeout.min(LONGEST).into()), None) {
-        Ok(_) | Err(Errno::EINTR) => Ok(polled.iter().map(|one| one.any() == Some(true)).collect()),
-        Err(error) => Err(error).cannot("wait for samples"),
+        Ok(Recording::take_from(&mut self.pipeline, now, stats, notes))
     }
 }

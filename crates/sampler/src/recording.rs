@@ -8,7 +8,7 @@ use unspool_runtimes::Name;
 use unspool_unwind::Cut;
 
 use crate::files::{FileId, SampledFile};
-use crate::pipeline::{Location, Stack};
+use crate::pipeline::{Crash, Location, Pipeline, Stack};
 use crate::processes::Description;
 use crate::stats::Stats;
 
@@ -29,6 +29,8 @@ pub struct Recording {
     pub names: Vec<Name>,
     /// Those of the locations, and others that walks have entered.
     pub files: BTreeMap<FileId, SampledFile>,
+    /// The last crash among the targets, with [`crate::Options::sees_crashes`] and the kernel walker.
+    pub crash: Option<Crash>,
     /// What became of every sample since the recording began.
     pub stats: Stats,
     /// What the user should know of how it went.
@@ -36,6 +38,37 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Takes what the ids in the samples that `pipeline` has given out stand for.
+    pub(crate) fn take_from(
+        pipeline: &mut Pipeline,
+        now: u64,
+        stats: Stats,
+        mut notes: Vec<String>,
+    ) -> Self {
+        let part = pipeline.take_part(now);
+        let files = pipeline.files.share_sampled();
+        pipeline.files.retire(now);
+        notes.extend(part.notes);
+        let mut threads = Vec::new();
+        let mut descriptions = Vec::new();
+        for sampled in part.threads {
+            threads.push(sampled.thread);
+            descriptions.push(sampled.description);
+        }
+        Self {
+            crash: pipeline.crash.take(),
+            threads,
+            descriptions,
+            stacks: part.stacks,
+            label_sets: part.label_sets,
+            locations: part.locations,
+            names: part.names,
+            files,
+            stats,
+            notes,
+        }
+    }
+
     /// Tells the user if more memory would have made the recording cheaper or its stacks whole.
     pub(crate) fn note_lack_of_memory(&mut self) {
         let stats = &self.stats;

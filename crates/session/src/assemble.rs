@@ -9,7 +9,7 @@ use std::cmp::{max, min};
 use rustc_hash::FxHashMap;
 use unspool_elf::{Error, FileOffset, Segment};
 use unspool_profile::{
-    self as profile, Code, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId,
+    self as profile, Code, Frame, FrameId, Mapping, MappingId, Profile, Stack, StackId, Thread,
 };
 use unspool_runtimes::{Name, NameId};
 use unspool_sampler::{self as sampler, FileId, Location, SampledFile};
@@ -29,6 +29,18 @@ pub struct SampledProfile {
     pub profile: Profile,
     /// The files of its mappings.
     pub files: ProfileFiles,
+    /// See [`Recording::crash`](unspool_sampler::Recording::crash).
+    pub crash: Option<Crash>,
+}
+
+/// Where a signal has killed a process. The profile has its frames, but no sample of it.
+pub struct Crash {
+    /// The signal's number.
+    pub signal: i32,
+    /// The thread that it was for.
+    pub thread: Thread,
+    /// That thread's stack.
+    pub stack: Stack,
 }
 
 /// Makes a profile of the stacks that have samples.
@@ -58,6 +70,11 @@ pub fn assemble(tallied: TalliedRecording) -> SampledProfile {
     {
         builder.frame_id(root);
     }
+    let crash = recording.crash.map(|crash| Crash {
+        signal: crash.signal,
+        thread: recording.threads[crash.thread.index()].clone(),
+        stack: builder.stack(recording.stacks[crash.stack.index()].clone()),
+    });
     let stacks = keep_sampled_stacks(recording.stacks, &mut totals.samples, &mut builder);
 
     let profile = Profile {
@@ -79,6 +96,7 @@ pub fn assemble(tallied: TalliedRecording) -> SampledProfile {
     SampledProfile {
         profile,
         files: builder.files,
+        crash,
     }
 }
 

@@ -17,7 +17,7 @@ mod session;
 mod tally;
 mod timeline;
 
-pub use assemble::{SampledProfile, assemble};
+pub use assemble::{Crash, SampledProfile, assemble};
 pub use files::{ProfileFiles, code_hash};
 pub use name::{Namer, Scope, Source};
-pub use session::{Session, TalliedRecording};
+pub use session::{Session, TalliedRecording, dump};

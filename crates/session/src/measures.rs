@@ -30,6 +30,13 @@ pub(crate) struct Meter {
 }
 
 impl Measures {
+    pub(crate) fn of_dump() -> Self {
+        Self {
+            meters: vec![Meter::of_events("threads")],
+            period: Duration::ZERO,
+        }
+    }
+
     pub(crate) fn of(options: &Options) -> Self {
         let mut period = Duration::ZERO;
         let meters = match &options.trigger {

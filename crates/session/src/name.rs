@@ -93,7 +93,7 @@ impl Namer {
 
     /// Names a recording from its own files. Returns notes on what was missing.
     pub fn name(&mut self, sampled: &mut SampledProfile, scope: Scope) -> Vec<Note> {
-        let SampledProfile { profile, files } = sampled;
+        let SampledProfile { profile, files, .. } = sampled;
         for (id, mapping) in (0..).map(MappingId).zip(&mut profile.mappings) {
             if let Source::Deferred(file) = source_in_recording(files, id, scope) {
                 mapping.code_hash = code_hash(file);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use unspool_linux::error::Result;
 use unspool_linux::target::Target;
 use unspool_profile::Measure;
-use unspool_sampler::{Options, Recorder, Recording, Woken};
+use unspool_sampler::{Options, Recorder, Recording, Stopping, Woken};
 
 use crate::measures::Measures;
 use crate::tally::{Tally, Totals};
@@ -24,6 +24,21 @@ pub struct TalliedRecording {
     pub recording: Recording,
     pub(crate) measures: Measures,
     pub(crate) totals: Totals,
+}
+
+/// Takes one stack of every thread of `pids`. Each counts 1.
+pub fn dump(pids: &[u32], options: &Options, stopping: Stopping) -> Result<TalliedRecording> {
+    let (samples, recording) = unspool_sampler::dump(pids, options, stopping)?;
+    let measures = Measures::of_dump();
+    let mut tally = Tally::new(measures.meters.clone());
+    for sample in &samples {
+        tally.tally(sample);
+    }
+    Ok(TalliedRecording {
+        recording,
+        measures,
+        totals: tally.finish(),
+    })
 }
 
 impl Session {

@@ -19,6 +19,26 @@ pub fn demangle(name: &[u8]) -> String {
         .unwrap_or_default()
 }
 
+/// How the names of functions are given.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Spelling {
+    /// Demangled.
+    #[default]
+    Shown,
+    /// Demangled or not, whichever is shorter. [`demangle`] gives the same for both.
+    Shortest,
+}
+
+impl Spelling {
+    pub(crate) fn of(self, name: &[u8]) -> String {
+        let shown = demangle(name);
+        match self {
+            Self::Shortest if name.len() < shown.len() => String::from_utf8_lossy(name).into(),
+            _ => shown,
+        }
+    }
+}
+
 fn rust(name: &str) -> Option<String> {
     // Both demanglers also accept forms that are ordinary C names here, such as `RNvC1a1b` or `i`.
     if !name.starts_with("_R") && !name.starts_with("_ZN") {

@@ -1,19 +1,20 @@
-//! Names the addresses of one file, from each source in turn: Go's table, PLT stubs, symbol tables
-//! and DWARF. A source is read only if addresses are left for it.
+//! Names the addresses of one file, from each source in turn: Go's table, an embedded section,
+//! PLT stubs, symbol tables and DWARF. A source is read only if addresses are left for it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use unspool_elf::Elf;
+use unspool_elf::embedded::{Embedded, NAME};
 use unspool_elf::go::{self, FunctionTable};
 
 use crate::bounds::Bounds;
-use crate::dwarf;
+use crate::demangle::Spelling;
+use crate::dwarf::Storage;
+use crate::embedded::EmbeddedNames;
 use crate::locate::{Files, Locator};
+use crate::native::NativeNames;
 use crate::notes::Notes;
-use crate::plt::Stubs;
 use crate::request::{Line, Location};
-use crate::symtab::Symbols;
 
 pub(crate) fn name(mut files: Files, mut locations: Vec<&mut Location>, locator: &Locator) {
     // Go's own table comes first because it survives stripping, so that every build of a program
@@ -30,16 +31,26 @@ pub(crate) fn name(mut files: Files, mut locations: Vec<&mut Location>, locator:
         return;
     }
 
-    locator.find_debug_file(&mut files);
-    let debug = files.debug.as_ref().map(|(_, debug)| debug);
-    let mut bounds = Bounds::new(files.binary.as_ref(), debug);
-    let mut locations = name_functions(&files, &mut bounds, locations, locator.notes);
-    if !locator.options.skips_dwarf
-        && let Some((path, file)) = files.with_dwarf()
-    {
-        contain_panic(path, locator.notes, || {
-            dwarf::add_lines(path, file, &files, &mut locations, locator);
-        });
+    let is_done = files.binary.as_ref().is_some_and(|binary| {
+        name_from_section(binary, &files.path, &mut locations, locator.notes)
+    });
+    if !is_done {
+        locator.find_debug_file(&mut files);
+    }
+    let storage = Storage::new(&files);
+    let mut bounds = Bounds::new(files.binary.as_ref(), None);
+    if !is_done {
+        // A section that was made from symbols alone adds nothing to a debug file.
+        if files.debug.is_some() {
+            for location in &mut locations {
+                location.lines.clear();
+            }
+        }
+        locations.retain(|location| !location.is_named());
+        let mut names = NativeNames::new(&files, &storage, locator, Spelling::Shown);
+        names.name(&mut locations);
+        names.note_missing();
+        bounds = names.functions;
     }
 
     locations.retain(|location| !location.is_named());
@@ -61,16 +72,6 @@ pub(crate) fn find_starts(binary: &Elf, path: &Path, locations: Vec<&mut Locatio
     let mut bounds = Bounds::new(Some(binary), None);
     for location in locations {
         bounds.find_start(location);
-    }
-}
-
-/// Runs `read`, so that a parser that panics on a damaged file costs only what it had yet to find.
-pub(crate) fn contain_panic(path: &Path, notes: &Notes, read: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(read)).is_err() {
-        notes.add(
-            path.display(),
-            "an internal error stopped its reading; some names are missing",
-        );
     }
 }
 
@@ -122,28 +123,34 @@ fn name_go_without_lines(table: &FunctionTable, locations: &mut [&mut Location])
     }
 }
 
-/// Gives each location its outermost function. Returns those that may have source lines, which are
-/// all but the PLT stubs.
-fn name_functions<'a>(
-    files: &Files,
-    bounds: &mut Bounds,
-    locations: Vec<&'a mut Location>,
+/// Names `locations` from the section that has been embedded in `binary`. That is the end of it if
+/// this gives true: the section is sound, and was made from DWARF.
+fn name_from_section(
+    binary: &Elf,
+    path: &Path,
+    locations: &mut [&mut Location],
     notes: &Notes,
-) -> Vec<&'a mut Location> {
-    let mut symbols = Symbols::read(files, notes);
-    let mut stubs = files.binary.as_ref().map(Stubs::new);
-    let mut outside_stubs = Vec::with_capacity(locations.len());
-    for location in locations {
-        if let Some(stubs) = &mut stubs
-            && let Some(stub) = stubs.name(location.address, &symbols)
-        {
-            location.lines.push(Line::without_source(stub));
-            continue;
+) -> bool {
+    let mut name = || -> Result<bool, String> {
+        let Some(bytes) = binary.embedded().map_err(|error| error.to_string())? else {
+            return Ok(false);
+        };
+        let section = Embedded::parse(&bytes).map_err(|problem| problem.to_string())?;
+        let names = EmbeddedNames(section);
+        for location in locations.iter_mut() {
+            let lines = names.lines_at(location.address);
+            location.lines = lines.map_err(|problem| problem.to_string())?;
         }
-        if let Some(function) = symbols.name(location, bounds) {
-            location.lines.push(Line::without_source(function));
+        Ok(section.has_lines)
+    };
+    name().unwrap_or_else(|problem| {
+        notes.add(
+            path.display(),
+            format_args!("cannot read {NAME}: {problem}"),
+        );
+        for location in locations {
+            location.lines.clear();
         }
-        outside_stubs.push(location);
-    }
-    outside_stubs
+        false
+    })
 }

@@ -133,10 +133,10 @@ fn name_file(parts: Vec<Part>, origin: impl Fn(usize) -> Origin, locator: &Locat
             }
             Origin::Search if can_be_searched_for => locations.extend(part.locations),
             Origin::Search | Origin::Skip => {}
-            Origin::Deferred(elf) => file::contain_panic(path, locator.notes, || {
+            Origin::Deferred(elf) => workers::contain_panic(path, locator.notes, || {
                 file::find_starts(&elf, path, part.locations, locator.notes);
             }),
-            Origin::Gone(remembered) => file::contain_panic(path, locator.notes, || {
+            Origin::Gone(remembered) => workers::contain_panic(path, locator.notes, || {
                 name_gone(part, &remembered, locator);
             }),
         }
@@ -144,7 +144,7 @@ fn name_file(parts: Vec<Part>, origin: impl Fn(usize) -> Origin, locator: &Locat
     if locations.is_empty() {
         return;
     }
-    file::contain_panic(path, locator.notes, || {
+    workers::contain_panic(path, locator.notes, || {
         // `binary` outlives the reading, since it may hold the container's root directory open.
         let files = match &binary {
             Some(binary) => Some(locator.adopt(path, binary)),

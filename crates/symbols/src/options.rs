@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[cfg(feature = "debuginfod")]
 use unspool_http::Proxies;
 
 /// Settings for [`name_addresses`](crate::name_addresses). The default uses no server.
@@ -24,6 +25,7 @@ pub struct Options {
     /// A file of headers for each request, one to a line.
     pub debuginfod_headers_file: Option<PathBuf>,
     /// The proxies on the way to the servers.
+    #[cfg(feature = "debuginfod")]
     pub proxies: Box<Proxies>,
     /// Give only the names in symbol tables, which is far cheaper than lines and inlined functions.
     pub skips_dwarf: bool,
@@ -39,6 +41,7 @@ impl Default for Options {
             debuginfod_deadline: Duration::from_secs(30),
             debuginfod_max_size: 4 << 30,
             debuginfod_headers_file: None,
+            #[cfg(feature = "debuginfod")]
             proxies: Box::default(),
             skips_dwarf: false,
         }
@@ -82,6 +85,7 @@ impl Options {
                 .map_or(default.debuginfod_deadline, Duration::from_secs),
             debuginfod_max_size: limit("DEBUGINFOD_MAXSIZE").unwrap_or(default.debuginfod_max_size),
             debuginfod_headers_file: path("DEBUGINFOD_HEADERS_FILE"),
+            #[cfg(feature = "debuginfod")]
             proxies: Box::new(Proxies::from_variables(|name| {
                 variable(name)?.into_string().ok()
             })),
@@ -138,6 +142,7 @@ mod tests {
             ("https_proxy", "proxy.invalid:3128"),
         ]);
         assert_eq!(options.debuginfod_headers_file, Some("/headers".into()));
+        #[cfg(feature = "debuginfod")]
         assert_ne!(*options.proxies, Proxies::default());
         assert_eq!(
             options.debuginfod_urls,

@@ -105,7 +105,7 @@ fn look_up(
     detail: Detail,
     locator: &Locator,
 ) {
-    file::contain_panic(path, locator.notes, || match detail {
+    workers::contain_panic(path, locator.notes, || match detail {
         Detail::Starts => file::find_starts(&binary.elf, path, locations, locator.notes),
         Detail::Functions | Detail::Lines => {
             file::name(locator.adopt(path, binary), locations, locator);

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use unspool_elf::{FileOffset, VirtualAddress};
 
+/// The most inlined calls that are given for one address.
+pub(crate) const MAX_INLINE_DEPTH: usize = 256;
+
 /// Some addresses in one segment of a file. Their names are filled in where they stand.
 #[derive(Clone, Debug)]
 pub struct Request {

@@ -1,7 +1,11 @@
 //! The threads that files are read on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
+
+use crate::notes::Notes;
 
 /// Each thread holds one file's debug information, so this bounds memory too.
 const MAX_THREADS: usize = 4;
@@ -46,4 +50,14 @@ pub(crate) fn run_each<Job: Send>(
             work_through_queue();
         }
     });
+}
+
+/// Runs `read`, so that a parser that panics on a damaged file costs only what it had yet to find.
+pub(crate) fn contain_panic(path: &Path, notes: &Notes, read: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(read)).is_err() {
+        notes.add(
+            path.display(),
+            "an internal error stopped its reading; some names are missing",
+        );
+    }
 }

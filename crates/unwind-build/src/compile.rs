@@ -1,6 +1,6 @@
 //! Runs every source of unwind information over a file, in order of trust.
 
-use unspool_elf::{Elf, Error, Result, SegmentKind};
+use unspool_elf::{Elf, Error, Result, SegmentKind, embedded};
 use unspool_unwind::Abi;
 
 use crate::builder::{Builder, MAX_ROWS};
@@ -33,7 +33,8 @@ pub struct SourceSummary {
     pub error: Option<String>,
 }
 
-/// Compiles the table of `file`, with the help of its separate debug file if it has one.
+/// Compiles the table of `file`, with the help of its separate debug file if it has one. A table that
+/// has been embedded in it is taken as it is.
 pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
     let abi = Abi::of(file.arch()).ok_or_else(|| {
         Error::Unsupported("unwind tables are built for 64-bit x86 and Arm only".into())
@@ -45,8 +46,26 @@ pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
         ));
     }
 
-    let mut builder = Builder::for_file(abi, file);
     let mut summaries = Vec::new();
+    if let Some(segment) = file.embedded_segment() {
+        let found = read_embedded(file);
+        summaries.push(SourceSummary {
+            name: embedded::NAME,
+            bytes: segment.size,
+            functions: 0,
+            damaged: 0,
+            error: found.as_ref().err().cloned(),
+        });
+        if let Ok(Some(table)) = found {
+            return Ok(Compiled {
+                abi,
+                table,
+                sources: summaries,
+            });
+        }
+    }
+
+    let mut builder = Builder::for_file(abi, file);
     // These two work on what the sections have given, so they are read last.
     let derived = [SourceKind::Instructions, SourceKind::Corrections];
     for source in SourceKind::SECTIONS.into_iter().chain(derived) {
@@ -74,4 +93,10 @@ pub fn compile(file: &Elf, debug: Option<&Elf>) -> Result<Compiled> {
         table: builder.finish(),
         sources: summaries,
     })
+}
+
+/// The error says why the section is of no use.
+fn read_embedded(file: &Elf) -> std::result::Result<Option<Table>, String> {
+    let bytes = file.embedded().map_err(|error| error.to_string())?;
+    Table::from_section(&bytes.unwrap_or_default(), file).map_err(|problem| problem.to_string())
 }

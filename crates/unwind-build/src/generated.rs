@@ -116,6 +116,7 @@ pub fn compile_generated(eh_frame: &[u8], size: u32) -> Table {
         offset: FileOffset(0),
         address: VirtualAddress(16),
         size: size.into(),
+        memory_size: size.into(),
     };
     let mut builder = Builder::new(HOST, vec![code]);
     cfi::read_generated(eh_frame, code.addresses(), &mut builder);

@@ -1,5 +1,6 @@
 //! An ELF file's headers, and reads through them.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use object::elf::SHF_COMPRESSED;
@@ -7,7 +8,8 @@ use object::elf::SHF_COMPRESSED;
 use super::compression::Compression;
 use super::headers::Headers;
 use crate::{
-    Arch, BuildId, Error, FileOffset, Result, Section, Segment, SegmentKind, Source, VirtualAddress,
+    Arch, BuildId, Error, FileOffset, Result, Section, Segment, SegmentKind, Source,
+    VirtualAddress, embedded,
 };
 
 /// A little-endian ELF file whose headers have been read. Contents are read on demand.
@@ -93,7 +95,12 @@ impl Elf {
 
     /// The contents of one of its sections, decompressed.
     pub fn read_section(&self, section: &Section) -> Result<Vec<u8>> {
-        let bytes = self.source.read(section.offset, section.size)?;
+        Ok(self.borrow_section(section)?.into_owned())
+    }
+
+    /// Like [`Elf::read_section`], with [`Source::borrow`].
+    pub fn borrow_section(&self, section: &Section) -> Result<Cow<'static, [u8]>> {
+        let bytes = self.source.borrow(section.offset, section.size)?;
         let compression = if section.flags.0 & SHF_COMPRESSED.0 != 0 {
             if self.is_64() {
                 Compression::Elf64
@@ -105,7 +112,23 @@ impl Elf {
         } else {
             return Ok(bytes);
         };
-        compression.decompress(&section.name, &bytes)
+        Ok(compression.decompress(&section.name, &bytes)?.into())
+    }
+
+    /// The segment that starts with the `.unspool` section, if there is one.
+    pub fn embedded_segment(&self) -> Option<&Segment> {
+        self.segments(SegmentKind::ReadOnly).find(|segment| {
+            let mut start = [0; embedded::MAGIC.len()];
+            segment.offset.0 != 0
+                && self.source.read_into(segment.offset, &mut start).is_ok()
+                && start == embedded::MAGIC
+        })
+    }
+
+    /// The contents of that segment.
+    pub fn embedded(&self) -> Result<Option<Cow<'static, [u8]>>> {
+        let read = |segment: &Segment| self.source.borrow(segment.offset, segment.size);
+        self.embedded_segment().map(read).transpose()
     }
 
     /// Where the byte at `address` is in the file.

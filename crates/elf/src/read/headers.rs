@@ -187,6 +187,7 @@ fn segment(header: &impl ProgramHeader<Endian = LE>) -> Option<Segment> {
         offset: FileOffset(offset),
         address: VirtualAddress(address),
         size,
+        memory_size: header.p_memsz(LE).into(),
     })
 }
 

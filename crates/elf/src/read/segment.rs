@@ -32,6 +32,8 @@ pub struct Segment {
     pub address: VirtualAddress,
     /// Its length in the file.
     pub size: u64,
+    /// Its length in memory, with the zeros that follow those bytes.
+    pub memory_size: u64,
 }
 
 impl Segment {

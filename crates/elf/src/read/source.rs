@@ -1,5 +1,6 @@
 //! Where a file's bytes come from.
 
+use std::borrow::Cow;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -25,6 +26,7 @@ pub struct Source {
 enum Backing {
     File(Arc<File>),
     Memory(Arc<[u8]>),
+    Static(&'static [u8]),
 }
 
 impl Source {
@@ -80,6 +82,15 @@ impl Source {
         }
     }
 
+    /// Reads from memory that is never freed, such as a mapping that a program keeps of its own file.
+    pub fn from_static(bytes: &'static [u8]) -> Self {
+        Self {
+            start: 0,
+            size: bytes.len() as u64,
+            backing: Backing::Static(bytes),
+        }
+    }
+
     /// The bytes at `offsets`, or those of them that it has, as a source of their own.
     pub fn part(&self, offsets: Range<u64>) -> Self {
         let end = offsets.end.min(self.size);
@@ -107,11 +118,18 @@ impl Source {
                 }
                 outcome => Ok(outcome?),
             },
-            Backing::Memory(bytes) => {
-                buffer.copy_from_slice(&bytes[position as usize..][..buffer.len()]);
-                Ok(())
-            }
+            Backing::Memory(bytes) => copy_from(bytes, position, buffer),
+            Backing::Static(bytes) => copy_from(bytes, position, buffer),
         }
+    }
+
+    /// Like [`Source::read`], but memory that is never freed is not copied.
+    pub fn borrow(&self, offset: FileOffset, length: u64) -> Result<Cow<'static, [u8]>> {
+        let Backing::Static(bytes) = self.backing else {
+            return Ok(self.read(offset, length)?.into());
+        };
+        self.check(offset, length)?;
+        Ok(bytes[(self.start + offset.0) as usize..][..length as usize].into())
     }
 
     /// Reads exactly `length` bytes from `offset`.
@@ -157,6 +175,11 @@ impl Source {
             position: 0,
         }
     }
+}
+
+fn copy_from(bytes: &[u8], position: u64, buffer: &mut [u8]) -> Result<()> {
+    buffer.copy_from_slice(&bytes[position as usize..][..buffer.len()]);
+    Ok(())
 }
 
 /// A sparse file can claim any length at no cost, so one part of a file has a limit of its own.

@@ -88,7 +88,7 @@ crate::shared_with_c! {
     struct Lesson = "lesson" { key: u64, check: u64, rule: Rule }
     struct Sample = "sample" {
         kind: u16, cpu: u16, user_frames: u16, kernel_frames: u8, end: u8,
-        time: u64, period: u64, generation: u64, pid: u32, tid: u32, kept_frames: u64,
+        time: u64, period: u64, generation: u64, pid: u32, tid: u32, kept_frames: u32, fatal_signal: u32,
     }
     struct Queue = "queue" { head: u64, tail: u64, unused: [u64; 6], bytes: [u8; QUEUE_BYTES + QUEUE_SLACK] }
     struct HandOff = "hand_off" {

@@ -39,6 +39,7 @@ const TOTALS: [&str; 4] = ["verification time", "stack depth", "subprog ", "proc
 /// The lengths of the maps whose size depends on the recording.
 pub(super) struct MapLengths {
     pub(super) states: u32,
+    pub(super) has_state_for_crashes: bool,
     pub(super) queues: u32,
     pub(super) target_words: u32,
     pub(super) ring_bytes: u32,
@@ -49,6 +50,8 @@ pub(super) struct Loaded {
     pub(super) program: OwnedFd,
     /// The program of `bpf/stopped.h`, if waits are recorded and the kernel takes it.
     pub(super) register_reader: Option<OwnedFd>,
+    /// The attachment of `on_signal`, if crashes are watched for and the kernel allows that.
+    pub(super) crash_hook: Option<OwnedFd>,
     pub(super) verified_instructions: Option<u32>,
     pub(super) arena: Arc<Arena>,
     pub(super) states: Map,
@@ -82,7 +85,8 @@ struct CreatedMap {
 /// By their names in C.
 type Maps = HashMap<String, CreatedMap>;
 
-pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, Failure> {
+/// Gives the object with its programs ready to be loaded, their types, and its maps.
+fn prepare(settings: &Settings, lengths: &MapLengths) -> Result<(Object, OwnedFd, Maps), Failure> {
     let mut object = Object::parse(OBJECT).cannot("read the embedded BPF object")?;
     let must_exist = true;
     object
@@ -98,8 +102,40 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
         .map_err(|error| explain_refusal("load the walker's types", error))?;
     relocate_against_kernel(&mut object, &own_types)?;
 
-    let mut maps = create_maps(&mut object, lengths)?;
+    let maps = create_maps(&mut object, lengths)?;
     link(&mut object, &maps)?;
+    Ok((object, types, maps))
+}
+
+/// The program of `bpf/stopped.h`, and the map of its answer.
+pub(super) fn load_register_reader(
+    settings: &Settings,
+    lengths: &MapLengths,
+) -> Result<(OwnedFd, Map)> {
+    let (object, types, mut maps) =
+        prepare(settings, lengths).map_err(|failure| match failure {
+            Failure::LockedMemory => Error("too little memory may be locked".into()),
+            Failure::Other(error) => error,
+        })?;
+    let verdict = load_program(
+        &object,
+        "read_stopped",
+        BPF_PROG_TYPE_RAW_TRACEPOINT,
+        &types,
+    )?;
+    let program = verdict
+        .program
+        .map_err(|error| explain_rejection(error, &verdict.log))?;
+    Ok((
+        program,
+        maps.remove("stopped")
+            .ok_or_else(|| missing("stopped"))?
+            .map,
+    ))
+}
+
+pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, Failure> {
+    let (object, types, mut maps) = prepare(settings, lengths)?;
 
     let mut take = |name| maps.remove(name).ok_or_else(|| missing(name));
     let slabs = take("arena")?;
@@ -111,7 +147,11 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
 
     // Nothing can be published before the first slab is there, and the first samples of a runtime
     // would go unread. Adding it waits for an RCU grace period, which the verifier's time covers.
+    let mut crash_hook = None;
     let verdict = thread::scope(|threads| {
+        if lengths.has_state_for_crashes {
+            threads.spawn(|| crash_hook = watch_for_crashes(&object, &types));
+        }
         let first_slab = threads.spawn(|| arena.make_room(1));
         let verdict = if settings.call_period == 0 {
             load_program(&object, "on_sample", BPF_PROG_TYPE_PERF_EVENT, &types)
@@ -137,6 +177,7 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
     Ok(Loaded {
         program,
         register_reader,
+        crash_hook,
         verified_instructions: verified_instructions(&verdict.log),
         arena,
         states: take("cpus")?.map,
@@ -147,6 +188,12 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
         stopped: take("stopped")?.map,
         ring: take("ring")?.map,
     })
+}
+
+/// A recording does without this if it fails.
+fn watch_for_crashes(object: &Object, types: &OwnedFd) -> Option<OwnedFd> {
+    let verdict = load_program(object, "on_signal", BPF_PROG_TYPE_RAW_TRACEPOINT, types).ok()?;
+    syscall::attach_to_tracepoint(&verdict.program.ok()?, c"signal_deliver").ok()
 }
 
 /// Puts this kernel's offsets into the instructions that read its structures.

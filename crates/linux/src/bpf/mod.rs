@@ -32,11 +32,11 @@ mod table;
 pub use arena::{Arena, SLAB_BYTES, SlabSource};
 pub use lessons::Lessons;
 pub use mapping::MappingRules;
-pub use program::Program;
+pub use program::{Program, RegisterReader};
 pub use publisher::{Publication, Publisher};
 pub use records::{
     Decoder, Extras, HandOff, KernelSample, Outcome, Record, RuntimeMessage, time_of,
 };
 pub use ring::Ring;
-pub use setup::{KernelWalker, Purpose, load};
+pub use setup::{KernelWalker, Purpose, load, load_register_reader};
 pub use table::PlacedTable;

@@ -17,7 +17,10 @@ pub struct Program {
     /// The states of walks in progress: one for each CPU, or several for a uprobe. Each starts
     /// with its [`Counters`].
     pub(super) states: Map,
-    pub(super) register_reader: Option<RegisterReader>,
+    /// There is one if the walker was loaded to see context switches.
+    pub register_reader: Option<RegisterReader>,
+    /// Keeps the program of crashes attached.
+    pub(super) _crash_hook: Option<OwnedFd>,
     /// How many instructions the verifier went through, if it said.
     pub verified_instructions: Option<u32>,
     /// What it has had to do without, as a sentence for the user.
@@ -25,28 +28,34 @@ pub struct Program {
 }
 
 /// The program of `bpf/stopped.h`, and the map in which it leaves its answer.
-pub(super) struct RegisterReader {
-    pub(super) program: OwnedFd,
-    pub(super) answer: ReadOnlyMemory,
+pub struct RegisterReader {
+    program: OwnedFd,
+    answer: ReadOnlyMemory,
+}
+
+impl RegisterReader {
+    pub(super) fn new(program: OwnedFd, answer: &Map) -> Option<Self> {
+        let answer = ReadOnlyMemory::map(answer, 0, answer.array_size()).ok()?;
+        Some(Self { program, answer })
+    }
+
+    /// The registers that a thread saved when it last entered the kernel. `folder` is the thread's
+    /// folder in `/proc`.
+    pub fn registers_of(&self, folder: &File) -> Option<Stopped> {
+        syscall::run_program(&self.program, folder.as_raw_fd() as u64).ok()?;
+        let mut stopped = [Stopped::zeroed()];
+        let words: &mut [u64] = bytemuck::cast_slice_mut(&mut stopped);
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = self.answer.load(8 * index);
+        }
+        Some(stopped[0])
+    }
 }
 
 impl Program {
     /// The descriptor to attach to perf events.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
-    }
-
-    /// The registers that a thread saved when it last entered the kernel. `folder` is the thread's
-    /// folder in `/proc`. `None` unless the walker was loaded to see context switches.
-    pub fn registers_of(&self, folder: &File) -> Option<Stopped> {
-        let reader = self.register_reader.as_ref()?;
-        syscall::run_program(&reader.program, folder.as_raw_fd() as u64).ok()?;
-        let mut stopped = [Stopped::zeroed()];
-        let words: &mut [u64] = bytemuck::cast_slice_mut(&mut stopped);
-        for (index, word) in words.iter_mut().enumerate() {
-            *word = reader.answer.load(8 * index);
-        }
-        Some(stopped[0])
     }
 
     /// The walker's counters, summed over all CPUs.

@@ -11,7 +11,7 @@ use super::publisher::Publisher;
 use super::ring::Ring;
 use super::syscall::Map;
 use crate::error::{Context, Error, Result};
-use crate::shared_memory::{ReadOnlyMemory, SharedMemory, page_size};
+use crate::shared_memory::{SharedMemory, page_size};
 use crate::{cpus, perf};
 
 /// The inode of the machine's first pid namespace: the kernel's `PROC_PID_INIT_INO`.
@@ -43,6 +43,8 @@ pub struct Purpose {
     pub has_exclusions: bool,
     /// It also runs at context switches.
     pub sees_switches: bool,
+    /// It also takes the stack of a target that a crash is about to kill.
+    pub sees_crashes: bool,
     /// It runs on a uprobe, and takes one call in this many.
     pub call_period: Option<u64>,
 }
@@ -86,16 +88,14 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
         map_array(&loaded.resting)?,
     )
     .cannot("map the BPF ring")?;
-    let mut register_reader = None;
-    if let Some(program) = loaded.register_reader
-        && let Ok(answer) = ReadOnlyMemory::map(&loaded.stopped, 0, loaded.stopped.array_size())
-    {
-        register_reader = Some(RegisterReader { program, answer });
-    }
+    let register_reader = loaded
+        .register_reader
+        .and_then(|program| RegisterReader::new(program, &loaded.stopped));
     let program = Program {
         fd: loaded.program,
         states: loaded.states,
         register_reader,
+        _crash_hook: loaded.crash_hook,
         verified_instructions: loaded.verified_instructions,
         note,
     };
@@ -104,6 +104,17 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
         ring,
         publisher,
     })
+}
+
+/// Loads only the program that reads the registers of a waiting thread.
+pub fn load_register_reader() -> Result<RegisterReader> {
+    guard::check()?;
+    let purpose = Purpose::default();
+    let ring_bytes = page_size() as u32;
+    let lengths = map_lengths(&purpose, 1, ring_bytes);
+    let (program, answer) =
+        loader::load_register_reader(&settings(&purpose, 1, ring_bytes), &lengths)?;
+    RegisterReader::new(program, &answer).ok_or_else(|| Error("cannot map BPF arrays".into()))
 }
 
 /// Halves the ring until the maps fit the limit on locked memory.
@@ -155,13 +166,15 @@ fn map_lengths(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> MapLengt
     // The bits for exclusions follow those for targets. No map can be empty.
     let target_words = if purpose.has_exclusions {
         2 * MAX_PIDS / 64
-    } else if purpose.only_targets {
+    } else if purpose.only_targets || purpose.sees_crashes {
         MAX_PIDS / 64
     } else {
         1
     };
     MapLengths {
-        states: (cpu_count * states_per_cpu) as u32,
+        // The one after those is for crashes.
+        states: (cpu_count * states_per_cpu) as u32 + u32::from(purpose.sees_crashes),
+        has_state_for_crashes: purpose.sees_crashes,
         queues: queues as u32,
         target_words,
         ring_bytes,

@@ -151,6 +151,15 @@ pub(super) fn run_program(program: &OwnedFd, argument: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// Has a `raw_tracepoint` program run at the tracepoint `name`, until the result is closed.
+pub(super) fn attach_to_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
+    let mut attributes = blank_attributes();
+    attributes.raw_tracepoint.name = name.as_ptr() as u64;
+    attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+    // SAFETY: the name ends with a null byte, and the command returns a new descriptor.
+    unsafe { open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }
+}
+
 /// What came of loading a program.
 pub(super) struct Verdict {
     pub(super) program: io::Result<OwnedFd>,

@@ -3,6 +3,7 @@
 //!
 //! A process can exit at any moment, so most of these give nothing rather than an error.
 
+mod activity;
 mod limits;
 mod maps;
 mod stat;
@@ -10,9 +11,10 @@ mod status;
 mod sysctl;
 mod tasks;
 
+pub use activity::{Activity, KernelEntry, activity, kernel_entry};
 pub use limits::{Limit, limits};
 pub use maps::{FileIdentity, Mapped, identity_when_mapped, mappings};
-pub use stat::{age, parent, start_time};
+pub use stat::{age, parent, start_of_stack, start_time};
 pub use status::{has_capability, ignored_signals, status, status_numbers, status_words, umask};
 pub use sysctl::sysctl;
 pub use tasks::{folder, foreign_root, pids, thread_name, threads};

@@ -12,6 +12,7 @@ const STATE: usize = 3;
 const PARENT: usize = 4;
 const THREAD_COUNT: usize = 20;
 const START_TIME: usize = 22;
+const START_OF_STACK: usize = 28;
 
 /// When a task started, in hundredths of a second since boot. That tells it from a later task with
 /// its id. `None` once it has exited.
@@ -48,4 +49,9 @@ fn stat_field(tid: u32, number: usize) -> Option<u64> {
         return None;
     }
     field(number)?.parse().ok()
+}
+
+/// The stack pointer that a process's main thread began with.
+pub fn start_of_stack(pid: u32) -> Option<u64> {
+    stat_field(pid, START_OF_STACK)
 }

@@ -7,6 +7,7 @@ mod end;
 mod family;
 mod launch;
 mod launched;
+mod names;
 mod refusal;
 mod transient;
 
@@ -16,5 +17,6 @@ pub use end::{CgroupEnd, EndWatch};
 pub use family::descendants;
 pub use launch::Launch;
 pub use launched::Launched;
+pub use names::pids_named;
 pub use refusal::{explain_refusal, explain_refusal_for_ourselves};
 pub use transient::remove_abandoned_cgroups;

@@ -158,7 +158,7 @@ impl<A: Architecture> Thread<A> {
         assert_same(&self.process, "the user walker", &by_user, &truth);
         let sample = self.kernel.sample();
         assert_same(&self.process, "the kernel walker", &sample.stack(), &truth);
-        sample.header.kept_frames
+        sample.header.kept_frames.into()
     }
 
     /// For a stack that has been tampered with. Gives how many frames the walkers agree on.

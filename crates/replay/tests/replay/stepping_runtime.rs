@@ -232,6 +232,7 @@ impl<A: Architecture> Profiler<A> {
                 offset: FileOffset(0),
                 address: VirtualAddress(CODE),
                 size: PAGE_BYTES,
+                memory_size: PAGE_BYTES,
             },
         };
         let memory = Rc::new(Recorded::default());

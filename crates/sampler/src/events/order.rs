@@ -173,6 +173,9 @@ impl Merger {
                 self.pass_notices(sample.header.time, pipeline);
                 // The walker gives the period even where the event's own records leave it out.
                 let cause = match self.cause_of(sample.header.period) {
+                    _ if sample.header.fatal_signal != 0 => {
+                        Cause::Crash(sample.header.fatal_signal as i32)
+                    }
                     Cause::Event(_) => Cause::Event(sample.header.period),
                     other => other,
                 };

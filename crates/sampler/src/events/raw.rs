@@ -41,6 +41,10 @@ pub(crate) enum Cause {
     ContextSwitch,
     /// The thread has been waiting for a while with no stack taken, so we have read one.
     StillWaiting,
+    /// It is the stack with this number in a dump, perhaps of a process that a signal is about to kill.
+    Dump { number: u64, is_dying: bool },
+    /// The signal with this number is about to kill the thread's process.
+    Crash(i32),
 }
 
 /// The kernel's part of a stack, leaf first.

@@ -247,6 +247,7 @@ impl Plan<'_> {
             cross_check: self.options.cross_check,
             has_exclusions: self.options.filter.is_some(),
             sees_switches: self.options.trigger.sees_waits(),
+            sees_crashes: self.options.sees_crashes,
             call_period: self.call_period(),
         })
     }

@@ -175,7 +175,7 @@ impl MappedFile {
         Rc::strong_count(self) > 1
     }
 
-    pub(super) fn share(self: &Rc<Self>) -> SampledFile {
+    pub(crate) fn share(self: &Rc<Self>) -> SampledFile {
         SampledFile {
             path: self.path.clone(),
             start: self.start,

@@ -64,7 +64,7 @@ impl Tables {
         })
     }
 
-    pub(super) fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.building > 0
     }
 

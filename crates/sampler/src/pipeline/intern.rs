@@ -182,6 +182,12 @@ impl Interner {
                 return Err(Cut::MappingChanged);
             }
             let address = frame.lookup_address();
+            if header.has_jumped_nowhere(frame) {
+                stack
+                    .frames
+                    .push(self.stacks.frame_id(Location::Anonymous(address)));
+                return Ok(Site::plain(FileOffset(address.0)));
+            }
             let mapping = recent.find(address).ok_or(Cut::UnknownMapping)?;
             let index = (stack.frames.len() - first) as u16;
             let replaced = replacements.binary_search_by_key(&index, |each| each.index);

@@ -20,5 +20,5 @@ mod waiting;
 mod walk;
 
 pub(crate) use driver::Pipeline;
-pub use sample::Sample;
+pub use sample::{Crash, Sample};
 pub use stacks::{Location, Stack};

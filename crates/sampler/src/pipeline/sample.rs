@@ -29,6 +29,17 @@ pub struct Sample {
     pub values: Values,
 }
 
+/// Where a signal has killed a process. It is no sample, and is in no count.
+#[derive(Clone, Copy, Debug)]
+pub struct Crash {
+    /// The signal's number.
+    pub signal: i32,
+    /// As in a [`Sample`].
+    pub thread: ThreadId,
+    /// Likewise.
+    pub stack: StackId,
+}
+
 /// The part of a sample that no stage changes.
 #[derive(Clone)]
 pub(super) struct Header<'a> {
@@ -36,6 +47,8 @@ pub(super) struct Header<'a> {
     pub(super) thread: ThreadId,
     pub(super) tid: u32,
     pub(super) purpose: Purpose,
+    /// A signal is about to kill its process.
+    pub(super) is_dying: bool,
     pub(super) kernel_frames: KernelFrames<'a>,
     /// The mappings of its process at that time, whatever has become of the process since.
     pub(super) space: Rc<AddressSpace>,
@@ -49,6 +62,8 @@ pub(super) enum Purpose {
     Count(u64),
     /// To be the stack of a wait, whose length is yet to be known.
     Wait(Ticket),
+    /// To show where the signal with this number has killed a process.
+    Crash(i32),
 }
 
 /// The user's part of a stack, as native frames.
@@ -97,6 +112,12 @@ pub(super) struct InternedSample {
 }
 
 impl Header<'_> {
+    /// Whether `frame` has crashed by a call or a jump to where no code is, as through a null pointer.
+    /// Nothing has run there, so its caller is found as at any function's first instruction.
+    pub(super) fn has_jumped_nowhere(&self, frame: Frame) -> bool {
+        self.is_dying && frame.is_interrupted() && self.space.find(frame.pc()).is_none()
+    }
+
     /// A copy that borrows nothing from a ring, so that it can wait.
     pub(super) fn into_owned(self) -> Header<'static> {
         Header {
@@ -104,6 +125,7 @@ impl Header<'_> {
             thread: self.thread,
             tid: self.tid,
             purpose: self.purpose,
+            is_dying: self.is_dying,
             kernel_frames: self.kernel_frames.into_owned(),
             space: self.space,
             runtimes: self.runtimes,

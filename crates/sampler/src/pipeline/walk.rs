@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use unspool_linux::bpf::HandOff;
 use unspool_linux::stack_copy::StackCopy;
 use unspool_runtimes::Readings;
-use unspool_unwind::{Cut, End, Frame, Rule};
+use unspool_unwind::{Cut, End, Frame, HOST, Rule};
 use unspool_unwind_build::Walk;
 
 use super::code::Code;
@@ -200,7 +200,13 @@ impl UserWalk {
         while let Some(&frame) = self.walk.frames.last() {
             let address = frame.lookup_address();
             let Some(mapping) = recent.find(address) else {
-                break;
+                if !self.header.has_jumped_nowhere(frame) {
+                    break;
+                }
+                match self.walk.step(&Rule::Step(HOST.entry), &self.stack) {
+                    Ok(()) => continue,
+                    Err(end) => return Ok(end),
+                }
             };
             let place = code.locate(mapping, address)?;
             let mut rule = match place {

@@ -81,7 +81,7 @@ impl AddressSpace {
         mapping.addresses.contains(&address.0).then_some(mapping)
     }
 
-    pub(super) fn mappings(&self) -> impl ExactSizeIterator<Item = &Mapping> {
+    pub(crate) fn mappings(&self) -> impl ExactSizeIterator<Item = &Mapping> {
         self.by_start.values()
     }
 

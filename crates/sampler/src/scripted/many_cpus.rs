@@ -85,7 +85,7 @@ impl Machine {
             generation: u32::MAX.into(),
             pid: task.pid,
             tid: task.tid,
-            kept_frames: kept as u64,
+            kept_frames: kept as u32,
             ..layout::Sample::default()
         };
         let mut record = bytemuck::bytes_of(&header).to_vec();

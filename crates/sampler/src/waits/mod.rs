@@ -9,4 +9,6 @@ mod ledger;
 mod stopped;
 
 pub(crate) use ledger::{Charge, Ticket, Waits};
-pub(crate) use stopped::{Stopped, read_stopped};
+pub(crate) use stopped::{
+    Stopped, kernel_functions, read_stopped, registers_in_proc, saved_registers,
+};

@@ -4,11 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use unspool_linux::bpf::Program;
+use unspool_linux::bpf::{Program, RegisterReader};
 use unspool_linux::perf::{self, Task};
 use unspool_linux::process_memory::ProcessMemory;
-use unspool_linux::procfs;
+use unspool_linux::procfs::{self, KernelEntry};
 use unspool_linux::stack_copy::StackCopy;
+use unspool_linux::trace::ThreadRegisters;
 use unspool_runtimes::{ProcessRuntimes, Readings, TargetMemory};
 use unspool_unwind::{HOST, Registers, RuntimeAddress};
 
@@ -44,19 +45,13 @@ pub(crate) fn read_stopped(
 
 fn read(task: Task, program: Option<&Program>, runtimes: &ProcessRuntimes) -> io::Result<Stopped> {
     let folder = procfs::folder(task.tid);
-    // The line ends with the stack pointer and the pc, unless it is just "running".
-    let line = fs::read_to_string(folder.join("syscall"))?;
-    let mut words = line
-        .split_whitespace()
-        .rev()
-        .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let (Some(pc), Some(sp)) = (words.next(), words.next()) else {
+    let Some(entry) = procfs::kernel_entry(task.tid)? else {
         return Ok(Stopped::Running);
     };
 
     let kernel_frames = KernelFrames::Functions(kernel_functions(&folder));
-    let user_stack = if pc != 0 && sp != 0 {
-        UserStack::Copied(copy_stack(task, RuntimeAddress(pc), sp, program, runtimes)?.into())
+    let user_stack = if entry.pc != 0 && entry.sp != 0 {
+        UserStack::Copied(copy_stack(task, entry, program, runtimes)?.into())
     } else if matches!(
         procfs::status(task.tid, "State").as_deref(),
         None | Some("Z" | "X")
@@ -76,7 +71,7 @@ fn read(task: Task, program: Option<&Program>, runtimes: &ProcessRuntimes) -> io
 }
 
 /// Innermost first. Without `CAP_SYS_ADMIN` there is at most one.
-fn kernel_functions(thread: &Path) -> Vec<String> {
+pub(crate) fn kernel_functions(thread: &Path) -> Vec<String> {
     let listed = fs::read_to_string(thread.join("stack"))
         .or_else(|_| fs::read_to_string(thread.join("wchan")));
     let mut functions = Vec::new();
@@ -96,23 +91,18 @@ fn kernel_functions(thread: &Path) -> Vec<String> {
 
 fn copy_stack(
     task: Task,
-    pc: RuntimeAddress,
-    sp: u64,
+    entry: KernelEntry,
     program: Option<&Program>,
     runtimes: &ProcessRuntimes,
 ) -> io::Result<CopiedStack> {
-    let sp_number = usize::from(HOST.sp.0);
-    let mut registers = Registers::some([0; Registers::COUNT], 1 << sp_number);
-    registers.values[sp_number] = sp;
-    let mut thread_pointer = None;
-    if let Some(program) = program
-        && let Some(saved) = program.registers_of(&File::open(procfs::folder(task.tid))?)
-        && saved.pc == pc.0
-        && saved.registers[sp_number] == sp
-    {
-        registers = Registers::all(saved.registers);
-        thread_pointer = Some(saved.thread_pointer);
-    }
+    let reader = program.and_then(|program| program.register_reader.as_ref());
+    let saved = reader.and_then(|reader| saved_registers(task.tid, entry, reader));
+    let ThreadRegisters {
+        pc,
+        general: registers,
+        thread_pointer,
+    } = saved.unwrap_or_else(|| registers_in_proc(entry));
+    let sp = entry.sp;
 
     // The main thread's stack ends where reading fails, and another's at its control block.
     let length = match thread_pointer.and_then(|top| top.checked_sub(sp)) {
@@ -132,4 +122,30 @@ fn copy_stack(
         stack,
         readings,
     })
+}
+
+/// All the registers of a thread that is in the kernel at `entry`.
+pub(crate) fn saved_registers(
+    tid: u32,
+    entry: KernelEntry,
+    reader: &RegisterReader,
+) -> Option<ThreadRegisters> {
+    let saved = reader.registers_of(&File::open(procfs::folder(tid)).ok()?)?;
+    let general = Registers::all(saved.registers);
+    (saved.pc == entry.pc && general.sp() == entry.sp).then_some(ThreadRegisters {
+        pc: RuntimeAddress(saved.pc),
+        general,
+        thread_pointer: Some(saved.thread_pointer),
+    })
+}
+
+/// The two that `/proc` shows.
+pub(crate) fn registers_in_proc(entry: KernelEntry) -> ThreadRegisters {
+    let mut general = Registers::some([0; Registers::COUNT], 1 << HOST.sp.0);
+    general.values[usize::from(HOST.sp.0)] = entry.sp;
+    ThreadRegisters {
+        pc: RuntimeAddress(entry.pc),
+        general,
+        thread_pointer: None,
+    }
 }

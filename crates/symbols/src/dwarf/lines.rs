@@ -1,21 +1,25 @@
 //! Looks addresses up in a file's DWARF, through `addr2line`.
 
-use std::path::Path;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AbbreviationsCacheStrategy, Dwarf, SectionId};
-use rustc_hash::FxHashMap;
-use typed_arena::Arena;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_elf::Elf;
 
+use super::bounds::add_bounds;
 use super::reader::{Limits, Reader};
-use super::sections::{Result, Sections};
-use super::split::SplitUnits;
+use super::sections::{Result, Sections, Storage};
+use super::split::{SplitUnits, as_path};
 use super::supplement;
 use crate::alias;
-use crate::demangle::demangle;
+use crate::demangle::Spelling;
 use crate::locate::{Files, Locator};
-use crate::request::{Line, Location};
+use crate::notes::Notes;
+use crate::request::{Line, Location, MAX_INLINE_DEPTH};
+use crate::workers::contain_panic;
 
 /// The other sections describe variables, macros and types, or are indexes. They are large, and are
 /// not read.
@@ -30,54 +34,37 @@ const NEEDED: [SectionId; 9] = [
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
 ];
-const MAX_INLINE_DEPTH: usize = 256;
 
-/// Adds what the DWARF in `file`, which is at `path`, knows to `locations`. Each of those has its
-/// symbol's name or nothing.
-pub(crate) fn add_lines(
-    path: &Path,
-    file: &Elf,
-    files: &Files,
-    locations: &mut [&mut Location],
-    locator: &Locator,
-) {
-    let code = file.sections().iter().filter(|section| section.is_code());
-    let limits = Limits::new(code.map(|section| section.address.0).min().unwrap_or(1));
-    let sections = Sections {
-        contents: &Arena::new(),
-        limits: &limits,
-    };
-    let note = |error| {
-        let problem = format!("cannot read its debug information: {error}");
-        locator.notes.add(path.display(), problem);
-    };
+/// The DWARF of one file. It keeps the units that it has parsed.
+pub(crate) struct Lookup<'a> {
+    dwarf: Arc<Dwarf<Reader<'a>>>,
+    context: Context<Reader<'a>>,
+    split: SplitUnits<'a>,
+    names: Names,
+    limits: &'a Limits,
+    /// The file that has it, for notes.
+    path: &'a Path,
+    notes: &'a Notes,
+}
 
-    let context = match read_context(path, file, files, sections, locator) {
-        Ok(context) => context,
-        Err(error) => {
-            note(error);
-            return;
-        }
-    };
-    let mut lookup = Lookup {
-        context,
-        split: SplitUnits::new(files, sections, locator),
-        names: Names::default(),
-    };
-    let mut first_error = None;
-    for location in locations {
-        match lookup.lines(location.address.0, location.lines.last()) {
-            Ok(lines) if lines.is_empty() => {}
-            Ok(lines) => location.lines = lines,
-            Err(error) => {
-                first_error.get_or_insert(error);
-            }
-        }
+/// Where a unit was compiled, and from what.
+pub(crate) struct UnitPlace {
+    pub(crate) folder: PathBuf,
+    pub(crate) source: PathBuf,
+}
+
+impl UnitPlace {
+    /// Whether it is not of the toolchain, whose start files and libraries may have DWARF too.
+    pub(crate) fn is_of_project(&self) -> bool {
+        self.folder.is_absolute() && !self.folder.starts_with("/rustc")
     }
-    lookup.split.note_missing();
-    if let Some(error) = first_error {
-        note(error);
-    }
+}
+
+fn note(notes: &Notes, path: &Path, error: impl Display) {
+    notes.add(
+        path.display(),
+        format_args!("cannot read its debug information: {error}"),
+    );
 }
 
 fn read_context<'a>(
@@ -86,14 +73,16 @@ fn read_context<'a>(
     files: &Files,
     sections: Sections<'a>,
     locator: &Locator,
-) -> Result<Context<Reader<'a>>> {
+) -> Result<(Arc<Dwarf<Reader<'a>>>, Context<Reader<'a>>)> {
     let mut dwarf = load(file, sections)?;
     if let Some(supplement) = supplement::find(path, file, files, locator) {
         dwarf.set_sup(load(&supplement, sections)?);
     }
-    let context = Context::from_dwarf(dwarf)?;
+    #[expect(clippy::arc_with_non_send_sync, reason = "`addr2line` takes no `Rc`")]
+    let dwarf = Arc::new(dwarf);
+    let context = Context::from_arc_dwarf(dwarf.clone())?;
     sections.limits.finish_units();
-    Ok(context)
+    Ok((dwarf, context))
 }
 
 fn load<'a>(file: &Elf, sections: Sections<'a>) -> Result<Dwarf<Reader<'a>>> {
@@ -109,28 +98,119 @@ fn load<'a>(file: &Elf, sections: Sections<'a>) -> Result<Dwarf<Reader<'a>>> {
     Ok(dwarf)
 }
 
-struct Lookup<'a> {
-    context: Context<Reader<'a>>,
-    split: SplitUnits<'a>,
-    names: Names,
+/// The result of a lookup, for which split units are loaded as they are needed.
+fn complete<'a, L>(mut step: LookupResult<L>, split: &mut SplitUnits<'a>) -> L::Output
+where
+    L: LookupContinuation<Buf = Reader<'a>>,
+{
+    loop {
+        match step {
+            LookupResult::Output(output) => return output,
+            LookupResult::Load { load, continuation } => {
+                step = continuation.resume(split.load(&load));
+            }
+        }
+    }
 }
 
-impl Lookup<'_> {
+impl<'a> Lookup<'a> {
+    /// `None` if `files` have no DWARF, or if it cannot be read, which is noted.
+    pub(crate) fn open(
+        files: &'a Files,
+        storage: &'a Storage,
+        locator: &'a Locator<'a>,
+        spelling: Spelling,
+    ) -> Option<Self> {
+        let (path, file) = files.with_dwarf()?;
+        let sections = storage.sections();
+        let mut context = None;
+        contain_panic(path, locator.notes, || {
+            match read_context(path, file, files, sections, locator) {
+                Ok(read) => context = Some(read),
+                Err(error) => note(locator.notes, path, error),
+            }
+        });
+        let (dwarf, context) = context?;
+        Some(Self {
+            dwarf,
+            context,
+            split: SplitUnits::new(files, sections, locator),
+            names: Names {
+                known: FxHashMap::default(),
+                spelling,
+            },
+            limits: sections.limits,
+            path,
+            notes: locator.notes,
+        })
+    }
+
+    /// Adds what it knows to `locations`. Each of those has its symbol's name or nothing.
+    pub(crate) fn add_lines(&mut self, locations: &mut [&mut Location]) {
+        self.limits.renew();
+        let mut first_error = None;
+        contain_panic(self.path, self.notes, || {
+            for location in locations {
+                match self.lines(location.address.0, location.lines.last()) {
+                    Ok(lines) if lines.is_empty() => {}
+                    Ok(lines) => location.lines = lines,
+                    Err(error) => {
+                        first_error.get_or_insert(error);
+                    }
+                }
+            }
+        });
+        if let Some(error) = first_error {
+            note(self.notes, self.path, error);
+        }
+    }
+
+    pub(crate) fn note_missing(&self) {
+        self.split.note_missing();
+    }
+
+    /// Adds every address at which a line, a function or an inlined call starts or ends.
+    pub(crate) fn add_bounds(&mut self, bounds: &mut Vec<u64>) {
+        if let Err(error) = self.try_add_bounds(bounds) {
+            note(self.notes, self.path, error);
+        }
+    }
+
+    fn try_add_bounds(&mut self, bounds: &mut Vec<u64>) -> gimli::Result<()> {
+        self.limits.renew();
+        // `addr2line` skips a unit that it cannot read, and the names there would be lost.
+        let mut headers = self.dwarf.units();
+        while let Some(header) = headers.next()? {
+            self.dwarf.unit(header)?;
+        }
+        self.context.parse_lines()?;
+        let mut seen = FxHashSet::default();
+        for (start, length, _) in self.context.find_location_range(0, u64::MAX - 1)? {
+            bounds.extend([start, start.saturating_add(length)]);
+            if let Some(unit) = complete(self.context.find_dwarf_and_unit(start), &mut self.split)
+                && seen.insert(std::ptr::from_ref(unit.unit))
+            {
+                add_bounds(unit, bounds)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn unit_at(&mut self, address: u64) -> Option<UnitPlace> {
+        let unit = complete(self.context.find_dwarf_and_unit(address), &mut self.split)?;
+        Some(UnitPlace {
+            folder: as_path(unit.comp_dir).into(),
+            source: as_path(unit.name).into(),
+        })
+    }
+
     /// The functions at `address`, innermost first; none if the outermost has no name.
     fn lines(&mut self, address: u64, symbol: Option<&Line>) -> Result<Vec<Line>> {
         // `addr2line` adds one to the address, which would overflow.
         if address == u64::MAX {
             return Ok(Vec::new());
         }
-        let mut step = self.context.find_frames(address);
-        let mut frames = loop {
-            match step {
-                LookupResult::Output(frames) => break frames?,
-                LookupResult::Load { load, continuation } => {
-                    step = continuation.resume(self.split.load(&load));
-                }
-            }
-        };
+        let mut frames = complete(self.context.find_frames(address), &mut self.split)?;
         let mut inlined = Vec::new();
         while let Some(frame) = frames.next()? {
             inlined.push(frame);
@@ -162,9 +242,11 @@ impl Lookup<'_> {
     }
 }
 
-/// Each demangled name, by where its mangled form lies in memory.
-#[derive(Default)]
-struct Names(FxHashMap<*const u8, String>);
+struct Names {
+    /// By where the mangled form lies in memory.
+    known: FxHashMap<*const u8, String>,
+    spelling: Spelling,
+}
 
 impl Names {
     fn of(&mut self, frame: &addr2line::Frame<'_, Reader<'_>>) -> Option<String> {
@@ -172,8 +254,8 @@ impl Names {
         if mangled.is_empty() {
             return None;
         }
-        let entry = self.0.entry(mangled.as_ptr());
-        let name = entry.or_insert_with(|| demangle(alias::plain(mangled)));
+        let entry = self.known.entry(mangled.as_ptr());
+        let name = entry.or_insert_with(|| self.spelling.of(alias::plain(mangled)));
         Some(name.clone())
     }
 }

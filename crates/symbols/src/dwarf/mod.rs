@@ -1,9 +1,11 @@
 //! Inlined functions and source lines, from DWARF.
 
+mod bounds;
 mod lines;
 mod reader;
 mod sections;
 mod split;
 mod supplement;
 
-pub(crate) use lines::add_lines;
+pub(crate) use lines::{Lookup, UnitPlace};
+pub(crate) use sections::Storage;

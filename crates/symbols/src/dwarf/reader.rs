@@ -25,7 +25,9 @@ pub(super) struct Limits {
     first_code: u64,
     units_are_read: Cell<bool>,
     work_left: Cell<usize>,
-    stack_top: usize,
+    /// What [`Limits::renew`] allows.
+    work: Cell<usize>,
+    stack_top: Cell<usize>,
 }
 
 impl Limits {
@@ -35,7 +37,8 @@ impl Limits {
             first_code,
             units_are_read: Cell::new(false),
             work_left: Cell::new(BASE_WORK),
-            stack_top: stack_position(),
+            work: Cell::new(BASE_WORK),
+            stack_top: stack_position().into(),
         }
     }
 
@@ -46,11 +49,17 @@ impl Limits {
         self.units_are_read.set(true);
     }
 
+    /// Allows all the work again, on the caller's stack.
+    pub(super) fn renew(&self) {
+        self.work_left.set(self.work.get());
+        self.stack_top.set(stack_position());
+    }
+
     /// Counts one read, and fails if the work or the stack has run out.
     #[inline]
     fn step(&self) -> Result<()> {
         let work_left = self.work_left.get();
-        if work_left == 0 || self.stack_top.abs_diff(stack_position()) >= MAX_STACK {
+        if work_left == 0 || self.stack_top.get().abs_diff(stack_position()) >= MAX_STACK {
             return Err(gimli::Error::TooManyIterations);
         }
         self.work_left.set(work_left - 1);
@@ -75,6 +84,7 @@ impl<'a> Reader<'a> {
     /// A reader of a whole section, whose size adds to the work that `limits` allows.
     pub(super) fn new(bytes: &'a [u8], section: SectionId, limits: &'a Limits) -> Self {
         let work = bytes.len() * WORK_PER_BYTE;
+        limits.work.update(|all| all.saturating_add(work));
         limits.work_left.update(|left| left.saturating_add(work));
         Self {
             bytes: EndianSlice::new(bytes, LittleEndian),

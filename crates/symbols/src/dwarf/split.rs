@@ -156,7 +156,7 @@ impl<'a> SplitUnits<'a> {
     }
 }
 
-fn as_path(text: Option<Reader<'_>>) -> &Path {
+pub(super) fn as_path(text: Option<Reader<'_>>) -> &Path {
     Path::new(OsStr::from_bytes(text.map_or(&[], |text| text.bytes())))
 }
 

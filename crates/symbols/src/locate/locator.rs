@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 
 use unspool_elf::{BuildId, DebugSearch, Elf, Error};
 
-use super::debuginfod::{Artifact, Client};
 use super::files::Files;
 use super::folders::Index;
+use super::remote::{Artifact, Remote};
 use crate::binary::Binary;
 use crate::notes::Notes;
 use crate::options::Options;
@@ -18,16 +18,25 @@ pub(crate) struct Locator<'a> {
     pub(crate) notes: &'a Notes,
     pub(crate) options: &'a Options,
     index: OnceLock<Index>,
-    client: Client<'a>,
+    remote: Option<Box<dyn Remote + 'a>>,
 }
 
 impl<'a> Locator<'a> {
     pub(crate) fn new(options: &'a Options, notes: &'a Notes) -> Self {
         Self {
+            #[cfg(feature = "debuginfod")]
+            remote: Some(Box::new(super::debuginfod::Client::new(options, notes))),
+            ..Self::offline(options, notes)
+        }
+    }
+
+    /// One that asks no server.
+    pub(crate) fn offline(options: &'a Options, notes: &'a Notes) -> Self {
+        Self {
             notes,
             options,
             index: OnceLock::new(),
-            client: Client::new(options, notes),
+            remote: None,
         }
     }
 
@@ -54,11 +63,11 @@ impl<'a> Locator<'a> {
     }
 
     pub(crate) fn download_debug_file(&self, id: &BuildId) -> Option<(PathBuf, Elf)> {
-        self.client.fetch(id, Artifact::DebugInfo)
+        self.remote.as_ref()?.fetch(id, Artifact::DebugInfo)
     }
 
     pub(super) fn download_binary(&self, id: &BuildId) -> Option<(PathBuf, Elf)> {
-        self.client.fetch(id, Artifact::Executable)
+        self.remote.as_ref()?.fetch(id, Artifact::Executable)
     }
 
     /// The folders are walked when a file is first not where it should be, and only then.

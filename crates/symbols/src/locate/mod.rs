@@ -5,10 +5,12 @@
 mod binary;
 mod companions;
 mod debug_file;
+#[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod files;
 mod folders;
 mod locator;
+mod remote;
 
 pub(crate) use files::Files;
 pub(crate) use locator::Locator;

@@ -39,6 +39,17 @@ impl<'a> Stubs<'a> {
         }
     }
 
+    /// Every address where a stub may start or end.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = u64> {
+        let size = self.file.source().size();
+        // A section cannot be larger than its file, whatever a damaged header says.
+        let places = self
+            .places
+            .iter()
+            .filter(move |place| place.end - place.start <= size);
+        places.flat_map(|place| place.start..=place.end)
+    }
+
     /// `name@plt`, if `address` is in a stub.
     pub(crate) fn name(
         &mut self,

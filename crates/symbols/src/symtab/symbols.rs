@@ -13,7 +13,7 @@ use super::mini;
 use super::table::{Kind, Symbol, Table};
 use crate::alias;
 use crate::bounds::Bounds;
-use crate::demangle::demangle;
+use crate::demangle::{Spelling, demangle};
 use crate::locate::Files;
 use crate::notes::Notes;
 use crate::request::Location;
@@ -34,6 +34,7 @@ pub(crate) struct Symbols {
     spans: Vec<Span>,
     /// The name of each span that has been hit.
     names: FxHashMap<usize, String>,
+    pub(crate) spelling: Spelling,
 }
 
 /// A function that fits a name which the user gave.
@@ -194,6 +195,18 @@ impl Symbols {
         self.names.get(&span).cloned()
     }
 
+    /// Where each symbol starts and ends.
+    pub(crate) fn bounds(&self) -> impl Iterator<Item = u64> {
+        self.spans.iter().flat_map(|span| [span.start, span.end])
+    }
+
+    /// Where a function with this symbol starts.
+    pub(crate) fn address_of(&self, name: &str) -> Option<u64> {
+        self.matching(|symbol| symbol == name.as_bytes())
+            .into_keys()
+            .next()
+    }
+
     fn innermost_span(&self, address: u64) -> Option<usize> {
         let after = self.spans.partition_point(|span| span.start <= address);
         let mut span = after.checked_sub(1)?;
@@ -232,7 +245,7 @@ impl Symbols {
             .or_else(|| name.strip_suffix(b"$pltgot"))
         {
             Some(target) => Some(demangle(target) + "@plt"),
-            None => Some(demangle(name)),
+            None => Some(self.spelling.of(name)),
         }
     }
 

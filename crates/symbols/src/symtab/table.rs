@@ -1,5 +1,6 @@
 //! One ELF symbol table, of either class, with its strings.
 
+use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ops::Range;
 
@@ -37,8 +38,8 @@ pub(super) struct Symbol {
 
 pub(super) struct Table {
     is_64: bool,
-    symbols: Vec<u8>,
-    strings: Vec<u8>,
+    symbols: Cow<'static, [u8]>,
+    strings: Cow<'static, [u8]>,
 }
 
 impl Table {
@@ -57,8 +58,8 @@ impl Table {
         };
         Ok(Some(Self {
             is_64: file.is_64(),
-            symbols: file.read_section(symbols)?,
-            strings: file.read_section(strings)?,
+            symbols: file.borrow_section(symbols)?,
+            strings: file.borrow_section(strings)?,
         }))
     }
 
@@ -69,8 +70,8 @@ impl Table {
         };
         Ok(Some(Self {
             is_64: file.is_64(),
-            symbols,
-            strings,
+            symbols: symbols.into(),
+            strings: strings.into(),
         }))
     }
 

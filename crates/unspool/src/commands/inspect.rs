@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use unspool_elf::{DebugSearch, Elf, FileOffset, SegmentKind};
+use unspool_elf::{DebugSearch, Elf, FileOffset, SegmentKind, embedded};
 use unspool_profile::{counted, grouped, printable};
 use unspool_unwind::Rule;
 use unspool_unwind_build::{Compiled, Row, SourceSummary, compile};
@@ -263,6 +263,7 @@ fn describe(source: &SourceSummary) -> String {
     );
     match (error, damaged) {
         (Some(error), _) => format!("{name}: {error}"),
+        (None, _) if *name == embedded::NAME => format!("{name}: {}", counted(*bytes, "byte")),
         (None, 0) => text,
         (None, _) => format!("{text}, {}", counted(*damaged as u64, "damaged record")),
     }

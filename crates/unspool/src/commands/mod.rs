@@ -3,6 +3,8 @@
 mod agent;
 mod diff;
 mod doctor;
+mod dump;
+mod embed;
 mod inspect;
 mod manuals;
 mod query;
@@ -35,6 +37,8 @@ enum Command {
     /// Watch the hottest functions and their callers, live
     #[command(mut_group(sampling::TARGET, |group| group.required(true)))]
     Top(top::Arguments),
+    /// Show where every thread of a process is now, or was when a signal killed it
+    Dump(dump::Arguments),
     /// Show a profile's hottest functions and lines, or convert it to another format
     Report(report::Arguments),
     /// Compare two profiles, and show which functions grew
@@ -45,8 +49,10 @@ enum Command {
     Query(query::Arguments),
     /// Show the agent's store, or one profile, in a browser
     Serve(serve::Arguments),
-    /// Name the frames of a profile that was recorded with --no-symbols
+    /// Name the frames of a profile that was recorded with --no-symbols, or of a printed trace
     Symbolize(symbolize::Arguments),
+    /// Write a file's unwind table, functions and lines into the file itself
+    Embed(embed::Arguments),
     /// Show the unwind table that an ELF file compiles to
     Inspect(inspect::Arguments),
     /// Try what this machine allows, and give the remedy for each lack
@@ -62,6 +68,7 @@ impl CommandLine {
             // These choose their own status.
             Command::Record(arguments) => return record::run(&arguments),
             Command::Top(arguments) => return top::run(&arguments),
+            Command::Dump(arguments) => return dump::run(&arguments),
             Command::Agent(arguments) => return agent::run(&arguments),
             Command::Diff(arguments) => return Ok(diff::run(&arguments)),
             Command::Doctor(arguments) => return doctor::run(&arguments),
@@ -70,6 +77,7 @@ impl CommandLine {
             Command::Query(arguments) => query::run(&arguments)?,
             Command::Serve(arguments) => serve::run(&arguments)?,
             Command::Symbolize(arguments) => symbolize::run(&arguments)?,
+            Command::Embed(arguments) => embed::run(&arguments)?,
             Command::Inspect(arguments) => inspect::run(&arguments)?,
             Command::Manuals(arguments) => manuals::run(&arguments, &Self::command())?,
         }

@@ -1,24 +1,18 @@
 //! The flags that `record`, `top` and `agent` share: what to sample, and with what.
 
-use std::env;
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{ArgGroup, ValueEnum};
 use unspool_linux::target::{Launch, Launched, Target};
 use unspool_sampler::{Options, Walker};
 
 use super::size;
-use crate::launch::invoker;
+use crate::launch::command::Command;
 use crate::launch::signals::Signals;
-use crate::output::{privacy, terminal};
-
-// The statuses that a shell gives for a command that it cannot start.
-const CANNOT_RUN: u8 = 126;
-const NOT_FOUND: u8 = 127;
+use crate::output::privacy;
 
 /// A command makes this group required, unless it has a default.
 pub(crate) const TARGET: &str = "target";
@@ -98,24 +92,12 @@ impl Arguments {
         if self.command.is_empty() {
             return Ok(None);
         }
-        let account = if self.as_root {
-            None
-        } else {
-            invoker::account()
-        };
-        Launch::prepare(&self.command, signals.original_mask, account)
-            .map(Some)
-            .context("cannot start a process")
+        self.command().prepare(signals).map(Some)
     }
 
     /// The folders in a variable such as `PATH`, as a command will have it.
     pub(crate) fn search_path(&self, variable: &str) -> Vec<PathBuf> {
-        let mut list = None;
-        if !self.command.is_empty() && !self.as_root {
-            list = invoker::variable(variable);
-        }
-        let list = list.or_else(|| env::var_os(variable)).unwrap_or_default();
-        env::split_paths(&list).collect()
+        self.command().search_path(variable)
     }
 
     pub(crate) fn target<'a>(&self, launch: Option<&'a Launch>) -> Target<'a> {
@@ -131,55 +113,22 @@ impl Arguments {
     pub(crate) fn title(&self, target: &Target<'_>, privacy: privacy::Arguments) -> String {
         if self.command.is_empty() {
             target.to_string()
-        } else if privacy.with_source {
-            self.command.join(" ".as_ref()).display().to_string()
         } else {
-            privacy::safe_title(&self.command)
+            self.command().title(privacy)
         }
     }
 
-    /// Starts the command. If that fails, it says why, and the error is the status that a shell
-    /// would give.
+    /// Starts the command, if there is one. See [`Command::release`].
     pub(crate) fn release(&self, launch: Option<Launch>) -> Result<Option<Launched>, ExitCode> {
-        let Some(launch) = launch else {
-            return Ok(None);
-        };
-        let error = match launch.release() {
-            Ok(command) => return Ok(Some(command)),
-            Err(error) => error,
-        };
-        let program = self.command[0].display();
-        if self.is_missing(&error) {
-            terminal::note(format_args!(
-                "cannot run {program}: no such command, or its interpreter is missing; check its \
-                 name and PATH"
-            ));
-            return Err(ExitCode::from(NOT_FOUND));
-        }
-        let cause = if error.kind() != io::ErrorKind::PermissionDenied {
-            &error.to_string()
-        } else if !self.as_root && invoker::find().is_some() {
-            "permission denied; under sudo it runs as you, unless you give --as-root"
-        } else {
-            "permission denied; it must be an executable file"
-        };
-        terminal::note(format_args!("cannot run {program}: {cause}"));
-        Err(ExitCode::from(CANNOT_RUN))
+        launch
+            .map(|launch| self.command().release(launch))
+            .transpose()
     }
 
-    /// Whether the command failed to start because there is no such program.
-    fn is_missing(&self, error: &io::Error) -> bool {
-        let program = &self.command[0];
-        let is_path = program.as_encoded_bytes().contains(&b'/');
-        match error.kind() {
-            io::ErrorKind::NotFound => true,
-            // A folder of PATH that may not be searched gives the same error as a file that may not
-            // be run.
-            io::ErrorKind::PermissionDenied if !is_path => {
-                let folders = self.search_path("PATH");
-                !folders.iter().any(|folder| folder.join(program).exists())
-            }
-            _ => false,
+    fn command(&self) -> Command<'_> {
+        Command {
+            words: &self.command,
+            as_root: self.as_root,
         }
     }
 }

@@ -18,7 +18,7 @@ const CRASHES: [Signal; 7] = [
 ];
 
 /// The exit code, or 128 plus the signal.
-pub(super) fn shell_status(status: ExitStatus) -> u8 {
+pub(crate) fn shell_status(status: ExitStatus) -> u8 {
     match (status.code(), status.signal()) {
         (Some(code), _) => code as u8,
         (None, Some(signal)) => (KILLED + signal) as u8,
@@ -41,7 +41,7 @@ pub(super) fn describe_crash(status: ExitStatus) -> Option<String> {
 }
 
 /// Says how the command crashed, was killed or failed, unless it succeeded.
-pub(super) fn describe_failure(status: ExitStatus) -> Option<String> {
+pub(crate) fn describe_failure(status: ExitStatus) -> Option<String> {
     if let Some(crash) = describe_crash(status) {
         return Some(crash);
     }
@@ -60,7 +60,7 @@ pub(super) fn describe_failure(status: ExitStatus) -> Option<String> {
     Some(text)
 }
 
-fn is_crash(signal: i32) -> bool {
+pub(crate) fn is_crash(signal: i32) -> bool {
     Signal::try_from(signal).is_ok_and(|signal| CRASHES.contains(&signal))
 }
 
@@ -74,7 +74,7 @@ fn describe_death(signal: i32, status: ExitStatus) -> String {
 }
 
 /// `SIGSEGV`, or `signal 40`.
-fn signal_name(number: i32) -> String {
+pub(crate) fn signal_name(number: i32) -> String {
     match Signal::try_from(number) {
         Ok(signal) => signal.as_str().into(),
         Err(_) => format!("signal {number}"),

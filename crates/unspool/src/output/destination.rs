@@ -90,7 +90,19 @@ impl Destination {
 
     pub(crate) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let written = match &self.place {
-            Place::File { folder, name } => replace(folder, &path_of(folder).join(name), write),
+            Place::File { folder, name } => {
+                let path = path_of(folder).join(name);
+                replace(folder, &path, |mut file| {
+                    write(&mut file)?;
+                    if let Some(existing) =
+                        path.symlink_metadata().ok().filter(fs::Metadata::is_file)
+                    {
+                        file.set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
+                    }
+                    give_to_invoker(file);
+                    Ok(())
+                })
+            }
             Place::Standard(stream) => match write(&mut &*stream) {
                 // A reader such as `head` has had all that it wants.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -98,6 +110,18 @@ impl Destination {
             },
             Place::Stream(stream) => self.send(&path_of(stream), write),
         };
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// For a writer that needs a regular file, and sets its owner and its mode itself.
+    pub(crate) fn write_file(&self, write: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+        let Place::File { folder, name } = &self.place else {
+            bail!(
+                "cannot write {}: it is not a regular file",
+                self.path.display()
+            );
+        };
+        let written = replace(folder, &path_of(folder).join(name), write);
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
@@ -217,19 +241,14 @@ fn is_trusted(owner: u32) -> bool {
 fn replace(
     folder: &File,
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
     remove_abandoned(folder);
-    let mut file = temporary_file(folder)?;
+    let file = temporary_file(folder)?;
     // The lock keeps another run's `remove_abandoned` off the file. On a file system without locks,
     // that run cannot get one either, and so removes nothing.
     let _ = file.as_file().try_lock();
-    write(file.as_file_mut())?;
-    if let Some(existing) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) {
-        file.as_file()
-            .set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
-    }
-    give_to_invoker(file.as_file());
+    write(file.as_file())?;
     file.as_file().sync_data()?;
     file.persist(path)?;
     Ok(())

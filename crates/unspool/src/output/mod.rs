@@ -7,5 +7,6 @@ pub(crate) mod privacy;
 pub(crate) mod progress;
 pub(crate) mod report;
 pub(crate) mod sources;
+pub(crate) mod stack;
 pub(crate) mod table;
 pub(crate) mod terminal;

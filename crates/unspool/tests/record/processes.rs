@@ -47,7 +47,9 @@ fn programs_that_are_deleted_at_once_keep_their_stacks_in_a_storm_of_processes()
         done";
     let recording = scratch.record(KERNEL, &format!("sh -c '{script}'"));
     let recording = recording.thread("app");
-    recording.assert_at_least(80, &["START;main;red;red_inner;..."]);
+    // The dynamic linker starts 40 times, and its `cpuid`s are slow in a virtual machine.
+    let started = recording.without("_dl_start");
+    started.assert_at_least(80, &["START;main;red;red_inner;..."]);
     assert!(recording.cut() <= recording.samples() / 20, "{recording}");
 }
 

@@ -33,6 +33,12 @@ impl InstructionSet for Aarch64 {
         after_hints == Some(MOV_X0_X19)
     }
 
+    fn starts_signal_trampoline(&self, code: &[u8]) -> bool {
+        words(code)
+            .take(infer::SIGNAL_TRAMPOLINE.len())
+            .eq(infer::SIGNAL_TRAMPOLINE)
+    }
+
     fn padding_length(&self, code: &[u8]) -> usize {
         4 * words(code).take_while(|&word| is_filler(word)).count()
     }

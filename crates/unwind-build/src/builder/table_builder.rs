@@ -364,6 +364,7 @@ impl Table {
             offset: FileOffset(0),
             address: VirtualAddress(0),
             size: u32::MAX.into(),
+            memory_size: u32::MAX.into(),
         };
         let mut builder = Builder::new(abi, vec![whole_file]);
         for (offsets, rule) in rules {

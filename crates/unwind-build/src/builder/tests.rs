@@ -95,6 +95,7 @@ fn build(functions: &[Function]) -> Table {
         offset: FileOffset(OFFSET),
         address: VirtualAddress(ADDRESS),
         size: 1 << 30,
+        memory_size: 1 << 30,
     };
     let mut builder = Builder::new(&x86_64::ABI, vec![code]);
     for function in functions {

@@ -12,5 +12,6 @@ pub(crate) use effect::{Decoded, Effect, Value};
 pub use flow::Flow;
 pub(crate) use flow::Flows;
 pub(crate) use meet::if_equal;
-pub(crate) use set::{Infer, InstructionSet, LONGEST_CALL};
+pub use set::LONGEST_CALL;
+pub(crate) use set::{Infer, InstructionSet};
 pub use unframed::{Slot, Unframed};

@@ -5,15 +5,15 @@ use unspool_unwind::Rule;
 use super::go::GoCode;
 use super::{Decoded, Flows, Unframed};
 
-/// The most bytes that [`InstructionSet::ends_with_call`] looks at.
-pub(crate) const LONGEST_CALL: usize = 7;
+/// The most bytes that a call has, without its prefixes.
+pub const LONGEST_CALL: usize = 7;
 
 /// Reads one architecture's instructions.
 pub(crate) trait InstructionSet: GoCode + Sync {
     /// What the address of every instruction is a multiple of.
     fn alignment(&self) -> u64;
 
-    /// Whether the last bytes of `code` are a call.
+    /// Whether the last bytes of `code` are a call. This does not allocate.
     fn ends_with_call(&self, code: &[u8]) -> bool;
 
     /// Whether they are an instruction that does not fall through, or padding.
@@ -25,6 +25,9 @@ pub(crate) trait InstructionSet: GoCode + Sync {
     /// Whether a function starts by using a register that no caller passes. Whoever made its stack
     /// must have set that, as `makecontext` does.
     fn starts_trampoline(&self, code: &[u8]) -> bool;
+
+    /// Whether `code` starts by calling `rt_sigreturn`. This does not allocate.
+    fn starts_signal_trampoline(&self, code: &[u8]) -> bool;
 
     /// The length of the no-ops and filler at the start of `code`.
     fn padding_length(&self, code: &[u8]) -> usize;

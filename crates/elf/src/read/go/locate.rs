@@ -38,14 +38,15 @@ pub(super) struct Module {
     pub(super) function_data_candidates: Vec<u64>,
 }
 
-pub(super) fn has_go_sections(file: &Elf) -> bool {
+/// Whether Go has built `file`, by the names of its sections.
+pub fn is_go(file: &Elf) -> bool {
     file.sections()
         .iter()
         .any(|section| section.name.ends_with(".gopclntab") || section.name == ".go.buildinfo")
 }
 
 pub(super) fn module(file: &Elf) -> Option<Module> {
-    let may_be_go = file.sections().is_empty() || has_go_sections(file);
+    let may_be_go = file.sections().is_empty() || is_go(file);
     if !file.is_64() || !may_be_go {
         return None;
     }

@@ -14,5 +14,6 @@ mod release;
 mod table;
 
 pub use function::{Function, SourceFrame};
+pub use locate::is_go;
 pub use release::not_understood;
 pub use table::FunctionTable;

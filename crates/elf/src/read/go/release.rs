@@ -23,7 +23,7 @@ pub fn not_understood(file: &Elf, table: Option<&FunctionTable>) -> Option<Strin
     let cost = match table {
         Some(table) if table.has_inlining() => return None,
         Some(_) => "inlined functions are shown only if it has DWARF",
-        None if locate::has_go_sections(file) => {
+        None if locate::is_go(file) => {
             "stacks may be cut, and names come only from its symbols and DWARF"
         }
         None => return None,

@@ -11,7 +11,7 @@ use unspool_unwind::{Cut, End};
 use super::cross_check::CrossCheck;
 use super::intern::{IfNotReady, Interner};
 use super::runtimes::runtimes;
-use super::sample::{Header, InternedSample, MixedSample, Purpose, Sample, WalkedSample};
+use super::sample::{Crash, Header, InternedSample, MixedSample, Purpose, Sample, WalkedSample};
 use super::stacks::{Location, Stack};
 use super::unnamed::Unnamed;
 use super::waiting::{Stalled, Waiting};
@@ -34,6 +34,8 @@ pub(crate) struct Pipeline {
     pub(crate) waits: Option<Waits>,
     /// When the user walker last had a sample of a process with a runtime.
     pub(crate) runtime_sampled_at: u64,
+    /// The last one.
+    pub(crate) crash: Option<Crash>,
     interner: Interner,
     label_sets: LabelSets,
     waiting: Waiting,
@@ -68,6 +70,7 @@ impl Pipeline {
             stats: Stats::default(),
             waits,
             runtime_sampled_at: 0,
+            crash: None,
             interner: Interner::default(),
             label_sets: LabelSets::default(),
             waiting: Waiting::new(memory_limit / 4),
@@ -97,6 +100,7 @@ impl Pipeline {
             thread: sampled.thread,
             tid: task.tid,
             purpose,
+            is_dying: matches!(cause, Cause::Crash(_) | Cause::Dump { is_dying: true, .. }),
             kernel_frames,
             space: sampled.space,
             runtimes: sampled.runtimes,
@@ -112,7 +116,7 @@ impl Pipeline {
             self.cross_check(check);
         }
         if let UserStack::Copied(copy) = &mut user_stack
-            && !matches!(cause, Cause::StillWaiting)
+            && !matches!(cause, Cause::StillWaiting | Cause::Dump { .. })
             && header.runtimes.get().has_runtime()
         {
             let runtimes = header.runtimes.get();
@@ -162,7 +166,8 @@ impl Pipeline {
     /// `None` for the stack of a wait that will not come, because the thread is exiting.
     fn purpose_of(&mut self, cause: Cause, task: Task, time: u64) -> Option<Purpose> {
         match cause {
-            Cause::Event(value) => Some(Purpose::Count(value)),
+            Cause::Event(value) | Cause::Dump { number: value, .. } => Some(Purpose::Count(value)),
+            Cause::Crash(signal) => Some(Purpose::Crash(signal)),
             Cause::ContextSwitch if !self.processes.is_live(task) => None,
             Cause::ContextSwitch => Some(Purpose::Wait(self.waits.as_mut()?.expect_leaving(task))),
             Cause::StillWaiting => Some(Purpose::Wait(
@@ -200,6 +205,9 @@ impl Pipeline {
     }
 
     fn count(&mut self, mixed: &MixedSample<'_>, interned: InternedSample) {
+        if matches!(interned.purpose, Purpose::Crash(_)) {
+            return;
+        }
         let stack = self.interner.stacks.get(interned.stack);
         match (&mixed.user, stack.end) {
             (Some(user), Some(end)) => self.stats.count(end, user.finished_by),
@@ -245,6 +253,13 @@ impl Pipeline {
                 }),
                 (Purpose::Wait(ticket), Some(waits)) => waits.resolve(ticket, thread, stack),
                 (Purpose::Wait(_), None) => {}
+                (Purpose::Crash(signal), _) => {
+                    self.crash = Some(Crash {
+                        signal,
+                        thread,
+                        stack,
+                    });
+                }
             }
         }
         if let Some(waits) = &mut self.waits

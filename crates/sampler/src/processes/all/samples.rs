@@ -85,6 +85,13 @@ impl Processes {
         }
     }
 
+    pub(crate) fn space_of(&self, pid: u32) -> Rc<AddressSpace> {
+        let process = self.by_pid.get(&pid);
+        process
+            .map(|process| process.mappings.space.clone())
+            .unwrap_or_default()
+    }
+
     pub(crate) fn runtimes_of(&self, pid: u32) -> ProcessRuntimes {
         match self.by_pid.get(&pid) {
             Some(process) => process.mappings.runtimes.get(),

@@ -12,17 +12,12 @@ use unspool_elf::{BuildId, Elf, Source};
 use super::cache::{Cache, Cached};
 use super::download::{Download, Failure};
 use super::server::{self, Place, Server};
+use crate::locate::remote::{Artifact, Remote};
 use crate::notes::Notes;
 use crate::options::Options;
 
 /// Stands for "no limit" where a duration is added to the clock.
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
-
-#[derive(Clone, Copy)]
-pub(crate) enum Artifact {
-    DebugInfo,
-    Executable,
-}
 
 impl Artifact {
     /// The last part of both its URL and its path in the cache.
@@ -53,6 +48,12 @@ pub(crate) struct Client<'a> {
     deadline: OnceLock<Instant>,
 }
 
+impl Remote for Client<'_> {
+    fn fetch(&self, id: &BuildId, artifact: Artifact) -> Option<(PathBuf, Elf)> {
+        self.find(id, artifact)
+    }
+}
+
 impl<'a> Client<'a> {
     pub(crate) fn new(options: &'a Options, notes: &'a Notes) -> Self {
         Self {
@@ -71,7 +72,7 @@ impl<'a> Client<'a> {
     }
 
     /// The file from the cache, or from the first server that has it.
-    pub(crate) fn fetch(&self, id: &BuildId, artifact: Artifact) -> Option<(PathBuf, Elf)> {
+    fn find(&self, id: &BuildId, artifact: Artifact) -> Option<(PathBuf, Elf)> {
         if self.servers.is_empty() || id.0.is_empty() {
             return None;
         }

@@ -5,4 +5,4 @@ mod client;
 mod download;
 mod server;
 
-pub(super) use client::{Artifact, Client};
+pub(super) use client::Client;

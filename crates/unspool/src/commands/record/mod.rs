@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use unspool_linux::target::CgroupEnd;
 use unspool_profile::{Format, Profile, counted};
 use unspool_sampler::Stats;
-use unspool_session::{Scope, Session, TalliedRecording, assemble};
+use unspool_session::{Crash, Scope, Session, TalliedRecording, assemble};
 
 use crate::flags::duration;
 use crate::launch::ending::{Ending, Reason};
@@ -45,8 +45,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
 
     let signals = Signals::take_over().context("cannot handle signals")?;
-    let options = arguments.options()?;
+    let mut options = arguments.options()?;
     let launch = arguments.sampling.prepare(&signals)?;
+    options.sees_crashes = launch.is_some();
     let target = arguments.sampling.target(launch.as_ref());
     // The title has the arguments that name files, and the command may remove those once it runs.
     let title = arguments.sampling.title(&target, arguments.privacy);
@@ -78,6 +79,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     ending.stop_command(reason);
 
     let stats = tallied.recording.stats.clone();
+    let (profile, crash) = named_profile(tallied, arguments);
     let mut profile = Profile {
         title,
         title_is_safe: !arguments.privacy.with_source,
@@ -86,9 +88,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         ran_to_end: ending.ran_to_end(reason),
         failure: ending.failure(reason),
         lost: stats.lost,
-        ..named_profile(tallied, arguments)
+        ..profile
     };
     summary::print(&profile, &stats, &arguments.sampling);
+    // A command that has succeeded has dealt with any crash among its children.
+    if profile.failure.is_some() {
+        summary::print_crash(&profile, crash.as_ref());
+    }
 
     // The command can take seconds to exit, so files are written before we wait for it. But a pipe
     // can block for ever, and a signal then kills us at once, which would leave the command
@@ -167,7 +173,7 @@ fn sample_until_ended(
 }
 
 /// Makes the profile, and says what was missing for it.
-fn named_profile(tallied: TalliedRecording, arguments: &Arguments) -> Profile {
+fn named_profile(tallied: TalliedRecording, arguments: &Arguments) -> (Profile, Option<Crash>) {
     terminal::notes(&tallied.recording.notes);
     let mut sampled = assemble(tallied);
     terminal::notes(sampled.files.problems());
@@ -181,7 +187,7 @@ fn named_profile(tallied: TalliedRecording, arguments: &Arguments) -> Profile {
         .namer_with_progress()
         .name(&mut sampled, scope);
     terminal::notes(notes);
-    sampled.profile
+    (sampled.profile, sampled.crash)
 }
 
 /// All that a recording writes.

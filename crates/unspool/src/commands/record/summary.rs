@@ -6,9 +6,12 @@ use std::time::Duration;
 use serde_json::json;
 use unspool_profile::{Profile, counted, grouped};
 use unspool_sampler::Stats;
+use unspool_session::Crash;
 
 use crate::flags::sampling;
+use crate::launch::exit_status::signal_name;
 use crate::output::report::{cuts, function_table};
+use crate::output::stack;
 use crate::output::table::{share, width_of};
 use crate::output::terminal::{note, say};
 
@@ -17,6 +20,8 @@ use crate::output::terminal::{note, say};
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 /// How many functions are listed.
 const HOTTEST: usize = 8;
+/// How many lines of the stack of a crash are.
+const CRASH_LINES: usize = 40;
 
 pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Arguments) {
     let measure = profile.measure();
@@ -55,6 +60,40 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
     hottest.retain(|hot| hot.self_count > 0);
     for line in function_table(profile, &hottest, width_of(io::stderr())) {
         say(line);
+    }
+}
+
+/// Shows where a command that has failed, or a child of it, has crashed.
+pub(super) fn print_crash(profile: &Profile, crash: Option<&Crash>) {
+    let Some(Crash {
+        signal,
+        thread,
+        stack,
+    }) = crash
+    else {
+        // Only the kernel walker sees it.
+        if profile
+            .failure
+            .as_ref()
+            .is_some_and(|failure| failure.contains("crashed"))
+        {
+            note("`unspool dump -- COMMAND` shows the stack of a crash");
+        }
+        return;
+    };
+    note(format_args!(
+        "{} in thread {} \"{}\" of pid {}:",
+        signal_name(*signal),
+        thread.tid,
+        thread.name,
+        thread.pid
+    ));
+    let lines = stack::lines(profile, &stack.frames, stack.truncated.as_deref());
+    for line in lines.iter().take(CRASH_LINES) {
+        say(line);
+    }
+    if lines.len() > CRASH_LINES {
+        say("    ... `unspool dump -- COMMAND` shows the rest");
     }
 }
 

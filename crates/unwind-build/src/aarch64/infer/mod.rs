@@ -11,3 +11,4 @@ mod search;
 mod stubs;
 
 pub(super) use search::start;
+pub(super) use stubs::SIGNAL_TRAMPOLINE;

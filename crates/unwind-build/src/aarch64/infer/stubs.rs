@@ -7,7 +7,7 @@ use crate::aarch64::instruction::is_filler;
 use crate::instructions::Flow;
 
 /// `mov x8, #139` (`rt_sigreturn`), `svc #0`
-const SIGNAL_TRAMPOLINE: [u32; 2] = [0xd280_1168, 0xd400_0001];
+pub(crate) const SIGNAL_TRAMPOLINE: [u32; 2] = [0xd280_1168, 0xd400_0001];
 
 /// A process starts by clearing the link register or by passing on its stack pointer, within a few
 /// instructions.

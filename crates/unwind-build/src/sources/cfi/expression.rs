@@ -1,18 +1,20 @@
 //! Recognises DWARF expressions by evaluating them on symbols, so that any spelling of a known
-//! shape is understood.
+//! shape is understood. Nothing here allocates, so a signal handler may call it.
 
+use arrayvec::ArrayVec;
 use gimli::{Encoding, Expression, Operation};
 use unspool_unwind::{Abi, Base, Cfa, Register, Saved};
 
 use super::Bytes;
 
-/// Longer expressions, and sums of more terms, are not understood.
+/// Longer expressions, deeper stacks and sums of more terms are not understood.
 const MAX_OPERATIONS: usize = 64;
-const MAX_TERMS: usize = 4;
+const MAX_DEPTH: usize = 6;
+const MAX_TERMS: usize = 3;
 
 /// The CFA that `expression` computes, if a [`Cfa`] can say it.
 pub(super) fn cfa(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi) -> Option<Cfa> {
-    let Sum { terms, constant } = evaluate(expression, encoding, abi, Vec::new())?;
+    let Sum { terms, constant } = evaluate(expression, encoding, abi, None)?;
     let constant = i32::try_from(constant).ok()?;
     match terms[..] {
         [(Term::Register(base), 1)] => Some(Cfa::Offset {
@@ -32,29 +34,28 @@ pub(super) fn cfa(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &A
                 offset: constant,
                 threshold,
             }),
-        [(Term::Load(ref address), 1)] => {
-            let (base, index) = match address.terms[..] {
-                [(Term::Register(base), 1)] => (base, None),
-                [(Term::Register(base), 1), (Term::Register(index), scale)]
-                | [(Term::Register(index), scale), (Term::Register(base), 1)] => {
-                    (base, Some((index, scale.try_into().ok()?)))
-                }
-                _ => return None,
-            };
-            Some(Cfa::Loaded {
-                base,
-                offset: address.constant.try_into().ok()?,
-                index,
-                addend: constant,
-            })
-        }
+        [
+            (
+                Term::Load(Address {
+                    base: Base::Register(base),
+                    offset,
+                    index,
+                }),
+                1,
+            ),
+        ] => Some(Cfa::Loaded {
+            base,
+            offset,
+            index,
+            addend: constant,
+        }),
         _ => None,
     }
 }
 
 /// Where a register is, given the expression for its address.
 pub(super) fn saved_at(expression: Expression<Bytes<'_>>, encoding: Encoding, abi: &Abi) -> Saved {
-    match evaluate(expression, encoding, abi, vec![Term::Cfa.into()]) {
+    match evaluate(expression, encoding, abi, Some(Term::Cfa)) {
         Some(address) => address.as_address(),
         None => Saved::Lost,
     }
@@ -66,11 +67,13 @@ pub(super) fn saved_value(
     encoding: Encoding,
     abi: &Abi,
 ) -> Saved {
-    let Some(value) = evaluate(expression, encoding, abi, vec![Term::Cfa.into()]) else {
+    let Some(value) = evaluate(expression, encoding, abi, Some(Term::Cfa)) else {
         return Saved::Lost;
     };
     match &value.terms[..] {
-        [(Term::Load(address), 1)] if value.constant == 0 => address.as_address(),
+        [(Term::Load(address), 1)] if value.constant == 0 && address.index.is_none() => {
+            Saved::at(address.base, address.offset.into())
+        }
         _ => value
             .base()
             .map_or(Saved::Lost, |base| Saved::value(base, value.constant)),
@@ -90,7 +93,7 @@ pub(super) fn scalable_address(
     encoding: Encoding,
     abi: &Abi,
 ) -> Option<ScalableAddress> {
-    let mut sum = evaluate(expression, encoding, abi, vec![Term::Cfa.into()])?;
+    let mut sum = evaluate(expression, encoding, abi, Some(Term::Cfa))?;
     let scaled = sum
         .terms
         .iter()
@@ -110,11 +113,19 @@ pub(super) fn scalable_address(
 /// `constant + Σ term * factor`
 #[derive(Clone, PartialEq)]
 struct Sum {
-    terms: Vec<(Term, i64)>,
+    terms: ArrayVec<(Term, i64), MAX_TERMS>,
     constant: i64,
 }
 
-#[derive(Clone, PartialEq)]
+/// `base + offset + index * scale`
+#[derive(Clone, Copy, PartialEq)]
+struct Address {
+    base: Base,
+    offset: i32,
+    index: Option<(Register, u8)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum Term {
     Register(Register),
     Cfa,
@@ -124,13 +135,13 @@ enum Term {
     PcInStub,
     /// 1 where `pc % 16` has reached this, else 0.
     PcAtLeast(u8),
-    Load(Sum),
+    Load(Address),
 }
 
 impl From<Term> for Sum {
     fn from(term: Term) -> Self {
         Self {
-            terms: vec![(term, 1)],
+            terms: [(term, 1)].into_iter().collect(),
             constant: 0,
         }
     }
@@ -139,7 +150,7 @@ impl From<Term> for Sum {
 impl Sum {
     fn of(constant: i64) -> Self {
         Self {
-            terms: Vec::new(),
+            terms: ArrayVec::new(),
             constant,
         }
     }
@@ -168,11 +179,11 @@ impl Sum {
         for (term, factor) in other.terms {
             match self.terms.iter_mut().find(|(known, _)| *known == term) {
                 Some((_, known)) => *known = known.wrapping_add(factor),
-                None => self.terms.push((term, factor)),
+                None => self.terms.try_push((term, factor)).ok()?,
             }
         }
-        self.terms.retain(|&(_, factor)| factor != 0);
-        (self.terms.len() <= MAX_TERMS).then_some(self)
+        self.terms.retain(|&mut (_, factor)| factor != 0);
+        Some(self)
     }
 
     fn times(mut self, factor: i64) -> Self {
@@ -183,23 +194,35 @@ impl Sum {
         self
     }
 
-    /// The word at this address, unless the address has been loaded itself.
+    /// The word at this address, if a rule can say that.
     fn load(self) -> Option<Self> {
-        let is_nested = self
-            .terms
-            .iter()
-            .any(|(term, _)| matches!(term, Term::Load(_)));
-        (!is_nested).then(|| Term::Load(self).into())
+        let (base, index) = match self.terms[..] {
+            [(Term::Register(base), 1), (Term::Register(index), scale)]
+            | [(Term::Register(index), scale), (Term::Register(base), 1)] => {
+                (Base::Register(base), Some((index, scale.try_into().ok()?)))
+            }
+            _ => (self.base()?, None),
+        };
+        let offset = self.constant.try_into().ok()?;
+        Some(
+            Term::Load(Address {
+                base,
+                offset,
+                index,
+            })
+            .into(),
+        )
     }
 }
 
-/// The value of `expression`, when it starts with `stack`.
+/// The value of `expression`, whose stack starts with `first`.
 fn evaluate(
     expression: Expression<Bytes<'_>>,
     encoding: Encoding,
     abi: &Abi,
-    mut stack: Vec<Sum>,
+    first: Option<Term>,
 ) -> Option<Sum> {
+    let mut stack: ArrayVec<Sum, MAX_DEPTH> = first.map(Sum::from).into_iter().collect();
     let mut operations = expression.operations(encoding);
     for _ in 0..MAX_OPERATIONS {
         let Some(operation) = operations.next().ok()? else {
@@ -238,7 +261,7 @@ fn evaluate(
                 combine(binary, stack.pop()?, right)?
             }
         };
-        stack.push(result);
+        stack.try_push(result).ok()?;
     }
     None
 }

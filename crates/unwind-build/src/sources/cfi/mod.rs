@@ -8,6 +8,7 @@
 //! matter.
 
 mod expression;
+mod in_place;
 mod interpreter;
 mod machine;
 mod records;
@@ -17,5 +18,6 @@ mod states;
 mod types;
 mod usual;
 
+pub use in_place::MappedCfi;
 pub(crate) use sections::{read_debug_frame, read_eh_frame, read_generated};
 use types::{Bytes, Cie};

@@ -137,7 +137,7 @@ pub(crate) fn read_generated(bytes: &[u8], code: Range<u64>, builder: &mut Build
     }
 }
 
-fn eh_frame(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
+pub(super) fn eh_frame(bytes: &[u8]) -> EhFrame<Bytes<'_>> {
     let mut section = EhFrame::new(bytes, LittleEndian);
     section.set_address_size(8);
     section.set_vendor(VENDOR);

@@ -15,7 +15,7 @@ use crate::retrace::{Explorer, Listing};
 
 /// Whether a rule's CFA is a pointer to a `jmp_buf` or a `ucontext_t`, and not to just above a
 /// return address.
-pub(super) fn describes_jump_buffer(step: &Step, abi: &Abi) -> bool {
+pub(crate) fn describes_jump_buffer(step: &Step, abi: &Abi) -> bool {
     let Cfa::Offset { base, offset: 0 } = step.cfa else {
         return false;
     };

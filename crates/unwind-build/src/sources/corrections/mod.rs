@@ -10,4 +10,5 @@ mod suspects;
 
 use correction::Correction;
 
+pub(super) use jumps::describes_jump_buffer;
 pub(super) use suspects::apply;

@@ -90,7 +90,7 @@ pub(super) fn vfork(code: &[u8], address: u64) -> Option<Vec<(Instruction, Rule)
 }
 
 /// The length of the signal trampoline at the start of `code`.
-pub(super) fn signal_trampoline(code: &[u8]) -> Option<usize> {
+pub(crate) fn signal_trampoline(code: &[u8]) -> Option<usize> {
     // `mov $15, %eax` or `%rax`, then `syscall`.
     match code {
         [0xb8, RT_SIGRETURN, 0, 0, 0, 0x0f, 0x05, ..] => Some(7),

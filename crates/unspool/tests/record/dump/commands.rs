@@ -1,0 +1,104 @@
+//! `dump -- COMMAND` and `record -- COMMAND`, on a program that dies and has no handler.
+
+use nix::sys::signal::Signal;
+
+use crate::harness::scripts::{AS_NOBODY, COPY_PROFILER, KERNEL};
+use crate::harness::{Scratch, assert_in_order};
+
+const BUILD: &str = "g++ $CFLAGS -g -pthread $SRC/library/crashes.cc -o crashes";
+
+/// Each way to die, the status that a shell gives for it, and the parts of its stack.
+const WAYS: [(&str, i32, &[&str]); 5] = [
+    (
+        "fault",
+        139,
+        &[
+            "SIGSEGV",
+            "#0  store",
+            "(inlined)",
+            "fault at",
+            "run at",
+            "main at",
+        ],
+    ),
+    (
+        "null-call",
+        139,
+        &["SIGSEGV", "#1  call_null at", "main at"],
+    ),
+    (
+        "thread-overflow",
+        139,
+        &["SIGSEGV", "those 2 frames repeat"],
+    ),
+    (
+        "throw",
+        134,
+        &["SIGABRT", "__cxa_throw", "throw_error", "main at"],
+    ),
+    ("divide", 136, &["SIGFPE", "#0  run at", "main at"]),
+];
+
+#[test]
+fn a_command_that_dies_of_a_signal_has_its_threads_shown_and_keeps_its_status() {
+    let scratch = Scratch::new(&format!("{BUILD}; {COPY_PROFILER}"));
+    for (how, status, parts) in WAYS {
+        let script = format!("ulimit -c 0; exec {AS_NOBODY} ./unspool dump -- ./crashes {how}");
+        let outcome = scratch.expect(status, &script);
+        assert_in_order(
+            &outcome.stderr,
+            &[&["1 thread, killed by "], parts].concat(),
+        );
+        assert_eq!(outcome.stdout, "");
+    }
+    let outcome = scratch.expect(
+        139,
+        "ulimit -c 0; exec unspool dump -- ./crashes thread-overflow",
+    );
+    assert_in_order(
+        &outcome.stderr,
+        &["2 threads\n", "killed by", "sleeping in futex", "main at"],
+    );
+}
+
+#[test]
+fn a_crash_of_a_child_is_shown_but_a_handled_signal_is_not() {
+    let scratch = Scratch::new(BUILD);
+    let outcome = scratch.expect(
+        3,
+        "ulimit -c 0; unspool dump -- sh -c './crashes fault || exit 3'",
+    );
+    assert_in_order(
+        &outcome.stderr,
+        &["\"crashes\"", "killed by SIGSEGV", "fault at"],
+    );
+    let outcome = scratch.expect(7, "unspool dump -- ./crashes recover");
+    assert!(!outcome.stderr.contains("killed"), "{}", outcome.stderr);
+    let outcome = scratch.run("echo one | unspool dump -- sh -c 'cat; yes | head -n 1'");
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("one\ny\n", ""));
+}
+
+#[test]
+fn a_hung_command_shows_where_it_was_when_it_is_terminated() {
+    let scratch = Scratch::new(BUILD);
+    let mut job = scratch.start_gated("unspool dump -o out.folded -- ./crashes wait");
+    job.signal(Signal::SIGTERM);
+    job.await_text("main at");
+    let outcome = job.finish().expect_status(143);
+    assert_in_order(&outcome.stderr, &["killed by SIGTERM", "gate", "main at"]);
+    scratch.assert_file_has("out.folded", ";main;run;gate");
+}
+
+#[test]
+fn the_summary_of_a_recording_has_the_stack_of_a_crash_which_is_no_sample() {
+    let scratch = Scratch::new(BUILD);
+    for (how, status, parts) in WAYS {
+        let script = format!("ulimit -c 0; exec $RECORD {KERNEL} -- ./crashes {how}");
+        let outcome = scratch.expect(status, &script);
+        assert_in_order(&outcome.stderr, parts);
+        let recording = scratch.recording(&outcome);
+        assert_eq!(recording.samples(), recording.stat("samples"));
+    }
+    let outcome = scratch.expect(7, "$RECORD -- ./crashes recover");
+    assert!(!outcome.stderr.contains("#0"), "{}", outcome.stderr);
+}

@@ -1,0 +1,6 @@
+//! `unspool dump`, and the stack of a crash in the summary of `record`.
+
+mod commands;
+mod languages;
+mod parsed;
+mod threads;

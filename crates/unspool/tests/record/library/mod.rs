@@ -1,0 +1,8 @@
+//! The in-process library, through its C interface, and `unspool embed`.
+
+mod crashes;
+mod embedded_files;
+mod embedded_names;
+mod other_targets;
+mod support;
+mod traces;
