@@ -25,7 +25,8 @@ impl Cached {
     const FROM_SP: u64 = 1;
     const FROM_FP: u64 = 2;
     const ROOT: u64 = 4;
-    /// The CFA's offset, which is a multiple of 8 below 32 KiB.
+    /// The offset from there to the return address, a multiple of 8 below 32 KiB. The CFA's own
+    /// offset would put one more addition between one frame's load and the next.
     const OFFSET: u64 = 0x7ff8;
     /// How many words the return address is below the CFA, in 12 bits.
     const PC_SHIFT: u32 = 15;
@@ -61,7 +62,9 @@ impl Cached {
             return None;
         }
         let slots = words(-pc, 12)? << Self::PC_SHIFT | fp << Self::FP_SHIFT;
-        Some(Self(kind | words(offset, 12)? << 3 | slots))
+        Some(Self(
+            kind | words(offset.checked_add(pc)?, 12)? << 3 | slots,
+        ))
     }
 
     #[inline(always)]
@@ -80,7 +83,7 @@ impl Cached {
     }
 
     #[inline(always)]
-    pub(super) fn offset(self) -> u64 {
+    pub(super) fn offset_of_pc(self) -> u64 {
         self.0 & Self::OFFSET
     }
 

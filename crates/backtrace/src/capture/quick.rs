@@ -90,10 +90,11 @@ pub(super) fn run(
             break;
         }
         // Which kind of frame comes next is as hard to predict as the program's calls are.
-        let cfa = select_unpredictable(rule.is_from_fp(), fp, sp).wrapping_add(rule.offset());
-        let pc_slot = cfa.wrapping_sub(rule.pc_below_cfa());
+        let base = select_unpredictable(rule.is_from_fp(), fp, sp);
+        let pc_slot = base.wrapping_add(rule.offset_of_pc());
+        let cfa = pc_slot.wrapping_add(rule.pc_below_cfa());
         let fp_slot = pc_slot.wrapping_sub(rule.fp_below_pc());
-        if cfa <= sp {
+        if pc_slot < sp {
             break;
         }
         if fp_slot < window.start || pc_slot > window.end - 8 {
@@ -103,7 +104,7 @@ pub(super) fn run(
             window = stack.window();
         }
         // SAFETY: both slots are in the window, which can be read. Neither has wrapped around, since
-        // the CFA is above a stack pointer.
+        // the return address is not below a stack pointer.
         let (caller, saved_fp): (u64, u64) = unsafe { (load(pc_slot), load(fp_slot)) };
         pc = caller & code_mask;
         fp = select_unpredictable(fp_slot == pc_slot, fp, saved_fp);

@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult};
-use gimli::{AbbreviationsCacheStrategy, Dwarf, SectionId};
+use addr2line::{Context, Frame, LookupContinuation, LookupResult};
+use gimli::{Dwarf, SectionId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_elf::Elf;
 
 use super::bounds::add_bounds;
+use super::contexts::{Contexts, MAX_PARTIAL};
 use super::reader::{Limits, Reader};
 use super::sections::{Result, Sections, Storage};
 use super::split::{SplitUnits, as_path};
@@ -37,8 +37,7 @@ const NEEDED: [SectionId; 9] = [
 
 /// The DWARF of one file. It keeps the units that it has parsed.
 pub(crate) struct Lookup<'a> {
-    dwarf: Arc<Dwarf<Reader<'a>>>,
-    context: Context<Reader<'a>>,
+    contexts: Contexts<'a>,
     split: SplitUnits<'a>,
     names: Names,
     limits: &'a Limits,
@@ -67,35 +66,28 @@ fn note(notes: &Notes, path: &Path, error: impl Display) {
     );
 }
 
-fn read_context<'a>(
+fn read_sections<'a>(
     path: &Path,
     file: &Elf,
     files: &Files,
     sections: Sections<'a>,
     locator: &Locator,
-) -> Result<(Arc<Dwarf<Reader<'a>>>, Context<Reader<'a>>)> {
+) -> Result<Contexts<'a>> {
     let mut dwarf = load(file, sections)?;
     if let Some(supplement) = supplement::find(path, file, files, locator) {
         dwarf.set_sup(load(&supplement, sections)?);
     }
-    #[expect(clippy::arc_with_non_send_sync, reason = "`addr2line` takes no `Rc`")]
-    let dwarf = Arc::new(dwarf);
-    let context = Context::from_arc_dwarf(dwarf.clone())?;
-    sections.limits.finish_units();
-    Ok((dwarf, context))
+    Ok(Contexts::new(dwarf, file, sections))
 }
 
 fn load<'a>(file: &Elf, sections: Sections<'a>) -> Result<Dwarf<Reader<'a>>> {
-    let mut dwarf = Dwarf::load(|id| {
+    Dwarf::load(|id| {
         if NEEDED.contains(&id) {
             sections.load(file, id, id.name())
         } else {
             Ok(sections.empty(id))
         }
-    })?;
-    // In a file that dwz has compressed, thousands of units share a few tables of abbreviations.
-    dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
-    Ok(dwarf)
+    })
 }
 
 /// The result of a lookup, for which split units are loaded as they are needed.
@@ -123,17 +115,15 @@ impl<'a> Lookup<'a> {
     ) -> Option<Self> {
         let (path, file) = files.with_dwarf()?;
         let sections = storage.sections();
-        let mut context = None;
+        let mut contexts = None;
         contain_panic(path, locator.notes, || {
-            match read_context(path, file, files, sections, locator) {
-                Ok(read) => context = Some(read),
+            match read_sections(path, file, files, sections, locator) {
+                Ok(read) => contexts = Some(read),
                 Err(error) => note(locator.notes, path, error),
             }
         });
-        let (dwarf, context) = context?;
         Some(Self {
-            dwarf,
-            context,
+            contexts: contexts?,
             split: SplitUnits::new(files, sections, locator),
             names: Names {
                 known: FxHashMap::default(),
@@ -150,6 +140,9 @@ impl<'a> Lookup<'a> {
         self.limits.renew();
         let mut first_error = None;
         contain_panic(self.path, self.notes, || {
+            if locations.len() > MAX_PARTIAL {
+                let _ = self.contexts.whole();
+            }
             for location in locations {
                 match self.lines(location.address.0, location.lines.last()) {
                     Ok(lines) if lines.is_empty() => {}
@@ -179,15 +172,16 @@ impl<'a> Lookup<'a> {
     fn try_add_bounds(&mut self, bounds: &mut Vec<u64>) -> gimli::Result<()> {
         self.limits.renew();
         // `addr2line` skips a unit that it cannot read, and the names there would be lost.
-        let mut headers = self.dwarf.units();
+        let mut headers = self.contexts.dwarf.units();
         while let Some(header) = headers.next()? {
-            self.dwarf.unit(header)?;
+            self.contexts.dwarf.unit(header)?;
         }
-        self.context.parse_lines()?;
+        let context = self.contexts.whole()?;
+        context.parse_lines()?;
         let mut seen = FxHashSet::default();
-        for (start, length, _) in self.context.find_location_range(0, u64::MAX - 1)? {
+        for (start, length, _) in context.find_location_range(0, u64::MAX - 1)? {
             bounds.extend([start, start.saturating_add(length)]);
-            if let Some(unit) = complete(self.context.find_dwarf_and_unit(start), &mut self.split)
+            if let Some(unit) = complete(context.find_dwarf_and_unit(start), &mut self.split)
                 && seen.insert(std::ptr::from_ref(unit.unit))
             {
                 add_bounds(unit, bounds)?;
@@ -197,7 +191,10 @@ impl<'a> Lookup<'a> {
     }
 
     pub(crate) fn unit_at(&mut self, address: u64) -> Option<UnitPlace> {
-        let unit = complete(self.context.find_dwarf_and_unit(address), &mut self.split)?;
+        let unit = complete(
+            self.contexts.whole().ok()?.find_dwarf_and_unit(address),
+            &mut self.split,
+        )?;
         Some(UnitPlace {
             folder: as_path(unit.comp_dir).into(),
             source: as_path(unit.name).into(),
@@ -210,36 +207,29 @@ impl<'a> Lookup<'a> {
         if address == u64::MAX {
             return Ok(Vec::new());
         }
-        let mut frames = complete(self.context.find_frames(address), &mut self.split)?;
-        let mut inlined = Vec::new();
-        while let Some(frame) = frames.next()? {
-            inlined.push(frame);
+        let (split, names) = (&mut self.split, &mut self.names);
+        if let Some(partial) = self.contexts.partial(address)
+            && let Ok(frames) = frames_at(address, partial, split)
+        {
+            return Ok(names.lines_of(frames, symbol));
         }
-        let Some(outer) = inlined.pop() else {
-            return Ok(Vec::new());
-        };
-
-        // The symbol is preferred because it tells a function's clones and cold parts apart, and
-        // because the function then has one name with and without DWARF.
-        let outer_name = match symbol {
-            Some(symbol) => Some(symbol.function.clone()),
-            None => self.names.of(&outer),
-        };
-        let Some(outer_name) = outer_name else {
-            return Ok(Vec::new());
-        };
-        let mut lines = Vec::with_capacity(inlined.len().min(MAX_INLINE_DEPTH) + 1);
-        for frame in inlined {
-            if lines.len() == MAX_INLINE_DEPTH {
-                break;
-            }
-            if let Some(name) = self.names.of(&frame) {
-                lines.push(line(name, frame.location));
-            }
-        }
-        lines.push(line(outer_name, outer.location));
-        Ok(lines)
+        let frames = frames_at(address, self.contexts.whole()?, split)?;
+        Ok(names.lines_of(frames, symbol))
     }
+}
+
+/// Innermost first.
+fn frames_at<'c, 'a>(
+    address: u64,
+    context: &'c Context<Reader<'a>>,
+    split: &mut SplitUnits<'a>,
+) -> Result<Vec<Frame<'c, Reader<'a>>>> {
+    let mut found = complete(context.find_frames(address), split)?;
+    let mut frames = Vec::new();
+    while let Some(frame) = found.next()? {
+        frames.push(frame);
+    }
+    Ok(frames)
 }
 
 struct Names {
@@ -249,7 +239,38 @@ struct Names {
 }
 
 impl Names {
-    fn of(&mut self, frame: &addr2line::Frame<'_, Reader<'_>>) -> Option<String> {
+    fn lines_of(
+        &mut self,
+        mut inlined: Vec<Frame<'_, Reader<'_>>>,
+        symbol: Option<&Line>,
+    ) -> Vec<Line> {
+        let Some(outer) = inlined.pop() else {
+            return Vec::new();
+        };
+
+        // The symbol is preferred because it tells a function's clones and cold parts apart, and
+        // because the function then has one name with and without DWARF.
+        let outer_name = match symbol {
+            Some(symbol) => Some(symbol.function.clone()),
+            None => self.of(&outer),
+        };
+        let Some(outer_name) = outer_name else {
+            return Vec::new();
+        };
+        let mut lines = Vec::with_capacity(inlined.len().min(MAX_INLINE_DEPTH) + 1);
+        for frame in inlined {
+            if lines.len() == MAX_INLINE_DEPTH {
+                break;
+            }
+            if let Some(name) = self.of(&frame) {
+                lines.push(line(name, frame.location));
+            }
+        }
+        lines.push(line(outer_name, outer.location));
+        lines
+    }
+
+    fn of(&mut self, frame: &Frame<'_, Reader<'_>>) -> Option<String> {
         let mangled = frame.function.as_ref()?.name.bytes();
         if mangled.is_empty() {
             return None;

@@ -1,6 +1,7 @@
 //! Inlined functions and source lines, from DWARF.
 
 mod bounds;
+mod contexts;
 mod lines;
 mod reader;
 mod sections;

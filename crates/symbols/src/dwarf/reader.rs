@@ -35,18 +35,22 @@ impl Limits {
     pub(super) fn new(first_code: u64) -> Self {
         Self {
             first_code,
-            units_are_read: Cell::new(false),
+            units_are_read: Cell::new(true),
             work_left: Cell::new(BASE_WORK),
             work: Cell::new(BASE_WORK),
             stack_top: stack_position().into(),
         }
     }
 
-    /// Says that the headers of all units have been read. A unit's own address is the base of its
-    /// range lists and may rightly be 0, so addresses in `.debug_info` are corrected only from now
-    /// on.
-    pub(super) fn finish_units(&self) {
+    /// Runs `read`, which reads the headers of units. A unit's own address is the base of its range
+    /// lists and may rightly be 0, so addresses in `.debug_info` are not corrected meanwhile.
+    pub(super) fn read_units<T>(&self, read: impl FnOnce() -> T) -> T {
+        self.renew();
+        self.units_are_read.set(false);
+        let outcome = read();
         self.units_are_read.set(true);
+        self.renew();
+        outcome
     }
 
     /// Allows all the work again, on the caller's stack.

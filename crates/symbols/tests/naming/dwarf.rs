@@ -60,6 +60,11 @@ fn c_agrees_with_llvm_symbolizer() {
             &symbolize(&scratch.path("app"), &addresses),
             &build,
         );
+        // A single address is named from its own unit alone.
+        for (&address, lines) in addresses.iter().zip(&named.lines).step_by(7) {
+            let alone = on_the_spot(&scratch.path("app"), &[address]);
+            assert_eq!(&alone.lines[0], lines, "{build}");
+        }
         assert!(
             named.has(&["record_entry", "record_pair", "exported"]) && named.notes.is_empty(),
             "{build}"

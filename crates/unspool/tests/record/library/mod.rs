@@ -4,5 +4,6 @@ mod crashes;
 mod embedded_files;
 mod embedded_names;
 mod other_targets;
+mod packaged;
 mod support;
 mod traces;
