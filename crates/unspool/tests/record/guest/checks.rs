@@ -4,7 +4,7 @@ use super::capabilities::assert_cap_sys_admin_is_confined;
 use super::cases::{Case, TIMER_STACKS};
 use super::machine::Outputs;
 use crate::harness::programs::{CHAIN_FOLDED, CHAIN_STACKS};
-use crate::harness::{Bounds, Timings, folded, spends};
+use crate::harness::{Bounds, Timings, assert_in_order, folded, spends};
 
 /// Linux gives up at a million.
 const MOST_VERIFIED_INSTRUCTIONS: u64 = 500_000;
@@ -22,6 +22,7 @@ pub(super) const CHECKS: &[fn(&Outputs)] = &[
     waits_have_their_lengths,
     a_wait_that_outlasts_the_recording_has_all_of_its_time,
     a_uprobe_counts_every_call,
+    dumps_and_crashes_have_their_stacks,
     a_cpu_that_comes_online_is_sampled,
     the_agent_stores_native_kernel_and_python_frames,
     the_agent_confines_cap_sys_admin,
@@ -105,6 +106,27 @@ fn a_uprobe_counts_every_call(out: &Outputs) {
     let often = calls.count("START;main;often;probed");
     assert!(often <= 500 && often + calls.cut() >= 500, "{calls}");
     assert!(calls.cut() < 250, "{calls}");
+}
+
+fn dumps_and_crashes_have_their_stacks(out: &Outputs) {
+    let (standing, log) = (
+        out.text("standing_now.folded"),
+        out.text("standing_now.log"),
+    );
+    assert_eq!(folded::count(&standing, ";stands;"), 2, "{log}");
+    assert!(!log.contains("[truncated"), "{log}");
+    assert_in_order(
+        &out.text("crash.log"),
+        &["SIGSEGV", "#1  call_null", "main", "_start"],
+    );
+    let parts = [
+        "killed by SIGSEGV",
+        "those 2 frames repeat",
+        "sleeping in futex",
+        "main",
+        "_start",
+    ];
+    assert_in_order(&out.text("overflow.log"), &parts);
 }
 
 fn a_cpu_that_comes_online_is_sampled(out: &Outputs) {

@@ -34,7 +34,7 @@ impl fmt::Display for Architecture {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Guest {
+pub(crate) struct Guest {
     pub(super) suite: &'static str,
     pub(super) architecture: Architecture,
     /// What follows `linux-image-` in the name of the kernel's package.
@@ -50,7 +50,7 @@ impl Guest {
         }
     }
 
-    pub(super) const fn aarch64(suite: &'static str, flavour: &'static str) -> Self {
+    pub(crate) const fn aarch64(suite: &'static str, flavour: &'static str) -> Self {
         Self {
             suite,
             architecture: Architecture::Aarch64,
@@ -60,7 +60,7 @@ impl Guest {
 
     /// Runs a script of `programs/guest` in a copy of the folder `job`.
     #[track_caller]
-    pub(super) fn run<'a>(self, scratch: &'a Scratch, script: &str) -> Outputs<'a> {
+    pub(crate) fn run<'a>(self, scratch: &'a Scratch, script: &str) -> Outputs<'a> {
         let Self {
             suite,
             architecture,
@@ -82,11 +82,11 @@ impl Guest {
 }
 
 /// The files that a guest has left in `job/out`.
-pub(super) struct Outputs<'a>(pub(super) &'a Scratch);
+pub(crate) struct Outputs<'a>(pub(super) &'a Scratch);
 
 impl Outputs<'_> {
     #[track_caller]
-    pub(super) fn text(&self, file: &str) -> String {
+    pub(crate) fn text(&self, file: &str) -> String {
         self.0.read(&format!("job/out/{file}"))
     }
 

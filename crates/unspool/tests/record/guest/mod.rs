@@ -7,3 +7,5 @@ mod checks;
 mod installed;
 mod kernels;
 mod machine;
+
+pub(crate) use machine::Guest;

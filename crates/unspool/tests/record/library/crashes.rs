@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::support::{HOST, Target, numbers};
+use super::support::{HOST, numbers};
 use crate::harness::{Scratch, assert_in_order};
 
 const BUILD: &str = "$CXX -g -pthread $DIR/crashes.cc";
@@ -14,7 +14,7 @@ fn line_of(text: &str) -> usize {
 }
 
 /// What the report of each way to die has, in that order.
-fn expectations() -> Vec<(&'static str, Vec<String>)> {
+pub(super) fn expectations() -> Vec<(&'static str, Vec<String>)> {
     let store = format!("crashes.cc:{}\n    fault at ", line_of("// the store"));
     let call = format!("crashes.cc:{}\n#1  run at ", line_of("// the inlined call"));
     let ways: [(&str, &[&str]); 9] = [
@@ -76,26 +76,34 @@ fn expectations() -> Vec<(&'static str, Vec<String>)> {
     ways.into_iter().map(own).collect()
 }
 
-/// Checks `./crashes`, run after `prefix`, against `./plain`, which has no handler.
-pub(super) fn check_crashes(target: &Target, scratch: &Scratch, prefix: &str, skipped: &[&str]) {
+/// `run` gives the status and the standard error of a program that dies in some way. That is
+/// `crashes`, which has the handler, or `plain`, which has none.
+pub(super) fn check_reports(run: impl Fn(&str, &str) -> (i32, String)) {
     for (way, parts) in expectations() {
-        if skipped.contains(&way) {
-            continue;
-        }
-        let run = |command: &str| {
-            scratch
-                .start(&target.script(&format!("{command} {way}")))
-                .finish()
-        };
-        let status = run("$RUN ./plain").status;
-        let outcome = run(&format!("{prefix} $RUN ./crashes")).expect_status(status);
-        assert!(status > 128, "{outcome:?}");
+        let (status, report) = run("crashes", way);
+        assert!(
+            status > 128 && status == run("plain", way).0,
+            "{status}: {report}"
+        );
         let parts: Vec<&str> = parts.iter().map(String::as_str).collect();
-        assert_in_order(&outcome.stderr, &parts);
-        outcome.assert_said_once("unspool: ");
-        assert!(!outcome.stderr.contains("[truncated"), "{outcome:?}");
-        assert!(outcome.stderr.lines().count() < 40, "{outcome:?}");
+        assert_in_order(&report, &parts);
+        assert_eq!(report.matches("unspool: ").count(), 1, "{report}");
+        assert!(
+            !report.contains("[truncated") && report.lines().count() < 40,
+            "{report}"
+        );
     }
+}
+
+/// `./crashes` is run after `prefix`.
+fn check_crashes(scratch: &Scratch, prefix: &str) {
+    check_reports(|program, way| {
+        let prefix = if program == "plain" { "" } else { prefix };
+        let outcome = scratch
+            .start(&HOST.script(&format!("{prefix} ./{program} {way}")))
+            .finish();
+        (outcome.status, outcome.stderr)
+    });
 }
 
 fn installed() -> Scratch {
@@ -106,12 +114,7 @@ fn installed() -> Scratch {
 fn a_program_that_is_not_rebuilt_reports_each_crash_and_dies_as_it_would_have() {
     let scratch = HOST.scratch(&format!("{BUILD} -o crashes; ln crashes plain"));
     let preload = "LD_PRELOAD=$LIB/libunspool.so";
-    check_crashes(
-        &HOST,
-        &scratch,
-        &format!("UNSPOOL_CRASH_HANDLER=1 {preload}"),
-        &[],
-    );
+    check_crashes(&scratch, &format!("UNSPOOL_CRASH_HANDLER=1 {preload}"));
     let outcome = scratch.expect(139, &HOST.script(&format!("{preload} ./crashes fault")));
     assert!(!outcome.stderr.contains("unspool"), "{outcome:?}");
 }
@@ -125,7 +128,7 @@ fn a_static_program_that_is_embedded_and_stripped_needs_no_file() {
         unspool embed --strip crashes; mkdir empty"
     ));
     let without_proc = r#"unshare -m sh -c 'mount --bind empty /proc; exec "$@"' sh"#;
-    check_crashes(&HOST, &scratch, without_proc, &[]);
+    check_crashes(&scratch, without_proc);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! The library with musl, and on arm64 under QEMU. `make test-library` builds it for those first.
 
-use super::crashes::check_crashes;
+use super::crashes::{check_reports, expectations};
 use super::support::{Target, relays};
 use super::traces::{check_damage, check_traces};
+use crate::guest::Guest;
 use crate::harness::assert_in_order;
 
 /// musl's own code has no unwind information, so it needs tables.
@@ -43,9 +44,23 @@ fn other_targets_arm64_has_whole_traces_and_reports_each_crash() {
     check_traces(&ARM64, &relays(""), "-DDYNAMIC -rdynamic $SHARED");
     check_traces(&ARM64, "", "-static $STATIC 2>/dev/null");
     check_damage(&ARM64, "$SHARED");
+
+    // QEMU's user mode fails when a program sends itself the signal of a fault, so this needs a kernel.
     let scratch = ARM64.scratch(
-        "$CXX -g -pthread $DIR/crashes.cc -o plain
+        "mkdir job; cd job; cp $LIB/libunspool.so .; $CXX -g -pthread $DIR/crashes.cc -o plain
         $CXX -g -pthread $DIR/crashes.cc -DINSTALL -o crashes $SHARED; unspool embed --strip crashes",
     );
-    check_crashes(&ARM64, &scratch, "", &[]);
+    let ways: String = expectations()
+        .iter()
+        .map(|(way, _)| format!("{way}\n"))
+        .collect();
+    scratch.write("job/ways", &ways);
+    let out = Guest::aarch64("bookworm", "cloud-arm64").run(&scratch, "crashes.sh");
+    check_reports(|program, way| {
+        let status = out.text(&format!("{program}-{way}.status"));
+        (
+            status.trim().parse().unwrap(),
+            out.text(&format!("{program}-{way}.log")),
+        )
+    });
 }

@@ -3,7 +3,6 @@
 # the guest gets a copy of.
 
 CC="$ARCH-linux-gnu-gcc $CFLAGS"
-# shellcheck disable=SC2034 # The cases use it.
 CXX="$ARCH-linux-gnu-g++ $CFLAGS"
 
 # Usage: go_build_folder FOLDER OUTPUT
@@ -36,6 +35,7 @@ build_tools() {
     $CC $SRC/waits.c -o waits
     $CC -DCALLS=500 $SRC/events.c -o events
     $CC $SRC/guest/as_user.c -o as_user
+    $CXX -pthread $SRC/library/crashes.cc -o dying
 }
 
 # The single-step oracle, and what it steps through.

@@ -45,7 +45,13 @@ waits_and_calls() {
     ./waits stand >ready &
     until [ -s ready ] && [ "$(cat /proc/$!/task/*/status | grep -c '^State:.S')" = 2 ]; do sleep 0.1; done
     record standing --walker kernel --off-cpu -d 0.5 -p $!
+    ./unspool dump -p $! -o out/standing_now.folded >out/standing_now.log 2>&1 || true
     kill $!
+}
+
+crashes() {
+    record crash --walker kernel -- ./dying null-call
+    ./as_user ./unspool dump -- ./dying thread-overflow 2>out/overflow.log || true
 }
 
 whole_machine() {
@@ -131,6 +137,7 @@ hidden_kernel_names() {
 
 known_stacks
 waits_and_calls
+crashes
 ./unspool doctor >out/doctor.log 2>&1 || true
 whole_machine
 hotplug
