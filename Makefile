@@ -112,6 +112,7 @@ bench-runtimes: tools
 bench-library: tools
 	cargo build --locked --release -p unspool
 	CARGO_PROFILE_BENCH_DEBUG=true cargo bench --locked -p unspool-backtrace --bench compare -- $(CURDIR)/$(UNSPOOL)
+	crates/bench/workloads/section_sizes.sh $(UNSPOOL)
 
 # BENCH picks sections and options, as in: make bench BENCH="fast --only chain"
 bench: tools
