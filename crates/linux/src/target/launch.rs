@@ -13,6 +13,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use nix::libc;
@@ -21,6 +22,24 @@ use nix::sys::signal::SigSet;
 use super::account::{Account, PreparedAccount};
 use super::launched::Launched;
 use super::transient::TransientCgroup;
+
+/// Whether we were started with `SIGPIPE` ignored, as a command then is. Rust's runtime ignores it for
+/// us and restores it for each child, so this is noted before `main`.
+static IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = note_sigpipe;
+
+extern "C" fn note_sigpipe() {
+    // SAFETY: all zeros are an action, which the call only overwrites.
+    let action = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
+        action
+    };
+    IGNORED_SIGPIPE.store(action.sa_sigaction == libc::SIG_IGN, Ordering::Relaxed);
+}
 
 /// A child process that waits just before its exec. If this is dropped, it exits without running
 /// anything.
@@ -130,6 +149,10 @@ impl BeforeExec {
         }
         if let Some(account) = &self.account {
             account.take_on()?;
+        }
+        if IGNORED_SIGPIPE.load(Ordering::Relaxed) {
+            // SAFETY: it installs no handler.
+            unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
         }
         self.mask.thread_set_mask()?;
         Ok(())

@@ -3,6 +3,8 @@
 
 mod hold;
 mod request;
+#[cfg_attr(not(target_arch = "x86_64"), path = "resume_nothing.rs")]
+mod resume;
 mod supervisor;
 
 pub use hold::Held;

@@ -83,21 +83,39 @@ pub struct ThreadRegisters {
 
 /// Indices in x86-64's `user_regs_struct`.
 #[cfg(target_arch = "x86_64")]
-mod index {
+pub(super) mod index {
     /// By DWARF number.
-    pub(super) const GENERAL: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
-    pub(super) const RESULT: usize = 10;
-    pub(super) const SYSTEM_CALL: usize = 15;
-    pub(super) const PC: usize = 16;
-    pub(super) const FS_BASE: usize = 21;
-    pub(super) const COUNT: usize = 27;
+    pub(in crate::trace) const GENERAL: [usize; 16] =
+        [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
+    /// Those of a system call.
+    pub(in crate::trace) const ARGUMENTS: [usize; 6] = [14, 13, 12, 7, 9, 8];
+    pub(in crate::trace) const RESULT: usize = 10;
+    pub(in crate::trace) const SYSTEM_CALL: usize = 15;
+    pub(in crate::trace) const PC: usize = 16;
+    pub(in crate::trace) const FS_BASE: usize = 21;
+    pub(in crate::trace) const COUNT: usize = 27;
+}
+
+/// That structure.
+#[cfg(target_arch = "x86_64")]
+pub(super) type Words = [i64; index::COUNT];
+
+#[cfg(target_arch = "x86_64")]
+pub(super) fn words_of(tid: u32) -> io::Result<Words> {
+    let mut words = [0; _];
+    transfer(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS, &mut words)?;
+    Ok(words)
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) fn set_words(tid: u32, mut words: Words) -> io::Result<()> {
+    transfer(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut words)
 }
 
 /// Those of a thread that the calling thread has stopped.
 #[cfg(target_arch = "x86_64")]
 pub fn registers_of(tid: u32) -> io::Result<ThreadRegisters> {
-    let mut words = [0u64; index::COUNT];
-    transfer(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS, &mut words)?;
+    let words = words_of(tid)?.map(i64::cast_unsigned);
     Ok(ThreadRegisters {
         pc: RuntimeAddress(words[index::PC]),
         general: Registers::all(index::GENERAL.map(|index| words[index])),
@@ -126,14 +144,13 @@ pub fn registers_of(tid: u32) -> io::Result<ThreadRegisters> {
 #[cfg(target_arch = "x86_64")]
 pub(super) fn hide_interruption(tid: u32) -> io::Result<()> {
     const ERESTARTNOHAND: i64 = 514;
-    let mut words = [0i64; index::COUNT];
-    transfer(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS, &mut words)?;
+    let mut words = words_of(tid)?;
     let call = words[index::SYSTEM_CALL];
     // These two have had their effect all the same.
     let can_be_repeated = call >= 0 && call != libc::SYS_close && call != libc::SYS_connect;
     if can_be_repeated && words[index::RESULT] == -i64::from(libc::EINTR) {
         words[index::RESULT] = -ERESTARTNOHAND;
-        transfer(libc::PTRACE_SETREGSET, tid, libc::NT_PRSTATUS, &mut words)?;
+        set_words(tid, words)?;
     }
     Ok(())
 }

@@ -63,7 +63,8 @@ pub(super) fn look_at<T>(
         seen.read = Some(read(&registers));
         return Some(seen);
     }
-    if entry.is_some() {
+    // The system call says enough of an ordinary sleep. For any other, the kernel's frames say why.
+    if entry.is_some() && activity.state == 'D' {
         seen.kernel_functions = kernel_functions(&procfs::folder(tid));
     }
     if entry.is_some_and(|entry| entry.sp == 0) {
@@ -76,6 +77,7 @@ pub(super) fn look_at<T>(
     }
     if seen.read.is_none()
         && activity.can_be_stopped()
+        && (matches!(activity.state, 'T' | 't') || entry.is_none_or(|entry| entry.survives_stop()))
         && let Ok(_held) = Held::stop(tid)
         && let Ok(registers) = trace::registers_of(tid)
     {
@@ -91,7 +93,7 @@ pub(super) fn look_at<T>(
             seen.kernel_functions.clear();
         }
     }
-    // This is for a thread that a debugger has, or that is in an uninterruptible sleep.
+    // This is for a thread that a debugger has, that is in an uninterruptible sleep, or that a stop would disturb.
     if seen.read.is_none()
         && let Some(entry) = entry
     {

@@ -50,7 +50,12 @@ fn embed(arguments: &Arguments) -> Result<()> {
 
     let section = match file.embedded()? {
         Some(bytes) => {
-            Embedded::parse(&bytes).map_err(|problem| anyhow!("it has a {NAME}, but {problem}"))?;
+            let kept = Embedded::parse(&bytes)
+                .map_err(|problem| anyhow!("it has a {NAME}, but {problem}"))?;
+            ensure!(
+                kept.has_lines || arguments.naming.debug_folders.is_empty(),
+                "it has a {NAME} with no lines, which cannot be replaced; start from the file as it was linked"
+            );
             terminal::note(format_args!(
                 "it has a {NAME} section already, which is kept"
             ));

@@ -24,7 +24,13 @@ pub(crate) fn lines(profile: &Profile, frames: &[FrameId], truncated: Option<&st
 fn add_frame(profile: &Profile, frame: &Frame, number: usize, lines: &mut Vec<String>) {
     let mapping = profile.mapping(frame.mapping);
     if frame.lines.is_empty() {
-        return lines.push(format!("#{number:<2} {}", frame.placeholder(mapping)));
+        // `unspool symbolize` reads the first of these forms.
+        let (path, address) = (&mapping.path, frame.address);
+        return lines.push(match &mapping.build_id {
+            Some(id) => format!("#{number:<2} {path}+{address:#x} (build id {id})"),
+            None if path.starts_with('/') => format!("#{number:<2} {path}+{address:#x}"),
+            None => format!("#{number:<2} {address:#x}"),
+        });
     }
     for (
         depth,

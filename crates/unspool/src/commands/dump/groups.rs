@@ -44,19 +44,13 @@ pub(super) fn of(profile: &Profile, death: Option<&Death>) -> Vec<Process> {
         let labels = &profile.label_sets[sample.labels];
         let goroutine = labels.get(GOROUTINE_LABEL).and_then(|id| id.parse().ok());
         let own_death = death.filter(|death| death.tid == thread.tid && goroutine.is_none());
-        let mut doing = Doing {
+        let doing = Doing {
             signal: own_death.map(|death| death.signal.clone()),
             status: labels.get(STATUS_LABEL).cloned().unwrap_or_default(),
             system_call: labels.get(SYSTEM_CALL_LABEL).cloned(),
             frames: stack.frames.clone(),
             truncated: stack.truncated.clone(),
         };
-        // The system call says enough of an ordinary sleep. For any other, the kernel's frames say why.
-        if doing.status != "uninterruptible" {
-            doing
-                .frames
-                .retain(|&frame| !profile.frame(frame).code.is_kernel());
-        }
         let members = by_pid
             .entry(thread.pid)
             .or_default()

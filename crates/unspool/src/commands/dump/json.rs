@@ -1,7 +1,7 @@
 //! A dump as JSON.
 
 use serde_json::{Value, json};
-use unspool_profile::{Code, FrameId, Language, Profile};
+use unspool_profile::{Code, Execution, FrameId, Language, Profile};
 
 use super::groups::Process;
 
@@ -44,6 +44,8 @@ fn frames(profile: &Profile, ids: &[FrameId]) -> Vec<Value> {
                 "inlined": depth + 1 < frame.lines.len(),
                 "language": language_of(frame.code),
                 "module": mapping.path,
+                "build_id": mapping.build_id,
+                "address": (frame.code.execution == Execution::Native).then(|| format!("{:#x}", frame.address)),
             }));
         }
     }

@@ -6,13 +6,15 @@ mod text;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use clap::ArgGroup;
-use nix::sys::signal::kill;
+use nix::libc::SIGINT;
+use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::Pid;
 use unspool_linux::target::{Target, pids_named};
 use unspool_linux::trace::{Event, Supervisor};
@@ -113,7 +115,7 @@ fn supervise(arguments: &Arguments, outputs: &Outputs) -> Result<ExitCode> {
     };
     let launch = command.prepare(&signals)?;
     let own_pid = launch.pid();
-    let supervisor = Supervisor::seize(own_pid).context(
+    let mut supervisor = Supervisor::seize(own_pid).context(
         "cannot trace the command; ptrace is forbidden here, or another debugger has it",
     )?;
     if let Err(status) = command.release(launch) {
@@ -134,7 +136,9 @@ fn supervise(arguments: &Arguments, outputs: &Outputs) -> Result<ExitCode> {
             .context("cannot wait for the command")?
         {
             None => signals.wait(u16::MAX),
-            Some(Event::Dying { pid, tid, signal }) if pid == own_pid || is_crash(signal) => {
+            Some(Event::Dying { pid, tid, signal })
+                if pid == own_pid || is_crash(signal) || signal == SIGINT =>
+            {
                 supervisor.stop_others(pid, tid);
                 let tallied = unspool_session::dump(&[pid], &options(arguments), Stopping::Done);
                 supervisor.deliver(tid, signal);
@@ -163,6 +167,14 @@ fn supervise(arguments: &Arguments, outputs: &Outputs) -> Result<ExitCode> {
                     terminal::note(
                         "that signal ends a process before its threads can be looked at",
                     );
+                } else if !was_shown && !arguments.outputs.is_empty() {
+                    terminal::note("no signal has killed it, so no file is written");
+                }
+                // A shell ends its loop at Ctrl-C only if that has killed the job.
+                if status.signal() == Some(SIGINT) {
+                    let _ = SigSet::from(Signal::SIGINT)
+                        .thread_unblock()
+                        .and_then(|()| raise(Signal::SIGINT));
                 }
                 return Ok(ExitCode::from(shell_status(status)));
             }

@@ -39,17 +39,19 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let path = &arguments.profile;
     let cannot_read = || format!("cannot read {}", input::name(path));
     let bytes = read_bytes(path).with_context(cannot_read)?;
-    // This follows a byte order mark, if there is one.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = match encoding_rs::Encoding::for_bom(&bytes) {
+        Some((encoding, _)) => &encoding.decode(&bytes).0.into_owned().into_bytes(),
+        None => &bytes,
+    };
     let is_gzip = bytes.starts_with(b"\x1f\x8b");
-    if let Some(log) = Log::parse(if is_gzip { "" } else { &text }) {
+    let log = Log::parse(if is_gzip { b"" } else { text });
+    let is_profile_wanted = arguments
+        .outputs
+        .iter()
+        .any(|path| Format::from_path(path).is_ok());
+    if log.counts().1 > 0 || !(text.contains(&0) || is_gzip || is_profile_wanted) {
         return name_log(log, arguments);
     }
-    ensure!(
-        bytes.contains(&0) || !arguments.outputs.is_empty(),
-        "{}: it has no frame like `#0 PATH+0x1234 (build id …)`, and is no .pb.gz profile",
-        cannot_read()
-    );
     let profile = read(path, &bytes).with_context(cannot_read)?;
     ensure!(
         !arguments.outputs.is_empty(),
@@ -74,11 +76,14 @@ fn name_log(mut log: Log<'_>, arguments: &Arguments) -> Result<()> {
     }
     terminal::notes(log.name(&arguments.naming.options()));
     let (named, all) = log.counts();
-    terminal::note(format_args!(
-        "{} of {} frames have a name",
-        grouped(named),
-        grouped(all)
-    ));
+    match all {
+        0 => terminal::note("it has no frame like `#0 PATH+0x1234 (build id …)`"),
+        _ => terminal::note(format_args!(
+            "{} of {} frames have a name",
+            grouped(named),
+            grouped(all)
+        )),
+    }
     for destination in &destinations {
         destination.write(|out| log.write(&mut io::BufWriter::new(out)))?;
     }

@@ -1,8 +1,10 @@
 //! Names the frames that the in-process library has printed by file, offset and build id. They may be
-//! anywhere in a log, behind whatever that puts at the start of a line.
+//! anywhere in a log, behind whatever that puts at the start of a line, or several in one line.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
+use regex::bytes::{Captures, Regex};
 use rustc_hash::FxHashMap;
 use unspool_elf::{FileOffset, VirtualAddress};
 use unspool_profile::printable;
@@ -10,120 +12,71 @@ use unspool_symbols::{
     CodeSegment, Line, Location, Note, Options, Origin, Request, name_addresses,
 };
 
-/// `PREFIX#3  [NAME in ]PATH+0xADDRESS[ (build id ID)]SUFFIX`
-struct Frame<'a> {
-    prefix: &'a str,
-    /// With the spaces after it.
-    number: &'a str,
-    path: &'a str,
-    address: u64,
-    build_id: Option<String>,
+/// `#3  [NAME in ]PATH+0xADDRESS[ (build id ID)]`. `TEXT` stands for anything short of the
+/// line's end or its next frame.
+const FRAME: &str = r"(?ix-u)
+    \# [0-9]+ [\ \t]+
+    (?P<all>
+        (?: [^/.\[\#\r\n] TEXT*? \ in\ )?
+        (?P<place>
+            (?P<path> TEXT+ ) \+0x (?P<address> [0-9a-f]{1,16} ) \b
+            (?: [\ \t]* \( build [\ \t]+ id [\ \t]+ (?P<id> [0-9a-f]+ ) \) )?
+        )
+    )";
+const TEXT: &str = r"(?: [^\#\r\n] | \#[^0-9\#\r\n] | \#[0-9]+[^0-9\#\s] )";
+
+/// The ranges are in the log.
+struct Frame {
+    /// Where its `#` is.
+    start: usize,
+    /// What names are to replace.
+    replaced: Range<usize>,
     /// From the path to the end of the build id.
-    place: &'a str,
-    suffix: &'a str,
+    place: Range<usize>,
+    /// The indices of its request, and of its location in that.
+    request: usize,
+    location: usize,
 }
 
-fn split_digits(text: &str, radix: u32) -> (&str, &str) {
-    text.split_at(
-        text.find(|next: char| !next.is_digit(radix))
-            .unwrap_or(text.len()),
-    )
-}
-
-impl<'a> Frame<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let plus = line.rfind("+0x").or_else(|| line.rfind("+0X"))?;
-        let (address, after) = split_digits(&line[plus + 3..], 16);
-        let (mut build_id, mut suffix) = (None, after);
-        if let Some((before, rest)) = after.split_once('(')
-            && let Some((inside, rest)) = rest.split_once(')')
-            && let [build, id, digits] = inside.split_whitespace().collect::<Vec<_>>()[..]
-            && before.trim().is_empty()
-            && build.eq_ignore_ascii_case("build")
-            && id.eq_ignore_ascii_case("id")
-        {
-            (build_id, suffix) = (Some(digits.to_ascii_lowercase()), rest);
-        }
-
-        let (start, body) = line[..plus].match_indices('#').find_map(|(start, _)| {
-            let (digits, rest) = split_digits(&line[start + 1..plus], 10);
-            let body = rest.trim_start();
-            (!digits.is_empty() && body.len() < rest.len()).then_some((start, body))
-        })?;
-        let path = match body.split_once(" in ") {
-            Some((_, path)) if !body.starts_with(['/', '.', '[']) => path,
-            _ => body,
-        };
-        Some(Self {
-            prefix: &line[..start],
-            number: &line[start..plus - body.len()],
-            path,
-            address: u64::from_str_radix(address, 16).ok()?,
-            build_id,
-            place: &line[plus - path.len()..line.len() - suffix.len()],
-            suffix,
-        })
-    }
-
-    /// In the form in which the library prints a frame that it has named.
-    fn write(&self, lines: &[Line], out: &mut dyn Write) -> io::Result<()> {
-        for (depth, line) in lines.iter().enumerate() {
-            let mut text = line.function.clone();
-            if depth + 1 < lines.len() {
-                text += " (inlined)";
-            }
-            match (&line.file, line.line) {
-                (Some(file), Some(number)) => text += &format!(" at {file}:{number}"),
-                (Some(file), None) => text += &format!(" at {file}"),
-                (None, _) if lines.len() == 1 => text += &format!(" in {}", self.place),
-                (None, _) => {}
-            }
-            let number = if depth == 0 { self.number } else { "    " };
-            let whole = format!("{}{number}{text}{}", self.prefix, self.suffix);
-            writeln!(out, "{}", shown(&whole))?;
-        }
-        Ok(())
-    }
-}
-
-/// A log holds whatever its program has printed.
-fn shown(line: &str) -> String {
-    let columns: Vec<_> = line.split('\t').map(printable).collect();
-    columns.join("\t")
-}
-
-/// A frame, and the indices of its request and of its location in that.
-type Requested<'a> = (Frame<'a>, usize, usize);
-
-/// A text with frames in it.
+/// A text that may have frames in it.
 pub(super) struct Log<'a> {
-    lines: Vec<(&'a str, Option<Requested<'a>>)>,
+    text: &'a [u8],
+    frames: Vec<Frame>,
     requests: Vec<Request>,
 }
 
 impl<'a> Log<'a> {
-    /// `None` if it has no frame to name.
-    pub(super) fn parse(text: &'a str) -> Option<Self> {
+    pub(super) fn parse(text: &'a [u8]) -> Self {
         let mut log = Self {
-            lines: Vec::new(),
+            text,
+            frames: Vec::new(),
             requests: Vec::new(),
         };
         let mut files = FxHashMap::default();
-        for line in text.lines().flat_map(|line| line.split('\r')) {
-            let frame = Frame::parse(line).map(|frame| {
-                let index = *files
-                    .entry((frame.path, frame.build_id.clone()))
-                    .or_insert_with(|| {
-                        log.requests.push(request_for(&frame));
-                        log.requests.len() - 1
-                    });
-                let locations = &mut log.requests[index].locations;
-                locations.push(Location::new(VirtualAddress(frame.address)));
-                (frame, index, locations.len() - 1)
+        let pattern = Regex::new(&FRAME.replace("TEXT", TEXT)).expect("it is well formed");
+        for found in pattern.captures_iter(text) {
+            let address = text_of(&found, "address").unwrap_or_default();
+            let address = u64::from_str_radix(&address, 16).expect("it has up to 16 digits");
+            let path = text_of(&found, "path").unwrap_or_default();
+            let build_id = text_of(&found, "id").map(|id| id.to_ascii_lowercase());
+            let request = *files
+                .entry((path, build_id))
+                .or_insert_with_key(|(path, build_id)| {
+                    log.requests.push(request_for(path, build_id.clone()));
+                    log.requests.len() - 1
+                });
+            let locations = &mut log.requests[request].locations;
+            locations.push(Location::new(VirtualAddress(address)));
+            let range_of = |name| found.name(name).map_or(0..0, |part| part.range());
+            log.frames.push(Frame {
+                start: found.get_match().start(),
+                replaced: range_of("all"),
+                place: range_of("place"),
+                request,
+                location: locations.len() - 1,
             });
-            log.lines.push((line, frame));
         }
-        (!log.requests.is_empty()).then_some(log)
+        log
     }
 
     pub(super) fn name(&mut self, options: &Options) -> Vec<Note> {
@@ -133,30 +86,85 @@ impl<'a> Log<'a> {
     /// How many of its frames have a name, and how many there are.
     pub(super) fn counts(&self) -> (u64, u64) {
         let all = self.requests.iter().flat_map(|request| &request.locations);
-        let named = all.clone().filter(|location| location.is_named());
-        (named.count() as u64, all.count() as u64)
+        let named = all.filter(|location| location.is_named());
+        (named.count() as u64, self.frames.len() as u64)
     }
 
+    /// Writes it with the names in place of the frames that have any. All else stays as it is.
     pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        for (line, frame) in &self.lines {
-            match frame {
-                Some((frame, request, index))
-                    if self.requests[*request].locations[*index].is_named() =>
-                {
-                    frame.write(&self.requests[*request].locations[*index].lines, out)?;
+        let mut written = 0;
+        for (index, frame) in self.frames.iter().enumerate() {
+            let lines = &self.requests[frame.request].locations[frame.location].lines;
+            for (depth, line) in lines.iter().enumerate() {
+                match depth {
+                    0 => out.write_all(&self.text[written..frame.replaced.start])?,
+                    _ => out.write_all(&self.between_functions(index))?,
                 }
-                _ => writeln!(out, "{}", shown(line))?,
+                write_function(
+                    line,
+                    if depth + 1 < lines.len() {
+                        " (inlined)"
+                    } else {
+                        ""
+                    },
+                    out,
+                )?;
+                if line.file.is_none() && lines.len() == 1 {
+                    out.write_all(&[b" in ", &self.text[frame.place.clone()]].concat())?;
+                }
+                written = frame.replaced.end;
             }
         }
+        out.write_all(&self.text[written..])?;
         out.flush()
+    }
+
+    /// A frame that has its line to itself gets a line like that for each function.
+    fn between_functions(&self, index: usize) -> Vec<u8> {
+        let frame = &self.frames[index];
+        let previous = index
+            .checked_sub(1)
+            .map(|index| self.frames[index].replaced.end);
+        let next = self.frames.get(index + 1).map(|next| next.start);
+        let before = &self.text[previous.unwrap_or(0)..frame.start];
+        let after = &self.text[frame.replaced.end..next.unwrap_or(self.text.len())];
+        let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
+        let prefix = match before.iter().rposition(is_end) {
+            Some(end) => Some(&before[end + 1..]),
+            None => previous.is_none().then_some(before),
+        };
+        let suffix = match after.iter().position(is_end) {
+            Some(end) if after[end..].starts_with(b"\r\n") => Some(after[..end + 2].to_vec()),
+            Some(end) => Some(after[..=end].to_vec()),
+            None => next.is_none().then(|| [after, b"\n"].concat()),
+        };
+        match prefix.zip(suffix) {
+            Some((prefix, suffix)) => [&suffix, prefix, b"    "].concat(),
+            None => b"; ".to_vec(),
+        }
     }
 }
 
-fn request_for(frame: &Frame<'_>) -> Request {
+fn text_of(found: &Captures<'_>, name: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(found.name(name)?.as_bytes()).into())
+}
+
+/// In the form in which the library prints a frame that it has named.
+fn write_function(line: &Line, remark: &str, out: &mut dyn Write) -> io::Result<()> {
+    let mut text = line.function.clone() + remark;
+    match (&line.file, line.line) {
+        (Some(file), Some(number)) => text += &format!(" at {file}:{number}"),
+        (Some(file), None) => text += &format!(" at {file}"),
+        (None, _) => {}
+    }
+    write!(out, "{}", printable(&text))
+}
+
+fn request_for(path: &str, build_id: Option<String>) -> Request {
     Request {
         segment: CodeSegment {
-            path: frame.path.into(),
-            build_id: frame.build_id.clone(),
+            path: path.into(),
+            build_id,
             code_hash: None,
             addresses: 0..0,
             file_offset: FileOffset(0),

@@ -24,7 +24,7 @@ const WAYS: [(&str, i32, &[&str]); 5] = [
     (
         "null-call",
         139,
-        &["SIGSEGV", "#1  call_null at", "main at"],
+        &["SIGSEGV", "#0  0x0\n#1  call_null at", "main at"],
     ),
     (
         "thread-overflow",
@@ -101,4 +101,45 @@ fn the_summary_of_a_recording_has_the_stack_of_a_crash_which_is_no_sample() {
     }
     let outcome = scratch.expect(7, "$RECORD -- ./crashes recover");
     assert!(!outcome.stderr.contains("#0"), "{}", outcome.stderr);
+}
+
+#[test]
+fn the_dump_of_a_stripped_program_is_named_later_wherever_its_frames_are_in_a_log() {
+    let scratch = Scratch::new(&format!(
+        "{BUILD}; mkdir debug; cp crashes debug/; strip crashes"
+    ));
+    let dump = scratch
+        .expect(139, "ulimit -c 0; unspool dump -- ./crashes fault")
+        .stderr;
+    let named = |log: &[u8]| {
+        std::fs::write(scratch.path("log"), log).unwrap();
+        scratch.run("unspool symbolize --debug-dir debug log >named");
+        std::fs::read(scratch.path("named")).unwrap()
+    };
+    let whole = scratch
+        .expect(139, "ulimit -c 0; unspool dump -- debug/crashes fault")
+        .stderr;
+    let own_lines = |text: &str| -> Vec<String> {
+        text.lines()
+            .filter(|line| line.contains("crashes.cc"))
+            .map(String::from)
+            .collect()
+    };
+    let later = String::from_utf8(named(dump.as_bytes())).unwrap();
+    assert_eq!(
+        (own_lines(&later).len(), own_lines(&later)),
+        (4, own_lines(&whole))
+    );
+
+    let record = named(serde_json::json!({"trace": dump}).to_string().as_bytes());
+    let record: serde_json::Value = serde_json::from_slice(&record).unwrap();
+    let trace = record["trace"]
+        .as_str()
+        .unwrap()
+        .replace("; fault", "\n    fault");
+    assert_eq!(own_lines(&trace), own_lines(&whole));
+
+    let others = b"\x1b[31mcaf\xe9\x1b[0m\r\n#1 of 3\n\nno end";
+    assert_eq!(named(others), others);
+    assert!(named(&[dump.as_bytes(), others].concat()).ends_with(others));
 }

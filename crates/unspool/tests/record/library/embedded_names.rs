@@ -111,10 +111,8 @@ fn c_has_llvms_functions_and_lines_at_every_address() {
 }
 
 #[test]
-fn cpp_has_llvms_functions_and_lines_at_every_address() {
-    for compiler in ["g++", "clang++ -gz"] {
-        assert_names_equal_llvms(&embed(&format!("{compiler} {CPP}")), 1);
-    }
+fn cpp_has_llvms_functions_and_lines() {
+    assert_names_equal_llvms(&embed(&format!("clang++ -gz {CPP}")), 7);
 }
 
 #[test]
@@ -140,7 +138,10 @@ fn rust_has_llvms_functions_and_lines_in_a_fifth_of_its_dwarf_and_less_than_gsym
 
 #[test]
 #[ignore = "runs under make test-library"]
-fn other_targets_every_address_of_rust_has_llvms_functions_and_lines() {
+fn other_targets_every_address_of_cpp_and_rust_has_llvms_functions_and_lines() {
+    for compiler in ["g++", "clang++ -gz"] {
+        assert_names_equal_llvms(&embed(&format!("{compiler} {CPP}")), 1);
+    }
     assert_names_equal_llvms(&embed("rustc -O -g $SRC/workload.rs"), 1);
 }
 
