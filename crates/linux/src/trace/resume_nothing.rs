@@ -3,7 +3,7 @@
 use std::io;
 
 #[derive(Default)]
-pub(super) struct Resumer;
+pub(super) struct Resumer {}
 
 impl Resumer {
     pub(super) fn resume(&mut self, _: u32) -> io::Result<bool> {

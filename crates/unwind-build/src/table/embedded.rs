@@ -59,7 +59,10 @@ impl<'a> EmbeddedTable<'a> {
         let has_entry = |&row: &u32| ((row & INDEX_MASK) as usize) < rules.len() + view.steps.len();
         let is_sound_page = |page| {
             view.rows_of_page(page).is_some_and(|rows| {
-                rows.first().is_some_and(|row| row >> INDEX_BITS == 0) && rows.is_sorted()
+                let changes = rows.iter().flat_map(|&row| view.unfold(row));
+                let starts = changes.map(|change| change.start).chain([1 << PAGE_BITS]);
+                rows.first().is_some_and(|row| row >> INDEX_BITS == 0)
+                    && starts.is_sorted_by(|start, next| start < next)
             })
         };
         let is_sound = rules.first() == Some(&Rule::Missing)
