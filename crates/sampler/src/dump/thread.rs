@@ -1,10 +1,14 @@
 //! Gets at a thread's registers in the way that disturbs it least.
 
 use unspool_linux::bpf::RegisterReader;
+use unspool_linux::process_memory::ProcessMemory;
 use unspool_linux::procfs::{self, Activity};
 use unspool_linux::trace::{self, Held, ThreadRegisters};
 
 use crate::waits::{kernel_functions, registers_in_proc, saved_registers};
+
+/// arm64's instruction for a system call.
+const SVC: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 
 /// Whether threads are stopped for a dump.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +37,19 @@ fn status_of(activity: Activity) -> &'static str {
     }
 }
 
+/// Before an arm64 thread stops, the kernel moves it back to the instruction of the call that it was in,
+/// and `/proc` no longer shows that call. Its number is still in x8.
+fn call_to_restart(tid: u32, registers: &ThreadRegisters) -> Option<usize> {
+    if !cfg!(target_arch = "aarch64") {
+        return None;
+    }
+    let mut instruction = [0; SVC.len()];
+    ProcessMemory::open(tid)
+        .ok()?
+        .read_into(registers.pc.0, &mut instruction);
+    (instruction == SVC).then_some(registers.general.values[8] as usize)
+}
+
 /// Calls `read` while thread `tid` stands still. `None` if it has exited.
 pub(super) fn look_at<T>(
     tid: u32,
@@ -55,6 +72,9 @@ pub(super) fn look_at<T>(
     if stopping == Stopping::Done
         && let Ok(registers) = trace::registers_of(tid)
     {
+        seen.system_call = seen
+            .system_call
+            .or_else(|| call_to_restart(tid, &registers));
         seen.status = if seen.system_call.is_some() {
             "sleeping"
         } else {
@@ -83,9 +103,11 @@ pub(super) fn look_at<T>(
     {
         seen.read = Some(read(&registers));
         // It may have gone on since it was first looked at.
-        if entry
-            .is_some_and(|entry| (entry.pc, entry.sp) != (registers.pc.0, registers.general.sp()))
-        {
+        let next = match call_to_restart(tid, &registers) {
+            Some(_) => registers.pc.0 + SVC.len() as u64,
+            None => registers.pc.0,
+        };
+        if entry.is_some_and(|entry| (entry.pc, entry.sp) != (next, registers.general.sp())) {
             seen.system_call = procfs::kernel_entry(tid)
                 .ok()?
                 .and_then(|entry| entry.system_call);
