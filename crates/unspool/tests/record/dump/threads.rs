@@ -81,7 +81,7 @@ fn a_stopped_process_stays_stopped() {
     let dump = Dump::by(&scratch, &format!("unspool dump --json -p {}", job.pid()));
     dump.assert_whole();
     assert!(dump.groups.iter().all(|group| group["status"] == "stopped"));
-    assert!(is_stopped());
+    await_that("they stay stopped", is_stopped);
 }
 
 #[test]

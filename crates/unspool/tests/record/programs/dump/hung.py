@@ -28,6 +28,7 @@ def report(threads):
             frame = frame.f_back
         print(thread.name if thread is worker else "python3", *frames)
     print("ready", flush=True)
+    lock.acquire()
 
 
 def read():
@@ -37,5 +38,5 @@ def read():
 lock.acquire()
 worker = threading.Thread(target=work, name="a-worker-with-a-long-name", daemon=True)
 worker.start()
-threading.Thread(target=report, args=[[(worker, "wait"), (threading.main_thread(), "read")]]).start()
+threading.Thread(target=report, args=[[(worker, "wait"), (threading.main_thread(), "read")]], daemon=True).start()
 read()

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdexcept>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #ifdef INSTALL
 #include <unspool.h>
 #endif
@@ -35,6 +36,19 @@ FRAME void pong(int depth) {
 FRAME void *overflow(void *) {
   ping(0);
   return nullptr;
+}
+
+// The first thread's call is the one that /proc shows for the process. Some tests have no /proc.
+FRAME void *overflow_once_joined(void *) {
+  for (int call = -1; call != SYS_futex;) {
+    FILE *file = fopen("/proc/self/syscall", "r");
+    if (!file)
+      break;
+    if (fscanf(file, "%d", &call) != 1)
+      usleep(1000);
+    fclose(file);
+  }
+  return overflow(nullptr);
 }
 
 static pthread_barrier_t barrier;
@@ -90,7 +104,7 @@ FRAME void run(const char *how) {
   if (is("overflow")) {
     overflow(nullptr);
   } else if (is("thread-overflow")) {
-    pthread_create(&threads[0], nullptr, overflow, nullptr);
+    pthread_create(&threads[0], nullptr, overflow_once_joined, nullptr);
     pthread_join(threads[0], nullptr);
   } else if (is("together")) {
     pthread_barrier_init(&barrier, nullptr, 2);
