@@ -4,8 +4,8 @@
 //! Nothing here maps a file, so a truncated one gives an error and not `SIGBUS`, and no size read
 //! from a file is trusted beyond the file's own length.
 //!
-//! The address types, [`Arch`] and the header of the [`embedded`] section are also the walker's, which has no `std`. So all the rest is
-//! behind the default feature `std`.
+//! The address types, [`Arch`] and the header of the [`embedded`] section are also the walker's,
+//! which has no `std`. So all the rest is behind the default feature `std`.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 

@@ -21,6 +21,11 @@ pub fn status_numbers(id: u32, key: &str) -> Vec<u32> {
     words.iter().filter_map(|word| word.parse().ok()).collect()
 }
 
+/// The bits that such a line gives in hexadecimal.
+pub fn status_mask(id: u32, key: &str) -> Option<u64> {
+    mask_in(&folder(id), key)
+}
+
 /// The permissions that a process's new files do not get.
 pub fn umask(pid: u32) -> Option<u32> {
     u32::from_str_radix(&status(pid, "Umask")?, 8).ok()
@@ -37,7 +42,11 @@ pub fn ignored_signals() -> u64 {
 }
 
 fn own_mask(key: &str) -> Option<u64> {
-    let words = words_in(Path::new("/proc/self"), key);
+    mask_in(Path::new("/proc/self"), key)
+}
+
+fn mask_in(task: &Path, key: &str) -> Option<u64> {
+    let words = words_in(task, key);
     u64::from_str_radix(words.first()?, 16).ok()
 }
 

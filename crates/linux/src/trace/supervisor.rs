@@ -138,10 +138,7 @@ impl Supervisor {
 
 /// `None` if the thread is gone.
 fn effect_of(signal: c_int, tid: u32) -> Option<Effect> {
-    let is_in = |key| {
-        let mask = u64::from_str_radix(&procfs::status(tid, key)?, 16).ok()?;
-        Some(mask >> (signal - 1) & 1 != 0)
-    };
+    let is_in = |key| Some(procfs::status_mask(tid, key)? >> (signal - 1) & 1 != 0);
     Some(if is_in("SigCgt")? {
         Effect::Interrupts
     } else if is_in("SigIgn")? || HARMLESS.contains(&signal) {

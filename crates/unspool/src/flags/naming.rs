@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use unspool_session::Namer;
+use unspool_session::{Namer, SampledProfile, Scope, TalliedRecording, assemble};
 use unspool_symbols::Options;
 
 use crate::output::progress::Progress;
+use crate::output::terminal;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -17,6 +18,16 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
+    /// Makes the profile of a recording, and says what was missing for it.
+    pub(crate) fn name_recording(&self, tallied: TalliedRecording, scope: Scope) -> SampledProfile {
+        terminal::notes(&tallied.recording.notes);
+        let mut sampled = assemble(tallied);
+        terminal::notes(sampled.files.problems());
+        let notes = self.namer_with_progress().name(&mut sampled, scope);
+        terminal::notes(notes);
+        sampled
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         for folder in &self.debug_folders {
             ensure!(

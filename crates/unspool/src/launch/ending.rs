@@ -11,7 +11,7 @@ use unspool_linux::target::{EndWatch, Launched};
 use unspool_sampler::Recorder;
 
 use super::exit_status::{
-    KILLED, describe_crash, describe_failure, exited_without_crash, shell_status,
+    KILLED, describe_crash, describe_failure, exited_without_crash, shell_status, tells_of_crash,
 };
 use super::signals::{Request, Signals};
 use crate::output::terminal;
@@ -111,6 +111,11 @@ impl Ending {
             return None;
         }
         describe_failure(self.status()?)
+    }
+
+    /// Whether the command has ended with the status of a crash.
+    pub(crate) fn has_crashed(&mut self) -> bool {
+        self.status().is_some_and(tells_of_crash)
     }
 
     /// Learns which processes the command has. The recorder has seen every fork, so it knows the

@@ -31,6 +31,11 @@ pub(super) fn exited_without_crash(status: ExitStatus) -> bool {
     status.code().is_some_and(|code| !is_crash(code - KILLED))
 }
 
+/// Whether the command has crashed, or is a shell whose status tells of a crash.
+pub(super) fn tells_of_crash(status: ExitStatus) -> bool {
+    is_crash(i32::from(shell_status(status)) - KILLED)
+}
+
 /// Says how the command crashed, if it did.
 pub(super) fn describe_crash(status: ExitStatus) -> Option<String> {
     let signal = status.signal().filter(|&signal| is_crash(signal))?;

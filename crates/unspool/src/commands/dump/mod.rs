@@ -20,7 +20,7 @@ use unspool_linux::target::{Target, pids_named};
 use unspool_linux::trace::{Event, Supervisor};
 use unspool_profile::Profile;
 use unspool_sampler::{Options, Stopping};
-use unspool_session::{Scope, TalliedRecording, assemble};
+use unspool_session::{Scope, TalliedRecording};
 
 use crate::flags::{input, naming};
 use crate::launch::command::Command;
@@ -53,7 +53,7 @@ pub(crate) struct Arguments {
     /// Under sudo, run the command as root with root's environment, and not as the user who ran sudo
     #[arg(long, requires = "command")]
     as_root: bool,
-    /// A command to run. Its threads are shown if a signal kills it, or if a child of it crashes
+    /// A command to run. Its threads are shown if a signal kills it, or a crash or Ctrl-C a child of it
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -183,14 +183,7 @@ fn supervise(arguments: &Arguments, outputs: &Outputs) -> Result<ExitCode> {
 }
 
 fn named_profile(tallied: TalliedRecording, title: String, arguments: &Arguments) -> Profile {
-    terminal::notes(&tallied.recording.notes);
-    let mut sampled = assemble(tallied);
-    terminal::notes(sampled.files.problems());
-    let notes = arguments
-        .naming
-        .namer_with_progress()
-        .name(&mut sampled, Scope::All);
-    terminal::notes(notes);
+    let sampled = arguments.naming.name_recording(tallied, Scope::All);
     Profile {
         title,
         title_is_safe: !arguments.privacy.with_source,

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use unspool_linux::target::CgroupEnd;
 use unspool_profile::{Format, Profile, counted};
 use unspool_sampler::Stats;
-use unspool_session::{Crash, Scope, Session, TalliedRecording, assemble};
+use unspool_session::{Scope, Session};
 
 use crate::flags::duration;
 use crate::launch::ending::{Ending, Reason};
@@ -79,7 +79,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     ending.stop_command(reason);
 
     let stats = tallied.recording.stats.clone();
-    let (profile, crash) = named_profile(tallied, arguments);
+    let scope = if arguments.no_symbols {
+        Scope::OnlyPossibleHere
+    } else {
+        Scope::All
+    };
+    let sampled = arguments.naming.name_recording(tallied, scope);
     let mut profile = Profile {
         title,
         title_is_safe: !arguments.privacy.with_source,
@@ -88,12 +93,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         ran_to_end: ending.ran_to_end(reason),
         failure: ending.failure(reason),
         lost: stats.lost,
-        ..profile
+        ..sampled.profile
     };
     summary::print(&profile, &stats, &arguments.sampling);
     // A command that has succeeded has dealt with any crash among its children.
     if profile.failure.is_some() {
-        summary::print_crash(&profile, crash.as_ref());
+        if let Some(crash) = &sampled.crash {
+            summary::print_crash(&profile, crash);
+        } else if ending.has_crashed() {
+            // Only the kernel walker sees it.
+            terminal::note("`unspool dump -- COMMAND` shows the stack of a crash");
+        }
     }
 
     // The command can take seconds to exit, so files are written before we wait for it. But a pipe
@@ -170,24 +180,6 @@ fn sample_until_ended(
             next_tick = next_tick.min(now + pause);
         }
     }
-}
-
-/// Makes the profile, and says what was missing for it.
-fn named_profile(tallied: TalliedRecording, arguments: &Arguments) -> (Profile, Option<Crash>) {
-    terminal::notes(&tallied.recording.notes);
-    let mut sampled = assemble(tallied);
-    terminal::notes(sampled.files.problems());
-    let scope = if arguments.no_symbols {
-        Scope::OnlyPossibleHere
-    } else {
-        Scope::All
-    };
-    let notes = arguments
-        .naming
-        .namer_with_progress()
-        .name(&mut sampled, scope);
-    terminal::notes(notes);
-    (sampled.profile, sampled.crash)
 }
 
 /// All that a recording writes.

@@ -64,23 +64,12 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
 }
 
 /// Shows where a command that has failed, or a child of it, has crashed.
-pub(super) fn print_crash(profile: &Profile, crash: Option<&Crash>) {
-    let Some(Crash {
+pub(super) fn print_crash(profile: &Profile, crash: &Crash) {
+    let Crash {
         signal,
         thread,
         stack,
-    }) = crash
-    else {
-        // Only the kernel walker sees it.
-        if profile
-            .failure
-            .as_ref()
-            .is_some_and(|failure| failure.contains("crashed"))
-        {
-            note("`unspool dump -- COMMAND` shows the stack of a crash");
-        }
-        return;
-    };
+    } = crash;
     note(format_args!(
         "{} in thread {} \"{}\" of pid {}:",
         signal_name(*signal),

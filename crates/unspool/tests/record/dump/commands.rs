@@ -143,3 +143,24 @@ fn the_dump_of_a_stripped_program_is_named_later_wherever_its_frames_are_in_a_lo
     assert_eq!(named(others), others);
     assert!(named(&[dump.as_bytes(), others].concat()).ends_with(others));
 }
+
+#[test]
+fn the_user_walker_points_to_dump_after_a_crash_and_after_no_other_failure() {
+    let scratch = Scratch::new(BUILD);
+    for (command, status, is_crash) in [
+        ("./crashes fault", 139, true),
+        ("sh -c './crashes abort; exit $?'", 134, true),
+        ("sh -c 'kill $$'", 143, false),
+        ("false", 1, false),
+    ] {
+        let outcome = scratch.expect(
+            status,
+            &format!("ulimit -c 0; $RECORD --walker user -- {command}"),
+        );
+        assert_eq!(
+            outcome.stderr.contains("`unspool dump -- COMMAND`"),
+            is_crash,
+            "{outcome:?}"
+        );
+    }
+}
