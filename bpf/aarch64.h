@@ -50,6 +50,12 @@ INLINE void copy_registers(u64 *to, const volatile struct registers *from) {
   to[SP] = from->sp;
 }
 
+// How much higher the stack pointer is after a function's return than at its entry.
+enum { RETURN_POPS = 0 };
+
+// At a function's entry.
+INLINE u64 return_address(const struct registers *from) { return from->x[30]; }
+
 INLINE u64 saved_registers_bytes(void) { return SIZE_OF_TYPE(struct pt_regs); }
 
 // Reads the registers that the current task saved when it entered the kernel. False if they belong to no user stack.

@@ -48,10 +48,14 @@ struct settings {
   // Context switches are sampled too. They are told from other samples by their period, which is 1.
   u8 sees_switches;
   u16 cpu_count;
+  // The mean number of bytes between samples of the heap, or 0 if that is not recorded.
+  u64 heap_interval;
+  // The numbers of the first state for probes, and of the one for crashes.
+  u32 first_probe_state, crash_state;
 };
 
 // A probe's program can be preempted by another run of itself, so each CPU has several states for it. Their numbers are
-// `cpu + n * cpu_count`.
+// `first_probe_state + cpu + n * cpu_count`.
 enum { STATES_FOR_PROBES = 4 };
 
 // ---- From user space: tables and processes ----
@@ -191,6 +195,60 @@ struct bucket {
   u64 slots[BUCKET_SLOTS];
 };
 
+// ---- From user space: the probes of the heap ----
+
+// One argument of a probed instruction: `constant + base + index * scale`, or the word at that address.
+struct operand {
+  s64 constant;
+  // The offsets of two registers in `struct registers`, or NO_REGISTER.
+  u16 base, index;
+  u16 scale;
+  // How many of its low bytes count.
+  u8 bytes;
+  u8 is_in_memory;
+};
+enum { NO_REGISTER = 0xffff };
+
+// What happens at a site, and what its operands are.
+enum {
+  // A USDT probe: one of HEAP_*, an address, a size and a weight.
+  SITE_PROBE,
+  // The entry of a function that allocates: a size, a count, a block to resize or 0, and where the result goes or 0.
+  SITE_ALLOCATE,
+  // That of `mmap`: the length, the protection, the flags and the address.
+  SITE_MAP,
+  // That of an `operator new`: the size. No exception can pass a probe of a return, so its result is never seen.
+  SITE_THROWING,
+  // The return of one of the first two kinds of function: the result.
+  SITE_RETURN,
+  // The entry of a function that frees: the block.
+  SITE_FREE,
+};
+
+// Whose probe it is: the preloaded library's, the program's own, or ours on one of its functions.
+enum { ORIGIN_PRELOAD, ORIGIN_PROGRAM, ORIGIN_FUNCTION };
+
+enum { SITE_OPERANDS = 4, MAX_SITES = 4096 };
+
+// How to read the instructions that are probed with this one's index as their cookie.
+struct site {
+  u32 action, origin;
+  struct operand operands[SITE_OPERANDS];
+};
+
+enum { HEAP_SLOT_BITS = 17 };
+
+// The words of the map `heap_notes`. A block's slot is a hash of its pid and address.
+enum {
+  NOTE_LOST_ALLOCATIONS,
+  NOTE_LOST_FREES,
+  // When the free of a block in each slot last found the ring full. An unmapping has the slot of the address 0.
+  NOTES_LOST_AT,
+  // How many sampled blocks from probed functions each slot has. User space takes off those that it is done with.
+  NOTES_WATCHED = NOTES_LOST_AT + (1 << HEAP_SLOT_BITS),
+  HEAP_NOTES = NOTES_WATCHED + (1 << HEAP_SLOT_BITS),
+};
+
 // ---- To user space: records in the ring ----
 
 enum {
@@ -200,7 +258,8 @@ enum {
   RECORD_LEAF,
   RECORD_RUNTIME_MESSAGE,
   RECORD_STACK_POINTERS,
-  RECORD_RUNTIME_DATA
+  RECORD_RUNTIME_DATA,
+  RECORD_HEAP
 };
 
 // How a walk ended. The cuts are those of `Cut` in crates/unwind/src/end.rs.
@@ -286,6 +345,20 @@ struct part {
   u16 cpu;
   u32 pid;
   u64 time;
+};
+
+// HEAP_UNFOLLOWED is an allocation whose end will not be reported.
+enum { HEAP_ALLOCATED, HEAP_MAPPED, HEAP_UNFOLLOWED, HEAP_FREED, HEAP_UNMAPPED };
+
+// RECORD_HEAP. One of the first three kinds is a part of the sample that has its stack, and the others stand alone.
+struct heap_event {
+  u16 kind;
+  u16 cpu;
+  u32 pid;
+  u64 time;
+  u32 what, origin;
+  // The weight is how many bytes the allocation stands for.
+  u64 address, size, weight;
 };
 
 enum { LEAF_CODE_BYTES = 96, LEAF_WORDS = 8 };

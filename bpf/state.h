@@ -184,6 +184,8 @@ struct cpu {
   struct pace pace, thread_paces[PACED_THREADS];
   // How many runs of a probe's program want this state, and the calls since its last sample.
   u64 claims, calls;
+  // The probe is of a function's return, so the first frame is at a return address.
+  u64 has_just_returned;
 } __attribute__((aligned(CHUNK)));
 
 #define SHARED_ARRAY(size, count)                                                                                      \

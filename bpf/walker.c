@@ -83,8 +83,15 @@ GLOBAL int begin(struct bpf_perf_event_data *context, u32 cpu_number) {
 // them. A crash has none.
 enum cause { FOR_SAMPLE, FOR_PROBE, FOR_CRASH };
 
+INLINE int begin_at_probe(struct cpu *cpu, void *context) {
+  int outcome = begin_at(cpu, context);
+  if (cpu->has_just_returned)
+    cpu->frames[0] &= ~INTERRUPTED;
+  return outcome;
+}
+
 INLINE int begin_again(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
-  return cause == FOR_PROBE ? begin_at(cpu, context) : begin(context, cpu_number);
+  return cause == FOR_PROBE ? begin_at_probe(cpu, context) : begin(context, cpu_number);
 }
 
 // A runtime may guess how to step, so a walk that has failed after that may have gone wrong at any frame.
@@ -94,7 +101,8 @@ INLINE int is_in_doubt(struct cpu *cpu, int end) {
 
 // Walks the user stack as far as the kernel can, sends the parts of the sample, and says how the walk ended.
 INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
-  int end = cause == FOR_PROBE || in_user_mode(context) ? begin_at(cpu, context) : begin(context, cpu_number);
+  int is_in_user_mode = cause == FOR_SAMPLE && in_user_mode(context);
+  int end = is_in_user_mode ? begin_at(cpu, context) : begin_again(context, cause, cpu, cpu_number);
   cpu->sample.user_frames = end != END_NO_USER_STACK;
   cpu->sample.generation = 0;
   cpu->sample.kept_frames = 0;
@@ -193,7 +201,7 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
 // Gives the number of a state that no other run of the probe's program is using, or -1. A run can be preempted but
 // stays on its CPU, so if two want the same state, the later one sees both claims and moves on.
 GLOBAL int claim_state(void) {
-  u32 number = get_smp_processor_id();
+  u32 number = settings.first_probe_state + get_smp_processor_id();
   for (int i = 0; i < STATES_FOR_PROBES; i++) {
     struct cpu *cpu = element(&cpus, number);
     if (!cpu)
@@ -236,6 +244,45 @@ SECTION("uprobe") int on_call(struct registers *context) {
   return 0;
 }
 
+// crates/replay, which compiles this file for the host, has no probes of the heap.
+#ifdef __bpf__
+#include "heap.h"
+
+// The kernel runs this at each probe of the heap.
+SECTION("uprobe") int on_heap(struct registers *context) {
+  struct sample task;
+  identify(&task, current_task());
+  const struct site *site = current_site(context);
+  struct heap_event event = {.kind = RECORD_HEAP, .pid = task.pid};
+  if (!site || !is_wanted(task.pid) || !read_site(context, site, task.tid, &event))
+    return 0;
+  // The rest of the ring is kept for frees, and for samples of CPU time.
+  if (ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.copy_limit) {
+    count_in_note(NOTE_LOST_ALLOCATIONS);
+    return 0;
+  }
+  u32 cpu_number = claim_state();
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  event.cpu = cpu_number;
+  event.time = ktime_get_ns();
+  if (send_record(&ring, &event, sizeof event, RING_NO_WAKEUP)) {
+    if (event.origin == ORIGIN_FUNCTION && event.what == HEAP_ALLOCATED)
+      count_in_note(NOTES_WATCHED + heap_slot(event.pid, event.address));
+    cpu->sample.pid = task.pid;
+    cpu->sample.tid = task.tid;
+    cpu->sample.time = event.time;
+    cpu->has_just_returned = site->action == SITE_RETURN;
+    take_sample(context, FOR_PROBE, cpu, cpu_number);
+  } else {
+    cpu->counters.lost++;
+  }
+  __sync_fetch_and_add(&cpu->claims, -1);
+  return 0;
+}
+#endif
+
 // SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
 enum { CRASH_SIGNALS = 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 11 | 1u << 31 };
 
@@ -264,7 +311,7 @@ SECTION("raw_tracepoint") int on_signal(u64 *arguments) {
   if (signal > 31 || !(CRASH_SIGNALS >> signal & 1))
     return 0;
   probe_read_kernel(&handler, sizeof handler, (void *)arguments[2]);
-  u32 cpu_number = settings.cpu_count * (settings.call_period ? STATES_FOR_PROBES : 1);
+  u32 cpu_number = settings.crash_state;
   struct cpu *cpu = element(&cpus, cpu_number);
   struct sample task;
   identify(&task, current_task());

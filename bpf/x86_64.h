@@ -75,6 +75,16 @@ INLINE int read_saved_registers(struct registers *to) {
   return in_user_mode(to) && to->sp && to->orig_ax != SYS_EXECVE && to->orig_ax != SYS_EXECVEAT;
 }
 
+// How much higher the stack pointer is after a function's return than at its entry.
+enum { RETURN_POPS = 8 };
+
+// At a function's entry.
+INLINE u64 return_address(const struct registers *from) {
+  u64 address = 0;
+  probe_read_user(&address, sizeof address, from->sp);
+  return address;
+}
+
 INLINE u64 saved_registers_bytes(void) { return sizeof(struct registers); }
 
 // glibc and musl put a thread's control block just above its stack.

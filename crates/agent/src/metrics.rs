@@ -202,6 +202,23 @@ fn add_sampling(page: &mut Page, state: &State) {
         "Unwind tables evicted to keep to --memory-limit.",
         stats.tables_evicted,
     );
+    if let Some(heap) = &stats.heap {
+        page.add(
+            "unspool_heap_samples_total",
+            "Allocations sampled.",
+            heap.allocations,
+        );
+        page.add_each(
+            "unspool_heap_missed_total",
+            "Sampled allocations that were lost or cannot be followed, and frees that went unseen.",
+            "what",
+            [
+                ("allocation", heap.lost_allocations),
+                ("unfollowed", heap.unfollowed),
+                ("free", heap.lost_frees),
+            ],
+        );
+    }
 }
 
 fn add_store(page: &mut Page, state: &State, backlog: &BacklogSize) {

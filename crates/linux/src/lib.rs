@@ -5,6 +5,7 @@
 //! | [`target`] | What to profile: a command to launch, processes, a cgroup or the machine |
 //! | [`perf`] | Opens perf events, and reads their rings |
 //! | [`bpf`] | Loads the kernel walker, gives it tables and processes, and reads its ring |
+//! | [`heap`] | Installs the library that samples a command's heap, and talks to it |
 //! | [`stack_copy`] | The bytes of a stack, as either kind of ring brings them |
 //! | [`shared_memory`] | The mappings under those rings and under BPF maps |
 //! | [`procfs`], [`process_memory`] | Reads a process's state and its memory |
@@ -20,6 +21,7 @@ pub mod bpf;
 pub mod cpus;
 pub mod error;
 pub mod file_status;
+pub mod heap;
 pub mod page_cache;
 pub mod perf;
 pub mod privilege;

@@ -28,8 +28,8 @@ pub use compare::{Change, Comparison, Normalization};
 pub use error::Error;
 pub use formats::Format;
 pub use model::{
-    Baseline, Code, Execution, Frame, FrameId, LabelSetId, LabelSets, Labels, Language, Line,
-    Mapping, MappingId, Measure, MeasureId, Moment, Profile, STATE_LABEL, Sample, Stack, StackId,
-    Thread, ThreadId, Values, WAITING,
+    Baseline, Code, Execution, Frame, FrameId, HeapChange, HeapHistory, LabelSetId, LabelSets,
+    Labels, Language, Line, Mapping, MappingId, Measure, MeasureId, Moment, Profile, STATE_LABEL,
+    Sample, Stack, StackId, Thread, ThreadId, Values, WAITING,
 };
 pub use text::{counted, grouped, printable, shortened};

@@ -11,10 +11,6 @@ const MOST_OPTIONS = 1000;
 class Controls {
   #model;
   #search = /** @type {HTMLInputElement} */ (element("search"));
-  /** @type {Choice[]} Busiest first. */
-  #threads;
-  #processes;
-  #whole;
   #fillMenus = memoize(this.#fill.bind(this));
 
   /**
@@ -23,16 +19,10 @@ class Controls {
    */
   constructor(store, model) {
     this.#model = model;
-    const threads = model.data.threads.map(([, tid, caption], value) => {
-      return { value, text: `${model.captionName(caption)} ${tid}`, count: 0 };
-    });
-    for (let sample = 0; sample < model.size; sample++) threads[model.thread[sample]].count += model.after[sample];
-    this.#threads = threads.filter(({ count }) => count > 0).sort((a, b) => b.count - a.count);
-    this.#processes = processesOf(model, this.#threads);
-    this.#whole = threads.reduce((sum, { count }) => sum + count, 0);
-
-    element("process").hidden = this.#processes.length < 2;
-    element("thread").hidden = this.#threads.length < 2;
+    element("measure").hidden = model.data.heap.length === 0;
+    for (const button of element("measure").querySelectorAll("button")) {
+      button.hidden = !model.data.heap.some((view) => view.measure.name === button.value);
+    }
     element("activity").hidden = !(model.waiting.includes(0) && model.waiting.includes(1));
     element("widths").hidden = !model.isComparison;
 
@@ -52,33 +42,46 @@ class Controls {
       button.ariaPressed = String(state[/** @type {keyof State} */ (button.name)] === button.value);
     }
     if (this.#search.value !== state.search) this.#search.value = state.search;
-    this.#fillMenus(state.pid, state.thread);
+    this.#fillMenus(this.#model.after, state.pid, state.thread);
   }
 
   /**
+   * @param {Float64Array} counts
    * @param {number} pid
    * @param {number} thread
    */
-  #fill(pid, thread) {
-    const threads = this.#threads.filter(({ value }) => pid === NONE || this.#model.data.threads[value][0] === pid);
-    this.#fillMenu(menu("process"), "All processes", this.#processes, pid);
-    this.#fillMenu(menu("thread"), "All threads", threads, thread);
+  #fill(counts, pid, thread) {
+    const model = this.#model;
+    const all = model.data.threads.map(([, tid, caption], value) => {
+      return { value, text: `${model.captionName(caption)} ${tid}`, count: 0 };
+    });
+    for (let sample = 0; sample < model.size; sample++) all[model.thread[sample]].count += counts[sample];
+    const whole = all.reduce((sum, { count }) => sum + count, 0);
+    // A thread that holds nothing at the end may have held much before.
+    const threads = all.filter(({ count }) => count > 0 || model.data.heap.length > 0).sort((a, b) => b.count - a.count);
+    const processes = processesOf(model, threads);
+    element("process").hidden = processes.length < 2;
+    element("thread").hidden = threads.length < 2;
+    fillMenu(menu("process"), "All processes", processes, pid, whole);
+    const inProcess = threads.filter(({ value }) => pid === NONE || model.data.threads[value][0] === pid);
+    fillMenu(menu("thread"), "All threads", inProcess, thread, whole);
   }
+}
 
-  /**
-   * @param {HTMLSelectElement} select
-   * @param {string} all
-   * @param {Choice[]} choices
-   * @param {number} chosen
-   */
-  #fillMenu(select, all, choices, chosen) {
-    const options = choices
-      .filter(({ value }, at) => at < MOST_OPTIONS || value === chosen)
-      .map(({ value, text, count }) => new Option(`${text} (${formatShare(count, this.#whole)})`, String(value)));
-    select.replaceChildren(new Option(all, String(NONE)), ...options);
-    select.value = String(chosen);
-    select.classList.toggle("active", chosen !== NONE);
-  }
+/**
+ * @param {HTMLSelectElement} select
+ * @param {string} all
+ * @param {Choice[]} choices Busiest first.
+ * @param {number} chosen
+ * @param {number} whole
+ */
+function fillMenu(select, all, choices, chosen, whole) {
+  const options = choices
+    .filter(({ value }, at) => at < MOST_OPTIONS || value === chosen)
+    .map(({ value, text, count }) => new Option(`${text} (${formatShare(count, whole)})`, String(value)));
+  select.replaceChildren(new Option(all, String(NONE)), ...options);
+  select.value = String(chosen);
+  select.classList.toggle("active", chosen !== NONE);
 }
 
 /** The buttons whose name is a field of the state. */

@@ -12,6 +12,8 @@ function showTitle({ data, isComparison }) {
   document.title = `${title} · unspool`;
   element("title").textContent = title;
   element("title").title = title;
+  element("caveats").replaceChildren(...data.caveats.map((caveat) => make("li", "", caveat)));
+  element("caveats").hidden = data.caveats.length === 0;
 
   /** @type {Set<string>} */
   const colors = new Set(isComparison ? ["growth", "unchanged", "shrinkage"] : data.captions.map(([, kind]) => kind));
@@ -24,7 +26,7 @@ function showTitle({ data, isComparison }) {
  * @param {Costs} costs
  * @param {Units} units
  */
-function showTotals({ weights: { model, whole }, total }, units) {
+function showTotals({ weights: { model, whole, isOfRange }, total }, units) {
   const { seconds, lost, baseline } = model.data;
   const list = element("totals");
   list.replaceChildren();
@@ -39,8 +41,11 @@ function showTotals({ weights: { model, whole }, total }, units) {
     const all = model.after.reduce((a, b) => a + b, 0);
     const markers = total.keys.filter((fn) => model.functionKinds[fn] === "truncated");
     const cut = markers.reduce((sum, fn) => sum + total.get(fn).after, 0);
-    const part = whole.after === all ? "" : `${units.short(whole.after)} of `;
-    const amount = part + (units.noun === units.name ? units.short(all) : units.long(all));
+    // What is held at one time is no part of what is held at the end.
+    const isOtherLevel = isOfRange && model.data.timeline?.isLevel;
+    const part = whole.after === all || isOtherLevel ? "" : `${units.short(whole.after)} of `;
+    const shown = isOtherLevel ? whole.after : all;
+    const amount = part + (units.noun === units.name ? units.short(shown) : units.long(shown));
     add(units.name === "samples" ? "Samples" : units.name, amount);
     if (units.hasCpuTime) add("CPU time", units.cpuTime(whole.after));
     if (seconds > 0) add("Duration", formatDuration(seconds));

@@ -8,14 +8,17 @@ function main() {
   const units = new Units(model);
   const store = new Store(model);
   const controls = new Controls(store, model);
-  const timeline = model.data.timeline && new Timeline(store, model, model.data.timeline);
+  const timeline = new Timeline(store, model, units);
   const graph = new FlameGraph(store, units);
   const table = new FunctionTable(store, model, units, reveal);
   const systemTheme = matchMedia("(prefers-color-scheme: dark)");
 
   // Each stage runs again only when its own inputs change.
-  const passesOf = memoize(filterSamples);
-  const weightsOf = memoize((passes, from, to) => new Weights(model, passes, from, to));
+  const passesOf = memoize((pid, thread, activity, measure) => {
+    model.choose(measure);
+    return filterSamples(model, pid, thread, activity);
+  });
+  const weightsOf = memoize((passes, from, to, level) => new Weights(model, passes, from, to, level));
   const costsOf = memoize((weights) => new Costs(weights));
   const treeOf = memoize((weights, view, widths) => new CallTree(weights, view, widths));
   const matchesOf = memoize(search);
@@ -28,9 +31,9 @@ function main() {
   const updatePanel = memoize((costs, fn) => new SidePanel(store, units, costs).show(fn));
 
   /** @param {State} state */
-  function filter({ pid, thread, activity, from, to }) {
-    const passes = passesOf(model, pid, thread, activity);
-    return { passes, weights: weightsOf(passes, from, to) };
+  function filter({ pid, thread, activity, measure, from, to, level }) {
+    const passes = passesOf(pid, thread, activity, measure);
+    return { passes, weights: weightsOf(passes, from, to, level) };
   }
 
   /** Zooms the flame graph to the selected function. */
@@ -57,7 +60,7 @@ function main() {
     updateTotals(costs, units);
     updateMatched(weights, units, state.search, matches);
     updatePanel(costs, state.fn);
-    timeline?.show(passes, palette);
+    timeline.show(passes, palette);
 
     const tree = state.view === "table" ? null : treeOf(weights, state.view, state.widths);
     const focus = tree?.find(tree.isInverted ? state.invertedZoom : state.zoom);

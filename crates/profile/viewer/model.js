@@ -10,7 +10,10 @@
  * @property {string} title
  * @property {number} seconds How long the recording went on.
  * @property {number} lost Samples that were due but are missing.
+ * @property {string[]} caveats What the profile is known to lack.
  * @property {MeasureData} measure
+ * @property {{measure: MeasureData, counts: string, timeline: TimelineData | null}[]} heap The measures of a heap that
+ *   can be switched between, each with a count for every sample. Empty for any other profile.
  * @property {[name: string, scope: "user" | "kernel" | "truncated" | "thread"][]} functions What tables have rows for.
  * @property {Record<number, string>} shortNames For the functions whose names are long.
  * @property {[fn: number, kind: Kind][]} captions What graphs have boxes for.
@@ -38,6 +41,7 @@
  * @typedef {object} MeasureData
  * @property {string} name
  * @property {string} unit
+ * @property {boolean} isHeap
  * @property {number | null} seconds The length of a unit of time.
  * @property {number} period The seconds of CPU time that a sample stands for, or 0.
  * @property {number} parts How many counts make one of what is shown.
@@ -47,6 +51,7 @@
  * @typedef {object} TimelineData
  * @property {number} microseconds The length of a slice.
  * @property {number} slices
+ * @property {boolean} isLevel A count is what is held in its slice, so those of successive slices do not add up.
  * @property {string} runs Four numbers each: a sample, a first slice, a number of slices, and the count in each.
  */
 
@@ -55,10 +60,13 @@ const NONE = -1;
 
 /** The profile in flat arrays. In a comparison the baseline's samples follow the others. */
 class Model {
+  #recorded;
+
   /** @param {ProfileData} data */
   constructor(data) {
     const { captions, sites, baseline } = data;
     this.data = data;
+    this.#recorded = data.measure.name;
     this.isComparison = baseline !== null;
     this.siteCaption = Int32Array.from(sites, ([caption]) => caption);
     this.siteFunction = this.siteCaption.map((caption) => captions[caption][0]);
@@ -105,6 +113,28 @@ class Model {
     this.noise = baseline && new Noise(baseline.noise, whole);
   }
 
+  /** The name of the measure that the page opens with. For a heap with a history, that is what is in use. */
+  get firstMeasure() {
+    const hasHistory = this.data.heap.some(({ timeline }) => timeline?.isLevel);
+    return hasHistory && this.#recorded === "alloc_space" ? "inuse_space" : this.#recorded;
+  }
+
+  /** @param {string} measure */
+  timelineOf(measure) {
+    const view = this.data.heap.find((view) => view.measure.name === measure);
+    return view ? view.timeline : this.data.timeline;
+  }
+
+  /** @param {string} measure Makes the counts and the timeline those of another measure of a heap. */
+  choose(measure) {
+    const view = this.data.heap.find((view) => view.measure.name === measure);
+    if (!view || view.measure === this.data.measure) return;
+    this.data.measure = view.measure;
+    this.data.timeline = view.timeline;
+    this.after = Float64Array.from(decodeNumbers(view.counts));
+    this.runs = decodeNumbers(view.timeline?.runs ?? "");
+  }
+
   /** @param {Cost} cost Gives its change, or 0 if that is within noise. */
   clearChange(cost) {
     return this.noise?.clearChange(cost) ?? 0;
@@ -139,8 +169,8 @@ class Model {
   }
 
   /**
-   * A wait, and a line's self cost, go to the innermost of the sites that are most surely the user's own, whether or
-   * not its line is known. `src/analysis/ownership.rs` does the same for reports.
+   * A wait, an allocation, and a line's self cost go to the innermost of the sites that are most surely the user's
+   * own, whether or not its line is known. `src/analysis/ownership.rs` does the same for reports.
    * @param {number} sample
    */
   #findSelfSites(sample) {
@@ -157,7 +187,7 @@ class Model {
         highest = ownership;
       }
     }
-    this.selfSite[sample] = this.waiting[sample] ? own : leaf;
+    this.selfSite[sample] = this.waiting[sample] || this.data.measure.isHeap ? own : leaf;
     this.lineSite[sample] = own;
   }
 }

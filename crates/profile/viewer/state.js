@@ -13,6 +13,8 @@
  * @property {number} pid
  * @property {number} thread
  * @property {string} activity `all`, `running` or `waiting`.
+ * @property {string} measure The name of the one that is shown.
+ * @property {string} level What a range of a level shows: `held` at its highest point, or `gained` up to there.
  * @property {number} from The first slice of the range.
  * @property {number} to The slice after its last.
  * @property {string} widths `after` or `before`.
@@ -53,6 +55,10 @@ class Store {
    */
   update(changes, gesture) {
     const previous = this.#format();
+    if (changes.measure && changes.measure !== this.state.measure) {
+      // Each measure has slices of its own.
+      changes = { ...changes, from: 0, to: this.#model.timelineOf(changes.measure)?.slices ?? 0 };
+    }
     this.state = { ...this.state, ...changes };
     const fragment = this.#format();
     if (fragment === previous) return;
@@ -68,7 +74,8 @@ class Store {
 
   #format() {
     const entries = Object.entries(this.state);
-    const changed = entries.filter(([key, value]) => value !== this.defaults[/** @type {keyof State} */ (key)]);
+    const defaults = { ...this.defaults, to: this.#model.timelineOf(this.state.measure)?.slices ?? 0 };
+    const changed = entries.filter(([key, value]) => value !== defaults[/** @type {keyof State} */ (key)]);
     return String(new URLSearchParams(changed.map(([key, value]) => [key, String(value)])));
   }
 
@@ -90,7 +97,8 @@ class Store {
       return value >= 0 && isValid(value) ? value : NONE;
     };
 
-    const slices = data.timeline?.slices ?? 0;
+    const measure = choice("measure", [this.#model.firstMeasure, ...data.heap.map((view) => view.measure.name)]);
+    const slices = this.#model.timelineOf(measure)?.slices ?? 0;
     const from = Math.max(index("from", (slice) => slice < slices), 0);
     const to = index("to", (slice) => from < slice && slice <= slices);
     const pid = index("pid", (pid) => data.threads.some((thread) => thread[0] === pid));
@@ -106,6 +114,8 @@ class Store {
       pid,
       thread: index("thread", (at) => at < data.threads.length && isInProcess(at)),
       activity: hasBothActivities ? choice("activity", ["all", "running", "waiting"]) : "all",
+      measure,
+      level: choice("level", ["held", "gained"]),
       from,
       to: to === NONE ? slices : to,
       widths: isComparison ? choice("widths", ["after", "before"]) : "after",

@@ -40,7 +40,7 @@ function columnsOf(model, units, tally) {
     cell.style.setProperty("--share", `${(100 * cost.after) / whole.after}%`);
     return cell;
   });
-  const columns = [share, column("-amount", units.noun, after, amount)];
+  const columns = [share, column("-amount", model.data.heap.length > 0 ? "" : units.noun, after, amount)];
   if (units.hasCpuTime) {
     columns.push(column("-cpu", "CPU", after, (cost) => make("span", "", units.cpuTime(cost.after))));
   }

@@ -1,4 +1,4 @@
-/* global clearCanvas, element, formatDuration, memoize, snap, watchSize */
+/* global clearCanvas, element, formatDuration, memoize, snap, sumBySlice, watchSize */
 /* exported Timeline */
 "use strict";
 
@@ -8,15 +8,13 @@ const MIN_TICK_GAP = 70;
 /** A shorter drag, in CSS pixels, is a click. */
 const MIN_DRAG = 3;
 
-/** @typedef {{running: Float64Array, waiting: Float64Array}} SliceSums The counts in each slice. */
-
 /** Shows the filtered samples over time, and lets a range be chosen. */
 class Timeline {
   #store;
   #model;
-  #data;
+  #units;
   #track = element("track");
-  #sum = memoize(this.#sumBySlice.bind(this));
+  #sum = memoize(sumBySlice);
   #paint = memoize(this.#draw.bind(this));
   #repaint = () => {};
   /** @type {number | null} Where a drag began. */
@@ -25,13 +23,12 @@ class Timeline {
   /**
    * @param {Store} store
    * @param {Model} model
-   * @param {TimelineData} data
+   * @param {Units} units
    */
-  constructor(store, model, data) {
+  constructor(store, model, units) {
     this.#store = store;
     this.#model = model;
-    this.#data = data;
-    element("timeline").hidden = false;
+    this.#units = units;
     element("activities").hidden = !model.waiting.includes(1);
 
     const track = this.#track;
@@ -51,8 +48,13 @@ class Timeline {
       this.#showRange(store.state);
     });
     track.addEventListener("keydown", (event) => this.#press(event));
-    element("clear-range").addEventListener("click", () => store.update({ from: 0, to: data.slices }));
+    element("clear-range").addEventListener("click", () => store.update({ from: 0, to: this.#data.slices }));
     watchSize(track, () => this.#repaint());
+  }
+
+  /** That of the measure that is shown. */
+  get #data() {
+    return this.#model.data.timeline ?? { microseconds: 1, slices: 0, isLevel: false, runs: "" };
   }
 
   /**
@@ -60,7 +62,8 @@ class Timeline {
    * @param {Palette} palette
    */
   show(passes, palette) {
-    this.#repaint = () => this.#paint(this.#sum(passes), palette, this.#track.clientWidth, devicePixelRatio);
+    element("timeline").hidden = !this.#model.data.timeline;
+    this.#repaint = () => this.#paint(this.#sum(this.#model, passes), palette, this.#track.clientWidth, devicePixelRatio);
     this.#repaint();
     this.#showRange(this.#store.state);
   }
@@ -112,49 +115,24 @@ class Timeline {
 
   /** @param {{from: number, to: number}} range */
   #showRange({ from, to }) {
-    const { slices, microseconds } = this.#data;
+    const { slices, microseconds, isLevel } = this.#data;
     const isAll = to - from === slices;
     const start = (from * microseconds) / 1e6;
     const end = (to * microseconds) / 1e6;
+    const invitation = isLevel ? "Bytes in use. Drag to see who holds them" : "Drag to select a range";
     const text = `${start} s to ${end} s (${formatDuration(end - start)})`;
-    element("range-text").textContent = isAll ? "Drag to select a range" : text;
+    element("range-text").textContent = isAll ? invitation : text;
+    element("level").hidden = isAll || !isLevel;
     element("range").hidden = isAll;
     element("clear-range").hidden = isAll;
     element("range").style.left = `${(100 * from) / slices}%`;
     element("range").style.width = `${(100 * (to - from)) / slices}%`;
   }
 
-  /**
-   * @param {Uint8Array} passes
-   * @returns {SliceSums}
-   */
-  #sumBySlice(passes) {
-    const { slices } = this.#data;
-    const { runs } = this.#model;
-    const running = new Float64Array(slices + 1);
-    const waiting = new Float64Array(slices + 1);
-    // Each slice first holds how it differs from the one before, so that a long run is no more work than a short one.
-    for (let at = 0; at < runs.length; at += 4) {
-      const sample = runs[at];
-      if (!passes[sample]) continue;
-      const firstSlice = runs[at + 1];
-      const endSlice = firstSlice + runs[at + 2];
-      const countInEach = runs[at + 3];
-      const differences = this.#model.waiting[sample] ? waiting : running;
-      differences[firstSlice] += countInEach;
-      differences[endSlice] -= countInEach;
-    }
-    for (let slice = 1; slice <= slices; slice++) {
-      running[slice] += running[slice - 1];
-      waiting[slice] += waiting[slice - 1];
-    }
-    return { running, waiting };
-  }
-
   /** @type {(sums: SliceSums, palette: Palette, width: number, pixelRatio: number) => void} */
   #draw(sums, palette, width) {
     if (width === 0) return;
-    const { slices, microseconds } = this.#data;
+    const { slices, microseconds, isLevel } = this.#data;
     const height = this.#track.clientHeight;
     const context = clearCanvas(element("chart"), width, height);
     // Whole slices, and several periods, to a bar: anything else shows patterns that are not in the profile.
@@ -168,11 +146,13 @@ class Timeline {
       bars.push({
         left: snap((from * width) / slices),
         right: snap((to * width) / slices),
-        running: mean(sums.running),
+        running: isLevel ? Math.max(...sums.running.subarray(from, to)) : mean(sums.running),
         waiting: mean(sums.waiting),
       });
     }
-    const scale = (height - AXIS_HEIGHT) / Math.max(...bars.map((bar) => bar.running + bar.waiting));
+    const highest = Math.max(...bars.map((bar) => bar.running + bar.waiting));
+    element("highest").textContent = isLevel ? `Peak ${this.#units.short(highest)}` : "";
+    const scale = (height - AXIS_HEIGHT) / highest;
     const runningColor = palette.color("running");
     const waitingColor = palette.color("waiting");
     for (const { left, right, running, waiting } of bars) {

@@ -54,19 +54,29 @@ function changeOf({ after, before }) {
 /** Writes amounts of one measure. */
 class Units {
   #model;
-  #measure;
 
   /** @param {Model} model */
   constructor(model) {
-    const { measure } = model.data;
     this.#model = model;
-    this.#measure = measure;
-    this.name = measure.name;
-    this.hasCpuTime = measure.period > 0;
-    const hasSymbol = measure.seconds !== null || measure.unit === "bytes";
-    /** What a bare number counts. Empty for times and bytes, which carry a symbol. */
-    this.noun = "";
-    if (!hasSymbol) this.noun = measure.unit === "count" || measure.parts > 1 ? measure.name : measure.unit;
+  }
+
+  get #measure() {
+    return this.#model.data.measure;
+  }
+
+  get name() {
+    return this.#measure.name;
+  }
+
+  get hasCpuTime() {
+    return this.#measure.period > 0;
+  }
+
+  /** What a bare number counts. Empty for times and bytes, which carry a symbol. */
+  get noun() {
+    const { name, unit, seconds, parts } = this.#measure;
+    if (seconds !== null || unit === "bytes") return "";
+    return unit === "count" || parts > 1 ? name : unit;
   }
 
   /** @param {number} count For a column whose heading has the noun. */

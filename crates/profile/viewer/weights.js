@@ -1,5 +1,5 @@
 /* global NONE */
-/* exported Weights, filterSamples */
+/* exported Weights, filterSamples, sumBySlice */
 "use strict";
 
 /**
@@ -28,11 +28,16 @@ class Weights {
    * @param {Uint8Array} passes
    * @param {number} from
    * @param {number} to
+   * @param {string} level
    */
-  constructor(model, passes, from, to) {
+  constructor(model, passes, from, to, level) {
     const { timeline } = model.data;
     this.model = model;
-    this.after = timeline && to - from < timeline.slices ? countsInRange(model, from, to) : model.after;
+    this.after = model.after;
+    if (timeline && to - from < timeline.slices) {
+      this.after = timeline.isLevel ? levelsInRange(model, passes, from, to, level) : countsInRange(model, from, to);
+    }
+    this.isOfRange = this.after !== model.after;
     this.before = model.before;
     /** @type {Cost} */
     this.whole = { after: 0, before: 0, variance: 0 };
@@ -57,6 +62,54 @@ class Weights {
     cost.before += this.before[sample];
     cost.variance += this.model.variance[sample];
   }
+}
+
+/**
+ * What each sample holds where the range is highest, or has gained by then.
+ * @param {Model} model
+ * @param {Uint8Array} passes
+ * @param {number} from
+ * @param {number} to
+ * @param {string} level
+ */
+function levelsInRange(model, passes, from, to, level) {
+  const { running } = sumBySlice(model, passes);
+  let highest = from;
+  for (let slice = from; slice < to; slice++) if (running[slice] >= running[highest]) highest = slice;
+  const held = countsInRange(model, highest, highest + 1);
+  if (level === "held") return held;
+  const before = countsInRange(model, from - 1, from);
+  return held.map((bytes, sample) => Math.max(0, bytes - before[sample]));
+}
+
+/** @typedef {{running: Float64Array, waiting: Float64Array}} SliceSums The counts in each slice. */
+
+/**
+ * @param {Model} model
+ * @param {Uint8Array} passes
+ * @returns {SliceSums}
+ */
+function sumBySlice(model, passes) {
+  const slices = model.data.timeline?.slices ?? 0;
+  const { runs } = model;
+  const running = new Float64Array(slices + 1);
+  const waiting = new Float64Array(slices + 1);
+  // Each slice first holds how it differs from the one before, so that a long run is no more work than a short one.
+  for (let at = 0; at < runs.length; at += 4) {
+    const sample = runs[at];
+    if (!passes[sample]) continue;
+    const firstSlice = runs[at + 1];
+    const endSlice = firstSlice + runs[at + 2];
+    const countInEach = runs[at + 3];
+    const differences = model.waiting[sample] ? waiting : running;
+    differences[firstSlice] += countInEach;
+    differences[endSlice] -= countInEach;
+  }
+  for (let slice = 1; slice <= slices; slice++) {
+    running[slice] += running[slice - 1];
+    waiting[slice] += waiting[slice - 1];
+  }
+  return { running, waiting };
 }
 
 /**

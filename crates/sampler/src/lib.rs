@@ -11,11 +11,13 @@
 //! | `processes/` | Knows each process's threads and mappings, and tells the kernel walker of them |
 //! | `files/` | Holds the mapped files open, and builds their tables |
 //! | `dump/` | Takes one stack of every thread, with no events |
+//! | `heap/` | Probes allocators, and pairs each sampled allocation with its free |
 //! | `waits/` | Gives each wait its length and a stack |
 
 mod dump;
 mod events;
 mod files;
+mod heap;
 mod options;
 mod pipeline;
 mod processes;
@@ -31,7 +33,8 @@ mod waits;
 pub use dump::{GOROUTINE_LABEL, STATUS_LABEL, SYSTEM_CALL_LABEL, Stopping, dump};
 pub use events::examine::{Finding, examine_machine};
 pub use files::{FileId, SampledFile};
-pub use options::{Options, Walker};
+pub use heap::{Amount, HeapChange, HeapSite, HeapStats, HeapTotals};
+pub use options::{HeapOptions, Options, Walker};
 pub use pipeline::{Crash, Location, Sample, Stack};
 pub use processes::{Description, Filter};
 pub use recorder::{Recorder, Woken};

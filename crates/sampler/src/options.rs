@@ -1,8 +1,10 @@
 //! How to record.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use unspool_linux::error::{Context, Result};
+use unspool_linux::heap::Preload;
 use unspool_linux::perf::Trigger;
 use unspool_linux::procfs;
 
@@ -19,12 +21,25 @@ pub enum Walker {
     User,
 }
 
+/// How to record the heap.
+#[derive(Clone, Debug)]
+pub struct HeapOptions {
+    /// The mean number of bytes between samples. 1 takes every allocation.
+    pub interval: u64,
+    /// The library that a launched command has been given.
+    pub preload: Option<Arc<Preload>>,
+    /// The file that it is going to run.
+    pub program: Option<PathBuf>,
+}
+
 /// How to record.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     /// What makes a sample.
     pub trigger: Trigger,
+    /// Sample allocations too, or with [`Trigger::Heap`] those alone.
+    pub heap: Option<HeapOptions>,
     /// Samples per second of CPU time.
     pub frequency: u32,
     /// With [`unspool_linux::target::Target::Pids`], also sample the descendants that exist already.
@@ -53,6 +68,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             trigger: Trigger::Cpu,
+            heap: None,
             frequency: 997,
             takes_descendants: true,
             walker: Walker::Auto,

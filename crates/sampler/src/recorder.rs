@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Context, Result};
-use unspool_linux::perf;
+use unspool_linux::perf::{self, Trigger};
 use unspool_linux::target::{Target, remove_abandoned_cgroups};
 use unspool_linux::this_process::trim_allocator;
 use unspool_linux::this_thread::Urgency;
@@ -18,9 +18,11 @@ use unspool_runtimes::Follower;
 
 use crate::events::accounting::Accounting;
 use crate::events::attach::Attachment;
+use crate::events::heap_setup;
 use crate::events::setup::{self, Opened};
 use crate::events::sources::Sources;
 use crate::files::{Closer, Files, Tables, Waker};
+use crate::heap::Heap;
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Sample};
 use crate::processes::{Processes, Strangers};
@@ -90,6 +92,7 @@ impl Recorder {
             cpus,
             mut sources,
             publisher,
+            heap: heap_in_kernel,
             mut notes,
         } = setup::open(options, target)?;
         let mut running = target.members();
@@ -134,6 +137,22 @@ impl Recorder {
         let mut pipeline = Pipeline::new(processes, files, waits, options.memory_limit as usize);
         // The kernel walker reads a runtime's frames only once we have found the runtime in a file.
         await_files(&mut pipeline, &waker, FIRST_FILES)?;
+        if let Some(heap_options) = &options.heap {
+            let (heap, preloaded) =
+                heap_setup::start(heap_options, target, heap_in_kernel, &waker)?;
+            sources.preloaded = preloaded;
+            pipeline.heap = Some(heap);
+            pipeline.counts_allocations = matches!(options.trigger, Trigger::Heap);
+            pipeline.pass_news(perf::now());
+        }
+        if let (Some(heap), Some(heap_options)) = (&mut pipeline.heap, &options.heap) {
+            let is_seen = heap_setup::await_probes(heap, heap_options, target);
+            // Beside CPU time, the notes are enough.
+            if pipeline.counts_allocations {
+                is_seen.cannot(format_args!("record the heap of {target}"))?;
+            }
+            notes.extend(heap.take_notes());
+        }
 
         // Loading the walker has left memory behind.
         trim_allocator();
@@ -165,6 +184,15 @@ impl Recorder {
     /// What the user should know of how this machine is being sampled.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// What the user should know at once, of what has been found since the last call.
+    pub fn take_urgent_notes(&mut self) -> Vec<String> {
+        self.pipeline
+            .heap
+            .as_mut()
+            .map(Heap::take_notes)
+            .unwrap_or_default()
     }
 
     /// How many descendants of [`Target::Pids`] were attached to.
@@ -237,6 +265,9 @@ impl Recorder {
         if perf::now() < self.pipeline.runtime_sampled_at + RUNTIMES_LINGER {
             longest = longest.min(SLEEP_WITH_RUNTIMES);
         }
+        if let Some(preloaded) = &self.sources.preloaded {
+            longest = longest.min(preloaded.longest_sleep());
+        }
         if let Some(attachment) = &self.attachment {
             longest = longest.min(attachment.longest_sleep());
         }
@@ -263,12 +294,26 @@ impl Recorder {
 
     /// Gives the number of waiting threads that it read.
     fn drain(&mut self) -> usize {
+        let lost_frees = self
+            .pipeline
+            .heap
+            .as_ref()
+            .map_or(0, Heap::lost_frees_so_far);
+        if let Some(preloaded) = &mut self.sources.preloaded {
+            preloaded.begin_round();
+        }
         let horizon = perf::now();
-        self.sources.drain(horizon, &mut self.pipeline);
+        let is_drained = self.sources.drain(horizon, &mut self.pipeline);
         let read = self
             .pipeline
             .read_waiting_threads(horizon, self.sources.program());
         self.pipeline.end_round(horizon);
+        if is_drained && let Some(heap) = &mut self.pipeline.heap {
+            heap.end_round(lost_frees, horizon);
+            if let Some(preloaded) = &mut self.sources.preloaded {
+                preloaded.end_round(horizon, &mut self.pipeline);
+            }
+        }
         read
     }
 
@@ -313,6 +358,10 @@ impl Recorder {
         let stopped_at = perf::now();
         self.sources.drain(stopped_at, &mut self.pipeline);
         self.pipeline.end_waits(stopped_at);
+        if let Some(heap) = &mut self.pipeline.heap {
+            heap.is_stopped = true;
+        }
+        self.sources.preloaded = None;
         self.poll(Duration::ZERO, None, &mut sink)?;
         while self.pipeline.is_waiting() && Instant::now() < deadline {
             self.poll(Duration::from_millis(100), None, &mut sink)?;
@@ -329,6 +378,7 @@ impl Recorder {
     fn results(&mut self, now: u64) -> Result<Recording> {
         let mut stats = self.pipeline.stats.clone();
         let mut notes = std::mem::take(&mut self.late_notes);
+        notes.extend(self.take_urgent_notes());
         notes.extend(self.accounting.count_losses(
             &self.sources,
             &self.pipeline,

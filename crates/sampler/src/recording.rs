@@ -8,6 +8,7 @@ use unspool_runtimes::Name;
 use unspool_unwind::Cut;
 
 use crate::files::{FileId, SampledFile};
+use crate::heap::HeapTotals;
 use crate::pipeline::{Crash, Location, Pipeline, Stack};
 use crate::processes::Description;
 use crate::stats::Stats;
@@ -29,6 +30,8 @@ pub struct Recording {
     pub names: Vec<Name>,
     /// Those of the locations, and others that walks have entered.
     pub files: BTreeMap<FileId, SampledFile>,
+    /// With [`crate::Options::heap`].
+    pub heap: Option<HeapTotals>,
     /// The last crash among the targets, with [`crate::Options::sees_crashes`] and the kernel walker.
     pub crash: Option<Crash>,
     /// What became of every sample since the recording began.
@@ -46,7 +49,6 @@ impl Recording {
         mut notes: Vec<String>,
     ) -> Self {
         let part = pipeline.take_part(now);
-        let files = pipeline.files.share_sampled();
         pipeline.files.retire(now);
         notes.extend(part.notes);
         let mut threads = Vec::new();
@@ -63,7 +65,8 @@ impl Recording {
             label_sets: part.label_sets,
             locations: part.locations,
             names: part.names,
-            files,
+            files: part.files,
+            heap: part.heap,
             stats,
             notes,
         }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use unspool_unwind::End;
 
+use crate::heap::HeapStats;
+
 /// Counts for one recording. Each sample is `complete`, `truncated` or has `no_user_stack`; each
 /// with a user stack was walked in the kernel or in user space.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,8 @@ pub struct Stats {
     pub waits: u64,
     /// Those of them that had no stack taken, and were given that of a like one, or none.
     pub waits_estimated: u64,
+    /// Of the heap, if that is recorded. Beside CPU time, its samples are in none of the other counts.
+    pub heap: Option<HeapStats>,
     /// How many samples the targets' CPU time called for, where that is known.
     pub due: Option<u64>,
     /// How many more its clock called for while a hypervisor had taken the CPU away, where `due` is

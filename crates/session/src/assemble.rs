@@ -77,12 +77,14 @@ pub fn assemble(tallied: TalliedRecording) -> SampledProfile {
     });
     let stacks = keep_sampled_stacks(recording.stacks, &mut totals.samples, &mut builder);
 
+    let (all_measures, default_measure) = measures.all();
+    let heap = recording.heap.unwrap_or_default();
     let profile = Profile {
-        measures: measures
-            .meters
-            .into_iter()
-            .map(|meter| meter.measure)
-            .collect(),
+        measures: all_measures,
+        default_measure,
+        heap_interval: heap.interval,
+        caveats: heap.caveats,
+        heap_history: totals.heap_history,
         period: measures.period,
         mappings: builder.mappings,
         frames: builder.frames,

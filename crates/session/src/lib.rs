@@ -11,6 +11,7 @@
 
 mod assemble;
 mod files;
+mod heap;
 mod measures;
 mod name;
 mod session;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use unspool_linux::perf::Trigger;
-use unspool_profile::Measure;
+use unspool_profile::{Measure, MeasureId};
 use unspool_sampler::Options;
 
 const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
@@ -19,6 +19,9 @@ pub(crate) struct Measures {
     pub(crate) meters: Vec<Meter>,
     /// The CPU time that one of [`Measure::samples`] stands for, or zero without that measure.
     pub(crate) period: Duration,
+    /// The heap's measures follow those of the meters. The sampler adds those up itself, since a free
+    /// takes away from them.
+    has_heap: bool,
 }
 
 /// One measure, and how the sampler's values are converted to it.
@@ -34,6 +37,7 @@ impl Measures {
         Self {
             meters: vec![Meter::of_events("threads")],
             period: Duration::ZERO,
+            has_heap: false,
         }
     }
 
@@ -48,8 +52,25 @@ impl Measures {
             Trigger::Wall => vec![Meter::of_time("wall")],
             Trigger::Counter { counter, .. } => vec![Meter::of_events(counter.name)],
             Trigger::Call { .. } => vec![Meter::of_events("calls")],
+            Trigger::Heap => Vec::new(),
         };
-        Self { meters, period }
+        Self {
+            meters,
+            period,
+            has_heap: options.heap.is_some(),
+        }
+    }
+
+    /// Those of the profile, and which of them is its default.
+    pub(crate) fn all(&self) -> (Vec<Measure>, MeasureId) {
+        let mut all = Vec::from_iter(self.meters.iter().map(|meter| meter.measure.clone()));
+        let is_default =
+            |measure: &Measure| !self.meters.is_empty() || measure.name == Measure::ALLOC_SPACE;
+        if self.has_heap {
+            all.extend(Measure::of_heap());
+        }
+        let default = all.iter().position(is_default).unwrap_or(0);
+        (all, MeasureId(default as u32))
     }
 }
 

@@ -8,6 +8,7 @@ use unspool_linux::target::Target;
 use unspool_profile::Measure;
 use unspool_sampler::{Options, Recorder, Recording, Stopping, Woken};
 
+use crate::heap::{Part, add_heap};
 use crate::measures::Measures;
 use crate::tally::{Tally, Totals};
 
@@ -16,6 +17,8 @@ pub struct Session {
     recorder: Recorder,
     measures: Measures,
     tally: Tally,
+    /// When the timeline starts, while one is kept.
+    timeline_start: Option<u64>,
 }
 
 /// The totals of a recording, or of a part of one, for [`assemble`](crate::assemble).
@@ -26,6 +29,32 @@ pub struct TalliedRecording {
     pub(crate) totals: Totals,
 }
 
+impl TalliedRecording {
+    fn new(
+        recording: Recording,
+        measures: Measures,
+        tally: Tally,
+        part: Part,
+        timeline_start: Option<u64>,
+    ) -> Self {
+        let mut totals = tally.finish();
+        if let Some(heap) = &recording.heap {
+            add_heap(
+                &mut totals,
+                measures.meters.len(),
+                heap,
+                part,
+                timeline_start,
+            );
+        }
+        Self {
+            recording,
+            measures,
+            totals,
+        }
+    }
+}
+
 /// Takes one stack of every thread of `pids`. Each counts 1.
 pub fn dump(pids: &[u32], options: &Options, stopping: Stopping) -> Result<TalliedRecording> {
     let (samples, recording) = unspool_sampler::dump(pids, options, stopping)?;
@@ -34,11 +63,13 @@ pub fn dump(pids: &[u32], options: &Options, stopping: Stopping) -> Result<Talli
     for sample in &samples {
         tally.tally(sample);
     }
-    Ok(TalliedRecording {
+    Ok(TalliedRecording::new(
         recording,
         measures,
-        totals: tally.finish(),
-    })
+        tally,
+        Part::Last,
+        None,
+    ))
 }
 
 impl Session {
@@ -49,12 +80,14 @@ impl Session {
             recorder: Recorder::start(options, target)?,
             tally: Tally::new(measures.meters.clone()),
             measures,
+            timeline_start: None,
         })
     }
 
     /// Has it also keep when each sample was taken, until the first [`Session::take`].
     pub fn keep_timeline(&mut self) {
         self.tally.keep_timeline(self.recorder.started_at());
+        self.timeline_start = Some(self.recorder.started_at());
     }
 
     /// The sampler, which knows the processes and the counts so far.
@@ -63,8 +96,14 @@ impl Session {
     }
 
     /// The default measure of its profiles.
-    pub fn measure(&self) -> &Measure {
-        &self.measures.meters[0].measure
+    pub fn measure(&self) -> Measure {
+        let (mut all, default) = self.measures.all();
+        all.swap_remove(default.index())
+    }
+
+    /// See [`Recorder::take_urgent_notes`].
+    pub fn take_urgent_notes(&mut self) -> Vec<String> {
+        self.recorder.take_urgent_notes()
     }
 
     /// Waits for samples, for `timeout`, or for `interrupt` to be readable, and tallies what has
@@ -78,20 +117,26 @@ impl Session {
     pub fn take(&mut self) -> Result<TalliedRecording> {
         let recording = self.recorder.take(|sample| self.tally.tally(&sample))?;
         let next = Tally::new(self.measures.meters.clone());
-        Ok(TalliedRecording {
+        let tally = std::mem::replace(&mut self.tally, next);
+        let start = self.timeline_start.take();
+        Ok(TalliedRecording::new(
             recording,
-            measures: self.measures.clone(),
-            totals: std::mem::replace(&mut self.tally, next).finish(),
-        })
+            self.measures.clone(),
+            tally,
+            Part::Interval,
+            start,
+        ))
     }
 
     /// Stops sampling.
     pub fn finish(mut self) -> Result<TalliedRecording> {
         let recording = self.recorder.finish(|sample| self.tally.tally(&sample))?;
-        Ok(TalliedRecording {
+        Ok(TalliedRecording::new(
             recording,
-            measures: self.measures,
-            totals: self.tally.finish(),
-        })
+            self.measures,
+            self.tally,
+            Part::Last,
+            self.timeline_start,
+        ))
     }
 }

@@ -1,7 +1,9 @@
 //! Adds samples up as they come: one total in each measure for each thread, stack and labels.
 
 use rustc_hash::FxHashMap;
-use unspool_profile::{self as profile, LabelSetId, Moment, StackId, ThreadId, Values};
+use unspool_profile::{
+    self as profile, HeapHistory, LabelSetId, Moment, StackId, ThreadId, Values,
+};
 use unspool_sampler::Sample;
 
 use crate::measures::Meter;
@@ -33,6 +35,7 @@ struct Key {
 pub(crate) struct Totals {
     pub(crate) samples: Vec<profile::Sample>,
     pub(crate) timeline: Vec<Moment>,
+    pub(crate) heap_history: Option<HeapHistory>,
 }
 
 impl Tally {
@@ -115,6 +118,7 @@ impl Tally {
         Totals {
             samples: self.samples,
             timeline: self.timeline.map(Timeline::finish).unwrap_or_default(),
+            heap_history: None,
         }
     }
 }

@@ -13,6 +13,7 @@ mod member;
 mod section;
 mod segment;
 mod source;
+mod usdt;
 
 pub use build_id::BuildId;
 pub use confine::{path_of, resolve};
@@ -24,3 +25,4 @@ pub use member::{Reach, find_member};
 pub use section::Section;
 pub use segment::{Segment, SegmentKind};
 pub use source::Source;
+pub use usdt::UsdtProbe;

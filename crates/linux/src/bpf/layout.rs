@@ -51,6 +51,7 @@ crate::shared_with_c! {
     const RECORD_RUNTIME_MESSAGE: u16 = 4;
     const RECORD_STACK_POINTERS: u16 = 5;
     const RECORD_RUNTIME_DATA: u16 = 6;
+    const RECORD_HEAP: u16 = 7;
     const END_ROOT: u8 = 32;
     const END_HANDED_OFF: u8 = 33;
     const END_NO_USER_STACK: u8 = 34;
@@ -63,10 +64,40 @@ crate::shared_with_c! {
     const LEAF_CODE_BYTES: usize = 96;
     const LEAF_WORDS: usize = 8;
 
+    const NO_REGISTER: u16 = 0xffff;
+    const SITE_PROBE: u32 = 0;
+    const SITE_ALLOCATE: u32 = 1;
+    const SITE_MAP: u32 = 2;
+    const SITE_THROWING: u32 = 3;
+    const SITE_RETURN: u32 = 4;
+    const SITE_FREE: u32 = 5;
+    const ORIGIN_PRELOAD: u32 = 0;
+    const ORIGIN_PROGRAM: u32 = 1;
+    const ORIGIN_FUNCTION: u32 = 2;
+    const SITE_OPERANDS: usize = 4;
+    const MAX_SITES: usize = 4096;
+    const HEAP_SLOT_BITS: u32 = 17;
+    const NOTE_LOST_ALLOCATIONS: usize = 0;
+    const NOTE_LOST_FREES: usize = 1;
+    const NOTES_LOST_AT: usize = 2;
+    const NOTES_WATCHED: usize = NOTES_LOST_AT + (1 << HEAP_SLOT_BITS);
+    const HEAP_NOTES: usize = NOTES_WATCHED + (1 << HEAP_SLOT_BITS);
+    const HEAP_ALLOCATED: u32 = 0;
+    const HEAP_MAPPED: u32 = 1;
+    const HEAP_UNFOLLOWED: u32 = 2;
+    const HEAP_FREED: u32 = 3;
+    const HEAP_UNMAPPED: u32 = 4;
+
     struct Settings = "settings" {
         attach_time: u64, code_mask: u64, kernel_stack_bytes: u64,
         pid_namespace: u32, wake_bytes: u32, copy_limit: u32, only_targets: u16, cross_check: u16,
         call_period: u64, own_pid: u32, has_exclusions: u8, sees_switches: u8, cpu_count: u16,
+        heap_interval: u64, first_probe_state: u32, crash_state: u32,
+    }
+    struct Operand = "operand" { constant: i64, base: u16, index: u16, scale: u16, bytes: u8, is_in_memory: u8 }
+    struct Site = "site" { action: u32, origin: u32, operands: [Operand; SITE_OPERANDS] }
+    struct HeapEvent = "heap_event" {
+        kind: u16, cpu: u16, pid: u32, time: u64, what: u32, origin: u32, address: u64, size: u64, weight: u64,
     }
     struct Rule = "rule" {
         kind: u8, flags: u8, base: u8, index: u8, scale: u32, offset: i32, addend: i32,

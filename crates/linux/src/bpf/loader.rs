@@ -21,7 +21,7 @@ use super::arena::Arena;
 use super::btf::{self, Btf};
 use super::guard;
 use super::kernel_types::KernelTypes;
-use super::layout::Settings;
+use super::layout::{HEAP_NOTES, MAX_SITES, Settings};
 use super::object::OBJECT;
 use super::slabs::KernelSlabs;
 use super::syscall::{self, Map, Verdict};
@@ -45,9 +45,32 @@ pub(super) struct MapLengths {
     pub(super) ring_bytes: u32,
 }
 
+/// So many threads can be inside a probed allocator at once.
+const OPEN_CALLS: u32 = 1 << 14;
+
+/// Which program takes the samples.
+#[derive(Clone, Copy)]
+pub(super) enum Entry {
+    Sample,
+    Call,
+    Heap,
+}
+
+impl Entry {
+    fn load(self, object: &Object, types: &OwnedFd) -> Result<Verdict> {
+        match self {
+            Self::Sample => load_program(object, "on_sample", BPF_PROG_TYPE_PERF_EVENT, types),
+            Self::Call => load_program(object, "on_call", BPF_PROG_TYPE_KPROBE, types),
+            Self::Heap => load_program(object, "on_heap", BPF_PROG_TYPE_KPROBE, types),
+        }
+    }
+}
+
 /// The walker's programs, and those of the maps in `bpf/state.h` that we use too.
 pub(super) struct Loaded {
     pub(super) program: OwnedFd,
+    /// The program of `bpf/heap.h`, if the heap is recorded.
+    pub(super) heap_program: Option<OwnedFd>,
     /// The program of `bpf/stopped.h`, if waits are recorded and the kernel takes it.
     pub(super) register_reader: Option<OwnedFd>,
     /// The attachment of `on_signal`, if crashes are watched for and the kernel allows that.
@@ -61,6 +84,8 @@ pub(super) struct Loaded {
     pub(super) targets: Map,
     pub(super) stopped: Map,
     pub(super) ring: Map,
+    pub(super) sites: Map,
+    pub(super) heap_notes: Map,
 }
 
 pub(super) enum Failure {
@@ -102,7 +127,7 @@ fn prepare(settings: &Settings, lengths: &MapLengths) -> Result<(Object, OwnedFd
         .map_err(|error| explain_refusal("load the walker's types", error))?;
     relocate_against_kernel(&mut object, &own_types)?;
 
-    let maps = create_maps(&mut object, lengths)?;
+    let maps = create_maps(&mut object, settings, lengths)?;
     link(&mut object, &maps)?;
     Ok((object, types, maps))
 }
@@ -134,7 +159,11 @@ pub(super) fn load_register_reader(
     ))
 }
 
-pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, Failure> {
+pub(super) fn load(
+    entry: Entry,
+    settings: &Settings,
+    lengths: &MapLengths,
+) -> Result<Loaded, Failure> {
     let (object, types, mut maps) = prepare(settings, lengths)?;
 
     let mut take = |name| maps.remove(name).ok_or_else(|| missing(name));
@@ -153,11 +182,7 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
             threads.spawn(|| crash_hook = watch_for_crashes(&object, &types));
         }
         let first_slab = threads.spawn(|| arena.make_room(1));
-        let verdict = if settings.call_period == 0 {
-            load_program(&object, "on_sample", BPF_PROG_TYPE_PERF_EVENT, &types)
-        } else {
-            load_program(&object, "on_call", BPF_PROG_TYPE_KPROBE, &types)
-        };
+        let verdict = entry.load(&object, &types);
         first_slab
             .join()
             .unwrap_or_else(|panic| resume_unwind(panic))?;
@@ -166,6 +191,14 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
     let program = verdict
         .program
         .map_err(|error| explain_rejection(error, &verdict.log))?;
+    let heap_program = match entry {
+        _ if settings.heap_interval == 0 => None,
+        Entry::Heap => Some(program.try_clone().cannot("load the walker")?),
+        Entry::Sample | Entry::Call => {
+            let Verdict { program, log } = Entry::Heap.load(&object, &types)?;
+            Some(program.map_err(|error| explain_rejection(error, &log))?)
+        }
+    };
     let mut register_reader = None;
     if settings.sees_switches != 0 {
         let kind = BPF_PROG_TYPE_RAW_TRACEPOINT;
@@ -176,6 +209,7 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
 
     Ok(Loaded {
         program,
+        heap_program,
         register_reader,
         crash_hook,
         verified_instructions: verified_instructions(&verdict.log),
@@ -187,6 +221,8 @@ pub(super) fn load(settings: &Settings, lengths: &MapLengths) -> Result<Loaded, 
         targets: take("targets")?.map,
         stopped: take("stopped")?.map,
         ring: take("ring")?.map,
+        sites: take("sites")?.map,
+        heap_notes: take("heap_notes")?.map,
     })
 }
 
@@ -213,7 +249,12 @@ fn relocate_against_kernel(object: &mut Object, own_types: &[u8]) -> Result<()> 
         .map_err(|error| with_causes(&error))
 }
 
-fn create_maps(object: &mut Object, lengths: &MapLengths) -> Result<Maps, Failure> {
+fn create_maps(
+    object: &mut Object,
+    settings: &Settings,
+    lengths: &MapLengths,
+) -> Result<Maps, Failure> {
+    let sees_heap = settings.heap_interval != 0;
     let mut maps = Maps::new();
     for (name, mut definition) in object.maps.drain() {
         match name.as_str() {
@@ -221,6 +262,9 @@ fn create_maps(object: &mut Object, lengths: &MapLengths) -> Result<Maps, Failur
             "queues" => definition.set_max_entries(lengths.queues),
             "targets" => definition.set_max_entries(lengths.target_words),
             "ring" => definition.set_max_entries(lengths.ring_bytes),
+            "sites" if sees_heap => definition.set_max_entries(MAX_SITES as u32),
+            "open_calls" if sees_heap => definition.set_max_entries(OPEN_CALLS),
+            "heap_notes" if sees_heap => definition.set_max_entries(HEAP_NOTES as u32),
             _ => {}
         }
         let created = match create_map(definition) {

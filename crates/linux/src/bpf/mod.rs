@@ -10,6 +10,7 @@
 mod arena;
 mod btf;
 mod guard;
+mod heap;
 mod kernel_types;
 mod keys;
 pub mod layout;
@@ -17,6 +18,7 @@ mod lessons;
 mod loader;
 mod mapping;
 mod object;
+mod operand;
 mod program;
 mod publisher;
 mod queues;
@@ -30,6 +32,7 @@ mod syscall;
 mod table;
 
 pub use arena::{Arena, SLAB_BYTES, SlabSource};
+pub use heap::{HeapNotes, HeapProbe, HeapProgram};
 pub use lessons::Lessons;
 pub use mapping::MappingRules;
 pub use program::{Program, RegisterReader};

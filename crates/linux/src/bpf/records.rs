@@ -14,9 +14,9 @@ use rustc_hash::FxHashMap;
 use unspool_unwind::{Architecture, Cut, End, Host, RegisterSet};
 
 use super::layout::{
-    self, CUTS, Chunk, END_HANDED_OFF, END_NO_USER_STACK, END_ROOT, Leaf, Part, RECORD_CHUNK,
-    RECORD_HAND_OFF, RECORD_LEAF, RECORD_RUNTIME_DATA, RECORD_RUNTIME_MESSAGE, RECORD_SAMPLE,
-    RECORD_STACK_POINTERS, RuntimeTag, Stamp,
+    self, CUTS, Chunk, END_HANDED_OFF, END_NO_USER_STACK, END_ROOT, HEAP_FREED, HeapEvent, Leaf,
+    Part, RECORD_CHUNK, RECORD_HAND_OFF, RECORD_HEAP, RECORD_LEAF, RECORD_RUNTIME_DATA,
+    RECORD_RUNTIME_MESSAGE, RECORD_SAMPLE, RECORD_STACK_POINTERS, RuntimeTag, Stamp,
 };
 use crate::stack_copy::{RecentPieces, StackCopy};
 
@@ -26,6 +26,8 @@ pub enum Record<'a, A: Architecture = Host> {
     Sample(KernelSample<'a, A>),
     /// Something that a runtime's reader sends once, and later samples refer to.
     Message(RuntimeMessage<'a>),
+    /// A sampled block has been freed, or memory has been unmapped.
+    Release(&'a HeapEvent),
 }
 
 /// A sample from the kernel walker.
@@ -43,6 +45,8 @@ pub struct KernelSample<'a, A: Architecture = Host> {
     pub hand_off: Option<Box<HandOff<A>>>,
     /// What was read beside the walk, if anything was.
     pub extras: Option<Box<Extras>>,
+    /// The allocation that it is the stack of, if it is of one.
+    pub allocation: Option<HeapEvent>,
 }
 
 /// How far the kernel walker came.
@@ -112,6 +116,7 @@ struct Parts<A: Architecture> {
     /// Its record follows the chunks, and takes them over.
     hand_off: Option<Box<HandOff<A>>>,
     extras: Option<Box<Extras>>,
+    allocation: Option<HeapEvent>,
 }
 
 impl<A: Architecture> Parts<A> {
@@ -121,6 +126,7 @@ impl<A: Architecture> Parts<A> {
             stack: StackCopy::default(),
             hand_off: None,
             extras: None,
+            allocation: None,
         }
     }
 
@@ -143,6 +149,9 @@ impl<A: Architecture> Decoder<A> {
         match part.kind {
             RECORD_SAMPLE => self.sample(record).map(Record::Sample),
             RECORD_RUNTIME_MESSAGE => message_of(part, body).map(Record::Message),
+            RECORD_HEAP if split::<HeapEvent>(record)?.0.what >= HEAP_FREED => {
+                Some(Record::Release(split(record)?.0))
+            }
             _ => {
                 self.keep_part(record);
                 None
@@ -169,6 +178,7 @@ impl<A: Architecture> Decoder<A> {
                 let stack = std::mem::take(&mut parts.stack);
                 parts.hand_off = Some(Box::new(hand_off_of(record, stack)?));
             }
+            RECORD_HEAP => parts.allocation = Some(*split(record)?.0),
             RECORD_LEAF => parts.extras().leaf = Some(*split(body)?.0),
             RECORD_STACK_POINTERS => parts.extras().stack_pointers = words(body)?.to_vec(),
             RECORD_RUNTIME_DATA => parts.extras().runtime_data = words(body)?.to_vec(),
@@ -188,6 +198,7 @@ impl<A: Architecture> Decoder<A> {
             outcome: outcome_of(header.end),
             hand_off: None,
             extras: None,
+            allocation: None,
         };
         // Most samples have no parts, and the first test spares them the hashing.
         if !self.parts.is_empty()
@@ -196,6 +207,7 @@ impl<A: Architecture> Decoder<A> {
         {
             sample.hand_off = parts.hand_off;
             sample.extras = parts.extras;
+            sample.allocation = parts.allocation;
         }
         Some(sample)
     }

@@ -4,8 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use super::guard;
+use super::heap::{HeapNotes, HeapProgram};
 use super::layout::{MAX_PIDS, STATES_FOR_PROBES, Settings};
-use super::loader::{self, Failure, Loaded, MapLengths};
+use super::loader::{self, Entry, Failure, Loaded, MapLengths};
 use super::program::{Program, RegisterReader};
 use super::publisher::Publisher;
 use super::ring::Ring;
@@ -47,6 +48,31 @@ pub struct Purpose {
     pub sees_crashes: bool,
     /// It runs on a uprobe, and takes one call in this many.
     pub call_period: Option<u64>,
+    /// It runs on probes of the heap, and samples their functions once in this many bytes.
+    pub heap_interval: Option<u64>,
+    /// It runs on nothing else.
+    pub is_only_for_heap: bool,
+}
+
+impl Purpose {
+    fn entry(&self) -> Entry {
+        match self.call_period {
+            _ if self.is_only_for_heap => Entry::Heap,
+            Some(_) => Entry::Call,
+            None => Entry::Sample,
+        }
+    }
+
+    /// How many states there are for perf's events, which come first, and for probes. A probe's
+    /// program can be preempted, so several of its walks may be in progress on one CPU.
+    fn states(&self, cpu_count: usize) -> (u32, u32) {
+        let for_events = matches!(self.entry(), Entry::Sample);
+        let for_probes = !for_events || self.heap_interval.is_some();
+        (
+            (usize::from(for_events) * cpu_count) as u32,
+            (usize::from(for_probes) * cpu_count * STATES_FOR_PROBES) as u32,
+        )
+    }
 }
 
 /// The loaded walker, and our ends of its maps.
@@ -57,6 +83,8 @@ pub struct KernelWalker {
     pub ring: Ring,
     /// How it learns of processes and tables.
     pub publisher: Publisher,
+    /// With [`Purpose::heap_interval`], what is to run on probes of the heap.
+    pub heap: Option<(HeapProgram, HeapNotes)>,
 }
 
 /// Loads the walker. The error says why this machine cannot run it.
@@ -91,6 +119,11 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
     let register_reader = loaded
         .register_reader
         .and_then(|program| RegisterReader::new(program, &loaded.stopped));
+    let mut heap = None;
+    if let Some(program) = loaded.heap_program {
+        let program = HeapProgram::new(program, map_array(&loaded.sites)?);
+        heap = Some((program, HeapNotes(map_array(&loaded.heap_notes)?)));
+    }
     let program = Program {
         fd: loaded.program,
         states: loaded.states,
@@ -103,6 +136,7 @@ pub fn load(purpose: &Purpose) -> Result<KernelWalker> {
         program,
         ring,
         publisher,
+        heap,
     })
 }
 
@@ -123,7 +157,11 @@ fn load_with_largest_ring(purpose: &Purpose, cpu_count: usize, wanted: u32) -> R
     while ring_bytes >= SMALLEST_RING_BYTES {
         for _ in 0..ATTEMPTS_PER_SIZE {
             let settings = settings(purpose, cpu_count, ring_bytes);
-            match loader::load(&settings, &map_lengths(purpose, cpu_count, ring_bytes)) {
+            match loader::load(
+                purpose.entry(),
+                &settings,
+                &map_lengths(purpose, cpu_count, ring_bytes),
+            ) {
                 Ok(loaded) => return Ok(loaded),
                 Err(Failure::LockedMemory) => std::thread::sleep(PAUSE_AFTER_ATTEMPT),
                 Err(Failure::Other(error)) => return Err(error),
@@ -137,6 +175,7 @@ fn load_with_largest_ring(purpose: &Purpose, cpu_count: usize, wanted: u32) -> R
 }
 
 fn settings(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> Settings {
+    let (event_states, probe_states) = purpose.states(cpu_count);
     Settings {
         attach_time: perf::now(),
         code_mask: (unspool_unwind::HOST.code_mask)(),
@@ -151,17 +190,16 @@ fn settings(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> Settings {
         has_exclusions: purpose.has_exclusions.into(),
         sees_switches: purpose.sees_switches.into(),
         cpu_count: cpu_count as u16,
+        heap_interval: purpose.heap_interval.unwrap_or(0),
+        first_probe_state: event_states,
+        crash_state: event_states + probe_states,
     }
 }
 
 fn map_lengths(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> MapLengths {
-    // A uprobe's program can be preempted, so several of its walks may be in progress on one CPU.
-    let states_per_cpu = match purpose.call_period {
-        Some(_) => STATES_FOR_PROBES,
-        None => 1,
-    };
+    let (event_states, probe_states) = purpose.states(cpu_count);
     // `bpf/queue.h` says when the CPUs' own queues are used.
-    let has_queues = cfg!(target_arch = "x86_64") && purpose.call_period.is_none();
+    let has_queues = cfg!(target_arch = "x86_64") && event_states > 0;
     let queues = if has_queues { cpu_count } else { 1 };
     // The bits for exclusions follow those for targets. No map can be empty.
     let target_words = if purpose.has_exclusions {
@@ -173,7 +211,7 @@ fn map_lengths(purpose: &Purpose, cpu_count: usize, ring_bytes: u32) -> MapLengt
     };
     MapLengths {
         // The one after those is for crashes.
-        states: (cpu_count * states_per_cpu) as u32 + u32::from(purpose.sees_crashes),
+        states: event_states + probe_states + u32::from(purpose.sees_crashes),
         has_state_for_crashes: purpose.sees_crashes,
         queues: queues as u32,
         target_words,

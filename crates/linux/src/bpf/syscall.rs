@@ -9,7 +9,7 @@ use aya_obj::Function;
 use aya_obj::generated::bpf_map_type::{
     BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_ARRAY_OF_MAPS, BPF_MAP_TYPE_RINGBUF,
 };
-use aya_obj::generated::{bpf_attr, bpf_cmd, bpf_prog_type};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
 use nix::errno::Errno;
 use nix::libc;
 
@@ -158,6 +158,30 @@ pub(super) fn attach_to_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result
     attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
     // SAFETY: the name ends with a null byte, and the command returns a new descriptor.
     unsafe { open(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }
+}
+
+/// Has a program run at a perf event, and get `cookie` there, until the result is closed.
+pub(super) fn link_to_event(
+    program: &OwnedFd,
+    event: BorrowedFd<'_>,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut attributes = blank_attributes();
+    attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+    attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+    attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    attributes
+        .link_create
+        .__bindgen_anon_3
+        .perf_event
+        .bpf_cookie = cookie;
+    // SAFETY: there is no address, and the command returns a new descriptor.
+    match unsafe { open(bpf_cmd::BPF_LINK_CREATE, &mut attributes) } {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+            Err(io::Error::other("that needs Linux 5.15 or later"))
+        }
+        link => link,
+    }
 }
 
 /// What came of loading a program.

@@ -25,7 +25,7 @@ pub(super) enum Subject<'a> {
 }
 
 /// An open perf event, on one CPU.
-pub struct Event(File);
+pub struct Event(pub(super) File);
 
 /// What an event has counted since it was opened.
 pub(super) struct Counts {

@@ -12,6 +12,7 @@ mod registers;
 mod ring;
 mod ring_buffer;
 mod trigger;
+mod uprobe;
 
 pub use attributes::EventKind;
 pub use clock::now;
@@ -19,5 +20,7 @@ pub use events::{Events, Scope, Totals};
 pub use record::{Change, Record, StackSample, Task};
 pub use ring::{Ring, Wake};
 pub use trigger::{Counter, Sampling, Trigger};
+pub use uprobe::Instruction;
+pub(crate) use uprobe::Uprobe;
 
 pub use crate::procfs::Mapped;

@@ -1,6 +1,6 @@
 //! What makes a sample: a clock, a context switch, a counter or a call.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use perf_event_open_sys::bindings as sys;
 use unspool_elf::FileOffset;
 
 use super::attributes::EventKind;
+use super::uprobe::uprobe_pmu;
 use crate::privilege;
 
 /// What makes a sample, and so what its value counts.
@@ -38,6 +39,8 @@ pub enum Trigger {
         /// One arrival in this many is sampled.
         period: u64,
     },
+    /// None of perf's events. Allocations are all that is sampled.
+    Heap,
 }
 
 /// Something that the kernel or the processor counts.
@@ -129,7 +132,7 @@ impl Trigger {
     pub fn event_period(&self) -> Option<u64> {
         match self {
             Self::Counter { period, .. } | Self::Call { period, .. } => Some(*period),
-            Self::Cpu | Self::OffCpu | Self::Wall => None,
+            Self::Cpu | Self::OffCpu | Self::Wall | Self::Heap => None,
         }
     }
 
@@ -140,6 +143,7 @@ impl Trigger {
         let switch = sampling(EventKind::Switch, 1);
         Ok(match self {
             Self::Cpu => vec![clock],
+            Self::Heap => Vec::new(),
             Self::OffCpu => vec![switch],
             Self::Wall => vec![clock, switch],
             Self::Counter { counter, period } => vec![sampling(counter.event_kind(), *period)],
@@ -149,7 +153,7 @@ impl Trigger {
                 period,
             } => {
                 let kind = EventKind::Call {
-                    pmu: uprobe_pmu().ok_or(io::Error::from_raw_os_error(libc::ENODEV))?,
+                    pmu: uprobe_pmu()?,
                     file: file.as_raw_fd(),
                     offset: offset.0,
                 };
@@ -191,10 +195,4 @@ impl Trigger {
             _ => self.sees_waits(),
         }
     }
-}
-
-/// The number that this kernel gives uprobes as a type of event, if it has them.
-fn uprobe_pmu() -> Option<u32> {
-    let number = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type").ok()?;
-    number.trim().parse().ok()
 }

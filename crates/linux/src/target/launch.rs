@@ -57,12 +57,23 @@ impl Launch {
     /// Forks a child for the command `words`, which will run with the signal mask `mask`, and as
     /// `account` if given.
     pub fn prepare(words: &[OsString], mask: SigSet, account: Option<Account>) -> io::Result<Self> {
+        Self::prepare_with(words, mask, account, Vec::new())
+    }
+
+    /// The same, for a command that is to have `variables` besides its environment.
+    pub fn prepare_with(
+        words: &[OsString],
+        mask: SigSet,
+        account: Option<Account>,
+        variables: Vec<(OsString, OsString)>,
+    ) -> io::Result<Self> {
         let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(arguments);
         if let Some(account) = &account {
             command.env_clear().envs(&account.environment);
         }
+        command.envs(variables);
 
         let (mut pid_reader, pid_writer) = io::pipe()?;
         let (gate_reader, gate) = io::pipe()?;

@@ -1,6 +1,6 @@
 //! Which function of a stack is the user's own code.
 //!
-//! A wait, and a line's self cost, go to that function, since nobody can act on a line of `strlen`
+//! A wait, an allocation, and a line's self cost, go to that function, since nobody can act on a line of `strlen`
 //! or on a wait in `futex_wait`. The rules for native code are here, and those for each managed
 //! language are in its description, in `model/language.rs`.
 
@@ -27,15 +27,15 @@ pub(crate) enum Ownership {
     ManagedUser,
 }
 
-/// The step whose function has a sample as its self cost: the leaf, or for a wait the user's own
-/// code. `steps` are the sample's stack, leaf first.
+/// The step whose function has a sample as its self cost: the leaf, or for a wait or an allocation the
+/// user's own code. `steps` are the sample's stack, leaf first.
 pub(crate) fn charged<T>(
     profile: &Profile,
     sample: &Sample,
     mut steps: impl Iterator<Item = T>,
     ownership: impl Fn(&T) -> Ownership,
 ) -> Option<T> {
-    if profile.is_waiting(sample) {
+    if profile.is_waiting(sample) || profile.measure().is_of_heap() {
         innermost_own(steps, ownership)
     } else {
         steps.next()

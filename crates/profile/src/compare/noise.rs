@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Profile, ThreadId};
+use crate::{MeasureId, Profile, ThreadId};
 
 /// The variance, in s² for each second, that brief changes of the machine's speed add to a time. A
 /// higher sampling rate does not lessen it.
@@ -47,6 +47,9 @@ impl Side<'_> {
     /// of a sample whose value is not zero.
     pub(super) fn variances(&self, groups: usize, group_of: impl Fn(usize) -> usize) -> Vec<f64> {
         let profile = self.profile;
+        if let Some(space) = sampled_bytes(profile) {
+            return self.variances_of_heap(space, groups, group_of);
+        }
         let mut sums = vec![0; groups];
         for (index, sample) in profile.samples.iter().enumerate() {
             let value = profile.value(sample);
@@ -69,6 +72,34 @@ impl Side<'_> {
         }
         variances
     }
+
+    /// So many bytes are a Poisson count of samples, each of an interval. That overstates the variance
+    /// of blocks that are larger, and so are sampled for certain.
+    fn variances_of_heap(
+        &self,
+        space: MeasureId,
+        groups: usize,
+        group_of: impl Fn(usize) -> usize,
+    ) -> Vec<f64> {
+        let mut variances = vec![0.0; groups];
+        for (index, sample) in self.profile.samples.iter().enumerate() {
+            let value = self.profile.value(sample) as f64 * self.scale;
+            let samples = sample.values[space.index()] as f64 / self.profile.heap_interval as f64;
+            if value > 0.0 {
+                variances[group_of(index)] += value * value / samples.max(1.0);
+            }
+        }
+        variances
+    }
+}
+
+/// For a heap whose interval is known, the measure of the bytes that its default measure is about.
+fn sampled_bytes(profile: &Profile) -> Option<MeasureId> {
+    let measure = profile.measure();
+    if profile.heap_interval == 0 || !measure.is_of_heap() {
+        return None;
+    }
+    profile.measure_named(&measure.name.replace("_objects", "_space"))
 }
 
 /// A thread's latest moment.

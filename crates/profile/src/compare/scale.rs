@@ -20,7 +20,8 @@ impl Normalization {
     pub fn suited_to(before: &Profile, after: &Profile) -> Self {
         if unit_conversion(before, after).is_none() {
             Self::Total
-        } else if before.ended_by_itself() && after.ended_by_itself() {
+        } else if after.measure().is_level() || before.ended_by_itself() && after.ended_by_itself()
+        {
             Self::None
         } else if !have_durations(before, after) {
             // Shares would hide a program that has become slower all over.

@@ -58,6 +58,11 @@ impl Measure {
         Self::new(name, "microseconds")
     }
 
+    /// Bytes of `name`.
+    pub fn bytes(name: &str) -> Self {
+        Self::new(name, "bytes")
+    }
+
     /// Occurrences of `name`.
     pub fn events(name: &str) -> Self {
         Self::new(name, COUNT)
@@ -71,7 +76,7 @@ impl Measure {
     /// Whether a value is a level, which holds at the end of its profile, so that the values of
     /// successive profiles do not add up. pprof's convention is to name such a measure `inuse_…`.
     pub fn is_level(&self) -> bool {
-        self.name.starts_with("inuse_")
+        self.name.starts_with("inuse_") || self.name.starts_with("peak_")
     }
 
     /// How many units make one of what is shown: 1,000 for `thousandths`, and 1 for a unit that is

@@ -1,6 +1,8 @@
 //! The data of a profile. Nothing here knows of a file format or of how a profile is shown.
 
 mod frame;
+mod heap;
+mod history;
 mod ids;
 mod labels;
 pub(crate) mod language;
@@ -10,6 +12,7 @@ mod sample;
 mod subset;
 
 pub use frame::{Frame, Line, Mapping, Stack};
+pub use history::{HeapChange, HeapHistory};
 pub(crate) use ids::push;
 pub use ids::{FrameId, LabelSetId, MappingId, MeasureId, StackId, ThreadId};
 pub use labels::{LabelSets, Labels, STATE_LABEL, WAITING};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::frame::{Frame, Mapping, Stack};
+use super::history::HeapHistory;
 use super::ids::{FrameId, LabelSetId, MappingId, MeasureId, StackId, ThreadId};
 use super::labels::{LabelSets, Labels, STATE_LABEL, WAITING};
 use super::measure::Measure;
@@ -35,6 +36,10 @@ pub struct Profile {
     /// The CPU time that one of [`Measure::samples`] stands for, or zero if that is not known. It
     /// says nothing of any other measure.
     pub period: Duration,
+    /// The mean number of bytes between the samples of a heap, or zero if that is not known.
+    pub heap_interval: u64,
+    /// What it is known to lack, each as a sentence.
+    pub caveats: Vec<String>,
     /// Samples that were due but are not here.
     pub lost: u64,
     /// The code that frames point into.
@@ -55,6 +60,8 @@ pub struct Profile {
     /// When the samples' values in the default measure arose, in time order. It is empty, or the
     /// moments of each sample add up to its value.
     pub timeline: Vec<Moment>,
+    /// Of a whole recording of the heap.
+    pub heap_history: Option<HeapHistory>,
     /// The text of some source lines, by file and line. No file format keeps it, but the HTML page
     /// shows it.
     pub sources: BTreeMap<(String, u32), String>,
@@ -75,6 +82,8 @@ impl Default for Profile {
             measures: vec![Measure::samples()],
             default_measure: MeasureId(0),
             period: Duration::ZERO,
+            heap_interval: 0,
+            caveats: Vec::new(),
             lost: 0,
             mappings: Vec::new(),
             frames: Vec::new(),
@@ -84,6 +93,7 @@ impl Default for Profile {
             label_sets: LabelSets::default(),
             samples: Vec::new(),
             timeline: Vec::new(),
+            heap_history: None,
             sources: BTreeMap::new(),
             baseline: None,
         }
@@ -135,7 +145,15 @@ impl Profile {
 
     /// The sum of the samples' values in the default measure.
     pub fn total(&self) -> u64 {
-        let values = self.samples.iter().map(|sample| self.value(sample));
+        self.total_of(self.default_measure)
+    }
+
+    /// The sum of their values in any measure.
+    pub fn total_of(&self, measure: MeasureId) -> u64 {
+        let values = self
+            .samples
+            .iter()
+            .map(|sample| sample.values[measure.index()]);
         values.fold(0, u64::saturating_add)
     }
 

@@ -24,6 +24,7 @@ impl Profile {
                 measures: self.measures.clone(),
                 default_measure: self.default_measure,
                 period: self.period,
+                heap_interval: self.heap_interval,
                 label_sets: self.label_sets.without_sets(),
                 ..Self::default()
             },
@@ -44,6 +45,7 @@ impl Profile {
             self.timeline = Vec::new();
             self.baseline = None;
         }
+        self.heap_history = None;
         keep_one_value(&mut self.samples, id);
         if let Some(baseline) = &mut self.baseline {
             keep_one_value(&mut baseline.samples, id);

@@ -43,6 +43,11 @@ fn in_best_unit(value: f64, units: &[Unit; 4]) -> String {
 }
 
 impl Profile {
+    /// `48.0 MiB`
+    pub fn size(bytes: u64) -> String {
+        in_best_unit(bytes as f64, &SIZE_UNITS)
+    }
+
     /// A value of the default measure as a time, a size or a plain number: `1.25 s`, `48.0 MiB`,
     /// `1,234`.
     pub fn amount(&self, value: f64) -> String {

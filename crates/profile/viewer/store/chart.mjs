@@ -1,4 +1,4 @@
-// CPUs busy over time, stacked by the values of a label, with a range that can be dragged out.
+// A measure over time, stacked by the values of a label, with a range that can be dragged out.
 
 /**
  * What `/api/series` answers.
@@ -6,15 +6,17 @@
  * @property {number} start In seconds since 1970.
  * @property {number} step
  * @property {number[]} covered
- * @property {{value: string | null, seconds: number[]}[]} values
+ * @property {{value: string | null, seconds?: number[], amounts?: number[]}[]} values Seconds are for CPU time.
  */
+
+/** @typedef {{name: string, unit: string, is_level: boolean}} Measure As `/api/measures` lists it. */
 
 /** @typedef {[from: number, to: number]} Range In seconds since 1970. */
 
 const COLORS = ["#e8833a", "#4c8fe0", "#3fae7f", "#a374e0", "#d9b425", "#e0607e", "#35b3c2", "#9c7a54"];
 const REST = "#98a1ae";
 /** The margins around the bars, in CSS pixels. */
-const LEFT = 44;
+const LEFT = 68;
 const TOP = 8;
 const BOTTOM = 20;
 /** The seconds that may lie between two marks on the axis of time. */
@@ -28,7 +30,29 @@ export function colorOf(series, index) {
   return series.values[index].value === null ? REST : COLORS[index % COLORS.length];
 }
 
+/** @param {Series["values"][number]} row */
+export function amountsOf(row) {
+  return row.seconds ?? row.amounts ?? [];
+}
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/**
+ * A level, or else a rate. CPU time for each second is a number of CPUs.
+ * @param {number} height
+ * @param {Measure} measure
+ */
+export function formatHeight(height, { name, unit, is_level }) {
+  if (name === "samples") return height.toPrecision(2);
+  const power = Math.max(0, Math.min(Math.floor(Math.log2(height) / 10), 4));
+  const symbol = ["B", "KiB", "MiB", "GiB", "TiB"][power];
+  const text = unit === "bytes" ? `${COMPACT.format(height / 1024 ** power)} ${symbol}` : COMPACT.format(height);
+  return is_level ? text : `${text}/s`;
+}
+
 export class Chart {
+  /** @type {Measure} */
+  measure = { name: "samples", unit: "count", is_level: false };
   #svg;
   /** @type {Series | null} */
   #series = null;
@@ -102,14 +126,17 @@ export class Chart {
     const { start, step, covered, values } = series;
     const length = step * covered.length;
     // A step in which the agent ran only briefly would otherwise look quiet, or show its few samples as a spike.
-    const busy = values.map(({ seconds }) => seconds.map((spent, at) => spent / Math.max(covered[at], step / 4)));
+    const divisor = (/** @type {number} */ at) => (this.measure.is_level ? 1 : Math.max(covered[at], step / 4));
+    const busy = values.map((row) => amountsOf(row).map((amount, at) => amount / divisor(at)));
     const peak = Math.max(0.01, ...covered.map((_, at) => busy.reduce((sum, row) => sum + row[at], 0)));
     const x = (/** @type {number} */ time) => LEFT + Math.min(1, Math.max(0, (time - start) / length)) * (width - LEFT);
     const y = (/** @type {number} */ cpus) => height - BOTTOM - (cpus / peak) * (height - BOTTOM - TOP);
 
     for (const cpus of [0, peak / 2, peak]) {
       this.#add("line", { x1: LEFT, x2: width, y1: y(cpus), y2: y(cpus) });
-      this.#add("text", { x: LEFT - 6, y: y(cpus) + 4, "text-anchor": "end" }, cpus ? cpus.toPrecision(2) : "CPUs");
+      const zero = this.measure.name === "samples" ? "CPUs" : "0";
+      const text = cpus ? formatHeight(cpus, this.measure) : zero;
+      this.#add("text", { x: LEFT - 6, y: y(cpus) + 4, "text-anchor": "end" }, text);
     }
     const tick = TICKS.find((each) => (each / length) * width > 110) ?? length;
     const zone = new Date(1000 * start).getTimezoneOffset() * 60;

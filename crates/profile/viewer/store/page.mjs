@@ -1,5 +1,5 @@
 // The page over a store. Its whole state is its URL's query, and text from profiles reaches it as text nodes alone.
-import { Chart, colorOf } from "./chart.mjs";
+import { Chart, amountsOf, colorOf, formatHeight } from "./chart.mjs";
 
 /** @typedef {import("./chart.mjs").Range} Range */
 
@@ -83,14 +83,19 @@ function showControls() {
  */
 function showLegend(series, by) {
   const covered = series.covered.reduce((sum, seconds) => sum + seconds, 0);
-  const rows = series.values.map(({ value, seconds }, index) => {
+  const lastCovered = series.covered.map((seconds) => seconds > 0).lastIndexOf(true);
+  const rows = series.values.map((amounts, index) => {
+    const { value } = amounts;
     const row = button("", (next) => next.append("where", `${by}=${value?.replaceAll("*", "\\*")}`));
     const swatch = document.createElement("i");
     const name = document.createElement("span");
     swatch.style.background = colorOf(series, index);
     row.title = value === null ? "others" : value || "none";
     name.textContent = row.title;
-    row.append(swatch, name, (seconds.reduce((sum, spent) => sum + spent, 0) / covered).toFixed(2));
+    const { measure } = chart;
+    const rate = amountsOf(amounts).reduce((sum, amount) => sum + amount, 0) / covered;
+    const height = measure.is_level ? amountsOf(amounts)[lastCovered] : rate;
+    row.append(swatch, name, measure.name === "samples" ? height.toFixed(2) : formatHeight(height, measure));
     row.disabled = value === null;
     return row;
   });
@@ -112,10 +117,22 @@ function showLabels(labels, by) {
   }
 }
 
+/**
+ * Fills the menu of measures, and tells the chart which is chosen.
+ * @param {import("./chart.mjs").Measure[]} measures
+ */
+function showMeasures(measures) {
+  const chosen = state().get("sample_type") ?? "samples";
+  const options = measures.map(({ name }) => new Option(name === "samples" ? "CPU time" : name, name));
+  field("sample-type").replaceChildren(...options);
+  Object.assign(field("sample-type"), { value: chosen, hidden: measures.length < 2 });
+  chart.measure = measures.find(({ name }) => name === chosen) ?? chart.measure;
+}
+
 /** @param {Range} range */
 function showProfile(range) {
   const query = new URLSearchParams({ since: `@${range[0]}`, until: `@${range[1]}` });
-  for (const filter of state().getAll("where")) query.append("where", filter);
+  for (const name of ["where", "sample_type"]) for (const value of state().getAll(name)) query.append(name, value);
   field("download").setAttribute("href", `profile.pb.gz?${query}`);
   const baseline = getRange("base");
   if (baseline) {
@@ -131,18 +148,21 @@ function showProfile(range) {
 async function refresh() {
   const own = ++turn;
   const by = state().get("by") ?? "executable";
-  const query = new URLSearchParams([...state()].filter(([name, value]) => ["until", "where"].includes(name) && value));
+  const passedOn = ["until", "where", "sample_type"];
+  const query = new URLSearchParams([...state()].filter(([name, value]) => passedOn.includes(name) && value));
   const since = state().get("since") ?? "1h";
   if (since) query.set("since", since);
   showControls();
   let message;
   try {
-    const [series, labels] = await Promise.all([
+    const [series, labels, measures] = await Promise.all([
       ask(`api/series?${query}&by=${encodeURIComponent(by)}`),
       ask(`api/labels?${query}`),
+      ask("api/measures"),
     ]);
     if (own !== turn) return;
     showLabels(labels, by);
+    showMeasures(measures);
     chart.show(series, getRange("range"), getRange("base"));
     showLegend(series, by);
     shown = getRange("range") ?? [series.start, series.start + series.step * Math.max(1, series.covered.length)];
@@ -174,6 +194,9 @@ field("preset").addEventListener("change", () => {
   change(readForm);
 });
 field("by").addEventListener("change", () => change((next) => next.set("by", field("by").value)));
+field("sample-type").addEventListener("change", () =>
+  change((next) => next.set("sample_type", field("sample-type").value)),
+);
 field("pin").addEventListener("click", () =>
   change((next) => {
     setRange(next, "base", shown);

@@ -15,12 +15,12 @@ use unspool_linux::this_process::raise_limits;
 use unspool_linux::trace::ThreadRegisters;
 use unspool_profile::{Labels, Values};
 use unspool_runtimes::{Follower, Readings, TargetMemory};
-use unspool_unwind::{Cut, End, Rule, RuntimeAddress};
+use unspool_unwind::{Cut, Rule, RuntimeAddress};
 
 use super::copy::copy_stacks;
 use super::goroutines::Goroutines;
 use super::thread::{Stopping, look_at};
-use crate::events::raw::{Cause, CopiedStack, KernelFrames, KernelWalk, RawSample, UserStack};
+use crate::events::raw::{Cause, CopiedStack, KernelFrames, RawSample, UserStack};
 use crate::files::{Closer, Files, Tables, Waker};
 use crate::options::Options;
 use crate::pipeline::{Pipeline, Sample};
@@ -178,15 +178,7 @@ impl Dump {
             }
             let user_stack = match seen.read {
                 Some(copy) => UserStack::Copied(copy.into()),
-                None => UserStack::Ended {
-                    walk: KernelWalk {
-                        frames: &[],
-                        generation: None,
-                        extras: None,
-                    },
-                    end: End::Cut(Cut::StackNotCopied),
-                    repeat: None,
-                },
+                None => UserStack::cut(Cut::StackNotCopied),
             };
             self.add(Task { pid, tid }, labels, seen.kernel_functions, user_stack);
         }

@@ -6,6 +6,7 @@ use unspool_linux::perf::{EventKind, Scope};
 
 use super::losses::{ClockReport, share};
 use super::sources::Sources;
+use crate::heap::Heap;
 use crate::pipeline::Pipeline;
 use crate::stats::Stats;
 
@@ -37,7 +38,12 @@ impl Accounting {
             Some(program) => Some(program.counters()?),
             None => None,
         };
-        let sampler = &sources.samplers[0];
+        stats.heap = pipeline.heap.as_ref().map(Heap::stats);
+        let Some(sampler) = sources.samplers.first() else {
+            stats.lost = stats.heap.map_or(0, |heap| heap.lost_allocations)
+                + counters.map_or(0, |counters| counters.lost);
+            return Ok(None);
+        };
         let is_clock = sampler.kind() == Some(EventKind::Clock);
         let totals = sampler.totals();
 

@@ -153,7 +153,7 @@ impl Merger {
     pub(crate) fn has_backlog(&self) -> bool {
         self.notices
             .iter()
-            .any(|(_, notice)| matches!(notice, Notice::Change(_)))
+            .any(|(_, notice)| matches!(notice, Notice::Change(_) | Notice::Heap(_)))
     }
 
     /// Passes on the notices up to `until`.
@@ -171,6 +171,10 @@ impl Merger {
         match record {
             bpf::Record::Sample(sample) => {
                 self.pass_notices(sample.header.time, pipeline);
+                if let Some(event) = sample.allocation {
+                    return pipeline
+                        .take_sample(RawSample::walked(sample, Cause::Allocation(event)));
+                }
                 // The walker gives the period even where the event's own records leave it out.
                 let cause = match self.cause_of(sample.header.period) {
                     _ if sample.header.fatal_signal != 0 => {
@@ -180,6 +184,10 @@ impl Merger {
                     other => other,
                 };
                 pipeline.take_sample(RawSample::walked(sample, cause));
+            }
+            bpf::Record::Release(event) => {
+                self.pass_notices(event.time, pipeline);
+                pipeline.take_release(*event);
             }
             bpf::Record::Message(message) => {
                 self.pass_notices(message.time, pipeline);

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use unspool_linux::bpf::layout::HeapEvent;
 use unspool_linux::bpf::{Extras, HandOff, KernelSample, Outcome};
+use unspool_linux::heap::layout::Message;
 use unspool_linux::perf::{Change, StackSample, Task};
 use unspool_linux::stack_copy::StackCopy;
 use unspool_runtimes::Readings;
@@ -20,6 +22,8 @@ pub(crate) enum Notice {
     Resumed(Task),
     /// Some records of those three were lost.
     SwitchesLost,
+    /// The preloaded library has reported without the kernel walker.
+    Heap(Box<Message>),
 }
 
 /// A sample as it was taken. It may borrow from the ring that it is in.
@@ -45,6 +49,8 @@ pub(crate) enum Cause {
     Dump { number: u64, is_dying: bool },
     /// The signal with this number is about to kill the thread's process.
     Crash(i32),
+    /// The thread has made a sampled allocation.
+    Allocation(HeapEvent),
 }
 
 /// The kernel's part of a stack, leaf first.
@@ -91,6 +97,21 @@ pub(crate) struct CopiedStack {
     pub(crate) stack: StackCopy,
     /// What has been read of the thread for language runtimes.
     pub(crate) readings: Readings,
+}
+
+impl UserStack<'_> {
+    /// One of which not even the leaf is known.
+    pub(crate) fn cut(cut: Cut) -> Self {
+        Self::Ended {
+            walk: KernelWalk {
+                frames: &[],
+                generation: None,
+                extras: None,
+            },
+            end: End::Cut(cut),
+            repeat: None,
+        }
+    }
 }
 
 impl KernelFrames<'_> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::thread::ScopedJoinHandle;
 
-use unspool_linux::bpf::{self, KernelWalker, Publisher, Purpose};
+use unspool_linux::bpf::{self, HeapNotes, HeapProgram, KernelWalker, Publisher, Purpose};
 use unspool_linux::cpus::Watch;
 use unspool_linux::error::{Error, Result};
 use unspool_linux::perf::{Events, Ring, Sampling, Scope, Trigger, Wake};
@@ -36,6 +36,8 @@ pub(crate) struct Opened {
     pub(crate) sources: Sources,
     /// There is one if the kernel walker is used.
     pub(crate) publisher: Option<Publisher>,
+    /// Likewise, if the heap is recorded.
+    pub(crate) heap: Option<(HeapProgram, HeapNotes)>,
     /// What the user should know that the recording has to do without.
     pub(crate) notes: Vec<String>,
 }
@@ -92,10 +94,12 @@ fn attempt(
     let (changes, walker) = plan.choose_scope_and_walker()?;
 
     let mut publisher = None;
+    let mut heap = None;
     let mut why_not_kernel = None;
     let samples = match walker {
         ChosenWalker::Kernel(walker) => {
             publisher = Some(walker.publisher);
+            heap = walker.heap;
             Samples::Walked(walker.program, Box::new(walker.ring))
         }
         ChosenWalker::User { fallback_cause } => {
@@ -113,7 +117,7 @@ fn attempt(
     }
 
     let mut notes = Vec::new();
-    notes.extend(note_on_walker(&samples, &samplers[0], why_not_kernel));
+    notes.extend(note_on_walker(&samples, samplers.first(), why_not_kernel));
     // A uprobe is not inherited.
     if plan.call_period().is_some()
         && publisher.is_none()
@@ -127,7 +131,8 @@ fn attempt(
     // out its targets must hear of each before that can be orphaned. And a process can be described
     // only while it lives.
     let picks_targets = target.is_part_of(&changes.scope) || plan.call_period().is_some();
-    let may_rest = publisher.is_some() && !picks_targets && !options.describes;
+    let may_rest =
+        publisher.is_some() && !picks_targets && !options.describes && options.heap.is_none();
     let merger = Merger::new(options.trigger.event_period(), &changes.scope);
     let sources = Sources {
         scope: changes.scope,
@@ -138,6 +143,7 @@ fn attempt(
         switches,
         samplers,
         samples,
+        preloaded: None,
         merger,
         ration: Ration::default(),
         rest: if may_rest {
@@ -151,6 +157,7 @@ fn attempt(
         cpus: cpu_watch,
         sources,
         publisher,
+        heap,
         notes,
     })
 }
@@ -238,9 +245,11 @@ impl Plan<'_> {
     }
 
     fn load_walker(&self, sampled: Sampled) -> Result<KernelWalker> {
+        let heap = self.options.heap.as_ref();
         // A uprobe's program runs for every task on the machine, whatever the scope is.
-        let probe_sees_other_tasks =
-            self.call_period().is_some() && !matches!(self.target, Target::Machine);
+        let probe_sees_other_tasks = (self.call_period().is_some()
+            || heap.is_some_and(|heap| heap.preload.is_some()))
+            && !matches!(self.target, Target::Machine);
         bpf::load(&Purpose {
             samples_per_second: self.rate_per_cpu() * self.cpus.len() as u64,
             only_targets: sampled == Sampled::OnlyTargets || probe_sees_other_tasks,
@@ -249,6 +258,8 @@ impl Plan<'_> {
             sees_switches: self.options.trigger.sees_waits(),
             sees_crashes: self.options.sees_crashes,
             call_period: self.call_period(),
+            heap_interval: heap.map(|heap| heap.interval),
+            is_only_for_heap: matches!(self.options.trigger, Trigger::Heap),
         })
     }
 
@@ -303,6 +314,7 @@ impl Plan<'_> {
         const LEAST_FOR_ONE: usize = 1 << 20;
         const MOST_FOR_ALL: usize = 128 << 20;
         let most_for_one = match self.options.trigger {
+            Trigger::Heap => return Ok(Vec::new()),
             Trigger::Cpu => 16 << 20,
             Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } | Trigger::Call { .. } => {
                 64 << 20
@@ -340,9 +352,11 @@ impl Plan<'_> {
     fn rate_per_cpu(&self) -> u64 {
         match self.options.trigger {
             Trigger::Cpu => self.options.frequency.into(),
-            Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } | Trigger::Call { .. } => {
-                BURST_RATE
-            }
+            Trigger::OffCpu
+            | Trigger::Wall
+            | Trigger::Counter { .. }
+            | Trigger::Call { .. }
+            | Trigger::Heap => BURST_RATE,
         }
     }
 
@@ -350,7 +364,11 @@ impl Plan<'_> {
     fn call_period(&self) -> Option<u64> {
         match self.options.trigger {
             Trigger::Call { period, .. } => Some(period),
-            Trigger::Cpu | Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } => None,
+            Trigger::Cpu
+            | Trigger::OffCpu
+            | Trigger::Wall
+            | Trigger::Counter { .. }
+            | Trigger::Heap => None,
         }
     }
 }
@@ -358,12 +376,18 @@ impl Plan<'_> {
 /// What the chosen walker has to do without, if anything.
 fn note_on_walker(
     samples: &Samples,
-    sampler: &Events,
+    sampler: Option<&Events>,
     why_not_kernel: Option<Error>,
 ) -> Option<String> {
     if let Samples::Walked(program, _) = samples {
         return program.note.clone();
     }
+    let Some(sampler) = sampler else {
+        let cause = why_not_kernel?;
+        return Some(format!(
+            "using the user walker, so each sampled allocation waits for its stack to be read: {cause}"
+        ));
+    };
     let fallback = "using the user walker, which sees at most 64 KiB of a stack";
     match why_not_kernel {
         Some(cause) if sampler.sees_kernel() => Some(format!("{fallback}: {cause}")),

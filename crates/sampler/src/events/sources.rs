@@ -8,6 +8,7 @@ use unspool_linux::perf::{self, Change, EventKind, Events, Ring, Scope, Wake};
 use unspool_linux::procfs;
 
 use super::order::{Merger, Subject};
+use super::preloaded::Preloaded;
 use super::ration::Ration;
 use super::raw::Notice;
 use super::rest::Rest;
@@ -36,6 +37,8 @@ pub(crate) struct Sources {
     /// If one is a clock, that is the first.
     pub(super) samplers: Vec<Events>,
     pub(super) samples: Samples,
+    /// The library in a command whose heap is recorded.
+    pub(crate) preloaded: Option<Preloaded>,
     pub(super) merger: Merger,
     pub(super) ration: Ration,
     pub(crate) rest: Rest,
@@ -116,6 +119,9 @@ impl Sources {
             let ring = Ring::find_or_open(cpu, rings, Wake::QuarterFull)?;
             events.add(&self.scope, ring, None)?;
         }
+        if self.samplers.is_empty() {
+            return Ok(());
+        }
         let (ring, program) = match &mut self.samples {
             Samples::Walked(program, _) => (change_ring, Some(program.fd())),
             Samples::Copied(rings) => (Ring::find_or_open(cpu, rings, Wake::QuarterFull)?, None),
@@ -153,8 +159,8 @@ impl Sources {
         Ok(new_threads)
     }
 
-    /// Passes on what had happened by `horizon`, in time order.
-    pub(crate) fn drain(&mut self, horizon: u64, pipeline: &mut Pipeline) {
+    /// Passes on what had happened by `horizon`, in time order. False if some of that is yet to come.
+    pub(crate) fn drain(&mut self, horizon: u64, pipeline: &mut Pipeline) -> bool {
         if self.changes.rings.iter().any(Ring::is_filling) {
             self.rest.note_pressing_change(horizon);
         }
@@ -166,6 +172,9 @@ impl Sources {
             for ring in &mut switches.rings {
                 merger.read_notices(ring, Subject::Switches, horizon);
             }
+        }
+        if let Some(preloaded) = &mut self.preloaded {
+            preloaded.read_messages(horizon, merger);
         }
         merger.sort_notices();
 
@@ -184,6 +193,7 @@ impl Sources {
         }
         self.ration_switch_copies(horizon);
         self.consider_rest(horizon, pipeline);
+        is_drained
     }
 
     fn consider_rest(&mut self, now: u64, pipeline: &mut Pipeline) {

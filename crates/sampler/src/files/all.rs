@@ -188,6 +188,11 @@ impl Files {
         for_workers.min(self.holder.mounts.longest_sleep())
     }
 
+    /// Whether a file is being opened.
+    pub(crate) fn is_opening(&self) -> bool {
+        self.opener.is_busy()
+    }
+
     /// Whether a file is being opened, or some of its instructions are being read.
     pub(crate) fn is_reading(&self) -> bool {
         self.opener.is_busy() || self.code_reader.is_busy()

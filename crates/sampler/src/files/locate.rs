@@ -56,7 +56,7 @@ pub(super) fn is_jit_memory(mapped: &Mapped, file: &File) -> bool {
 }
 
 /// Opens the file that thread `tid` had mapped at `time`.
-pub(super) fn mapped_file(tid: u32, mapped: &Mapped, time: u64) -> io::Result<File> {
+pub(crate) fn mapped_file(tid: u32, mapped: &Mapped, time: u64) -> io::Result<File> {
     let process = procfs::folder(tid);
     let addresses = &mapped.addresses;
     let link = process.join(format!(
@@ -109,7 +109,7 @@ fn among_descriptors(process: &Path, mapped: &Mapped) -> Option<File> {
     None
 }
 
-pub(super) fn is_executable_of(tid: u32, mapped: &Mapped) -> bool {
+pub(crate) fn is_executable_of(tid: u32, mapped: &Mapped) -> bool {
     leads_to(&procfs::folder(tid).join("exe"), &mapped.path)
 }
 

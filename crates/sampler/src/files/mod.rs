@@ -35,7 +35,7 @@ pub(crate) use closer::Closer;
 pub(crate) use code::Activity;
 pub use file::{FileId, SampledFile};
 pub(crate) use file::{MappedFile, TableState};
-pub(crate) use locate::is_anonymous;
+pub(crate) use locate::{is_anonymous, is_executable_of, mapped_file};
 pub(crate) use opener::Original;
 pub(crate) use tables::Tables;
 pub(crate) use workers::Waker;

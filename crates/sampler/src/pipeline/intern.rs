@@ -12,7 +12,7 @@ use unspool_unwind_build::{Site, vet};
 use xxhash_rust::xxh3::xxh3_128_with_seed as hash;
 
 use super::code::Code;
-use super::sample::{Header, InternedSample, MixedSample, UserFrames};
+use super::sample::{Header, InternedSample, MixedSample, Purpose, UserFrames};
 use super::stacks::{Digest, Location, Stack, Stacks, number_of_end};
 use crate::events::raw::KernelFrames;
 use crate::files::{Activity, Awaited, Files};
@@ -124,7 +124,23 @@ impl Interner {
                 self.add_mixed_frames(&native, replacements, &mut stack);
             }
         }
+        if let Purpose::Allocation {
+            is_preloaded: true, ..
+        } = sample.header.purpose
+        {
+            self.leave_out_file_of_leaf(&mut stack);
+        }
         Ok(stack)
+    }
+
+    fn leave_out_file_of_leaf(&self, stack: &mut Stack) {
+        let file_of = |frame: &FrameId| match self.stacks.locations[frame.index()] {
+            Location::File(file, _) => Some(file),
+            _ => None,
+        };
+        if let Some(file) = stack.frames.first().and_then(file_of) {
+            stack.frames.retain(|frame| file_of(frame) != Some(file));
+        }
     }
 
     fn add_kernel_frames(&mut self, frames: &KernelFrames<'_>, stack: &mut Stack) {

@@ -9,6 +9,7 @@ use unspool_runtimes::{Readings, RuntimeFrames};
 use unspool_unwind::{End, Frame};
 
 use crate::events::raw::KernelFrames;
+use crate::heap;
 use crate::processes::{AddressSpace, SharedRuntimes};
 use crate::stats::FinishedBy;
 use crate::waits::Ticket;
@@ -64,6 +65,11 @@ pub(super) enum Purpose {
     Wait(Ticket),
     /// To show where the signal with this number has killed a process.
     Crash(i32),
+    /// To be the stack of an allocation. The preloaded library's own frames are to be left out of it.
+    Allocation {
+        ticket: heap::Ticket,
+        is_preloaded: bool,
+    },
 }
 
 /// The user's part of a stack, as native frames.

@@ -60,6 +60,10 @@ impl Waiting {
         self.queues.is_empty()
     }
 
+    pub(super) fn is_half_full(&self) -> bool {
+        self.bytes > self.limit / 2
+    }
+
     pub(super) fn add(&mut self, awaited: Awaited, sample: Stalled) {
         let bytes = sample.bytes();
         let queue = self.queues.entry(awaited).or_default();

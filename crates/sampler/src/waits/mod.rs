@@ -10,5 +10,5 @@ mod stopped;
 
 pub(crate) use ledger::{Charge, Ticket, Waits};
 pub(crate) use stopped::{
-    Stopped, kernel_functions, read_stopped, registers_in_proc, saved_registers,
+    Stopped, copy_waiting_stack, kernel_functions, read_stopped, registers_in_proc, saved_registers,
 };

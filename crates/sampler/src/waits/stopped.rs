@@ -18,6 +18,7 @@ use crate::events::raw::{Cause, CopiedStack, KernelFrames, RawSample, UserStack}
 /// As much as a hand-off has of a stack whose top is known, and of any other.
 const KNOWN_STACK: u64 = 2 << 20;
 const UNKNOWN_STACK: u64 = 128 << 10;
+const USUAL_STACK: u64 = 64 << 10;
 
 /// What a thread that was thought to be waiting turned out to be.
 pub(crate) enum Stopped {
@@ -97,12 +98,25 @@ fn copy_stack(
 ) -> io::Result<CopiedStack> {
     let reader = program.and_then(|program| program.register_reader.as_ref());
     let saved = reader.and_then(|reader| saved_registers(task.tid, entry, reader));
+    copy_waiting_stack(
+        task,
+        saved.unwrap_or_else(|| registers_in_proc(entry)),
+        runtimes,
+    )
+}
+
+/// The stack of a thread that stands still with these registers, and its runtimes' frames.
+pub(crate) fn copy_waiting_stack(
+    task: Task,
+    all: ThreadRegisters,
+    runtimes: &ProcessRuntimes,
+) -> io::Result<CopiedStack> {
     let ThreadRegisters {
         pc,
         general: registers,
         thread_pointer,
-    } = saved.unwrap_or_else(|| registers_in_proc(entry));
-    let sp = entry.sp;
+    } = all;
+    let sp = registers.sp();
 
     // The main thread's stack ends where reading fails, and another's at its control block.
     let length = match thread_pointer.and_then(|top| top.checked_sub(sp)) {
@@ -111,7 +125,18 @@ fn copy_stack(
         _ => UNKNOWN_STACK,
     };
     let memory: &dyn TargetMemory = &ProcessMemory::open(task.tid)?;
-    let stack = StackCopy::of(sp, &memory.up_to(sp, length as usize).unwrap_or_default());
+    // Most stacks are far shorter than that, and clearing a buffer for it would take longer than reading them.
+    let mut bytes = memory
+        .up_to(sp, length.min(USUAL_STACK) as usize)
+        .unwrap_or_default();
+    if bytes.len() as u64 == USUAL_STACK {
+        bytes.extend(
+            memory
+                .up_to(sp + USUAL_STACK, (length - USUAL_STACK) as usize)
+                .unwrap_or_default(),
+        );
+    }
+    let stack = StackCopy::of(sp, &bytes);
     let readings = match thread_pointer {
         Some(thread_pointer) => runtimes.read_stopped(memory, thread_pointer, sp),
         None => Readings::default(),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use unspool_agent::query_profile;
-use unspool_profile::Profile;
+use unspool_profile::{Measure, Profile, grouped};
 use unspool_store::{Matcher, Query, Reader, Share, format_time, parse_range};
 
 use crate::flags::naming;
@@ -29,6 +29,10 @@ pub(crate) struct Arguments {
     /// [repeatable]
     #[arg(long = "where", value_name = "LABEL=VALUE")]
     matchers: Vec<Matcher>,
+    /// What to show: samples of CPU time, or after `agent --heap` one of inuse_space, inuse_objects,
+    /// alloc_space and alloc_objects. What is in use is as of the range's end
+    #[arg(long, value_name = "NAME", default_value = "samples")]
+    sample_type: String,
     /// Write, and print no report; the extension picks the format: .pb.gz, .folded, .html, .svg,
     /// .json or .json.gz [repeatable]
     #[arg(short, long = "output", value_name = "FILE")]
@@ -49,16 +53,16 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     arguments.naming.check()?;
     let range = parse_range(arguments.since.as_deref(), arguments.until.as_deref())
         .map_err(|cause| anyhow!(cause))?;
-    let query = Query {
-        since: range.since,
-        until: range.until,
-        matchers: arguments.matchers.clone(),
-        ..Query::default()
-    };
     let folder = arguments.data.display();
     let store = Reader::open(&arguments.data)
         .with_context(|| format!("cannot read the store in {folder}"))?;
     let failure = || format!("cannot query {folder}");
+    let query = Query {
+        since: range.since,
+        until: range.until,
+        matchers: arguments.matchers.clone(),
+        measure: Measure::named(&arguments.sample_type),
+    };
     if arguments.labels {
         let lines = label_table(&store, &query, arguments.text.limit()).with_context(failure)?;
         return table::print(&lines);
@@ -81,10 +85,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
 
 /// Each label, with at most `limit` of its values.
 fn label_table(store: &Reader, query: &Query, limit: usize) -> Result<Vec<String>> {
-    let mut table = Table::new(["CPU", "label"], 1);
+    let measure = &query.measure;
+    let heading = if measure.is_samples() {
+        "CPU"
+    } else {
+        &measure.name
+    };
+    let mut table = Table::new([heading, "label"], 1);
     for (name, values) in store.labels(query)? {
         for Share { value, amount } in values.into_iter().take(limit) {
-            table.push([format!("{amount:.2} s"), format!("{name}={value}")]);
+            let amount = match measure.unit.as_str() {
+                _ if measure.is_samples() => format!("{amount:.2} s"),
+                "bytes" => Profile::size(amount as u64),
+                _ => grouped(amount as u64),
+            };
+            table.push([amount, format!("{name}={value}")]);
         }
     }
     Ok(table.lines())
@@ -101,6 +116,8 @@ fn explain_emptiness(store: &Reader, query: &Query, profile: &Profile) -> Result
             format_time(span.start),
             format_time(span.end)
         )
+    } else if query.matchers.is_empty() && !query.measure.is_samples() {
+        format!("the targets had no {} then", query.measure.name)
     } else if query.matchers.is_empty() {
         "the targets used no CPU time then".into()
     } else {

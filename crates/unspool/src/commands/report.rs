@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::flags::input;
 use crate::output::files::Outputs;
-use crate::output::{privacy, report, table, terminal};
+use crate::output::{heap, privacy, report, table, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -32,9 +32,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
             "this profile was recorded with --no-symbols; `unspool symbolize` names its frames",
         );
     }
-    if arguments.outputs.is_empty() {
-        table::print(&report::report(&mut profile, &arguments.text))
-    } else {
-        outputs.write(&mut profile)
+    if !arguments.outputs.is_empty() {
+        return outputs.write(&mut profile);
     }
+    if arguments.input.sample_type.is_none()
+        && let Some(lines) = heap::report(&mut profile, &arguments.text)
+    {
+        return table::print(&lines);
+    }
+    table::print(&report::report(&mut profile, &arguments.text))
 }

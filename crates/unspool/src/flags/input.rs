@@ -10,10 +10,10 @@ use unspool_profile::Profile;
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Arguments {
-    /// Which of a pprof file's values to read, such as alloc_space [default: the file's own choice,
+    /// Which of a pprof file's values to read, such as inuse_space or peak_space [default: the file's own choice,
     /// or its last]
     #[arg(long, value_name = "NAME")]
-    sample_type: Option<String>,
+    pub(crate) sample_type: Option<String>,
 }
 
 impl Arguments {

@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod duration;
+pub(crate) mod heap;
 pub(crate) mod input;
 pub(crate) mod naming;
 pub(crate) mod sampling;

@@ -9,7 +9,7 @@ use clap::{ArgGroup, ValueEnum};
 use unspool_linux::target::{Launch, Launched, Target};
 use unspool_sampler::{Options, Walker};
 
-use super::size;
+use super::{heap, size};
 use crate::launch::command::Command;
 use crate::launch::signals::Signals;
 use crate::output::privacy;
@@ -88,11 +88,18 @@ impl Arguments {
     }
 
     /// The command, if there is one, held before its start.
-    pub(crate) fn prepare(&self, signals: &Signals) -> Result<Option<Launch>> {
+    pub(crate) fn prepare(&self, signals: &Signals, options: &Options) -> Result<Option<Launch>> {
         if self.command.is_empty() {
             return Ok(None);
         }
-        self.command().prepare(signals).map(Some)
+        let command = self.command();
+        let variables = options
+            .heap
+            .as_ref()
+            .map(|heap| heap::environment(heap, &command));
+        command
+            .prepare(signals, variables.unwrap_or_default())
+            .map(Some)
     }
 
     /// The folders in a variable such as `PATH`, as a command will have it.
@@ -125,7 +132,8 @@ impl Arguments {
             .transpose()
     }
 
-    fn command(&self) -> Command<'_> {
+    /// Its words are empty for any other target.
+    pub(crate) fn command(&self) -> Command<'_> {
         Command {
             words: &self.command,
             as_root: self.as_root,

@@ -1,6 +1,7 @@
 //! Starts the command that the user has given, as that user.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
@@ -23,25 +24,49 @@ pub(crate) struct Command<'a> {
 }
 
 impl Command<'_> {
-    /// Forks its process, which is held before its start.
-    pub(crate) fn prepare(&self, signals: &Signals) -> Result<Launch> {
+    /// Forks its process, which is held before its start. It will have `variables` besides its environment.
+    pub(crate) fn prepare(
+        &self,
+        signals: &Signals,
+        variables: Vec<(OsString, OsString)>,
+    ) -> Result<Launch> {
         let account = if self.as_root {
             None
         } else {
             invoker::account()
         };
-        Launch::prepare(self.words, signals.original_mask, account)
+        Launch::prepare_with(self.words, signals.original_mask, account, variables)
             .context("cannot start a process")
     }
 
-    /// The folders in a variable such as `PATH`, as it will have that.
-    pub(crate) fn search_path(&self, variable: &str) -> Vec<PathBuf> {
-        let mut list = None;
+    /// A variable as it will have that, or else empty.
+    pub(crate) fn variable(&self, name: &str) -> OsString {
+        let mut value = None;
         if !self.words.is_empty() && !self.as_root {
-            list = invoker::variable(variable);
+            value = invoker::variable(name);
         }
-        let list = list.or_else(|| env::var_os(variable)).unwrap_or_default();
-        env::split_paths(&list).collect()
+        value.or_else(|| env::var_os(name)).unwrap_or_default()
+    }
+
+    /// The folders in a variable such as `PATH`.
+    pub(crate) fn search_path(&self, variable: &str) -> Vec<PathBuf> {
+        env::split_paths(&self.variable(variable)).collect()
+    }
+
+    /// The file that it will run, if there is one.
+    pub(crate) fn program(&self) -> Option<PathBuf> {
+        let program = self.words.first()?;
+        if program.as_encoded_bytes().contains(&b'/') {
+            return Some(program.into());
+        }
+        let is_executable = |path: &PathBuf| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+        };
+        self.search_path("PATH")
+            .into_iter()
+            .map(|folder| folder.join(program))
+            .find(is_executable)
     }
 
     /// What a profile of it is called.

@@ -2,6 +2,7 @@
 
 pub(crate) mod destination;
 pub(crate) mod files;
+pub(crate) mod heap;
 pub(crate) mod http;
 pub(crate) mod privacy;
 pub(crate) mod progress;

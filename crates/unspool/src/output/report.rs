@@ -58,6 +58,26 @@ impl Order {
 
 /// The lines of the whole report. It adds the sources that it shows to the profile.
 pub(crate) fn report(profile: &mut Profile, options: &Options) -> Vec<String> {
+    let mut sections = vec![[heading(profile), caveats(profile)].concat()];
+    sections.extend(functions_and_lines(profile, options));
+    sections.extend(threads_and_cuts(profile, options));
+    joined(sections)
+}
+
+/// With a blank line between each two.
+pub(super) fn joined(mut sections: Vec<Vec<String>>) -> Vec<String> {
+    sections.retain(|section| !section.is_empty());
+    sections.join(&String::new())
+}
+
+pub(super) fn threads_and_cuts(profile: &Profile, options: &Options) -> [Vec<String>; 2] {
+    [
+        thread_table(profile, options.limit().div_ceil(2)),
+        cut_table(profile),
+    ]
+}
+
+pub(super) fn functions_and_lines(profile: &mut Profile, options: &Options) -> [Vec<String>; 2] {
     let limit = options.limit();
     let (functions, mut lines) = profile.hottest_functions_and_lines();
     let functions = options.sort.first(functions, limit);
@@ -68,21 +88,20 @@ pub(crate) fn report(profile: &mut Profile, options: &Options) -> Vec<String> {
     }
     let lines = options.sort.first(lines, limit.div_ceil(2));
     sources::fill(profile, &lines);
-    let mut sections = vec![
-        heading(profile),
+    [
         function_table(profile, &functions, table::width_of(std::io::stdout())),
         line_table(profile, &lines),
-        thread_table(profile, limit.div_ceil(2)),
-        cut_table(profile),
-    ];
-    sections.retain(|section| !section.is_empty());
-    let blank_line = String::new();
-    sections.join(&blank_line)
+    ]
 }
 
 /// `1.25 s of CPU time (1,250 samples) in 2.50 s`
 pub(crate) fn totals(profile: &Profile) -> String {
-    let mut text = profile.total_in_words();
+    profile.total_in_words() + &circumstances(profile)
+}
+
+/// ` in 2.50 s, 3 samples lost`
+pub(super) fn circumstances(profile: &Profile) -> String {
+    let mut text = String::new();
     if !profile.duration.is_zero() {
         text += &format!(" in {:.2} s", profile.duration.as_secs_f64());
     }
@@ -102,6 +121,14 @@ pub(crate) fn totals(profile: &Profile) -> String {
         text += &format!("; {failure}");
     }
     text
+}
+
+pub(super) fn caveats(profile: &Profile) -> Vec<String> {
+    profile
+        .caveats
+        .iter()
+        .map(|caveat| format!("Note: {caveat}"))
+        .collect()
 }
 
 fn heading(profile: &Profile) -> Vec<String> {

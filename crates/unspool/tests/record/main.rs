@@ -24,6 +24,7 @@ mod generated_code;
 mod go;
 mod guest;
 mod harness;
+mod heap;
 mod inspect;
 mod library;
 mod linker;

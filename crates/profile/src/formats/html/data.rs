@@ -9,7 +9,7 @@ use super::numbers::Numbers;
 use super::sites::Sites;
 use super::timeline::Timeline;
 use crate::compare::{FALSE_ALARMS, RUN_TO_RUN};
-use crate::{Baseline, Profile, Sample, printable};
+use crate::{Baseline, Measure, MeasureId, Profile, Sample, printable};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,7 +17,9 @@ pub(super) struct Data<'a> {
     title: Cow<'a, str>,
     seconds: f64,
     lost: u64,
-    measure: MeasureData<'a>,
+    caveats: Vec<Cow<'a, str>>,
+    measure: MeasureData,
+    heap: Vec<HeapView>,
     #[serde(flatten)]
     sites: Sites<'a>,
     short_names: BTreeMap<u32, String>,
@@ -30,12 +32,22 @@ pub(super) struct Data<'a> {
 }
 
 #[derive(Serialize)]
-struct MeasureData<'a> {
-    name: Cow<'a, str>,
-    unit: Cow<'a, str>,
+#[serde(rename_all = "camelCase")]
+struct MeasureData {
+    is_heap: bool,
+    name: String,
+    unit: String,
     seconds: Option<f64>,
     period: f64,
     parts: u64,
+}
+
+/// One measure of a heap, which the page can switch to.
+#[derive(Serialize)]
+struct HeapView {
+    measure: MeasureData,
+    counts: Numbers,
+    timeline: Option<Timeline>,
 }
 
 #[derive(Serialize)]
@@ -77,7 +89,13 @@ impl<'a> Data<'a> {
             title: printable(&profile.title),
             seconds: profile.duration.as_secs_f64(),
             lost: profile.lost,
-            measure: MeasureData::new(profile),
+            caveats: profile
+                .caveats
+                .iter()
+                .map(|caveat| printable(caveat))
+                .collect(),
+            measure: MeasureData::new(profile, profile.measure()),
+            heap: heap_views(profile, &samples.new_indices),
             short_names: sites.short_names(),
             sites,
             threads,
@@ -89,12 +107,12 @@ impl<'a> Data<'a> {
     }
 }
 
-impl<'a> MeasureData<'a> {
-    fn new(profile: &'a Profile) -> Self {
-        let measure = profile.measure();
+impl MeasureData {
+    fn new(profile: &Profile, measure: &Measure) -> Self {
         Self {
-            name: printable(&measure.name),
-            unit: printable(&measure.unit),
+            name: printable(&measure.name).into_owned(),
+            unit: printable(&measure.unit).into_owned(),
+            is_heap: measure.is_of_heap(),
             seconds: measure.seconds(),
             period: profile.cpu_period().unwrap_or_default().as_secs_f64(),
             parts: measure.parts(),
@@ -126,6 +144,46 @@ impl<'a> BaselineData<'a> {
             },
         }
     }
+}
+
+/// None, unless the default measure is one of several of a heap.
+fn heap_views(profile: &Profile, new_indices: &[usize]) -> Vec<HeapView> {
+    let mut views = Vec::new();
+    if !profile.measure().is_of_heap() || profile.measures.len() == 1 {
+        return views;
+    }
+    let in_order = |value_of: &dyn Fn(usize) -> u64| {
+        let mut counts = vec![0; new_indices.len()];
+        for (index, &new_index) in new_indices.iter().enumerate() {
+            counts[new_index] = value_of(index);
+        }
+        Numbers::from_iter(counts)
+    };
+    for (id, measure) in (0..).map(MeasureId).zip(&profile.measures) {
+        if !measure.is_of_heap()
+            || measure.name == Measure::PEAK_SPACE && profile.heap_history.is_some()
+        {
+            continue;
+        }
+        let timeline = match measure.name.as_str() {
+            Measure::INUSE_SPACE => Timeline::of_levels(profile, new_indices),
+            _ if id == profile.default_measure => Timeline::new(profile, new_indices),
+            _ => None,
+        };
+        views.push(HeapView {
+            measure: MeasureData::new(profile, measure),
+            counts: in_order(&|index| profile.samples[index].values[id.index()]),
+            timeline,
+        });
+    }
+    if let Some(history) = &profile.heap_history {
+        views.push(HeapView {
+            measure: MeasureData::new(profile, &Measure::bytes(Measure::PEAK_SPACE)),
+            counts: in_order(&|index| history.at_peak[index]),
+            timeline: None,
+        });
+    }
+    views
 }
 
 /// Sorts stacks of sites, and writes for each distinct one how many sites it shares with the one

@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::numbers::Numbers;
-use crate::{Moment, Profile};
+use crate::{HeapChange, Moment, Profile};
 
 /// About one for each pixel of a wide window.
 const MOST_SLICES: u64 = 2000;
@@ -15,7 +15,9 @@ const FEW_SLICES: u64 = 100;
 
 /// `TimelineData` in `viewer/model.js`, which documents the fields.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Timeline {
+    is_level: bool,
     microseconds: u64,
     slices: u64,
     runs: Numbers,
@@ -87,6 +89,7 @@ impl Timeline {
             };
             if let Some(runs) = runs(&moments, width, extent, most_runs) {
                 return Some(Self {
+                    is_level: false,
                     microseconds: width,
                     slices,
                     runs: runs.iter().flat_map(Run::numbers).collect(),
@@ -95,6 +98,70 @@ impl Timeline {
         }
         None
     }
+
+    /// The bytes that each sample of a heap holds at the end of each slice. In the slice of the peak,
+    /// they are those at the peak, which may have passed by its end.
+    pub(super) fn of_levels(profile: &Profile, new_indices: &[usize]) -> Option<Self> {
+        let history = profile.heap_history.as_ref()?;
+        let last = history.changes.last()?.time.max(history.peak_time);
+        let end = end_of(profile, Extent::Instant).max(last.saturating_add(1));
+        let mut changes = history.changes.clone();
+        changes.sort_by_key(|change| change.sample);
+        let mut changes_by_sample = vec![&[][..]; profile.samples.len()];
+        for of_one_sample in changes.chunk_by(|a, b| a.sample == b.sample) {
+            changes_by_sample[of_one_sample[0].sample as usize] = of_one_sample;
+        }
+        for width in round_multiples_of(1).filter(|&width| end.div_ceil(width) <= MOST_SLICES) {
+            let slices = end.div_ceil(width);
+            let mut runs = Vec::new();
+            for (sample, changes) in changes_by_sample.iter().enumerate() {
+                let peak = (history.peak_time / width, history.at_peak[sample]);
+                push_runs(
+                    &mut runs,
+                    new_indices[sample] as u32,
+                    &edges_of_level(changes, width, slices, peak),
+                );
+            }
+            if runs.len() <= MOST_RUNS || slices <= FEW_SLICES {
+                return Some(Self {
+                    is_level: true,
+                    microseconds: width,
+                    slices,
+                    runs: runs.iter().flat_map(Run::numbers).collect(),
+                });
+            }
+        }
+        None
+    }
+}
+
+/// Where what one sample holds changes from one slice to the next, in order.
+fn edges_of_level(
+    changes: &[HeapChange],
+    width: u64,
+    slices: u64,
+    (peak_slice, at_peak): (u64, u64),
+) -> Vec<Edge> {
+    let mut edges = Vec::with_capacity(changes.len() + 3);
+    let mut level = 0;
+    let mut short_of_peak = i128::from(at_peak);
+    for change in changes {
+        let (slice, difference) = (change.time / width, i128::from(change.bytes));
+        edges.push(Edge { slice, difference });
+        level += difference;
+        if slice <= peak_slice {
+            short_of_peak -= difference;
+        }
+    }
+    for (slice, difference) in [
+        (peak_slice, short_of_peak),
+        (peak_slice + 1, -short_of_peak),
+        (slices, -level),
+    ] {
+        edges.push(Edge { slice, difference });
+    }
+    edges.sort_unstable_by_key(|edge| edge.slice);
+    edges
 }
 
 impl Run {

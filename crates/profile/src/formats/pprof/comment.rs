@@ -13,6 +13,9 @@ pub(super) enum Comment<'a> {
     ThreadLabel(&'a str),
     /// As [`super::timeline`] encodes it.
     Timeline(&'a str),
+    /// As [`super::history`] encodes it.
+    HeapHistory(&'a str),
+    Caveat(&'a str),
     /// `path` is the mapping's, by which the reader checks that `mapping_id` still means it.
     CodeHash {
         mapping_id: u64,
@@ -29,6 +32,7 @@ pub(super) enum Comment<'a> {
 
 const TITLE: &str = "title: ";
 const LOST: &str = "lost samples: ";
+const CAVEAT: &str = "caveat: ";
 const FAILURE: &str = "failure: ";
 /// pprof leaves comments that start with `#` out of its reports' headers.
 const CODE_HASH: &str = "#code hash: ";
@@ -36,6 +40,7 @@ const FUNCTIONS: &str = "#functions: ";
 const TITLE_IS_SAFE: &str = "#title is safe to send";
 const RAN_TO_END: &str = "#ran to its end: ";
 const THREAD_LABEL: &str = "#thread label: ";
+const HEAP_HISTORY: &str = "#heap history: ";
 const TIMELINE: &str = "#timeline: ";
 
 impl<'a> Comment<'a> {
@@ -61,6 +66,12 @@ impl<'a> Comment<'a> {
         }
         if let Some(timeline) = text.strip_prefix(TIMELINE) {
             return Some(Self::Timeline(timeline));
+        }
+        if let Some(history) = text.strip_prefix(HEAP_HISTORY) {
+            return Some(Self::HeapHistory(history));
+        }
+        if let Some(caveat) = text.strip_prefix(CAVEAT) {
+            return Some(Self::Caveat(caveat));
         }
         if let Some(rest) = text.strip_prefix(FUNCTIONS) {
             let (mapping_id, rest) = rest.split_once(' ')?;
@@ -90,6 +101,8 @@ impl fmt::Display for Comment<'_> {
             Self::Failure(failure) => write!(f, "{FAILURE}{failure}"),
             Self::ThreadLabel(name) => write!(f, "{THREAD_LABEL}{name}"),
             Self::Timeline(timeline) => write!(f, "{TIMELINE}{timeline}"),
+            Self::HeapHistory(history) => write!(f, "{HEAP_HISTORY}{history}"),
+            Self::Caveat(caveat) => write!(f, "{CAVEAT}{caveat}"),
             Self::CodeHash {
                 mapping_id,
                 hash,

@@ -13,7 +13,7 @@ use super::functions::Functions;
 use super::labels::LabelWriter;
 use super::measures::{self, Written};
 use super::tables::StringWriter;
-use super::{proto, timeline};
+use super::{history, proto, timeline};
 use crate::display::truncation_marker;
 use crate::{Frame, Mapping, Measure, Profile};
 
@@ -73,6 +73,9 @@ impl<'a> Encoder<'a> {
         if !profile.period.is_zero() && profile.measures.iter().any(Measure::is_samples) {
             self.message.period_type = Some(self.value_type(&measures::cpu_time()));
             self.message.period = nanoseconds(profile.period);
+        } else if profile.heap_interval > 0 {
+            self.message.period_type = Some(self.value_type(&measures::space()));
+            self.message.period = profile.heap_interval.cast_signed();
         } else {
             self.message.period_type = Some(self.value_type(profile.measure()));
             self.message.period = 1;
@@ -116,6 +119,12 @@ impl<'a> Encoder<'a> {
         }
         if let Some(timeline) = timeline::encode(&profile.timeline) {
             self.add_comment(Comment::Timeline(&timeline));
+        }
+        if let Some(history) = history::encode(profile) {
+            self.add_comment(Comment::HeapHistory(&history));
+        }
+        for caveat in &profile.caveats {
+            self.add_comment(Comment::Caveat(caveat));
         }
         let names = profile.thread_labels.iter().flat_map(|it| it.keys());
         for name in BTreeSet::from_iter(names) {

@@ -15,6 +15,11 @@ pub(super) fn cpu_time() -> Measure {
     Measure::new("cpu", "nanoseconds")
 }
 
+/// The type of the period of a heap.
+pub(super) fn space() -> Measure {
+    Measure::bytes("space")
+}
+
 /// One sample type of a file that is being written.
 pub(super) struct Written {
     pub(super) sample_type: Measure,
@@ -59,6 +64,7 @@ pub(super) struct Columns {
     pub(super) measures: Vec<Measure>,
     pub(super) default: MeasureId,
     pub(super) period: Duration,
+    pub(super) heap_interval: u64,
     /// The column of each of `measures`.
     columns: Vec<usize>,
 }
@@ -82,7 +88,7 @@ impl Columns {
         // The column of CPU time, if it says no more than the samples and the period do.
         let mut derived = None;
         if let Some(samples) = types.iter().position(Measure::is_samples)
-            && has_cpu_period(message, strings)?
+            && has_period_of(&cpu_time(), message, strings)?
         {
             let cpu = types.iter().position(|measure| *measure == cpu_time());
             // After a merge of different rates, samples stand for unequal times, and only the
@@ -100,8 +106,12 @@ impl Columns {
             measures: Vec::new(),
             default: MeasureId(0),
             period,
+            heap_interval: 0,
             columns: Vec::new(),
         };
+        if has_period_of(&space(), message, strings)? {
+            kept.heap_interval = message.period.unsigned_abs();
+        }
         for (column, measure) in types.into_iter().enumerate() {
             if column == default {
                 check_values(message, column)?;
@@ -163,9 +173,13 @@ fn no_such_type(wanted: &str, types: &[Measure]) -> Error {
     }
 }
 
-fn has_cpu_period(message: &proto::Profile, strings: &Strings) -> Result<bool, Error> {
+fn has_period_of(
+    wanted: &Measure,
+    message: &proto::Profile,
+    strings: &Strings,
+) -> Result<bool, Error> {
     match &message.period_type {
-        Some(period_type) if message.period > 0 => Ok(measure(period_type, strings)? == cpu_time()),
+        Some(period_type) if message.period > 0 => Ok(measure(period_type, strings)? == *wanted),
         _ => Ok(false),
     }
 }

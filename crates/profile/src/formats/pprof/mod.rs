@@ -7,6 +7,7 @@ mod comment;
 mod encode;
 mod footprint;
 mod functions;
+mod history;
 mod labels;
 mod measures;
 mod proto;

@@ -10,13 +10,13 @@ use super::functions::Functions;
 use super::labels::LabelReader;
 use super::measures::Columns;
 use super::tables::{Strings, Table};
-use super::{footprint, proto, timeline};
+use super::{footprint, history, proto, timeline};
 use crate::display::truncation_reason;
 use crate::formats::input::{Budget, MOST_FRAMES};
 use crate::model::push;
 use crate::{
-    Error, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Values,
-    printable,
+    Error, Frame, FrameId, Line, Mapping, MappingId, Measure, Profile, Sample, Stack, StackId,
+    Values, printable,
 };
 
 /// A step is one function of a stack, inlined or not. One byte of a file can stand for a location
@@ -26,9 +26,18 @@ const STEPS_IN_ANY_FILE: usize = 1 << 20;
 const STEPS_PER_BYTE: usize = 16;
 /// The memory that a step takes while an output is made.
 const BYTES_PER_STEP: usize = 16;
+/// A merge of many profiles has the comments of them all.
+const MOST_CAVEATS: usize = 20;
 
 /// `bytes` are not compressed. `sample_type` names the default measure, in place of the file's.
 pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error> {
+    if sample_type == Some(Measure::PEAK_SPACE) {
+        let mut profile = read(bytes, None)?;
+        if let Some(peak) = profile.add_peak_measure() {
+            profile.choose_measure(peak);
+            return Ok(profile);
+        }
+    }
     let mut message = decode(bytes)?;
     let string_table = std::mem::take(&mut message.string_table);
     let string_table: Vec<_> = string_table.into_iter().map(into_text).collect();
@@ -39,6 +48,7 @@ pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, E
             measures: columns.measures.clone(),
             default_measure: columns.default,
             period: columns.period,
+            heap_interval: columns.heap_interval,
             ..Profile::default()
         },
         labels: LabelReader::new(&message.sample, &strings),
@@ -50,6 +60,7 @@ pub(crate) fn read(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, E
         unnamed_functions: FxHashMap::default(),
         stacks: FxHashMap::default(),
         timeline: None,
+        heap_history: None,
         ran_to_end: None,
         memory_of_steps: Budget::default(),
         steps_left: STEPS_IN_ANY_FILE + STEPS_PER_BYTE * bytes.len(),
@@ -114,6 +125,7 @@ struct Decoder<'a> {
     stacks: FxHashMap<&'a [u64], StackId>,
     /// As its comment has it. It can be decoded only once the samples are known.
     timeline: Option<&'a str>,
+    heap_history: Option<&'a str>,
     ran_to_end: Option<bool>,
     memory_of_steps: Budget,
     /// How many more steps a file of this size may have.
@@ -152,6 +164,11 @@ impl<'a> Decoder<'a> {
         };
         match comment {
             Comment::Timeline(timeline) => self.timeline = Some(timeline),
+            Comment::HeapHistory(history) => self.heap_history = Some(history),
+            Comment::Caveat(caveat) if self.profile.caveats.len() < MOST_CAVEATS => {
+                self.profile.caveats.push(printable(caveat).into());
+            }
+            Comment::Caveat(_) => {}
             Comment::RanToEnd(answer) => self.ran_to_end = Some(answer),
             Comment::Failure(failure) => self.profile.failure = Some(printable(failure).into()),
             // A merged profile has several titles, and `TitleIsSafe` speaks of the one before it.
@@ -319,6 +336,9 @@ impl<'a> Decoder<'a> {
         if let Some(text) = self.timeline {
             profile.timeline = timeline::decode(text, &profile).unwrap_or_default();
         }
+        profile.heap_history = self
+            .heap_history
+            .and_then(|text| history::decode(text, &profile));
         // The first release wrote a timeline only for a recording.
         let is_recording = self.timeline.is_some();
         profile.ran_to_end = match self.ran_to_end {

@@ -1,8 +1,12 @@
 //! Takes notices and samples in time order, and passes each sample through the stages.
 
+mod heap;
 mod notices;
 mod rounds;
 
+use std::collections::BTreeMap;
+
+use unspool_linux::bpf::layout::ORIGIN_PRELOAD;
 use unspool_linux::perf::Task;
 use unspool_profile::{LabelSetId, LabelSets, Values};
 use unspool_runtimes::Name;
@@ -17,7 +21,8 @@ use super::unnamed::Unnamed;
 use super::waiting::{Stalled, Waiting};
 use super::walk::{Rules, Suspended, UserWalk, cut_at_once, walk};
 use crate::events::raw::{Cause, RawSample, UserStack};
-use crate::files::{Awaited, Files};
+use crate::files::{Awaited, FileId, Files, SampledFile};
+use crate::heap::{Heap, HeapTotals};
 use crate::processes::{Processes, SampledThread};
 use crate::stats::Stats;
 use crate::waits::{Charge, Waits};
@@ -32,6 +37,12 @@ pub(crate) struct Pipeline {
     pub(crate) stats: Stats,
     /// `None` unless waits are being recorded.
     pub(crate) waits: Option<Waits>,
+    /// `None` unless the heap is.
+    pub(crate) heap: Option<Heap>,
+    /// The stacks of allocations count in `stats`, since there are no others.
+    pub(crate) counts_allocations: bool,
+    /// Those of the stacks that the heap has brought along from the last part.
+    files_of_live_blocks: BTreeMap<FileId, SampledFile>,
     /// When the user walker last had a sample of a process with a runtime.
     pub(crate) runtime_sampled_at: u64,
     /// The last one.
@@ -52,6 +63,8 @@ pub(crate) struct Part {
     pub(crate) label_sets: LabelSets,
     pub(crate) locations: Vec<Location>,
     pub(crate) names: Vec<Name>,
+    pub(crate) files: BTreeMap<FileId, SampledFile>,
+    pub(crate) heap: Option<HeapTotals>,
     pub(crate) notes: Vec<String>,
 }
 
@@ -69,6 +82,9 @@ impl Pipeline {
             files,
             stats: Stats::default(),
             waits,
+            heap: None,
+            counts_allocations: false,
+            files_of_live_blocks: BTreeMap::new(),
             runtime_sampled_at: 0,
             crash: None,
             interner: Interner::default(),
@@ -116,7 +132,10 @@ impl Pipeline {
             self.cross_check(check);
         }
         if let UserStack::Copied(copy) = &mut user_stack
-            && !matches!(cause, Cause::StillWaiting | Cause::Dump { .. })
+            && !matches!(
+                cause,
+                Cause::StillWaiting | Cause::Dump { .. } | Cause::Allocation(_)
+            )
             && header.runtimes.get().has_runtime()
         {
             let runtimes = header.runtimes.get();
@@ -163,11 +182,16 @@ impl Pipeline {
         }
     }
 
-    /// `None` for the stack of a wait that will not come, because the thread is exiting.
+    /// `None` for the stack of a wait that will not come, because the thread is exiting, and for
+    /// that of an allocation that does not count.
     fn purpose_of(&mut self, cause: Cause, task: Task, time: u64) -> Option<Purpose> {
         match cause {
             Cause::Event(value) | Cause::Dump { number: value, .. } => Some(Purpose::Count(value)),
             Cause::Crash(signal) => Some(Purpose::Crash(signal)),
+            Cause::Allocation(event) => Some(Purpose::Allocation {
+                ticket: self.heap.as_mut()?.expect(event)?,
+                is_preloaded: event.origin == ORIGIN_PRELOAD,
+            }),
             Cause::ContextSwitch if !self.processes.is_live(task) => None,
             Cause::ContextSwitch => Some(Purpose::Wait(self.waits.as_mut()?.expect_leaving(task))),
             Cause::StillWaiting => Some(Purpose::Wait(
@@ -205,8 +229,10 @@ impl Pipeline {
     }
 
     fn count(&mut self, mixed: &MixedSample<'_>, interned: InternedSample) {
-        if matches!(interned.purpose, Purpose::Crash(_)) {
-            return;
+        match interned.purpose {
+            Purpose::Crash(_) => return,
+            Purpose::Allocation { .. } if !self.counts_allocations => return,
+            _ => {}
         }
         let stack = self.interner.stacks.get(interned.stack);
         match (&mixed.user, stack.end) {
@@ -253,6 +279,11 @@ impl Pipeline {
                 }),
                 (Purpose::Wait(ticket), Some(waits)) => waits.resolve(ticket, thread, stack),
                 (Purpose::Wait(_), None) => {}
+                (Purpose::Allocation { ticket, .. }, _) => {
+                    if let Some(heap) = &mut self.heap {
+                        heap.resolve(ticket, thread, stack);
+                    }
+                }
                 (Purpose::Crash(signal), _) => {
                     self.crash = Some(Crash {
                         signal,
@@ -262,6 +293,7 @@ impl Pipeline {
                 }
             }
         }
+        self.settle_heap();
         if let Some(waits) = &mut self.waits
             && !waits.charges.is_empty()
         {

@@ -19,12 +19,17 @@ impl Pipeline {
                 Notice::Resumed(task) => waits.resumed(task, time),
                 Notice::SwitchesLost => waits.switches_lost(time),
                 Notice::Change(Change::Exited(task)) => waits.forget(task),
-                Notice::Change(_) => {}
+                Notice::Change(_) | Notice::Heap(_) => {}
             }
             self.charge_waits_without_stack();
         }
-        if let Notice::Change(change) = notice {
-            self.processes.apply(time, change, &mut self.files);
+        match notice {
+            Notice::Change(change) => {
+                self.processes.apply(time, change, &mut self.files);
+                self.pass_news(time);
+            }
+            Notice::Heap(message) => self.take_message(&message),
+            _ => {}
         }
     }
 

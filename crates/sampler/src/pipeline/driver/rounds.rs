@@ -45,6 +45,7 @@ impl Pipeline {
             drop(evicted);
         }
         self.processes.publish(&self.files);
+        self.pass_news(now);
         self.processes.expire(now);
         self.processes.review_mounts(now, &mut self.files);
         self.files.end_round(now);
@@ -66,15 +67,18 @@ impl Pipeline {
         self.interner.stacks.report_use(&self.files);
         let next = self.interner.successor();
         let ended = std::mem::replace(&mut self.interner, next);
-        let part = Part {
+        let mut part = Part {
             threads: self.processes.take_sampled_threads(now),
             stacks: ended.stacks.stacks,
             label_sets: std::mem::take(&mut self.label_sets),
             locations: ended.stacks.locations,
             names: ended.names.by_id(),
+            files: self.files.share_sampled(),
+            heap: None,
             notes: ended.names.notes.iter().cloned().collect(),
         };
         self.carry_over_waiting(&part);
+        self.carry_over_heap(&mut part);
         part
     }
 

@@ -21,7 +21,8 @@ use super::runtimes::SharedRuntimes;
 use super::selection::Selection;
 use super::serials::Serials;
 use super::space::AddressSpace;
-use crate::files::Files;
+use crate::files::{Files, is_anonymous};
+use crate::heap::News;
 use crate::options::Options;
 
 /// A thread runs on in the kernel after its exit record, and is remembered for this many
@@ -69,6 +70,8 @@ pub(crate) struct Processes {
     opening: FxHashMap<usize, (u32, SharedRuntimes)>,
     /// By [`ThreadId`].
     sampled_threads: Vec<SampledThread>,
+    /// What has become of processes since this was last emptied, if the heap is recorded.
+    pub(crate) news: Option<Vec<News>>,
     saw_exit: bool,
     saw_pressing_change: bool,
 }
@@ -96,6 +99,7 @@ impl Processes {
             handed_off: Vec::new(),
             opening: FxHashMap::default(),
             sampled_threads: Vec::new(),
+            news: options.heap.as_ref().map(|_| Vec::new()),
             saw_exit: false,
             saw_pressing_change: false,
         }
@@ -110,6 +114,13 @@ impl Processes {
             mappings.read_from_proc(pid, shared);
         });
         self.describe(pid);
+        self.tell(|| News::Attached(pid));
+    }
+
+    fn tell(&mut self, news: impl FnOnce() -> News) {
+        if let Some(all) = &mut self.news {
+            all.push(news());
+        }
     }
 
     /// Starts to follow our own child, from its exec on.
@@ -155,6 +166,13 @@ impl Processes {
             mappings.published.is_strict || !mappings.runtimes.is_empty()
         });
         self.saw_pressing_change |= is_pressing == Some(true);
+        if is_pressing.is_some() && !is_anonymous(&mapped) {
+            self.tell(|| News::Mapped {
+                task,
+                mapped: mapped.clone(),
+                time,
+            });
+        }
         if let Some(process) = self.by_pid.get_mut(&task.pid)
             && process.described.awaits_executable
         {
@@ -186,6 +204,10 @@ impl Processes {
         forked.add_thread(child.tid, name);
         self.insert(child.pid, forked);
         self.after_change(child.pid);
+        self.tell(|| News::Forked {
+            parent: parent.pid,
+            child: child.pid,
+        });
     }
 
     /// Nothing is left of the old program: neither its mappings nor its other threads.
@@ -198,6 +220,7 @@ impl Processes {
         }
         process.described.awaits_executable = self.selection.describes;
         self.insert(pid, process);
+        self.tell(|| News::Replaced(pid));
     }
 
     fn exit(&mut self, task: Task, time: u64) {
@@ -215,6 +238,7 @@ impl Processes {
         if process.live_threads == 0 {
             process.mappings = Mappings::default();
             self.saw_exit = true;
+            self.tell(|| News::Ended(task.pid));
         }
         self.exits.push_back((time, task));
     }

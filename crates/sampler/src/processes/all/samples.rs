@@ -126,6 +126,24 @@ impl Processes {
         ThreadId(self.sampled_threads.len() as u32 - 1)
     }
 
+    /// The same for a thread that holds memory. Its later samples get that id too, so that a thread
+    /// does not come to have one for each part.
+    pub(crate) fn carry_thread(&mut self, old: &SampledThread) -> ThreadId {
+        let mut carried = old.clone();
+        let next = ThreadId(self.sampled_threads.len() as u32);
+        if let Some(process) = self.by_pid.get_mut(&old.thread.pid)
+            && let Some(state) = process.threads.get_mut(&old.thread.tid)
+            && **state.shown_name() == *old.thread.name
+        {
+            carried.description = process.described.description.clone();
+            let id = *state.id.get_or_insert(next);
+            if id != next {
+                return id;
+            }
+        }
+        self.add_sampled_thread(carried)
+    }
+
     /// Lets one more sample of each excluded process through, which has it described again.
     fn review_excluded(&mut self) {
         for (&pid, process) in &mut self.by_pid {

@@ -9,7 +9,7 @@ use unspool_agent::{Store, StoreConfig, parse_label};
 use unspool_store::{Matcher, Retention};
 
 use super::push;
-use crate::flags::{address, duration, naming, sampling, size};
+use crate::flags::{address, duration, heap, naming, sampling, size};
 
 #[derive(clap::Args)]
 #[command(
@@ -24,6 +24,8 @@ pub(crate) struct Arguments {
     /// Samples per second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19)]
     pub(super) frequency: u32,
+    #[command(flatten)]
+    pub(super) heap: heap::Arguments,
     /// Close a profile this often
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
     pub(super) interval: Duration,

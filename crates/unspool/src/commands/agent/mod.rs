@@ -30,7 +30,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let push = arguments.pushing.config(arguments.data.as_deref())?;
 
     let signals = Signals::take_over().context("cannot handle signals")?;
-    let launch = arguments.sampling.prepare(&signals)?;
+    options.heap = arguments.heap.options(&arguments.sampling.command())?;
+    let launch = arguments.sampling.prepare(&signals, &options)?;
     let store = arguments.open_store()?;
     let server = arguments.listen.map(Server::bind).transpose()?;
 
@@ -66,8 +67,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(status) => return Ok(status),
     };
     terminal::note(format_args!(
-        "recording {title} at {} Hz into {}",
+        "recording {title} at {} Hz{} into {}",
         options.frequency,
+        if arguments.heap.heap {
+            ", with its heap,"
+        } else {
+            ""
+        },
         destinations.join(" and ")
     ));
 

@@ -113,7 +113,7 @@ fn supervise(arguments: &Arguments, outputs: &Outputs) -> Result<ExitCode> {
         words: &arguments.command,
         as_root: arguments.as_root,
     };
-    let launch = command.prepare(&signals)?;
+    let launch = command.prepare(&signals, Vec::new())?;
     let own_pid = launch.pid();
     let mut supervisor = Supervisor::seize(own_pid).context(
         "cannot trace the command; ptrace is forbidden here, or another debugger has it",

@@ -9,13 +9,13 @@ use unspool_linux::perf::Trigger;
 use unspool_sampler::Options;
 
 use super::event;
-use crate::flags::{duration, naming, sampling};
+use crate::flags::{duration, heap, naming, sampling};
 use crate::launch::sudo;
 use crate::output::{privacy, terminal};
 
 #[derive(clap::Args)]
 #[command(
-    group(ArgGroup::new("trigger").args(["off_cpu", "wall", "event"])),
+    group(ArgGroup::new("trigger").args(["off_cpu", "wall", "heap", "event"])),
     override_usage = "unspool record [OPTIONS] \
                       (-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a)"
 )]
@@ -39,6 +39,8 @@ pub(crate) struct Arguments {
     /// Record running and waiting together
     #[arg(long)]
     wall: bool,
+    #[command(flatten)]
+    heap: heap::Arguments,
     /// Record page-faults, a hardware counter such as cycles or cache-misses, or the calls of
     /// uprobe:FILE:SYMBOL
     #[arg(short, long)]
@@ -88,12 +90,18 @@ impl Arguments {
             Some(text) => event::parse(text, self.period, &self.naming, &self.sampling)?,
             None if self.off_cpu => Trigger::OffCpu,
             None if self.wall => Trigger::Wall,
+            None if self.heap.heap => Trigger::Heap,
             None => Trigger::Cpu,
         };
+        options.heap = self.heap.options(&self.sampling.command())?;
         if self.frequency.is_some() && self.event.is_some() {
             terminal::note("-F does not apply to --event; --period takes one event in so many");
         } else if self.frequency.is_some() && self.off_cpu {
             terminal::note("-F does not apply to --off-cpu, which measures every wait");
+        } else if self.frequency.is_some() && self.heap.heap {
+            terminal::note(
+                "-F does not apply to --heap; --heap-interval takes one sample in so many bytes",
+            );
         }
         Ok(options)
     }

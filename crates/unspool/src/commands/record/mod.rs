@@ -46,7 +46,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let signals = Signals::take_over().context("cannot handle signals")?;
     let mut options = arguments.options()?;
-    let launch = arguments.sampling.prepare(&signals)?;
+    let launch = arguments.sampling.prepare(&signals, &options)?;
     options.sees_crashes = launch.is_some();
     let target = arguments.sampling.target(launch.as_ref());
     // The title has the arguments that name files, and the command may remove those once it runs.
@@ -129,6 +129,8 @@ fn announce(arguments: &Arguments, title: &str, session: &Session, frequency: u3
     }
     let what = if session.measure().is_samples() {
         format!("at {frequency} Hz")
+    } else if session.measure().is_of_heap() {
+        "(heap)".into()
     } else {
         format!("({})", session.measure().name)
     };
@@ -162,6 +164,7 @@ fn sample_until_ended(
             until.saturating_duration_since(Instant::now()),
             ending.as_fd(),
         )?;
+        terminal::notes(session.take_urgent_notes());
         let now = Instant::now();
         if woken.by_interrupt || now >= until {
             if let Some(reason) = ending.reason() {

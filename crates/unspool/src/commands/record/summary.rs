@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use serde_json::json;
 use unspool_profile::{Profile, counted, grouped};
-use unspool_sampler::Stats;
+use unspool_sampler::{HeapStats, Stats};
 use unspool_session::Crash;
 
 use crate::flags::sampling;
 use crate::launch::exit_status::signal_name;
 use crate::output::report::{cuts, function_table};
-use crate::output::stack;
 use crate::output::table::{share, width_of};
 use crate::output::terminal::{note, say};
+use crate::output::{heap, stack};
 
 /// Any program waits for a few milliseconds as it starts, so a shorter recording than this does not
 /// show that its target mostly waits.
@@ -35,9 +35,10 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
     let complete = whole - cuts.iter().map(|&(_, count)| count).sum::<u64>();
     note(headline(profile, stats, &share(complete, whole)));
     for (reason, count) in cuts {
-        let amount = match measure.seconds() {
-            Some(_) => profile.amount(count as f64),
-            None => grouped(count),
+        let amount = if measure.seconds().is_some() || measure.is_of_heap() {
+            profile.amount(count as f64)
+        } else {
+            grouped(count)
         };
         note(format_args!(
             "{amount} cut ({}): {reason}",
@@ -45,6 +46,9 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
         ));
     }
 
+    if let Some(heap) = &stats.heap {
+        return print_heap(profile, heap);
+    }
     if measure.is_samples() {
         if let Some(hint) = stolen_time(profile, stats) {
             note(hint);
@@ -56,6 +60,41 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
         note("the events came faster than their stacks could be taken; raise --period");
     }
 
+    print_hottest(profile);
+}
+
+/// The totals, and who holds the memory at the end; or at the peak, if nothing is left.
+fn print_heap(profile: &Profile, stats: &HeapStats) {
+    if stats.unfollowed > 0 {
+        let count = counted(stats.unfollowed, "sampled block");
+        note(format_args!(
+            "{count} could not be followed to a free, and never count as in use"
+        ));
+    }
+    if stats.lost_frees > 0 {
+        let count = counted(stats.lost_frees, "free");
+        note(format_args!(
+            "{count} went unseen; no block that one may have been of counts as in use"
+        ));
+    }
+    if stats.allocations == 0 {
+        return note("no allocation was sampled; a lower --heap-interval, such as 4K, takes more");
+    }
+    let mut profile = profile.clone();
+    let Some([at_end, at_peak, allocated]) = heap::views(&mut profile) else {
+        return;
+    };
+    let mut order = [allocated, at_peak, at_end];
+    // The table is of the last that is named.
+    order.sort_by_key(|view| profile.total_of(view.measure) > 0);
+    for view in &order {
+        note(&view.heading);
+        profile.choose_measure(view.measure);
+    }
+    print_hottest(&profile);
+}
+
+fn print_hottest(profile: &Profile) {
     let mut hottest = profile.hottest(HOTTEST);
     hottest.retain(|hot| hot.self_count > 0);
     for line in function_table(profile, &hottest, width_of(io::stderr())) {
@@ -91,6 +130,8 @@ fn headline(profile: &Profile, stats: &Stats, complete_share: &str) -> String {
     let measure = profile.measure();
     let what = if measure.is_samples() {
         counted(stats.samples, "sample")
+    } else if measure.is_of_heap() {
+        counted(stats.samples, "sampled allocation")
     } else if let Some(unit) = measure.seconds() {
         let seconds = profile.total() as f64 * unit;
         let waits = counted(stats.waits, "wait");
@@ -182,6 +223,14 @@ pub(super) fn write_json(stats: &Stats, duration: Duration, out: &mut dyn Write)
         "tables_evicted": stats.tables_evicted,
         "verified_instructions": stats.verified_instructions,
     });
+    if let Some(heap) = &stats.heap {
+        json["heap"] = json!({
+            "allocations": heap.allocations,
+            "unfollowed": heap.unfollowed,
+            "lost_frees": heap.lost_frees,
+            "in_doubt": heap.in_doubt,
+        });
+    }
     if stats.cross_checked + stats.cross_check_failures > 0 {
         json["cross_checked"] = stats.cross_checked.into();
         json["cross_check_failures"] = stats.cross_check_failures.into();

@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Map, Value, json};
-use unspool_profile::{Comparison, Profile};
+use unspool_profile::{Comparison, Measure, Profile};
 use unspool_store::Reader;
 
 use super::parameters::{Parameters, Result};
@@ -57,12 +57,23 @@ pub(super) fn span(store: &Reader) -> Result<Value> {
     })
 }
 
+pub(super) fn measures(store: &Reader) -> Result<Value> {
+    let describe = |measure: Measure| json!({ "name": measure.name, "unit": measure.unit, "is_level": measure.is_level() });
+    Ok(store.measures()?.into_iter().map(describe).collect())
+}
+
 pub(super) fn labels(store: &Reader, given: &Parameters) -> Result<Value> {
     let limit = given.limit()?;
     let mut labels = Map::new();
-    for (name, values) in store.labels(&given.query()?)? {
+    let query = given.query()?;
+    let key = if query.measure.is_samples() {
+        "seconds"
+    } else {
+        "amount"
+    };
+    for (name, values) in store.labels(&query)? {
         let busiest = values.into_iter().take(limit);
-        let busiest = busiest.map(|share| json!({ "value": share.value, "seconds": share.amount }));
+        let busiest = busiest.map(|share| json!({ "value": share.value, key: share.amount }));
         labels.insert(name, busiest.collect());
     }
     Ok(labels.into())
@@ -74,9 +85,14 @@ pub(super) fn series(store: &Reader, given: &Parameters) -> Result<Value> {
     let query = given.query()?;
     let limit = given.number("limit", 8, 100)? as usize;
     let series = store.series(&query, by, steps, limit)?;
+    let key = if query.measure.is_samples() {
+        "seconds"
+    } else {
+        "amounts"
+    };
     let mut values = Vec::new();
     for row in &series.rows {
-        values.push(json!({ "value": row.value, "seconds": row.amounts }));
+        values.push(json!({ "value": row.value, key: row.amounts }));
     }
     Ok(json!({
         "start": unix_seconds(series.start),

@@ -3,14 +3,16 @@
 use std::fmt::Display;
 
 use hyper::StatusCode;
+use unspool_profile::Measure;
 use unspool_store::{Query, parse_range};
 
 use crate::output::http::Request;
 
-const PARAMETERS: [&str; 9] = [
+const PARAMETERS: [&str; 10] = [
     "since",
     "until",
     "where",
+    "sample_type",
     "base_since",
     "base_until",
     "base_where",
@@ -46,7 +48,8 @@ impl Failure {
 impl From<unspool_store::Error> for Failure {
     fn from(error: unspool_store::Error) -> Self {
         let status = match error {
-            unspool_store::Error::UnknownLabel { .. } => StatusCode::BAD_REQUEST,
+            unspool_store::Error::UnknownLabel { .. }
+            | unspool_store::Error::UnknownMeasure { .. } => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, format_args!("cannot query the store: {error}"))
@@ -108,7 +111,7 @@ impl Parameters {
     pub(super) fn query(&self) -> Result<Query> {
         let seconds_ago = self.last("seconds").map(|count| format!("{count}s"));
         let since = self.last("since").or(seconds_ago.as_deref());
-        parse_query(since, self.last("until"), self.all("where"))
+        parse_query(since, self.last("until"), self.all("where"), self.measure())
     }
 
     /// Those that they are to be compared with.
@@ -117,7 +120,13 @@ impl Parameters {
             self.last("base_since"),
             self.last("base_until"),
             self.all("base_where"),
+            self.measure(),
         )
+    }
+
+    fn measure(&self) -> Measure {
+        self.last("sample_type")
+            .map_or_else(Measure::samples, Measure::named)
     }
 }
 
@@ -125,6 +134,7 @@ fn parse_query<'a>(
     since: Option<&str>,
     until: Option<&str>,
     filters: impl Iterator<Item = &'a str>,
+    measure: Measure,
 ) -> Result<Query> {
     let range = parse_range(since, until).map_err(Failure::bad_request)?;
     let mut matchers = Vec::new();
@@ -138,6 +148,6 @@ fn parse_query<'a>(
         since: range.since,
         until: range.until,
         matchers,
-        ..Query::default()
+        measure,
     })
 }

@@ -7,7 +7,7 @@ use hyper::StatusCode;
 use hyper::header::{CONTENT_SECURITY_POLICY, HeaderValue};
 use serde_json::Value;
 use unspool_agent::query_profile;
-use unspool_profile::{Comparison, Format, Normalization, Profile};
+use unspool_profile::{Comparison, Format, Measure, Normalization, Profile};
 use unspool_store::{Query, Reader};
 use unspool_symbols::Options;
 
@@ -100,6 +100,7 @@ impl Source {
         let answer = match path {
             "/api/diff" => json::changes(&self.comparison(given)?, given.limit()?),
             "/api/span" => json::span(&Reader::open(folder)?)?,
+            "/api/measures" => json::measures(&Reader::open(folder)?)?,
             "/api/labels" => json::labels(&Reader::open(folder)?, given)?,
             "/api/series" => json::series(&Reader::open(folder)?, given)?,
             _ => return Err(not_found()),
@@ -115,7 +116,22 @@ impl Source {
             }
             Self::File { download, .. } => {
                 refuse_filters(query)?;
-                Ok(Cow::Borrowed(download))
+                if query.measure.is_samples() {
+                    return Ok(Cow::Borrowed(download));
+                }
+                let name = &query.measure.name;
+                let mut profile = Profile::clone(download);
+                let id = match name.as_str() {
+                    Measure::PEAK_SPACE => profile.add_peak_measure(),
+                    _ => profile.measure_named(name),
+                };
+                let id = id.ok_or_else(|| {
+                    Failure::bad_request(format_args!(
+                        "the profile has no sample type called {name}"
+                    ))
+                })?;
+                profile.choose_measure(id);
+                Ok(Cow::Owned(profile))
             }
         }
     }
@@ -129,7 +145,13 @@ impl Source {
         if profile.samples.is_empty() {
             return Err(Failure::bad_request("the range has no samples to compare"));
         }
-        Comparison::new(&base, &profile, Normalization::Duration).map_err(Failure::bad_request)
+        // A level does not grow with the length of its range.
+        let normalization = if profile.measure().is_level() {
+            Normalization::None
+        } else {
+            Normalization::Duration
+        };
+        Comparison::new(&base, &profile, normalization).map_err(Failure::bad_request)
     }
 }
 

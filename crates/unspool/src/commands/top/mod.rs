@@ -61,11 +61,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     invoker::take_descriptors();
     arguments.naming.check()?;
     let signals = Signals::take_over().context("cannot handle signals")?;
-    let launch = away_from_terminal(|| arguments.sampling.prepare(&signals))?;
-    let target = arguments.sampling.target(launch.as_ref());
     let options = arguments
         .sampling
         .options(arguments.frequency, &arguments.naming.debug_folders);
+    let launch = away_from_terminal(|| arguments.sampling.prepare(&signals, &options))?;
+    let target = arguments.sampling.target(launch.as_ref());
     let title = arguments
         .sampling
         .title(&target, privacy::Arguments::default());

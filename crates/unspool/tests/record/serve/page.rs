@@ -20,7 +20,7 @@ fn point_in_chart(page: &mut Browser, share: f64) -> [f64; 2] {
     let point = page.eval(&format!(
         "{{
             const box = document.getElementById('chart').getBoundingClientRect();
-            const margin = 44;
+            const margin = 68;
             [box.left + margin + (box.width - margin) * {share}, box.top + 50];
         }}"
     ));

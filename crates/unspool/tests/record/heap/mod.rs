@@ -1,0 +1,8 @@
+//! `--heap`, against programs that make known allocations.
+
+mod agent;
+mod languages;
+mod outputs;
+mod preloaded;
+mod probes;
+mod truth;
