@@ -6,6 +6,7 @@ mod bench;
 mod busy_host;
 mod figures;
 mod formats;
+mod heap;
 mod per_sample;
 mod probe;
 mod programs;
@@ -60,6 +61,8 @@ enum Section {
     Whole,
     /// Storms of context switches and of probed calls
     Waits,
+    /// The cost and accuracy of a profile of the heap
+    Heap,
     /// Size and build time of tables
     Tables,
     /// Our table beside SFrame and a perfect hash
@@ -112,6 +115,7 @@ fn main() -> Result<()> {
             Section::Slowdown => slowdown::run(&bench),
             Section::Whole => whole::run(&bench),
             Section::Waits => waits::run(&bench),
+            Section::Heap => heap::run(&bench),
             Section::Tables => tables::run(&bench),
             Section::Formats => formats::run(&bench),
             Section::Scale => scale::run(&bench),

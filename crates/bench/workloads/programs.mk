@@ -14,7 +14,10 @@ $(shell mkdir -p $(OUT))
 $(OUT)/stacks $(OUT)/stacks-fp: $(HERE)/stacks.c $(HERE)/turns.h
 	gcc $(FLAGS) $(FRAMES) $< -o $@
 
-$(OUT)/switches $(OUT)/scale: $(OUT)/%: $(HERE)/%.c
+$(OUT)/switches $(OUT)/scale $(OUT)/allocations: $(OUT)/%: $(HERE)/%.c
+	gcc $(FLAGS) $< -o $@
+
+$(OUT)/traffic: crates/unspool/tests/record/programs/heap/traffic.c
 	gcc $(FLAGS) $< -o $@
 
 $(OUT)/scale.so: $(HERE)/scale.c

@@ -280,8 +280,7 @@ impl Policy {
                  what its native code takes from malloc can"
             ));
         }
-        if found.is_python && !process.has_preload && !process.is_expected && self.preload.is_none()
-        {
+        if found.is_python && self.preload.is_none() {
             self.caveat(format!(
                 "{name} has Python's small objects counted by the arena, as each is mapped"
             ));

@@ -20,6 +20,8 @@ use crate::output::{heap, stack};
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 /// How many functions are listed.
 const HOTTEST: usize = 8;
+/// How many are for each of the two moments of a heap.
+const HOLDERS: usize = 5;
 /// How many lines of the stack of a crash are.
 const CRASH_LINES: usize = 40;
 
@@ -60,10 +62,10 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
         note("the events came faster than their stacks could be taken; raise --period");
     }
 
-    print_hottest(profile);
+    print_hottest(profile, HOTTEST);
 }
 
-/// The totals, and who holds the memory at the end; or at the peak, if nothing is left.
+/// The totals, and who holds the memory at the peak and at the end.
 fn print_heap(profile: &Profile, stats: &HeapStats) {
     if stats.unfollowed > 0 {
         let count = counted(stats.unfollowed, "sampled block");
@@ -84,18 +86,16 @@ fn print_heap(profile: &Profile, stats: &HeapStats) {
     let Some([at_end, at_peak, allocated]) = heap::views(&mut profile) else {
         return;
     };
-    let mut order = [allocated, at_peak, at_end];
-    // The table is of the last that is named.
-    order.sort_by_key(|view| profile.total_of(view.measure) > 0);
-    for view in &order {
+    note(&allocated.heading);
+    for view in [at_peak, at_end] {
         note(&view.heading);
         profile.choose_measure(view.measure);
+        print_hottest(&profile, HOLDERS);
     }
-    print_hottest(&profile);
 }
 
-fn print_hottest(profile: &Profile) {
-    let mut hottest = profile.hottest(HOTTEST);
+fn print_hottest(profile: &Profile, limit: usize) {
+    let mut hottest = profile.hottest(limit);
     hottest.retain(|hot| hot.self_count > 0);
     for line in function_table(profile, &hottest, width_of(io::stderr())) {
         say(line);
