@@ -93,6 +93,7 @@ HELPER(35, u64, get_current_task, (void));
 HELPER(67, long, get_stack, (void *context, void *to, u32 size, u64 flags));
 HELPER(112, long, probe_read_user, (void *to, u32 size, u64 from));
 HELPER(113, long, probe_read_kernel, (void *to, u32 size, const void *from));
+HELPER(114, long, probe_read_user_str, (void *to, u32 size, u64 from));
 HELPER(130, long, ringbuf_output, (void *ring, void *data, u64 size, u64 flags));
 HELPER(131, void *, ringbuf_reserve, (void *ring, u64 size, u64 flags));
 HELPER(132, void, ringbuf_submit, (void *data, u64 flags));

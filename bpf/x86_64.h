@@ -95,6 +95,9 @@ INLINE u64 thread_pointer(struct task_struct *task) {
 // How far below the thread pointer the control block may start. Its address is what `pthread_self` returns.
 enum { THREAD_BELOW_POINTER = 0 };
 
+// Where the control block points to the thread's vector of modules that have thread-local variables.
+enum { MODULES_IN_TLS = 8 };
+
 // Where a Go program keeps the running goroutine, from the thread pointer.
 enum { GOROUTINE_IN_TLS = -8 };
 

@@ -12,7 +12,20 @@ struct loaded {
   const Elf64_Phdr *segments;
   u16 segment_count;
 };
-int dl_iterate_phdr(int (*visit)(struct loaded *, size_t, void *), void *data);
+typedef int iterator(int (*visit)(struct loaded *, size_t, void *), void *data);
+iterator dl_iterate_phdr;
+
+// The starts of `struct link_map` and `struct r_debug`, which glibc's loader exports for debuggers.
+struct link {
+  u64 bias;
+  const char *name;
+  const Elf64_Dyn *dynamic;
+  struct link *next;
+};
+extern struct {
+  int version;
+  struct link *first;
+} _r_debug __attribute__((weak, visibility("default")));
 
 static struct module module_of(const struct loaded *loaded) {
   struct module module = {.bias = loaded->bias, .start = -1, .segments = loaded->segments};
@@ -91,6 +104,16 @@ void *definition_in(const struct module *module, const char *name) {
   return ((void *(*)(u64, void *))address)(0, NULL);
 }
 
+// The C library's own `dl_iterate_phdr`. ThreadSanitizer puts one in front of it, and allocates before that works.
+static iterator *own_iterator(void) {
+  for (struct link *link = &_r_debug ? _r_debug.first : NULL; link; link = link->next) {
+    struct module module = {.bias = link->bias, .start = link->bias, .dynamic = link->dynamic};
+    if (symbol_in(&module, "gnu_get_libc_version"))
+      return definition_in(&module, "dl_iterate_phdr");
+  }
+  return dl_iterate_phdr;
+}
+
 struct search {
   const char *name;
   int has_begun;
@@ -112,13 +135,13 @@ static int search_module(struct loaded *loaded, size_t size, void *data) {
 
 void *next_definition(const char *name, struct module *owner) {
   struct search search = {.name = name, .owner = owner};
-  dl_iterate_phdr(search_module, &search);
+  own_iterator()(search_module, &search);
   return search.found;
 }
 
 void *first_definition(const char *name, struct module *owner) {
   struct search search = {.name = name, .has_begun = 1, .owner = owner};
-  dl_iterate_phdr(search_module, &search);
+  own_iterator()(search_module, &search);
   return search.found;
 }
 
@@ -196,5 +219,5 @@ void redirect(const struct module *allocator, const struct redirection *function
     overwrite(allocator, (u64 *)&symbol->st_value, (u64)function->wrapper - allocator->bias);
   }
   struct redirections all = {allocator, functions, count};
-  dl_iterate_phdr(rebind_module, &all);
+  own_iterator()(rebind_module, &all);
 }

@@ -9,7 +9,7 @@
 
 extern char **environ;
 
-// If unspool takes no report for this many tenths of a second, it has been killed or stopped, and all give up on it.
+// If unspool takes no report for this many tenths of a second, it has been stopped, and all give up on it.
 enum { PATIENCE = 100 };
 
 static struct channel *channel;
@@ -25,6 +25,35 @@ static void ring_bell(void) {
   system_call(__NR_futex, (long)&channel->bell, FUTEX_WAKE, 1, 0, 0, 0);
 }
 
+static const char *channel_path(void) {
+  for (char **variable = environ; *variable; variable++) {
+    const char *wanted = "UNSPOOL_HEAP_CHANNEL=", *text = *variable;
+    while (*wanted && *wanted == *text) {
+      wanted++;
+      text++;
+    }
+    if (!*wanted)
+      return text;
+  }
+  return NULL;
+}
+
+// Negative if it cannot be opened.
+static long open_channel_file(void) {
+  const char *path = environ ? channel_path() : NULL;
+  return path ? system_call(__NR_openat, AT_FDCWD, (long)path, O_RDWR | O_CLOEXEC, 0, 0, 0) : -1;
+}
+
+// It keeps the file locked for as long as it lives.
+static int has_unspool_died(void) {
+  long descriptor = open_channel_file();
+  if (descriptor < 0)
+    return 0;
+  int is_unlocked = !system_call(__NR_flock, descriptor, LOCK_SH | LOCK_NB, 0, 0, 0, 0);
+  system_call(__NR_close, descriptor, 0, 0, 0, 0, 0);
+  return is_unlocked;
+}
+
 static void await_handled(u64 ticket) {
   struct __kernel_timespec tenth = {.tv_nsec = 100000000};
   u64 handled = __atomic_load_n(&channel->handled, __ATOMIC_ACQUIRE);
@@ -38,7 +67,7 @@ static void await_handled(u64 ticket) {
     u64 latest = __atomic_load_n(&channel->handled, __ATOMIC_ACQUIRE);
     if (latest != handled)
       timeouts = 0;
-    else if (timeouts >= PATIENCE)
+    else if (timeouts >= PATIENCE || (timeouts && has_unspool_died()))
       __atomic_store_n(&channel->state, CHANNEL_ABANDONED, __ATOMIC_RELAXED);
     handled = latest;
   }
@@ -123,22 +152,8 @@ void report_fork(void) {
     report(MESSAGE_STARTED, NULL, 0, 0);
 }
 
-static const char *channel_path(void) {
-  for (char **variable = environ; *variable; variable++) {
-    const char *wanted = "UNSPOOL_HEAP_CHANNEL=", *text = *variable;
-    while (*wanted && *wanted == *text) {
-      wanted++;
-      text++;
-    }
-    if (!*wanted)
-      return text;
-  }
-  return NULL;
-}
-
 int open_channel(void) {
-  const char *path = channel_path();
-  long descriptor = path ? system_call(__NR_openat, AT_FDCWD, (long)path, O_RDWR | O_CLOEXEC, 0, 0, 0) : -1;
+  long descriptor = open_channel_file();
   if (descriptor < 0)
     return 0;
   channel = map_memory(sizeof *channel, descriptor);

@@ -115,8 +115,11 @@ impl Metrics {
     /// `1,234 samples; 0 lost, 0 dropped`
     pub fn summary(&self) -> String {
         let state = self.state();
+        let of_heap = state.stats.heap.as_ref().map_or(String::new(), |heap| {
+            format!("; {} sampled", counted(heap.allocations, "allocation"))
+        });
         format!(
-            "{}; {} lost, {} dropped",
+            "{}; {} lost, {} dropped{of_heap}",
             counted(state.stats.samples, "sample"),
             grouped(state.stats.lost),
             grouped(state.dropped_for_backlog + state.dropped_for_store)

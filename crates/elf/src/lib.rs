@@ -22,7 +22,7 @@ pub use arch::Arch;
 #[cfg(feature = "std")]
 pub use read::{
     BuildId, DebugSearch, Dynamic, Elf, Error, Reach, Result, Section, Segment, SegmentKind,
-    Source, UsdtProbe, find_member, go, path_of, resolve,
+    Source, ThreadLocalBlock, UsdtProbe, find_member, go, path_of, resolve,
 };
 #[cfg(feature = "std")]
 pub use rewrite::{Rewrite, Strip};

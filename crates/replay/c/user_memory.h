@@ -49,3 +49,15 @@ static long probe_read_user(void *to, u32 size, u64 from) {
   }
   return 0;
 }
+
+static long probe_read_user_str(void *to, u32 size, u64 from) {
+  char *text = to;
+  for (u32 length = 0; length < size; length++) {
+    if (probe_read_user(&text[length], 1, from + length))
+      return -EFAULT;
+    if (!text[length])
+      return length + 1;
+  }
+  text[size - 1] = 0;
+  return size;
+}

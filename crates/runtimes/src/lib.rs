@@ -8,7 +8,9 @@
 //! | --- | --- |
 //! | `runtime.rs` | The trait, and what its methods are given |
 //! | `list.rs` | Every runtime, and how a file is found to hold one |
-//! | `python/`, `hotspot/`, `v8/` | One runtime each, with its C in `bpf/runtimes/` |
+//! | `python/`, `hotspot/`, `v8/`, `ruby/`, `php/`, `perl/` | One runtime each, with its C in `bpf/runtimes/` |
+//! | `script/` | What the last three have in common |
+//! | `settled.rs` | Which of an interpreter's frames hold for a sample that is read late |
 //! | `process.rs` | Calls the runtimes of one process |
 //! | `generated/` | Steps generated code that no runtime steps |
 //! | `code_log/` | Perf maps and jitdumps, and the thread that reads them |
@@ -22,12 +24,17 @@ mod list;
 mod memory;
 mod names;
 mod native_code;
+mod perl;
+mod php;
 mod process;
 mod python;
 mod readings;
 mod request;
+mod ruby;
 mod runtime;
 mod sample;
+mod script;
+mod settled;
 mod started;
 mod unsupported;
 mod v8;

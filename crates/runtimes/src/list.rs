@@ -6,9 +6,16 @@ use std::sync::Arc;
 use unspool_elf::{Dynamic, Elf, SegmentKind};
 
 use crate::file::{RuntimeFile, RuntimeKind};
-use crate::{hotspot, python, v8};
+use crate::{hotspot, perl, php, python, ruby, v8};
 
-const RUNTIMES: &[RuntimeKind] = &[python::KIND, hotspot::KIND, v8::KIND];
+const RUNTIMES: &[RuntimeKind] = &[
+    python::KIND,
+    hotspot::KIND,
+    v8::KIND,
+    ruby::KIND,
+    php::KIND,
+    perl::KIND,
+];
 
 /// What `file` holds of a runtime. This reads the file.
 pub fn recognise(file: &Elf) -> Option<Arc<RuntimeFile>> {

@@ -62,6 +62,17 @@ pub(crate) fn field<T: Pod>(bytes: &[u8], offset: u64) -> Option<T> {
     Some(bytemuck::pod_read_unaligned(bytes))
 }
 
+/// Whether `id` is what `pthread_self` gives the thread that has `thread_pointer`. That is the address
+/// of its control block, which on arm64 lies a little below the pointer.
+pub(crate) fn is_id_of_thread(id: u64, thread_pointer: u64) -> bool {
+    let furthest = if cfg!(target_arch = "aarch64") {
+        4096
+    } else {
+        0
+    };
+    (0..=furthest).contains(&thread_pointer.wrapping_sub(id))
+}
+
 impl TargetMemory for ProcessMemory {
     fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
         ProcessMemory::read_into(self, address, buffer)

@@ -21,6 +21,11 @@ pub trait NativeCode {
     /// `None` if `frame` is not in code.
     fn kind_of(&self, frame: Frame) -> Option<CodeKind>;
 
+    /// The size of the mapping that `frame` is in, or 0 if that is not known.
+    fn size_of_mapping(&self, _frame: Frame) -> u64 {
+        0
+    }
+
     /// The rule in the table of the frame's file. `None` if it is in no file that can be read.
     fn rule_of(&self, frame: Frame) -> Result<Option<Rule>, NotReady>;
 

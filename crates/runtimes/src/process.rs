@@ -199,8 +199,8 @@ impl ProcessRuntimes {
         self.state()?.runtimes.thread_name(&Thread { tid })
     }
 
-    /// The rule for the last frame of `walk`, which is in generated code that no runtime steps. It
-    /// is the first of these that there is: the jitdump's rule, one deduced from the code, one that
+    /// The rule for the last frame of `walk`, which is in generated code that no request names. It
+    /// is the first of these that there is: a runtime's rule, the jitdump's, one deduced from the code, one that
     /// leads to callers which the frame pointer would skip, and the frame pointer's.
     pub fn step_in_generated_code(
         &self,
@@ -216,6 +216,12 @@ impl ProcessRuntimes {
         let is_leaf = walk.frames.len() == 1;
         let mut unframed = None;
         if let Some(mut state) = self.state() {
+            if let Some(current) = CurrentFrame::last_of(walk, stack, time)
+                && let Some(step) = state.runtimes.step_generated(&current, code)?
+            {
+                state.generated.distrust_frame_pointers();
+                return Ok(Rule::Step(step));
+            }
             let promise = state.runtimes.frame_pointers();
             if promise == FramePointers::NotPromised {
                 let published = state.rule_in_jitdump(frame.lookup_address().0, time)?;

@@ -13,7 +13,7 @@ use unspool_unwind_build::GrowingWalk;
 use crate::code_log::Dialect;
 use crate::memory::TargetMemory;
 use crate::names::Names;
-use crate::native_code::NativeCode;
+use crate::native_code::{NativeCode, NotReady};
 use crate::readings::Items;
 use crate::request::{Lesson, Request};
 use crate::sample::{RuntimeFrames, Sample};
@@ -49,6 +49,16 @@ pub trait Runtime {
     /// the frame is stepped like any other generated code. It may add items for the frame.
     fn step(&mut self, _frame: &CurrentFrame<'_>, _items: &mut Items) -> Option<Result<Step, Cut>> {
         None
+    }
+
+    /// The same for any other frame in generated code, if its JIT has made that. This has no twin: once
+    /// it has given a rule, the kernel walker hands the process's generated code off.
+    fn step_generated(
+        &mut self,
+        _frame: &CurrentFrame<'_>,
+        _code: &dyn NativeCode,
+    ) -> Result<Option<Step>, NotReady> {
+        Ok(None)
     }
 
     /// The rules that it has worked out since the last call, and that its half in the kernel needs.
@@ -133,6 +143,13 @@ impl<'a> CurrentFrame<'a> {
             known: walk.registers.known,
             stack,
         })
+    }
+
+    /// The frame that the word of the stack at `address` returns to, if that is a return address.
+    pub fn caller_at(&self, address: u64) -> Option<Frame> {
+        let word = self.stack.read(RuntimeAddress(address)).ok()?;
+        let pc = word & (self.abi.code_mask)();
+        Some(Frame::returning_to(RuntimeAddress(pc)))
     }
 
     /// The value that a register has in this frame.

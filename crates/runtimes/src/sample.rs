@@ -80,6 +80,8 @@ pub enum NativeFrame {
     DroppedUnchecked,
     /// It stays, as the callee.
     Kept,
+    /// It is left out, and the runtime's frame is in the stack already.
+    Merged,
 }
 
 /// What the runtimes change in a native stack.
@@ -109,6 +111,15 @@ impl RuntimeFrames {
             index: index as u16,
             by,
             native: NativeFrame::DroppedUnchecked,
+        });
+    }
+
+    /// Leaves out the native frame with `index`, whose callee has been replaced by `into`.
+    pub fn merge(&mut self, index: usize, into: NameId) {
+        self.replacements.push(Replacement {
+            index: index as u16,
+            by: into,
+            native: NativeFrame::Merged,
         });
     }
 

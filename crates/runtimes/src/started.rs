@@ -11,7 +11,7 @@ use crate::code_log::Dialect;
 use crate::file::{Contents, RuntimeFile};
 use crate::memory::TargetMemory;
 use crate::names::Names;
-use crate::native_code::NativeCode;
+use crate::native_code::{NativeCode, NotReady};
 use crate::readings::{Items, Readings};
 use crate::request::Request;
 use crate::runtime::{CurrentFrame, FramePointers, Runtime, Source, Target, Thread, WaitingStack};
@@ -197,6 +197,19 @@ impl StartedRuntimes {
             }
         }
         None
+    }
+
+    pub(crate) fn step_generated(
+        &mut self,
+        current: &CurrentFrame<'_>,
+        code: &dyn NativeCode,
+    ) -> Result<Option<Step>, NotReady> {
+        for started in &mut self.runtimes {
+            if let Some(step) = started.runtime.step_generated(current, code)? {
+                return Ok(Some(step));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn read(&mut self, source: &Source<'_>, readings: &mut Readings) {

@@ -117,6 +117,7 @@ pub fn compile_generated(eh_frame: &[u8], size: u32) -> Table {
         address: VirtualAddress(16),
         size: size.into(),
         memory_size: size.into(),
+        alignment: 1,
     };
     let mut builder = Builder::new(HOST, vec![code]);
     cfi::read_generated(eh_frame, code.addresses(), &mut builder);

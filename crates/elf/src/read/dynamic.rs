@@ -136,21 +136,39 @@ impl<'a> Dynamic<'a> {
         None
     }
 
-    /// The addresses of the symbol at `index`, if it is defined here and is called `name`.
-    fn definition(&self, index: u64, name: &str) -> Option<Range<u64>> {
+    /// Whether the file was linked with glibc, and not with musl.
+    pub fn needs_glibc(&self) -> bool {
+        let size = self.value(elf::DT_STRSZ).unwrap_or(0);
+        let strings = self.read_in(elf::DT_STRTAB, 0, size).unwrap_or_default();
+        strings
+            .split(|&byte| byte == 0)
+            .any(|text| text == b"libc.so.6")
+    }
+
+    /// The value of the symbol at `index`, if it is defined here.
+    pub(super) fn defined_at(&self, index: u64) -> Option<u64> {
+        Some(self.defined_symbol(index)?.st_value.get(LE))
+    }
+
+    fn defined_symbol(&self, index: u64) -> Option<Sym64<LE>> {
         let bytes = self.read_in(
             elf::DT_SYMTAB,
             index * self.symbol_size(),
             self.symbol_size(),
         )?;
         let (symbol, _) = object::from_bytes::<Sym64<LE>>(&bytes).ok()?;
+        (symbol.st_shndx.get(LE) != elf::SHN_UNDEF).then_some(*symbol)
+    }
+
+    /// The addresses of the symbol at `index`, if it is defined here and is called `name`.
+    fn definition(&self, index: u64, name: &str) -> Option<Range<u64>> {
+        let symbol = self.defined_symbol(index)?;
         let text = self.read_in(
             elf::DT_STRTAB,
             symbol.st_name.get(LE).into(),
             name.len() as u64 + 1,
         )?;
-        if symbol.st_shndx.get(LE) == elf::SHN_UNDEF || text.strip_suffix(&[0])? != name.as_bytes()
-        {
+        if text.strip_suffix(&[0])? != name.as_bytes() {
             return None;
         }
         let start = symbol.st_value.get(LE);

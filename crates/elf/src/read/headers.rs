@@ -177,6 +177,7 @@ fn segment(header: &impl ProgramHeader<Endian = LE>) -> Option<Segment> {
         elf::PT_DYNAMIC => SegmentKind::Dynamic,
         elf::PT_GNU_EH_FRAME => SegmentKind::EhFrameHeader,
         elf::PT_GNU_SFRAME => SegmentKind::SFrame,
+        elf::PT_TLS => SegmentKind::ThreadLocal,
         _ => return None,
     };
     let (offset, size) = header.file_range(LE);
@@ -188,6 +189,7 @@ fn segment(header: &impl ProgramHeader<Endian = LE>) -> Option<Segment> {
         address: VirtualAddress(address),
         size,
         memory_size: header.p_memsz(LE).into(),
+        alignment: header.p_align(LE).into(),
     })
 }
 

@@ -13,6 +13,7 @@ mod member;
 mod section;
 mod segment;
 mod source;
+mod thread_local;
 mod usdt;
 
 pub use build_id::BuildId;
@@ -25,4 +26,5 @@ pub use member::{Reach, find_member};
 pub use section::Section;
 pub use segment::{Segment, SegmentKind};
 pub use source::Source;
+pub use thread_local::ThreadLocalBlock;
 pub use usdt::UsdtProbe;

@@ -19,6 +19,8 @@ pub enum SegmentKind {
     EhFrameHeader,
     /// `PT_GNU_SFRAME`.
     SFrame,
+    /// `PT_TLS`.
+    ThreadLocal,
 }
 
 /// A program header. Neither `offset + size` nor `address + size` overflows.
@@ -34,6 +36,8 @@ pub struct Segment {
     pub size: u64,
     /// Its length in memory, with the zeros that follow those bytes.
     pub memory_size: u64,
+    /// What its address in memory is a multiple of.
+    pub alignment: u64,
 }
 
 impl Segment {

@@ -58,6 +58,8 @@ impl Channel {
         reports: Reports,
         wake: impl Fn() + Send + 'static,
     ) -> io::Result<Self> {
+        // By this the library tells that we have not been killed.
+        preload.channel().lock()?;
         let memory = SharedMemory::of_file(preload.channel())?;
         memory
             .word(offset_of!(Shared, interval))

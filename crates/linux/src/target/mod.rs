@@ -9,6 +9,7 @@ mod launch;
 mod launched;
 mod names;
 mod refusal;
+mod robust_list;
 mod transient;
 
 pub use account::Account;
@@ -19,4 +20,5 @@ pub use launch::Launch;
 pub use launched::Launched;
 pub use names::pids_named;
 pub use refusal::{explain_refusal, explain_refusal_for_ourselves};
+pub use robust_list::robust_list;
 pub use transient::remove_abandoned_cgroups;

@@ -91,8 +91,11 @@ impl Comparison {
         })
     }
 
-    /// A count as a percentage of the earlier total.
+    /// A count as a percentage of the earlier total, or of the later one if nothing was in use before.
     pub fn percent(&self, count: f64) -> f64 {
+        if self.earlier_total == 0.0 {
+            return 100.0 * count / self.profile.total().max(1) as f64;
+        }
         100.0 * count / self.earlier_total
     }
 

@@ -40,10 +40,10 @@ impl Cost {
     pub(super) fn margin(&self, whole: &Self) -> f64 {
         // Thousands of functions are tested at once, so they divide the chance of a false alarm
         // among them, each by its share of the samples (the weighted Bonferroni correction).
-        let share = (self.before + self.after) / (whole.before + whole.after);
-        if share == 0.0 {
+        if self.before + self.after == 0.0 {
             return 0.0;
         }
+        let share = (self.before + self.after) / (whole.before + whole.after);
         let variance =
             self.variance + RUN_TO_RUN.powi(2) * (self.before.powi(2) + self.after.powi(2));
         standard_deviations(FALSE_ALARMS * share) * variance.sqrt()

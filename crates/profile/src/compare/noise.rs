@@ -4,7 +4,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{MeasureId, Profile, ThreadId};
+use crate::{Measure, MeasureId, Profile, ThreadId};
 
 /// The variance, in s² for each second, that brief changes of the machine's speed add to a time. A
 /// higher sampling rate does not lessen it.
@@ -73,20 +73,27 @@ impl Side<'_> {
         variances
     }
 
-    /// So many bytes are a Poisson count of samples, each of an interval. That overstates the variance
-    /// of blocks that are larger, and so are sampled for certain.
+    /// A block of `size` bytes is sampled with the chance `p = 1 − exp(−size / interval)`, so each of
+    /// its bytes adds `size × (1 − p) / p` to the variance. That is the interval for a small block, and
+    /// nothing for a large one. A stack's blocks are taken to be of their mean size.
     fn variances_of_heap(
         &self,
         space: MeasureId,
         groups: usize,
         group_of: impl Fn(usize) -> usize,
     ) -> Vec<f64> {
+        let interval = self.profile.heap_interval as f64;
+        let allocated = [Measure::ALLOC_SPACE, Measure::ALLOC_OBJECTS];
+        let allocated = allocated.map(|name| self.profile.measure_named(name));
         let mut variances = vec![0.0; groups];
         for (index, sample) in self.profile.samples.iter().enumerate() {
             let value = self.profile.value(sample) as f64 * self.scale;
-            let samples = sample.values[space.index()] as f64 / self.profile.heap_interval as f64;
+            let [bytes, blocks] = allocated.map(|id| id.map_or(0, |id| sample.values[id.index()]));
+            let size = bytes.checked_div(blocks).unwrap_or(0).max(1) as f64;
+            let per_byte = size / (size / interval).exp_m1();
             if value > 0.0 {
-                variances[group_of(index)] += value * value / samples.max(1.0);
+                let share = per_byte / sample.values[space.index()] as f64;
+                variances[group_of(index)] += value * value * share.min(1.0);
             }
         }
         variances

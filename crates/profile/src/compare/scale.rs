@@ -57,6 +57,10 @@ impl Scale {
                 factor: conversion.unwrap_or(1.0),
                 normalization: wanted,
             },
+            _ if before.total() == 0 || after.total() == 0 => Self {
+                factor: 1.0,
+                normalization: Normalization::None,
+            },
             _ => Self {
                 factor: after.total() as f64 / before.total() as f64,
                 normalization: Normalization::Total,
@@ -94,7 +98,8 @@ fn check_comparable(before: &Profile, after: &Profile) -> Result<(), Error> {
         )));
     }
     for (profile, side) in [(before, "first"), (after, "second")] {
-        if profile.total() == 0 {
+        // A heap may well have nothing in use.
+        if profile.total() == 0 && !profile.measure().is_level() {
             return Err(Error::Incomparable(format!("the {side} has no samples")));
         }
     }

@@ -16,11 +16,25 @@ pub enum Language {
     JavaScript,
     /// Python.
     Python,
+    /// Ruby.
+    Ruby,
+    /// PHP.
+    Php,
+    /// Perl.
+    Perl,
 }
 
 impl Language {
     /// Every language.
-    pub const ALL: &[Self] = &[Self::Unknown, Self::Java, Self::JavaScript, Self::Python];
+    pub const ALL: &[Self] = &[
+        Self::Unknown,
+        Self::Java,
+        Self::JavaScript,
+        Self::Python,
+        Self::Ruby,
+        Self::Php,
+        Self::Perl,
+    ];
 
     pub(crate) fn description(self) -> &'static Description {
         match self {
@@ -28,6 +42,9 @@ impl Language {
             Self::Java => &JAVA,
             Self::JavaScript => &JAVASCRIPT,
             Self::Python => &PYTHON,
+            Self::Ruby => &RUBY,
+            Self::Php => &PHP,
+            Self::Perl => &PERL,
         }
     }
 
@@ -297,6 +314,91 @@ fn python_author(function: &str, file: &str) -> Author {
         Author::Dependency
     } else if file.starts_with("<frozen ") || is_under(file, &["/lib/python3", "/lib64/python3"]) {
         Author::StandardLibrary
+    } else {
+        Author::User
+    }
+}
+
+const RUBY: Description = Description {
+    name: "Ruby",
+    opentelemetry_frame_type: "ruby",
+    interpreted_mapping: Some("[ruby]"),
+    jit_mapping: None,
+    extensions_in_shared_mapping: &[],
+    shows_file_in_name: true,
+    common_file_names: &["base.rb"],
+    package_folders: &["/gems/", "/vendor/", "/vendor_ruby/", "/site_ruby/"],
+    author: ruby_author,
+};
+
+fn ruby_author(_function: &str, file: &str) -> Author {
+    if is_under(file, RUBY.package_folders) {
+        Author::Dependency
+    } else if file.is_empty()
+        || file.starts_with("<internal:")
+        || is_under(
+            file,
+            &[
+                "/lib/ruby/",
+                "/lib64/ruby/",
+                "/share/ruby/",
+                "/share/rubygems/",
+            ],
+        )
+        || file.contains("-linux-gnu/ruby/")
+    {
+        Author::StandardLibrary
+    } else {
+        Author::User
+    }
+}
+
+const PHP: Description = Description {
+    name: "PHP",
+    opentelemetry_frame_type: "php",
+    interpreted_mapping: Some("[php]"),
+    jit_mapping: None,
+    extensions_in_shared_mapping: &[],
+    shows_file_in_name: true,
+    common_file_names: &["index.php"],
+    package_folders: &["/vendor/", "/usr/share/php/"],
+    author: php_author,
+};
+
+fn php_author(_function: &str, file: &str) -> Author {
+    if file.is_empty() {
+        Author::StandardLibrary
+    } else if is_under(file, PHP.package_folders) {
+        Author::Dependency
+    } else {
+        Author::User
+    }
+}
+
+const PERL: Description = Description {
+    name: "Perl",
+    opentelemetry_frame_type: "perl",
+    interpreted_mapping: Some("[perl]"),
+    jit_mapping: None,
+    extensions_in_shared_mapping: &[],
+    shows_file_in_name: true,
+    common_file_names: &[],
+    package_folders: &["/site_perl/", "/vendor_perl/", "/perl5/", "/vendor/"],
+    author: perl_author,
+};
+
+fn perl_author(_function: &str, file: &str) -> Author {
+    const STANDARD_FOLDERS: [&str; 4] = [
+        "/core_perl/",
+        "/share/perl/",
+        "/lib/perl5/5.",
+        "/perl-base/",
+    ];
+    let is_installed = is_under(file, &PERL.package_folders[..2]);
+    if !is_installed && (is_under(file, &STANDARD_FOLDERS) || file.contains("-linux-gnu/perl/")) {
+        Author::StandardLibrary
+    } else if is_under(file, PERL.package_folders) {
+        Author::Dependency
     } else {
         Author::User
     }

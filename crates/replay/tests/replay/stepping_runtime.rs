@@ -233,6 +233,7 @@ impl<A: Architecture> Profiler<A> {
                 address: VirtualAddress(CODE),
                 size: PAGE_BYTES,
                 memory_size: PAGE_BYTES,
+                alignment: 1,
             },
         };
         let memory = Rc::new(Recorded::default());

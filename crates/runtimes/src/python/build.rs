@@ -1,7 +1,7 @@
 //! What an executable or a library of CPython says of itself.
 
 use unspool_elf::{Dynamic, Elf, VirtualAddress};
-use unspool_unwind_build::cold_part;
+use unspool_unwind_build::Outline;
 
 use super::layout::Config;
 use super::releases;
@@ -68,7 +68,8 @@ fn config_of(file: &Elf, exports: &Dynamic<'_>, minor: u8) -> Option<Config> {
     let offsets = releases::offsets_of(minor, &runtime.unwrap_or_default())?;
     let runtime_address = exports.export("_PyRuntime")?.start;
     let hot = exports.export("_PyEval_EvalFrameDefault")?;
-    let cold = cold_part(file, &hot).unwrap_or_default();
+    let cold = Outline::read(file).and_then(|outline| outline.cold_part(&hot));
+    let cold = cold.unwrap_or_default();
     Some(Config {
         interpreters: runtime_address.wrapping_add(offsets.interpreters),
         code_type: exports.export("PyCode_Type")?.start,

@@ -11,7 +11,6 @@ use super::build::PythonBuild;
 use super::code::{Codes, UnknownCode};
 use super::layout::{Config, Item, PYTHON_FRAME_PER_LOOP, PYTHON_LEFT_OUT, PYTHON_SOMEWHERE, Text};
 use super::placement::{NativeFrames, Placement};
-use super::settled::Settled;
 use super::stopped::read_frames;
 use super::thread_name::thread_name;
 use super::threads::Thread;
@@ -22,6 +21,7 @@ use crate::readings::Items;
 use crate::request::Request;
 use crate::runtime::{self, Build, Runtime, Source, Target};
 use crate::sample::{RuntimeFrames, Sample};
+use crate::settled::Settled;
 
 /// After this many samples in an evaluation loop with never a frame read, the build's structures
 /// are not as we expect.
@@ -54,7 +54,7 @@ struct Python {
     jit_entry: Range<u64>,
     memory: Rc<dyn TargetMemory>,
     codes: Codes,
-    settled: Settled,
+    settled: Settled<Item>,
     /// When it made its first request.
     requested_at: Option<u64>,
     has_read_frames: bool,

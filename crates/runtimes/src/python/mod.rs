@@ -3,7 +3,7 @@
 //!
 //! `build.rs` and `releases.rs` find where a build keeps things. `placement.rs` matches the frames
 //! of a sample to its loops, and `code.rs` and `lines.rs` name them. `stopped.rs` and `threads.rs`
-//! read a thread that the kernel walker has not seen, and `settled.rs` one that has run on since.
+//! read a thread that the kernel walker has not seen.
 //! `thread_name.rs` and `objects.rs` read what Python calls a thread.
 
 mod build;
@@ -15,7 +15,6 @@ mod lines;
 mod objects;
 mod placement;
 mod releases;
-mod settled;
 mod stopped;
 mod thread_name;
 mod threads;
@@ -35,14 +34,8 @@ fn recognise(file: &Elf, exports: &Dynamic<'_>) -> Option<Contents> {
     if exports.export("PyCode_Type").is_none() {
         return greenlet::recognise(exports);
     }
-    Some(Contents::Runtime(
-        match build::PythonBuild::examine(file, exports) {
-            Ok(build) => Box::new(build),
-            Err(release) => Box::new(Unsupported {
-                note: format!(
-                    "{release} is shown by its native frames; unspool reads CPython 3.9 to 3.15"
-                ),
-            }),
-        },
-    ))
+    Some(match build::PythonBuild::examine(file, exports) {
+        Ok(build) => Contents::Runtime(Box::new(build)),
+        Err(release) => Unsupported::contents(&release, "CPython 3.9 to 3.15"),
+    })
 }

@@ -7,12 +7,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::code::Codes;
 use super::layout::{
     Item, PYTHON_ABSENT, PYTHON_BROKEN, PYTHON_C_FRAMES, PYTHON_ENTRY_FRAMES, PYTHON_FRAME,
-    PYTHON_FRAME_EXECUTING, PYTHON_FRAME_PER_LOOP, PYTHON_INTERPRETER, PYTHON_LOOP,
-    PYTHON_MAX_TEXT_BYTES, PYTHON_OWNED_BY_LOOP, PYTHON_STRING_ASCII, PYTHON_STRING_COMPACT,
-    PYTHON_STRING_KIND, PYTHON_SUSPENDED, PYTHON_TEXT_FILE, PYTHON_TEXT_LINES, PYTHON_TEXT_NAME,
-    PYTHON_TOO_DEEP, Text,
+    PYTHON_FRAME_EXECUTING, PYTHON_FRAME_PER_LOOP, PYTHON_INTERPRETER, PYTHON_LEFT_OUT,
+    PYTHON_LOOP, PYTHON_MAX_TEXT_BYTES, PYTHON_OWNED_BY_LOOP, PYTHON_SOMEWHERE,
+    PYTHON_STRING_ASCII, PYTHON_STRING_COMPACT, PYTHON_STRING_KIND, PYTHON_SUSPENDED,
+    PYTHON_TEXT_FILE, PYTHON_TEXT_LINES, PYTHON_TEXT_NAME, PYTHON_TOO_DEEP, Text,
 };
 use super::threads::{State, Thread};
+use crate::settled::Watchable;
 
 /// The items that the kernel walker would have sent. The texts of their code go into `codes`.
 pub(super) fn read_frames(thread: &Thread<'_>, codes: &mut Codes) -> Vec<Item> {
@@ -31,6 +32,30 @@ pub(super) fn read_frames(thread: &Thread<'_>, codes: &mut Codes) -> Vec<Item> {
         }
     }
     reader.items
+}
+
+impl Watchable for Item {
+    const LEFT_OUT: Self = Self {
+        kind: PYTHON_LEFT_OUT,
+        instruction: 0,
+        value: 0,
+    };
+
+    fn value(&self) -> u64 {
+        self.value
+    }
+
+    fn position(&self) -> Option<u32> {
+        (self.kind == PYTHON_FRAME).then_some(self.instruction)
+    }
+
+    fn forget_position(&mut self) {
+        self.instruction = PYTHON_SOMEWHERE;
+    }
+
+    fn is_unusable(&self) -> bool {
+        matches!(self.kind, PYTHON_BROKEN | PYTHON_INTERPRETER)
+    }
 }
 
 struct Reader<'a> {

@@ -9,15 +9,9 @@ use unspool_unwind::MAX_FRAMES;
 use super::layout::{
     Config, PYTHON_ABSENT, PYTHON_ENTRY_FRAMES, PYTHON_OUTERMOST, PYTHON_OWNED_BY_LOOP,
 };
-use crate::memory::{TargetMemory, field};
+use crate::memory::{TargetMemory, field, is_id_of_thread};
 
 const MAX_THREADS: usize = 4096;
-/// How far below its thread pointer a thread's id may lie.
-const THREAD_BELOW_POINTER: u64 = if cfg!(target_arch = "aarch64") {
-    4096
-} else {
-    0
-};
 /// How much of a stack is searched for a pointer to a frame.
 const SEARCHED_BYTES: usize = 128 << 10;
 
@@ -136,9 +130,7 @@ impl Thread<'_> {
 
     fn has_own_id(&self, thread: u64) -> bool {
         let id = self.pointer(thread, self.python.thread_id);
-        id.is_some_and(|id| {
-            (0..=THREAD_BELOW_POINTER).contains(&self.thread_pointer.wrapping_sub(id))
-        })
+        id.is_some_and(|id| is_id_of_thread(id, self.thread_pointer))
     }
 
     fn innermost_frame(&self, thread: u64) -> Option<State> {

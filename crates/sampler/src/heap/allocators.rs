@@ -74,7 +74,8 @@ const FUNCTIONS: [(&[&str], Site); 6] = [
 /// The C library's.
 const MAPPING: [(&[&str], Site); 2] = [
     (
-        &["munmap"],
+        // Nothing here tells whether the mapping that `mremap` moves is anonymous.
+        &["munmap", "mremap"],
         function(
             SITE_PROBE,
             [Operand::constant(HEAP_UNMAPPED as u64), FIRST, SECOND, NONE],
@@ -138,6 +139,8 @@ pub(super) struct Findings {
     /// It is an executable that loads no library.
     pub(super) is_static: bool,
     pub(super) is_python: bool,
+    /// It is musl, which is its own loader, and so is mapped before whatever is preloaded.
+    pub(super) is_musl: bool,
     /// The language whose objects it keeps in a heap that we cannot see.
     pub(super) own_heap: Option<&'static str>,
 }
@@ -165,6 +168,7 @@ impl Findings {
             .or(dynamic.value(DT_SONAME))
             .is_none();
         found.is_python = exported("PyMem_SetAllocator").is_some();
+        found.is_musl = exported("__dls3").is_some();
         found.own_heap = go::is_go(file).then_some("Go");
         for (name, language) in OWN_HEAPS {
             if exported(name).is_some() {

@@ -291,6 +291,9 @@ impl Policy {
             ));
         }
 
+        if found.is_musl && self.preload.is_some() && !has_lost_preload(pid) {
+            return;
+        }
         // Under the preloaded library, another library's memory is seen as it gets that from the system.
         let is_needed = !process.has_preload || is_executable;
         let way = if !found.probes.is_empty() && (is_needed || found.exports_malloc) {
@@ -316,6 +319,11 @@ impl Policy {
                     && self.preload.is_some()
                     && !found.is_static
                     && !found.exports_malloc;
+                if !is_executable && self.preload.is_some() && has_lost_preload(pid) {
+                    self.caveat(format!(
+                        "{name} was started without unspool's library in LD_PRELOAD"
+                    ));
+                }
                 return self.explain(&name, &error, (!is_seen_anyway).then_some(way));
             }
         }
@@ -392,6 +400,17 @@ impl Policy {
             self.outcome.caveats.push(text);
         }
     }
+}
+
+/// Whether a process of the command was started with an environment that lacks our library.
+fn has_lost_preload(pid: u32) -> bool {
+    let environment = std::fs::read(procfs::folder(pid).join("environ"));
+    // That of a process that has ended is empty too, and that has no executable any more.
+    let is_there = std::fs::read_link(procfs::folder(pid).join("exe")).is_ok();
+    environment.is_ok_and(|environment| {
+        let mut variables = environment.split(|&byte| byte == 0);
+        is_there && !variables.any(|variable| variable.starts_with(b"LD_PRELOAD="))
+    })
 }
 
 fn identity_of(file: &File) -> io::Result<Identity> {

@@ -80,6 +80,11 @@ impl NativeCode for Code<'_> {
         }
     }
 
+    fn size_of_mapping(&self, frame: Frame) -> u64 {
+        let mapping = self.space.find(frame.lookup_address());
+        mapping.map_or(0, |mapping| mapping.addresses.end - mapping.addresses.start)
+    }
+
     fn rule_of(&self, frame: Frame) -> Result<Option<Rule>, NotReady> {
         let rule = self.ask_file(frame.lookup_address(), |file, offset| {
             self.files.rule_at(file, offset)

@@ -264,18 +264,20 @@ impl Interner {
     ) {
         let mut replacements = replacements.iter().peekable();
         for (index, &frame) in native.iter().enumerate() {
-            let before = stack.frames.len();
+            let mut is_first = true;
             while let Some(replacement) =
                 replacements.next_if(|next| usize::from(next.index) == index)
             {
-                if replacement.native == NativeFrame::Kept && stack.frames.len() == before {
+                if replacement.native == NativeFrame::Kept && is_first {
                     stack.frames.push(frame);
                 }
-                stack
-                    .frames
-                    .push(self.stacks.frame_id(Location::Named(replacement.by)));
+                if replacement.native != NativeFrame::Merged {
+                    let name = Location::Named(replacement.by);
+                    stack.frames.push(self.stacks.frame_id(name));
+                }
+                is_first = false;
             }
-            if stack.frames.len() == before {
+            if is_first {
                 stack.frames.push(frame);
             }
         }

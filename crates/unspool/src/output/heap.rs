@@ -17,8 +17,11 @@ pub(crate) fn views(profile: &mut Profile) -> Option<[View; 3]> {
     let seconds = profile.heap_history.as_ref()?.peak_time as f64 / 1e6;
     let peak = profile.add_peak_measure()?;
     let view = |words: &str, space: MeasureId, objects: Option<MeasureId>| {
-        let mut heading = format!("{words}: {}", Profile::size(profile.total_of(space)));
-        if let Some(objects) = objects {
+        let bytes = profile.total_of(space);
+        let mut heading = format!("{words}: {}", Profile::size(bytes));
+        if bytes == 0 {
+            heading = format!("{words}: nothing");
+        } else if let Some(objects) = objects {
             heading += &format!(" in {}", counted(profile.total_of(objects), "object"));
         }
         View {

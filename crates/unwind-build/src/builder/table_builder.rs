@@ -365,6 +365,7 @@ impl Table {
             address: VirtualAddress(0),
             size: u32::MAX.into(),
             memory_size: u32::MAX.into(),
+            alignment: 1,
         };
         let mut builder = Builder::new(abi, vec![whole_file]);
         for (offsets, rule) in rules {

@@ -96,6 +96,7 @@ fn build(functions: &[Function]) -> Table {
         address: VirtualAddress(ADDRESS),
         size: 1 << 30,
         memory_size: 1 << 30,
+        alignment: 1,
     };
     let mut builder = Builder::new(&x86_64::ABI, vec![code]);
     for function in functions {

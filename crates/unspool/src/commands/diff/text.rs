@@ -77,6 +77,7 @@ pub(crate) fn basis(
         (Normalization::Total, _) => {
             "scaled to the later total, as a profile has no duration or no sampling rate"
         }
+        (Normalization::None, _) if after.measure().is_level() => "as recorded",
         (Normalization::None, None) if !(before.ended_by_itself() && after.ended_by_itself()) => {
             "as recorded, since a profile has no duration (for recordings of different lengths, \
              use --normalize total)"

@@ -82,6 +82,10 @@ impl Arguments {
     }
 
     pub(super) fn options(&self) -> Result<Options> {
+        anyhow::ensure!(
+            self.period.is_none() || self.event.is_some(),
+            "--period applies only to --event; for --heap there is --heap-interval"
+        );
         let frequency = self.frequency.unwrap_or(Options::default().frequency);
         let mut options = self.sampling.options(frequency, &self.naming.debug_folders);
         options.cross_check = self.cross_check;

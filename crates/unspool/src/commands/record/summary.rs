@@ -79,6 +79,9 @@ fn print_heap(profile: &Profile, stats: &HeapStats) {
             "{count} went unseen; no block that one may have been of counts as in use"
         ));
     }
+    if stats.allocations == 0 && !profile.caveats.is_empty() {
+        return note("no allocation was seen");
+    }
     if stats.allocations == 0 {
         return note("no allocation was sampled; a lower --heap-interval, such as 4K, takes more");
     }

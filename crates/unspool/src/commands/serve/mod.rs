@@ -56,6 +56,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
          UNSPOOL_TOKEN",
         arguments.listen
     );
+    ensure!(
+        arguments.data.is_none() || arguments.input.sample_type.is_none(),
+        "--sample-type applies only to one profile; with --data, choose the measure on the page"
+    );
     let source = open_source(arguments)?;
     let server = Server::bind(arguments.listen)?;
     let rest = if token.is_some() { "?token=TOKEN" } else { "" };

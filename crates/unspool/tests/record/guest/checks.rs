@@ -5,6 +5,7 @@ use super::cases::{Case, TIMER_STACKS};
 use super::machine::Outputs;
 use crate::harness::programs::{CHAIN_FOLDED, CHAIN_STACKS};
 use crate::harness::{Bounds, Timings, assert_in_order, folded, spends};
+use crate::heap::truth;
 
 /// Linux gives up at a million.
 const MOST_VERIFIED_INSTRUCTIONS: u64 = 500_000;
@@ -23,6 +24,7 @@ pub(super) const CHECKS: &[fn(&Outputs)] = &[
     a_wait_that_outlasts_the_recording_has_all_of_its_time,
     a_uprobe_counts_every_call,
     dumps_and_crashes_have_their_stacks,
+    the_heap_has_every_allocation,
     a_cpu_that_comes_online_is_sampled,
     the_agent_stores_native_kernel_and_python_frames,
     the_agent_confines_cap_sys_admin,
@@ -106,6 +108,13 @@ fn a_uprobe_counts_every_call(out: &Outputs) {
     let often = calls.count("START;main;often;probed");
     assert!(often <= 500 && often + calls.cut() >= 500, "{calls}");
     assert!(calls.cut() < 250, "{calls}");
+}
+
+fn the_heap_has_every_allocation(out: &Outputs) {
+    let heap = out.recording("heap");
+    truth::assert_three_of_ten(&heap, &[("by_malloc", 100), ("in_thread", 1100)]);
+    truth::assert_mappings(&heap);
+    truth::assert_children(&heap);
 }
 
 fn dumps_and_crashes_have_their_stacks(out: &Outputs) {

@@ -5,4 +5,4 @@ mod languages;
 mod outputs;
 mod preloaded;
 mod probes;
-mod truth;
+pub(crate) mod truth;

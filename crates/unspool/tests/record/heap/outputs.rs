@@ -76,6 +76,32 @@ fn diff_finds_a_leak_that_has_grown_and_takes_sampling_for_noise() {
 }
 
 #[test]
+fn diff_takes_a_heap_with_nothing_in_use_and_knows_that_a_large_block_is_no_guess() {
+    let scratch = Scratch::new(
+        "echo '#include <stdlib.h>
+         void *volatile kept;
+         int main(int count, char **sizes) {
+           free(kept = malloc(1 << 24));
+           while (--count) kept = malloc(atol(sizes[count]) << 20);
+         }' | $CC -xc - -o app
+         unspool record --heap -o clean.pb.gz -- ./app
+         unspool record --heap -o 100.pb.gz -- ./app 100
+         unspool record --heap -o 120.pb.gz -- ./app 120",
+    );
+    for (before, after, status) in [
+        ("clean", "100", 1),
+        ("100", "clean", 0),
+        ("clean", "clean", 0),
+        ("100", "120", 1),
+    ] {
+        let files = format!("{before}.pb.gz {after}.pb.gz -o diff.html");
+        let diff = format!("unspool diff --sample-type inuse_space --threshold 10 {files}");
+        let text = scratch.expect(status, &diff).stdout;
+        assert!(!text.contains("NaN") && !text.contains("inf%"), "{text}");
+    }
+}
+
+#[test]
 fn the_viewer_switches_measures_and_a_drag_over_the_heap_shows_who_holds_it() {
     let scratch = Scratch::new(
         "$CC $SRC/heap/probes.c -o app

@@ -57,6 +57,7 @@ fn musl_is_wrapped_by_the_same_library() {
     truth::assert_three_of_ten(&recording, &sites);
     truth::assert_mappings(&recording);
     truth::assert_children(&recording);
+    assert!(!format!("{recording}").contains("uprobes"), "{recording}");
 }
 
 #[test]
@@ -156,16 +157,21 @@ fn a_child_that_outlives_the_recording_runs_on_and_can_run_other_programs() {
 }
 
 #[test]
-fn a_program_with_address_sanitizer_still_runs() {
-    let scratch = Scratch::new("$CC -fsanitize=address $SRC/heap/traffic.c -o app");
-    let recording = scratch.run_recording(&format!(
-        "ASAN_OPTIONS=detect_leaks=0 $RECORD {EXACT} -- ./app 1"
-    ));
-    assert_eq!(
-        of(&recording, "leak"),
-        [30, 30 * 1024, 30, 30 * 1024],
-        "{recording}"
-    );
+fn a_program_with_a_sanitizer_still_runs() {
+    for sanitizer in ["address", "thread"] {
+        let scratch = Scratch::new(&format!(
+            "$CC -fsanitize={sanitizer} $SRC/heap/traffic.c -o app"
+        ));
+        // ThreadSanitizer needs its own addresses to be free.
+        let recording = scratch.run_recording(&format!(
+            "ASAN_OPTIONS=detect_leaks=0 $RECORD {EXACT} -- setarch -R ./app 1"
+        ));
+        assert_eq!(
+            of(&recording, "leak"),
+            [30, 30 * 1024, 30, 30 * 1024],
+            "{recording}"
+        );
+    }
 }
 
 #[test]

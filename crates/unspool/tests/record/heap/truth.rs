@@ -37,7 +37,7 @@ pub(super) fn of(recording: &Recording, function: &str) -> [u64; 4] {
 
 /// Checks that each function has allocated ten blocks of its size, and kept three.
 #[track_caller]
-pub(super) fn assert_three_of_ten(recording: &Recording, sites: &[(&str, u64)]) {
+pub(crate) fn assert_three_of_ten(recording: &Recording, sites: &[(&str, u64)]) {
     for &(function, size) in sites {
         assert_eq!(
             of(recording, function),
@@ -81,7 +81,7 @@ pub(super) fn assert_entry_points(recording: &Recording) {
 }
 
 #[track_caller]
-pub(super) fn assert_mappings(recording: &Recording) {
+pub(crate) fn assert_mappings(recording: &Recording) {
     assert_eq!(
         of(recording, "by_mmap"),
         [2, 10 * MIB, 1, 5 * MIB],
@@ -90,7 +90,7 @@ pub(super) fn assert_mappings(recording: &Recording) {
 }
 
 #[track_caller]
-pub(super) fn assert_children(recording: &Recording) {
+pub(crate) fn assert_children(recording: &Recording) {
     assert_three_of_ten(recording, &[("in_child", 1200), ("after_exec", 1300)]);
     assert_eq!(of(recording, "before_exec"), [1, 1400, 0, 0], "{recording}");
 }

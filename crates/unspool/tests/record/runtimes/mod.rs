@@ -1,10 +1,14 @@
-//! Python, JavaScript, Java and other generated code, in one stack with native frames.
+//! Python, JavaScript, Java, Ruby, PHP, Perl and other generated code, in one stack with native frames.
 
 mod callers;
 mod generated;
 mod java;
 mod node;
+pub(crate) mod perl;
+pub(crate) mod php;
 mod python;
 mod python_frames;
 mod python_switches;
 mod releases;
+pub(crate) mod ruby;
+mod scripts;

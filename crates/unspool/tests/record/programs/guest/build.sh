@@ -36,6 +36,7 @@ build_tools() {
     $CC -DCALLS=500 $SRC/events.c -o events
     $CC $SRC/guest/as_user.c -o as_user
     $CXX -pthread $SRC/library/crashes.cc -o dying
+    $CC -fno-builtin $SRC/heap/entry_points.c -o entry_points
 }
 
 # The single-step oracle, and what it steps through.

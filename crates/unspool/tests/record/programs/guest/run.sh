@@ -54,6 +54,10 @@ crashes() {
     ./as_user ./unspool dump -- ./dying thread-overflow 2>out/overflow.log || true
 }
 
+heap() {
+    record heap --walker kernel --heap --heap-interval 1 -- ./entry_points
+}
+
 whole_machine() {
     mkfifo gate
     {
@@ -138,6 +142,7 @@ hidden_kernel_names() {
 known_stacks
 waits_and_calls
 crashes
+heap
 ./unspool doctor >out/doctor.log 2>&1 || true
 whole_machine
 hotplug

@@ -1,4 +1,4 @@
-//! Python's frames for the user walker, which can read them only some time after the sample.
+//! An interpreter's frames for the user walker, which can read them only some time after the sample.
 //!
 //! Nothing tells whether a frame is still the call that it was then. So the thread is read again and
 //! again, and a sample gets only the outer frames that have **settled**: they were the same in the
@@ -9,10 +9,6 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_linux::perf;
 
-use super::layout::{
-    Item, PYTHON_BROKEN, PYTHON_FRAME, PYTHON_INTERPRETER, PYTHON_LEFT_OUT, PYTHON_SOMEWHERE,
-};
-
 /// A part must have been the same in so many readings in a row.
 const LEAST_READINGS: u32 = 24;
 /// It must also have been seen so many times for each time that it has ended.
@@ -22,16 +18,33 @@ const MAX_ATTEMPTS: usize = 8;
 const MAX_REMEMBERED: usize = 1 << 16;
 const MAX_THREADS: usize = 4096;
 
+/// An item in a list of an interpreter's frames.
+pub(crate) trait Watchable: Copy + Default {
+    /// Starts a list that lacks its innermost frames.
+    const LEFT_OUT: Self;
+
+    /// What it stands for.
+    fn value(&self) -> u64;
+
+    /// Where it is in its code, if it is a frame.
+    fn position(&self) -> Option<u32>;
+
+    fn forget_position(&mut self);
+
+    /// The thread has changed its list while we followed that, or runs several.
+    fn is_unusable(&self) -> bool;
+}
+
 #[derive(Default)]
-pub(super) struct Settled {
-    threads: FxHashMap<u32, Watched>,
+pub(crate) struct Settled<Item> {
+    threads: FxHashMap<u32, Watched<Item>>,
     /// By [`Part::hash`].
     history: FxHashMap<u64, History>,
 }
 
 /// The last reading of one thread.
 #[derive(Default)]
-struct Watched {
+struct Watched<Item> {
     read_at: u64,
     /// Innermost first.
     items: Vec<Item>,
@@ -53,10 +66,10 @@ struct History {
     endings: u32,
 }
 
-impl Settled {
+impl<Item: Watchable> Settled<Item> {
     /// The items that thread `tid` can be trusted to have had at `time`. `read` gives those that it
     /// has now.
-    pub(super) fn items(
+    pub(crate) fn items(
         &mut self,
         tid: u32,
         time: u64,
@@ -93,37 +106,28 @@ impl Settled {
             settled % 2 == 0
         };
         if let Some(innermost) = items.first_mut().filter(|_| !has_instruction) {
-            innermost.instruction = PYTHON_SOMEWHERE;
+            innermost.forget_position();
         }
         if !has_all || items.is_empty() {
-            let left_out = Item {
-                kind: PYTHON_LEFT_OUT,
-                ..Item::default()
-            };
-            items.insert(0, left_out);
+            items.insert(0, Item::LEFT_OUT);
         }
         items
     }
 }
 
-/// The thread has changed its list while we followed that, or runs several.
-fn is_unusable(item: &Item) -> bool {
-    matches!(item.kind, PYTHON_BROKEN | PYTHON_INTERPRETER)
-}
-
-impl Watched {
+impl<Item: Watchable> Watched<Item> {
     /// A frame that returns lets go of its caller, so a list that was read meanwhile has another root.
     fn may_be_torn(&self, items: &[Item]) -> bool {
         let root = |items: &[Item]| {
-            let outermost = items.iter().rfind(|item| item.kind == PYTHON_FRAME);
-            outermost.map(|item| item.value)
+            let outermost = items.iter().rfind(|item| item.position().is_some());
+            outermost.map(Item::value)
         };
-        items.iter().any(is_unusable) || root(items) != root(&self.items)
+        items.iter().any(Item::is_unusable) || root(items) != root(&self.items)
     }
 
     fn take(&mut self, items: Vec<Item>, now: u64, history: &mut FxHashMap<u64, History>) {
         self.read_at = now;
-        if items.iter().any(is_unusable) {
+        if items.iter().any(Item::is_unusable) {
             // Its outer frames may well be the same, but only the next reading can show that.
             self.items.clear();
             return;
@@ -132,12 +136,7 @@ impl Watched {
         let mut hashes = Vec::new();
         let mut hash = 0;
         for item in self.items.iter().rev() {
-            let instruction = if item.kind == PYTHON_FRAME {
-                item.instruction
-            } else {
-                0
-            };
-            for word in [item.value, instruction.into()] {
+            for word in [item.value(), item.position().unwrap_or(0).into()] {
                 hash = FxBuildHasher.hash_one((hash, word));
                 hashes.push(hash);
             }
@@ -168,13 +167,14 @@ impl Watched {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::script::layout::{Item, SCRIPT_FRAME};
 
     /// The functions that a sample gets, innermost first, just before a reading of `functions`. 0
     /// stands for those that are left out.
-    fn sampled(settled: &mut Settled, functions: &[u64]) -> Vec<u64> {
+    fn sampled(settled: &mut Settled<Item>, functions: &[u64]) -> Vec<u64> {
         let frame = |&value: &u64| Item {
-            kind: PYTHON_FRAME,
-            instruction: 2,
+            kind: SCRIPT_FRAME,
+            position: 2,
             value,
         };
         let time = perf::now() + 1;
@@ -200,8 +200,8 @@ mod tests {
             sampled(&mut settled, &[1]);
         }
         let frame = |value| Item {
-            kind: PYTHON_FRAME,
-            instruction: 2,
+            kind: SCRIPT_FRAME,
+            position: 2,
             value,
         };
         let mut readings = vec![vec![frame(1)], vec![frame(2)]];

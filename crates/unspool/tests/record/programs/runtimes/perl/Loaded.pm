@@ -1,0 +1,3 @@
+package Loaded;
+
+main::spin();
