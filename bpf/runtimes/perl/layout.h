@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// What Perl's reader shares with user space. A test checks crates/runtimes/src/perl/layout.rs against this file, and
-// another checks that against each release's headers.
+// What Perl's reader shares with user space. A test checks crates/runtimes/src/perl/layout.rs against this file.
 #pragma once
 #include "../script/layout.h"
 

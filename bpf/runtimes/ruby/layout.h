@@ -31,6 +31,8 @@ enum {
   RUBY_MAX_NESTED_BLOCKS = 32,
   // The flags of an object. An internal one has a second type above the first.
   RUBY_TYPE = 0x1f,
+  RUBY_TYPE_CLASS = 2,
+  RUBY_TYPE_MODULE = 3,
   RUBY_TYPE_STRING = 5,
   RUBY_TYPE_ARRAY = 7,
   RUBY_INTERNAL_TYPE = 0xf01f,
@@ -49,6 +51,12 @@ enum {
   RUBY_METHOD_OWNER = 32,
   RUBY_DEFINITION_ID = 32,
   RUBY_DEFINITION_SERIAL = 40,
+  // A class. In 3.1: its extension, the `iv_tbl` in that, and the value of the table's first entry. In 3.2: `iv_ptr`.
+  RUBY_CLASS_EXTENSION = 24,
+  RUBY_EXTENSION_TABLE = 8,
+  RUBY_TABLE_ENTRIES = 48,
+  RUBY_ENTRY_VALUE = 16,
+  RUBY_CLASS_VARIABLES = 32,
   // rb_iseq_t and its body
   RUBY_ISEQ_BODY = 16,
   RUBY_BODY_OF_EVAL = 6,
@@ -71,11 +79,17 @@ enum {
 };
 
 // The facts of a function, if it is a method or lies in one.
-enum { RUBY_FACT_METHOD, RUBY_FACT_OWNER, RUBY_FACT_ID, RUBY_FACT_SERIAL };
+enum { RUBY_FACT_METHOD, RUBY_FACT_OWNER, RUBY_FACT_ID, RUBY_FACT_SERIAL, RUBY_FACT_IS_SINGLETON };
+
+// Where a class has its name, and a singleton class its object: in hidden instance variables, which a hash table or an
+// array holds; or in fields.
+enum { RUBY_CLASS_HAS_TABLE, RUBY_CLASS_HAS_ARRAY, RUBY_CLASS_HAS_FIELDS };
 
 struct ruby_config {
   struct script_tls tls;
   u16 frame_bytes, string_embedded, body_lines;
   // From 3.4 the code of an eval goes by the label of its parent, whose offset this is. Before, it is 0.
   u16 body_parent;
+  // One of RUBY_CLASS_HAS_*, the offsets of those fields, and the flag of a singleton class.
+  u16 class_style, class_name, class_attached, singleton;
 };

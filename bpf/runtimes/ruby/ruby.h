@@ -113,9 +113,34 @@ GLOBAL int read_ruby_method(u32 cpu_number) {
   return 1;
 }
 
-INLINE struct script_state *begin_ruby_function(struct cpu *cpu) {
+// The field at `offset` of a class or a module. Before 3.3 it is the first instance variable, which is nearly always
+// the one wanted; user space checks that.
+GLOBAL u64 ruby_class_field(u32 cpu_number, u64 class, u64 offset) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  u64 type = peek(class) & RUBY_TYPE;
+  if (!cpu || class % 8 || (type != RUBY_TYPE_CLASS && type != RUBY_TYPE_MODULE))
+    return 0;
+  u64 style = ruby_config(cpu)->class_style;
+  if (style == RUBY_CLASS_HAS_FIELDS)
+    return peek(class + offset);
+  if (style == RUBY_CLASS_HAS_ARRAY)
+    return peek(peek(class + RUBY_CLASS_VARIABLES));
+  u64 table = peek(peek(class + RUBY_CLASS_EXTENSION) + RUBY_EXTENSION_TABLE);
+  return peek(peek(table + RUBY_TABLE_ENTRIES) + RUBY_ENTRY_VALUE);
+}
+
+// Starts a function that is, or lies in, the method in the state.
+INLINE struct script_state *begin_ruby_function(struct cpu *cpu, u32 cpu_number) {
+  const struct ruby_config *ruby = ruby_config(cpu);
   struct script_state *script = begin_script_function(cpu);
   __builtin_memcpy(script->facts, ruby_state(cpu)->method, sizeof script->facts);
+  u64 class = script->facts[RUBY_FACT_OWNER];
+  if ((peek(class) & (RUBY_TYPE | ruby->singleton)) == (RUBY_TYPE_CLASS | ruby->singleton)) {
+    script->facts[RUBY_FACT_IS_SINGLETON] = 1;
+    class = ruby_class_field(cpu_number, class, ruby->class_attached);
+  }
+  u64 name = ruby_class_field(cpu_number, class, ruby->class_name);
+  script->parts[SCRIPT_OWNER].address = ruby_text(cpu_number, name);
   return script;
 }
 
@@ -162,7 +187,7 @@ GLOBAL u64 identify_ruby_code(u32 cpu_number) {
   key = mix(mix(mix(key, entries), words), field_of(state->body, RUBY_BODY_FIRST_LINE));
   if (is_seen(cpu, key))
     return key;
-  struct script_source *parts = begin_ruby_function(cpu)->parts;
+  struct script_source *parts = begin_ruby_function(cpu, cpu_number)->parts;
   parts[SCRIPT_NAME].address = label;
   parts[SCRIPT_FILE].address = state->path_text;
   u64 count = (u32)field_of(state->body, lines + RUBY_LINES_COUNT);
@@ -178,7 +203,7 @@ INLINE int add_ruby_c_method(struct cpu *cpu, u32 cpu_number) {
     return SCRIPT_BROKEN;
   u64 key = key_in_process(cpu, ruby_state(cpu)->method_hash);
   if (!is_seen(cpu, key)) {
-    begin_ruby_function(cpu);
+    begin_ruby_function(cpu, cpu_number);
     send_script_function(cpu_number, key);
   }
   add_script_frame(cpu, key, SCRIPT_SOMEWHERE);

@@ -7,31 +7,18 @@ use std::sync::{Arc, OnceLock};
 use unspool_elf::{Dynamic, Elf, SegmentKind};
 use unspool_unwind_build::Outline;
 
-use super::layout::Config;
+use super::layout::{Config, RUBY_CLASS_HAS_ARRAY, RUBY_CLASS_HAS_FIELDS, RUBY_CLASS_HAS_TABLE};
 use crate::script::layout::Tls;
 
 /// `vm_exec_core` has the code of every instruction. No other function near it is this large.
 const LEAST_CORE_BYTES: u64 = 12 << 10;
 
-/// Where a class has its name, and a singleton class its object.
-#[derive(Clone, Copy)]
-pub(super) enum ClassLayout {
-    /// In hidden instance variables, which a hash table holds.
-    Table,
-    /// In hidden instance variables, whose places the class's shape gives. The shapes are found from
-    /// `ruby_current_vm_ptr`, which is at this link-time address.
-    Shapes(u64),
-    /// At these offsets.
-    Fields { name: u64, attached: u64 },
-}
-
 /// Its addresses are link-time ones.
 #[derive(Clone)]
 pub(super) struct RubyBuild {
     pub(super) config: Config,
-    pub(super) classes: ClassLayout,
-    /// The flag of a singleton class.
-    pub(super) singleton: u64,
+    /// `ruby_current_vm_ptr`, from which the shapes of 3.2 are found.
+    pub(super) vm: u64,
     pub(super) code: Range<u64>,
     pub(super) data: Vec<Range<u64>>,
     /// `rb_vm_exec`, and `vm_exec_core`, which that calls to run instructions.
@@ -44,15 +31,12 @@ pub(super) struct RubyBuild {
 impl RubyBuild {
     /// `None` for a release that we cannot read.
     pub(super) fn examine(file: &Elf, exports: &Dynamic<'_>, release: (u32, u32)) -> Option<Self> {
-        let fields = |attached| ClassLayout::Fields {
-            name: 0x98,
-            attached,
-        };
-        let classes = match release {
-            (3, 1) => ClassLayout::Table,
-            (3, 2) => ClassLayout::Shapes(exports.export("ruby_current_vm_ptr")?.start),
-            (3, 3 | 4) => fields(0x80),
-            (4, 0) => fields(0x88),
+        let (class_style, class_attached, body_parent) = match release {
+            (3, 1) => (RUBY_CLASS_HAS_TABLE, 0, 0),
+            (3, 2) => (RUBY_CLASS_HAS_ARRAY, 0, 0),
+            (3, 3) => (RUBY_CLASS_HAS_FIELDS, 128, 0),
+            (3, 4) => (RUBY_CLASS_HAS_FIELDS, 128, 160),
+            (4, 0) => (RUBY_CLASS_HAS_FIELDS, 136, 168),
             _ => return None,
         };
         let (execute, core) = find_loop(file, exports)?;
@@ -63,14 +47,13 @@ impl RubyBuild {
                 frame_bytes: if release < (3, 3) { 64 } else { 56 },
                 string_embedded: if release < (3, 2) { 16 } else { 24 },
                 body_lines: if release < (3, 2) { 120 } else { 112 },
-                body_parent: match release {
-                    (3, 4) => 160,
-                    (4, 0) => 168,
-                    _ => 0,
-                },
+                body_parent,
+                class_style,
+                class_name: 152,
+                class_attached,
+                singleton: if release < (3, 4) { 1 << 12 } else { 1 << 13 },
             },
-            classes,
-            singleton: if release < (3, 4) { 1 << 12 } else { 1 << 13 },
+            vm: exports.export("ruby_current_vm_ptr").unwrap_or_default().start,
             code: file.segments(SegmentKind::Code).next()?.addresses(),
             data: data.map(|segment| segment.addresses()).collect(),
             execute,

@@ -1,15 +1,12 @@
 //! Names a function as Ruby does from 3.4: `Cart#total`, `Cart.load`, `block in Cart#total`.
 
-use super::build::{ClassLayout, RubyBuild};
+use super::build::RubyBuild;
 use super::classes::Classes;
-use super::layout::{
-    RUBY_DEFINITION_SERIAL, RUBY_FACT_ID, RUBY_FACT_METHOD, RUBY_FACT_OWNER, RUBY_FACT_SERIAL,
-    RUBY_METHOD_DEFINITION, RUBY_METHOD_OWNER,
-};
+use super::layout::{RUBY_CLASS_HAS_FIELDS, RUBY_FACT_ID, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD, RUBY_FACT_OWNER};
 use super::lines;
 use super::objects::Objects;
 use super::symbols::Symbols;
-use crate::script::layout::{SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_NAME, SCRIPT_SECOND_TABLE};
+use crate::script::layout::{SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_NAME, SCRIPT_OWNER, SCRIPT_SECOND_TABLE};
 use crate::script::{Function, Parts};
 
 /// What a method written in C is called if its process has gone before its name could be read.
@@ -17,18 +14,14 @@ const UNNAMED: &str = "<C method>";
 
 pub(super) struct Namer {
     symbols: Symbols,
-    classes: ClassLayout,
-    singleton: u64,
-    bias: u64,
+    vm: u64,
 }
 
 impl Namer {
     pub(super) fn new(build: &RubyBuild, bias: u64) -> Self {
         Self {
             symbols: Symbols::new(&build.data, build.symbols.clone(), bias),
-            classes: build.classes,
-            singleton: build.singleton,
-            bias,
+            vm: build.vm.wrapping_add(bias),
         }
     }
 
@@ -52,20 +45,32 @@ impl Namer {
         }
     }
 
+    /// `Cart#`, or `Cart.` for a method of the class itself. `None` for a class with no lasting name,
+    /// and for the singleton class of any other object.
     fn prefix(&mut self, parts: &Parts, objects: &Objects<'_>) -> Option<String> {
-        let (method, owner) = (parts.facts[RUBY_FACT_METHOD], parts.facts[RUBY_FACT_OWNER]);
+        let name = match parts.text(SCRIPT_OWNER) {
+            Some(sent) if objects.ruby.class_style == RUBY_CLASS_HAS_FIELDS => sent,
+            // The class may be gone by now, and what was sent may be any other of its variables.
+            Some(sent) => self.class_name(parts, objects).filter(|name| *name == sent)?,
+            None => self.class_name(parts, objects).filter(|_| is_method_there(parts, objects))?,
+        };
+        let separator = if parts.facts[RUBY_FACT_IS_SINGLETON] == 0 { "#" } else { "." };
+        // One that lies in a nameless module is called `#<Module:0x7f…>::Cart`.
+        (!name.starts_with('#')).then(|| name + separator)
+    }
+
+    fn class_name(&mut self, parts: &Parts, objects: &Objects<'_>) -> Option<String> {
         let mut classes = Classes {
             objects,
             symbols: &mut self.symbols,
-            layout: self.classes,
-            singleton: self.singleton,
-            bias: self.bias,
+            vm: self.vm,
         };
-        let prefix = classes.prefix(owner)?;
-        // While the method is there, so is its class, and no other has taken that one's place.
-        let definition = objects.word(method, RUBY_METHOD_DEFINITION)?;
-        let is_there = objects.word(method, RUBY_METHOD_OWNER)? == owner
-            && objects.word(definition, RUBY_DEFINITION_SERIAL)? == parts.facts[RUBY_FACT_SERIAL];
-        is_there.then_some(prefix)
+        classes.name(parts.facts[RUBY_FACT_OWNER])
     }
+}
+
+/// While a method is there, so is its class.
+fn is_method_there(parts: &Parts, objects: &Objects<'_>) -> bool {
+    let facts = objects.method_facts(parts.facts[RUBY_FACT_METHOD]);
+    facts == Some(parts.facts)
 }

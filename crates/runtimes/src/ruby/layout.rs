@@ -26,6 +26,8 @@ unspool_linux::shared_with_c! {
     const RUBY_MAGIC_DUMMY: u64 = 0x7999_0001;
     const RUBY_MAX_NESTED_BLOCKS: usize = 32;
     const RUBY_TYPE: u64 = 0x1f;
+    const RUBY_TYPE_CLASS: u64 = 2;
+    const RUBY_TYPE_MODULE: u64 = 3;
     const RUBY_TYPE_STRING: u64 = 5;
     const RUBY_TYPE_ARRAY: u64 = 7;
     const RUBY_INTERNAL_TYPE: u64 = 0xf01f;
@@ -42,6 +44,14 @@ unspool_linux::shared_with_c! {
     const RUBY_METHOD_OWNER: u64 = 32;
     const RUBY_DEFINITION_ID: u64 = 32;
     const RUBY_DEFINITION_SERIAL: u64 = 40;
+    const RUBY_CLASS_EXTENSION: u64 = 24;
+    const RUBY_EXTENSION_TABLE: u64 = 8;
+    const RUBY_TABLE_ENTRIES: u64 = 48;
+    const RUBY_ENTRY_VALUE: u64 = 16;
+    const RUBY_CLASS_VARIABLES: u64 = 32;
+    const RUBY_CLASS_HAS_TABLE: u16 = 0;
+    const RUBY_CLASS_HAS_ARRAY: u16 = 1;
+    const RUBY_CLASS_HAS_FIELDS: u16 = 2;
     const RUBY_ISEQ_BODY: u64 = 16;
     const RUBY_BODY_OF_EVAL: u32 = 6;
     const RUBY_MAX_NESTED_EVALS: usize = 4;
@@ -61,8 +71,10 @@ unspool_linux::shared_with_c! {
     const RUBY_FACT_OWNER: usize = 1;
     const RUBY_FACT_ID: usize = 2;
     const RUBY_FACT_SERIAL: usize = 3;
+    const RUBY_FACT_IS_SINGLETON: usize = 4;
 
     struct Config = "ruby_config" {
         tls: Tls, frame_bytes: u16, string_embedded: u16, body_lines: u16, body_parent: u16,
+        class_style: u16, class_name: u16, class_attached: u16, singleton: u16,
     }
 }

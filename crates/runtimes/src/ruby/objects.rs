@@ -1,10 +1,11 @@
-//! Reads Ruby's strings and arrays.
+//! Reads Ruby's strings, arrays and method entries.
 
 use super::layout::{
     Config, RUBY_ARRAY_ELEMENTS, RUBY_ARRAY_EMBEDDED, RUBY_ARRAY_POINTER, RUBY_STRING_NOT_EMBEDDED,
-    RUBY_STRING_POINTER, RUBY_TYPE, RUBY_TYPE_ARRAY, RUBY_TYPE_STRING,
+    RUBY_STRING_POINTER, RUBY_TYPE, RUBY_TYPE_CLASS, RUBY_INTERNAL_TYPE, RUBY_METHOD_ENTRY, RUBY_METHOD_OWNER, RUBY_METHOD_DEFINITION, RUBY_DEFINITION_ID, RUBY_DEFINITION_SERIAL, RUBY_TYPE_ARRAY, RUBY_TYPE_STRING,
 };
 use crate::memory::TargetMemory;
+use crate::script::layout::SCRIPT_FACT_WORDS;
 use crate::script::text_at;
 
 /// An embedded array has its length in its flags, and any other in a field.
@@ -31,6 +32,31 @@ impl Objects<'_> {
         }
         self.word(object, 0)
             .filter(|flags| flags & RUBY_TYPE == kind)
+    }
+
+    pub(super) fn internal_type(&self, object: u64) -> Option<u64> {
+        Some(self.word(object, 0)? & RUBY_INTERNAL_TYPE)
+    }
+
+    pub(super) fn is_singleton(&self, class: u64) -> bool {
+        let flags = self.flags(class, RUBY_TYPE_CLASS).unwrap_or(0);
+        flags & u64::from(self.ruby.singleton) != 0
+    }
+
+    /// The facts of a function that is `method`, or lies in it.
+    pub(super) fn method_facts(&self, method: u64) -> Option<[u64; SCRIPT_FACT_WORDS]> {
+        if self.internal_type(method)? != RUBY_METHOD_ENTRY {
+            return None;
+        }
+        let owner = self.word(method, RUBY_METHOD_OWNER)?;
+        let definition = self.word(method, RUBY_METHOD_DEFINITION)?;
+        Some([
+            method,
+            owner,
+            self.word(definition, RUBY_DEFINITION_ID)?,
+            self.word(definition, RUBY_DEFINITION_SERIAL)?,
+            self.is_singleton(owner).into(),
+        ])
     }
 
     pub(super) fn element(&self, array: u64, index: u64) -> Option<u64> {

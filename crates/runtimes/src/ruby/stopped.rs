@@ -6,13 +6,13 @@ use super::function::Namer;
 use super::layout::{
     RUBY_BODY_CODE, RUBY_BODY_LABEL, RUBY_BODY_OF_EVAL, RUBY_BODY_PATH, RUBY_BODY_WORDS,
     RUBY_CONTEXT_FRAME, RUBY_CONTEXT_STACK, RUBY_CONTEXT_STACK_WORDS, RUBY_CONTEXT_TAG,
-    RUBY_DEFINITION_ID, RUBY_DEFINITION_SERIAL, RUBY_ENV_FLAGS, RUBY_ENV_LOCAL, RUBY_ENV_METHOD,
+      RUBY_ENV_FLAGS, RUBY_ENV_LOCAL, RUBY_ENV_METHOD,
     RUBY_ENV_OUTER, RUBY_FRAME_ENV, RUBY_FRAME_FINISH, RUBY_FRAME_ISEQ, RUBY_FRAME_MAGIC,
-    RUBY_FRAME_PC, RUBY_INTERNAL_TYPE, RUBY_ISEQ, RUBY_ISEQ_BODY, RUBY_LINE_ENTRY_BYTES,
+    RUBY_FRAME_PC,  RUBY_ISEQ, RUBY_ISEQ_BODY, RUBY_LINE_ENTRY_BYTES,
     RUBY_LINES_COUNT, RUBY_LINES_ENTRIES, RUBY_LINES_STARTS, RUBY_MAGIC_C_BLOCK,
     RUBY_MAGIC_C_METHOD, RUBY_MAGIC_DUMMY, RUBY_MAGIC_TOP, RUBY_MAX_NESTED_BLOCKS,
-    RUBY_MAX_NESTED_EVALS, RUBY_MAX_STACK_WORDS, RUBY_METHOD_DEFINITION, RUBY_METHOD_ENTRY,
-    RUBY_METHOD_OWNER, RUBY_SPECIAL_METHOD, RUBY_SPECIAL_VARIABLES,
+    RUBY_MAX_NESTED_EVALS, RUBY_MAX_STACK_WORDS,  
+     RUBY_SPECIAL_METHOD, RUBY_SPECIAL_VARIABLES,
 };
 use super::lines::starts_bytes;
 use super::objects::Objects;
@@ -84,7 +84,7 @@ impl Reader<'_> {
     /// Copies the parts of `iseq`, and gives the position of `pc` in it.
     fn read_code(&self, iseq: u64, pc: u64, parts: &mut Parts) -> Result<u32, Stop> {
         let (thread, objects) = (self.thread, self.objects);
-        if self.internal_type(iseq) != Some(RUBY_ISEQ) {
+        if objects.internal_type(iseq) != Some(RUBY_ISEQ) {
             return Err(Stop::Broken);
         }
         let body: u64 = thread.number(iseq, RUBY_ISEQ_BODY)?;
@@ -128,10 +128,6 @@ impl Reader<'_> {
         body
     }
 
-    fn internal_type(&self, object: u64) -> Option<u64> {
-        Some(self.objects.word(object, 0)? & RUBY_INTERNAL_TYPE)
-    }
-
     /// The facts of the method that the environment `env` lies in.
     fn method_around(&self, mut env: u64) -> Option<[u64; SCRIPT_FACT_WORDS]> {
         let objects = self.objects;
@@ -143,18 +139,9 @@ impl Reader<'_> {
             env = (objects.word(env, RUBY_ENV_OUTER)? & !3).wrapping_sub(RUBY_ENV_FLAGS);
         }
         let mut method = objects.word(env, RUBY_ENV_METHOD)?;
-        if self.internal_type(method)? == RUBY_SPECIAL_VARIABLES {
+        if objects.internal_type(method)? == RUBY_SPECIAL_VARIABLES {
             method = objects.word(method, RUBY_SPECIAL_METHOD)?;
         }
-        if self.internal_type(method)? != RUBY_METHOD_ENTRY {
-            return None;
-        }
-        let definition = objects.word(method, RUBY_METHOD_DEFINITION)?;
-        Some([
-            method,
-            objects.word(method, RUBY_METHOD_OWNER)?,
-            objects.word(definition, RUBY_DEFINITION_ID)?,
-            objects.word(definition, RUBY_DEFINITION_SERIAL)?,
-        ])
+        objects.method_facts(method)
     }
 }

@@ -6,6 +6,9 @@ use super::cases::cases;
 use super::checks::{self, CHECKS};
 use super::machine::{Architecture, Guest};
 use crate::harness::{BURN_SECONDS, Scratch};
+use crate::runtimes::perl::PERL;
+use crate::runtimes::php::PHP;
+use crate::runtimes::ruby::RUBY;
 
 const OLDEST: Guest = Guest::x86_64("bullseye", "cloud-amd64");
 
@@ -114,6 +117,23 @@ fn every_kernel_passes_everything() {
         }
     }
     assert_eq!(failures, 0);
+}
+
+#[test]
+#[ignore = "boots a guest"]
+fn every_kernel_of_arm64_reads_ruby_php_and_perl() {
+    let scratch = Scratch::new(
+        "ARCH=aarch64; mkdir job; cd job; . $SRC/guest/build.sh
+        $ARCH-linux-gnu-strip $SCRIPTS/../target/dist/unspool-*-$ARCH -o unspool
+        interpreter_build ruby 4.0; interpreter_build php 8.5; interpreter_build perl 5.44",
+    );
+    let out = Guest::aarch64("bookworm", "cloud-arm64").run(&scratch, "scripts.sh");
+    let mut score = Score::default();
+    for (name, script) in [("ruby", RUBY), ("yjit", RUBY), ("php", PHP), ("php_jit", PHP), ("perl", PERL)] {
+        let printed = out.text(&format!("{name}.txt"));
+        score.judge(|| script.assert_agrees(&out.recording(name), &printed));
+    }
+    assert_eq!(score.failed, 0);
 }
 
 /// Debian's real-time 5.10 never got the fix for CVE-2024-50138, and its 6.1 did.

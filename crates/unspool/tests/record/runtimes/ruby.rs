@@ -12,6 +12,9 @@ pub(crate) const RUBY: Script = Script {
     normalise,
 };
 
+/// Before 3.3 a class that is soon gone may lose its name, so the method has one too.
+const MADE: &str = "*run*? (made)";
+
 /// Ruby gives a method that is written in C, or built in, the place of its caller. Before 3.4 it
 /// prints no classes.
 fn normalise(stack: &str, printed: &str) -> String {
@@ -48,6 +51,16 @@ fn check_known(command: &str) -> crate::harness::Recording {
     recording
 }
 
+fn check_reuse(ruby: &str) {
+    for (stack, _) in RUBY.check_reuse(ruby, MADE).stacks() {
+        for frame in stack {
+            if let Some((class, method)) = frame.split_once("#run") {
+                assert_eq!(method, format!("{} (made)", &class[1..]));
+            }
+        }
+    }
+}
+
 fn check_yjit(ruby: &str) {
     let recording = check_known(&format!("{ruby} --yjit --yjit-call-threshold=1"));
     let compiled = recording.through("YJIT_[j]");
@@ -69,7 +82,7 @@ fn the_newest_release_agrees_with_and_without_yjit() {
 
 #[test]
 fn a_freed_class_never_lends_its_name() {
-    RUBY.check_reuse("/usr/bin/ruby --disable-gems", "N*?#run (made)");
+    check_reuse("/usr/bin/ruby --disable-gems");
 }
 
 #[test]
@@ -87,7 +100,7 @@ fn every_runtime_of_ruby_agrees() {
         if !prefix.ends_with("3.2") {
             check_yjit(&ruby);
         }
-        RUBY.check_reuse(&ruby, "N*?#run (made)");
+        check_reuse(&ruby);
         RUBY.check_waits_heap_and_dump(&ruby);
     });
 }

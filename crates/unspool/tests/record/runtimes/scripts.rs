@@ -76,7 +76,7 @@ impl Script {
 
     /// In `reuse`, a frame like `made`, with a digit for its `?`, calls `even` or `odd` by that digit.
     #[track_caller]
-    pub(super) fn check_reuse(&self, command: &str, made: &str) {
+    pub(super) fn check_reuse(&self, command: &str, made: &str) -> Recording {
         let command = format!("{command} reuse.{}", self.extension);
         let recording = self.scratch().record("", &command);
         let calls = |digits: &str, callee: &str| -> u64 {
@@ -95,6 +95,7 @@ impl Script {
             right >= 20 && wrong == 0,
             "{right} and {wrong}: {recording}"
         );
+        recording
     }
 
     /// `still` allocates 64 MiB in `hoard`, and then waits in `rest`, below a call from C.

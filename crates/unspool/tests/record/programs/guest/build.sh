@@ -58,3 +58,23 @@ build_single_steps() {
         go_build_folder $fixtures/go/$name $PWD/go/$name
     done
 }
+
+# Usage: interpreter_build NAME RELEASE
+# Adds that release of ruby, php or perl, with the libraries that it needs and none of its modules.
+interpreter_build() {
+    prefix=$($SCRIPTS/toolchains $1 $2 $ARCH)
+    mkdir -p lib
+    $ARCH-linux-gnu-strip $prefix/bin/$1 -o $1
+    add_libraries_of $1
+    cp $SRC/runtimes/$1/* .
+}
+
+add_libraries_of() {
+    for name in $(readelf -d $1 | sed -n 's/.*NEEDED.*\[\(.*\)]/\1/p'); do
+        found=$(find -L $prefix/lib -name $name | head -n 1)
+        if [ -n "$found" ] && [ ! -e lib/$name ]; then
+            $ARCH-linux-gnu-strip $found -o lib/$name
+            add_libraries_of lib/$name
+        fi
+    done
+}

@@ -6,7 +6,8 @@ finish = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) + 1
 number = 100_000
 while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < finish
   number += 1
-  eval("class N#{number}; def run = #{number.even? ? :even : :odd}; end; N#{number}.new.run", nil, "made")
+  callee = number.even? ? :even : :odd
+  eval("class N#{number}; def run#{number} = #{callee}; end; N#{number}.new.run#{number}", nil, "made")
   Object.send(:remove_const, "N#{number}")
   GC.start(full_mark: false) if number % 3 == 0
 end
