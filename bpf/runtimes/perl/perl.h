@@ -112,7 +112,7 @@ GLOBAL int send_perl_function(u32 cpu_number, u64 key, u64 owner) {
     script->parts[SCRIPT_NAME].address = flags & PERL_SUB_IS_NAMED ? perl_key_text(name) : perl_glob_name(name);
     script->parts[SCRIPT_OWNER].address = perl_package_name(cpu_number, package);
   }
-  return send_script_function(cpu_number, key);
+  return send_script_function(cpu, cpu_number, key);
 }
 
 // Adds the frame that is at the state's statement. `sub` is its CV if `owner` is PERL_OF_SUB.

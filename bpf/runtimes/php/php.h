@@ -82,7 +82,7 @@ GLOBAL u64 identify_php_function(u32 cpu_number, u64 file) {
     script->parts[SCRIPT_NAME].address = name;
     script->parts[SCRIPT_OWNER].address = state->class_name;
     script->parts[SCRIPT_FILE].address = php_text(file);
-    send_script_function(cpu_number, key);
+    send_script_function(cpu, cpu_number, key);
   }
   return key;
 }

@@ -194,7 +194,7 @@ GLOBAL u64 identify_ruby_code(u32 cpu_number) {
   parts[SCRIPT_FIRST_TABLE] = (struct script_source){entries, count * RUBY_LINE_ENTRY_BYTES};
   parts[SCRIPT_SECOND_TABLE] =
       (struct script_source){field_of(state->body, lines + RUBY_LINES_STARTS), ruby_starts_bytes(words)};
-  send_script_function(cpu_number, key);
+  send_script_function(cpu, cpu_number, key);
   return key;
 }
 
@@ -204,7 +204,7 @@ INLINE int add_ruby_c_method(struct cpu *cpu, u32 cpu_number) {
   u64 key = key_in_process(cpu, ruby_state(cpu)->method_hash);
   if (!is_seen(cpu, key)) {
     begin_ruby_function(cpu, cpu_number);
-    send_script_function(cpu_number, key);
+    send_script_function(cpu, cpu_number, key);
   }
   add_script_frame(cpu, key, SCRIPT_SOMEWHERE);
   return GO_ON;

@@ -89,10 +89,14 @@ INLINE struct script_state *begin_script_function(struct cpu *cpu) {
 }
 
 // False if the ring had no room.
-GLOBAL int send_script_part(u32 cpu_number, u64 key, u32 which, u64 address, u64 bytes) {
+GLOBAL int send_script_part(u32 cpu_number, u64 key, u32 which) {
   struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
+  if (!cpu || which >= SCRIPT_FACTS)
     return 0;
+  struct script_source *source = &script_state(cpu)->parts[bounded(which, 8)];
+  u64 address = source->address, bytes = source->bytes;
+  if (!address)
+    return 1;
   struct script_message *message = RUNTIME_MESSAGE(cpu, struct script_message);
   message->part = (struct script_part){.key = key, .which = which};
   long copied = -1;
@@ -112,16 +116,13 @@ GLOBAL int send_script_part(u32 cpu_number, u64 key, u32 which, u64 address, u64
 }
 
 // Sends the function whose parts and facts are in the state.
-GLOBAL int send_script_function(u32 cpu_number, u64 key) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu || ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.copy_limit)
+INLINE int send_script_function(struct cpu *cpu, u32 cpu_number, u64 key) {
+  if (ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.copy_limit)
     return 0;
   struct script_state *state = script_state(cpu);
-  for (u32 which = 0; which < SCRIPT_FACTS; which++) {
-    struct script_source *part = &state->parts[which];
-    if (part->address && !send_script_part(cpu_number, key, which, part->address, part->bytes))
+  for (u32 which = 0; which < SCRIPT_FACTS; which++)
+    if (!send_script_part(cpu_number, key, which))
       return 0;
-  }
   struct script_message *message = RUNTIME_MESSAGE(cpu, struct script_message);
   message->part = (struct script_part){.key = key, .which = SCRIPT_FACTS};
   for (int i = 0; i < SCRIPT_FACT_WORDS; i++)
@@ -180,7 +181,7 @@ INLINE int script_step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule
 }
 
 // Defines `name(cpu, cpu_number)`, the runtime's `read`. It calls the global function `start(cpu_number)`, and then
-// `step(cpu_number)`, which reads one frame, for as long as they return GO_ON.
+// `step(cpu_number)`, which reads one frame, for as long as they return GO_ON. `step` may nest three more calls.
 #define DEFINE_SCRIPT_READER(name, start, step)                                                                        \
   GLOBAL int name##_some(u32 cpu_number) {                                                                             \
     int outcome = GO_ON;                                                                                               \
@@ -188,7 +189,7 @@ INLINE int script_step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule
       outcome = step(cpu_number);                                                                                      \
     return outcome;                                                                                                    \
   }                                                                                                                    \
-  GLOBAL int name##_all(u32 cpu_number) {                                                                              \
+  INLINE int name##_all(u32 cpu_number) {                                                                              \
     int outcome = start(cpu_number);                                                                                   \
     for (int i = 0; i < SCRIPT_ROUNDS && outcome == GO_ON; i++)                                                        \
       outcome = name##_some(cpu_number);                                                                               \

@@ -16,6 +16,8 @@ pub(crate) enum Workload {
     Stacks(&'static str, u32, Caches),
     /// A release in `target/toolchains`, or none for Debian's; and a script.
     Python(Option<&'static str>, &'static str),
+    /// One of Debian's other interpreters, and its chain of 30 frames.
+    Script(&'static str, &'static str),
     /// A chain of 40 compiled methods, on the release that `make test` uses.
     Java,
     Clang,
@@ -39,7 +41,9 @@ impl Workload {
     /// frames, so a chain of those is compared with a native one.
     pub(crate) fn baseline(self) -> Option<Self> {
         match self {
-            Self::Python(_, "chain.py") => Some(Self::Stacks("chain", 32, Caches::Warm)),
+            Self::Python(_, "chain.py") | Self::Script(..) => {
+                Some(Self::Stacks("chain", 32, Caches::Warm))
+            }
             Self::Python(..) | Self::Clang | Self::Rustc => None,
             _ => Some(self),
         }
@@ -72,7 +76,7 @@ pub(crate) enum Build {
 /// The synthetic workloads on which the slower comparisons are made.
 pub(crate) const HEADLINE: [&str; 3] = ["chain of 32", "chain of 120", "random paths"];
 
-pub(crate) const ALL: [(&str, Workload); 19] = [
+pub(crate) const ALL: [(&str, Workload); 22] = [
     ("chain of 8", Workload::Stacks("chain", 8, Caches::Warm)),
     ("chain of 32", Workload::Stacks("chain", 32, Caches::Warm)),
     ("chain of 120", Workload::Stacks("chain", 120, Caches::Warm)),
@@ -107,6 +111,9 @@ pub(crate) const ALL: [(&str, Workload); 19] = [
         "30 frames of Python 3.14",
         Workload::Python(Some("3.14"), "chain.py"),
     ),
+    ("30 frames of Ruby", Workload::Script("ruby", "chain.rb")),
+    ("30 frames of PHP", Workload::Script("php", "chain.php")),
+    ("30 frames of Perl", Workload::Script("perl", "chain.pl")),
     ("40 frames of Java", Workload::Java),
     ("clang++", Workload::Clang),
     ("Go", Workload::Go),
@@ -196,6 +203,7 @@ impl Workloads {
                 };
                 &format!("exec \"{prefix}/bin/python3\" \"$0/{script}\"")
             }
+            Workload::Script(program, script) => &format!("exec /usr/bin/{program} \"$0/{script}\""),
             Workload::Java => &format!(
                 "PATH=$0/../../../target/toolchains/java-21/bin; javac -d \"$1/$$\" \"$0/runtimes/Chain.java\"
                 exec java -cp \"$1/$$\" -XX:-Inline {} Chain",

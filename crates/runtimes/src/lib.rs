@@ -10,6 +10,7 @@
 //! | `list.rs` | Every runtime, and how a file is found to hold one |
 //! | `python/`, `hotspot/`, `v8/`, `ruby/`, `php/`, `perl/` | One runtime each, with its C in `bpf/runtimes/` |
 //! | `script/` | What the last three have in common |
+//! | `publishers/` | The runtimes that only write perf maps |
 //! | `settled.rs` | Which of an interpreter's frames hold for a sample that is read late |
 //! | `process.rs` | Calls the runtimes of one process |
 //! | `generated/` | Steps generated code that no runtime steps |
@@ -27,6 +28,7 @@ mod native_code;
 mod perl;
 mod php;
 mod process;
+mod publishers;
 mod python;
 mod readings;
 mod request;

@@ -1,4 +1,4 @@
-//! Every language runtime. The same are listed in `bpf/runtimes/list.h`.
+//! Every language runtime. Those that have a half in the kernel are also listed in `bpf/runtimes/list.h`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use unspool_elf::{Dynamic, Elf, SegmentKind};
 
 use crate::file::{RuntimeFile, RuntimeKind};
-use crate::{hotspot, perl, php, python, ruby, v8};
+use crate::{hotspot, perl, php, publishers, python, ruby, v8};
 
 const RUNTIMES: &[RuntimeKind] = &[
     python::KIND,
@@ -15,6 +15,7 @@ const RUNTIMES: &[RuntimeKind] = &[
     ruby::KIND,
     php::KIND,
     perl::KIND,
+    publishers::KIND,
 ];
 
 /// What `file` holds of a runtime. This reads the file.

@@ -235,3 +235,21 @@ thread.join()";
     let python = Blocked::start("python-3.14/bin/python3", &["-c", script]);
     assert_eq!(python.read_in_many_ways().as_deref(), Some("reader"));
 }
+
+#[test]
+fn a_damaged_ruby_php_or_perl() {
+    let ruby = "class Cart; def self.total = [1].each { $stdin.read }; end; puts; $stdout.flush; Cart.total";
+    let php = "function inner() { yield fgets(STDIN); } function outer() { yield from inner(); }
+        echo PHP_EOL; array_map(fn () => outer()->current(), [1]);";
+    let perl = "sub Cart::total { if (@_) { @_ = sort { <STDIN> } 1, 2 } } syswrite STDOUT, $/; eval { Cart::total(1) }";
+    for (program, flag, script) in [
+        ("/usr/bin/ruby", "-e", ruby),
+        ("/usr/bin/php", "-r", php),
+        ("/usr/bin/perl", "-e", perl),
+    ] {
+        assert_eq!(
+            Blocked::start(program, &[flag, script]).read_in_many_ways(),
+            None
+        );
+    }
+}

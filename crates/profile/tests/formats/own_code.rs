@@ -120,6 +120,37 @@ fn an_idle_thread_waits_where_it_enters_the_kernel() {
 }
 
 #[test]
+fn gems_vendored_code_and_standard_libraries_are_not_own() {
+    let ruby = [
+        "/var/lib/gems/3.1.0/gems/a/b.rb",
+        "vendor/bundle/a.rb",
+        "/usr/lib/ruby/3.1.0/set.rb",
+        "<internal:kernel>",
+    ];
+    let php = ["/app/vendor/a/b.php", "/usr/share/php/A/b.php"];
+    let perl = [
+        "/usr/share/perl5/A.pm",
+        "/app/local/lib/perl5/A.pm",
+        "/usr/share/perl/5.36/A.pm",
+        "/usr/lib/x86_64-linux-gnu/perl-base/A.pm",
+        "/usr/local/lib/perl5/site_perl/5.40.0/A.pm",
+    ];
+    for (mapping, files) in [("[ruby]", &ruby[..]), ("[php]", &php), ("[perl]", &perl)] {
+        for file in files {
+            assert_charged(
+                &[(mapping, "own", "/app/lib/cart"), (mapping, "other", file)],
+                "own",
+            );
+        }
+        let deeper = [
+            (mapping, "own", "/app/lib/cart"),
+            (mapping, "other", "/app/lib/tax"),
+        ];
+        assert_charged(&deeper, "other");
+    }
+}
+
+#[test]
 fn installed_packages_are_not_own_unless_nothing_else_runs() {
     let python = |function, file| ("[python]", function, file);
     let standard = python("wait", "/usr/lib64/python3.12/threading.py");

@@ -9,4 +9,17 @@ pub struct Dialect {
     pub(crate) name: fn(&str, Option<SourceLine<'_>>) -> Option<Name>,
     /// What it adds to the addresses of source lines.
     pub(crate) line_shift: u64,
+    /// What to tell the user if its code has no names because it has written no file.
+    pub(crate) setting: Option<&'static str>,
+}
+
+impl Dialect {
+    /// That of a runtime whose entries are taken as they are.
+    pub(crate) const fn with_setting(setting: &'static str) -> Self {
+        Self {
+            name: |_, _| None,
+            line_shift: 0,
+            setting: Some(setting),
+        }
+    }
 }

@@ -44,11 +44,13 @@ impl CodeLog {
         let dialect = self.0.dialect.get().copied();
         let mut log = self;
         let mut until = u64::MAX;
+        let mut has_file = false;
         for _ in 0..=MAX_ANCESTORS {
             if let Some(deadline) = deadline {
                 log.catch_up(deadline);
             }
             let contents = log.lock();
+            has_file |= contents.entries.mapped.is_some() || contents.entries.dumped.is_some();
             if let Some(mut lookup) = Lookup::new(&contents, wanted, dialect, until, names) {
                 rename(&mut lookup);
             }
@@ -57,6 +59,14 @@ impl CodeLog {
             };
             log = &parent.log;
             until = parent.forked_at;
+        }
+        // Otherwise a file may be there that has not been looked for yet.
+        if let Some(setting) = dialect.and_then(|dialect| dialect.setting)
+            && (deadline.is_some() || self.is_closed())
+            && !has_file
+            && !wanted.is_empty()
+        {
+            names.note(setting);
         }
     }
 }

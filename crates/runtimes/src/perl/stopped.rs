@@ -134,7 +134,8 @@ impl Reader<'_> {
             place.statement,
             sequence.into(),
             place.op,
-            place.op_flags | owner, 0,
+            place.op_flags | owner,
+            0,
         ];
         let line = thread.number(place.statement, PERL_STATEMENT_LINE)?;
         reading.add_frame(describe(&parts, self.ops, thread.memory), line);

@@ -53,7 +53,10 @@ impl RubyBuild {
                 class_attached,
                 singleton: if release < (3, 4) { 1 << 12 } else { 1 << 13 },
             },
-            vm: exports.export("ruby_current_vm_ptr").unwrap_or_default().start,
+            vm: exports
+                .export("ruby_current_vm_ptr")
+                .unwrap_or_default()
+                .start,
             code: file.segments(SegmentKind::Code).next()?.addresses(),
             data: data.map(|segment| segment.addresses()).collect(),
             execute,

@@ -1,8 +1,8 @@
 //! Reads the name of a class.
 
 use super::layout::{
-    RUBY_CLASS_EXTENSION, RUBY_CLASS_HAS_FIELDS, RUBY_CLASS_HAS_TABLE, RUBY_CLASS_VARIABLES, RUBY_ENTRY_VALUE,
-    RUBY_EXTENSION_TABLE, RUBY_TABLE_ENTRIES, RUBY_TYPE_CLASS, RUBY_TYPE_MODULE,
+    RUBY_CLASS_EXTENSION, RUBY_CLASS_HAS_FIELDS, RUBY_CLASS_HAS_TABLE, RUBY_CLASS_VARIABLES,
+    RUBY_ENTRY_VALUE, RUBY_EXTENSION_TABLE, RUBY_TABLE_ENTRIES, RUBY_TYPE_CLASS, RUBY_TYPE_MODULE,
 };
 use super::objects::Objects;
 use super::symbols::Symbols;
@@ -39,7 +39,9 @@ impl Classes<'_> {
         if objects.is_singleton(owner) {
             owner = self.field(owner, objects.ruby.class_attached, "__attached__")?;
         }
-        objects.flags(owner, RUBY_TYPE_CLASS).or(objects.flags(owner, RUBY_TYPE_MODULE))?;
+        objects
+            .flags(owner, RUBY_TYPE_CLASS)
+            .or(objects.flags(owner, RUBY_TYPE_MODULE))?;
         objects.string(self.field(owner, objects.ruby.class_name, "__classpath__")?)
     }
 
@@ -53,7 +55,10 @@ impl Classes<'_> {
 
     fn variable_in_table(&mut self, class: u64, name: &str) -> Option<u64> {
         let objects = self.objects;
-        let table = objects.word(objects.word(class, RUBY_CLASS_EXTENSION)?, RUBY_EXTENSION_TABLE)?;
+        let table = objects.word(
+            objects.word(class, RUBY_CLASS_EXTENSION)?,
+            RUBY_EXTENSION_TABLE,
+        )?;
         let entries = objects.word(table, RUBY_TABLE_ENTRIES)?;
         let end = objects.word(table, TABLE_END)?.min(MAX_VARIABLES);
         for index in objects.word(table, TABLE_FIRST)?..end {

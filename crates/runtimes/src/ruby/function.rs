@@ -2,11 +2,15 @@
 
 use super::build::RubyBuild;
 use super::classes::Classes;
-use super::layout::{RUBY_CLASS_HAS_FIELDS, RUBY_FACT_ID, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD, RUBY_FACT_OWNER};
+use super::layout::{
+    RUBY_CLASS_HAS_FIELDS, RUBY_FACT_ID, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD, RUBY_FACT_OWNER,
+};
 use super::lines;
 use super::objects::Objects;
 use super::symbols::Symbols;
-use crate::script::layout::{SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_NAME, SCRIPT_OWNER, SCRIPT_SECOND_TABLE};
+use crate::script::layout::{
+    SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_NAME, SCRIPT_OWNER, SCRIPT_SECOND_TABLE,
+};
 use crate::script::{Function, Parts};
 
 /// What a method written in C is called if its process has gone before its name could be read.
@@ -51,10 +55,18 @@ impl Namer {
         let name = match parts.text(SCRIPT_OWNER) {
             Some(sent) if objects.ruby.class_style == RUBY_CLASS_HAS_FIELDS => sent,
             // The class may be gone by now, and what was sent may be any other of its variables.
-            Some(sent) => self.class_name(parts, objects).filter(|name| *name == sent)?,
-            None => self.class_name(parts, objects).filter(|_| is_method_there(parts, objects))?,
+            Some(sent) => self
+                .class_name(parts, objects)
+                .filter(|name| *name == sent)?,
+            None => self
+                .class_name(parts, objects)
+                .filter(|_| is_method_there(parts, objects))?,
         };
-        let separator = if parts.facts[RUBY_FACT_IS_SINGLETON] == 0 { "#" } else { "." };
+        let separator = if parts.facts[RUBY_FACT_IS_SINGLETON] == 0 {
+            "#"
+        } else {
+            "."
+        };
         // One that lies in a nameless module is called `#<Module:0x7f…>::Cart`.
         (!name.starts_with('#')).then(|| name + separator)
     }

@@ -8,6 +8,7 @@ use crate::names::Name;
 pub(super) static DIALECT: Dialect = Dialect {
     name,
     line_shift: 64,
+    setting: None,
 };
 
 /// `JS:*parse /app/a.js:10:5` is `parse`, whatever its tier. 10 is only where it starts, so it

@@ -125,11 +125,17 @@ fn every_kernel_of_arm64_reads_ruby_php_and_perl() {
     let scratch = Scratch::new(
         "ARCH=aarch64; mkdir job; cd job; . $SRC/guest/build.sh
         $ARCH-linux-gnu-strip $SCRIPTS/../target/dist/unspool-*-$ARCH -o unspool
-        interpreter_build ruby 4.0; interpreter_build php 8.5; interpreter_build perl 5.44",
+        interpreters_build",
     );
     let out = Guest::aarch64("bookworm", "cloud-arm64").run(&scratch, "scripts.sh");
     let mut score = Score::default();
-    for (name, script) in [("ruby", RUBY), ("yjit", RUBY), ("php", PHP), ("php_jit", PHP), ("perl", PERL)] {
+    for (name, script) in [
+        ("ruby", RUBY),
+        ("yjit", RUBY),
+        ("php", PHP),
+        ("php_jit", PHP),
+        ("perl", PERL),
+    ] {
         let printed = out.text(&format!("{name}.txt"));
         score.judge(|| script.assert_agrees(&out.recording(name), &printed));
     }

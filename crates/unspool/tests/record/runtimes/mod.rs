@@ -6,6 +6,7 @@ mod java;
 mod node;
 pub(crate) mod perl;
 pub(crate) mod php;
+mod publishers;
 mod python;
 mod python_frames;
 mod python_switches;

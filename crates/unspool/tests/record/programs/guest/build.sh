@@ -59,22 +59,27 @@ build_single_steps() {
     done
 }
 
-# Usage: interpreter_build NAME RELEASE
-# Adds that release of ruby, php or perl, with the libraries that it needs and none of its modules.
-interpreter_build() {
-    prefix=$($SCRIPTS/toolchains $1 $2 $ARCH)
-    mkdir -p lib
-    $ARCH-linux-gnu-strip $prefix/bin/$1 -o $1
-    add_libraries_of $1
-    cp $SRC/runtimes/$1/* .
+# Adds Debian 13's ruby, php and perl for arm64, with the libraries that they need and none of their modules.
+interpreters_build() {
+    # shellcheck disable=SC2016 # The field is apt's to expand.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
+    mmdebstrap --quiet --variant=extract --arch=arm64 --skip=check/qemu --include=ruby3.3,php8.4-cli,perl-base \
+        trixie ../debian "deb $mirror trixie main"
+    mkdir lib
+    cp ../debian/usr/lib/php/*/opcache.so .
+    for program in ruby3.3 php8.4 perl; do
+        name=${program%%[0-9]*}
+        cp ../debian/usr/bin/$program $name
+        add_libraries_of $name
+        cp $SRC/runtimes/$name/* .
+    done
 }
 
 add_libraries_of() {
-    for name in $(readelf -d $1 | sed -n 's/.*NEEDED.*\[\(.*\)]/\1/p'); do
-        found=$(find -L $prefix/lib -name $name | head -n 1)
-        if [ -n "$found" ] && [ ! -e lib/$name ]; then
-            $ARCH-linux-gnu-strip $found -o lib/$name
-            add_libraries_of lib/$name
+    for library in $(readelf -d $1 | sed -n 's/.*NEEDED.*\[\(.*\)]/\1/p'); do
+        if [ ! -e lib/$library ]; then
+            cp ../debian/usr/lib/aarch64-linux-gnu/$library lib/
+            add_libraries_of lib/$library
         fi
     done
 }

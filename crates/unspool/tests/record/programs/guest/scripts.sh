@@ -1,6 +1,8 @@
 #!/bin/sh
 # Runs in the guest. Records Ruby, PHP and Perl, and keeps the backtraces that they print.
-export BURN_SECONDS=2.5 LD_LIBRARY_PATH=/job/lib
+export BURN_SECONDS=2.5
+# They need a newer C library than the guest has.
+cp lib/* /lib/
 
 record() {
     name=$1
@@ -12,5 +14,6 @@ record() {
 record ruby ./ruby --disable-gems known.rb
 record yjit ./ruby --disable-gems --yjit --yjit-call-threshold=1 known.rb
 record php ./php known.php
-record php_jit ./php -d opcache.enable_cli=1 -d opcache.file_update_protection=0 -d opcache.jit=tracing known.php
+record php_jit ./php -d zend_extension=/job/opcache.so -d opcache.enable_cli=1 -d opcache.file_update_protection=0 \
+    -d opcache.jit=tracing known.php
 record perl ./perl known.pl bare
