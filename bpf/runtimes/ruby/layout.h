@@ -27,6 +27,7 @@ enum {
   RUBY_MAGIC_TOP = 0x44440001,
   RUBY_MAGIC_C_METHOD = 0x55550001,
   RUBY_MAGIC_C_BLOCK = 0x66660001,
+  RUBY_MAGIC_EVAL = 0x77770001,
   RUBY_MAGIC_DUMMY = 0x79990001,
   RUBY_MAX_NESTED_BLOCKS = 32,
   // The flags of an object. An internal one has a second type above the first.
@@ -80,6 +81,8 @@ enum {
 
 // The facts of a function, if it is a method or lies in one.
 enum { RUBY_FACT_METHOD, RUBY_FACT_OWNER, RUBY_FACT_ID, RUBY_FACT_SERIAL, RUBY_FACT_IS_SINGLETON };
+// The rest: the address of its instructions, and their size in words.
+enum { RUBY_FACT_CODE = 5, RUBY_FACT_WORDS };
 
 // Where a class has its name, and a singleton class its object: in hidden instance variables, which a hash table or an
 // array holds; or in fields.

@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-// Ruby. This reads the control frames of the current fiber. A frame's position is the index of its next instruction.
-// crates/runtimes/src/ruby/stopped.rs is the twin of this file, for a thread that is waiting.
+// Ruby. This reads the control frames of the current fiber. A frame's position is the address of its next instruction,
+// in words. crates/runtimes/src/ruby/stopped.rs is the twin of this file, for a thread that is waiting.
 #pragma once
 #include "../script/script.h"
 #include "layout.h"
 
 // All that is read of a body lies in this much.
 enum { RUBY_BODY_BYTES = 176 };
+// Frames are read in blocks, which hold eight of them.
+enum { RUBY_BLOCK_BYTES = 512 };
 
 struct ruby_state {
   struct script_state script;
   // The next frame to read, and the end of the frames.
   u64 frame, end;
+  // A copy of some frames, and the addresses that it is of.
+  u64 block[(RUBY_BLOCK_BYTES + 40) / 8], block_start, block_bytes;
   u64 head[5], env[3], object[5], body[SCRIPT_BUFFER_WORDS];
   // The facts of the method that was read last, and their hash.
   u64 method[SCRIPT_FACT_WORDS], method_hash;
-  // The path that was hashed last.
-  u64 last_path, path_text, path_hash;
+  // Whether an eval lies between the frame and that method.
+  u64 is_in_eval;
 };
 
 INLINE const struct ruby_config *ruby_config(struct cpu *cpu) { return RUNTIME_CONFIG(cpu, struct ruby_config); }
@@ -46,7 +50,7 @@ GLOBAL int ruby_start(u32 cpu_number) {
   struct ruby_state *state = ruby_state(cpu);
   if (!find_ruby_context(cpu_number, script_variables(&ruby->tls), ruby->tls.words))
     return SCRIPT_DONE;
-  state->last_path = state->path_text = state->path_hash = 0;
+  state->block_bytes = 0;
   add_script_item(cpu, SCRIPT_ANCHOR, state->head[RUBY_CONTEXT_TAG / 8]);
   return GO_ON;
 }
@@ -77,6 +81,8 @@ GLOBAL int find_local_ruby_env(u32 cpu_number) {
   struct ruby_state *state = ruby_state(cpu);
   u64 *env = state->env;
   for (int i = 0; i < RUBY_MAX_NESTED_BLOCKS; i++) {
+    if ((env[RUBY_ENV_FLAGS / 8] & RUBY_FRAME_MAGIC) == RUBY_MAGIC_EVAL)
+      WRITE_ONCE(state->is_in_eval, 1);
     if (env[RUBY_ENV_FLAGS / 8] & RUBY_ENV_LOCAL)
       return 1;
     // The low bits are a tag.
@@ -93,6 +99,7 @@ GLOBAL int read_ruby_method(u32 cpu_number) {
   struct ruby_state *state = ruby_state(cpu);
   __builtin_memset(state->method, 0, sizeof state->method);
   state->method_hash = 0;
+  state->is_in_eval = 0;
   if (!find_local_ruby_env(cpu_number))
     return 0;
   u64 method = state->env[RUBY_ENV_METHOD / 8];
@@ -166,36 +173,57 @@ GLOBAL u64 ruby_label(u32 cpu_number) {
   return body ? peek(body + RUBY_BODY_LABEL) : field_of(own, RUBY_BODY_LABEL);
 }
 
-// The key of the code whose body and whose method are in the state.
-GLOBAL u64 identify_ruby_code(u32 cpu_number) {
+// The key of the code at `iseq`, whose method is in the state. 0 if there is no code.
+GLOBAL u64 identify_ruby_code(u32 cpu_number, u64 iseq) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return 0;
   struct ruby_state *state = ruby_state(cpu);
-  u64 path = field_of(state->body, RUBY_BODY_PATH);
-  if (path != state->last_path) {
-    state->last_path = path;
-    state->path_text = ruby_text(cpu_number, path);
-    state->path_hash = hash_script_text(cpu_number, state->path_text);
-  }
-  u64 label = ruby_text(cpu_number, ruby_label(cpu_number));
-  u64 key = key_in_process(cpu, hash_script_text(cpu_number, label));
-  u64 lines = ruby_config(cpu)->body_lines;
-  u64 entries = field_of(state->body, lines + RUBY_LINES_ENTRIES);
-  u64 words = (u32)field_of(state->body, RUBY_BODY_WORDS);
-  key = mix(mix(key, state->path_hash), state->method_hash);
-  key = mix(mix(mix(key, entries), words), field_of(state->body, RUBY_BODY_FIRST_LINE));
-  if (is_seen(cpu, key))
+  u64 key = mix(key_in_process(cpu, iseq), state->method_hash);
+  // A method keeps its code and its blocks alive. Any other code may be freed, and must be told by what it holds.
+  int is_lasting = state->method_hash && !state->is_in_eval;
+  if (is_lasting && is_seen(cpu, key))
     return key;
-  struct script_source *parts = begin_ruby_function(cpu, cpu_number)->parts;
-  parts[SCRIPT_NAME].address = label;
-  parts[SCRIPT_FILE].address = state->path_text;
+  probe_read_user(state->object, RUBY_ISEQ_BODY + 8, iseq);
+  if ((state->object[0] & RUBY_INTERNAL_TYPE) != RUBY_ISEQ ||
+      probe_read_user(state->body, RUBY_BODY_BYTES, state->object[RUBY_ISEQ_BODY / 8]))
+    return 0;
+  u64 path = ruby_text(cpu_number, field_of(state->body, RUBY_BODY_PATH));
+  u64 label = ruby_text(cpu_number, ruby_label(cpu_number));
+  if (!is_lasting) {
+    key = mix(mix(key, hash_script_text(cpu_number, path)), hash_script_text(cpu_number, label));
+    key = mix(mix(key, field_of(state->body, RUBY_BODY_CODE)), field_of(state->body, RUBY_BODY_FIRST_LINE));
+    key = mix(key, (u32)field_of(state->body, RUBY_BODY_WORDS));
+    if (is_seen(cpu, key))
+      return key;
+  }
+  struct script_state *script = begin_ruby_function(cpu, cpu_number);
+  u64 lines = ruby_config(cpu)->body_lines, words = (u32)field_of(state->body, RUBY_BODY_WORDS);
   u64 count = (u32)field_of(state->body, lines + RUBY_LINES_COUNT);
-  parts[SCRIPT_FIRST_TABLE] = (struct script_source){entries, count * RUBY_LINE_ENTRY_BYTES};
-  parts[SCRIPT_SECOND_TABLE] =
+  script->facts[RUBY_FACT_CODE] = field_of(state->body, RUBY_BODY_CODE);
+  script->facts[RUBY_FACT_WORDS] = words;
+  script->parts[SCRIPT_NAME].address = label;
+  script->parts[SCRIPT_FILE].address = path;
+  script->parts[SCRIPT_FIRST_TABLE] =
+      (struct script_source){field_of(state->body, lines + RUBY_LINES_ENTRIES), count * RUBY_LINE_ENTRY_BYTES};
+  script->parts[SCRIPT_SECOND_TABLE] =
       (struct script_source){field_of(state->body, lines + RUBY_LINES_STARTS), ruby_starts_bytes(words)};
   send_script_function(cpu, cpu_number, key);
   return key;
+}
+
+// Reads the start of the next frame into `head`.
+INLINE int read_ruby_head(struct ruby_state *state) {
+  if (state->frame - state->block_start + sizeof state->head > state->block_bytes || !state->block_bytes) {
+    u64 left = state->end - state->frame;
+    state->block_start = state->frame;
+    state->block_bytes = left < RUBY_BLOCK_BYTES ? left : RUBY_BLOCK_BYTES;
+    if (probe_read_user(state->block, bounded(READ_ONCE(state->block_bytes) - 1, RUBY_BLOCK_BYTES) + 1, state->frame))
+      return 0;
+  }
+  u64 offset = READ_ONCE(state->frame) - state->block_start;
+  __builtin_memcpy(state->head, &state->block[bounded(offset / 8, RUBY_BLOCK_BYTES / 8)], sizeof state->head);
+  return 1;
 }
 
 INLINE int add_ruby_c_method(struct cpu *cpu, u32 cpu_number) {
@@ -220,7 +248,7 @@ GLOBAL int ruby_read_frame(u32 cpu_number) {
     return SCRIPT_DONE;
   if (!has_room_for_script_frame(cpu))
     return SCRIPT_TOO_DEEP;
-  if (probe_read_user(state->head, sizeof state->head, state->frame) ||
+  if (!read_ruby_head(state) ||
       probe_read_user(state->env, sizeof state->env, state->head[RUBY_FRAME_ENV / 8] - RUBY_ENV_FLAGS))
     return SCRIPT_BROKEN;
   state->frame += ruby->frame_bytes;
@@ -233,15 +261,11 @@ GLOBAL int ruby_read_frame(u32 cpu_number) {
       (magic == RUBY_MAGIC_TOP && !state->head[RUBY_FRAME_PC / 8]))
     return GO_ON;
 
-  probe_read_user(state->object, RUBY_ISEQ_BODY + 8, state->head[RUBY_FRAME_ISEQ / 8]);
-  if ((state->object[0] & RUBY_INTERNAL_TYPE) != RUBY_ISEQ ||
-      probe_read_user(state->body, RUBY_BODY_BYTES, state->object[RUBY_ISEQ_BODY / 8]))
-    return SCRIPT_BROKEN;
   read_ruby_method(cpu_number);
-  u64 key = identify_ruby_code(cpu_number);
-  // YJIT leaves the word as it was, until the frame calls something.
-  u64 position = (state->head[RUBY_FRAME_PC / 8] - field_of(state->body, RUBY_BODY_CODE)) / 8;
-  add_script_frame(cpu, key, position <= (u32)field_of(state->body, RUBY_BODY_WORDS) ? position : SCRIPT_SOMEWHERE);
+  u64 key = identify_ruby_code(cpu_number, state->head[RUBY_FRAME_ISEQ / 8]);
+  if (!key)
+    return SCRIPT_BROKEN;
+  add_script_frame(cpu, key, state->head[RUBY_FRAME_PC / 8] / 8);
   if (flags & RUBY_FRAME_FINISH)
     add_script_item(cpu, SCRIPT_LOOP, 0);
   return GO_ON;

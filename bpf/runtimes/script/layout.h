@@ -33,7 +33,7 @@ struct script_item {
 // The parts of a function, each of which is one message. Any may be missing but the facts, which come last. What the
 // two tables and the facts hold is up to the language.
 enum { SCRIPT_NAME, SCRIPT_OWNER, SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_SECOND_TABLE, SCRIPT_FACTS };
-enum { SCRIPT_FACT_WORDS = 5, SCRIPT_MAX_TEXT_BYTES = 4096 };
+enum { SCRIPT_FACT_WORDS = 7, SCRIPT_MAX_TEXT_BYTES = 4096 };
 
 // Starts a message, and the part's bytes follow. If the kernel could not copy those, user space reads `unread_bytes`
 // at `unread_at`, or with 0 bytes the text that starts there.

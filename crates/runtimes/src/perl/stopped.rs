@@ -3,7 +3,7 @@
 use super::build::Ops;
 use super::function::describe;
 use super::layout::{
-    Config, PERL_CONTEXT_BYTES, PERL_CONTEXT_OUTER_CALL, PERL_CONTEXT_RETURN,
+    Config, PERL_FACT_STATEMENT, PERL_FACT_SEQUENCE, PERL_FACT_OP, PERL_FACT_FLAGS, PERL_CONTEXT_BYTES, PERL_CONTEXT_OUTER_CALL, PERL_CONTEXT_RETURN,
     PERL_CONTEXT_STATEMENT, PERL_CONTEXT_SUB, PERL_CONTEXT_TYPE, PERL_EVAL_OF_BLOCK,
     PERL_EXTRA_NAME_COUNT, PERL_FILE_PREFIX_BYTES, PERL_GLOB_NAME, PERL_GLOB_PACKAGE,
     PERL_HASH_EXTRA, PERL_HASH_HAS_EXTRA, PERL_HASH_MAX, PERL_IN_EVAL, PERL_KEY_TEXT,
@@ -130,13 +130,10 @@ impl Reader<'_> {
         }
         parts.read_text(SCRIPT_FILE, thread.memory, file);
         let sequence: u32 = thread.number(place.statement, PERL_STATEMENT_SEQUENCE)?;
-        parts.facts = [
-            place.statement,
-            sequence.into(),
-            place.op,
-            place.op_flags | owner,
-            0,
-        ];
+        parts.facts[PERL_FACT_STATEMENT] = place.statement;
+        parts.facts[PERL_FACT_SEQUENCE] = sequence.into();
+        parts.facts[PERL_FACT_OP] = place.op;
+        parts.facts[PERL_FACT_FLAGS] = place.op_flags | owner;
         let line = thread.number(place.statement, PERL_STATEMENT_LINE)?;
         reading.add_frame(describe(&parts, self.ops, thread.memory), line);
         Ok(())

@@ -3,7 +3,7 @@
 use super::build::RubyBuild;
 use super::classes::Classes;
 use super::layout::{
-    RUBY_CLASS_HAS_FIELDS, RUBY_FACT_ID, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD, RUBY_FACT_OWNER,
+    RUBY_CLASS_HAS_FIELDS, RUBY_FACT_ID, RUBY_FACT_CODE, RUBY_FACT_WORDS, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD, RUBY_FACT_OWNER,
 };
 use super::lines;
 use super::objects::Objects;
@@ -44,7 +44,7 @@ impl Namer {
             file: parts.text(SCRIPT_FILE),
             lines: lines::decode(
                 parts.bytes(SCRIPT_FIRST_TABLE),
-                parts.bytes(SCRIPT_SECOND_TABLE),
+                parts.bytes(SCRIPT_SECOND_TABLE), parts.facts[RUBY_FACT_CODE], parts.facts[RUBY_FACT_WORDS],
             ),
         }
     }
@@ -84,5 +84,5 @@ impl Namer {
 /// While a method is there, so is its class.
 fn is_method_there(parts: &Parts, objects: &Objects<'_>) -> bool {
     let facts = objects.method_facts(parts.facts[RUBY_FACT_METHOD]);
-    facts == Some(parts.facts)
+    facts.is_some_and(|facts| parts.facts.starts_with(&facts))
 }

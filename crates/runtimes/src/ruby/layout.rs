@@ -72,6 +72,8 @@ unspool_linux::shared_with_c! {
     const RUBY_FACT_ID: usize = 2;
     const RUBY_FACT_SERIAL: usize = 3;
     const RUBY_FACT_IS_SINGLETON: usize = 4;
+    const RUBY_FACT_CODE: usize = 5;
+    const RUBY_FACT_WORDS: usize = 6;
 
     struct Config = "ruby_config" {
         tls: Tls, frame_bytes: u16, string_embedded: u16, body_lines: u16, body_parent: u16,

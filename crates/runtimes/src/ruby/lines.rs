@@ -24,22 +24,26 @@ pub(super) fn starts_bytes(words: usize) -> usize {
     }
 }
 
-pub(super) fn decode(entries: &[u8], starts: &[u8]) -> Lines {
-    let entries = entries.as_chunks::<RUBY_LINE_ENTRY_BYTES>().0.iter();
-    // A line that `eval` was given may be negative.
-    let lines = entries.map(|entry| field::<i32>(entry, 0).unwrap_or(0).max(0).cast_unsigned());
-    let lines = Vec::from_iter(lines);
-    if let [only] = lines[..] {
-        return Lines::Only(only);
+/// The lines by a frame's position, of the code at `address` that has so many `words`.
+pub(super) fn decode(entries: &[u8], starts: &[u8], address: u64, words: u64) -> Lines {
+    let position = |index: u64| ((address / 8) as u32).saturating_add(index as u32);
+    // Code with one entry has no table of starts.
+    let mut starts = positions(starts);
+    if starts.is_empty() && entries.len() == RUBY_LINE_ENTRY_BYTES {
+        starts.push(0);
     }
     let mut table: Vec<(u32, u32)> = Vec::new();
-    for (start, line) in positions(starts).into_iter().zip(lines) {
+    for (start, entry) in starts.into_iter().zip(entries.as_chunks::<RUBY_LINE_ENTRY_BYTES>().0) {
+        // A line that `eval` was given may be negative.
+        let line = field::<i32>(entry, 0).unwrap_or(0).max(0).cast_unsigned();
         // A frame's position is that of the instruction after the one that it runs.
-        let position = if start == 0 { 0 } else { start as u32 + 1 };
+        let index = if start == 0 { 0 } else { start as u64 + 1 };
         if table.last().is_none_or(|&(_, last)| last != line) {
-            table.push((position, line));
+            table.push((position(index), line));
         }
     }
+    // YJIT leaves the word as an earlier frame had it, until this one calls something.
+    table.push((position(words).saturating_add(1), 0));
     Lines::Table(table)
 }
 

@@ -3,11 +3,10 @@
 use super::layout::{
     Config, RUBY_ARRAY_ELEMENTS, RUBY_ARRAY_EMBEDDED, RUBY_ARRAY_POINTER, RUBY_DEFINITION_ID,
     RUBY_DEFINITION_SERIAL, RUBY_INTERNAL_TYPE, RUBY_METHOD_DEFINITION, RUBY_METHOD_ENTRY,
-    RUBY_METHOD_OWNER, RUBY_STRING_NOT_EMBEDDED, RUBY_STRING_POINTER, RUBY_TYPE, RUBY_TYPE_ARRAY,
+    RUBY_METHOD_OWNER, RUBY_STRING_NOT_EMBEDDED, RUBY_STRING_POINTER, RUBY_TYPE, RUBY_FACT_CODE, RUBY_TYPE_ARRAY,
     RUBY_TYPE_CLASS, RUBY_TYPE_STRING,
 };
 use crate::memory::TargetMemory;
-use crate::script::layout::SCRIPT_FACT_WORDS;
 use crate::script::text_at;
 
 /// An embedded array has its length in its flags, and any other in a field.
@@ -45,8 +44,8 @@ impl Objects<'_> {
         flags & u64::from(self.ruby.singleton) != 0
     }
 
-    /// The facts of a function that is `method`, or lies in it.
-    pub(super) fn method_facts(&self, method: u64) -> Option<[u64; SCRIPT_FACT_WORDS]> {
+    /// The first facts of a function that is `method`, or lies in it.
+    pub(super) fn method_facts(&self, method: u64) -> Option<[u64; RUBY_FACT_CODE]> {
         if self.internal_type(method)? != RUBY_METHOD_ENTRY {
             return None;
         }

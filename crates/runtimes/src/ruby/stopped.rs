@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::function::Namer;
 use super::layout::{
-    RUBY_BODY_CODE, RUBY_BODY_LABEL, RUBY_BODY_OF_EVAL, RUBY_BODY_PATH, RUBY_BODY_WORDS,
+    RUBY_BODY_CODE, RUBY_FACT_CODE, RUBY_FACT_WORDS, RUBY_BODY_LABEL, RUBY_BODY_OF_EVAL, RUBY_BODY_PATH, RUBY_BODY_WORDS,
     RUBY_CONTEXT_FRAME, RUBY_CONTEXT_STACK, RUBY_CONTEXT_STACK_WORDS, RUBY_CONTEXT_TAG,
     RUBY_ENV_FLAGS, RUBY_ENV_LOCAL, RUBY_ENV_METHOD, RUBY_ENV_OUTER, RUBY_FRAME_ENV,
     RUBY_FRAME_FINISH, RUBY_FRAME_ISEQ, RUBY_FRAME_MAGIC, RUBY_FRAME_PC, RUBY_ISEQ, RUBY_ISEQ_BODY,
@@ -16,7 +16,7 @@ use super::layout::{
 use super::lines::starts_bytes;
 use super::objects::Objects;
 use crate::script::layout::{
-    SCRIPT_ANCHOR, SCRIPT_FACT_WORDS, SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_LOOP, SCRIPT_NAME,
+    SCRIPT_ANCHOR, SCRIPT_FILE, SCRIPT_FIRST_TABLE, SCRIPT_LOOP, SCRIPT_NAME,
     SCRIPT_SECOND_TABLE, SCRIPT_SOMEWHERE,
 };
 use crate::script::{Parts, Reading, Stop, StoppedThread};
@@ -70,9 +70,9 @@ impl Reader<'_> {
             RUBY_MAGIC_DUMMY | RUBY_MAGIC_C_BLOCK => return Ok(()),
             RUBY_MAGIC_TOP if pc == 0 => return Ok(()),
             RUBY_MAGIC_C_METHOD => SCRIPT_SOMEWHERE,
-            _ => self.read_code(thread.number(frame, RUBY_FRAME_ISEQ)?, pc, &mut parts)?,
+            _ => { self.read_code(thread.number(frame, RUBY_FRAME_ISEQ)?, &mut parts)?; (pc / 8) as u32 }
         };
-        parts.facts = self.method_around(env).unwrap_or_default();
+        parts.facts[..RUBY_FACT_CODE].copy_from_slice(&self.method_around(env).unwrap_or_default());
         reading.add_frame(self.namer.describe(&parts, self.objects), position);
         if flags & RUBY_FRAME_FINISH != 0 {
             reading.add(SCRIPT_LOOP, 0);
@@ -80,8 +80,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Copies the parts of `iseq`, and gives the position of `pc` in it.
-    fn read_code(&self, iseq: u64, pc: u64, parts: &mut Parts) -> Result<u32, Stop> {
+    /// Copies the parts of `iseq`.
+    fn read_code(&self, iseq: u64, parts: &mut Parts) -> Result<(), Stop> {
         let (thread, objects) = (self.thread, self.objects);
         if objects.internal_type(iseq) != Some(RUBY_ISEQ) {
             return Err(Stop::Broken);
@@ -108,9 +108,9 @@ impl Reader<'_> {
             starts_bytes(words as usize),
         );
 
-        let position = pc.wrapping_sub(thread.number(body, RUBY_BODY_CODE)?) / 8;
-        let position = u32::try_from(position).ok().filter(|&at| at <= words);
-        Ok(position.unwrap_or(SCRIPT_SOMEWHERE))
+        parts.facts[RUBY_FACT_CODE] = thread.number(body, RUBY_BODY_CODE)?;
+        parts.facts[RUBY_FACT_WORDS] = words.into();
+        Ok(())
     }
 
     /// The body by whose label `body` goes.
@@ -128,7 +128,7 @@ impl Reader<'_> {
     }
 
     /// The facts of the method that the environment `env` lies in.
-    fn method_around(&self, mut env: u64) -> Option<[u64; SCRIPT_FACT_WORDS]> {
+    fn method_around(&self, mut env: u64) -> Option<[u64; RUBY_FACT_CODE]> {
         let objects = self.objects;
         for _ in 1..RUBY_MAX_NESTED_BLOCKS {
             if objects.word(env, RUBY_ENV_FLAGS)? & RUBY_ENV_LOCAL != 0 {

@@ -18,7 +18,7 @@ unspool_linux::shared_with_c! {
     const SCRIPT_FIRST_TABLE: u32 = 3;
     const SCRIPT_SECOND_TABLE: u32 = 4;
     const SCRIPT_FACTS: u32 = 5;
-    const SCRIPT_FACT_WORDS: usize = 5;
+    const SCRIPT_FACT_WORDS: usize = 7;
     const SCRIPT_MAX_TEXT_BYTES: usize = 4096;
 
     const SCRIPT_TLS_NONE: u16 = 0;
