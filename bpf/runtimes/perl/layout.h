@@ -25,7 +25,9 @@ enum {
   PERL_IN_SUB = 9,
   PERL_IN_EVAL = 11,
   PERL_EVAL_OF_BLOCK = 0x40,
+  // The code of a pattern: that which `caller` hides, and any.
   PERL_SUB_OF_PATTERN = 0x80,
+  PERL_SUB_IN_MATCH = 0xc0,
   // OP, and COP, which starts a statement.
   PERL_OP_TYPE = 32,
   PERL_OP_TYPE_BITS = 0x1ff,

@@ -185,7 +185,9 @@ GLOBAL int perl_read_call(u32 cpu_number) {
   state->op_flags = PERL_OP_FOLLOWS;
   state->call = (s32)field_of(state->context, PERL_CONTEXT_OUTER_CALL);
   // A call from C has no op to return to. If C wraps that in an eval block, the two have one loop.
-  state->follows_loop = !state->op && !(is_eval && type & PERL_EVAL_OF_BLOCK);
+  // So have a pattern's code and a sub that it ends with.
+  int shares_loop = is_eval ? type & PERL_EVAL_OF_BLOCK : type & PERL_SUB_IN_MATCH && state->follows_loop;
+  state->follows_loop = !state->op && !shares_loop;
   if (state->follows_loop)
     add_script_item(cpu, SCRIPT_LOOP, 0);
   return outcome;

@@ -129,7 +129,7 @@ fn unit(cgroup: &str) -> Option<&str> {
 
 /// Container runtimes put the id in a cgroup's name, alone or as in `cri-containerd-ID.scope`. The
 /// cgroup of `conmon`, which watches a container from outside, has it too and does not count.
-fn container_id(cgroup: &str) -> Option<&str> {
+pub fn container_id(cgroup: &str) -> Option<&str> {
     let mut words = cgroup
         .rsplit('/')
         .filter(|part| !part.contains("conmon-"))

@@ -26,8 +26,9 @@ mod wait;
 mod workers;
 
 pub use agent::{Agent, Stopper, Stopping};
-pub use labels::{Labeller, parse_label};
+pub use labels::{Labeller, container_id, parse_label};
 pub use metrics::Metrics;
+pub use pods::containers_named;
 pub use push::PushConfig;
 pub use query::query_profile;
 pub use report::Reporter;

@@ -53,6 +53,13 @@ impl Listings {
     }
 }
 
+/// The ids of the containers that have `name`, or whose pod has. Some may have ended.
+pub fn containers_named(name: &str) -> Vec<String> {
+    let mut listing = list();
+    listing.retain(|_, names| names.container == name || names.pod == name);
+    listing.into_keys().collect()
+}
+
 fn list() -> Listing {
     let Ok(links) = std::fs::read_dir(FOLDER) else {
         return Listing::default();

@@ -12,7 +12,7 @@
 //! | `display` | What threads and frames are called, so that all outputs agree |
 //! | `analysis` | The hottest functions and lines, and which function calls which |
 //! | `compare` | Two profiles side by side, and whether they differ by more than noise |
-//! | `formats` | pprof, folded text, SVG, the Firefox Profiler's format and the HTML viewer |
+//! | `formats` | pprof, folded text, SVG, the Firefox Profiler's format and the HTML viewer; and other tools' formats, to read |
 
 mod analysis;
 mod compare;
@@ -23,10 +23,10 @@ mod model;
 mod numbering;
 mod text;
 
-pub use analysis::{Call, Function, Hot};
+pub use analysis::{Branch, Call, Function, Hot};
 pub use compare::{Change, Comparison, Normalization};
 pub use error::Error;
-pub use formats::Format;
+pub use formats::{Builder, Format, Subject};
 pub use model::{
     Baseline, Code, Execution, Frame, FrameId, HeapChange, HeapHistory, LabelSetId, LabelSets,
     Labels, Language, Line, Mapping, MappingId, Measure, MeasureId, Moment, Profile, STATE_LABEL,

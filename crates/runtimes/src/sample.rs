@@ -114,7 +114,7 @@ impl RuntimeFrames {
         });
     }
 
-    /// Leaves out the native frame with `index`, whose callee has been replaced by `into`.
+    /// Leaves out the native frame with `index`, which the frame `into` stands for.
     pub fn merge(&mut self, index: usize, into: NameId) {
         self.replacements.push(Replacement {
             index: index as u16,

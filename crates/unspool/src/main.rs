@@ -3,6 +3,7 @@
 
 mod commands;
 mod flags;
+mod import;
 mod launch;
 mod output;
 

@@ -18,6 +18,7 @@ pub use attributes::EventKind;
 pub use clock::now;
 pub use events::{Events, Scope, Totals};
 pub use record::{Change, Record, StackSample, Task};
+pub use registers::user_registers;
 pub use ring::{Ring, Wake};
 pub use trigger::{Counter, Sampling, Trigger};
 pub use uprobe::Instruction;

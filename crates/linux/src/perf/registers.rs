@@ -1,7 +1,35 @@
 //! The user registers in a sample. perf numbers them as `asm/perf_regs.h` does, and a sample holds
 //! those that were asked for in that order. The walkers number them as DWARF does.
 
+use unspool_unwind::{Registers, RuntimeAddress};
+
 pub(super) use host::*;
+
+/// The pc and the other registers of a sample that `perf record` has taken. `value_of` takes perf's
+/// number of a register.
+pub fn user_registers(
+    value_of: impl Fn(u64) -> Option<u64>,
+) -> Option<(RuntimeAddress, Registers)> {
+    let at = |place: usize| {
+        value_of(
+            (0..64)
+                .filter(|number| MASK >> number & 1 != 0)
+                .nth(place)?,
+        )
+    };
+    let mut values = [0; Registers::COUNT];
+    let mut known = 0;
+    for (index, &place) in PLACES.iter().enumerate() {
+        if let Some(value) = at(place) {
+            values[index] = value;
+            known |= 1 << index;
+        }
+    }
+    Some((
+        RuntimeAddress(at(PC_PLACE)?),
+        Registers::some(values, known),
+    ))
+}
 
 #[cfg(target_arch = "x86_64")]
 mod host {

@@ -72,6 +72,38 @@ fn membership<'a>(memberships: &'a str, controller: &str) -> Option<&'a Path> {
     None
 }
 
+/// The folder of every cgroup in the tree that perf events go by, parents first.
+pub fn all_cgroups() -> Vec<PathBuf> {
+    OwnCgroup::find().map_or(Vec::new(), |own| subtree(&own.mount_point))
+}
+
+/// The folder of a cgroup that is given by that, or as `/proc/PID/cgroup` shows it: whole, or only its
+/// path.
+pub fn cgroup_folder(given: &Path) -> PathBuf {
+    let is_cgroup = |folder: &Path| folder.join("cgroup.procs").is_file();
+    let in_tree = || {
+        let mounts = fs::read("/proc/self/mountinfo").ok()?;
+        let mounts = String::from_utf8_lossy(&mounts);
+        let text = given.to_str()?;
+        // Its path may be one in either version's tree.
+        let spellings = [
+            text.into(),
+            format!("0:perf_event:{text}"),
+            format!("0::{text}"),
+        ];
+        let found = spellings
+            .into_iter()
+            .filter_map(|lines| OwnCgroup::parse(&lines, &mounts));
+        found
+            .map(|cgroup| cgroup.folder)
+            .find(|folder| is_cgroup(folder))
+    };
+    if is_cgroup(given) {
+        return given.into();
+    }
+    in_tree().unwrap_or(given.into())
+}
+
 /// `cgroup` and every cgroup below it, parents first.
 pub(super) fn subtree(cgroup: &Path) -> Vec<PathBuf> {
     let mut all = vec![cgroup.to_owned()];

@@ -47,6 +47,16 @@ impl Target<'_> {
         Self::Pids(others)
     }
 
+    /// The same tasks, after a command has been released.
+    pub fn once_running(&self) -> Target<'static> {
+        match self {
+            Self::Launch(launch) => Target::Pids(vec![launch.pid()]),
+            Self::Pids(pids) => Target::Pids(pids.clone()),
+            Self::Cgroup(path) => Target::Cgroup(path.clone()),
+            Self::Machine => Target::Machine,
+        }
+    }
+
     /// Refuses a target that does not exist, or that we could not follow in `/proc`.
     pub fn check(&self) -> Result<()> {
         let own_pid = std::process::id().to_string();
@@ -63,7 +73,7 @@ impl Target<'_> {
                 Ok(())
             }
             Self::Cgroup(path) if !path.join("cgroup.procs").is_file() => {
-                Err("no such cgroup; give its folder, which is usually under /sys/fs/cgroup")
+                Err("no such cgroup; give its folder, which is usually under /sys/fs/cgroup, or what /proc/PID/cgroup shows")
                     .cannot(format_args!("sample {self}"))
             }
             _ => Ok(()),

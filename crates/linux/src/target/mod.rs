@@ -13,12 +13,13 @@ mod robust_list;
 mod transient;
 
 pub use account::Account;
+pub use cgroup::{all_cgroups, cgroup_folder};
 pub use choice::Target;
 pub use end::{CgroupEnd, EndWatch};
 pub use family::descendants;
 pub use launch::Launch;
 pub use launched::Launched;
-pub use names::pids_named;
+pub use names::{pids_named, suggest};
 pub use refusal::{explain_refusal, explain_refusal_for_ourselves};
 pub use robust_list::robust_list;
 pub use transient::remove_abandoned_cgroups;

@@ -3,9 +3,12 @@
 mod calls;
 mod function;
 mod hottest;
+mod narrowing;
 mod ownership;
+mod tree;
 
 pub use calls::Call;
 pub use function::Function;
 pub use hottest::Hot;
 pub(crate) use ownership::{Ownership, charged};
+pub use tree::Branch;

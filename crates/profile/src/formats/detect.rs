@@ -3,14 +3,15 @@
 use std::io::Read;
 
 use super::input::uncompressed;
-use super::{folded, pprof};
+use super::json::Dialect;
+use super::{cpuprofile, firefox, folded, perf_script, pprof, speedscope};
 use crate::{Error, Profile};
 
 /// How some files that cannot be read start, each with what to tell the user.
 const OTHER_BINARY_FORMATS: [(&[u8], &str); 7] = [
     (
         b"PERFILE2",
-        "it is perf.data; fold it first, as with `perf script | inferno-collapse-perf`",
+        "it is perf.data, which can be read only from a file that is not compressed",
     ),
     (
         b"\x7fELF",
@@ -36,17 +37,17 @@ const OTHER_BINARY_FORMATS: [(&[u8], &str); 7] = [
 ];
 
 /// How some kinds of text start, in lower case and without spaces, each with its name.
-const OTHER_TEXT_FORMATS: [(&str, &str); 6] = [
+const OTHER_TEXT_FORMATS: [(&str, &str); 5] = [
     ("<!doctypehtml", "an HTML page"),
     ("<html", "an HTML page"),
     ("<?xml", "SVG or other XML"),
     ("<svg", "an SVG image"),
-    ("{\"", "JSON"),
-    ("[{\"", "JSON"),
+    ("[{\"", "a list in JSON"),
 ];
 
 impl Profile {
-    /// Reads pprof or folded text, gzipped or not, within the limits of [`Profile::read_pprof`].
+    /// Reads pprof, folded text, the text of `perf script`, or the JSON of V8, of speedscope or of our own,
+    /// gzipped or not, within the limits of [`Profile::read_pprof`].
     ///
     /// `sample_type` names the measure that is to be the default, in place of the file's choice.
     pub fn read(reader: impl Read, sample_type: Option<&str>) -> Result<Self, Error> {
@@ -66,6 +67,24 @@ impl Profile {
         } else {
             read_text(&bytes, sample_type)
         }
+    }
+
+    /// The same profile, whose default measure is the one called `sample_type`, if that is given.
+    pub fn with_sample_type(mut self, sample_type: Option<&str>) -> Result<Self, Error> {
+        let Some(wanted) = sample_type else {
+            return Ok(self);
+        };
+        let Some(id) = self.measure_named(wanted) else {
+            let names = Vec::from_iter(self.measures.iter().map(|measure| measure.name.as_str()));
+            return Err(Error::NoSampleType {
+                wanted: wanted.into(),
+                available: crate::printable(&names.join(", ")).into_owned(),
+            });
+        };
+        if id != self.default_measure {
+            self.choose_measure(id);
+        }
+        Ok(self)
     }
 
     /// Reads a profile in pprof's format, gzipped or not, with all its measures and labels.
@@ -93,16 +112,31 @@ fn read_binary(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error
 fn read_text(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error> {
     // This follows a byte order mark, if there is one.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let profile = folded::read(&text).map_err(|error| explain(error, &text))?;
-    if let Some(wanted) = sample_type
-        && profile.measure_named(wanted).is_none()
-    {
-        return Err(Error::NoSampleType {
-            wanted: wanted.into(),
-            available: profile.measure().name.clone(),
-        });
+    let is_object = text
+        .trim_start()
+        .strip_prefix('{')
+        .is_some_and(|rest| rest.trim_start().starts_with('"'));
+    let profile = if is_object && text.trim_end().ends_with('}') {
+        read_json(&text)?
+    } else if perf_script::is_perf_script(&text) {
+        perf_script::read(&text)?
+    } else {
+        match folded::read(&text) {
+            Ok(profile) => profile,
+            // This says where it has been cut short.
+            Err(_) if is_object => read_json(&text)?,
+            Err(error) => return Err(explain(error, &text)),
+        }
+    };
+    profile.with_sample_type(sample_type)
+}
+
+fn read_json(text: &str) -> Result<Profile, Error> {
+    match Dialect::of(text)? {
+        Dialect::CpuProfile => cpuprofile::read(text),
+        Dialect::Speedscope => speedscope::read(text),
+        Dialect::Firefox => firefox::read(text),
     }
-    Ok(profile)
 }
 
 /// Replaces a complaint about text that is not folded with what the text is, if that can be told.
@@ -111,7 +145,7 @@ fn explain(error: Error, text: &str) -> Error {
     if matches!(error, Error::BadLine { .. } | Error::Unreadable(_))
         && let Some(format) = other_text_format(text)
     {
-        let problem = format!("it is {format}; only pprof and folded text can be read");
+        let problem = format!("it is {format}, and no profile that unspool reads");
         return Error::Unreadable(problem);
     }
     error

@@ -14,7 +14,7 @@ pub struct Stack {
 
 /// One address in a stack. For a caller it is the return address less one, which lies inside the
 /// call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The mapping that holds it.
     pub mapping: MappingId,
@@ -74,7 +74,7 @@ pub struct Line {
 
 /// One executable segment of a file, at the addresses that its linker gave it, so that every
 /// process shares it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Mapping {
     /// The file's path as its process saw it, or a name in brackets: `[vdso]`, `[anon]`, or one
     /// from [`Code::mapping_name`].

@@ -157,7 +157,7 @@ fn formats_are_told_by_content() {
     for (input, cause) in [
         (bytes(Format::Html, &typical()), "an HTML page"),
         (bytes(Format::Svg, &typical()), "SVG"),
-        (bytes(Format::FirefoxGzip, &typical()), "JSON"),
+        (br#"{"name": "a package"}"#.into(), "JSON"),
         (b"PERFILE2h\0\0\0".into(), "perf.data"),
         (b"a\0b\0".into(), "neither folded text"),
         (b"a;b 1 2\na;c 0 4\n".into(), "two counts"),

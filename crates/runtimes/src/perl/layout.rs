@@ -21,6 +21,7 @@ unspool_linux::shared_with_c! {
     const PERL_IN_EVAL: u8 = 11;
     const PERL_EVAL_OF_BLOCK: u8 = 0x40;
     const PERL_SUB_OF_PATTERN: u8 = 0x80;
+    const PERL_SUB_IN_MATCH: u8 = 0xc0;
     const PERL_OP_TYPE: u64 = 32;
     const PERL_OP_TYPE_BITS: u16 = 0x1ff;
     const PERL_STATEMENT_LINE: u64 = 36;

@@ -3,7 +3,8 @@
 use super::build::RubyBuild;
 use super::classes::Classes;
 use super::layout::{
-    RUBY_CLASS_HAS_FIELDS, RUBY_FACT_ID, RUBY_FACT_CODE, RUBY_FACT_WORDS, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD, RUBY_FACT_OWNER,
+    RUBY_CLASS_HAS_FIELDS, RUBY_FACT_CODE, RUBY_FACT_ID, RUBY_FACT_IS_SINGLETON, RUBY_FACT_METHOD,
+    RUBY_FACT_OWNER, RUBY_FACT_WORDS,
 };
 use super::lines;
 use super::objects::Objects;
@@ -44,7 +45,9 @@ impl Namer {
             file: parts.text(SCRIPT_FILE),
             lines: lines::decode(
                 parts.bytes(SCRIPT_FIRST_TABLE),
-                parts.bytes(SCRIPT_SECOND_TABLE), parts.facts[RUBY_FACT_CODE], parts.facts[RUBY_FACT_WORDS],
+                parts.bytes(SCRIPT_SECOND_TABLE),
+                parts.facts[RUBY_FACT_CODE],
+                parts.facts[RUBY_FACT_WORDS],
             ),
         }
     }

@@ -109,7 +109,7 @@ impl Interpreter for Ruby {
         let frames = &sample.stack.frames;
         let is_jit = sample.code.kind_of(frames[index]) == Some(CodeKind::Generated)
             && is_within(frames.get(index + 1), slice::from_ref(&self.code));
-        is_jit.then_some("YJIT")
+        is_jit.then_some("Ruby JIT")
     }
 
     fn step_jit(

@@ -33,7 +33,10 @@ pub(super) fn decode(entries: &[u8], starts: &[u8], address: u64, words: u64) ->
         starts.push(0);
     }
     let mut table: Vec<(u32, u32)> = Vec::new();
-    for (start, entry) in starts.into_iter().zip(entries.as_chunks::<RUBY_LINE_ENTRY_BYTES>().0) {
+    for (start, entry) in starts
+        .into_iter()
+        .zip(entries.as_chunks::<RUBY_LINE_ENTRY_BYTES>().0)
+    {
         // A line that `eval` was given may be negative.
         let line = field::<i32>(entry, 0).unwrap_or(0).max(0).cast_unsigned();
         // A frame's position is that of the instruction after the one that it runs.

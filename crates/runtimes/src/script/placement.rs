@@ -79,7 +79,7 @@ pub(super) fn place(items: &[Item], loops: &Loops, stack: &NativeStack) -> Optio
     let has_all_groups = is_on_other_stack || !is_too_deep;
     match groups.last_mut() {
         Some(outermost) if has_all_groups && !loops.runs_outermost_frames => {
-            outermost.append(&mut rest)
+            outermost.append(&mut rest);
         }
         _ => groups.push(rest),
     }
@@ -110,6 +110,10 @@ pub(super) fn place(items: &[Item], loops: &Loops, stack: &NativeStack) -> Optio
         End::Root
     };
     placement.end = Some((root, end));
+    // PHP unlinks a fiber from its resumer a little before it leaves it.
+    if is_on_other_stack && placement.resumers.is_empty() {
+        placement.end = Some((root.saturating_sub(1), End::Cut(Cut::UnlinkedCallers)));
+    }
     Some(placement)
 }
 

@@ -177,7 +177,12 @@ impl<I: Interpreter> Script<I> {
         let mut has_stale_position = self.interpreter.jit_name(sample, 0).is_some();
         for index in 0..sample.stack.frames.len() {
             if let Some(name) = self.interpreter.jit_name(sample, index) {
-                frames.replace(index, names.stub(name));
+                // Elsewhere it is like the loop, and the functions in C that it has called come after it.
+                if index == 0 {
+                    frames.replace(index, names.stub(name));
+                } else {
+                    frames.merge(index, names.stub(name));
+                }
             }
         }
         for (number, (call, items)) in placement.loops.iter().enumerate() {

@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use unspool_profile::Profile;
 
+use crate::import;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Arguments {
-    /// Which of a pprof file's values to read, such as inuse_space or peak_space [default: the file's own choice,
+    /// Which of a file's values to read, such as inuse_space, peak_space or one of perf's events [default: the file's own choice,
     /// or its last]
     #[arg(long, value_name = "NAME")]
     pub(crate) sample_type: Option<String>,
@@ -29,10 +32,25 @@ impl Arguments {
         Ok(profile)
     }
 
+    /// The sum of several.
+    pub(crate) fn read_all(&self, paths: &[PathBuf]) -> Result<Profile> {
+        if let [only] = paths {
+            return self.read(only);
+        }
+        let profiles = paths.iter().map(|path| self.read(path));
+        let profiles = profiles.collect::<Result<Vec<_>>>()?;
+        Profile::merge(&profiles).context("cannot add the profiles up")
+    }
+
     fn read_as_it_is(&self, path: &Path) -> Result<Profile> {
         let sample_type = self.sample_type.as_deref();
         if !is_standard(path) {
-            return Ok(Profile::read(File::open(path)?, sample_type)?);
+            let file = File::open(path)?;
+            let mut start = [0; import::MAGIC.len()];
+            if file.read_exact_at(&mut start, 0).is_ok() && start == *import::MAGIC {
+                return Ok(import::read(file)?.with_sample_type(sample_type)?);
+            }
+            return Ok(Profile::read(file, sample_type)?);
         }
         ensure!(
             !io::stdin().is_terminal(),

@@ -7,3 +7,4 @@ pub(crate) mod input;
 pub(crate) mod naming;
 pub(crate) mod sampling;
 pub(crate) mod size;
+pub(crate) mod targets;

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgGroup, ValueEnum};
-use unspool_linux::target::{Launch, Launched, Target};
+use unspool_linux::target::{Launch, Launched, Target, cgroup_folder};
 use unspool_sampler::{Options, Walker};
 
-use super::{heap, size};
+use super::{heap, size, targets};
 use crate::launch::command::Command;
 use crate::launch::signals::Signals;
 use crate::output::privacy;
@@ -19,7 +19,7 @@ pub(crate) const TARGET: &str = "target";
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(group(ArgGroup::new(TARGET).args(["command", "pids", "cgroup", "all"])))]
+#[command(group(ArgGroup::new(TARGET).args(["command", "pids", "unit", "container", "cgroup", "all"])))]
 pub(crate) struct Arguments {
     /// Where stacks are walked
     #[arg(long, value_enum, default_value_t = WalkerName::Auto)]
@@ -33,25 +33,32 @@ pub(crate) struct Arguments {
     #[arg(long, requires = "command")]
     as_root: bool,
 
-    /// Running processes, with all their descendants, until these processes themselves exit
+    /// Running processes, by pid or by name, with all their descendants, until these processes themselves exit
     #[arg(
         short,
         long = "pid",
-        value_name = "PID",
+        value_name = "PID|NAME",
+        num_args = 1..,
         value_delimiter = ',',
         help_heading = "Targets"
     )]
-    pids: Vec<u32>,
+    pids: Vec<String>,
     /// With -p, leave out the descendants that exist already; children that start from now on are
     /// still sampled
     #[arg(
         long,
-        conflicts_with_all = ["command", "cgroup", "all"],
+        conflicts_with_all = ["command", "unit", "container", "cgroup", "all"],
         requires = "pids",
         help_heading = "Targets"
     )]
     pub(crate) no_children: bool,
-    /// The folder of a cgroup, with the cgroups below it
+    /// A unit of systemd, such as nginx or nginx.service
+    #[arg(long, value_name = "NAME", help_heading = "Targets")]
+    unit: Option<String>,
+    /// A container of Docker, Podman, nerdctl or Kubernetes, by its name or the start of its id
+    #[arg(long, value_name = "NAME|ID", help_heading = "Targets")]
+    container: Option<String>,
+    /// A cgroup with those below it, by its folder or as /proc/PID/cgroup shows it
     #[arg(long, value_name = "PATH", help_heading = "Targets")]
     cgroup: Option<PathBuf>,
     /// The whole machine
@@ -107,18 +114,29 @@ impl Arguments {
         self.command().search_path(variable)
     }
 
-    pub(crate) fn target<'a>(&self, launch: Option<&'a Launch>) -> Target<'a> {
-        match (launch, &self.cgroup) {
-            (Some(launch), _) => Target::Launch(launch),
-            (_, Some(path)) => Target::Cgroup(path.clone()),
-            _ if self.pids.is_empty() => Target::Machine,
-            _ => Target::of_pids(&self.pids),
-        }
+    pub(crate) fn target<'a>(&self, launch: Option<&'a Launch>) -> Result<Target<'a>> {
+        Ok(if let Some(launch) = launch {
+            Target::Launch(launch)
+        } else if let Some(name) = &self.unit {
+            Target::Cgroup(targets::unit(name)?)
+        } else if let Some(name) = &self.container {
+            Target::Cgroup(targets::container(name)?)
+        } else if let Some(path) = &self.cgroup {
+            Target::Cgroup(cgroup_folder(path))
+        } else if self.pids.is_empty() {
+            Target::Machine
+        } else {
+            Target::of_pids(&targets::processes(&self.pids)?)
+        })
     }
 
     /// What a profile of `target` is called.
     pub(crate) fn title(&self, target: &Target<'_>, privacy: privacy::Arguments) -> String {
-        if self.command.is_empty() {
+        if let Some(name) = &self.unit {
+            format!("unit {name}")
+        } else if let Some(name) = &self.container {
+            format!("container {name}")
+        } else if self.command.is_empty() {
             target.to_string()
         } else {
             self.command().title(privacy)

@@ -86,6 +86,11 @@ impl Ending {
         None
     }
 
+    /// Sleeps for a moment, or until a signal comes.
+    pub(crate) fn pause(&self) {
+        self.signals.wait(BETWEEN_LOOKS_MS);
+    }
+
     fn next_request(&mut self) -> Option<Request> {
         loop {
             let request = self.signals.next_request()?;

@@ -26,6 +26,19 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// The functions and the lines to show.
+    pub(crate) fn choose(&self, profile: &Profile) -> (Vec<Hot>, Vec<Hot>) {
+        let limit = self.limit();
+        let (functions, mut lines) = profile.hottest_functions_and_lines();
+        let functions = self.sort.first(functions, limit);
+        lines.retain(|hot| hot.self_count > 0 || matches!(self.sort, Order::Total));
+        // Where no file is known, as in folded text, a table of unknown lines would say nothing.
+        if lines.iter().all(|hot| hot.file.is_none()) {
+            lines.clear();
+        }
+        (functions, self.sort.first(lines, limit.div_ceil(2)))
+    }
+
     /// The most rows to show.
     pub(crate) fn limit(&self) -> usize {
         if self.limit == 0 {
@@ -65,7 +78,7 @@ pub(crate) fn report(profile: &mut Profile, options: &Options) -> Vec<String> {
 }
 
 /// With a blank line between each two.
-pub(super) fn joined(mut sections: Vec<Vec<String>>) -> Vec<String> {
+pub(crate) fn joined(mut sections: Vec<Vec<String>>) -> Vec<String> {
     sections.retain(|section| !section.is_empty());
     sections.join(&String::new())
 }
@@ -78,15 +91,7 @@ pub(super) fn threads_and_cuts(profile: &Profile, options: &Options) -> [Vec<Str
 }
 
 pub(super) fn functions_and_lines(profile: &mut Profile, options: &Options) -> [Vec<String>; 2] {
-    let limit = options.limit();
-    let (functions, mut lines) = profile.hottest_functions_and_lines();
-    let functions = options.sort.first(functions, limit);
-    lines.retain(|hot| hot.self_count > 0 || matches!(options.sort, Order::Total));
-    // Where no file is known, as in folded text, a table of unknown lines would say nothing.
-    if lines.iter().all(|hot| hot.file.is_none()) {
-        lines.clear();
-    }
-    let lines = options.sort.first(lines, limit.div_ceil(2));
+    let (functions, lines) = options.choose(profile);
     sources::fill(profile, &lines);
     [
         function_table(profile, &functions, table::width_of(std::io::stdout())),
@@ -131,7 +136,7 @@ pub(super) fn caveats(profile: &Profile) -> Vec<String> {
         .collect()
 }
 
-fn heading(profile: &Profile) -> Vec<String> {
+pub(crate) fn heading(profile: &Profile) -> Vec<String> {
     [profile.title.clone(), totals(profile)]
         .into_iter()
         .filter(|line| !line.is_empty())
@@ -218,7 +223,7 @@ fn thread_table(profile: &Profile, limit: usize) -> Vec<String> {
         "thread"
     };
 
-    let threads = sums(profile, |sample| Some(&profile.thread(sample.thread).name));
+    let threads = threads(profile);
     let shown = &threads[..limit.min(threads.len())];
     let names = short_names(shown.iter().map(|&(name, _)| name), LONGEST_PLACE);
     let costs = Costs::of(profile);
@@ -251,6 +256,11 @@ fn cut_table(profile: &Profile) -> Vec<String> {
     table.lines()
 }
 
+/// How much of the profile the threads of each name have, largest first.
+pub(crate) fn threads(profile: &Profile) -> Vec<(&str, u64)> {
+    sums(profile, |sample| Some(&profile.thread(sample.thread).name))
+}
+
 /// How much of the profile has stacks that were cut short for each reason, largest first.
 pub(crate) fn cuts(profile: &Profile) -> Vec<(&str, u64)> {
     sums(profile, |sample| {
@@ -275,24 +285,24 @@ fn sums<'a>(profile: &Profile, key: impl Fn(&Sample) -> Option<&'a String>) -> V
 }
 
 /// Makes the two cells that show a part of a profile.
-struct Costs<'a> {
+pub(crate) struct Costs<'a> {
     profile: &'a Profile,
     total: u64,
 }
 
 impl<'a> Costs<'a> {
-    fn of(profile: &'a Profile) -> Self {
+    pub(crate) fn of(profile: &'a Profile) -> Self {
         Self {
             profile,
             total: profile.total(),
         }
     }
 
-    fn share(&self, count: u64) -> String {
+    pub(crate) fn share(&self, count: u64) -> String {
         share(count, self.total)
     }
 
-    fn amount(&self, count: u64) -> String {
+    pub(crate) fn amount(&self, count: u64) -> String {
         self.profile.amount(count as f64)
     }
 }

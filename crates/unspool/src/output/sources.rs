@@ -23,7 +23,7 @@ const LONGEST_LINE: usize = 200;
 /// Only files with these extensions are read.
 const EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inl ipp tcc cu cuh m mm s asm rs go \
     zig d nim swift f f77 f90 f95 f03 f08 adb ads hs ml pas py pyx pxd js mjs cjs jsx ts mts tsx \
-    java kt scala clj groovy cs rb lua jl";
+    java kt scala clj groovy cs rb lua jl php pl pm erl";
 
 /// Adds the text of the lines that cost most, alone or with their callees.
 pub(crate) fn fill_hottest(profile: &mut Profile) {
@@ -36,11 +36,7 @@ pub(crate) fn fill_hottest(profile: &mut Profile) {
 
 /// Adds the text of these lines, where it can be had and is still what ran.
 pub(crate) fn fill(profile: &mut Profile, lines: &[Hot]) {
-    if std::env::var_os(NO_SOURCE).is_some_and(|value| !value.is_empty()) {
-        return;
-    }
-    // Without the time of the recording, we cannot tell whether a file has been edited since.
-    let Some(start) = profile.start else {
+    let Some(start) = unchanged_since(profile) else {
         return;
     };
     let mut wanted = BTreeMap::<&str, BTreeSet<u32>>::new();
@@ -62,6 +58,28 @@ pub(crate) fn fill(profile: &mut Profile, lines: &[Hot]) {
             }
         }
     });
+}
+
+/// Every line of `file`, with its indentation, on the same conditions. Otherwise there are none.
+pub(crate) fn whole_file(profile: &Profile, file: &str) -> Vec<String> {
+    let mut bytes = Vec::new();
+    if let Some(start) = unchanged_since(profile) {
+        let mut allowance = MOST_BYTES;
+        invoker::with_their_rights(|| {
+            bytes = read(Path::new(file), start, &mut allowance).unwrap_or_default();
+        });
+    }
+    let text = String::from_utf8_lossy(&bytes).replace('\t', "    ");
+    text.lines()
+        .map(|line| line.chars().take(LONGEST_LINE).collect())
+        .collect()
+}
+
+/// Since when a file must be unchanged for its text to be shown. Without the time of the recording,
+/// we cannot tell whether it has been edited since.
+fn unchanged_since(profile: &Profile) -> Option<SystemTime> {
+    let is_forbidden = std::env::var_os(NO_SOURCE).is_some_and(|value| !value.is_empty());
+    profile.start.filter(|_| !is_forbidden)
 }
 
 fn tidy(line: &[u8]) -> String {

@@ -13,6 +13,7 @@ mod binaries;
 #[expect(dead_code, reason = "the viewer's own tests use the rest")]
 mod browser;
 mod cargo;
+mod choosing;
 mod command;
 mod containers;
 mod descendants;

@@ -3,6 +3,8 @@
 
 mod diff;
 mod gate;
+mod imports;
+mod narrowing;
 mod own_code;
 mod report;
 mod shell;

@@ -6,9 +6,11 @@
 //! files, lines, inlining or fractional weights.
 
 mod category;
+mod read;
 mod tables;
 mod threads;
 mod tracks;
 mod write;
 
+pub(crate) use read::read;
 pub(super) use write::write;

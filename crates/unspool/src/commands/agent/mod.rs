@@ -57,7 +57,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         serve_metrics(server, metrics.clone())?;
     }
 
-    let target = arguments.sampling.target(launch.as_ref());
+    let target = arguments.sampling.target(launch.as_ref())?;
     let title = target.to_string();
     let end_watch = target.watch_end(CgroupEnd::Removed);
     let mut agent = Agent::new(Session::start(&options, &target)?, workers);

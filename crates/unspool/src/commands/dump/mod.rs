@@ -16,13 +16,13 @@ use clap::ArgGroup;
 use nix::libc::SIGINT;
 use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::Pid;
-use unspool_linux::target::{Target, pids_named};
+use unspool_linux::target::Target;
 use unspool_linux::trace::{Event, Supervisor};
 use unspool_profile::Profile;
 use unspool_sampler::{Options, Stopping};
 use unspool_session::{Scope, TalliedRecording};
 
-use crate::flags::{input, naming};
+use crate::flags::{input, naming, targets};
 use crate::launch::command::Command;
 use crate::launch::exit_status::{describe_failure, is_crash, shell_status, signal_name};
 use crate::launch::signals::Signals;
@@ -69,7 +69,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         return supervise(arguments, &outputs);
     }
 
-    let pids = find_processes(&arguments.processes)?;
+    let pids = targets::processes(&arguments.processes)?;
     let target = Target::Pids(pids.clone());
     target.check()?;
     // A thread that would not stop in time stays traced until the thread that asked it has ended.
@@ -90,21 +90,6 @@ fn options(arguments: &Arguments) -> Options {
         .debug_folders
         .clone_from(&arguments.naming.debug_folders);
     options
-}
-
-fn find_processes(words: &[String]) -> Result<Vec<u32>> {
-    let mut pids = Vec::new();
-    for word in words {
-        // `-p "$(pgrep worker)"` gives one word.
-        let numbers: Result<Vec<u32>, _> = word.split_whitespace().map(str::parse).collect();
-        match numbers {
-            Ok(numbers) if !numbers.is_empty() => pids.extend(numbers),
-            _ => pids.extend(pids_named(word)?),
-        }
-    }
-    pids.sort_unstable();
-    pids.dedup();
-    Ok(pids)
 }
 
 fn supervise(arguments: &Arguments, outputs: &Outputs) -> Result<ExitCode> {

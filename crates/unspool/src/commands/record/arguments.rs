@@ -17,7 +17,7 @@ use crate::output::{privacy, terminal};
 #[command(
     group(ArgGroup::new("trigger").args(["off_cpu", "wall", "heap", "event"])),
     override_usage = "unspool record [OPTIONS] \
-                      (-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a)"
+                      (-- COMMAND... | -p PID|NAME... | --unit NAME | --container NAME|ID | --cgroup PATH | -a)"
 )]
 pub(crate) struct Arguments {
     /// Samples per second of CPU time [default: 997]
@@ -26,6 +26,9 @@ pub(crate) struct Arguments {
     /// Stop after this long, such as 30, 1.5s, 500ms or 2m. A command is then sent SIGTERM
     #[arg(short, long, value_parser = duration::parse)]
     pub(super) duration: Option<Duration>,
+    /// Start recording only after this long, to skip a warm-up. -d counts from then
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "heap")]
+    pub(super) delay: Option<Duration>,
     /// Where to write; the extension picks the format: .pb.gz, .folded, .html, .svg, or .json and
     /// .json.gz for the Firefox Profiler; - prints folded text [repeatable; default: profile.pb.gz
     /// and profile.html]

@@ -1,6 +1,7 @@
 //! `unspool record`: samples a target until it or the time ends, and writes its profile.
 
 mod arguments;
+mod delay;
 mod event;
 mod summary;
 
@@ -11,9 +12,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use unspool_linux::target::CgroupEnd;
+use unspool_linux::target::{CgroupEnd, Target};
 use unspool_profile::{Format, Profile, counted};
-use unspool_sampler::Stats;
+use unspool_sampler::{Options, Stats};
 use unspool_session::{Scope, Session};
 
 use crate::flags::duration;
@@ -48,30 +49,48 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut options = arguments.options()?;
     let launch = arguments.sampling.prepare(&signals, &options)?;
     options.sees_crashes = launch.is_some();
-    let target = arguments.sampling.target(launch.as_ref());
+    let target = arguments.sampling.target(launch.as_ref())?;
     // The title has the arguments that name files, and the command may remove those once it runs.
     let title = arguments.sampling.title(&target, arguments.privacy);
     let end_watch = target.watch_end(match arguments.duration {
         Some(_) => CgroupEnd::Removed,
         None => CgroupEnd::Emptied,
     });
-    let mut session = Session::start(&options, &target)?;
-    session.keep_timeline();
-    terminal::notes(session.recorder().notes());
-
-    let start = SystemTime::now();
-    let started = Instant::now();
+    // A delayed recording attaches to what is running by then, so its warm-up costs nothing.
+    let mut early = None;
+    let later_target = target.once_running();
+    match arguments.delay {
+        Some(_) => target.check()?,
+        None => early = Some(start_session(&options, &target)?),
+    }
+    let (mut start, mut started) = (SystemTime::now(), Instant::now());
     let command = match arguments.sampling.release(launch) {
         Ok(command) => command,
         Err(status) => return Ok(status),
     };
-    if command.is_none() {
+    let mut ending = Ending::new(signals, command, end_watch, None);
+    if let Some(delay) = arguments.delay
+        && let Err(reason) = delay::wait(delay, &mut ending)
+    {
+        terminal::note("nothing was recorded, since the delay had not passed");
+        ending.stop_command(reason);
+        ending.exit_status(reason);
+        return Ok(ExitCode::FAILURE);
+    }
+    let mut session = match early {
+        Some(session) => session,
+        None => {
+            let session = start_session(&options, &later_target)?;
+            (start, started) = (SystemTime::now(), Instant::now());
+            session
+        }
+    };
+    if ending.awaits_others() {
         announce(arguments, &title, &session, options.frequency);
     }
-    let deadline = arguments
+    ending.deadline = arguments
         .duration
         .and_then(|time| started.checked_add(time));
-    let mut ending = Ending::new(signals, command, end_watch, deadline);
     let reason = sample_until_ended(&mut session, &mut ending, started)?;
     let duration = started.elapsed();
     ending.note_processes(session.recorder());
@@ -90,7 +109,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         title_is_safe: !arguments.privacy.with_source,
         start: Some(start),
         duration,
-        ran_to_end: ending.ran_to_end(reason),
+        ran_to_end: ending.ran_to_end(reason) && arguments.delay.is_none(),
         failure: ending.failure(reason),
         lost: stats.lost,
         ..sampled.profile
@@ -118,6 +137,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let status = ending.exit_status(reason);
     written?;
     Ok(status)
+}
+
+fn start_session(options: &Options, target: &Target<'_>) -> Result<Session> {
+    let mut session = Session::start(options, target)?;
+    session.keep_timeline();
+    terminal::notes(session.recorder().notes());
+    Ok(session)
 }
 
 /// Says what is being recorded of a running target, and when that ends.

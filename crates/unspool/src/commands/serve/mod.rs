@@ -27,8 +27,8 @@ pub(crate) struct Arguments {
     /// The folder that `unspool agent` writes to
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// One profile instead: pprof or folded text
-    profile: Option<PathBuf>,
+    /// A profile instead, in any format that `report` reads. Several are added up
+    profile: Vec<PathBuf>,
     /// A port alone is on loopback. Any other address needs a token
     #[arg(
         long,
@@ -87,11 +87,12 @@ fn open_source(arguments: &Arguments) -> Result<Source> {
             naming: arguments.naming.options(),
         });
     }
-    let path = arguments.profile.clone().unwrap_or_default();
-    ensure!(
-        !path.is_dir(),
-        "{0} is a folder; for a store, give --data {0}",
-        path.display()
-    );
-    Ok(Source::file(arguments.input.read(&path)?))
+    for path in &arguments.profile {
+        ensure!(
+            !path.is_dir(),
+            "{0} is a folder; for a store, give --data {0}",
+            path.display()
+        );
+    }
+    Ok(Source::file(arguments.input.read_all(&arguments.profile)?))
 }

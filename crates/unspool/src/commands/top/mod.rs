@@ -65,7 +65,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         .sampling
         .options(arguments.frequency, &arguments.naming.debug_folders);
     let launch = away_from_terminal(|| arguments.sampling.prepare(&signals, &options))?;
-    let target = arguments.sampling.target(launch.as_ref());
+    let target = arguments.sampling.target(launch.as_ref())?;
     let title = arguments
         .sampling
         .title(&target, privacy::Arguments::default());

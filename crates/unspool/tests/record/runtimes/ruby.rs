@@ -63,7 +63,7 @@ fn check_reuse(ruby: &str) {
 
 fn check_yjit(ruby: &str) {
     let recording = check_known(&format!("{ruby} --yjit --yjit-call-threshold=1"));
-    let compiled = recording.through("YJIT_[j]");
+    let compiled = recording.through("Ruby JIT_[j]");
     assert!(compiled.samples() >= 100, "{recording}");
     assert!(compiled.cut() <= compiled.samples() / 100, "{compiled}");
 }

@@ -57,6 +57,8 @@ lexical();
 my $name = "caf\x{e9}";
 utf8::upgrade($name);
 eval "sub $name { spin() }; $name(); 1" or die;
+sub matches { 'ab' =~ /a(?{ spin() })b/ }
+matches();
 exit if @ARGV;
 
 require './Loaded.pm';

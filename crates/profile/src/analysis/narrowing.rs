@@ -1,0 +1,83 @@
+//! Narrows a profile to some of its samples, or to the frames that a script's author cares about.
+
+use rustc_hash::FxHashSet;
+
+use super::function::Function;
+use crate::display::functions_in;
+use crate::{Frame, FrameId, Language, Profile, Sample};
+
+impl Profile {
+    /// The functions that a frame is shown as, outermost first.
+    pub fn functions_of(&self, frame: &Frame) -> Vec<Function> {
+        let shown = functions_in(self, frame).into_iter();
+        shown.map(|shown| Function::of(shown.caption)).collect()
+    }
+
+    /// The profile of the samples for which `is_kept` holds, with nothing left of the others. A heap's
+    /// peak stays at the time of the whole profile's.
+    pub fn filtered(mut self, is_kept: impl Fn(&Self, &Sample) -> bool) -> Self {
+        let mut kept = Vec::new();
+        let mut new_indices = Vec::with_capacity(self.samples.len());
+        for sample in &self.samples {
+            let is_kept = is_kept(&self, sample);
+            new_indices.push(is_kept.then_some(kept.len() as u32));
+            kept.extend(is_kept.then_some(sample));
+        }
+        let part = self.subset(kept);
+        let renumber = |sample: &mut u32| {
+            let new = new_indices[*sample as usize];
+            *sample = new.unwrap_or(0);
+            new.is_some()
+        };
+        self.timeline
+            .retain_mut(|moment| renumber(&mut moment.sample));
+        if let Some(history) = &mut self.heap_history {
+            history
+                .changes
+                .retain_mut(|change| renumber(&mut change.sample));
+            let mut indices = new_indices.iter();
+            history
+                .at_peak
+                .retain(|_| indices.next().is_some_and(Option::is_some));
+        }
+        Self {
+            mappings: part.mappings,
+            frames: part.frames,
+            stacks: part.stacks,
+            threads: part.threads,
+            thread_labels: part.thread_labels,
+            label_sets: part.label_sets,
+            samples: part.samples,
+            baseline: None,
+            ..self
+        }
+    }
+
+    /// In each stack that has frames of a script, leaves out all that leads to the first of those, and
+    /// every frame of the file that called it, which is the runtime. The other native code that the
+    /// script calls stays, and so does the kernel's.
+    pub fn fold_runtimes(&mut self) {
+        let frames = &self.frames;
+        let is_script = |id: &FrameId| frames[id.index()].code.language != Language::Unknown;
+        for stack in &mut self.stacks {
+            let Some(outermost) = stack.frames.iter().rposition(is_script) else {
+                continue;
+            };
+            let callers = stack.frames.split_off(outermost + 1);
+            // A stub that the runtime has generated may lie between.
+            let mut runtime = FxHashSet::default();
+            for caller in callers.iter().map(|id| &frames[id.index()]) {
+                runtime.insert(caller.mapping);
+                if !caller.code.is_managed() {
+                    break;
+                }
+            }
+            stack.frames.retain(|id| {
+                let frame = &frames[id.index()];
+                // Such as `Ruby JIT`.
+                let is_stub = frame.code.is_managed() && !is_script(id);
+                is_script(id) || !(is_stub || runtime.contains(&frame.mapping))
+            });
+        }
+    }
+}

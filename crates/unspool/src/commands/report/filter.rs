@@ -1,0 +1,111 @@
+//! The flags that narrow a profile before it is shown or converted.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use regex::Regex;
+use unspool_profile::{Profile, STATE_LABEL, Sample};
+use unspool_store::Matcher;
+
+use crate::output::table::share;
+use crate::output::terminal;
+
+/// What every sample can be chosen by, whatever its labels.
+const BUILT_IN: [&str; 4] = ["thread", "pid", "tid", STATE_LABEL];
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Filters")]
+pub(super) struct Arguments {
+    /// Only samples with this label, such as thread='worker*', pid=4211 or state!=waiting [repeatable]
+    #[arg(long = "where", value_name = "LABEL=VALUE")]
+    matchers: Vec<Matcher>,
+    /// Only stacks that have a function whose name matches
+    #[arg(long, value_name = "REGEX")]
+    focus: Option<Regex>,
+    /// Only stacks that have no function whose name matches
+    #[arg(long, value_name = "REGEX")]
+    ignore: Option<Regex>,
+    /// Leave out an interpreter's or a virtual machine's own frames; other native code stays
+    #[arg(long)]
+    fold_runtime: bool,
+}
+
+impl Arguments {
+    pub(super) fn apply(&self, mut profile: Profile) -> Result<Profile> {
+        if !self.matchers.is_empty() || self.focus.is_some() || self.ignore.is_some() {
+            self.check_labels(&profile)?;
+            let focused = self
+                .focus
+                .as_ref()
+                .map(|regex| stacks_with(&profile, regex));
+            let ignored = self
+                .ignore
+                .as_ref()
+                .map(|regex| stacks_with(&profile, regex));
+            let whole = profile.total();
+            profile = profile.filtered(|profile, sample| {
+                let stack = sample.stack.0 as usize;
+                focused.as_ref().is_none_or(|has| has[stack])
+                    && ignored.as_ref().is_none_or(|has| !has[stack])
+                    && self.accepts(profile, sample)
+            });
+            let part = share(profile.total(), whole);
+            terminal::note(format_args!("the filters keep {part} of the profile"));
+        }
+        if self.fold_runtime {
+            profile.fold_runtimes();
+        }
+        Ok(profile)
+    }
+
+    /// A mistyped label would quietly keep nothing, or everything.
+    fn check_labels(&self, profile: &Profile) -> Result<()> {
+        let mut known = BTreeSet::from(BUILT_IN);
+        for labels in profile.label_sets.iter().chain(&profile.thread_labels) {
+            known.extend(labels.keys().map(String::as_str));
+        }
+        for label in self.matchers.iter().map(Matcher::label) {
+            ensure!(
+                known.contains(label),
+                "the profile has no label called {label}, only {}",
+                Vec::from_iter(known.into_iter().take(40)).join(", ")
+            );
+        }
+        Ok(())
+    }
+
+    fn accepts(&self, profile: &Profile, sample: &Sample) -> bool {
+        let thread = profile.thread(sample.thread);
+        let (pid, tid) = (thread.pid.to_string(), thread.tid.to_string());
+        Matcher::accept(&self.matchers, |name| {
+            let own = profile.label_sets[sample.labels].get(name);
+            let label = own.or(profile.labels_of_thread(sample.thread).get(name));
+            Some(match (label, name) {
+                (Some(value), _) => value,
+                (None, "thread") => &thread.name,
+                (None, "pid") => &pid,
+                (None, "tid") => &tid,
+                (None, STATE_LABEL) => "running",
+                (None, _) => "",
+            })
+        })
+    }
+}
+
+/// For each stack, whether `regex` matches one of its functions as tables show them.
+fn stacks_with(profile: &Profile, regex: &Regex) -> Vec<bool> {
+    let mut by_frame = Vec::with_capacity(profile.frames.len());
+    for frame in &profile.frames {
+        let functions = profile.functions_of(frame);
+        by_frame.push(
+            functions
+                .iter()
+                .any(|function| regex.is_match(&function.name)),
+        );
+    }
+    let stacks = profile.stacks.iter();
+    stacks
+        .map(|stack| stack.frames.iter().any(|id| by_frame[id.0 as usize]))
+        .collect()
+}
