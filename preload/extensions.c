@@ -7,18 +7,32 @@
 // The first argument is the size. Any others are passed on.
 #define ALLOCATING(X)                                                                                                  \
   X(_Znwm)                                                                                                             \
-  X(_Znam) X(_ZnwmRKSt9nothrow_t) X(_ZnamRKSt9nothrow_t) X(_ZnwmSt11align_val_t) X(_ZnamSt11align_val_t)               \
-      X(_ZnwmSt11align_val_tRKSt9nothrow_t) X(_ZnamSt11align_val_tRKSt9nothrow_t) X(mallocx) X(tc_malloc) X(mi_malloc) \
-          X(mi_zalloc) X(mi_malloc_aligned) X(mi_zalloc_aligned)
+  X(_Znam)                                                                                                             \
+  X(_ZnwmRKSt9nothrow_t)                                                                                               \
+  X(_ZnamRKSt9nothrow_t)                                                                                               \
+  X(_ZnwmSt11align_val_t)                                                                                              \
+  X(_ZnamSt11align_val_t)                                                                                              \
+  X(_ZnwmSt11align_val_tRKSt9nothrow_t)                                                                                \
+  X(_ZnamSt11align_val_tRKSt9nothrow_t)                                                                                \
+  X(mallocx) X(tc_malloc) X(mi_malloc) X(mi_zalloc) X(mi_malloc_aligned) X(mi_zalloc_aligned)
 
 // The first argument is the block.
 #define FREEING(X)                                                                                                     \
   X(_ZdlPv)                                                                                                            \
-  X(_ZdaPv) X(_ZdlPvm) X(_ZdaPvm) X(_ZdlPvRKSt9nothrow_t) X(_ZdaPvRKSt9nothrow_t) X(_ZdlPvSt11align_val_t)             \
-      X(_ZdaPvSt11align_val_t) X(_ZdlPvmSt11align_val_t) X(_ZdaPvmSt11align_val_t)                                     \
-          X(_ZdlPvSt11align_val_tRKSt9nothrow_t) X(_ZdaPvSt11align_val_tRKSt9nothrow_t) X(free_sized)                  \
-              X(free_aligned_sized) X(cfree) X(dallocx) X(sdallocx) X(tc_free) X(tc_free_sized) X(mi_free)             \
-                  X(mi_free_size) X(mi_free_aligned)
+  X(_ZdaPv)                                                                                                            \
+  X(_ZdlPvm)                                                                                                           \
+  X(_ZdaPvm)                                                                                                           \
+  X(_ZdlPvRKSt9nothrow_t)                                                                                              \
+  X(_ZdaPvRKSt9nothrow_t)                                                                                              \
+  X(_ZdlPvSt11align_val_t)                                                                                             \
+  X(_ZdaPvSt11align_val_t)                                                                                             \
+  X(_ZdlPvmSt11align_val_t)                                                                                            \
+  X(_ZdaPvmSt11align_val_t)                                                                                            \
+  X(_ZdlPvSt11align_val_tRKSt9nothrow_t)                                                                               \
+  X(_ZdaPvSt11align_val_tRKSt9nothrow_t)                                                                               \
+  X(free_sized)                                                                                                        \
+  X(free_aligned_sized)                                                                                                \
+  X(cfree) X(dallocx) X(sdallocx) X(tc_free) X(tc_free_sized) X(mi_free) X(mi_free_size) X(mi_free_aligned)
 
 // The first two are the block and its new size.
 #define RESIZING(X) X(rallocx) X(reallocf) X(tc_realloc) X(mi_realloc) X(mi_realloc_aligned)

@@ -109,7 +109,25 @@ fn go_profiles_have_the_figures_that_go_gives_them() {
     let ours = shell.run("unspool report heap.pprof -n 0 --sample-type alloc_objects | tr -d ,");
     let theirs = shell
         .run("go tool pprof -top -nodefraction=0 -sample_index=alloc_objects heap.pprof | tr -d ,");
-    assert_eq!(figures_of_unspool(&ours), figures_of_pprof(&theirs));
+    // An allocation's self cost goes to the user's own code, and in Go's tool to the leaf.
+    let (ours, theirs) = (figures_of_unspool(&ours), figures_of_pprof(&theirs));
+    assert_eq!(
+        BTreeSet::from_iter(ours.iter().map(|each| (each.function, each.total))),
+        BTreeSet::from_iter(theirs.iter().map(|each| (each.function, each.total)))
+    );
+
+    let ours = shell.run("unspool report cpu.pprof -n 0 --sample-type samples --json");
+    let ours: serde_json::Value = serde_json::from_str(&ours).unwrap();
+    let theirs = shell.run("go tool pprof -top -nodefraction=0 -sample_index=samples cpu.pprof");
+    let functions = ours["functions"].as_array().unwrap();
+    for figures in figures_of_pprof(&theirs) {
+        let own = functions
+            .iter()
+            .find(|each| each["function"] == figures.function);
+        let own = own.expect(figures.function);
+        assert_eq!(own["self"].to_string(), figures.own);
+        assert_eq!(own["total"].to_string(), figures.total);
+    }
 }
 
 #[test]
