@@ -142,7 +142,7 @@ impl<'a> Dynamic<'a> {
         let strings = self.read_in(elf::DT_STRTAB, 0, size).unwrap_or_default();
         strings
             .split(|&byte| byte == 0)
-            .any(|text| text == b"libc.so.6")
+            .any(|text| text.starts_with(b"GLIBC_"))
     }
 
     /// The value of the symbol at `index`, if it is defined here.
