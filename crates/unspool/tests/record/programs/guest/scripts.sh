@@ -13,7 +13,11 @@ record() {
 
 record ruby ./ruby --disable-gems known.rb
 record yjit ./ruby --disable-gems --yjit --yjit-call-threshold=1 known.rb
-record php ./php known.php
-record php_jit ./php -d zend_extension=/job/opcache.so -d opcache.enable_cli=1 -d opcache.file_update_protection=0 \
+# The guest has no time zones, of which PHP warns.
+php="./php -d display_errors=stderr"
+# shellcheck disable=SC2086 # It is several words.
+record php $php known.php
+# shellcheck disable=SC2086
+record php_jit $php -d zend_extension=/job/opcache.so -d opcache.enable_cli=1 -d opcache.file_update_protection=0 \
     -d opcache.jit=tracing known.php
 record perl ./perl known.pl bare
