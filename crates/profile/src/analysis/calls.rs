@@ -4,8 +4,6 @@ use rustc_hash::FxHashMap;
 
 use super::function::Function;
 use crate::Profile;
-use crate::display::functions_in;
-use crate::numbering::Numbering;
 
 /// One function just above another in some stacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,13 +34,7 @@ struct Sum {
 impl Profile {
     /// The calls, in no order. That of a function to itself is left out.
     pub fn calls(&self) -> Vec<Call> {
-        let mut functions = Numbering::default();
-        let mut functions_by_frame = Vec::with_capacity(self.frames.len());
-        for frame in &self.frames {
-            let shown = functions_in(self, frame).into_iter();
-            let numbers = shown.map(|shown| functions.number(Function::of(shown.caption)));
-            functions_by_frame.push(numbers.collect::<Vec<_>>());
-        }
+        let (functions, functions_by_frame) = self.numbered_functions();
 
         let mut sums = FxHashMap::<Pair, Sum>::default();
         for (index, sample) in self.samples.iter().enumerate() {

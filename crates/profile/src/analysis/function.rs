@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::display::{Caption, Kind};
+use crate::display::{Caption, Kind, functions_in};
+use crate::numbering::Numbering;
+use crate::{Frame, Profile};
 
 /// A function, in whichever file it is and whether it was inlined or called.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,5 +32,24 @@ impl fmt::Display for Function {
             out.write_str(" [kernel]")?;
         }
         Ok(())
+    }
+}
+
+impl Profile {
+    /// The functions that a frame is shown as, outermost first.
+    pub fn functions_of(&self, frame: &Frame) -> Vec<Function> {
+        let shown = functions_in(self, frame).into_iter();
+        shown.map(|shown| Function::of(shown.caption)).collect()
+    }
+
+    /// Every function, and for each frame the numbers of its own, outermost first.
+    pub(super) fn numbered_functions(&self) -> (Numbering<Function>, Vec<Vec<u32>>) {
+        let mut functions = Numbering::default();
+        let mut by_frame = Vec::with_capacity(self.frames.len());
+        for frame in &self.frames {
+            let shown = self.functions_of(frame).into_iter();
+            by_frame.push(shown.map(|function| functions.number(function)).collect());
+        }
+        (functions, by_frame)
     }
 }

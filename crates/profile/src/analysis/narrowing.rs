@@ -2,17 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::function::Function;
-use crate::display::functions_in;
-use crate::{Frame, FrameId, Language, Profile, Sample};
+use crate::{FrameId, Language, Profile, Sample};
 
 impl Profile {
-    /// The functions that a frame is shown as, outermost first.
-    pub fn functions_of(&self, frame: &Frame) -> Vec<Function> {
-        let shown = functions_in(self, frame).into_iter();
-        shown.map(|shown| Function::of(shown.caption)).collect()
-    }
-
     /// The profile of the samples for which `is_kept` holds, with nothing left of the others. A heap's
     /// peak stays at the time of the whole profile's.
     pub fn filtered(mut self, is_kept: impl Fn(&Self, &Sample) -> bool) -> Self {

@@ -6,8 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::function::Function;
 use crate::Profile;
-use crate::display::{Caption, functions_in};
-use crate::numbering::Numbering;
+use crate::display::Caption;
 
 /// A function, as it is reached by one path from a root.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,13 +34,7 @@ impl Profile {
     /// The branches whose total is at least `least`. Each is followed by its callees, the costliest
     /// first. Threads are merged.
     pub fn call_tree(&self, least: u64) -> Vec<Branch> {
-        let mut functions = Numbering::default();
-        let mut functions_by_frame = Vec::with_capacity(self.frames.len());
-        for frame in &self.frames {
-            let shown = functions_in(self, frame).into_iter();
-            let numbers = shown.map(|shown| functions.number(Function::of(shown.caption)));
-            functions_by_frame.push(numbers.collect::<Vec<_>>());
-        }
+        let (mut functions, functions_by_frame) = self.numbered_functions();
         let mut by_stack = vec![0; self.stacks.len()];
         for sample in &self.samples {
             by_stack[sample.stack.index()] += self.value(sample);
