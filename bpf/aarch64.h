@@ -65,7 +65,7 @@ INLINE int read_saved_registers(struct registers *to) {
     saved = task_pt_regs(get_current_task_btf());
     OPAQUE(saved);
   } else {
-    // Before Linux 5.15: they end the kernel stack, which has 16 KiB or a page.
+    // Before Linux 5.15, or without BTF: they end the kernel stack, which has 16 KiB or a page.
     struct task_struct *task = (struct task_struct *)get_current_task();
     saved = PROBE(task->stack) + settings.kernel_stack_bytes - saved_registers_bytes();
   }
@@ -74,8 +74,11 @@ INLINE int read_saved_registers(struct registers *to) {
   // A new thread, in which `clone` returns 0, has no frame on its stack yet.
   if (!to->x[0] && (call == SYS_CLONE3 || (call == SYS_CLONE && to->x[1])))
     return 0;
-  // io_uring's workers have the kernel's level. Inside exec, the registers may be the old program's.
-  return in_user_mode(to) && (to->sp || is_32_bit(to)) && call != SYS_EXECVE && call != SYS_EXECVEAT;
+  // Inside exec, the registers may be the old program's.
+  if (!settings.is_at_call_entry && (call == SYS_EXECVE || call == SYS_EXECVEAT))
+    return 0;
+  // io_uring's workers have the kernel's level.
+  return in_user_mode(to) && (to->sp || is_32_bit(to));
 }
 
 // glibc and musl put a thread's control block just above its stack. This is its value at the last switch of tasks.
@@ -89,13 +92,21 @@ enum { THREAD_BELOW_POINTER = 4096 };
 // Where glibc's control block points to the thread's vector of modules that have thread-local variables.
 enum { MODULES_IN_TLS = 0 };
 
+// Where glibc's control block has the thread's id.
+enum { TID_IN_THREAD = 0xd0 };
+
+// No compiler splits stacks here.
+enum { SEGMENT_LIMIT_IN_TLS = 0 };
+
 // Where a Go program that calls C keeps the running goroutine, from the thread pointer.
 enum { GOROUTINE_IN_TLS = 16 };
 
-// The length of the current thread's scalable vectors, in 8-byte granules.
+// The length of the current thread's scalable vectors, in 8-byte granules, or 0 if this kernel does not show it.
 INLINE u64 vector_granules(void) {
   struct task_struct___thread *task = (void *)get_current_task();
-  return (HAS_FIELD(task->thread.sve_vl) ? PROBE(task->thread.sve_vl) : PROBE(task->thread.vl[0])) / 8;
+  if (HAS_FIELD(task->thread.sve_vl))
+    return PROBE(task->thread.sve_vl) / 8;
+  return HAS_USUAL_FIELD(task->thread.vl) ? PROBE(task->thread.vl[0]) / 8 : 0;
 }
 
 // Removes the authentication code that a return address may carry.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Sends the user walker what it needs to finish a walk: the registers, and the stack from there up.
 #pragma once
+#include "goroutine.h"
 #include "process.h"
 
 enum {
@@ -14,7 +15,11 @@ enum {
   CHUNKS_PER_GROUP = 32,
   MAX_LINKS_FOLLOWED = 48,
   GO_THREAD_WORDS = 32,
+  MAX_SEGMENTS = 256,
 };
+
+// The header that starts each segment of a split stack: `struct stack_segment` in libgcc's generic-morestack.c.
+enum { SEGMENT_PREVIOUS = 0, SEGMENT_SIZE = 16, SEGMENT_HEADER_BYTES = 56 };
 
 enum { CHUNK_SKIPPED, CHUNK_SENT, CHUNK_NO_ROOM };
 
@@ -89,13 +94,6 @@ GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
   return 1;
 }
 
-// Go's `m`, which describes the thread of the goroutine `g`; 0 if `g` is no goroutine. An `m` is recognised by its
-// first field: `m.g0.m == m`.
-GLOBAL u64 go_thread_of(u64 g) {
-  u64 thread = peek(g + G_THREAD);
-  return thread && peek(peek(thread) + G_THREAD) == thread ? thread : 0;
-}
-
 // A walk through Go moves among the goroutines of a thread, so this sends them all. The `m` points to them from fields
 // that differ between releases, so each of its first words is tried.
 GLOBAL int send_go_thread(u32 cpu_number, u64 thread) {
@@ -112,6 +110,24 @@ GLOBAL u64 goroutine_top(u64 g, u64 sp, u64 thread_top) {
   if (sp < low || sp >= high || (thread_top && peek(peek(g + G_THREAD)) == g))
     return 0;
   return high;
+}
+
+// Where a segment of a split stack ends; 0 if there is none at `segment`. Each is a mapping of its own.
+GLOBAL u64 segment_end(u64 segment) {
+  u64 bytes = SEGMENT_HEADER_BYTES + peek(segment + SEGMENT_SIZE);
+  return (segment | bytes) % CHUNK == 0 && bytes <= MAX_STACK ? segment + bytes : 0;
+}
+
+// Sends `segment` and all that are older.
+GLOBAL int send_segments(u32 cpu_number, u64 segment) {
+  for (int i = 0; i < MAX_SEGMENTS; i++) {
+    u64 end = segment_end(segment);
+    if (!end)
+      break;
+    send_range(cpu_number, segment, end);
+    segment = peek(segment + SEGMENT_PREVIOUS);
+  }
+  return 0;
 }
 
 // Sends the stacks that the walk may go through, and returns how far it came on the current one.
@@ -133,6 +149,12 @@ GLOBAL u64 send_stacks(u32 cpu_number) {
     thread_top = 0;
 
   u64 top = go_thread ? goroutine_top(g, sp, thread_top) : 0;
+  // The limit lies in its segment's first page.
+  u64 segment = SEGMENT_LIMIT_IN_TLS != 0 && thread_top ? peek(thread_top + SEGMENT_LIMIT_IN_TLS) & -CHUNK : 0;
+  if (segment && sp > segment && sp < segment_end(segment)) {
+    top = segment_end(segment);
+    segment = peek(segment + SEGMENT_PREVIOUS);
+  }
   if (main_top - sp < MAX_STACK)
     top = main_top;
   else if (!top)
@@ -141,6 +163,8 @@ GLOBAL u64 send_stacks(u32 cpu_number) {
   u64 copied_to = send_range(cpu_number, sp - BELOW_SP, top);
   if (go_thread)
     send_go_thread(cpu_number, go_thread);
+  if (segment)
+    send_segments(cpu_number, segment);
   u64 other_stack = chain_exit(cpu->registers[FP], sp, copied_to);
   if (other_stack)
     send_range(cpu_number, other_stack, other_stack + UNKNOWN_STACK);

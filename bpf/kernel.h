@@ -14,6 +14,8 @@
 #define HELPER(number, result, name, parameters) static result(*const name) parameters = (void *)number
 #define HAS_HELPER(name) __builtin_preserve_enum_value(*(enum bpf_func_id *)BPF_FUNC_##name, 0)
 #define HAS_FIELD(field) __builtin_preserve_field_info(field, 2)
+// For a field that every release has, but that a vendor may have moved or that cannot be found without BTF.
+#define HAS_USUAL_FIELD(field) HAS_FIELD(field)
 #define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
 #define SIZE_OF_TYPE(type) __builtin_preserve_type_info(*(type *)0, 1)
 // Clears a value in such a way that the processor cannot know the result before it has the value.
@@ -89,6 +91,7 @@ HELPER(1, void *, map_lookup, (void *map, const void *key));
 HELPER(5, u64, ktime_get_ns, (void));
 HELPER(7, u32, get_prandom_u32, (void));
 HELPER(8, u32, get_smp_processor_id, (void));
+HELPER(16, long, get_current_comm, (void *to, u32 size));
 HELPER(35, u64, get_current_task, (void));
 HELPER(67, long, get_stack, (void *context, void *to, u32 size, u64 flags));
 HELPER(112, long, probe_read_user, (void *to, u32 size, u64 from));

@@ -22,7 +22,10 @@ enum {
   CHUNK = 4096,
 };
 
-// Fixed before the program is loaded, so the verifier drops whatever they switch off.
+// How many events one recording can count.
+enum { MAX_EVENTS = 8 };
+
+// Fixed before a program is loaded, so the verifier drops whatever they switch off. Each program has its own.
 struct settings {
   // With `only_targets`, a process that started after this counts as a target if its parent does.
   u64 attach_time;
@@ -52,6 +55,10 @@ struct settings {
   u64 heap_interval;
   // The numbers of the first state for probes, and of the one for crashes.
   u32 first_probe_state, crash_state;
+  // Which of the recording's events the program runs for.
+  u32 event;
+  // That fires as a system call starts, so even in `execve` the saved registers belong to the task's memory.
+  u32 is_at_call_entry;
 };
 
 // A probe's program can be preempted by another run of itself, so each CPU has several states for it. Their numbers are
@@ -152,6 +159,8 @@ struct process {
 };
 
 enum { MAX_RUNTIMES_PER_PROCESS = 4, MAX_CONFIG_WORDS = 29 };
+// A runtime can copy less than this of its process's memory into one item.
+enum { MAX_USER_BYTES = 2048 };
 
 // What one language runtime asks of the walker in one process.
 struct runtime_request {
@@ -259,7 +268,8 @@ enum {
   RECORD_RUNTIME_MESSAGE,
   RECORD_STACK_POINTERS,
   RECORD_RUNTIME_DATA,
-  RECORD_HEAP
+  RECORD_HEAP,
+  RECORD_WAKE
 };
 
 // How a walk ended. The cuts are those of `Cut` in crates/unwind/src/end.rs.
@@ -299,7 +309,9 @@ struct sample {
   // queue that reached its root.
   u32 kept_frames;
   // If it is no sample, but the stack of a thread that this signal is about to kill.
-  u32 fatal_signal;
+  u16 fatal_signal;
+  // That of the settings.
+  u16 event;
 };
 
 // User space handles a large batch of samples faster than two small ones, since it starts with cold caches.
@@ -361,6 +373,32 @@ struct heap_event {
   u64 address, size, weight;
 };
 
+enum { WAKE_BY_THREAD, WAKE_BY_TIMER, WAKE_BY_NETWORK, WAKE_BY_INTERRUPT };
+
+// RECORD_WAKE: one of the targets' threads is being woken. With `has_stack` it is a part of the sample that has the
+// waker's stack, and otherwise it stands alone.
+struct wake {
+  u16 kind;
+  u16 cpu;
+  // These two and `name` are of the current thread.
+  u32 pid;
+  u64 time;
+  u32 tid;
+  u16 source, has_stack;
+  u32 woken_pid, woken_tid;
+  u8 name[16];
+};
+
+// The map `interrupts` has this for each CPU. All but `softirq` are the task that was current, or 0: a real-time kernel
+// can switch tasks inside a handler. It fills a cache line, so that no two CPUs share one.
+struct interrupts {
+  u64 in_timer, in_device, in_softirq, softirq, sender;
+  u64 unused[3];
+};
+
+// The length of the map `unwalked_since`, which is indexed by the low bits of a tid.
+enum { TIMED_THREADS = 1 << 14 };
+
 enum { LEAF_CODE_BYTES = 96, LEAF_WORDS = 8 };
 
 // The interrupted frame, if it was stepped by frame pointer: the code from its pc, and the stack from its sp.
@@ -383,6 +421,15 @@ struct stopped {
   u64 pc;
   u64 thread_pointer;
   u64 registers[REGISTER_COUNT];
+};
+
+enum { GLIMPSE_WORDS = 32 };
+
+// What survey.h has seen: the current task, its ids in the first pid namespace, an address on its kernel stack, and the
+// words that were asked for, which are 0 if they cannot be read.
+struct glimpse {
+  u64 task, ids, on_stack;
+  u64 words[GLIMPSE_WORDS];
 };
 
 // The start of each CPU's state.

@@ -37,9 +37,9 @@ INLINE int is_target(u32 pid) {
   return word && *word >> pid % 64 & 1;
 }
 
-// Whether the current process was started by a target so recently that user space has not yet made it a target too.
-GLOBAL int descends_from_target(void) {
-  struct task_struct *task = (struct task_struct *)get_current_task();
+// Whether a task's process was started by a target so recently that user space has not yet made it a target too.
+GLOBAL int descends_from_target(u64 address) {
+  struct task_struct *task = (struct task_struct *)address;
   task = PROBE(task->group_leader);
   for (int i = 0; i < MAX_NEW_ANCESTORS && PROBE(task->start_time) >= settings.attach_time; i++) {
     task = PROBE(task->real_parent);
@@ -58,12 +58,21 @@ INLINE u64 lock_sequence(struct task_struct *task) {
   return HAS_FIELD(mm->mm_lock_seq) ? (u32)PROBE(mm->mm_lock_seq) : 0;
 }
 
+// Something that changes with each exec. A new address space is made while the old one still exists, so it lies
+// elsewhere, and has its stack at another random place.
+INLINE u64 exec_id(struct task_struct *task) {
+  if (HAS_USUAL_FIELD(task->self_exec_id))
+    return LOAD(task->self_exec_id);
+  struct mm_struct *mm = PROBE(task->mm);
+  return (u64)mm << 16 ^ PROBE(mm->start_stack);
+}
+
 // Reads all of a stamp but its lock sequence, which costs a call and is seldom needed.
 INLINE void read_stamp(struct stamp *stamp, struct task_struct *task) {
   struct task_struct *leader = LOAD(task->group_leader);
   struct mm_struct *mm = LOAD(task->mm);
   stamp->start_time = LOAD(leader->start_time);
-  stamp->exec_id = LOAD(task->self_exec_id);
+  stamp->exec_id = exec_id(task);
   stamp->exec_vm = LOAD(mm->exec_vm);
 }
 

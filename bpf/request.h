@@ -65,7 +65,7 @@ GLOBAL int load_requests(u32 cpu_number) {
   }
   struct task_struct *task = current_task();
   struct task_struct *leader = LOAD(task->group_leader);
-  cpu->runtimes.salt = mix(mix(LOAD(leader->start_time), LOAD(task->self_exec_id)), generation);
+  cpu->runtimes.salt = mix(mix(LOAD(leader->start_time), exec_id(task)), generation);
   return 0;
 }
 

@@ -34,6 +34,9 @@ enum {
   STEP_IN_USER_SPACE,
 };
 
+// The `step` of a runtime whose request names no code. It is never called.
+INLINE int no_step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule *rule) { return STEP_BY_FRAME_POINTER; }
+
 INLINE struct runtime_request *current_request(struct cpu *cpu) {
   return &cpu->runtimes.requests[bounded(cpu->runtimes.current, MAX_RUNTIMES_PER_PROCESS)];
 }
@@ -110,6 +113,16 @@ INLINE void *reserve_item(struct cpu *cpu, u64 bytes) {
     type item_ = {__VA_ARGS__};                                                                                        \
     *(type *)reserve_item(cpu, sizeof(type)) = item_;                                                                  \
   } while (0)
+
+// Appends `bytes` of the process's memory, up to a whole word. False if they are too many, or cannot be read.
+INLINE int add_user_bytes(struct cpu *cpu, u64 address, u64 bytes) {
+  u64 whole_words = (bytes + 7) & -8;
+  if (bytes >= MAX_USER_BYTES || !has_room_for_items(cpu, whole_words) ||
+      probe_read_user(reserve_item(cpu, 0), bounded(bytes, MAX_USER_BYTES), address))
+    return 0;
+  reserve_item(cpu, whole_words);
+  return 1;
+}
 
 // ---- Messages: what a runtime sends once, for the items of many samples to refer to ----
 

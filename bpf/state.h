@@ -182,8 +182,8 @@ struct cpu {
   u64 seen[SEEN_PAIRS][2];
   struct runtimes runtimes;
   struct pace pace, thread_paces[PACED_THREADS];
-  // How many runs of a probe's program want this state, and the calls since its last sample.
-  u64 claims, calls;
+  // How many runs of a probe's program want this state, and each event's calls since its last sample.
+  u64 claims, calls[MAX_EVENTS];
   // The probe is of a function's return, so the first frame is at a return address.
   u64 has_just_returned;
 } __attribute__((aligned(CHUNK)));
@@ -248,6 +248,8 @@ INLINE void *in_arena(u32 position) {
 
 // Loads a byte only to have its cache line fetched. BPF has no instruction for prefetching.
 INLINE void touch(const void *place) { (void)READ_ONCE(*(const u8 *)place); }
+
+INLINE int is_switch(const struct sample *sample) { return settings.sees_switches && sample->period == 1; }
 
 INLINE u64 last_frame(struct cpu *cpu) { return cpu->frames[bounded(cpu->sample.user_frames - 1, MAX_FRAMES)]; }
 

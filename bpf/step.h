@@ -92,6 +92,8 @@ GLOBAL int step_by_rule(u32 cpu_number) {
   u64 above_cfa = 0;
   if (HAS_LINK_REGISTER && rule->kind == RULE_SCALABLE) {
     u64 granules = vector_granules();
+    if (!granules)
+      return END_HANDED_OFF;
     cfa += granules * rule->scale;
     above_cfa = granules * rule->addend;
   }

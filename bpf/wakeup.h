@@ -36,6 +36,8 @@ INLINE void wake_for_news(struct cpu *cpu) {
 INLINE u64 program_key(void) {
   struct task_struct *task = (struct task_struct *)get_current_task();
   struct mm_struct *mm = PROBE(task->mm);
+  if (!HAS_USUAL_FIELD(mm->exe_file))
+    return 0;
   struct file *executable = PROBE(mm->exe_file);
   struct inode *inode = PROBE(executable->f_inode);
   struct inode___6_7 *older = (void *)inode;

@@ -62,26 +62,27 @@ INLINE int begin_at(struct cpu *cpu, const volatile struct registers *registers)
   return is_32_bit(registers) ? CUT_NOT_64_BIT : GO_ON;
 }
 
-// Sets the walk's state to the thread's user registers. Returns GO_ON if there is a stack to walk.
-GLOBAL int begin(struct bpf_perf_event_data *context, u32 cpu_number) {
+// Sets the walk's state to the registers with which the thread entered the kernel. Returns GO_ON if there is a stack
+// to walk.
+GLOBAL int begin_in_kernel(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return CUT_OVERLOADED;
-  if (in_user_mode(&context->registers)) {
-    int outcome = begin_at(cpu, &context->registers);
-    // The verifier wants loads from the context apart from any others, and clang would share the last ones.
-    asm volatile("" ::: "memory");
-    return outcome;
-  }
   struct task_struct *task = current_task();
   if (LOAD(task->flags) & (PF_KTHREAD | PF_EXITING) || !read_saved_registers(&cpu->saved_registers))
     return END_NO_USER_STACK;
   return begin_at(cpu, &cpu->saved_registers);
 }
 
-// What the program runs for. A probe's context is its registers, and a sample's is perf's structure that starts with
-// them. A crash has none.
-enum cause { FOR_SAMPLE, FOR_PROBE, FOR_CRASH };
+// The same for a sample in either mode. It is not global, because only a kernel with BTF lets such a function take a
+// context.
+static __attribute__((noinline)) int begin(void *context, struct cpu *cpu, u32 cpu_number) {
+  return in_user_mode(context) ? begin_at(cpu, context) : begin_in_kernel(cpu_number);
+}
+
+// What the program runs for. A uprobe's context is its registers, and a sample's is perf's structure that starts with
+// them. That of a tracepoint or a kprobe serves only to get the kernel's frames, and the others have none.
+enum cause { FOR_SAMPLE, FOR_PROBE, FOR_KERNEL_EVENT, FOR_WAKE, FOR_CRASH };
 
 INLINE int begin_at_probe(struct cpu *cpu, void *context) {
   int outcome = begin_at(cpu, context);
@@ -91,7 +92,9 @@ INLINE int begin_at_probe(struct cpu *cpu, void *context) {
 }
 
 INLINE int begin_again(void *context, enum cause cause, struct cpu *cpu, u32 cpu_number) {
-  return cause == FOR_PROBE ? begin_at_probe(cpu, context) : begin(context, cpu_number);
+  if (cause == FOR_PROBE)
+    return begin_at_probe(cpu, context);
+  return cause == FOR_SAMPLE ? begin(context, cpu, cpu_number) : begin_in_kernel(cpu_number);
 }
 
 // A runtime may guess how to step, so a walk that has failed after that may have gone wrong at any frame.
@@ -139,7 +142,7 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
 INLINE int is_wanted(u32 pid) {
   if (!pid || (settings.has_exclusions && is_target(MAX_PIDS + pid)))
     return 0;
-  return !settings.only_targets || is_target(pid) || descends_from_target();
+  return !settings.only_targets || is_target(pid) || descends_from_target(get_current_task());
 }
 
 // Puts the kernel's frames after the user's, and gives the size of the sample's record.
@@ -149,7 +152,7 @@ INLINE u64 finish_sample(void *context, enum cause cause, struct cpu *cpu) {
   if (frames > MAX_FRAMES)
     return 0;
   sample->kernel_frames = 0;
-  if (cause == FOR_SAMPLE && !in_user_mode(context)) {
+  if (cause == FOR_KERNEL_EVENT || (cause == FOR_SAMPLE && !in_user_mode(context))) {
     long bytes = get_stack(context, &cpu->frames[frames], MAX_KERNEL_FRAMES * sizeof(u64), 0);
     sample->kernel_frames = bytes > 0 ? (u64)bytes / sizeof(u64) : 0;
   }
@@ -161,6 +164,7 @@ INLINE void take_sample(void *context, enum cause cause, struct cpu *cpu, u32 cp
   struct sample *sample = &cpu->sample;
   sample->kind = RECORD_SAMPLE;
   sample->cpu = cpu_number;
+  sample->event = settings.event;
   cpu->has_part = 0;
   cpu->is_urgent = 0;
   cpu->lacks_part = 0;
@@ -193,7 +197,7 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
     return 0;
   sample->time = ktime_get_ns();
   sample->period = context->sample_period;
-  if (!settings.sees_switches || sample->period != 1 || !is_thinned_out(cpu_number))
+  if (!is_switch(sample) || !is_thinned_out(cpu_number))
     take_sample(context, FOR_SAMPLE, cpu, cpu_number);
   return 0;
 }
@@ -219,34 +223,92 @@ GLOBAL int claim_state(void) {
 
 // Counts a call of the probed function, and says whether it is the one in `call_period` that is sampled.
 INLINE int count_call(struct cpu *cpu) {
-  cpu->calls++;
-  if (cpu->calls < settings.call_period)
+  u64 *calls = &cpu->calls[bounded(settings.event, MAX_EVENTS)];
+  if (++*calls < settings.call_period)
     return 0;
-  cpu->calls = 0;
+  *calls = 0;
   return 1;
 }
 
-// The kernel runs this for a call in any process, even if the probe's event was opened for only one.
-SECTION("uprobe") int on_call(struct registers *context) {
+// The kernel runs a probe's program in any process, even if its event was opened for only one.
+INLINE void take_call(void *context, enum cause cause) {
   u32 cpu_number = claim_state();
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return;
+  struct sample *sample = &cpu->sample;
+  identify(sample, current_task());
+  if (sample->pid != settings.own_pid && is_wanted(sample->pid) && count_call(cpu)) {
+    sample->time = ktime_get_ns();
+    sample->period = settings.call_period;
+    take_sample(context, cause, cpu, cpu_number);
+  }
+  __sync_fetch_and_add(&cpu->claims, -1);
+}
+
+SECTION("uprobe") int on_call(struct registers *context) {
+  take_call(context, FOR_PROBE);
+  return 0;
+}
+
+// crates/replay, which compiles this file for the host, has none of the next programs.
+#ifdef __bpf__
+#include "heap.h"
+#include "interrupts.h"
+#include "survey.h"
+
+// This is loaded for tracepoints and for kprobes. Returning 0 would hide the event from every other user of perf.
+SECTION("tracepoint") int on_kernel_event(void *context) {
+  take_call(context, FOR_KERNEL_EVENT);
+  return 1;
+}
+
+// Sends the record of a wake-up, and says whether the waker's stack is to follow.
+GLOBAL int send_wake(u32 cpu_number, u32 woken_pid, u32 woken_tid) {
   struct cpu *cpu = element(&cpus, cpu_number);
   if (!cpu)
     return 0;
   struct sample *sample = &cpu->sample;
   identify(sample, current_task());
-  if (sample->pid != settings.own_pid && is_wanted(sample->pid) && count_call(cpu)) {
-    cpu->counters.runs++;
-    sample->time = ktime_get_ns();
-    sample->period = settings.call_period;
-    take_sample(context, FOR_PROBE, cpu, cpu_number);
-  }
+  sample->time = ktime_get_ns();
+  sample->period = 0;
+  struct wake wake = {.kind = RECORD_WAKE,
+                      .cpu = cpu_number,
+                      .pid = sample->pid,
+                      .time = sample->time,
+                      .tid = sample->tid,
+                      .source = source_of_wake(),
+                      .woken_pid = woken_pid,
+                      .woken_tid = woken_tid};
+  get_current_comm(wake.name, sizeof wake.name);
+  wake.has_stack = wake.source == WAKE_BY_THREAD && wake.pid != settings.own_pid && is_wanted(wake.pid) &&
+                   is_waker_worth_walking(woken_tid, wake.time);
+  cpu->is_urgent = 0;
+  // The rest of the ring is kept for samples. A wait whose record is missing has no waker.
+  if (ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.copy_limit)
+    return 0;
+  return send_record(&ring, &wake, sizeof wake, choose_wakeup(cpu, sizeof wake)) && wake.has_stack;
+}
+
+// The kernel runs this at its tracepoint `sched_waking`, for every wake-up on the machine, as the waker. The argument
+// is the task that is woken.
+SECTION("raw_tracepoint") int on_sched_waking(u64 *arguments) {
+  struct task_struct *woken = (struct task_struct *)arguments[0];
+  u32 pid = settings.pid_namespace ? visible_id((u64)PROBE(woken->group_leader)) : PROBE(woken->tgid);
+  if (!pid || (settings.only_targets && !is_target(pid) && !descends_from_target((u64)woken)))
+    return 0;
+  // An interrupt has come before the thread could leave its CPU.
+  if ((u64)woken == get_current_task())
+    return 0;
+  u32 cpu_number = claim_state();
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  if (send_wake(cpu_number, pid, visible_id((u64)woken)))
+    take_sample(0, FOR_WAKE, cpu, cpu_number);
   __sync_fetch_and_add(&cpu->claims, -1);
   return 0;
 }
-
-// crates/replay, which compiles this file for the host, has no probes of the heap.
-#ifdef __bpf__
-#include "heap.h"
 
 // The kernel runs this at each probe of the heap.
 SECTION("uprobe") int on_heap(struct registers *context) {
@@ -315,7 +377,7 @@ SECTION("raw_tracepoint") int on_signal(u64 *arguments) {
   struct cpu *cpu = element(&cpus, cpu_number);
   struct sample task;
   identify(&task, current_task());
-  if (handler || !cpu || !(is_target(task.pid) || descends_from_target()))
+  if (handler || !cpu || !(is_target(task.pid) || descends_from_target(get_current_task())))
     return 0;
   __sync_fetch_and_add(&cpu->claims, 1);
   if (READ_ONCE(cpu->claims) == 1) {

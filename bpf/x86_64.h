@@ -61,18 +61,21 @@ INLINE int read_saved_registers(struct registers *to) {
   if (HAS_HELPER(task_pt_regs)) {
     probe_read_kernel(to, sizeof *to, task_pt_regs(get_current_task_btf()));
   } else {
-    // Before Linux 5.15: they end the kernel stack, which has 16 KiB, or 32 KiB with KASAN.
+    // Before Linux 5.15, or without BTF: they end the kernel stack, which has 16 KiB, or 32 KiB with KASAN.
     struct task_struct *task = (struct task_struct *)get_current_task();
     void *stack = PROBE(task->stack);
-    probe_read_kernel(to, sizeof *to, stack + (16 << 10) - sizeof *to);
+    probe_read_kernel(to, sizeof *to, stack + settings.kernel_stack_bytes - sizeof *to);
     if (to->ss != USER_DS)
       probe_read_kernel(to, sizeof *to, stack + (32 << 10) - sizeof *to);
   }
   // A new thread, in which `clone` returns 0, has no frame on its stack yet.
   if (!to->ax && (to->orig_ax == SYS_CLONE3 || (to->orig_ax == SYS_CLONE && to->si)))
     return 0;
-  // copy_thread() zeroes ip and sp for io_uring's workers. Inside exec, the registers may be the old program's.
-  return in_user_mode(to) && to->sp && to->orig_ax != SYS_EXECVE && to->orig_ax != SYS_EXECVEAT;
+  // Inside exec, the registers may be the old program's.
+  if (!settings.is_at_call_entry && (to->orig_ax == SYS_EXECVE || to->orig_ax == SYS_EXECVEAT))
+    return 0;
+  // copy_thread() zeroes ip and sp for io_uring's workers.
+  return in_user_mode(to) && to->sp;
 }
 
 // How much higher the stack pointer is after a function's return than at its entry.
@@ -97,6 +100,12 @@ enum { THREAD_BELOW_POINTER = 0 };
 
 // Where the control block points to the thread's vector of modules that have thread-local variables.
 enum { MODULES_IN_TLS = 8 };
+
+// Where glibc's control block has the thread's id.
+enum { TID_IN_THREAD = 0x2d0 };
+
+// Where a program that was built with -fsplit-stack keeps the limit of its current segment, from the thread pointer.
+enum { SEGMENT_LIMIT_IN_TLS = 0x70 };
 
 // Where a Go program keeps the running goroutine, from the thread pointer.
 enum { GOROUTINE_IN_TLS = -8 };

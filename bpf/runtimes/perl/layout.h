@@ -66,7 +66,7 @@ struct perl_config {
   // A build with threads has an interpreter for each. These are the addresses of `PL_curinterp` and `PL_thr_key`, and
   // from 5.36 the offset of `PL_current_context` in `tls`. They are zero in a build with one interpreter.
   u64 first_interpreter, thread_key, own_interpreter;
-  struct script_tls tls;
+  struct tls tls;
   // The offsets in the interpreter, or else the addresses, of PL_op, PL_curcop, PL_curstackinfo and PL_top_env.
   u64 op, statement, stack, jump_buffer;
   // Where the thread's control block has the values of the first keys, or 0.

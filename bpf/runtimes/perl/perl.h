@@ -29,8 +29,8 @@ GLOBAL u64 find_perl_interpreter(u32 cpu_number) {
   if (!perl->first_interpreter)
     return 0;
   u64 own = 0;
-  if (perl->tls.way != SCRIPT_TLS_NONE) {
-    own = peek(script_variables(&perl->tls) + perl->own_interpreter);
+  if (perl->tls.way != TLS_NONE) {
+    own = peek(thread_variables(&perl->tls) + perl->own_interpreter);
   } else if (perl->key_values) {
     u32 key = peek(perl->thread_key);
     own = key < PERL_KEYS_IN_BLOCK ? peek(thread_pointer(current_task()) + perl->key_values + 16 * key + 8) : 0;

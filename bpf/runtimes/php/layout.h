@@ -36,7 +36,7 @@ enum {
 struct php_config {
   // The address of `executor_globals`. A thread-safe build has `tls`, and this is then of `executor_globals_offset`.
   u64 globals;
-  struct script_tls tls;
+  struct tls tls;
   u16 globals_frame, function_op_count, function_ops, function_file, generator_frame, generator_parent;
   u16 unused[2];
 };

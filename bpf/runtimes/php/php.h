@@ -43,8 +43,8 @@ GLOBAL int php_start(u32 cpu_number) {
   const struct php_config *php = php_config(cpu);
   struct php_state *state = php_state(cpu);
   u64 globals = php->globals;
-  if (php->tls.way != SCRIPT_TLS_NONE) {
-    u64 storage = find_php_storage(cpu_number, script_variables(&php->tls), php->tls.words);
+  if (php->tls.way != TLS_NONE) {
+    u64 storage = find_php_storage(cpu_number, thread_variables(&php->tls), php->tls.words);
     if (!storage)
       return SCRIPT_DONE;
     globals = storage + peek(php->globals);

@@ -34,6 +34,10 @@ struct python_config {
   u16 text_length, string_state, string_kind_bit, string_ascii_data, string_other_data, bytes_data;
   // For PYTHON_FRAME_PER_LOOP. Only 3.9 has the last.
   u16 frame_generator, frame_saved_stack, frame_state, generator_running;
+  // Before 3.12 the GIL lies `gil` bytes after `interpreters`, and since then an interpreter points to it from there.
+  u16 gil, has_gil_in_interpreter, gil_holder;
+  // PYTHON_ABSENT before 3.11.
+  u16 thread_native_id;
   u16 unused[2];
 };
 
@@ -60,6 +64,9 @@ enum {
   PYTHON_INTERPRETER,
   // This starts a list that lacks its innermost frames. Only user space makes those.
   PYTHON_LEFT_OUT,
+  // This may come before all the others in the stack of a wait. `value` is the id that the thread which holds the GIL
+  // has in its own pid namespace.
+  PYTHON_GIL_HOLDER,
 };
 
 // The `instruction` of a frame that may be anywhere in its code.

@@ -15,11 +15,6 @@ enum {
   PYTHON_ITEMS_PER_FRAME = 4,
 };
 
-// The interpreter is ordinary C, with a table. So Python's request names no code, and this is never called.
-INLINE int python_step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule *rule) {
-  return STEP_BY_FRAME_POINTER;
-}
-
 // In 3.11 a frame is marked when a loop starts with it. But a generator's frame keeps the mark while it is suspended,
 // and an exception that is thrown through it links it into the list with no loop of its own. So a marked frame ends a
 // loop's frames only if the next loop's `_PyCFrame` points to its caller.
@@ -129,7 +124,30 @@ INLINE int python_read_thread(u32 cpu_number) {
   return outcome;
 }
 
+// A thread that wants the GIL waits for 5 ms at a time, so most such waits end with a timer, and nothing else would
+// tell who had it. With several interpreters there may be several GILs.
+GLOBAL int python_read_gil_holder(u32 cpu_number) {
+  struct cpu *cpu = element(&cpus, cpu_number);
+  if (!cpu)
+    return 0;
+  const struct python_config *python = python_config(cpu);
+  u64 interpreter = peek(python->interpreters);
+  if (peek(interpreter + python->interpreter_next))
+    return 0;
+  u64 gil = python->has_gil_in_interpreter ? peek(interpreter + python->gil) : python->interpreters + python->gil;
+  // `locked` follows `last_holder`.
+  if ((s32)peek(gil + python->gil_holder + 8) != 1)
+    return 0;
+  u64 holder = peek(gil + python->gil_holder);
+  u64 id_at = python->thread_native_id != PYTHON_ABSENT ? holder + python->thread_native_id
+                                                        : peek(holder + python->thread_id) + TID_IN_THREAD;
+  add_python_item(cpu, PYTHON_GIL_HOLDER, (u32)peek(id_at));
+  return 0;
+}
+
 INLINE void python_read(struct cpu *cpu, u32 cpu_number) {
+  if (is_switch(&cpu->sample))
+    python_read_gil_holder(cpu_number);
   struct python_state *state = python_state(cpu);
   state->frames = 0;
   state->suspended_frames = 0;

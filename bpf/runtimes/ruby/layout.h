@@ -89,7 +89,7 @@ enum { RUBY_FACT_CODE = 5, RUBY_FACT_WORDS };
 enum { RUBY_CLASS_HAS_TABLE, RUBY_CLASS_HAS_ARRAY, RUBY_CLASS_HAS_FIELDS };
 
 struct ruby_config {
-  struct script_tls tls;
+  struct tls tls;
   u16 frame_bytes, string_embedded, body_lines;
   // From 3.4 the code of an eval goes by the label of its parent, whose offset this is. Before, it is 0.
   u16 body_parent;

@@ -48,7 +48,7 @@ GLOBAL int ruby_start(u32 cpu_number) {
     return SCRIPT_DONE;
   const struct ruby_config *ruby = ruby_config(cpu);
   struct ruby_state *state = ruby_state(cpu);
-  if (!find_ruby_context(cpu_number, script_variables(&ruby->tls), ruby->tls.words))
+  if (!find_ruby_context(cpu_number, thread_variables(&ruby->tls), ruby->tls.words))
     return SCRIPT_DONE;
   state->block_bytes = 0;
   add_script_item(cpu, SCRIPT_ANCHOR, state->head[RUBY_CONTEXT_TAG / 8]);

@@ -2,7 +2,7 @@
 // What the readers of Ruby, PHP and Perl share with user space. A test checks crates/runtimes/src/script/layout.rs
 // against this file.
 #pragma once
-#include "../../layout.h"
+#include "../tls/layout.h"
 
 // The kinds of item. A sample's items list the thread's frames, innermost first.
 enum {
@@ -42,25 +42,4 @@ struct script_part {
   u64 unread_at;
   u32 unread_bytes;
   u32 which;
-};
-
-// How a thread finds the thread-local variables of the interpreter's file.
-enum {
-  SCRIPT_TLS_NONE,
-  // They lie `offset` bytes from the thread pointer.
-  SCRIPT_TLS_FIXED,
-  // They lie further by what the loader has written to `slot`.
-  SCRIPT_TLS_OFFSET_IN_SLOT,
-  // The loader has written an index to `slot`. It is of the thread's vector of modules, whose entries have `offset`
-  // bytes each.
-  SCRIPT_TLS_MODULE_IN_SLOT,
-};
-enum { SCRIPT_MAX_TLS_WORDS = 64 };
-
-struct script_tls {
-  u64 slot;
-  s32 offset;
-  u16 way;
-  // How many words of the variables are searched.
-  u16 words;
 };

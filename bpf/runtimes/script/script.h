@@ -5,6 +5,7 @@
 // first use of a key sends the function's texts, so user space never reads a name from memory that has been freed.
 #pragma once
 #include "../../runtime.h"
+#include "../tls/tls.h"
 #include "layout.h"
 
 enum {
@@ -33,7 +34,7 @@ struct script_state {
   u64 facts[SCRIPT_FACT_WORDS];
   u64 text[SCRIPT_BUFFER_WORDS], text_bytes;
   // The thread-local variables, and the index of the one that served last time, which is checked before it is used.
-  u64 tls[SCRIPT_MAX_TLS_WORDS], tls_hint;
+  u64 tls[TLS_MAX_WORDS], tls_hint;
 };
 
 struct script_message {
@@ -138,19 +139,6 @@ INLINE int send_script_function(struct cpu *cpu, u32 cpu_number, u64 key) {
 
 // ---- Thread-local variables ----
 
-// Where the current thread has the variables of the interpreter's file, or 0. Twin of `Thread::variables` in
-// crates/runtimes/src/script/thread.rs.
-INLINE u64 script_variables(const struct script_tls *tls) {
-  u64 pointer = thread_pointer(current_task());
-  if (tls->way == SCRIPT_TLS_FIXED)
-    return pointer + tls->offset;
-  if (tls->way == SCRIPT_TLS_OFFSET_IN_SLOT)
-    return pointer + tls->offset + peek(tls->slot);
-  if (tls->way == SCRIPT_TLS_MODULE_IN_SLOT)
-    return peek(peek(pointer + MODULES_IN_TLS) + tls->offset * peek(tls->slot));
-  return 0;
-}
-
 // Defines `name(cpu_number, variables, words)`, which gives the first of the thread-local variables for which the
 // global function `is_wanted(cpu_number, value)` holds, or 0. A stripped file does not say which variable is which.
 #define DEFINE_TLS_SEARCH(name, is_wanted)                                                                             \
@@ -160,12 +148,12 @@ INLINE u64 script_variables(const struct script_tls *tls) {
       return 0;                                                                                                        \
     struct script_state *state = script_state(cpu);                                                                    \
     __builtin_memset(state->tls, 0, sizeof state->tls);                                                                \
-    if (probe_read_user(state->tls, 8 * (bounded(words - 1, SCRIPT_MAX_TLS_WORDS) + 1), variables))                    \
+    if (probe_read_user(state->tls, 8 * (bounded(words - 1, TLS_MAX_WORDS) + 1), variables))                           \
       return 0;                                                                                                        \
-    u64 value = state->tls[bounded(state->tls_hint, SCRIPT_MAX_TLS_WORDS)];                                            \
+    u64 value = state->tls[bounded(state->tls_hint, TLS_MAX_WORDS)];                                                   \
     if (is_wanted(cpu_number, value))                                                                                  \
       return value;                                                                                                    \
-    for (int i = 0; i < SCRIPT_MAX_TLS_WORDS; i++) {                                                                   \
+    for (int i = 0; i < TLS_MAX_WORDS; i++) {                                                                          \
       state->tls_hint = i;                                                                                             \
       if (is_wanted(cpu_number, state->tls[i]))                                                                        \
         return state->tls[i];                                                                                          \
@@ -173,12 +161,7 @@ INLINE u64 script_variables(const struct script_tls *tls) {
     return 0;                                                                                                          \
   }
 
-// ---- The runtime's two functions ----
-
-// An interpreter is ordinary C, and the frames of a JIT are stepped in user space. So this is never called.
-INLINE int script_step(struct cpu *cpu, u32 cpu_number, u64 address, struct rule *rule) {
-  return STEP_BY_FRAME_POINTER;
-}
+// ---- The runtime's `read` ----
 
 // Defines `name(cpu, cpu_number)`, the runtime's `read`. It calls the global function `start(cpu_number)`, and then
 // `step(cpu_number)`, which reads one frame, for as long as they return GO_ON. `step` may nest three more calls.

@@ -15,7 +15,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use unspool_linux::cpus;
-use unspool_linux::perf::{EventKind, Events, Ring, Scope, Wake};
+use unspool_linux::perf::{EventKind, Events, Ring, Sampling, Scope, Wake};
 use unspool_linux::target::Launch;
 
 /// The first argument that has the benchmark's own binary act as this profiler.
@@ -41,7 +41,12 @@ pub(crate) fn run(words: &[String]) -> Result<()> {
     let rings = Ring::open_each(&cpus::online()?, Ring::MIN_BYTES, Wake::QuarterFull)?;
     let period = 1_000_000_000 / hertz.parse::<u64>()?;
     let program = Some(walker.fd()?.as_fd());
-    let events = Events::sampler(&scope, &rings, EventKind::Clock, period, program)?;
+    let events = Events::sampler(
+        &scope,
+        &rings,
+        Sampling::new(EventKind::Clock, period),
+        program,
+    )?;
     events.start()?;
 
     let launched = launch.release()?;

@@ -23,13 +23,15 @@ mod model;
 mod numbering;
 mod text;
 
-pub use analysis::{Branch, Call, Function, Hot};
+pub use analysis::{Branch, Call, Function, Handover, Hot};
 pub use compare::{Change, Comparison, Normalization};
 pub use error::Error;
 pub use formats::{Builder, Format, Subject};
 pub use model::{
-    Baseline, Code, Execution, Frame, FrameId, HeapChange, HeapHistory, LabelSetId, LabelSets,
-    Labels, Language, Line, Mapping, MappingId, Measure, MeasureId, Moment, Profile, STATE_LABEL,
-    Sample, Stack, StackId, Thread, ThreadId, Values, WAITING,
+    BLOCKED, Baseline, Code, Execution, Frame, FrameId, GIL, HeapChange, HeapHistory, LabelSetId,
+    LabelSets, Labels, Language, Line, Mapping, MappingId, Measure, MeasureId, Moment, Profile,
+    RUNNABLE, SPAN_ID_LABEL, STATE_LABEL, Sample, Stack, StackId, TRACE_ID_LABEL, Thread, ThreadId,
+    Values, WAIT_LABEL, WAITING, WAKER_LABEL, WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR,
+    WAKER_TID_LABEL, is_reserved_label,
 };
 pub use text::{counted, grouped, printable, shortened};

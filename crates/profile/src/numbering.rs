@@ -18,6 +18,11 @@ impl<T: Eq + Hash> Numbering<T> {
         let (index, _is_new) = self.0.insert_full(value);
         index as u32
     }
+
+    /// The number of a value, if it has one.
+    pub(crate) fn find(&self, value: &T) -> Option<u32> {
+        self.0.get_index_of(value).map(|index| index as u32)
+    }
 }
 
 impl<T> Numbering<T> {

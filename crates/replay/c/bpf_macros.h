@@ -8,6 +8,7 @@ static unsigned long long is_oldest_release;
 #define HELPER(number, result, name, parameters) static result name parameters
 #define HAS_HELPER(name) (!is_oldest_release)
 #define HAS_FIELD(field) (!is_oldest_release)
+#define HAS_USUAL_FIELD(field) 1
 #define FIELD_OFFSET(type, field) __builtin_offsetof(type, field)
 #define SIZE_OF_TYPE(type) sizeof(type)
 #define ZERO_AFTER(value) ((value) = 0)

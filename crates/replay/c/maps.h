@@ -76,6 +76,8 @@ static void *map_lookup(void *map, const void *key) {
     return find_value(&queue_array, index);
   if (map == &resting)
     return find_value(&resting_array, index);
+  if (map == &unwalked_since)
+    return 0;
   if (map == &targets)
     return find_value(&target_array, index);
   CHECK((u64)map - (u64)slabs < sizeof slabs);

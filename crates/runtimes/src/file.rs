@@ -10,10 +10,18 @@ use crate::runtime::Build;
 pub(crate) struct RuntimeKind {
     /// The number that it has in `bpf/runtimes/list.h`.
     pub(crate) number: u32,
-    /// How the names of its files usually start, after any `lib`.
-    pub(crate) file_names: &'static [&'static str],
+    /// Which files are worth looking at as soon as they are mapped. Any other waits for its first sample.
+    pub(crate) file_names: FileNames,
     /// What a file holds of this runtime, going by what it exports. This runs on a worker thread.
     pub(crate) recognise: fn(&Elf, &Dynamic<'_>) -> Option<Contents>,
+}
+
+/// What a runtime's files are called.
+pub(crate) enum FileNames {
+    /// They usually start in one of these ways, after any `lib`.
+    Starting(&'static [&'static str]),
+    /// Anything, and a sample need never be in one.
+    Any,
 }
 
 /// What a file holds of a runtime.

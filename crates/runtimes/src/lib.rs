@@ -10,6 +10,8 @@
 //! | `list.rs` | Every runtime, and how a file is found to hold one |
 //! | `python/`, `hotspot/`, `v8/`, `ruby/`, `php/`, `perl/` | One runtime each, with its C in `bpf/runtimes/` |
 //! | `script/` | What the last three have in common |
+//! | `otel/`, `go/` | Two that have no frames, and give a sample labels |
+//! | `tls/` | Where a thread has a file's thread-local variables |
 //! | `publishers/` | The runtimes that only write perf maps |
 //! | `settled.rs` | Which of an interpreter's frames hold for a sample that is read late |
 //! | `process.rs` | Calls the runtimes of one process |
@@ -20,11 +22,13 @@ mod code_log;
 mod code_map;
 mod file;
 mod generated;
+mod go;
 mod hotspot;
 mod list;
 mod memory;
 mod names;
 mod native_code;
+mod otel;
 mod perl;
 mod php;
 mod process;
@@ -38,12 +42,13 @@ mod sample;
 mod script;
 mod settled;
 mod started;
+mod tls;
 mod unsupported;
 mod v8;
 
 pub use code_log::{CodeLog, Follower, Lookup, is_jitdump, open_jitdump};
 pub use file::{Contents, RuntimeFile};
-pub use list::{is_likely, recognise};
+pub use list::{recognise, recognise_early};
 pub use memory::TargetMemory;
 pub use names::{Name, NameId, Names};
 pub use native_code::{CodeKind, NativeCode, NotReady};

@@ -73,9 +73,10 @@ impl ProcessRuntimes {
         self.0.is_none()
     }
 
-    /// Whether it has shown a runtime.
+    /// Whether it has shown a runtime that has frames of its own.
     pub fn has_runtime(&self) -> bool {
-        self.state().is_some_and(|state| !state.runtimes.is_empty())
+        self.state()
+            .is_some_and(|state| state.runtimes.has_frames())
     }
 
     /// Those of a child with `pid` that was forked at `time`.

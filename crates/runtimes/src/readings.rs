@@ -21,6 +21,12 @@ impl Items {
         }
     }
 
+    /// Twin of `add_user_bytes` in `bpf/runtime.h`.
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        self.0
+            .extend(bytemuck::pod_collect_to_vec::<u8, u64>(bytes));
+    }
+
     /// All of them, or none if they are not a whole number of `T`.
     pub fn as_slice<T: Pod>(&self) -> &[T] {
         bytemuck::try_cast_slice(&self.0).unwrap_or_default()

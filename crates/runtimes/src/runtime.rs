@@ -45,6 +45,11 @@ pub trait Runtime {
         None
     }
 
+    /// Whether it has frames of its own, and does not only give labels.
+    fn has_frames(&self) -> bool {
+        true
+    }
+
     /// The rule for a frame that no table describes, and that is in [`Request::code`]. With `None`,
     /// the frame is stepped like any other generated code. It may add items for the frame.
     fn step(&mut self, _frame: &CurrentFrame<'_>, _items: &mut Items) -> Option<Result<Step, Cut>> {

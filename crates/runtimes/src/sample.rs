@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use unspool_profile::{Labels, is_reserved_label};
 use unspool_unwind::{Cut, End, Frame};
 
 use crate::names::NameId;
@@ -84,18 +85,33 @@ pub enum NativeFrame {
     Merged,
 }
 
-/// What the runtimes change in a native stack.
+/// What the runtimes change in a native stack, and add to its sample.
 #[derive(Default)]
 pub struct RuntimeFrames {
     /// In the order of the native frames. Several for one of them are innermost first.
     pub replacements: Vec<Replacement>,
     /// There were frames to read, but they could not be read or did not fit the native stack.
     pub is_unread: bool,
+    /// Those that the program has given its thread.
+    pub labels: Labels,
+    /// For a wait, the thread that had Python's GIL as it began, by its id in its own pid namespace.
+    pub gil_holder: Option<u32>,
     /// The index of the last native frame to keep, and how the stack ends there.
     pub(crate) end: Option<(usize, End)>,
 }
 
 impl RuntimeFrames {
+    /// Gives the sample one of the program's labels. It must not pass for one of ours, such as `state`.
+    pub fn add_label(&mut self, name: &str, value: &str) {
+        let name = name.replace(char::is_control, "_");
+        let prefix = if is_reserved_label(&name) {
+            "exported_"
+        } else {
+            ""
+        };
+        self.labels.insert(format!("{prefix}{name}"), value.into());
+    }
+
     /// Puts a frame in place of the native one with `index`, outside any that is there already.
     pub fn replace(&mut self, index: usize, by: NameId) {
         self.replacements.push(Replacement {

@@ -121,8 +121,10 @@ impl StartedRuntimes {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.runtimes.is_empty()
+    pub(crate) fn has_frames(&self) -> bool {
+        self.runtimes
+            .iter()
+            .any(|started| started.runtime.has_frames())
     }
 
     pub(crate) fn has_request(&self) -> bool {

@@ -35,7 +35,7 @@ pub use events::examine::{Finding, examine_machine};
 pub use files::{FileId, SampledFile};
 pub use heap::{Amount, HeapChange, HeapSite, HeapStats, HeapTotals};
 pub use options::{HeapOptions, Options, Walker};
-pub use pipeline::{Crash, Location, Sample, Stack};
+pub use pipeline::{Crash, GIL_HOLDER_LABEL, GIL_HOLDER_TID_LABEL, Location, Sample, Stack};
 pub use processes::{Description, Filter};
 pub use recorder::{Recorder, Woken};
 pub use recording::Recording;

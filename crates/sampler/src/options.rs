@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use unspool_linux::error::{Context, Result};
 use unspool_linux::heap::Preload;
-use unspool_linux::perf::Trigger;
+use unspool_linux::perf::{Source, Trigger};
 use unspool_linux::procfs;
 
 use crate::processes::Filter;
@@ -93,6 +93,13 @@ impl Options {
         1_000_000_000 / u64::from(self.frequency.max(1))
     }
 
+    /// Whether CPU time is sampled, so that [`Options::frequency`] applies.
+    pub fn has_clock(&self) -> bool {
+        let mut events = self.trigger.counted().iter();
+        matches!(self.trigger, Trigger::Cpu | Trigger::Wall)
+            || events.any(|event| matches!(event.source, Source::Clock))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if self.memory_limit < Self::MIN_MEMORY_LIMIT {
             return Err("the least is 4 MiB").cannot(format_args!(
@@ -100,7 +107,7 @@ impl Options {
                 self.memory_limit
             ));
         }
-        if matches!(self.trigger, Trigger::Cpu | Trigger::Wall)
+        if self.has_clock()
             && let Some(cause) = self.fault_of_frequency()
         {
             return Err(cause).cannot(format_args!("sample at {} Hz", self.frequency));

@@ -135,6 +135,7 @@ impl Recorder {
         }
         let waits = options.trigger.sees_waits().then(Waits::default);
         let mut pipeline = Pipeline::new(processes, files, waits, options.memory_limit as usize);
+        pipeline.measures = options.trigger.counted().len().max(1);
         // The kernel walker reads a runtime's frames only once we have found the runtime in a file.
         await_files(&mut pipeline, &waker, FIRST_FILES)?;
         if let Some(heap_options) = &options.heap {
@@ -156,8 +157,7 @@ impl Recorder {
 
         // Loading the walker has left memory behind.
         trim_allocator();
-        let accounting =
-            Accounting::start(options.trigger.event_period().unwrap_or(options.period()));
+        let accounting = Accounting::start();
         sources.start_sampling().cannot("start sampling")?;
         let started_at = perf::now();
         pipeline.assume_waits(started_at);

@@ -5,6 +5,7 @@
 //! processes share their frames, wherever each had the file loaded.
 
 use std::cmp::{max, min};
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use unspool_elf::{Error, FileOffset, Segment};
@@ -31,6 +32,9 @@ pub struct SampledProfile {
     pub files: ProfileFiles,
     /// See [`Recording::crash`](unspool_sampler::Recording::crash).
     pub crash: Option<Crash>,
+    /// The stacks of the threads that have ended waits, each with the indices of those samples. The profile has
+    /// their frames, which `waits.rs` puts in a label once they have names.
+    pub(crate) wakers: Vec<(Stack, Vec<u32>)>,
 }
 
 /// Where a signal has killed a process. The profile has its frames, but no sample of it.
@@ -75,6 +79,14 @@ pub fn assemble(tallied: TalliedRecording) -> SampledProfile {
         thread: recording.threads[crash.thread.index()].clone(),
         stack: builder.stack(recording.stacks[crash.stack.index()].clone()),
     });
+    let mut by_waker_stack = BTreeMap::<StackId, Vec<u32>>::new();
+    for &(sample, stack) in &totals.waker_stacks {
+        by_waker_stack.entry(stack).or_default().push(sample);
+    }
+    let mut wakers = Vec::new();
+    for (id, samples) in by_waker_stack {
+        wakers.push((builder.stack(recording.stacks[id.index()].clone()), samples));
+    }
     let stacks = keep_sampled_stacks(recording.stacks, &mut totals.samples, &mut builder);
 
     let (all_measures, default_measure) = measures.all();
@@ -99,6 +111,7 @@ pub fn assemble(tallied: TalliedRecording) -> SampledProfile {
         profile,
         files: builder.files,
         crash,
+        wakers,
     }
 }
 

@@ -11,14 +11,17 @@
 
 mod assemble;
 mod files;
+mod gil;
 mod heap;
 mod measures;
 mod name;
 mod session;
 mod tally;
 mod timeline;
+mod waits;
 
 pub use assemble::{Crash, SampledProfile, assemble};
 pub use files::{ProfileFiles, code_hash};
 pub use name::{Namer, Scope, Source};
 pub use session::{Session, TalliedRecording, dump};
+pub use waits::name_waits;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use unspool_linux::perf::Trigger;
+use unspool_linux::perf::{Counted, Source, Trigger};
 use unspool_profile::{Measure, MeasureId};
 use unspool_sampler::Options;
 
@@ -50,8 +50,7 @@ impl Measures {
             }
             Trigger::OffCpu => vec![Meter::of_time("off-cpu")],
             Trigger::Wall => vec![Meter::of_time("wall")],
-            Trigger::Counter { counter, .. } => vec![Meter::of_events(counter.name)],
-            Trigger::Call { .. } => vec![Meter::of_events("calls")],
+            Trigger::Events(events) => events.iter().map(Meter::of_counted).collect(),
             Trigger::Heap => Vec::new(),
         };
         Self {
@@ -81,6 +80,13 @@ impl Meter {
 
     fn of_time(name: &str) -> Self {
         Self::of_value(Measure::time(name), NANOSECONDS_PER_MICROSECOND)
+    }
+
+    fn of_counted(counted: &Counted) -> Self {
+        match counted.source {
+            Source::Clock => Self::of_time(&counted.name),
+            _ => Self::of_events(&counted.name),
+        }
     }
 
     fn of_events(name: &str) -> Self {

@@ -12,8 +12,8 @@ use crate::timeline::Timeline;
 /// The running totals of a recording, or of a part of one.
 pub(crate) struct Tally {
     meters: Vec<Meter>,
-    /// By [`StackId`], the index in `samples` of the first with that stack. Most stacks of a large
-    /// program have no other, and are spared a hash table.
+    /// By [`StackId`], the index in `samples` of the first with that stack and no waker's. Most stacks of a
+    /// large program have no other, and are spared a hash table.
     first_by_stack: Vec<Option<u32>>,
     /// The index of each of the others.
     indexes: FxHashMap<Key, u32>,
@@ -21,6 +21,7 @@ pub(crate) struct Tally {
     /// For each of `samples` and each meter, what has not made a whole unit of the measure yet.
     remainders: Vec<u64>,
     timeline: Option<Timeline>,
+    waker_stacks: Vec<(u32, StackId)>,
 }
 
 /// What samples must share to be added together.
@@ -29,6 +30,7 @@ struct Key {
     thread: ThreadId,
     stack: StackId,
     labels: LabelSetId,
+    waker_stack: Option<StackId>,
 }
 
 /// A finished tally. Its threads, stacks and labels are those of the sampler's recording.
@@ -36,6 +38,8 @@ pub(crate) struct Totals {
     pub(crate) samples: Vec<profile::Sample>,
     pub(crate) timeline: Vec<Moment>,
     pub(crate) heap_history: Option<HeapHistory>,
+    /// The index of each sample that has a waker's stack, and that stack.
+    pub(crate) waker_stacks: Vec<(u32, StackId)>,
 }
 
 impl Tally {
@@ -47,6 +51,7 @@ impl Tally {
             samples: Vec::new(),
             remainders: Vec::new(),
             timeline: None,
+            waker_stacks: Vec::new(),
         }
     }
 
@@ -61,6 +66,7 @@ impl Tally {
             thread: sample.thread,
             stack: sample.stack,
             labels: sample.labels,
+            waker_stack: sample.waker_stack,
         });
         for (meter, &amount) in sample.values.iter().enumerate() {
             self.add(index, meter, amount, sample.time);
@@ -72,12 +78,16 @@ impl Tally {
         if self.first_by_stack.len() <= key.stack.index() {
             self.first_by_stack.resize(key.stack.index() + 1, None);
         }
-        let mut index = *self.first_by_stack[key.stack.index()].get_or_insert(next);
-        if let Some(first) = self.samples.get(index as usize)
-            && (first.thread != key.thread || first.labels != key.labels)
-        {
-            index = *self.indexes.entry(key).or_insert(next);
-        }
+        let first = &mut self.first_by_stack[key.stack.index()];
+        let is_like =
+            |sample: &profile::Sample| sample.thread == key.thread && sample.labels == key.labels;
+        let index = match *first {
+            None if key.waker_stack.is_none() => *first.insert(next),
+            Some(index) if key.waker_stack.is_none() && is_like(&self.samples[index as usize]) => {
+                index
+            }
+            _ => *self.indexes.entry(key).or_insert(next),
+        };
         if index == next {
             self.start_total(key);
         }
@@ -85,6 +95,9 @@ impl Tally {
     }
 
     fn start_total(&mut self, key: Key) {
+        if let Some(stack) = key.waker_stack {
+            self.waker_stacks.push((self.samples.len() as u32, stack));
+        }
         self.samples.push(profile::Sample {
             thread: key.thread,
             stack: key.stack,
@@ -119,6 +132,7 @@ impl Tally {
             samples: self.samples,
             timeline: self.timeline.map(Timeline::finish).unwrap_or_default(),
             heap_history: None,
+            waker_stacks: self.waker_stacks,
         }
     }
 }
@@ -149,6 +163,7 @@ mod tests {
                 stack: StackId(0),
                 labels,
                 values,
+                waker_stack: None,
             });
         }
 

@@ -37,6 +37,7 @@ pub use in_place::{LONGEST_TRAMPOLINE, ends_with_call, is_signal_trampoline};
 pub use instructions::{Flow, LONGEST_CALL, Slot, Unframed};
 pub use outline::Outline;
 pub use sources::cfi::MappedCfi;
+pub use sources::go::GoLabelOffsets;
 pub use table::{EmbeddedTable, Row, Table};
 pub use vet::{Site, Verdict, follows_indirect_call, vet};
 pub use walk::{GrowingWalk, Walk};

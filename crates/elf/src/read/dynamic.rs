@@ -138,11 +138,18 @@ impl<'a> Dynamic<'a> {
 
     /// Whether the file was linked with glibc, and not with musl.
     pub fn needs_glibc(&self) -> bool {
+        self.has_string(|text| text.starts_with(b"GLIBC_"))
+    }
+
+    /// Whether it was linked with musl. A small library may need no C library at all.
+    pub fn needs_musl(&self) -> bool {
+        self.has_string(|text| text == b"libc.so" || text.starts_with(b"libc.musl-"))
+    }
+
+    fn has_string(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
         let size = self.value(elf::DT_STRSZ).unwrap_or(0);
         let strings = self.read_in(elf::DT_STRTAB, 0, size).unwrap_or_default();
-        strings
-            .split(|&byte| byte == 0)
-            .any(|text| text.starts_with(b"GLIBC_"))
+        strings.split(|&byte| byte == 0).any(is_wanted)
     }
 
     /// The value of the symbol at `index`, if it is defined here.

@@ -22,6 +22,10 @@ pub enum ThreadLocalBlock {
     OffsetInSlot { slot: u64, variable: u64 },
     /// The loader writes the file's index in each thread's vector of modules to this slot.
     ModuleInSlot(u64),
+    /// `slot` is the argument of a TLS descriptor. If the loader had room near the thread pointer, it is as
+    /// in [`Self::OffsetInSlot`], and otherwise it points to the file's index.
+    #[allow(missing_docs, reason = "the variant explains its fields")]
+    DescriptorInSlot { slot: u64, variable: u64 },
 }
 
 impl ThreadLocalBlock {
@@ -87,7 +91,7 @@ impl ThreadLocalBlock {
                 variable: variable()?,
             }),
             // A descriptor is a function and its argument.
-            elf::R_X86_64_TLSDESC | elf::R_AARCH64_TLSDESC => Some(Self::OffsetInSlot {
+            elf::R_X86_64_TLSDESC | elf::R_AARCH64_TLSDESC => Some(Self::DescriptorInSlot {
                 slot: slot.wrapping_add(8),
                 variable: variable()?,
             }),

@@ -16,7 +16,7 @@ const HEADER_WORDS: usize = 6;
 const INT: u32 = 1;
 const POINTER: u32 = 2;
 const ARRAY: u32 = 3;
-const STRUCT: u32 = 4;
+pub(super) const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
 const FORWARD: u32 = 7;
@@ -36,9 +36,9 @@ const ENUM64: u32 = 19;
 const ALIASES: [u32; 5] = [TYPEDEF, VOLATILE, CONST, RESTRICT, TYPE_TAG];
 
 // The places of the words that every type has.
-const NAME: usize = 0;
+pub(super) const NAME: usize = 0;
 const INFO: usize = 1;
-const TARGET: usize = 2;
+pub(super) const TARGET: usize = 2;
 const COMMON_WORDS: usize = 3;
 
 /// A member of a structure or union is its name, its type and its offset.
@@ -52,6 +52,8 @@ type Word = [u8; 4];
 
 /// The types of a kernel or a BPF object.
 pub(super) struct Btf<'a> {
+    /// Where `words` start, in bytes.
+    types_offset: usize,
     words: &'a [Word],
     /// Where each type starts among those, from id 1 on. Id 0 is `void`.
     starts: Vec<u32>,
@@ -60,14 +62,14 @@ pub(super) struct Btf<'a> {
 
 /// All the words of one type.
 #[derive(Clone, Copy)]
-struct Type<'a>(&'a [Word]);
+pub(super) struct Type<'a>(&'a [Word]);
 
 impl Type<'_> {
-    fn word(self, place: usize) -> u32 {
+    pub(super) fn word(self, place: usize) -> u32 {
         u32::from_ne_bytes(self.0[place])
     }
 
-    fn kind(self) -> u32 {
+    pub(super) fn kind(self) -> u32 {
         self.word(INFO) >> 24 & 0x7f
     }
 
@@ -90,7 +92,7 @@ impl Type<'_> {
     }
 
     /// The place of the first word of each member or enumerator, which is its name.
-    fn item_places(self) -> impl Iterator<Item = usize> {
+    pub(super) fn item_places(self) -> impl Iterator<Item = usize> {
         let (end, item_words) = match self.kind() {
             STRUCT | UNION => (self.0.len(), MEMBER_WORDS),
             ENUM => (self.0.len(), ENUMERATOR_WORDS),
@@ -128,6 +130,7 @@ impl<'a> Btf<'a> {
             rest = rest.get(Type(rest).length()?..)?;
         }
         Some(Self {
+            types_offset: body + types,
             words,
             starts,
             strings: section(strings, strings_length)?,
@@ -160,19 +163,24 @@ impl<'a> Btf<'a> {
         self.string(self.get(id)?.word(NAME))
     }
 
-    fn get(&self, id: u32) -> Option<Type<'a>> {
+    pub(super) fn get(&self, id: u32) -> Option<Type<'a>> {
         let start = *self.starts.get(id.checked_sub(1)? as usize)?;
         let rest = &self.words[start as usize..];
         Some(Type(&rest[..Type(rest).length()?]))
     }
 
-    fn string(&self, offset: u32) -> Option<&'a [u8]> {
+    pub(super) fn string(&self, offset: u32) -> Option<&'a [u8]> {
         let rest = self.strings.get(offset as usize..)?;
         Some(CStr::from_bytes_until_nul(rest).ok()?.to_bytes())
     }
 
+    /// Where the word at `place` in type `id` is, in the bytes that were parsed.
+    pub(super) fn offset_of(&self, id: u32, place: usize) -> usize {
+        self.types_offset + 4 * (self.starts[id as usize - 1] as usize + place)
+    }
+
     /// The id and name of each structure and enumeration that has a name.
-    fn named(&self) -> impl Iterator<Item = (u32, &'a [u8])> {
+    pub(super) fn named(&self) -> impl Iterator<Item = (u32, &'a [u8])> {
         (1..)
             .zip(&self.starts)
             .map(|(id, &start)| (id, Type(&self.words[start as usize..])))
@@ -203,7 +211,7 @@ pub(super) fn trim(kernel: &Btf<'_>, object: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// An object tells versions of one of the kernel's structures apart by a suffix after `___`.
-fn kernel_name(name: &[u8]) -> &[u8] {
+pub(super) fn kernel_name(name: &[u8]) -> &[u8] {
     match name.windows(3).position(|three| three == b"___") {
         Some(end) => &name[..end],
         None => name,

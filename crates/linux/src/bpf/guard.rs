@@ -9,10 +9,8 @@
 //! 6.1.115, 6.6.84, 6.11.6 and 6.12.
 
 use std::fs::{self, File};
-use std::path::Path;
 
 use super::btf::Btf;
-use super::kernel_types::KERNEL_BTF;
 use crate::error::{Context, Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +40,7 @@ impl Version {
     }
 }
 
-/// Refuses a kernel that has no BTF, or that can deadlock when the walker reads user memory.
+/// Refuses a kernel that can deadlock when the walker reads user memory.
 pub(super) fn check() -> Result<()> {
     let names = nix::sys::utsname::uname().cannot("read the kernel's version")?;
     let release = names.release().to_string_lossy();
@@ -58,23 +56,35 @@ pub(super) fn check() -> Result<()> {
             version.major, version.minor, version.patch
         )));
     }
-    if !Path::new(KERNEL_BTF).exists() {
-        return Err(Error(format!(
-            "the kernel has no BTF at {KERNEL_BTF}; use one built with CONFIG_DEBUG_INFO_BTF"
-        )));
+    Ok(())
+}
+
+const RING_CAN_SLEEP: &str = "this PREEMPT_RT kernel's BPF ring buffer can sleep in the sampling interrupt \
+    (CVE-2024-50138); Linux 6.1.115, 6.6.84, 6.11.6 and 6.12 have the fix";
+
+/// Like [`check_ring_lock`], where there are no types to tell by. Only a version that has always had the
+/// fix is trusted.
+pub(super) fn check_real_time() -> Result<()> {
+    let names = nix::sys::utsname::uname().cannot("read the kernel's version")?;
+    if may_lack_ring_fix(
+        &names.release().to_string_lossy(),
+        &names.version().to_string_lossy(),
+    ) {
+        return Err(Error(RING_CAN_SLEEP.into()));
     }
     Ok(())
+}
+
+fn may_lack_ring_fix(release: &str, build: &str) -> bool {
+    let is_real_time = build.contains("PREEMPT_RT") || build.contains("PREEMPT RT");
+    is_real_time && Version::parse(release).is_none_or(|version| version < Version::new(6, 12, 0))
 }
 
 /// Refuses a kernel whose ring buffer can sleep. Vendors of real-time kernels backport fixes and
 /// keep their version, so this goes by the type of the ring's lock.
 pub(super) fn check_ring_lock(kernel: &Btf<'_>) -> Result<()> {
     if inner_ring_lock(kernel).is_some_and(|name| name.starts_with(b"rt_mutex")) {
-        return Err(Error(
-            "this PREEMPT_RT kernel's BPF ring buffer can sleep in the sampling interrupt \
-             (CVE-2024-50138); Linux 6.1.115, 6.6.84, 6.11.6 and 6.12 have the fix"
-                .into(),
-        ));
+        return Err(Error(RING_CAN_SLEEP.into()));
     }
     Ok(())
 }
@@ -196,6 +206,19 @@ mod tests {
             "union { struct raw_spinlock rlock; }",
             "spinlock_t"
         ));
+    }
+
+    #[test]
+    fn without_types_every_older_real_time_kernel_is_refused() {
+        assert!(may_lack_ring_fix(
+            "5.10.0-35-rt-amd64",
+            "#1 SMP PREEMPT_RT Debian"
+        ));
+        assert!(!may_lack_ring_fix(
+            "6.12.9-rt-amd64",
+            "#1 SMP PREEMPT_RT Debian"
+        ));
+        assert!(!may_lack_ring_fix("5.10.0", "#1 SMP PREEMPT_DYNAMIC"));
     }
 
     #[test]

@@ -8,6 +8,7 @@ crate::shared_with_c! {
 
     const REGISTER_COUNT: usize = Registers::COUNT;
     const CHUNK: usize = 4096;
+    const MAX_EVENTS: usize = 8;
     const SLAB_BITS: u32 = 21;
     const MAX_SLABS: usize = 2047;
     const STATES_FOR_PROBES: usize = 4;
@@ -52,6 +53,7 @@ crate::shared_with_c! {
     const RECORD_STACK_POINTERS: u16 = 5;
     const RECORD_RUNTIME_DATA: u16 = 6;
     const RECORD_HEAP: u16 = 7;
+    const RECORD_WAKE: u16 = 8;
     const END_ROOT: u8 = 32;
     const END_HANDED_OFF: u8 = 33;
     const END_NO_USER_STACK: u8 = 34;
@@ -59,6 +61,7 @@ crate::shared_with_c! {
     const REQUEST_KEY: u32 = 1 << 30;
     const MAX_RUNTIMES_PER_PROCESS: usize = 4;
     const MAX_CONFIG_WORDS: usize = 29;
+    const MAX_USER_BYTES: usize = 2048;
     const LESSON_SETS: usize = 2048;
     const LESSON_WAYS: usize = 4;
     const LEAF_CODE_BYTES: usize = 96;
@@ -88,11 +91,18 @@ crate::shared_with_c! {
     const HEAP_FREED: u32 = 3;
     const HEAP_UNMAPPED: u32 = 4;
 
+    const WAKE_BY_THREAD: u16 = 0;
+    const WAKE_BY_TIMER: u16 = 1;
+    const WAKE_BY_NETWORK: u16 = 2;
+    const WAKE_BY_INTERRUPT: u16 = 3;
+    const TIMED_THREADS: u32 = 1 << 14;
+    const GLIMPSE_WORDS: usize = 32;
+
     struct Settings = "settings" {
         attach_time: u64, code_mask: u64, kernel_stack_bytes: u64,
         pid_namespace: u32, wake_bytes: u32, copy_limit: u32, only_targets: u16, cross_check: u16,
         call_period: u64, own_pid: u32, has_exclusions: u8, sees_switches: u8, cpu_count: u16,
-        heap_interval: u64, first_probe_state: u32, crash_state: u32,
+        heap_interval: u64, first_probe_state: u32, crash_state: u32, event: u32, is_at_call_entry: u32,
     }
     struct Operand = "operand" { constant: i64, base: u16, index: u16, scale: u16, bytes: u8, is_in_memory: u8 }
     struct Site = "site" { action: u32, origin: u32, operands: [Operand; SITE_OPERANDS] }
@@ -119,7 +129,8 @@ crate::shared_with_c! {
     struct Lesson = "lesson" { key: u64, check: u64, rule: Rule }
     struct Sample = "sample" {
         kind: u16, cpu: u16, user_frames: u16, kernel_frames: u8, end: u8,
-        time: u64, period: u64, generation: u64, pid: u32, tid: u32, kept_frames: u32, fatal_signal: u32,
+        time: u64, period: u64, generation: u64, pid: u32, tid: u32, kept_frames: u32, fatal_signal: u16,
+        event: u16,
     }
     struct Queue = "queue" { head: u64, tail: u64, unused: [u64; 6], bytes: [u8; QUEUE_BYTES + QUEUE_SLACK] }
     struct HandOff = "hand_off" {
@@ -131,6 +142,11 @@ crate::shared_with_c! {
     struct Leaf = "leaf" { code_bytes: u64, link: u64, words: [u64; LEAF_WORDS], code: [u8; LEAF_CODE_BYTES] }
     struct RuntimeTag = "runtime_tag" { runtime: u32, bytes: u32 }
     struct Stopped = "stopped" { pc: u64, thread_pointer: u64, registers: [u64; REGISTER_COUNT] }
+    struct Wake = "wake" {
+        kind: u16, cpu: u16, pid: u32, time: u64, tid: u32, source: u16, has_stack: u16,
+        woken_pid: u32, woken_tid: u32, name: [u8; 16],
+    }
+    struct Glimpse = "glimpse" { task: u64, ids: u64, on_stack: u64, words: [u64; GLIMPSE_WORDS] }
     struct Counters = "counters" { runs: u64, lost: u64 }
 }
 

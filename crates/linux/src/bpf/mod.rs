@@ -11,6 +11,8 @@ mod arena;
 mod btf;
 mod guard;
 mod heap;
+mod helpers;
+mod kernel;
 mod kernel_types;
 mod keys;
 pub mod layout;
@@ -19,15 +21,18 @@ mod loader;
 mod mapping;
 mod object;
 mod operand;
+mod prepared;
 mod program;
 mod publisher;
 mod queues;
 mod records;
+mod restate;
 mod ring;
 mod ring_buffer;
 mod setup;
 mod shared_with_c;
 mod slabs;
+mod survey;
 mod syscall;
 mod table;
 
@@ -38,7 +43,7 @@ pub use mapping::MappingRules;
 pub use program::{Program, RegisterReader};
 pub use publisher::{Publication, Publisher};
 pub use records::{
-    Decoder, Extras, HandOff, KernelSample, Outcome, Record, RuntimeMessage, time_of,
+    Decoder, Extras, HandOff, KernelSample, Occasion, Outcome, Record, RuntimeMessage, time_of,
 };
 pub use ring::Ring;
 pub use setup::{KernelWalker, Purpose, load, load_register_reader};

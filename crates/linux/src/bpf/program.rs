@@ -11,20 +11,21 @@ use super::syscall::{self, Map};
 use crate::error::{Context, Result};
 use crate::shared_memory::ReadOnlyMemory;
 
-/// The kernel walker's program, which the verifier has accepted.
+/// The kernel walker, which the verifier has accepted.
 pub struct Program {
-    pub(super) fd: OwnedFd,
+    /// A copy for each measure.
+    pub(super) copies: Vec<OwnedFd>,
     /// The states of walks in progress: one for each CPU, or several for a uprobe. Each starts
     /// with its [`Counters`].
     pub(super) states: Map,
     /// There is one if the walker was loaded to see context switches.
     pub register_reader: Option<RegisterReader>,
-    /// Keeps the program of crashes attached.
-    pub(super) _crash_hook: Option<OwnedFd>,
+    /// Keeps the programs of crashes and wake-ups attached.
+    pub(super) _hooks: Vec<OwnedFd>,
     /// How many instructions the verifier went through, if it said.
     pub verified_instructions: Option<u32>,
-    /// What it has had to do without, as a sentence for the user.
-    pub note: Option<String>,
+    /// What it has had to do without, as sentences for the user.
+    pub notes: Vec<String>,
 }
 
 /// The program of `bpf/stopped.h`, and the map in which it leaves its answer.
@@ -53,9 +54,9 @@ impl RegisterReader {
 }
 
 impl Program {
-    /// The descriptor to attach to perf events.
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+    /// The descriptor to attach to the perf events of the measure with this index.
+    pub fn fd(&self, measure: usize) -> BorrowedFd<'_> {
+        self.copies[measure].as_fd()
     }
 
     /// The walker's counters, summed over all CPUs.

@@ -147,7 +147,7 @@ impl Reader {
             outcome: outcome_of(header.end),
             hand_off: None,
             extras: None,
-            allocation: None,
+            occasion: None,
         }));
     }
 }

@@ -16,7 +16,8 @@ use unspool_unwind::{Architecture, Cut, End, Host, RegisterSet};
 use super::layout::{
     self, CUTS, Chunk, END_HANDED_OFF, END_NO_USER_STACK, END_ROOT, HEAP_FREED, HeapEvent, Leaf,
     Part, RECORD_CHUNK, RECORD_HAND_OFF, RECORD_HEAP, RECORD_LEAF, RECORD_RUNTIME_DATA,
-    RECORD_RUNTIME_MESSAGE, RECORD_SAMPLE, RECORD_STACK_POINTERS, RuntimeTag, Stamp,
+    RECORD_RUNTIME_MESSAGE, RECORD_SAMPLE, RECORD_STACK_POINTERS, RECORD_WAKE, RuntimeTag, Stamp,
+    Wake,
 };
 use crate::stack_copy::{RecentPieces, StackCopy};
 
@@ -28,6 +29,8 @@ pub enum Record<'a, A: Architecture = Host> {
     Message(RuntimeMessage<'a>),
     /// A sampled block has been freed, or memory has been unmapped.
     Release(&'a HeapEvent),
+    /// A thread has been woken, and its waker's stack was not taken.
+    Wake(&'a Wake),
 }
 
 /// A sample from the kernel walker.
@@ -45,8 +48,17 @@ pub struct KernelSample<'a, A: Architecture = Host> {
     pub hand_off: Option<Box<HandOff<A>>>,
     /// What was read beside the walk, if anything was.
     pub extras: Option<Box<Extras>>,
-    /// The allocation that it is the stack of, if it is of one.
-    pub allocation: Option<HeapEvent>,
+    /// What it is the stack of, if no perf event has caused it.
+    pub occasion: Option<Box<Occasion>>,
+}
+
+/// Something that a thread was doing when its stack was taken.
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// It was making a sampled allocation.
+    Allocation(HeapEvent),
+    /// It was waking another.
+    Wake(Wake),
 }
 
 /// How far the kernel walker came.
@@ -116,7 +128,7 @@ struct Parts<A: Architecture> {
     /// Its record follows the chunks, and takes them over.
     hand_off: Option<Box<HandOff<A>>>,
     extras: Option<Box<Extras>>,
-    allocation: Option<HeapEvent>,
+    occasion: Option<Box<Occasion>>,
 }
 
 impl<A: Architecture> Parts<A> {
@@ -126,7 +138,7 @@ impl<A: Architecture> Parts<A> {
             stack: StackCopy::default(),
             hand_off: None,
             extras: None,
-            allocation: None,
+            occasion: None,
         }
     }
 
@@ -151,6 +163,9 @@ impl<A: Architecture> Decoder<A> {
             RECORD_RUNTIME_MESSAGE => message_of(part, body).map(Record::Message),
             RECORD_HEAP if split::<HeapEvent>(record)?.0.what >= HEAP_FREED => {
                 Some(Record::Release(split(record)?.0))
+            }
+            RECORD_WAKE if split::<Wake>(record)?.0.has_stack == 0 => {
+                Some(Record::Wake(split(record)?.0))
             }
             _ => {
                 self.keep_part(record);
@@ -178,7 +193,8 @@ impl<A: Architecture> Decoder<A> {
                 let stack = std::mem::take(&mut parts.stack);
                 parts.hand_off = Some(Box::new(hand_off_of(record, stack)?));
             }
-            RECORD_HEAP => parts.allocation = Some(*split(record)?.0),
+            RECORD_HEAP => parts.occasion = Some(Occasion::Allocation(*split(record)?.0).into()),
+            RECORD_WAKE => parts.occasion = Some(Occasion::Wake(*split(record)?.0).into()),
             RECORD_LEAF => parts.extras().leaf = Some(*split(body)?.0),
             RECORD_STACK_POINTERS => parts.extras().stack_pointers = words(body)?.to_vec(),
             RECORD_RUNTIME_DATA => parts.extras().runtime_data = words(body)?.to_vec(),
@@ -198,7 +214,7 @@ impl<A: Architecture> Decoder<A> {
             outcome: outcome_of(header.end),
             hand_off: None,
             extras: None,
-            allocation: None,
+            occasion: None,
         };
         // Most samples have no parts, and the first test spares them the hashing.
         if !self.parts.is_empty()
@@ -207,7 +223,7 @@ impl<A: Architecture> Decoder<A> {
         {
             sample.hand_off = parts.hand_off;
             sample.extras = parts.extras;
-            sample.allocation = parts.allocation;
+            sample.occasion = parts.occasion;
         }
         Some(sample)
     }

@@ -9,7 +9,7 @@ use aya_obj::Function;
 use aya_obj::generated::bpf_map_type::{
     BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_ARRAY_OF_MAPS, BPF_MAP_TYPE_RINGBUF,
 };
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 use nix::errno::Errno;
 use nix::libc;
 
@@ -184,6 +184,31 @@ pub(super) fn link_to_event(
     }
 }
 
+/// Whether the verifier accepts a program of one function.
+pub(super) fn accepts(kind: bpf_prog_type, instructions: &[bpf_insn]) -> bool {
+    let mut attributes = blank_attributes();
+    attributes.__bindgen_anon_3.prog_type = kind as u32;
+    attributes.__bindgen_anon_3.insns = instructions.as_ptr() as u64;
+    attributes.__bindgen_anon_3.insn_cnt = instructions.len() as u32;
+    attributes.__bindgen_anon_3.license = c"Dual MIT/GPL".as_ptr() as u64;
+    // SAFETY: the address and the length are those of `instructions`, and the licence ends with a null byte.
+    unsafe { load_despite_signals(&mut attributes) }.is_ok()
+}
+
+/// # Safety
+///
+/// As for [`call`].
+unsafe fn load_despite_signals(attributes: &mut bpf_attr) -> io::Result<OwnedFd> {
+    for _ in 0..LOAD_ATTEMPTS {
+        // SAFETY: the caller answers for the addresses, and the command returns a new descriptor.
+        match unsafe { open(bpf_cmd::BPF_PROG_LOAD, attributes) } {
+            Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(io::ErrorKind::Interrupted.into())
+}
+
 /// What came of loading a program.
 pub(super) struct Verdict {
     pub(super) program: io::Result<OwnedFd>,
@@ -218,18 +243,9 @@ pub(super) fn load_program(
     load.log_size = log.len() as u32;
     load.log_level = LOG_STATS;
 
-    let mut program = Err(io::ErrorKind::Interrupted.into());
-    for _ in 0..LOAD_ATTEMPTS {
-        // SAFETY: each address and length is that of a slice which outlives the call. The kernel
-        // writes only to `log`, and returns a new descriptor.
-        match unsafe { open(bpf_cmd::BPF_PROG_LOAD, &mut attributes) } {
-            Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => {}
-            outcome => {
-                program = outcome;
-                break;
-            }
-        }
-    }
+    // SAFETY: each address and length is that of a slice which outlives the call. The kernel writes
+    // only to `log`.
+    let program = unsafe { load_despite_signals(&mut attributes) };
     let text = log.split(|&byte| byte == 0).next().unwrap_or_default();
     Verdict {
         program,

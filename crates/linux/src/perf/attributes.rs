@@ -1,13 +1,61 @@
 //! The kinds of event that we open, and the `perf_event_attr` of each.
 
+use std::ffi::CStr;
+use std::io;
 use std::os::fd::RawFd;
 
 use perf_event_open_sys::bindings as sys;
+use unspool_elf::FileOffset;
 
 use super::registers;
 
 /// The bytes of stack to copy. The kernel shortens this to what a record's 16-bit length allows.
 const STACK_BYTES: u32 = 65528;
+
+/// An instruction to probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    /// Where it is in its file.
+    pub offset: FileOffset,
+    /// A counter in the same file that the kernel raises while it is probed.
+    pub semaphore: Option<FileOffset>,
+}
+
+impl Instruction {
+    /// A uprobe's `config` has the semaphore's offset in its upper half.
+    pub(super) fn config(self) -> u64 {
+        self.semaphore.map_or(0, |offset| offset.0 << 32)
+    }
+}
+
+/// The number that this kernel gives `uprobe` or `kprobe` as a type of event. `ENODEV` if it has none.
+pub(super) fn pmu_number(name: &str) -> io::Result<u32> {
+    let number = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type")).ok();
+    let number = number.and_then(|number| number.trim().parse().ok());
+    number.ok_or(io::Error::from_raw_os_error(nix::libc::ENODEV))
+}
+
+/// One kind of perf event that a recording samples on.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    /// What it counts.
+    pub kind: EventKind,
+    /// How many of those make a sample.
+    pub period: u64,
+    /// The index of the measure that its samples count towards.
+    pub measure: usize,
+}
+
+impl Sampling {
+    /// One for a recording's first measure.
+    pub fn new(kind: EventKind, period: u64) -> Self {
+        Self {
+            kind,
+            period,
+            measure: 0,
+        }
+    }
+}
 
 /// What a sampling event counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,17 +72,50 @@ pub enum EventKind {
         config: u64,
     },
     /// Arrivals at an instruction, seen by a uprobe.
-    Call {
+    Uprobe {
         /// The number that this kernel gives uprobes as a `type`.
         pmu: u32,
         /// The open file that holds the instruction.
         file: RawFd,
-        /// The instruction's offset in that file.
-        offset: u64,
+        /// Where it is in that file.
+        instruction: Instruction,
+    },
+    /// Arrivals at a tracepoint.
+    Tracepoint {
+        /// Its number in tracefs.
+        id: u64,
+        /// It fires as a system call starts.
+        is_at_call_entry: bool,
+    },
+    /// Calls of one of the kernel's functions.
+    Kprobe {
+        /// The number that this kernel gives kprobes as a `type`.
+        pmu: u32,
+        /// Its name.
+        function: &'static CStr,
     },
 }
 
 impl EventKind {
+    /// Whether its BPF program runs for every task on the machine, whatever task or CPU the event is for.
+    pub fn is_probe(self) -> bool {
+        matches!(
+            self,
+            Self::Uprobe { .. } | Self::Tracepoint { .. } | Self::Kprobe { .. }
+        )
+    }
+
+    /// Whether the tasks that a thread starts can have it too. For an event that is named by a text, the
+    /// kernel would read that text again in the thread's memory, and fail its `fork`.
+    pub fn is_inherited(self) -> bool {
+        !matches!(self, Self::Uprobe { .. } | Self::Kprobe { .. })
+    }
+
+    /// Whether it fires nowhere but in the kernel.
+    pub(super) fn is_in_kernel(self) -> bool {
+        self.is_switch() || matches!(self, Self::Tracepoint { .. } | Self::Kprobe { .. })
+    }
+
     /// Whether it fires at context switches, be they timed as waits or only counted.
     pub(super) fn is_switch(self) -> bool {
         let counted_switches = Self::Counted {
@@ -61,8 +142,7 @@ pub(super) enum Role {
 
 #[derive(Clone, Copy)]
 pub(super) struct Sampler {
-    pub(super) kind: EventKind,
-    pub(super) period: u64,
+    pub(super) sampling: Sampling,
     /// It has no BPF program, so its samples bring registers and a copy of the stack.
     pub(super) copies_stack: bool,
     /// It also fires while the task is in the kernel.
@@ -107,20 +187,35 @@ impl Role {
 
 impl Sampler {
     fn fill_in(self, attributes: &mut sys::perf_event_attr) {
-        match self.kind {
+        let Sampling { kind, period, .. } = self.sampling;
+        match kind {
             EventKind::Clock => attributes.config = sys::PERF_COUNT_SW_CPU_CLOCK.into(),
             EventKind::Switch => attributes.config = sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
             EventKind::Counted { kind, config } => {
                 attributes.type_ = kind;
                 attributes.config = config;
             }
-            EventKind::Call { pmu, offset, .. } => {
+            EventKind::Uprobe {
+                pmu, instruction, ..
+            } => {
+                attributes.type_ = pmu;
+                attributes.config = instruction.config();
+                attributes.__bindgen_anon_4.probe_offset = instruction.offset.0;
+            }
+            EventKind::Tracepoint { id, .. } => {
+                attributes.type_ = sys::PERF_TYPE_TRACEPOINT;
+                attributes.config = id;
+            }
+            EventKind::Kprobe { pmu, function } => {
                 attributes.type_ = pmu;
                 attributes.config = 0;
-                attributes.__bindgen_anon_4.probe_offset = offset;
+                attributes.__bindgen_anon_3.kprobe_func = function.as_ptr() as u64;
             }
         }
-        attributes.__bindgen_anon_1.sample_period = self.period;
+        // A probe's program keeps the period itself, and perf is to write no sample.
+        if self.copies_stack || !kind.is_probe() {
+            attributes.__bindgen_anon_1.sample_period = period;
+        }
         attributes.set_exclude_kernel((!self.sees_kernel).into());
         if !self.copies_stack {
             return;
@@ -129,9 +224,11 @@ impl Sampler {
         // The period in a sample tells a tick of the clock from a context switch. Other software
         // events ignore the period that they were given if their samples are to hold it. They ask
         // for an address instead, which takes the same word, so all samples have one layout.
-        let period_or_address = match self.kind {
+        let period_or_address = match kind {
             EventKind::Clock | EventKind::Switch => sys::PERF_SAMPLE_PERIOD,
-            EventKind::Counted { .. } | EventKind::Call { .. } => sys::PERF_SAMPLE_ADDR,
+            // A few of the scheduler's count nanoseconds, and would give a sample for each.
+            EventKind::Tracepoint { .. } if period == 1 => sys::PERF_SAMPLE_PERIOD,
+            _ => sys::PERF_SAMPLE_ADDR,
         };
         let user_state = sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
         attributes.sample_type |=
@@ -154,8 +251,7 @@ mod tests {
     #[test]
     fn linux_4_15_knows_every_attribute_that_is_not_retried() {
         let clock = Role::Sampler(Sampler {
-            kind: EventKind::Clock,
-            period: 1,
+            sampling: Sampling::new(EventKind::Clock, 1),
             copies_stack: true,
             sees_kernel: false,
         });

@@ -41,13 +41,15 @@ impl Event {
         // The attributes point to this until the event is open.
         let probed_path;
         if let Role::Sampler(sampler) = role
-            && let EventKind::Call { file, .. } = sampler.kind
+            && let EventKind::Uprobe { file, .. } = sampler.sampling.kind
         {
-            // A uprobe is never inherited, because that makes its task's `fork` fail.
             probed_path = format!("/proc/self/fd/{file}\0");
             attributes.__bindgen_anon_3.uprobe_path = probed_path.as_ptr() as u64;
-        } else if let Subject::Thread(_) = subject {
-            attributes.set_inherit(1);
+        }
+        if let Subject::Thread(_) = subject {
+            let is_alone =
+                matches!(role, Role::Sampler(sampler) if !sampler.sampling.kind.is_inherited());
+            attributes.set_inherit((!is_alone).into());
         }
 
         let mut arguments = PerfEventOpen {
@@ -88,6 +90,14 @@ impl Event {
         // SAFETY: both descriptors are open, and the request takes no pointer.
         Errno::result(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })?;
         Ok(())
+    }
+
+    /// What its samples know it by.
+    pub(super) fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: the descriptor is open, and the request writes one word.
+        Errno::result(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })?;
+        Ok(id)
     }
 
     pub(super) fn enable(&self) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::os::fd::BorrowedFd;
 use nix::libc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::attributes::{EventKind, Role, Sampler};
+use super::attributes::{Role, Sampler, Sampling};
 use super::event::{Event, Subject};
 use super::ring::Ring;
 use crate::procfs;
@@ -73,20 +73,18 @@ impl Events {
         Self::open(Role::Switches, &scope.subjects(), rings, None)
     }
 
-    /// Opens stopped events that sample once in `period` events.
+    /// Opens stopped events that sample.
     ///
     /// With a `program`, that runs at each sample, and `rings` are told only of throttling.
     /// Without, they get the registers and a copy of the stack.
     pub fn sampler(
         scope: &Scope,
         rings: &[Ring],
-        kind: EventKind,
-        period: u64,
+        sampling: Sampling,
         program: Option<BorrowedFd<'_>>,
     ) -> io::Result<Self> {
         let mut sampler = Sampler {
-            kind,
-            period,
+            sampling,
             copies_stack: program.is_none(),
             sees_kernel: true,
         };
@@ -95,9 +93,12 @@ impl Events {
             return Self::open(role, &[Subject::Everyone], &rings[..1], program);
         }
         let events = match Self::open(role, &scope.subjects(), rings, None) {
-            // Without the right to see the kernel, user space will do. But a context switch happens
-            // in the kernel, so such an event would never fire.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !kind.is_switch() => {
+            // Without the right to see the kernel, user space will do. But an event that happens
+            // in the kernel would then never fire.
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && !sampling.kind.is_in_kernel() =>
+            {
                 sampler.sees_kernel = false;
                 Self::open(Role::Sampler(sampler), &scope.subjects(), rings, None)?
             }
@@ -187,11 +188,16 @@ impl Events {
     }
 
     /// What they count, if they sample.
-    pub fn kind(&self) -> Option<EventKind> {
+    pub fn sampling(&self) -> Option<Sampling> {
         match self.role {
-            Role::Sampler(sampler) => Some(sampler.kind),
+            Role::Sampler(sampler) => Some(sampler.sampling),
             _ => None,
         }
+    }
+
+    /// Each [`StackSample::event_id`](super::StackSample::event_id) that their samples can have.
+    pub fn ids(&self) -> io::Result<Vec<u64>> {
+        self.events.iter().map(|each| each.event.id()).collect()
     }
 
     /// Whether they sample time in the kernel.
@@ -230,11 +236,11 @@ impl Events {
     }
 }
 
-/// A uprobe's program runs for every call on the machine, whatever task or CPU its event is for. So
+/// A probe's program runs for every call on the machine, whatever task or CPU its event is for. So
 /// such a probe has a single event, since each further one would sample every call again.
 fn sees_everything(role: Role) -> bool {
     let Role::Sampler(sampler) = role else {
         return false;
     };
-    matches!(sampler.kind, EventKind::Call { .. }) && !sampler.copies_stack
+    sampler.sampling.kind.is_probe() && !sampler.copies_stack
 }

@@ -4,25 +4,14 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-use nix::libc;
 use perf_event_open_sys::bindings as sys;
-use unspool_elf::FileOffset;
 
+use super::attributes::{Instruction, pmu_number};
 use super::event::Event;
 use crate::privilege::{PerfEventOpen, open_event};
 
-/// The bit of `config` that asks for a function's return, and where the semaphore's offset starts.
+/// The bit of `config` that asks for a function's return.
 const AT_RETURN: u64 = 1;
-const SEMAPHORE_SHIFT: u32 = 32;
-
-/// An instruction to probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Instruction {
-    /// Where it is in its file.
-    pub offset: FileOffset,
-    /// A counter in the same file that the kernel raises while it is probed.
-    pub semaphore: Option<FileOffset>,
-}
 
 /// The instruction traps for as long as this exists: in every thread of one process and in none of
 /// its children, or in all processes.
@@ -48,11 +37,10 @@ impl Uprobe {
         pid: Option<u32>,
         flags: u64,
     ) -> io::Result<Self> {
-        let semaphore = instruction.semaphore.map_or(0, |offset| offset.0);
         let path = format!("/proc/self/fd/{}\0", file.as_raw_fd());
         let mut attributes = sys::perf_event_attr {
-            type_: uprobe_pmu()?,
-            config: semaphore << SEMAPHORE_SHIFT | flags,
+            type_: pmu_number("uprobe")?,
+            config: instruction.config() | flags,
             ..Default::default()
         };
         attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
@@ -76,11 +64,4 @@ impl AsFd for Uprobe {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
-}
-
-/// The number that this kernel gives uprobes as a type of event. `ENODEV` if it has none.
-pub(super) fn uprobe_pmu() -> io::Result<u32> {
-    let number = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type").ok();
-    let number = number.and_then(|number| number.trim().parse().ok());
-    number.ok_or(io::Error::from_raw_os_error(libc::ENODEV))
 }

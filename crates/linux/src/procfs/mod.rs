@@ -14,7 +14,7 @@ mod tasks;
 pub use activity::{Activity, KernelEntry, activity, kernel_entry};
 pub use limits::{Limit, limits};
 pub use maps::{FileIdentity, Mapped, identity_when_mapped, mappings};
-pub use stat::{age, parent, start_of_stack, start_time};
+pub use stat::{age, own_flags, parent, start_of_stack, start_time};
 pub use status::{
     has_capability, ignored_signals, status, status_mask, status_numbers, status_words, umask,
 };

@@ -10,6 +10,7 @@ use super::tasks::folder;
 // The numbers that proc(5) gives the fields.
 const STATE: usize = 3;
 const PARENT: usize = 4;
+const FLAGS: usize = 9;
 const THREAD_COUNT: usize = 20;
 const START_TIME: usize = 22;
 const START_OF_STACK: usize = 28;
@@ -33,6 +34,11 @@ pub fn parent(pid: u32) -> Option<u32> {
         0 => None,
         parent => Some(parent as u32),
     }
+}
+
+/// The kernel's `PF_*` flags of the calling thread.
+pub fn own_flags() -> Option<u32> {
+    stat_field(nix::unistd::gettid().as_raw() as u32, FLAGS).map(|flags| flags as u32)
 }
 
 /// A field of a task that has not exited.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::display::{Caption, Kind, functions_in};
 use crate::numbering::Numbering;
-use crate::{Frame, Profile};
+use crate::{Frame, Profile, printable};
 
 /// A function, in whichever file it is and whether it was inlined or called.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +40,19 @@ impl Profile {
     pub fn functions_of(&self, frame: &Frame) -> Vec<Function> {
         let shown = functions_in(self, frame).into_iter();
         shown.map(|shown| Function::of(shown.caption)).collect()
+    }
+
+    /// The same functions, each with its line where that is known: `parse (app.c:12)`.
+    pub fn places_of(&self, frame: &Frame) -> Vec<String> {
+        let mut places = Vec::new();
+        for shown in functions_in(self, frame) {
+            let place = shown.source.and_then(|source| {
+                let file = source.file.as_deref()?.rsplit('/').next()?;
+                Some(format!("{} ({file}:{})", source.function, source.line?))
+            });
+            places.push(place.map_or(shown.caption.name, |place| printable(&place).to_string()));
+        }
+        places
     }
 
     /// Every function, and for each frame the numbers of its own, outermost first.

@@ -6,9 +6,11 @@ mod hottest;
 mod narrowing;
 mod ownership;
 mod tree;
+mod waits;
 
 pub use calls::Call;
 pub use function::Function;
 pub use hottest::Hot;
 pub(crate) use ownership::{Ownership, charged};
 pub use tree::Branch;
+pub use waits::Handover;

@@ -27,15 +27,16 @@ pub(crate) enum Ownership {
     ManagedUser,
 }
 
-/// The step whose function has a sample as its self cost: the leaf, or for a wait or an allocation the
-/// user's own code. `steps` are the sample's stack, leaf first.
+/// The step whose function has a sample as its self cost: the leaf, or for a wait, an allocation or an
+/// event in the kernel the user's own code. `steps` are the sample's stack, leaf first.
 pub(crate) fn charged<T>(
     profile: &Profile,
     sample: &Sample,
     mut steps: impl Iterator<Item = T>,
     ownership: impl Fn(&T) -> Ownership,
 ) -> Option<T> {
-    if profile.is_waiting(sample) || profile.measure().is_of_heap() {
+    let measure = profile.measure();
+    if profile.is_waiting(sample) || measure.is_of_heap() || measure.is_of_kernel_event() {
         innermost_own(steps, ownership)
     } else {
         steps.next()

@@ -14,6 +14,41 @@ pub const STATE_LABEL: &str = "state";
 /// The value of [`STATE_LABEL`] for a thread that was off the CPU.
 pub const WAITING: &str = "waiting";
 
+/// What a thread that was off the CPU was waiting for: [`BLOCKED`], [`RUNNABLE`] or [`GIL`].
+pub const WAIT_LABEL: &str = "wait";
+/// For something to happen.
+pub const BLOCKED: &str = "blocked";
+/// For a CPU alone.
+pub const RUNNABLE: &str = "runnable";
+/// For Python's global interpreter lock.
+pub const GIL: &str = "gil";
+
+/// The name of the thread that ended a wait, or in brackets what else did.
+pub const WAKER_LABEL: &str = "waker";
+/// That thread's id.
+pub const WAKER_TID_LABEL: &str = "waker_tid";
+/// Its functions at that moment, innermost first, with [`WAKER_STACK_SEPARATOR`] between them.
+pub const WAKER_STACK_LABEL: &str = "waker_stack";
+/// It reads as "called from".
+pub const WAKER_STACK_SEPARATOR: &str = " <- ";
+
+/// The request that a thread was working on, in hexadecimal.
+pub const TRACE_ID_LABEL: &str = "trace_id";
+/// The part of that request, likewise.
+pub const SPAN_ID_LABEL: &str = "span_id";
+
+/// Whether a sample's label of this name means something to unspool, so that no program may set it.
+pub fn is_reserved_label(name: &str) -> bool {
+    let of_waits = [
+        STATE_LABEL,
+        WAIT_LABEL,
+        WAKER_LABEL,
+        WAKER_TID_LABEL,
+        WAKER_STACK_LABEL,
+    ];
+    of_waits.contains(&name) || ["thread", "pid", "tid"].contains(&name)
+}
+
 /// The distinct sets of labels that a profile's samples have. Indexing by a [`LabelSetId`] gives a
 /// set, and equal sets have the same id.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +74,11 @@ impl LabelSets {
     /// The id of a set, which is added if it is new.
     pub fn intern(&mut self, labels: Labels) -> LabelSetId {
         LabelSetId(self.sets.number(labels))
+    }
+
+    /// The id of a set, if it has one.
+    pub fn find(&self, labels: &Labels) -> Option<LabelSetId> {
+        self.sets.find(labels).map(LabelSetId)
     }
 
     /// The id of the set whose one label says that a thread was off the CPU.

@@ -1,18 +1,15 @@
 //! The labels `trace_id` and `span_id`, for which OTLP has a place of its own: a sample's link.
 //! Backends make no series of a link, so there may be any number of them.
 
-use unspool_profile::Labels;
+use unspool_profile::{Labels, SPAN_ID_LABEL, TRACE_ID_LABEL};
 
 use super::proto::Link;
-
-const TRACE_ID: &str = "trace_id";
-const SPAN_ID: &str = "span_id";
 
 /// Whether a label of a sample goes in its link, and not in its attributes.
 pub(crate) fn goes_in_link(name: &str, value: &str) -> bool {
     match name {
-        TRACE_ID => parse_hex::<16>(value).is_some(),
-        SPAN_ID => parse_hex::<8>(value).is_some(),
+        TRACE_ID_LABEL => parse_hex::<16>(value).is_some(),
+        SPAN_ID_LABEL => parse_hex::<8>(value).is_some(),
         _ => false,
     }
 }
@@ -20,8 +17,12 @@ pub(crate) fn goes_in_link(name: &str, value: &str) -> bool {
 /// `None` if the labels have neither id. One that they lack is all zeros, which OpenTelemetry takes
 /// for no id.
 pub(super) fn of(labels: &Labels) -> Option<Link> {
-    let trace_id = labels.get(TRACE_ID).and_then(|text| parse_hex::<16>(text));
-    let span_id = labels.get(SPAN_ID).and_then(|text| parse_hex::<8>(text));
+    let trace_id = labels
+        .get(TRACE_ID_LABEL)
+        .and_then(|text| parse_hex::<16>(text));
+    let span_id = labels
+        .get(SPAN_ID_LABEL)
+        .and_then(|text| parse_hex::<8>(text));
     if trace_id.is_none() && span_id.is_none() {
         return None;
     }

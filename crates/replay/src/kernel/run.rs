@@ -65,7 +65,7 @@ impl<A: Architecture> Run<A> {
                 assert!(self.sample.is_none(), "one run gave two samples");
                 self.sample = Some(Sample::new(sample));
             }
-            Record::Release(_) => panic!("no probe of the heap is replayed"),
+            Record::Release(_) | Record::Wake(_) => panic!("no free and no wake-up is replayed"),
             Record::Message(message) => self.messages.push(message.bytes.to_vec()),
         }
     }

@@ -34,12 +34,12 @@ mod vm;
 
 use unspool_elf::{Dynamic, Elf};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 use crate::unsupported::Unsupported;
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: layout::HOTSPOT_RUNTIME,
-    file_names: &["jvm"],
+    file_names: FileNames::Starting(&["jvm"]),
     recognise,
 };
 

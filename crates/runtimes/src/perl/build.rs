@@ -5,7 +5,7 @@ use std::ops::Range;
 use unspool_elf::{Dynamic, Elf, SegmentKind};
 
 use super::layout::Config;
-use crate::script::layout::Tls;
+use crate::tls::Tls;
 
 /// The functions that C calls to run Perl.
 const ENTRIES: [&str; 3] = ["Perl_call_sv", "Perl_eval_sv", "Perl_amagic_call"];

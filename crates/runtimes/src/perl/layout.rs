@@ -1,6 +1,6 @@
 //! The structures of `bpf/runtimes/perl/layout.h`, which documents them.
 
-use crate::script::layout::Tls;
+use crate::tls::Tls;
 
 unspool_linux::shared_with_c! {
     header = "runtimes/perl/layout.h";

@@ -13,12 +13,12 @@ mod stopped;
 
 use unspool_elf::{Dynamic, Elf, VirtualAddress};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 use crate::unsupported::Unsupported;
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: layout::PERL_RUNTIME,
-    file_names: &["perl"],
+    file_names: FileNames::Starting(&["perl"]),
     recognise,
 };
 

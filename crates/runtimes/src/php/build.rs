@@ -7,7 +7,7 @@ use unspool_elf::{Dynamic, Elf, SegmentKind};
 use unspool_unwind_build::Outline;
 
 use super::layout::Config;
-use crate::script::layout::Tls;
+use crate::tls::Tls;
 
 /// The functions that enter the loop.
 const ENTRIES: [&str; 3] = [

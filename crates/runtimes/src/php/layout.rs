@@ -1,6 +1,6 @@
 //! The structures of `bpf/runtimes/php/layout.h`, which documents them.
 
-use crate::script::layout::Tls;
+use crate::tls::Tls;
 
 unspool_linux::shared_with_c! {
     header = "runtimes/php/layout.h";

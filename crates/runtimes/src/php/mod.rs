@@ -11,12 +11,12 @@ mod stopped;
 
 use unspool_elf::{Dynamic, Elf};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 use crate::unsupported::Unsupported;
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: layout::PHP_RUNTIME,
-    file_names: &["php"],
+    file_names: FileNames::Starting(&["php"]),
     recognise,
 };
 

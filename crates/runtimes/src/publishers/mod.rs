@@ -7,11 +7,11 @@ mod luajit;
 
 use unspool_elf::{Dynamic, Elf};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: 0,
-    file_names: &["coreclr", "beam", "luajit"],
+    file_names: FileNames::Starting(&["coreclr", "beam", "luajit"]),
     recognise,
 };
 

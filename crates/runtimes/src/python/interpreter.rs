@@ -9,7 +9,9 @@ use unspool_unwind::{Cut, Frame};
 
 use super::build::PythonBuild;
 use super::code::{Codes, UnknownCode};
-use super::layout::{Config, Item, PYTHON_FRAME_PER_LOOP, PYTHON_LEFT_OUT, PYTHON_SOMEWHERE, Text};
+use super::layout::{
+    Config, Item, PYTHON_FRAME_PER_LOOP, PYTHON_GIL_HOLDER, PYTHON_LEFT_OUT, PYTHON_SOMEWHERE, Text,
+};
 use super::placement::{NativeFrames, Placement};
 use super::stopped::read_frames;
 use super::thread_name::thread_name;
@@ -129,7 +131,13 @@ impl Runtime for Python {
         if is_late && native.loops.is_empty() {
             return;
         }
-        let items = sample.items.as_slice::<Item>();
+        let mut items = sample.items.as_slice::<Item>();
+        if let Some((first, rest)) = items.split_first()
+            && first.kind == PYTHON_GIL_HOLDER
+        {
+            frames.gil_holder = Some(first.value as u32);
+            items = rest;
+        }
         if items
             .first()
             .is_some_and(|item| item.kind == PYTHON_LEFT_OUT)

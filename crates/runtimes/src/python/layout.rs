@@ -21,6 +21,7 @@ unspool_linux::shared_with_c! {
     const PYTHON_SUSPENDED: u32 = 5;
     const PYTHON_INTERPRETER: u32 = 6;
     const PYTHON_LEFT_OUT: u32 = 7;
+    const PYTHON_GIL_HOLDER: u32 = 8;
     const PYTHON_SOMEWHERE: u32 = 1 << 31;
     const PYTHON_OUTERMOST: u64 = u64::MAX;
 
@@ -43,6 +44,7 @@ unspool_linux::shared_with_c! {
         text_length: u16, string_state: u16, string_kind_bit: u16, string_ascii_data: u16,
         string_other_data: u16, bytes_data: u16,
         frame_generator: u16, frame_saved_stack: u16, frame_state: u16, generator_running: u16,
+        gil: u16, has_gil_in_interpreter: u16, gil_holder: u16, thread_native_id: u16,
         unused: [u16; 2],
     }
     struct Item = "python_item" { kind: u32, instruction: u32, value: u64 }

@@ -21,12 +21,12 @@ mod threads;
 
 use unspool_elf::{Dynamic, Elf};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 use crate::unsupported::Unsupported;
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: layout::PYTHON_RUNTIME,
-    file_names: &["python", "_greenlet"],
+    file_names: FileNames::Starting(&["python", "_greenlet"]),
     recognise,
 };
 

@@ -39,6 +39,14 @@ int main(void) {
   memcpy(&state, &string.state, sizeof state);
   SHOW(string_kind_bit, state >> __builtin_ctz(state) == (1 | 8 | 16) ? __builtin_ctz(state) : -1);
 
+  FIELD(gil_holder, struct _gil_runtime_state, last_holder);
+  SHOW(gil_holder, offsetof(struct _gil_runtime_state, locked) - 8);
+#if PY_MINOR_VERSION >= 12
+  FIELD(gil, PyInterpreterState, ceval.gil);
+#else
+  SHOW(gil, offsetof(_PyRuntimeState, ceval.gil) - offsetof(_PyRuntimeState, interpreters.head));
+#endif
+
 #if PY_MINOR_VERSION == 9
   FIELD(code_lines, PyCodeObject, co_lnotab);
   FIELD(frame_saved_stack, PyFrameObject, f_stacktop);
@@ -67,7 +75,7 @@ int main(void) {
   FIELD(interpreter_threads, PyInterpreterState, threads.head);
   FIELD(frame_previous, _PyInterpreterFrame, previous);
   FIELD(frame_locals, _PyInterpreterFrame, localsplus);
-  SHOW(thread_id, offsetof(PyThreadState, native_thread_id) - 8);
+  FIELD(thread_native_id, PyThreadState, native_thread_id);
   FIELD(code_name, PyCodeObject, co_qualname);
   FIELD(code_instructions, PyCodeObject, co_code_adaptive);
 #endif

@@ -27,6 +27,9 @@ pub(super) fn offsets_of(minor: u8, runtime: &[u8]) -> Option<Config> {
         string_ascii_data: 48,
         string_other_data: 72,
         bytes_data: 32,
+        has_gil_in_interpreter: (minor >= 12).into(),
+        gil: 320,
+        gil_holder: 8,
         ..Config::default()
     };
     let frame_per_loop = Config {
@@ -84,6 +87,7 @@ pub(super) fn offsets_of(minor: u8, runtime: &[u8]) -> Option<Config> {
         },
         12 => Config {
             interpreter_threads: 72,
+            gil: 384,
             thread_id: 136,
             c_frame_frame: 0,
             frame_previous: 8,
@@ -97,6 +101,11 @@ pub(super) fn offsets_of(minor: u8, runtime: &[u8]) -> Option<Config> {
         },
         13..=15 => stated(minor, runtime, common)?,
         _ => return None,
+    };
+    config.thread_native_id = if minor >= 11 {
+        config.thread_id + 8
+    } else {
+        PYTHON_ABSENT
     };
     // The kernel walker reads a frame as far as the last field that it needs. In 3.11 the frame's
     // owner follows its mark.
@@ -130,6 +139,9 @@ fn stated(minor: u8, runtime: &[u8], common: Config) -> Option<Config> {
         interpreters: word([5, 5, 5])?.into(),
         interpreter_next: word([8, 8, 8])?,
         interpreter_threads: word([9, 9, 9])?,
+        gil: word([14, 15, 15])?,
+        // Both offsets are from the start of the interpreter.
+        gil_holder: word([18, 19, 19])?.checked_sub(word([15, 16, 16])?)?,
         thread_previous: word([20, 23, 23])?,
         thread_next: word([21, 24, 24])?,
         thread_interpreter: word([22, 25, 25])?,

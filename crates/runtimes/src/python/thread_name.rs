@@ -2,6 +2,7 @@
 //! `Thread`, whose first variable is that object.
 
 use super::code::decode;
+use super::layout::PYTHON_ABSENT;
 use super::objects::ObjectLayout;
 use super::stopped::read_string;
 use super::threads::Thread;
@@ -11,8 +12,8 @@ pub(super) fn thread_name(reader: &Thread<'_>, minor: u8, tid: u32) -> Option<St
     let python = reader.python;
     let layout = ObjectLayout::of(minor, python.object_type);
     reader.all_states().into_iter().find_map(|state| {
-        // From 3.11, `native_thread_id` follows `thread_id`.
-        if minor >= 11 && reader.number(state, python.thread_id + 8) != Some(u64::from(tid)) {
+        let has_id = python.thread_native_id != PYTHON_ABSENT;
+        if has_id && reader.number(state, python.thread_native_id) != Some(u64::from(tid)) {
             return None;
         }
         // From 3.14 the low bits are a tag.

@@ -8,7 +8,7 @@ use unspool_elf::{Dynamic, Elf, SegmentKind};
 use unspool_unwind_build::Outline;
 
 use super::layout::{Config, RUBY_CLASS_HAS_ARRAY, RUBY_CLASS_HAS_FIELDS, RUBY_CLASS_HAS_TABLE};
-use crate::script::layout::Tls;
+use crate::tls::Tls;
 
 /// `vm_exec_core` has the code of every instruction. No other function near it is this large.
 const LEAST_CORE_BYTES: u64 = 12 << 10;

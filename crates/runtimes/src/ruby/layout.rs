@@ -1,6 +1,6 @@
 //! The structures of `bpf/runtimes/ruby/layout.h`, which documents them.
 
-use crate::script::layout::Tls;
+use crate::tls::Tls;
 
 unspool_linux::shared_with_c! {
     header = "runtimes/ruby/layout.h";

@@ -17,13 +17,13 @@ mod symbols;
 
 use unspool_elf::{Dynamic, Elf, VirtualAddress};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 use crate::memory::field;
 use crate::unsupported::Unsupported;
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: layout::RUBY_RUNTIME,
-    file_names: &["ruby"],
+    file_names: FileNames::Starting(&["ruby"]),
     recognise,
 };
 

@@ -21,13 +21,6 @@ unspool_linux::shared_with_c! {
     const SCRIPT_FACT_WORDS: usize = 7;
     const SCRIPT_MAX_TEXT_BYTES: usize = 4096;
 
-    const SCRIPT_TLS_NONE: u16 = 0;
-    const SCRIPT_TLS_FIXED: u16 = 1;
-    const SCRIPT_TLS_OFFSET_IN_SLOT: u16 = 2;
-    const SCRIPT_TLS_MODULE_IN_SLOT: u16 = 3;
-    const SCRIPT_MAX_TLS_WORDS: u64 = 64;
-
     struct Item = "script_item" { kind: u32, position: u32, value: u64 }
     struct Part = "script_part" { key: u64, unread_at: u64, unread_bytes: u32, which: u32 }
-    struct Tls = "script_tls" { slot: u64, offset: i32, way: u16, words: u16 }
 }

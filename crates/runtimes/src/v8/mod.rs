@@ -33,11 +33,11 @@ mod wasm;
 
 use unspool_elf::{Dynamic, Elf};
 
-use crate::file::{Contents, RuntimeKind};
+use crate::file::{Contents, FileNames, RuntimeKind};
 
 pub(crate) const KIND: RuntimeKind = RuntimeKind {
     number: layout::V8_RUNTIME,
-    file_names: &["node"],
+    file_names: FileNames::Starting(&["node"]),
     recognise,
 };
 

@@ -232,7 +232,8 @@ impl Dump {
         let stats = pipeline.stats.clone();
         let mut recording = Recording::take_from(pipeline, perf::now(), stats, self.notes);
         for sample in &mut samples {
-            let labels = std::mem::take(&mut self.labels[sample.values[0] as usize]);
+            let mut labels = recording.label_sets[sample.labels].clone();
+            labels.append(&mut self.labels[sample.values[0] as usize]);
             sample.labels = recording.label_sets.intern(labels);
             sample.values = Values::one(1);
         }

@@ -2,7 +2,7 @@
 
 use unspool_linux::cpus::Steal;
 use unspool_linux::error::Result;
-use unspool_linux::perf::{EventKind, Scope};
+use unspool_linux::perf::{EventKind, Sampling, Scope};
 
 use super::losses::{ClockReport, share};
 use super::sources::Sources;
@@ -11,16 +11,13 @@ use crate::pipeline::Pipeline;
 use crate::stats::Stats;
 
 pub(crate) struct Accounting {
-    /// Of the event whose count says how many samples were due.
-    period: u64,
     steal_at_start: Steal,
 }
 
 impl Accounting {
     /// This comes just before sampling starts.
-    pub(crate) fn start(period: u64) -> Self {
+    pub(crate) fn start() -> Self {
         Self {
-            period,
             steal_at_start: Steal::read(),
         }
     }
@@ -39,15 +36,50 @@ impl Accounting {
             None => None,
         };
         stats.heap = pipeline.heap.as_ref().map(Heap::stats);
-        let Some(sampler) = sources.samplers.first() else {
+        if sources.samplers.is_empty() {
             stats.lost = stats.heap.map_or(0, |heap| heap.lost_allocations)
                 + counters.map_or(0, |counters| counters.lost);
             return Ok(None);
-        };
-        let is_clock = sampler.kind() == Some(EventKind::Clock);
-        let totals = sampler.totals();
+        }
 
-        let mut dropped = totals.lost;
+        let mut report = ClockReport {
+            ticks: 0,
+            most_stolen: 0,
+            throttled: 0,
+            cpus: sources.changes.rings.len(),
+            runs: counters.map(|counters| counters.runs),
+        };
+        let mut dropped = 0;
+        // What a filter has left out is not missing.
+        let mut are_ticks_due = counters.is_some() || !pipeline.processes.has_filter();
+        let mut has_ticks = false;
+        let mut has_clock = false;
+        for sampler in &sources.samplers {
+            let Some(Sampling { kind, period, .. }) = sampler.sampling() else {
+                continue;
+            };
+            // A probe with a program counts nothing, and misses no run. A switch whose stack is lost
+            // still has its time counted.
+            if kind.is_probe() && counters.is_some() || kind == EventKind::Switch {
+                continue;
+            }
+            // A few of the scheduler's count nanoseconds, and not their own occurrences.
+            are_ticks_due &= !matches!(kind, EventKind::Tracepoint { .. });
+            has_ticks = true;
+            let totals = sampler.totals();
+            dropped += totals.lost;
+            report.ticks += totals.count_by_cpu.values().sum::<u64>() / period;
+            if kind == EventKind::Clock {
+                has_clock = true;
+                let stolen = Steal::read().most_since(&self.steal_at_start, &totals.count_by_cpu);
+                report.most_stolen = stolen / period;
+                report.throttled = sources.merger.throttling.total(now) / period;
+            }
+        }
+        report.ticks = report
+            .ticks
+            .saturating_sub(sources.merger.duplicates.dropped);
+
         if let (Some(counters), Scope::Machine) = (counters, &sources.scope) {
             dropped = share(dropped, stats.samples, counters.runs);
         }
@@ -58,39 +90,18 @@ impl Accounting {
         }
 
         if let (Some(switches), Some(waits)) = (&sources.switches, &pipeline.waits) {
-            // A switch whose stack is lost still has its time counted.
-            if !is_clock {
+            if !has_clock {
                 stats.lost = 0;
             }
             // Each switch has two records.
             stats.lost += switches.events.totals().lost.div_ceil(2).max(waits.losses);
             return Ok(None);
         }
-        // A uprobe with a program counts nothing, and misses no run.
-        if matches!(sampler.kind(), Some(EventKind::Call { .. })) && counters.is_some() {
+        if !has_ticks || !are_ticks_due {
             return Ok(None);
         }
-        // What a filter has left out is not missing.
-        if counters.is_none() && pipeline.processes.has_filter() {
-            return Ok(None);
-        }
-
-        let count: u64 = totals.count_by_cpu.values().sum();
-        let mut report = ClockReport {
-            ticks: (count / self.period).saturating_sub(sources.merger.duplicates.dropped),
-            most_stolen: 0,
-            throttled: 0,
-            cpus: sources.changes.rings.len(),
-            runs: counters.map(|counters| counters.runs),
-        };
-        if !is_clock {
-            // The note is about CPU time, and says nothing of other events.
-            report.settle(&sources.scope, stats);
-            return Ok(None);
-        }
-        report.most_stolen =
-            Steal::read().most_since(&self.steal_at_start, &totals.count_by_cpu) / self.period;
-        report.throttled = sources.merger.throttling.total(now) / self.period;
-        Ok(report.settle(&sources.scope, stats))
+        // The note is about CPU time, and says nothing of other events.
+        let note = report.settle(&sources.scope, stats);
+        Ok(note.filter(|_| has_clock && sources.samplers.len() == 1))
     }
 }

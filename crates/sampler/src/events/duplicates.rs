@@ -9,6 +9,8 @@ use unspool_linux::perf::{Change, Task};
 pub(crate) struct Stream {
     pub(crate) cpu: u32,
     pub(crate) is_of_switches: bool,
+    /// Tells the kinds of event apart, in a recording that counts events.
+    pub(crate) sampler: usize,
 }
 
 /// A task leaving a CPU, or coming onto it.

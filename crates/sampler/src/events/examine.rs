@@ -6,7 +6,7 @@ use std::io;
 use nix::libc;
 use nix::sys::signal::SigSet;
 use unspool_linux::bpf::{self, Purpose};
-use unspool_linux::perf::{EventKind, Events, Ring, Scope, Wake};
+use unspool_linux::perf::{EventKind, Events, Ring, Sampling, Scope, Wake};
 use unspool_linux::privilege::remedy;
 use unspool_linux::target::{Launch, Target, explain_refusal, explain_refusal_for_ourselves};
 use unspool_linux::this_process::raise_limits;
@@ -47,8 +47,11 @@ pub fn examine_machine() -> Vec<Finding> {
 fn open_clock(scope: &Scope) -> io::Result<Events> {
     let cpus = cpus::online().map_err(io::Error::other)?;
     let rings = Ring::open_each(&cpus, Ring::MIN_BYTES, Wake::QuarterFull)?;
-    let period = Options::default().period();
-    Events::sampler(scope, &rings, EventKind::Clock, period, None)
+    Events::sampler(scope, &rings, clock(), None)
+}
+
+fn clock() -> Sampling {
+    Sampling::new(EventKind::Clock, Options::default().period())
 }
 
 fn own_processes(own_clock: io::Result<Events>) -> Outcome {
@@ -95,6 +98,7 @@ fn open_clock_on_new_cgroup() -> io::Result<()> {
 
 fn kernel_walker() -> Outcome {
     let purpose = Purpose {
+        samplings: vec![clock()],
         samples_per_second: Options::default().frequency.into(),
         only_targets: true,
         ..Purpose::default()
@@ -104,9 +108,7 @@ fn kernel_walker() -> Outcome {
     if let Some(count) = walker.program.verified_instructions {
         details.push(format!("the verifier took {count} instructions"));
     }
-    if let Some(note) = walker.program.note {
-        details.push(note);
-    }
+    details.extend(walker.program.notes);
     Ok(details.join("; "))
 }
 

@@ -7,8 +7,9 @@
 
 use std::collections::VecDeque;
 
-use unspool_linux::bpf;
-use unspool_linux::perf::{self, Change, Record, Scope, StackSample};
+use rustc_hash::FxHashMap;
+use unspool_linux::bpf::{self, Occasion};
+use unspool_linux::perf::{self, Change, Record, Sampling, Scope, StackSample, Task, Trigger};
 
 use super::duplicates::{Duplicates, Stream, Switch};
 use super::losses::Throttling;
@@ -57,8 +58,10 @@ pub(crate) enum Subject {
 
 #[derive(Default)]
 pub(crate) struct Merger {
-    /// What each sample stands for, where the events count something other than time.
-    fixed_value: Option<u64>,
+    /// The recording counts events, and has no waits.
+    pub(super) counts_events: bool,
+    /// If so, and without the kernel walker: by the id of each event, the index of its sampler, and what that samples.
+    pub(super) samplers_by_id: FxHashMap<u64, (usize, Sampling)>,
     /// The events follow threads, so a thread may have two that say the same.
     has_duplicates: bool,
     pub(super) duplicates: Duplicates,
@@ -74,10 +77,9 @@ pub(crate) struct Merger {
 }
 
 impl Merger {
-    /// Each sample stands for `fixed_value`, unless the events count time.
-    pub(crate) fn new(fixed_value: Option<u64>, scope: &Scope) -> Self {
+    pub(crate) fn new(trigger: &Trigger, scope: &Scope) -> Self {
         Self {
-            fixed_value,
+            counts_events: !trigger.counted().is_empty(),
             has_duplicates: matches!(scope, Scope::Threads(_)),
             ..Self::default()
         }
@@ -170,20 +172,25 @@ impl Merger {
     pub(crate) fn pass_walked(&mut self, record: bpf::Record<'_>, pipeline: &mut Pipeline) {
         match record {
             bpf::Record::Sample(sample) => {
-                self.pass_notices(sample.header.time, pipeline);
-                if let Some(event) = sample.allocation {
-                    return pipeline
-                        .take_sample(RawSample::walked(sample, Cause::Allocation(event)));
-                }
-                // The walker gives the period even where the event's own records leave it out.
-                let cause = match self.cause_of(sample.header.period) {
-                    _ if sample.header.fatal_signal != 0 => {
-                        Cause::Crash(sample.header.fatal_signal as i32)
+                let header = sample.header;
+                self.pass_notices(header.time, pipeline);
+                let cause = match sample.occasion.as_deref() {
+                    Some(&Occasion::Allocation(event)) => Cause::Allocation(event),
+                    Some(Occasion::Wake(wake)) => {
+                        pipeline.take_wake(wake);
+                        Cause::Waking(Task {
+                            pid: wake.woken_pid,
+                            tid: wake.woken_tid,
+                        })
                     }
-                    Cause::Event(_) => Cause::Event(sample.header.period),
-                    other => other,
+                    None if header.fatal_signal != 0 => Cause::Crash(header.fatal_signal.into()),
+                    None => self.cause_of(header.event.into(), header.period),
                 };
                 pipeline.take_sample(RawSample::walked(sample, cause));
+            }
+            bpf::Record::Wake(wake) => {
+                self.pass_notices(wake.time, pipeline);
+                pipeline.take_wake(wake);
             }
             bpf::Record::Release(event) => {
                 self.pass_notices(event.time, pipeline);
@@ -236,9 +243,14 @@ impl Merger {
         if sample.task.pid == 0 {
             return;
         }
-        let cause = self.cause_of(sample.period);
+        let (sampler, cause) = match self.samplers_by_id.get(&sample.event_id) {
+            // The records of most such events leave the period out.
+            Some(&(index, sampling)) => (index, self.cause_of(sampling.measure, sampling.period)),
+            None => (0, self.cause_of(0, sample.period)),
+        };
         let stream = Stream {
             cpu,
+            sampler,
             is_of_switches: cause == Cause::ContextSwitch,
         };
         if self.has_duplicates
@@ -256,11 +268,13 @@ impl Merger {
 
     /// A clock and context switches share their rings, and a record tells them apart only by its
     /// event's period. That of context switches is 1, and no clock ticks every nanosecond.
-    fn cause_of(&self, period: u64) -> Cause {
-        match (self.fixed_value, period) {
-            (Some(value), _) => Cause::Event(value),
-            (None, 1) => Cause::ContextSwitch,
-            (None, nanoseconds) => Cause::Event(nanoseconds),
+    fn cause_of(&self, measure: usize, period: u64) -> Cause {
+        if period == 1 && !self.counts_events {
+            return Cause::ContextSwitch;
+        }
+        Cause::Event {
+            measure,
+            value: period,
         }
     }
 }

@@ -39,12 +39,15 @@ pub(crate) struct RawSample<'a> {
 /// Why a sample was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// An event has counted this much since its last sample: nanoseconds, for a clock.
-    Event(u64),
+    /// The event of the measure with this index has counted `value` since its last sample: nanoseconds,
+    /// for a clock.
+    Event { measure: usize, value: u64 },
     /// The thread is leaving its CPU, and this is the stack of the wait that follows.
     ContextSwitch,
     /// The thread has been waiting for a while with no stack taken, so we have read one.
     StillWaiting,
+    /// The thread is waking this one.
+    Waking(Task),
     /// It is the stack with this number in a dump, perhaps of a process that a signal is about to kill.
     Dump { number: u64, is_dying: bool },
     /// The signal with this number is about to kill the thread's process.

@@ -85,9 +85,11 @@ fn attempt(
     let (cpu_watch, cpus) = Watch::start().map_err(Failure::Explained)?;
     let share = ALL_CHANGES_RINGS_BYTES / cpus.len().next_power_of_two();
     let change_ring_bytes = change_ring_bytes.min(share).max(Ring::MIN_BYTES);
+    let samplings = options.trigger.samplings(options.period());
     let plan = Plan {
         options,
         target,
+        samplings: samplings.map_err(|cause| Failure::Explained(cannot_sample(target, &cause)))?,
         cpus,
         change_ring_bytes,
     };
@@ -116,10 +118,14 @@ fn attempt(
         switches = Some(Reporters { events, rings });
     }
 
-    let mut notes = Vec::new();
-    notes.extend(note_on_walker(&samples, samplers.first(), why_not_kernel));
-    // A uprobe is not inherited.
-    if plan.call_period().is_some()
+    let mut notes = match &samples {
+        Samples::Walked(program, _) => program.notes.clone(),
+        Samples::Copied(_) => Vec::from_iter(note_on_user_walker(samplers.first(), why_not_kernel)),
+    };
+    if plan
+        .samplings
+        .iter()
+        .any(|sampling| !sampling.kind.is_inherited())
         && publisher.is_none()
         && matches!(changes.scope, Scope::Threads(_))
     {
@@ -130,11 +136,11 @@ fn attempt(
     // Without the kernel walker, nothing would tell us of a new program during a rest. One that picks
     // out its targets must hear of each before that can be orphaned. And a process can be described
     // only while it lives.
-    let picks_targets = target.is_part_of(&changes.scope) || plan.call_period().is_some();
+    let picks_targets = target.is_part_of(&changes.scope) || plan.has_probe();
     let may_rest =
         publisher.is_some() && !picks_targets && !options.describes && options.heap.is_none();
-    let merger = Merger::new(options.trigger.event_period(), &changes.scope);
-    let sources = Sources {
+    let merger = Merger::new(&options.trigger, &changes.scope);
+    let mut sources = Sources {
         scope: changes.scope,
         changes: Reporters {
             events: changes.events,
@@ -153,6 +159,7 @@ fn attempt(
         },
         is_sampling: false,
     };
+    sources.learn_event_ids()?;
     Ok(Opened {
         cpus: cpu_watch,
         sources,
@@ -166,6 +173,7 @@ fn attempt(
 struct Plan<'a> {
     options: &'a Options,
     target: &'a Target<'a>,
+    samplings: Vec<Sampling>,
     /// Those that are online.
     cpus: Vec<u32>,
     change_ring_bytes: usize,
@@ -246,20 +254,19 @@ impl Plan<'_> {
 
     fn load_walker(&self, sampled: Sampled) -> Result<KernelWalker> {
         let heap = self.options.heap.as_ref();
-        // A uprobe's program runs for every task on the machine, whatever the scope is.
-        let probe_sees_other_tasks = (self.call_period().is_some()
-            || heap.is_some_and(|heap| heap.preload.is_some()))
-            && !matches!(self.target, Target::Machine);
+        // The program of a probe or of a wake-up runs for every task on the machine, whatever the scope is.
+        let runs_everywhere = self.has_probe()
+            || self.options.trigger.sees_waits()
+            || heap.is_some_and(|heap| heap.preload.is_some());
         bpf::load(&Purpose {
+            samplings: self.samplings.clone(),
             samples_per_second: self.rate_per_cpu() * self.cpus.len() as u64,
-            only_targets: sampled == Sampled::OnlyTargets || probe_sees_other_tasks,
+            only_targets: sampled == Sampled::OnlyTargets,
+            only_targets_at_probes: runs_everywhere && !matches!(self.target, Target::Machine),
             cross_check: self.options.cross_check,
             has_exclusions: self.options.filter.is_some(),
-            sees_switches: self.options.trigger.sees_waits(),
             sees_crashes: self.options.sees_crashes,
-            call_period: self.call_period(),
             heap_interval: heap.map(|heap| heap.interval),
-            is_only_for_heap: matches!(self.options.trigger, Trigger::Heap),
         })
     }
 
@@ -316,9 +323,7 @@ impl Plan<'_> {
         let most_for_one = match self.options.trigger {
             Trigger::Heap => return Ok(Vec::new()),
             Trigger::Cpu => 16 << 20,
-            Trigger::OffCpu | Trigger::Wall | Trigger::Counter { .. } | Trigger::Call { .. } => {
-                64 << 20
-            }
+            Trigger::OffCpu | Trigger::Wall | Trigger::Events(_) => 64 << 20,
         };
         let bytes = (self.rate_per_cpu() as usize * BYTES_PER_HERTZ)
             .next_power_of_two()
@@ -332,18 +337,19 @@ impl Plan<'_> {
     fn open_samplers(&self, changes: &Changes, samples: &Samples) -> Result<Vec<Events>, Failure> {
         // The kernel walker has its own ring. Its events need perf's only to report throttling.
         let (rings, program) = match samples {
-            Samples::Walked(program, _) => (&changes.rings, Some(program.fd())),
+            Samples::Walked(program, _) => (&changes.rings, Some(program)),
             Samples::Copied(rings) => (rings, None),
         };
-        let trigger = &self.options.trigger;
-        let explain = |error| match trigger.refusal(&error) {
-            Some(cause) => Failure::Explained(cannot_sample(self.target, &cause)),
-            None => Failure::Perf(error),
-        };
         let mut samplers = Vec::new();
-        for Sampling { kind, period } in trigger.events(self.options.period()).map_err(explain)? {
-            let events = Events::sampler(&changes.scope, rings, kind, period, program);
-            samplers.push(events.map_err(explain)?);
+        for &sampling in &self.samplings {
+            let program = program.map(|program| program.fd(sampling.measure));
+            let events = Events::sampler(&changes.scope, rings, sampling, program);
+            samplers.push(events.map_err(|error| {
+                match self.options.trigger.refusal(sampling, &error) {
+                    Some(cause) => Failure::Explained(cannot_sample(self.target, &cause)),
+                    None => Failure::Perf(error),
+                }
+            })?);
         }
         Ok(samplers)
     }
@@ -352,36 +358,19 @@ impl Plan<'_> {
     fn rate_per_cpu(&self) -> u64 {
         match self.options.trigger {
             Trigger::Cpu => self.options.frequency.into(),
-            Trigger::OffCpu
-            | Trigger::Wall
-            | Trigger::Counter { .. }
-            | Trigger::Call { .. }
-            | Trigger::Heap => BURST_RATE,
+            Trigger::OffCpu | Trigger::Wall | Trigger::Events(_) | Trigger::Heap => BURST_RATE,
         }
     }
 
-    /// One call in this many is sampled, if the trigger is a uprobe.
-    fn call_period(&self) -> Option<u64> {
-        match self.options.trigger {
-            Trigger::Call { period, .. } => Some(period),
-            Trigger::Cpu
-            | Trigger::OffCpu
-            | Trigger::Wall
-            | Trigger::Counter { .. }
-            | Trigger::Heap => None,
-        }
+    fn has_probe(&self) -> bool {
+        self.samplings
+            .iter()
+            .any(|sampling| sampling.kind.is_probe())
     }
 }
 
-/// What the chosen walker has to do without, if anything.
-fn note_on_walker(
-    samples: &Samples,
-    sampler: Option<&Events>,
-    why_not_kernel: Option<Error>,
-) -> Option<String> {
-    if let Samples::Walked(program, _) = samples {
-        return program.note.clone();
-    }
+/// What the user walker has to do without, if anything.
+fn note_on_user_walker(sampler: Option<&Events>, why_not_kernel: Option<Error>) -> Option<String> {
     let Some(sampler) = sampler else {
         let cause = why_not_kernel?;
         return Some(format!(

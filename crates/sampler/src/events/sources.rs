@@ -34,7 +34,6 @@ pub(crate) struct Sources {
     pub(super) changes: Reporters,
     /// Of context switches, where waits are wanted.
     pub(super) switches: Option<Reporters>,
-    /// If one is a clock, that is the first.
     pub(super) samplers: Vec<Events>,
     pub(super) samples: Samples,
     /// The library in a command whose heap is recorded.
@@ -43,6 +42,11 @@ pub(crate) struct Sources {
     pub(super) ration: Ration,
     pub(crate) rest: Rest,
     pub(super) is_sampling: bool,
+}
+
+/// The copy of the kernel walker that the events of `sampler` run.
+fn copy_for<'a>(sampler: &Events, program: Option<&'a Program>) -> Option<BorrowedFd<'a>> {
+    Some(program?.fd(sampler.sampling()?.measure))
 }
 
 impl Sources {
@@ -123,11 +127,27 @@ impl Sources {
             return Ok(());
         }
         let (ring, program) = match &mut self.samples {
-            Samples::Walked(program, _) => (change_ring, Some(program.fd())),
+            Samples::Walked(program, _) => (change_ring, Some(&*program)),
             Samples::Copied(rings) => (Ring::find_or_open(cpu, rings, Wake::QuarterFull)?, None),
         };
         for sampler in &mut self.samplers {
-            sampler.add(&self.scope, ring, program)?;
+            sampler.add(&self.scope, ring, copy_for(sampler, program))?;
+        }
+        self.learn_event_ids()
+    }
+
+    /// In perf's own rings, only its id tells one event's samples from another's.
+    pub(super) fn learn_event_ids(&mut self) -> io::Result<()> {
+        if !self.merger.counts_events || self.program().is_some() {
+            return Ok(());
+        }
+        for (index, sampler) in self.samplers.iter().enumerate() {
+            if let Some(sampling) = sampler.sampling() {
+                let ids = sampler.ids()?.into_iter();
+                self.merger
+                    .samplers_by_id
+                    .extend(ids.map(|id| (id, (index, sampling))));
+            }
         }
         Ok(())
     }
@@ -147,14 +167,18 @@ impl Sources {
             events.add_threads(&threads, rings, None)?;
         }
         let (rings, program) = match &self.samples {
-            Samples::Walked(program, _) => (&self.changes.rings, Some(program.fd())),
+            Samples::Walked(program, _) => (&self.changes.rings, Some(program)),
             Samples::Copied(rings) => (rings, None),
         };
         for sampler in &mut self.samplers {
+            let program = copy_for(sampler, program);
             new_threads = new_threads.max(sampler.add_threads(&threads, rings, program)?);
         }
         if !pids.contains(&pid) {
             pids.push(pid);
+        }
+        if new_threads > 0 {
+            self.learn_event_ids()?;
         }
         Ok(new_threads)
     }
@@ -223,7 +247,10 @@ impl Sources {
             return;
         }
         for sampler in &self.samplers {
-            if sampler.kind() == Some(EventKind::Switch) {
+            if sampler
+                .sampling()
+                .is_some_and(|it| it.kind == EventKind::Switch)
+            {
                 // If this fails, waits are short of stacks or rings overflow. Both are counted.
                 let _ = if was_used_up {
                     sampler.start()

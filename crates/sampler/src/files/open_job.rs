@@ -7,7 +7,7 @@ use std::sync::Arc;
 use unspool_elf::{Elf, Reach, find_member};
 use unspool_linux::perf::Mapped;
 use unspool_linux::procfs;
-use unspool_runtimes::{RuntimeFile, is_likely, recognise};
+use unspool_runtimes::{RuntimeFile, recognise_early};
 
 use super::content::{Content, Descriptors};
 use super::handle::MountId;
@@ -93,10 +93,10 @@ impl OpenJob {
         if !(is_known && self.is_whole) {
             opened.member = find_member(&source, offsets_of(&self.mapped), Reach::Far);
         }
-        // Any other file is looked at when its table is built. That would be too late for the first
-        // samples, since the kernel walker reads a runtime's frames only once it has been told to.
-        if !is_known && is_likely(&self.mapped.path) {
-            opened.runtime = Elf::parse(source).ok().as_ref().and_then(recognise);
+        // The file is looked at again when its table is built. That would be too late for the first
+        // samples, since the kernel walker reads for a runtime only once it has been told to.
+        if !is_known && let Ok(file) = Elf::parse(source) {
+            opened.runtime = recognise_early(&file, &self.mapped.path);
         }
         Some(opened)
     }

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
-use unspool_profile::{FrameId, Line, StackId};
+use unspool_profile::{FrameId, LabelSetId, Line, StackId};
 use unspool_runtimes::{Names, NativeFrame, Replacement};
 use unspool_unwind::{Cut, End, Frame, RuntimeAddress};
 use unspool_unwind_build::{Site, vet};
@@ -85,6 +85,7 @@ impl Interner {
             thread,
             purpose,
             stack,
+            labels: LabelSetId::EMPTY,
         })
     }
 

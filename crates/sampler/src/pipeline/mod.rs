@@ -12,6 +12,7 @@ mod code;
 mod cross_check;
 mod driver;
 mod intern;
+mod labels;
 mod runtimes;
 mod sample;
 mod stacks;
@@ -20,5 +21,6 @@ mod waiting;
 mod walk;
 
 pub(crate) use driver::Pipeline;
+pub use labels::{GIL_HOLDER_LABEL, GIL_HOLDER_TID_LABEL};
 pub use sample::{Crash, Sample};
 pub use stacks::{Location, Stack};

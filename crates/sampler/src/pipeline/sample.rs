@@ -8,6 +8,7 @@ use unspool_profile::{LabelSetId, StackId, ThreadId, Values};
 use unspool_runtimes::{Readings, RuntimeFrames};
 use unspool_unwind::{End, Frame};
 
+use super::labels::BYTES_PER_SET;
 use crate::events::raw::KernelFrames;
 use crate::heap;
 use crate::processes::{AddressSpace, SharedRuntimes};
@@ -28,6 +29,8 @@ pub struct Sample {
     pub labels: LabelSetId,
     /// One for each measure of the recording's trigger: nanoseconds for time, or else a count.
     pub values: Values,
+    /// For a wait, the stack of the thread that ended it, if that was taken.
+    pub waker_stack: Option<StackId>,
 }
 
 /// Where a signal has killed a process. It is no sample, and is in no count.
@@ -59,10 +62,12 @@ pub(super) struct Header<'a> {
 /// What a sample's stack is wanted for.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
-    /// To be counted, with this value.
-    Count(u64),
+    /// To be counted, with this value in the measure that has this index.
+    Count { measure: usize, value: u64 },
     /// To be the stack of a wait, whose length is yet to be known.
     Wait(Ticket),
+    /// To show where a thread was when it ended another's wait.
+    Waker(Ticket),
     /// To show where the signal with this number has killed a process.
     Crash(i32),
     /// To be the stack of an allocation. The preloaded library's own frames are to be left out of it.
@@ -115,6 +120,7 @@ pub(super) struct InternedSample {
     pub(super) thread: ThreadId,
     pub(super) purpose: Purpose,
     pub(super) stack: StackId,
+    pub(super) labels: LabelSetId,
 }
 
 impl Header<'_> {
@@ -161,5 +167,6 @@ impl MixedSample<'_> {
         size_of::<Self>()
             + addresses * size_of::<u64>()
             + size_of_val(&self.runtime_frames.replacements[..])
+            + usize::from(!self.runtime_frames.labels.is_empty()) * BYTES_PER_SET
     }
 }

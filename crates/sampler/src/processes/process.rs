@@ -28,6 +28,8 @@ pub(super) struct ThreadState {
     /// Given when it is first sampled under this name.
     pub(super) id: Option<ThreadId>,
     pub(super) exited_at: Option<u64>,
+    /// Its id in its own pid namespace, once that has been asked for.
+    pub(super) own_tid: Option<u32>,
     /// What its runtime calls it, and how many samples it has had without that.
     runtime_name: Option<Rc<str>>,
     samples_unnamed: u64,
@@ -80,6 +82,7 @@ impl Process {
                 name,
                 id: None,
                 exited_at: None,
+                own_tid: None,
                 runtime_name: None,
                 samples_unnamed: 0,
             },

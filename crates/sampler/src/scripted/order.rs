@@ -72,7 +72,10 @@ fn a_kernel_walk_with_mappings_that_have_since_been_replaced_is_cut_after_its_le
         script.pipeline.take_sample(RawSample {
             time: script.clock(time),
             task: PARENT,
-            cause: Cause::Event(1_000_000),
+            cause: Cause::Event {
+                measure: 0,
+                value: 1_000_000,
+            },
             kernel_frames: KernelFrames::Addresses(Vec::new().into()),
             user_stack: UserStack::Ended {
                 walk,

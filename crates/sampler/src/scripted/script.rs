@@ -127,7 +127,7 @@ impl Script {
         };
         let mut script = Self {
             pipeline: Pipeline::new(processes, files, None, limit),
-            merger: Merger::new(None, &Scope::Threads(Vec::new())),
+            merger: Merger::new(&perf::Trigger::Cpu, &Scope::Threads(Vec::new())),
             event_id: 1,
             change_rings: rings(),
             sample_rings: rings(),

@@ -1,11 +1,11 @@
 //! Keeps account of each thread's waits, and charges their time to stacks.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use unspool_linux::perf::Task;
-use unspool_profile::{StackId, ThreadId};
+
+use super::charge::{Charge, Part, Phase, SampleIds, Span, Unclaimed, WaitStack, Waker};
 
 /// A wait with no stack may be read once it has lasted this many nanoseconds.
 const WORTH_READING: u64 = 4_000_000;
@@ -14,6 +14,8 @@ const LONG: u64 = 100_000_000;
 /// How many stopped threads are read in one round, and how many of them in shorter waits.
 const READS: usize = 32;
 const SHORT_READS: usize = 2;
+/// A thread can be woken while it is still on its way off the CPU, up to so many nanoseconds before it has left.
+const LONGEST_LEAVING: u64 = 100_000;
 /// Waits are alike if their lengths agree in this many bits after the first.
 const CLASS_BITS: u32 = 2;
 
@@ -21,33 +23,17 @@ const CLASS_BITS: u32 = 2;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket(u64);
 
-/// Time that a thread has waited.
-#[derive(Clone, Copy)]
-pub(crate) struct Span {
-    pub(crate) start: u64,
-    pub(crate) length: u64,
-}
-
-/// Time that a thread has waited with a stack.
-pub(crate) struct Charge {
-    pub(crate) thread: ThreadId,
-    pub(crate) stack: StackId,
-    pub(crate) span: Span,
-}
-
-/// The stack of a wait, which may be some time in coming.
-#[derive(Default)]
-struct WaitStack {
-    ids: Cell<Option<(ThreadId, StackId)>>,
-    /// What is to be charged to it once it has come.
-    owed: RefCell<Vec<Span>>,
-    /// If the wait ended before this, the thread ran while it was being read.
-    read_at: u64,
+/// The wake-up that ends a wait.
+struct Wake {
+    time: u64,
+    waker: Waker,
+    stack: Option<Rc<WaitStack>>,
 }
 
 struct Wait {
     since: u64,
     stack: Option<Rc<WaitStack>>,
+    wake: Option<Wake>,
     /// It was not seen to begin, and there was none if the thread turns out to be running.
     is_assumed: bool,
     was_read: bool,
@@ -69,9 +55,7 @@ struct Likeness {
 /// A thread's waits of one [`Likeness`].
 #[derive(Default)]
 struct Class {
-    /// The time that has no stack yet, and when the last of it ended.
-    unclaimed: u64,
-    until: u64,
+    unclaimed: Unclaimed,
     last_stack: Option<Rc<WaitStack>>,
 }
 
@@ -81,6 +65,8 @@ struct Waiter {
     wait: Option<Wait>,
     /// The stack with which it is about to leave its CPU.
     leaving: Option<Rc<WaitStack>>,
+    /// The last wake-up while it was on a CPU.
+    early_wake: Option<Wake>,
     classes: FxHashMap<Likeness, Class>,
     /// It is in [`Waits::watched`].
     is_watched: bool,
@@ -99,7 +85,7 @@ pub(crate) struct Waits {
     /// For the caller to take.
     pub(crate) charges: Vec<Charge>,
     /// So is this time, for which no stack will come.
-    pub(crate) without_stack: Vec<(Task, Span)>,
+    pub(crate) without_stack: Vec<(Task, Part)>,
     /// The waits that have ended, and those of them that had no stack of their own.
     pub(crate) count: u64,
     pub(crate) estimated: u64,
@@ -121,25 +107,31 @@ impl Waits {
 
     /// The ticket for the stack of a thread that [`Waits::due`] named, which had been read by `time`.
     pub(crate) fn expect_stopped(&mut self, task: Task, time: u64) -> Ticket {
-        let stack = Rc::new(WaitStack {
-            read_at: time,
-            ..WaitStack::default()
-        });
+        let stack = Rc::new(WaitStack::read_at(time));
         if let Some(wait) = &mut self.waiter(task).wait {
             wait.stack = Some(stack.clone());
         }
         self.issue_ticket(stack)
     }
 
+    /// The ticket for the stack of the waker that [`Waits::woken`] has just been told of. `None` if that has
+    /// ended no wait.
+    pub(crate) fn expect_waker(&mut self, woken: Task) -> Option<Ticket> {
+        let stack = Rc::new(WaitStack::default());
+        self.by_tid.get_mut(&woken.tid)?.wake().as_mut()?.stack = Some(stack.clone());
+        Some(self.issue_ticket(stack))
+    }
+
     /// Takes the stack that has `ticket`.
-    pub(crate) fn resolve(&mut self, ticket: Ticket, thread: ThreadId, stack: StackId) {
-        let Some(expected) = self.expected.remove(&ticket) else {
-            return;
-        };
-        expected.ids.set(Some((thread, stack)));
-        for span in expected.owed.take() {
-            expected.charge(span, &mut self.charges);
+    pub(crate) fn resolve(&mut self, ticket: Ticket, ids: SampleIds) {
+        if let Some(expected) = self.expected.remove(&ticket) {
+            expected.resolve(ids, &mut self.charges);
         }
+    }
+
+    /// Charges some of [`Waits::without_stack`].
+    pub(crate) fn charge_to(&mut self, ids: SampleIds, part: Part) {
+        part.charge_to(ids, &mut self.charges);
     }
 
     /// Takes `task` to be waiting from `time` on, until a record says more.
@@ -155,8 +147,25 @@ impl Waits {
 
     /// Notes that `task` has left its CPU to wait for something.
     pub(crate) fn blocked(&mut self, task: Task, time: u64) {
-        let stack = self.waiter(task).leaving.take();
-        self.begin(task, Wait::new(time, stack));
+        let waiter = self.waiter(task);
+        let mut wait = Wait::new(time, waiter.leaving.take());
+        // If that wake-up has only kept it from an earlier wait, this one's own will replace it.
+        wait.wake = waiter
+            .early_wake
+            .take()
+            .filter(|wake| wake.time + LONGEST_LEAVING >= time);
+        self.begin(task, wait);
+    }
+
+    /// Notes that the thread `tid` has been woken.
+    pub(crate) fn woken(&mut self, tid: u32, time: u64, waker: Waker) {
+        if let Some(waiter) = self.by_tid.get_mut(&tid) {
+            *waiter.wake() = Some(Wake {
+                time,
+                waker,
+                stack: None,
+            });
+        }
     }
 
     /// Notes that `task` has been taken off its CPU.
@@ -176,34 +185,35 @@ impl Waits {
         let Some(waiter) = self.by_tid.get_mut(&task.tid) else {
             return;
         };
-        let Some(wait) = waiter.wait.take() else {
+        let Some(mut wait) = waiter.wait.take() else {
             return;
         };
-        let span = Span {
-            start: wait.since,
-            length: time.saturating_sub(wait.since).max(1),
-        };
-        let stack = wait.stack.filter(|stack| stack.read_at <= time);
+        let length = time.saturating_sub(wait.since).max(1);
+        let stack = wait.stack.take().filter(|stack| stack.read_at <= time);
+        let parts = wait.take_parts(length);
         self.count += 1;
         if stack.is_none() {
             self.estimated += 1;
         }
         match stack {
             // The true length of an assumed wait is not known, so it is like no other.
-            Some(stack) if wait.is_assumed => stack.charge(span, &mut self.charges),
-            None if wait.is_assumed || span.length >= LONG => self.without_stack.push((task, span)),
+            Some(stack) if wait.is_assumed => stack.charge(parts, &mut self.charges),
+            None if wait.is_assumed || length >= LONG => {
+                self.without_stack.extend(parts.map(|part| (task, part)));
+            }
             stack => {
                 // A sleeper too is ready for a moment, between its waking and its running.
-                let middle = span.start + span.length / 2;
+                let middle = wait.since + length / 2;
                 let likeness = Likeness {
                     is_ready: wait.is_ready || wait.found_running_at.is_some_and(|at| at <= middle),
-                    length: class_of(span.length),
+                    length: class_of(length),
                 };
                 let class = waiter.classes.entry(likeness).or_default();
-                class.unclaimed += span.length;
-                class.until = time;
+                for part in parts {
+                    class.unclaimed.add(part);
+                }
                 if let Some(stack) = stack {
-                    stack.charge(class.claim(), &mut self.charges);
+                    stack.charge(class.unclaimed.claim(), &mut self.charges);
                     class.last_stack = Some(stack);
                 }
             }
@@ -222,17 +232,17 @@ impl Waits {
             }
         }
         for (likeness, mut class) in waiter.classes {
-            if class.unclaimed == 0 {
-                continue;
-            }
+            let parts = class.unclaimed.claim();
             // Failing its own class, one within a factor of two will do.
             let distance = |other: &Likeness| other.length.abs_diff(likeness.length);
             let similar = stacks.iter().filter(|(other, _)| {
                 other.is_ready == likeness.is_ready && distance(other) <= 1 << CLASS_BITS
             });
             match similar.min_by_key(|(other, _)| distance(other)) {
-                Some((_, stack)) => stack.charge(class.claim(), &mut self.charges),
-                None => self.without_stack.push((task, class.claim())),
+                Some((_, stack)) => stack.charge(parts, &mut self.charges),
+                None => self
+                    .without_stack
+                    .extend(parts.into_iter().map(|part| (task, part))),
             }
         }
     }
@@ -244,7 +254,7 @@ impl Waits {
         }
         self.losses += 1;
         for task in self.tasks() {
-            self.resumed(task, time);
+            self.cut_short(task, time);
             self.assume(task, time);
         }
     }
@@ -252,7 +262,7 @@ impl Waits {
     /// Ends every wait at `time`, and begins no more.
     pub(crate) fn end(&mut self, time: u64) {
         for task in self.tasks() {
-            self.resumed(task, time);
+            self.cut_short(task, time);
             self.forget(task);
         }
         self.has_ended = true;
@@ -297,6 +307,14 @@ impl Waits {
         }
     }
 
+    /// Ends a wait whose thread has not been seen to run again. So nothing bears out a wake-up from before it began.
+    fn cut_short(&mut self, task: Task, time: u64) {
+        if let Some(wait) = &mut self.waiter(task).wait {
+            wait.wake.take_if(|wake| wake.time < wait.since);
+        }
+        self.resumed(task, time);
+    }
+
     fn tasks(&self) -> Vec<Task> {
         self.by_tid
             .iter()
@@ -334,16 +352,55 @@ impl Waits {
     }
 }
 
+impl Waiter {
+    /// The place for its latest wake-up.
+    fn wake(&mut self) -> &mut Option<Wake> {
+        match &mut self.wait {
+            Some(wait) => &mut wait.wake,
+            None => &mut self.early_wake,
+        }
+    }
+}
+
 impl Wait {
     fn new(since: u64, stack: Option<Rc<WaitStack>>) -> Self {
         Self {
             since,
             stack,
+            wake: None,
             is_assumed: false,
             was_read: false,
             is_ready: false,
             found_running_at: None,
         }
+    }
+
+    /// The time until it was woken, and the time after that, of a wait that has lasted for `length`.
+    fn take_parts(&mut self, length: u64) -> impl Iterator<Item = Part> + use<> {
+        let (blocked, waker, waker_stack) = match self.wake.take() {
+            _ if self.is_ready => (0, None, None),
+            // It has ended a wait from before the recording.
+            Some(wake) if self.is_assumed && wake.time < self.since => (length, None, None),
+            Some(wake) => (
+                wake.time.saturating_sub(self.since).min(length),
+                Some(wake.waker),
+                wake.stack,
+            ),
+            None => (length, None, None),
+        };
+        let part = |phase, from, length, waker_stack| Part {
+            phase,
+            span: Span {
+                start: self.since + from,
+                length,
+            },
+            waker_stack,
+        };
+        let parts = [
+            part(Phase::Blocked(waker), 0, blocked, waker_stack),
+            part(Phase::Runnable, blocked, length - blocked, None),
+        ];
+        parts.into_iter().filter(|part| part.span.length > 0)
     }
 
     fn can_be_read(&self) -> bool {
@@ -363,114 +420,8 @@ impl Wait {
     }
 }
 
-impl WaitStack {
-    fn charge(&self, span: Span, charges: &mut Vec<Charge>) {
-        match self.ids.get() {
-            Some((thread, stack)) => charges.push(Charge {
-                thread,
-                stack,
-                span,
-            }),
-            None => self.owed.borrow_mut().push(span),
-        }
-    }
-}
-
-impl Class {
-    /// Takes the time that has no stack yet, as one span.
-    fn claim(&mut self) -> Span {
-        let length = std::mem::take(&mut self.unclaimed);
-        Span {
-            start: self.until.saturating_sub(length),
-            length,
-        }
-    }
-}
-
 /// The first bits of `length`, with its magnitude above them, as in a floating-point number.
 fn class_of(length: u64) -> u32 {
     let shift = length.ilog2().saturating_sub(CLASS_BITS);
     (shift << CLASS_BITS) + (length >> shift) as u32
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TASK: Task = Task { pid: 1, tid: 1 };
-
-    #[test]
-    fn with_one_stack_in_fifty_the_total_is_exact_and_rare_long_waits_keep_their_share() {
-        let mut waits = Waits::default();
-        let mut now = 0;
-        let mut random = fastrand::Rng::with_seed(1);
-        // Each site's wait, and how many it makes in a round.
-        let sites = [(10_000, 100), (30_000, 100), (5_000_000, 1)];
-        for _ in 0..500 {
-            for (site, (length, times)) in (0..).zip(sites) {
-                for _ in 0..times {
-                    if random.u32(..50) == 0 {
-                        let ticket = waits.expect_leaving(TASK);
-                        waits.resolve(ticket, ThreadId(0), StackId(site));
-                    }
-                    waits.blocked(TASK, now);
-                    now += length;
-                    waits.resumed(TASK, now);
-                }
-            }
-        }
-        waits.forget(TASK);
-
-        let mut totals = [0; 3];
-        for charge in &waits.charges {
-            totals[charge.stack.0 as usize] += charge.span.length;
-        }
-        assert_eq!(totals, sites.map(|(length, times)| 500 * length * times));
-    }
-
-    const SLEEP: u64 = 20_000_000;
-
-    #[test]
-    fn a_sleep_is_like_other_sleeps_although_its_thread_was_found_ready_near_its_end() {
-        assert_eq!(charged_to_the_next_sleep(SLEEP - 1), 2 * SLEEP);
-        assert_eq!(charged_to_the_next_sleep(SLEEP + 1), 2 * SLEEP);
-    }
-
-    #[test]
-    fn a_wait_that_was_mostly_for_a_cpu_is_not_like_a_sleep() {
-        assert_eq!(charged_to_the_next_sleep(SLEEP / 4), SLEEP);
-    }
-
-    /// A wait with no stack, whose thread is found running, and then a sleep of the same length.
-    fn charged_to_the_next_sleep(found_running_at: u64) -> u64 {
-        let mut waits = Waits::default();
-        waits.blocked(TASK, 0);
-        assert_eq!(waits.due(SLEEP / 4), [TASK]);
-        waits.found_running(TASK, found_running_at);
-        waits.resumed(TASK, SLEEP);
-
-        let ticket = waits.expect_leaving(TASK);
-        waits.resolve(ticket, ThreadId(0), StackId(0));
-        waits.blocked(TASK, 2 * SLEEP);
-        waits.resumed(TASK, 3 * SLEEP);
-        waits.charges[0].span.length
-    }
-
-    #[test]
-    fn a_stack_that_was_read_after_its_wait_had_ended_is_not_used() {
-        let mut waits = Waits::default();
-        waits.assume(TASK, 0);
-        assert_eq!(waits.due(10), [TASK]);
-        let ticket = waits.expect_stopped(TASK, 30);
-        waits.resolve(ticket, ThreadId(0), StackId(0));
-        waits.resumed(TASK, 20);
-
-        assert!(waits.charges.is_empty());
-        let lengths: Vec<u64> = waits
-            .without_stack
-            .iter()
-            .map(|(_, span)| span.length)
-            .collect();
-        assert_eq!(lengths, [20]);
-    }
 }

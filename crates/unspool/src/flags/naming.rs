@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use unspool_session::{Namer, SampledProfile, Scope, TalliedRecording, assemble};
+use unspool_session::{Namer, SampledProfile, Scope, TalliedRecording, assemble, name_waits};
 use unspool_symbols::Options;
 
 use crate::output::progress::Progress;
@@ -25,6 +25,7 @@ impl Arguments {
         terminal::notes(sampled.files.problems());
         let notes = self.namer_with_progress().name(&mut sampled, scope);
         terminal::notes(notes);
+        name_waits(&mut sampled);
         sampled
     }
 

@@ -11,3 +11,4 @@ pub(crate) mod sources;
 pub(crate) mod stack;
 pub(crate) mod table;
 pub(crate) mod terminal;
+pub(crate) mod waits;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use unspool_profile::{Function, Hot, Profile, Sample, counted, printable};
 
-use super::sources;
 use super::table::{self, Table, share, short_names};
+use super::{sources, waits};
 
 /// The most that a place, or a thread's name, takes of a row.
 const LONGEST_PLACE: usize = 60;
@@ -71,8 +71,9 @@ impl Order {
 
 /// The lines of the whole report. It adds the sources that it shows to the profile.
 pub(crate) fn report(profile: &mut Profile, options: &Options) -> Vec<String> {
-    let mut sections = vec![[heading(profile), caveats(profile)].concat()];
+    let mut sections = vec![[heading(profile), other_measures(profile), caveats(profile)].concat()];
     sections.extend(functions_and_lines(profile, options));
+    sections.extend(waits::sections(profile, options.limit()));
     sections.extend(threads_and_cuts(profile, options));
     joined(sections)
 }
@@ -126,6 +127,18 @@ pub(super) fn circumstances(profile: &Profile) -> String {
         text += &format!("; {failure}");
     }
     text
+}
+
+fn other_measures(profile: &Profile) -> Vec<String> {
+    let others = profile
+        .measures
+        .iter()
+        .filter(|&measure| measure != profile.measure());
+    let names = Vec::from_iter(others.map(|measure| printable(&measure.name).to_string()));
+    if names.is_empty() {
+        return Vec::new();
+    }
+    vec![format!("--sample-type can also be {}", names.join(", "))]
 }
 
 pub(super) fn caveats(profile: &Profile) -> Vec<String> {

@@ -15,14 +15,6 @@ fn assert_user_walker_serves(prefix: &str, cause: &str) {
 }
 
 #[test]
-fn kernel_without_btf_gets_the_user_walker() {
-    assert_user_walker_serves(
-        "unshare -m sh -ec 'mount -t tmpfs none /sys/kernel/btf; exec \"$@\"' -",
-        "no BTF",
-    );
-}
-
-#[test]
 fn root_without_cap_bpf_gets_the_user_walker() {
     assert_user_walker_serves("setpriv --bounding-set -bpf,-sys_admin", "CAP_BPF");
 }

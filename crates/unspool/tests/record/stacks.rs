@@ -156,3 +156,25 @@ fn rust_is_demangled_with_its_inlined_frames() {
         )],
     );
 }
+
+#[test]
+fn a_split_stack_is_walked_across_its_segments_by_both_halves_of_the_kernel_walker() {
+    let scratch = Scratch::new("$CC -fsplit-stack $SRC/split_stack.c -o app");
+    let recording = crate::harness::cross_check(&scratch, "", "./app").through("spin");
+    assert!(
+        recording
+            .through("down")
+            .count("...;deep;...;__morestack;...;__morestack;...")
+            > 0,
+        "{recording}"
+    );
+    for (frames, _) in recording.stacks() {
+        let levels = frames.iter().filter(|frame| *frame == "down").count();
+        let has = |function| frames.iter().any(|frame| frame == function);
+        assert!(
+            has("work") && (has("deep") && levels == 60 || has("shallow") && levels == 3),
+            "{frames:?}"
+        );
+    }
+    assert_eq!(recording.cut(), 0, "{recording}");
+}

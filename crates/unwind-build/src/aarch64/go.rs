@@ -22,6 +22,13 @@ impl GoCode for Aarch64 {
         load_of_curg.offset.try_into().ok()
     }
 
+    fn labels_offset(&self, setter: &[u8]) -> Option<u16> {
+        accesses(setter)
+            .filter(|access| !access.is_load && access.is_whole)
+            .filter_map(|store| store.offset.try_into().ok())
+            .find(|offset| go::LABELS_OFFSETS.contains(offset))
+    }
+
     /// A frame that has any size starts with the return address, and has the caller's x29 just
     /// below. Go keeps no other register across a call.
     fn plain_rules(&self, sizes: &FrameSizes, entered: Entered, emit: Emit<'_>) {

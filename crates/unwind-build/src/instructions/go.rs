@@ -23,10 +23,17 @@ pub(crate) fn entry(sizes: &FrameSizes) -> u64 {
 /// Takes each address where a rule starts.
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(u64, Rule);
 
+/// Where in a `g` its labels can be. The setter's only other stores are to the start of the collector's buffer, and to
+/// its own frame.
+pub(crate) const LABELS_OFFSETS: std::ops::Range<u16> = 256..512;
+
 /// What an architecture knows of Go's code.
 pub(crate) trait GoCode {
     /// The offset of `m.curg`, which differs between releases, from the code of `systemstack`.
     fn current_goroutine_offset(&self, systemstack: &[u8]) -> Option<u16>;
+
+    /// The offset of `g.labels`, from the code of the function that does nothing but set it.
+    fn labels_offset(&self, setter: &[u8]) -> Option<u16>;
 
     /// The rules of a function whose frame sizes tell the whole story.
     fn plain_rules(&self, sizes: &FrameSizes, entered: Entered, emit: Emit<'_>);

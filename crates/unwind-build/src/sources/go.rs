@@ -172,6 +172,30 @@ impl Reader<'_> {
     }
 }
 
+/// The way from a Go thread to its pprof labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GoLabelOffsets {
+    /// That of `m.curg`.
+    pub current_goroutine: u16,
+    /// That of `g.labels`.
+    pub labels: u16,
+}
+
+impl GoLabelOffsets {
+    /// Those that the code of `file` uses. `None` unless it is a Go program that can set labels.
+    pub fn of(file: &Elf) -> Option<Self> {
+        let table = FunctionTable::read(file)?;
+        let set = instruction_set(Abi::of(file.arch())?);
+        let setter = table
+            .functions()
+            .find(|function| function.name() == "runtime/pprof.runtime_setProfLabel")?;
+        Some(Self {
+            current_goroutine: current_goroutine_offset(file, &table, set)?,
+            labels: set.labels_offset(&read_code(file, &setter)?)?,
+        })
+    }
+}
+
 fn current_goroutine_offset(
     file: &Elf,
     table: &FunctionTable,

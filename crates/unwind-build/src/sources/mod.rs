@@ -3,7 +3,7 @@
 pub(crate) mod cfi;
 mod corrections;
 mod gaps;
-mod go;
+pub(crate) mod go;
 mod kind;
 mod read;
 mod sframe;

@@ -20,6 +20,13 @@ impl GoCode for X86_64 {
         with_curg.memory_displacement64().try_into().ok()
     }
 
+    fn labels_offset(&self, setter: &[u8]) -> Option<u16> {
+        decode(setter, 0)
+            .filter(|store| store.mnemonic() == Mnemonic::Mov && store.op0_kind() == OpKind::Memory)
+            .filter_map(|store| store.memory_displacement64().try_into().ok())
+            .find(|offset| go::LABELS_OFFSETS.contains(offset))
+    }
+
     fn plain_rules(&self, sizes: &FrameSizes, entered: Entered, emit: Emit<'_>) {
         for (index, &(ref addresses, size)) in sizes.iter().enumerate() {
             let step = Step {

@@ -15,5 +15,5 @@ mod table;
 
 pub use function::{Function, SourceFrame};
 pub use locate::is_go;
-pub use release::not_understood;
+pub use release::{minor_release, not_understood};
 pub use table::FunctionTable;

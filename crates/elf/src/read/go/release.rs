@@ -34,6 +34,16 @@ pub fn not_understood(file: &Elf, table: Option<&FunctionTable>) -> Option<Strin
     ))
 }
 
+/// 27 for a file that Go 1.27.3 has built.
+pub fn minor_release(file: &Elf) -> Option<u32> {
+    let version = version(file)?;
+    let (_, rest) = version.split_once("go1.")?;
+    rest.split(|letter: char| !letter.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
 /// Such as `go1.27.3`.
 fn version(file: &Elf) -> Option<String> {
     let section = file.section(".go.buildinfo")?;

@@ -14,6 +14,7 @@ use unspool_unwind::{Cut, End};
 
 use super::cross_check::CrossCheck;
 use super::intern::{IfNotReady, Interner};
+use super::labels::{GIL_HOLDER_LABEL, GIL_HOLDER_TID_LABEL, SampleLabels};
 use super::runtimes::runtimes;
 use super::sample::{Crash, Header, InternedSample, MixedSample, Purpose, Sample, WalkedSample};
 use super::stacks::{Location, Stack};
@@ -25,7 +26,7 @@ use crate::files::{Awaited, FileId, Files, SampledFile};
 use crate::heap::{Heap, HeapTotals};
 use crate::processes::{Processes, SampledThread};
 use crate::stats::Stats;
-use crate::waits::{Charge, Waits};
+use crate::waits::{Charge, SampleIds, Waits};
 
 /// A sample waits for at most this many nanoseconds. A file system may never answer, and the agent's
 /// recording never ends.
@@ -41,6 +42,8 @@ pub(crate) struct Pipeline {
     pub(crate) heap: Option<Heap>,
     /// The stacks of allocations count in `stats`, since there are no others.
     pub(crate) counts_allocations: bool,
+    /// How many values each sample has.
+    pub(crate) measures: usize,
     /// Those of the stacks that the heap has brought along from the last part.
     files_of_live_blocks: BTreeMap<FileId, SampledFile>,
     /// When the user walker last had a sample of a process with a runtime.
@@ -48,7 +51,7 @@ pub(crate) struct Pipeline {
     /// The last one.
     pub(crate) crash: Option<Crash>,
     interner: Interner,
-    label_sets: LabelSets,
+    labels: SampleLabels,
     waiting: Waiting,
     unnamed: Unnamed,
     finished: Vec<InternedSample>,
@@ -84,11 +87,12 @@ impl Pipeline {
             waits,
             heap: None,
             counts_allocations: false,
+            measures: 1,
             files_of_live_blocks: BTreeMap::new(),
             runtime_sampled_at: 0,
             crash: None,
             interner: Interner::default(),
-            label_sets: LabelSets::default(),
+            labels: SampleLabels::new(memory_limit),
             waiting: Waiting::new(memory_limit / 4),
             unnamed: Unnamed::default(),
             finished: Vec::new(),
@@ -168,9 +172,10 @@ impl Pipeline {
         self.finish_mixed(mixed, IfNotReady::Wait);
     }
 
-    fn finish_mixed(&mut self, mixed: MixedSample<'_>, if_not_ready: IfNotReady) {
+    fn finish_mixed(&mut self, mut mixed: MixedSample<'_>, if_not_ready: IfNotReady) {
         match self.interner.intern(&mixed, &self.files, if_not_ready) {
-            Ok(interned) => {
+            Ok(mut interned) => {
+                interned.labels = self.labels_of(&mut mixed);
                 self.count(&mixed, interned);
                 self.hold_or_finish(&mixed.header, interned);
             }
@@ -182,11 +187,38 @@ impl Pipeline {
         }
     }
 
+    fn labels_of(&mut self, mixed: &mut MixedSample<'_>) -> LabelSetId {
+        let found = &mut mixed.runtime_frames;
+        if let Some(own_tid) = found.gil_holder
+            && let Some(holder) = self.processes.sibling(mixed.header.thread, own_tid)
+            && holder.tid != mixed.header.tid
+            && let Some(name) = self.processes.shown_name(holder)
+        {
+            found
+                .labels
+                .insert(GIL_HOLDER_LABEL.into(), name.to_string());
+            found
+                .labels
+                .insert(GIL_HOLDER_TID_LABEL.into(), holder.tid.to_string());
+        }
+        match mixed.header.purpose {
+            Purpose::Count { .. } | Purpose::Wait(_) => {
+                self.labels.intern(std::mem::take(&mut found.labels))
+            }
+            Purpose::Waker(_) | Purpose::Crash(_) | Purpose::Allocation { .. } => LabelSetId::EMPTY,
+        }
+    }
+
     /// `None` for the stack of a wait that will not come, because the thread is exiting, and for
     /// that of an allocation that does not count.
     fn purpose_of(&mut self, cause: Cause, task: Task, time: u64) -> Option<Purpose> {
         match cause {
-            Cause::Event(value) | Cause::Dump { number: value, .. } => Some(Purpose::Count(value)),
+            Cause::Event { measure, value } => Some(Purpose::Count { measure, value }),
+            Cause::Dump { number, .. } => Some(Purpose::Count {
+                measure: 0,
+                value: number,
+            }),
+            Cause::Waking(woken) => Some(Purpose::Waker(self.waits.as_mut()?.expect_waker(woken)?)),
             Cause::Crash(signal) => Some(Purpose::Crash(signal)),
             Cause::Allocation(event) => Some(Purpose::Allocation {
                 ticket: self.heap.as_mut()?.expect(event)?,
@@ -230,7 +262,7 @@ impl Pipeline {
 
     fn count(&mut self, mixed: &MixedSample<'_>, interned: InternedSample) {
         match interned.purpose {
-            Purpose::Crash(_) => return,
+            Purpose::Crash(_) | Purpose::Waker(_) => return,
             Purpose::Allocation { .. } if !self.counts_allocations => return,
             _ => {}
         }
@@ -267,18 +299,33 @@ impl Pipeline {
             thread,
             purpose,
             stack,
+            labels,
         } in self.finished.drain(..)
         {
             match (purpose, &mut self.waits) {
-                (Purpose::Count(value), _) => sink(Sample {
-                    time,
-                    thread,
-                    stack,
-                    labels: LabelSetId::EMPTY,
-                    values: Values::one(value),
-                }),
-                (Purpose::Wait(ticket), Some(waits)) => waits.resolve(ticket, thread, stack),
-                (Purpose::Wait(_), None) => {}
+                (Purpose::Count { measure, value }, _) => {
+                    let mut values = Values::zeros(self.measures);
+                    values[measure] = value;
+                    sink(Sample {
+                        time,
+                        thread,
+                        stack,
+                        labels,
+                        values,
+                        waker_stack: None,
+                    });
+                }
+                (Purpose::Wait(ticket) | Purpose::Waker(ticket), Some(waits)) => {
+                    waits.resolve(
+                        ticket,
+                        SampleIds {
+                            thread,
+                            stack,
+                            labels,
+                        },
+                    );
+                }
+                (Purpose::Wait(_) | Purpose::Waker(_), None) => {}
                 (Purpose::Allocation { ticket, .. }, _) => {
                     if let Some(heap) = &mut self.heap {
                         heap.resolve(ticket, thread, stack);
@@ -294,24 +341,22 @@ impl Pipeline {
             }
         }
         self.settle_heap();
-        if let Some(waits) = &mut self.waits
-            && !waits.charges.is_empty()
+        let Some(waits) = &mut self.waits else { return };
+        for Charge {
+            ids,
+            phase,
+            span,
+            waker_stack,
+        } in waits.charges.drain(..)
         {
-            let labels = self.label_sets.intern_waiting();
-            for Charge {
-                thread,
-                stack,
-                span,
-            } in waits.charges.drain(..)
-            {
-                sink(Sample {
-                    time: span.start,
-                    thread,
-                    stack,
-                    labels,
-                    values: Values::one(span.length),
-                });
-            }
+            sink(Sample {
+                time: span.start,
+                thread: ids.thread,
+                stack: ids.stack,
+                labels: self.labels.of_wait(ids.labels, phase),
+                values: Values::one(span.length),
+                waker_stack,
+            });
         }
     }
 }

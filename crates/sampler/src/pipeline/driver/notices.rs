@@ -3,9 +3,11 @@
 use super::Pipeline;
 use crate::events::raw::Notice;
 use crate::pipeline::stacks::Stack;
-use crate::waits::{Charge, Stopped, read_stopped};
+use crate::waits::{SampleIds, Stopped, Waker, read_stopped};
 use unspool_linux::bpf::Program;
-use unspool_linux::perf::{self, Change};
+use unspool_linux::bpf::layout::{WAKE_BY_NETWORK, WAKE_BY_THREAD, WAKE_BY_TIMER, Wake};
+use unspool_linux::perf::{self, Change, Task};
+use unspool_profile::LabelSetId;
 use unspool_unwind::{Cut, End};
 
 impl Pipeline {
@@ -31,6 +33,36 @@ impl Pipeline {
             Notice::Heap(message) => self.take_message(&message),
             _ => {}
         }
+    }
+
+    /// Takes the record of a wake-up, before the stack that may come with it.
+    pub(crate) fn take_wake(&mut self, wake: &Wake) {
+        let Some(waits) = &mut self.waits else { return };
+        let without_thread = |name: &str| Waker {
+            name: name.into(),
+            tid: 0,
+        };
+        let waker = match wake.source {
+            WAKE_BY_THREAD => {
+                let Wake { pid, tid, .. } = *wake;
+                let name = self
+                    .processes
+                    .shown_name(Task { pid, tid })
+                    .unwrap_or_else(|| {
+                        let name = wake
+                            .name
+                            .split(|&byte| byte == 0)
+                            .next()
+                            .unwrap_or_default();
+                        String::from_utf8_lossy(name).into()
+                    });
+                Waker { name, tid }
+            }
+            WAKE_BY_TIMER => without_thread("[timer]"),
+            WAKE_BY_NETWORK => without_thread("[network]"),
+            _ => without_thread("[interrupt]"),
+        };
+        waits.woken(wake.woken_tid, wake.time, waker);
     }
 
     /// Takes the stacks of some threads that are in a wait without one, and says of how many.
@@ -73,7 +105,7 @@ impl Pipeline {
 
     fn charge_waits_without_stack(&mut self) {
         let Some(waits) = &mut self.waits else { return };
-        while let Some((task, span)) = waits.without_stack.pop() {
+        while let Some((task, part)) = waits.without_stack.pop() {
             if let Some(sampled) = self.processes.sampled(task, &mut self.files) {
                 let none = Stack {
                     frames: Vec::new(),
@@ -81,11 +113,12 @@ impl Pipeline {
                     inferred: false,
                 };
                 let stack = self.interner.stacks.stack_id(none);
-                waits.charges.push(Charge {
+                let ids = SampleIds {
                     thread: sampled.thread,
                     stack,
-                    span,
-                });
+                    labels: LabelSetId::EMPTY,
+                };
+                waits.charge_to(ids, part);
             }
         }
         self.stats.waits = waits.count;

@@ -64,13 +64,19 @@ impl Pipeline {
 
     /// Takes what the ids in the samples that have been given out stand for, and starts them anew.
     pub(crate) fn take_part(&mut self, now: u64) -> Part {
+        let dropped = std::mem::take(&mut self.labels.dropped);
+        if dropped > 0 {
+            self.interner.names.note(&format!(
+                "{dropped} samples have lost their labels, for there were too many different ones; raise --memory-limit"
+            ));
+        }
         self.interner.stacks.report_use(&self.files);
         let next = self.interner.successor();
         let ended = std::mem::replace(&mut self.interner, next);
         let mut part = Part {
             threads: self.processes.take_sampled_threads(now),
             stacks: ended.stacks.stacks,
-            label_sets: std::mem::take(&mut self.label_sets),
+            label_sets: self.labels.take(),
             locations: ended.stacks.locations,
             names: ended.names.by_id(),
             files: self.files.share_sampled(),

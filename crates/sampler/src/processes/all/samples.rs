@@ -2,6 +2,8 @@
 
 use super::{Processes, Sampled, SampledThread};
 use crate::files::Files;
+use crate::processes::process::ThreadState;
+use crate::processes::runtimes::SharedRuntimes;
 use crate::processes::space::AddressSpace;
 use std::rc::Rc;
 use unspool_linux::bpf::RuntimeMessage;
@@ -38,12 +40,12 @@ impl Processes {
             );
         }
         let state = process.threads.get_mut(&task.tid)?;
-        if state.ask_name(task.tid, &process.mappings.runtimes)
-            && let Some(id) = state.id
-        {
-            self.sampled_threads[id.0 as usize].thread.name = state.shown_name().to_string();
-        }
-        let name = state.shown_name().clone();
+        let name = current_name(
+            task.tid,
+            state,
+            &process.mappings.runtimes,
+            &mut self.sampled_threads,
+        );
         let thread = *state.id.get_or_insert_with(|| {
             self.sampled_threads.push(SampledThread {
                 thread: Thread {
@@ -60,6 +62,30 @@ impl Processes {
             space: process.mappings.space.clone(),
             runtimes: process.mappings.runtimes.clone(),
         })
+    }
+
+    /// The name that the samples of `task` get, if it is followed.
+    pub(crate) fn shown_name(&mut self, task: Task) -> Option<Rc<str>> {
+        let process = self.by_pid.get_mut(&task.pid)?;
+        let state = process.threads.get_mut(&task.tid)?;
+        Some(current_name(
+            task.tid,
+            state,
+            &process.mappings.runtimes,
+            &mut self.sampled_threads,
+        ))
+    }
+
+    /// The thread in the process of `thread` that has `own_tid` in its own pid namespace.
+    pub(crate) fn sibling(&mut self, thread: ThreadId, own_tid: u32) -> Option<Task> {
+        let pid = self.sampled_threads[thread.index()].thread.pid;
+        for (&tid, state) in &mut self.by_pid.get_mut(&pid)?.threads {
+            let in_own_namespace = || procfs::status_numbers(tid, "NSpid").pop().unwrap_or(tid);
+            if *state.own_tid.get_or_insert_with(in_own_namespace) == own_tid {
+                return Some(Task { pid, tid });
+            }
+        }
+        None
     }
 
     /// The mappings for a sample that the user walker is to finish, and whose leaf is at `pc`. `None`
@@ -155,4 +181,19 @@ impl Processes {
             }
         }
     }
+}
+
+/// A name that the thread's runtime has only now given also goes to its samples so far.
+fn current_name(
+    tid: u32,
+    state: &mut ThreadState,
+    runtimes: &SharedRuntimes,
+    sampled: &mut [SampledThread],
+) -> Rc<str> {
+    if state.ask_name(tid, runtimes)
+        && let Some(id) = state.id
+    {
+        sampled[id.index()].thread.name = state.shown_name().to_string();
+    }
+    state.shown_name().clone()
 }

@@ -44,10 +44,10 @@ pub(crate) struct Arguments {
     wall: bool,
     #[command(flatten)]
     heap: heap::Arguments,
-    /// Record page-faults, a hardware counter such as cycles or cache-misses, or the calls of
-    /// uprobe:FILE:SYMBOL
+    /// Record page-faults, cpu-clock, a hardware counter such as cycles, uprobe:FILE:SYMBOL,
+    /// usdt:FILE:PROVIDER:NAME, tracepoint:GROUP:NAME or kprobe:FUNCTION [repeatable]
     #[arg(short, long)]
-    event: Option<String>,
+    event: Vec<String>,
     /// Take one event in this many [default: every one, but for hardware counters]
     #[arg(
         short = 'c',
@@ -86,22 +86,32 @@ impl Arguments {
 
     pub(super) fn options(&self) -> Result<Options> {
         anyhow::ensure!(
-            self.period.is_none() || self.event.is_some(),
+            self.period.is_none() || !self.event.is_empty(),
             "--period applies only to --event; for --heap there is --heap-interval"
         );
         let frequency = self.frequency.unwrap_or(Options::default().frequency);
         let mut options = self.sampling.options(frequency, &self.naming.debug_folders);
         options.cross_check = self.cross_check;
         options.names_files = !self.no_symbols;
-        options.trigger = match &self.event {
-            Some(text) => event::parse(text, self.period, &self.naming, &self.sampling)?,
-            None if self.off_cpu => Trigger::OffCpu,
-            None if self.wall => Trigger::Wall,
-            None if self.heap.heap => Trigger::Heap,
-            None => Trigger::Cpu,
+        options.trigger = if !self.event.is_empty() {
+            let parser = event::Parser {
+                period: self.period,
+                clock_period: options.period(),
+                naming: &self.naming,
+                sampling: &self.sampling,
+            };
+            Trigger::Events(parser.parse_all(&self.event)?)
+        } else if self.off_cpu {
+            Trigger::OffCpu
+        } else if self.wall {
+            Trigger::Wall
+        } else if self.heap.heap {
+            Trigger::Heap
+        } else {
+            Trigger::Cpu
         };
         options.heap = self.heap.options(&self.sampling.command())?;
-        if self.frequency.is_some() && self.event.is_some() {
+        if self.frequency.is_some() && !self.event.is_empty() && !options.has_clock() {
             terminal::note("-F does not apply to --event; --period takes one event in so many");
         } else if self.frequency.is_some() && self.off_cpu {
             terminal::note("-F does not apply to --off-cpu, which measures every wait");

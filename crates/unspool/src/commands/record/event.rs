@@ -1,103 +1,137 @@
-//! What `--event` names: one of the kernel's counters, or the calls of a function.
+//! What `--event` names: a counter, a probe in a program, or a tracepoint or a function of the kernel's.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::ffi::CString;
+use std::io::{self, ErrorKind};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use unspool_elf::{Elf, Source};
-use unspool_linux::perf::{Counter, Trigger};
-use unspool_symbols::find_function;
+use unspool_linux::bpf::layout::MAX_EVENTS;
+use unspool_linux::perf::tracefs::Tracepoints;
+use unspool_linux::perf::{Counted, Counter, Source};
+use unspool_linux::target::suggest;
 
+use super::probe;
 use crate::flags::{naming, sampling};
 
-pub(super) fn parse(
-    text: &str,
-    period: Option<u64>,
-    naming: &naming::Arguments,
-    sampling: &sampling::Arguments,
-) -> Result<Trigger> {
-    if let Some(place) = text.strip_prefix("uprobe:") {
-        let (path, symbol) = split_place(place, sampling)?;
-        return uprobe(&path, symbol, period.unwrap_or(1), naming)
-            .with_context(|| format!("cannot probe {symbol} in {}", path.display()));
-    }
-    let Some(counter) = Counter::ALL
-        .into_iter()
-        .find(|counter| counter.name == text)
-    else {
-        let names = Counter::ALL.map(|counter| counter.name).join(", ");
-        bail!("there is no event called {text}; use {names} or uprobe:FILE:SYMBOL");
-    };
-    Ok(Trigger::Counter {
-        counter,
-        period: period.unwrap_or(counter.usual_period),
-    })
+const CLOCK: &str = "cpu-clock";
+const OTHER_FORMS: &str =
+    "uprobe:FILE:SYMBOL, usdt:FILE:PROVIDER:NAME, tracepoint:GROUP:NAME or kprobe:FUNCTION";
+
+pub(super) struct Parser<'a> {
+    /// That of `--period`.
+    pub(super) period: Option<u64>,
+    /// The nanoseconds between samples of CPU time.
+    pub(super) clock_period: u64,
+    pub(super) naming: &'a naming::Arguments,
+    pub(super) sampling: &'a sampling::Arguments,
 }
 
-/// The file and the symbol of `FILE:SYMBOL`. Both can have colons, so it is split at the first
-/// colon that has a file before it.
-fn split_place<'a>(place: &'a str, sampling: &sampling::Arguments) -> Result<(PathBuf, &'a str)> {
-    let shortest_name = match place.split_once(':') {
-        Some((file, symbol)) if !file.is_empty() && !symbol.is_empty() => file,
-        _ => bail!("cannot probe uprobe:{place}: write it like uprobe:./app:parse"),
-    };
-    for (colon, _) in place.match_indices(':') {
-        if let Some(path) = locate(&place[..colon], sampling) {
-            return Ok((path, &place[colon + 1..]));
+impl Parser<'_> {
+    /// Each measure is called as its event was typed, but that of a uprobe alone is `calls`.
+    pub(super) fn parse_all(&self, texts: &[String]) -> Result<Vec<Counted>> {
+        ensure!(
+            texts.len() <= MAX_EVENTS,
+            "one recording can have at most {MAX_EVENTS} events"
+        );
+        let mut events = Vec::new();
+        for (index, text) in texts.iter().enumerate() {
+            ensure!(
+                !texts[..index].contains(text),
+                "the event {text} is given twice"
+            );
+            let (source, period) = self.parse(text)?;
+            let is_lone_uprobe = texts.len() == 1 && text.starts_with("uprobe:");
+            events.push(Counted {
+                name: if is_lone_uprobe {
+                    "calls".into()
+                } else {
+                    text.clone()
+                },
+                source,
+                period,
+            });
         }
+        Ok(events)
     }
-    bail!("cannot probe {shortest_name}: no such file, command or library")
-}
 
-fn uprobe(path: &Path, symbol: &str, period: u64, naming: &naming::Arguments) -> Result<Trigger> {
-    // The symbol is looked up through the descriptor that the kernel gets, so both have one file.
-    let file = Source::open_regular(path)?;
-    let elf = Elf::open(&unspool_elf::path_of(&file))?;
-    ensure!(
-        elf.arch().name() == env::consts::ARCH,
-        "it is for another architecture"
-    );
-    let address = find_function(&elf, &path.canonicalize()?, symbol, &naming.options())
-        .map_err(|cause| anyhow!(cause))?;
-    let offset = elf
-        .offset_of(address)
-        .context("it has none of that function's code")?;
-    Ok(Trigger::Call {
-        file: file.into(),
-        offset,
-        period,
-    })
-}
-
-/// A path, a command, or a library such as `libc.so.6` or just `libc`.
-fn locate(name: &str, sampling: &sampling::Arguments) -> Option<PathBuf> {
-    let path = Path::new(name);
-    if path.is_file() || name.contains('/') {
-        return if path.exists() {
-            Some(path.into())
-        } else {
-            None
+    fn parse(&self, text: &str) -> Result<(Source, u64)> {
+        if text == CLOCK {
+            return Ok((Source::Clock, self.clock_period));
+        }
+        if let Some(counter) = Counter::ALL
+            .into_iter()
+            .find(|counter| counter.name == text)
+        {
+            return Ok((
+                Source::Counter(counter),
+                self.period.unwrap_or(counter.usual_period),
+            ));
+        }
+        let source = match text.split_once(':') {
+            Some(("uprobe", place)) => probe::function(place, self.naming, self.sampling)?,
+            Some(("usdt", place)) => probe::usdt(place, self.sampling)?,
+            Some(("tracepoint", name)) => {
+                tracepoint(name).with_context(|| format!("cannot record {text}"))?
+            }
+            Some(("kprobe", function)) => {
+                kprobe(function).with_context(|| format!("cannot record {text}"))?
+            }
+            // This is how perf has them.
+            Some(_) if tracepoint(text).is_ok() => {
+                bail!("there is no event called {text}; write tracepoint:{text}")
+            }
+            _ => {
+                let counters = Counter::ALL.map(|counter| counter.name).join(", ");
+                bail!("there is no event called {text}; use {CLOCK}, {counters}, {OTHER_FORMS}");
+            }
         };
+        Ok((source, self.period.unwrap_or(1)))
     }
-    let mut library_folders = sampling.search_path("LD_LIBRARY_PATH");
-    library_folders.push(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into());
-    library_folders.extend(["/usr/lib64", "/usr/lib", "/lib"].map(PathBuf::from));
-
-    for folder in sampling.search_path("PATH").iter().chain(&library_folders) {
-        let path = folder.join(name);
-        if path.is_file() {
-            return Some(path);
-        }
-    }
-    library_folders
-        .iter()
-        .find_map(|folder| versioned_library(folder, name))
 }
 
-/// The first `NAME.so.*` in `folder`.
-fn versioned_library(folder: &Path, name: &str) -> Option<PathBuf> {
-    let prefix = format!("{name}.so.");
-    let entries = folder.read_dir().ok()?.flatten();
-    let versions = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
-    versions.map(|entry| entry.path()).min()
+fn tracepoint(full_name: &str) -> Result<Source> {
+    let explain = |error: io::Error| match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("the list of tracepoints is for root; run with sudo")
+        }
+        _ => anyhow!("cannot read tracefs: {error}"),
+    };
+    let tracepoints = Tracepoints::open().map_err(explain)?;
+    let (group, name) = full_name.split_once(':').unwrap_or(("", full_name));
+    match tracepoints.id(group, name) {
+        Ok(id) => Ok(Source::Tracepoint {
+            id,
+            is_at_call_entry: name.starts_with("sys_enter"),
+        }),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(explain(error)),
+        Err(_) => {
+            let near = suggest(full_name, tracepoints.all().iter().map(String::as_str));
+            let advice = near.unwrap_or("write it like tracepoint:syscalls:sys_enter_write".into());
+            bail!("the kernel has no such tracepoint; {advice}")
+        }
+    }
+}
+
+fn kprobe(function: &str) -> Result<Source> {
+    // Each line is an address, a letter that is `t` for code, and a name.
+    let symbols =
+        std::fs::read_to_string("/proc/kallsyms").context("cannot read /proc/kallsyms")?;
+    let mut functions = Vec::new();
+    for line in symbols.lines() {
+        let mut fields = line.split_whitespace().skip(1);
+        if let (Some("t" | "T" | "w" | "W"), Some(name)) = (fields.next(), fields.next()) {
+            functions.push(name);
+        }
+    }
+    match functions.iter().filter(|&&name| name == function).count() {
+        0 => {
+            let near = suggest(function, functions.into_iter());
+            bail!(
+                "the kernel has no such function; {}",
+                near.unwrap_or("it may have been inlined".into())
+            )
+        }
+        // The kernel reads the name whenever an event is opened, as for a CPU that comes online.
+        1 => Ok(Source::Kprobe(Box::leak(CString::new(function)?.into()))),
+        count => bail!("the kernel has {count} functions of that name"),
+    }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod delay;
 mod event;
+mod probe;
 mod summary;
 
 pub(super) use arguments::Arguments;

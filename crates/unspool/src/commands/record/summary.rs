@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::json;
-use unspool_profile::{Profile, counted, grouped};
+use unspool_profile::{MeasureId, Profile, counted, grouped};
 use unspool_sampler::{HeapStats, Stats};
 use unspool_session::Crash;
 
@@ -13,19 +13,22 @@ use crate::launch::exit_status::signal_name;
 use crate::output::report::{cuts, function_table};
 use crate::output::table::{share, width_of};
 use crate::output::terminal::{note, say};
-use crate::output::{heap, stack};
+use crate::output::{heap, stack, waits};
 
 /// Any program waits for a few milliseconds as it starts, so a shorter recording than this does not
 /// show that its target mostly waits.
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 /// How many functions are listed.
 const HOTTEST: usize = 8;
-/// How many are for each of the two moments of a heap.
+/// How many are for each of several events, and of the two moments of a heap.
 const HOLDERS: usize = 5;
 /// How many lines of the stack of a crash are.
 const CRASH_LINES: usize = 40;
 
 pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Arguments) {
+    if stats.heap.is_none() && profile.measures.len() > 1 {
+        return print_events(profile, stats);
+    }
     let measure = profile.measure();
     // What the shares of complete and cut stacks are of. Waits and events count by their values.
     let whole = if measure.is_samples() {
@@ -35,7 +38,12 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
     };
     let cuts = cuts(profile);
     let complete = whole - cuts.iter().map(|&(_, count)| count).sum::<u64>();
-    note(headline(profile, stats, &share(complete, whole)));
+    note(headline(
+        &amount_in_words(profile, stats),
+        profile,
+        stats,
+        &share(complete, whole),
+    ));
     for (reason, count) in cuts {
         let amount = if measure.seconds().is_some() || measure.is_of_heap() {
             profile.amount(count as f64)
@@ -58,11 +66,47 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
         if let Some(hint) = idleness(profile, stats, sampling) {
             note(hint);
         }
-    } else if measure.unit == "count" && 100 * stats.lost > stats.samples {
-        note("the events came faster than their stacks could be taken; raise --period");
+    } else if measure.unit == "count" {
+        note_lost_events(stats);
+    } else if let Some(shares) = waits::shares(profile) {
+        note(format_args!(
+            "waiting: {shares}; `unspool report` shows for whom"
+        ));
     }
 
     print_hottest(profile, HOTTEST);
+}
+
+fn note_lost_events(stats: &Stats) {
+    if 100 * stats.lost > stats.samples {
+        note("the events came faster than their stacks could be taken; raise --period");
+    }
+}
+
+/// For several events. Their values have nothing in common, so the shares of complete and cut are of stacks.
+fn print_events(profile: &Profile, stats: &Stats) {
+    let with_stack = stats.samples - stats.no_user_stack;
+    let what = counted(stats.samples, "sample");
+    note(headline(
+        &what,
+        profile,
+        stats,
+        &share(stats.complete, with_stack),
+    ));
+    for (reason, &count) in &stats.truncated {
+        note(format_args!(
+            "{} cut ({}): {reason}",
+            grouped(count),
+            share(count, with_stack)
+        ));
+    }
+    note_lost_events(stats);
+    let mut profile = profile.clone();
+    for index in 0..profile.measures.len() as u32 {
+        profile.choose_measure(MeasureId(index));
+        note(amount_in_words(&profile, stats));
+        print_hottest(&profile, HOLDERS);
+    }
 }
 
 /// The totals, and who holds the memory at the peak and at the end.
@@ -128,20 +172,32 @@ pub(super) fn print_crash(profile: &Profile, crash: &Crash) {
     }
 }
 
-/// `1,994 samples in 2.00 s, 100.0% of stacks complete, 99.8% walked in the kernel`
-fn headline(profile: &Profile, stats: &Stats, complete_share: &str) -> String {
+/// `1,994 samples`, or `400 page-faults`
+fn amount_in_words(profile: &Profile, stats: &Stats) -> String {
     let measure = profile.measure();
-    let what = if measure.is_samples() {
+    let name = &measure.name;
+    if measure.is_samples() {
         counted(stats.samples, "sample")
     } else if measure.is_of_heap() {
         counted(stats.samples, "sampled allocation")
     } else if let Some(unit) = measure.seconds() {
         let seconds = profile.total() as f64 * unit;
-        let waits = counted(stats.waits, "wait");
-        format!("{seconds:.3} s of {} time, with {waits},", measure.name)
+        match stats.waits {
+            0 => format!("{seconds:.3} s of {name} time"),
+            waits => format!(
+                "{seconds:.3} s of {name} time, with {},",
+                counted(waits, "wait")
+            ),
+        }
+    } else if name.contains(':') {
+        format!("{} of {name}", counted(profile.total(), "hit"))
     } else {
-        format!("{} {}", grouped(profile.total()), measure.name)
-    };
+        format!("{} {name}", grouped(profile.total()))
+    }
+}
+
+/// `1,994 samples in 2.00 s, 100.0% of stacks complete, 99.8% walked in the kernel`
+fn headline(what: &str, profile: &Profile, stats: &Stats, complete_share: &str) -> String {
     let mut line = format!("{what} in {:.2} s", profile.duration.as_secs_f64());
 
     let with_stack = stats.samples - stats.no_user_stack;

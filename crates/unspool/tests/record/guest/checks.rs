@@ -1,11 +1,14 @@
 //! Judges what `programs/guest/run.sh` has left.
 
+use unspool_profile::MeasureId;
+
 use super::capabilities::assert_cap_sys_admin_is_confined;
 use super::cases::{Case, TIMER_STACKS};
 use super::machine::Outputs;
 use crate::harness::programs::{CHAIN_FOLDED, CHAIN_STACKS};
 use crate::harness::{Bounds, Timings, assert_in_order, folded, spends};
 use crate::heap::truth;
+use crate::{labels, wakers};
 
 /// Linux gives up at a million.
 const MOST_VERIFIED_INSTRUCTIONS: u64 = 500_000;
@@ -23,6 +26,9 @@ pub(super) const CHECKS: &[fn(&Outputs)] = &[
     waits_have_their_lengths,
     a_wait_that_outlasts_the_recording_has_all_of_its_time,
     a_uprobe_counts_every_call,
+    waits_have_their_wakers,
+    kprobes_and_tracepoints_count_every_call,
+    labels_are_read_without_btf,
     dumps_and_crashes_have_their_stacks,
     the_heap_has_every_allocation,
     a_cpu_that_comes_online_is_sampled,
@@ -108,6 +114,32 @@ fn a_uprobe_counts_every_call(out: &Outputs) {
     let often = calls.count("START;main;often;probed");
     assert!(often <= 500 && often + calls.cut() >= 500, "{calls}");
     assert!(calls.cut() < 250, "{calls}");
+}
+
+fn waits_have_their_wakers(out: &Outputs) {
+    wakers::assert_wakers(&out.recording("wakers"));
+}
+
+fn kprobes_and_tracepoints_count_every_call(out: &Outputs) {
+    for name in ["kprobe", "copied_kprobe"] {
+        let sleeps = out.recording(name);
+        assert_eq!(
+            sleeps.count("START;main;nap;...;do_nanosleep_[k]"),
+            1,
+            "{sleeps}"
+        );
+        assert_eq!(sleeps.samples(), 3, "{sleeps}");
+    }
+    assert_eq!(out.recording("kprobe").profile.total_of(MeasureId(1)), 3);
+}
+
+fn labels_are_read_without_btf(out: &Outputs) {
+    let recording = out.recording("labels");
+    labels::assert_contexts(&recording);
+    recording.assert_labels("main.one", "route=/cart");
+    recording
+        .through("reader")
+        .assert_stacks(&[spends(100, "START;main;reader;...")]);
 }
 
 fn the_heap_has_every_allocation(out: &Outputs) {

@@ -5,6 +5,7 @@ mod backend;
 mod cgroup;
 pub(crate) mod folded;
 mod job;
+mod labels;
 mod patience;
 mod pattern;
 pub(crate) mod programs;

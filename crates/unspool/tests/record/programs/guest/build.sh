@@ -34,6 +34,10 @@ python_build() {
 build_tools() {
     $CC $SRC/waits.c -o waits
     $CC -DCALLS=500 $SRC/events.c -o events
+    $CC $SRC/wakers.c -o wakers
+    $CC -shared -fPIC $SRC/labels/context.c -o sdk.so
+    $CC $SRC/labels/requests.c -o requests
+    go_build_folder $SRC/labels/go $PWD/labelled
     $CC $SRC/guest/as_user.c -o as_user
     $CXX -pthread $SRC/library/crashes.cc -o dying
     $CC -fno-builtin $SRC/heap/entry_points.c -o entry_points

@@ -49,6 +49,22 @@ waits_and_calls() {
     kill $!
 }
 
+wakers() {
+    ip link set lo up
+    record wakers --walker kernel --off-cpu -- ./wakers >/dev/null
+}
+
+kernel_events() {
+    record kprobe --walker kernel -e kprobe:do_nanosleep -e tracepoint:syscalls:sys_enter_clock_nanosleep -- ./wakers >/dev/null
+    record copied_kprobe --walker user -e kprobe:do_nanosleep -- ./wakers >/dev/null
+}
+
+labels_without_btf() {
+    mount -t tmpfs none /sys/kernel/btf
+    record labels --walker kernel -- sh -ec './requests ./sdk.so; ./labelled; ./syscall'
+    umount /sys/kernel/btf
+}
+
 crashes() {
     record crash --walker kernel -- ./dying null-call
     ./as_user ./unspool dump -- ./dying thread-overflow 2>out/overflow.log || true
@@ -141,6 +157,9 @@ hidden_kernel_names() {
 
 known_stacks
 waits_and_calls
+wakers
+kernel_events
+labels_without_btf
 crashes
 heap
 ./unspool doctor >out/doctor.log 2>&1 || true
