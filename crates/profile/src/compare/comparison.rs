@@ -12,7 +12,8 @@ use crate::{Baseline, Error, Profile};
 #[non_exhaustive]
 pub struct Comparison {
     /// The later profile, with the earlier one as its baseline. It has one measure and one thread,
-    /// no label but `state`, and no timeline or line numbers.
+    /// and no timeline or line numbers. Its samples have `state`, and each label of which both sides
+    /// have some value.
     pub profile: Profile,
     /// What was asked for, or [`Normalization::Total`] if a side lacks a duration or a period that
     /// that needs.

@@ -2,12 +2,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::labels::SharedLabels;
 use super::names::name_in_any_build;
 use crate::display::{Caption, Kind, bare_root, file_name, functions_in};
 use crate::model::push;
 use crate::{
-    Code, Frame, FrameId, Function, LabelSetId, Line, Mapping, MappingId, Profile, Sample, Stack,
-    StackId, Thread, ThreadId,
+    Code, Frame, FrameId, Function, Line, Mapping, MappingId, Profile, Sample, Stack, StackId,
+    Thread, ThreadId,
 };
 
 /// Threads are merged into this one, since programs are often renamed between builds.
@@ -20,6 +21,7 @@ pub(super) struct Merger<'a> {
     pub(super) nameless: FxHashSet<FrameId>,
     /// For the build id of each file that both sides have, its path on the later side.
     shared_builds: FxHashMap<&'a str, &'a str>,
+    shared_labels: SharedLabels<'a>,
     /// By path.
     mappings: FxHashMap<&'a str, MappingId>,
     frames: FxHashMap<Function, FrameId>,
@@ -67,6 +69,7 @@ impl<'a> Merger<'a> {
             },
             nameless: FxHashSet::default(),
             shared_builds,
+            shared_labels: SharedLabels::new(before, after),
             mappings: FxHashMap::default(),
             frames: FxHashMap::default(),
             stacks: FxHashMap::default(),
@@ -83,18 +86,19 @@ impl<'a> Merger<'a> {
             new_indices: vec![0; side.samples.len()],
         };
         let mut known = FxHashMap::default();
+        let mut label_sets = FxHashMap::default();
         for (index, sample) in side.samples.iter().enumerate() {
             let value = side.value(sample);
             if value == 0 {
                 continue;
             }
             let stack = self.stack_of(side, sample, &functions_by_frame);
-            // No output of a comparison can show any other label.
-            let labels = if side.is_waiting(sample) {
-                self.profile.label_sets.intern_waiting()
-            } else {
-                LabelSetId::EMPTY
+            let add_labels = || {
+                let labels = self.shared_labels.of(side, sample);
+                self.profile.label_sets.intern(labels)
             };
+            let key = (sample.thread, sample.labels);
+            let labels = *label_sets.entry(key).or_insert_with(add_labels);
             let new_index = *known.entry((stack, labels)).or_insert(merged.samples.len());
             if let Some(sum) = merged.samples.get_mut(new_index) {
                 sum.values[0] += value;

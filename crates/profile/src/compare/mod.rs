@@ -3,6 +3,7 @@
 mod changes;
 mod comparison;
 mod cost;
+mod labels;
 mod merge;
 mod names;
 mod noise;
