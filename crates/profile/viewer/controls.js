@@ -1,17 +1,18 @@
 /* global NONE, element, formatShare, memoize */
-/* exported Controls */
+/* exported Controls, fillLabelMenu */
 "use strict";
 
-/** A menu lists only the busiest, since browsers are slow with a long one. */
+/** A menu lists no more, since browsers are slow with a long one. */
 const MOST_OPTIONS = 1000;
 
 /** @typedef {{value: number, text: string, count: number}} Choice */
 
-/** The toolbar: views, search and filters. */
+/** The toolbar: views, search, filters and grouping. */
 class Controls {
   #model;
   #search = /** @type {HTMLInputElement} */ (element("search"));
   #fillMenus = memoize(this.#fill.bind(this));
+  #showGroup = memoize(this.#fillGroupMenu.bind(this));
 
   /**
    * @param {Store} store
@@ -23,7 +24,12 @@ class Controls {
     for (const button of element("measure").querySelectorAll("button")) {
       button.hidden = !model.data.heap.some((view) => view.measure.name === button.value);
     }
-    element("activity").hidden = !(model.waiting.includes(0) && model.waiting.includes(1));
+    element("activity").hidden = model.activities.length < 2;
+    for (const button of element("activity").querySelectorAll("button")) {
+      button.hidden = button.value !== "all" && !model.activities.includes(button.value);
+    }
+    element("group").hidden = model.labels.size === 0;
+    element("fold").hidden = !model.canFold;
     element("widths").hidden = !model.isComparison;
 
     for (const button of stateButtons()) {
@@ -34,6 +40,10 @@ class Controls {
     const threadMenu = menu("thread");
     processMenu.addEventListener("change", () => store.update({ pid: Number(processMenu.value), thread: NONE }));
     threadMenu.addEventListener("change", () => store.update({ thread: Number(threadMenu.value) }));
+    menu("group").addEventListener("change", () => store.update({ group: menu("group").value }));
+    element("fold").addEventListener("click", () => {
+      store.update({ runtime: store.state.runtime === "folded" ? "shown" : "folded" });
+    });
   }
 
   /** @param {State} state */
@@ -43,6 +53,18 @@ class Controls {
     }
     if (this.#search.value !== state.search) this.#search.value = state.search;
     this.#fillMenus(this.#model.after, state.pid, state.thread);
+    this.#showGroup(state.group);
+    element("fold").ariaPressed = String(state.runtime === "folded");
+  }
+
+  /** @param {string} group */
+  #fillGroupMenu(group) {
+    const select = menu("group");
+    fillLabelMenu(select, this.#model, group);
+    for (const option of select.options) option.text = `By ${option.value}`;
+    select.prepend(new Option("No grouping", ""));
+    select.value = group;
+    select.classList.toggle("active", group !== "");
   }
 
   /**
@@ -82,6 +104,17 @@ function fillMenu(select, all, choices, chosen, whole) {
   select.replaceChildren(new Option(all, String(NONE)), ...options);
   select.value = String(chosen);
   select.classList.toggle("active", chosen !== NONE);
+}
+
+/**
+ * @param {HTMLSelectElement} select
+ * @param {Model} model
+ * @param {string} chosen
+ */
+function fillLabelMenu(select, model, chosen) {
+  const names = [...model.labels.keys()].filter((name, at) => at < MOST_OPTIONS || name === chosen);
+  select.replaceChildren(...names.map((name) => new Option(name, name)));
+  select.value = chosen;
 }
 
 /** The buttons whose name is a field of the state. */

@@ -1,8 +1,8 @@
 /* global NONE */
-/* exported Costs, Neighbours */
+/* exported Costs, Neighbours, heaviestValues, tallyValues */
 "use strict";
 
-/** Costs by function or by line. A sample counts once for a key, however deep the recursion. */
+/** Costs by function, by line or by a label's value. A sample counts once for a key, however deep the recursion. */
 class Tally {
   #weights;
   #lastSample;
@@ -97,13 +97,39 @@ class Neighbours {
     this.callers = new Tally(weights, data.functions.length);
     this.callees = new Tally(weights, data.functions.length);
     this.lines = new Tally(weights, data.lines.length);
+    /** @type {number[]} Those that have the function. */
+    this.samples = [];
     for (const sample of weights.samples) {
       for (let at = start[sample], last = end[sample] - 1; at <= last; at++) {
         if (siteFunction[steps[at]] !== fn) continue;
+        if (this.samples.at(-1) !== sample) this.samples.push(sample);
         this.lines.add(siteLine[steps[at]], sample);
         if (at > start[sample]) this.callers.add(siteFunction[steps[at - 1]], sample);
         if (at < last) this.callees.add(siteFunction[steps[at + 1]], sample);
       }
     }
   }
+}
+
+/**
+ * The cost of some samples by their values of a label.
+ * @param {Weights} weights
+ * @param {Label} label
+ * @param {Iterable<number>} samples
+ */
+function tallyValues(weights, { values, ofSamples }, samples) {
+  const tally = new Tally(weights, values.length);
+  for (const sample of samples) tally.add(ofSamples[sample], sample);
+  return tally;
+}
+
+/** @param {Tally} tally Gives its keys, by falling cost on both sides of a comparison together. */
+function heaviestValues(tally) {
+  const ranked = [];
+  for (const value of tally.keys) {
+    const { after, before } = tally.get(value);
+    ranked.push({ value, weight: after + before });
+  }
+  ranked.sort((a, b) => b.weight - a.weight || a.value - b.value);
+  return ranked.map(({ value }) => value);
 }

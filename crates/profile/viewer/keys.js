@@ -5,9 +5,10 @@
 /**
  * Binds the keys that work anywhere, and the buttons that do the same.
  * @param {Store} store
+ * @param {Model} model
  * @param {(key: string) => boolean} pressInView Offers a key to the graph or table, and says if it was taken.
  */
-function bindCommands(store, pressInView) {
+function bindCommands(store, model, pressInView) {
   const search = /** @type {HTMLInputElement} */ (element("search"));
   const help = /** @type {HTMLDialogElement} */ (element("help"));
   const focusView = () => element(store.state.view === "table" ? "table" : "viewport").focus();
@@ -19,6 +20,10 @@ function bindCommands(store, pressInView) {
   /** @type {(key: "activity" | "widths", values: string[]) => void} */
   const cycle = (key, values) => {
     if (!element(key).hidden) store.update({ [key]: values[(values.indexOf(store.state[key]) + 1) % values.length] });
+  };
+  /** @type {(id: string) => void} */
+  const click = (id) => {
+    if (!element(id).hidden) element(id).click();
   };
   const unzoomed = { zoom: "", invertedZoom: "" };
 
@@ -33,7 +38,10 @@ function bindCommands(store, pressInView) {
     },
     r: () => element("track").focus(),
     p: () => element("panel").focus(),
-    w: () => cycle("activity", ["all", "running", "waiting"]),
+    w: () => cycle("activity", ["all", ...model.activities]),
+    f: () => click("filter"),
+    g: () => element("group").focus(),
+    o: () => click("fold"),
     b: () => cycle("widths", ["after", "before"]),
     t: () => {
       const { theme } = store.state;
@@ -55,7 +63,8 @@ function bindCommands(store, pressInView) {
 
   addEventListener("keydown", (event) => {
     const { key } = event;
-    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || help.open) return;
+    if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (document.querySelector("dialog[open]")) return;
     const target = event.target instanceof Element ? event.target : document.body;
     if (target === search) {
       if (key === "Escape") store.update({ search: "" });

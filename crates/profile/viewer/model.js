@@ -1,8 +1,8 @@
-/* global Noise, decodeNumbers, decodeStacks */
-/* exported Model, NONE */
+/* global Label, Noise, decodeNumbers, decodeStacks */
+/* exported ACTIVITIES, Model, NONE */
 "use strict";
 
-/** @typedef {"thread" | "native" | "inlined" | "jit" | "interpreted" | "kernel" | "truncated"} Kind */
+/** @typedef {"label" | "thread" | "native" | "inlined" | "jit" | "interpreted" | "kernel" | "truncated"} Kind */
 
 /**
  * The profile, as `src/formats/html/data.rs` embeds it. `stacks`, `samples` and `runs` are for `decodeNumbers`.
@@ -22,9 +22,11 @@
  * @property {[caption: number, line: number | null, ownership: number][]} sites The steps of stacks. The higher its
  *   ownership, the more surely a site is the user's own code.
  * @property {[pid: number, tid: number, caption: number][]} threads
+ * @property {LabelData[]} labels
  * @property {string} stacks Stacks of sites, root first, one after another. Each is the number of sites that it
  *   shares with the stack before, the number that follow, and those sites.
- * @property {string} samples Four numbers each: a stack, a thread, 1 if it was waiting, and a count.
+ * @property {string} samples Six numbers each: a stack; 1 more than the stack that is left when its runtime is folded
+ *   away, or 0 if that is the same; a thread; a set of labels; 1 if it is charged as a wait; and a count.
  * @property {TimelineData | null} timeline
  * @property {{title: string, scale: number, samples: string, noise: NoiseData} | null} baseline
  */
@@ -57,10 +59,19 @@
 
 /** In place of an index. */
 const NONE = -1;
+const NUMBERS_PER_SAMPLE = 6;
+/** The values of the label `state` that have a button and a colour. A sample with any other counts as running. */
+const ACTIVITIES = ["running", "runnable", "waiting"];
 
 /** The profile in flat arrays. In a comparison the baseline's samples follow the others. */
 class Model {
   #recorded;
+  /** Where each stack starts in `steps`. */
+  #starts;
+  #stack;
+  #foldedStack;
+  #isWait;
+  #isFolded = false;
 
   /** @param {ProfileData} data */
   constructor(data) {
@@ -86,28 +97,42 @@ class Model {
     this.runs = decodeNumbers(data.timeline?.runs ?? "");
     /** The sites of all stacks. A sample's are those from its `start` up to its `end`. */
     this.steps = steps;
-    this.size = samples.length / 4;
+    this.#starts = starts;
+    this.size = samples.length / NUMBERS_PER_SAMPLE;
+    this.#stack = new Int32Array(this.size);
+    this.#foldedStack = new Int32Array(this.size);
     this.start = new Int32Array(this.size);
     this.end = new Int32Array(this.size);
     this.thread = new Int32Array(this.size);
-    this.waiting = new Uint8Array(this.size);
+    this.labelSet = new Int32Array(this.size);
+    this.#isWait = new Uint8Array(this.size);
     /** The site that takes each sample's self cost. */
     this.selfSite = new Int32Array(this.size);
     /** The site whose line does. */
     this.lineSite = new Int32Array(this.size);
     this.after = new Float64Array(this.size);
     this.before = new Float64Array(this.size);
-    for (let sample = 0, at = 0; sample < this.size; sample++, at += 4) {
+    for (let sample = 0, at = 0; sample < this.size; sample++, at += NUMBERS_PER_SAMPLE) {
       const stack = samples[at];
-      const count = samples[at + 3];
-      this.start[sample] = starts[stack];
-      this.end[sample] = starts[stack + 1];
-      this.thread[sample] = samples[at + 1];
-      this.waiting[sample] = samples[at + 2];
-      this.#findSelfSites(sample);
+      const folded = samples[at + 1];
+      const count = samples[at + 5];
+      this.#stack[sample] = stack;
+      this.#foldedStack[sample] = folded === 0 ? stack : folded - 1;
+      this.thread[sample] = samples[at + 2];
+      this.labelSet[sample] = samples[at + 3];
+      this.#isWait[sample] = samples[at + 4];
       if (baseline && at >= own.length) this.before[sample] = count * baseline.scale;
       else this.after[sample] = count;
     }
+    this.#useStacks(this.#stack);
+    this.canFold = this.#stack.some((stack, sample) => stack !== this.#foldedStack[sample]);
+
+    /** @type {Map<string, Label>} By name. */
+    this.labels = new Map(data.labels.map((label) => [label.name, new Label(label, this)]));
+    /** For each sample, an index into `ACTIVITIES`. */
+    this.activity = this.#findActivities();
+    /** Those that some sample has. */
+    this.activities = ACTIVITIES.filter((_, index) => this.activity.includes(index));
     this.variance = baseline ? Float64Array.from(baseline.noise.variances) : new Float64Array(this.size);
     const whole = this.after.reduce((sum, after, sample) => sum + after + this.before[sample], 0);
     this.noise = baseline && new Noise(baseline.noise, whole);
@@ -135,6 +160,13 @@ class Model {
     this.runs = decodeNumbers(view.timeline?.runs ?? "");
   }
 
+  /** @param {boolean} isFolded Gives each sample its stack without the frames of its runtime, or with them. */
+  fold(isFolded) {
+    if (isFolded === this.#isFolded) return;
+    this.#isFolded = isFolded;
+    this.#useStacks(isFolded ? this.#foldedStack : this.#stack);
+  }
+
   /** @param {Cost} cost Gives its change, or 0 if that is within noise. */
   clearChange(cost) {
     return this.noise?.clearChange(cost) ?? 0;
@@ -156,16 +188,36 @@ class Model {
   }
 
   /**
-   * @param {number} caption
+   * @param {number} caption Those past the model's own belong to `Groups`.
    * @returns {Kind}
    */
   captionKind(caption) {
+    if (caption >= this.data.captions.length) return "label";
     return caption === NONE ? "thread" : this.data.captions[caption][1];
   }
 
-  /** @param {number} caption A thread or a root has no function. */
+  /** @param {number} caption A thread, a group or a root has no function. */
   captionFunction(caption) {
-    return this.captionKind(caption) === "thread" ? NONE : this.data.captions[caption][0];
+    const kind = this.captionKind(caption);
+    return kind === "thread" || kind === "label" ? NONE : this.data.captions[caption][0];
+  }
+
+  /** @param {Int32Array} stacks One for each sample. */
+  #useStacks(stacks) {
+    for (let sample = 0; sample < this.size; sample++) {
+      this.start[sample] = this.#starts[stacks[sample]];
+      this.end[sample] = this.#starts[stacks[sample] + 1];
+      this.#findSelfSites(sample);
+    }
+  }
+
+  #findActivities() {
+    const activity = new Uint8Array(this.size);
+    const state = this.labels.get("state");
+    if (!state) return activity;
+    const byValue = state.values.map((value) => Math.max(ACTIVITIES.indexOf(value), 0));
+    for (let sample = 0; sample < this.size; sample++) activity[sample] = byValue[state.ofSamples[sample]];
+    return activity;
   }
 
   /**
@@ -187,7 +239,7 @@ class Model {
         highest = ownership;
       }
     }
-    this.selfSite[sample] = this.waiting[sample] || this.data.measure.isHeap ? own : leaf;
+    this.selfSite[sample] = this.#isWait[sample] || this.data.measure.isHeap ? own : leaf;
     this.lineSite[sample] = own;
   }
 }

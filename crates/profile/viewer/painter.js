@@ -66,9 +66,8 @@ function paintGraph(canvas, { clientWidth, clientHeight, scrollTop }, { tree, fo
     const room = width - 2 * TEXT_PADDING;
     const fits = Math.floor(room / characterWidth);
     if (fits < 3) return;
-    const whole = model.captionName(node.caption);
-    const fn = model.captionFunction(node.caption);
-    const name = whole.length > fits && fn !== NONE ? model.shortName(fn) : whole;
+    const whole = tree.name(node);
+    const name = whole.length > fits ? tree.shortName(node) : whole;
     context.fillStyle = palette.text;
     // Passing `room` squeezes the few scripts whose characters are wider than the font's.
     context.fillText(name.length > fits ? `${name.slice(0, fits - 1)}…` : name, left + TEXT_PADDING, top + 10, room);

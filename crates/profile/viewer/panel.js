@@ -1,5 +1,5 @@
-/* global NONE, Neighbours, changeOf, describeCost, element, explainCut, formatShare, functionTitle, make,
-   reasonOf */
+/* global NONE, Neighbours, changeOf, describeCost, element, entryButton, entryHeading, explainCut, functionTitle,
+   make, reasonOf, tallyValues, valueTitle, withFilter */
 /* exported SidePanel */
 "use strict";
 
@@ -7,8 +7,8 @@ const FIRST_ENTRIES = 8;
 const MORE_ENTRIES = 50;
 
 /**
- * What an entry of a list says, apart from its figures.
- * @typedef {{fn: number, title: HTMLElement, note?: HTMLElement}} Entry
+ * What an entry of a list says, apart from its figures, and what a click on it does.
+ * @typedef {{choose: () => void, title: HTMLElement, note?: HTMLElement}} Entry
  */
 
 /** Shows an overview of the profile, or the selected function. */
@@ -17,13 +17,16 @@ class SidePanel {
   #costs;
   #units;
   #model;
+  #group;
 
   /**
    * @param {Store} store
    * @param {Units} units
    * @param {Costs} costs
+   * @param {Label | undefined} group
    */
-  constructor(store, units, costs) {
+  constructor(store, units, costs, group) {
+    this.#group = group;
     this.#store = store;
     this.#units = units;
     this.#costs = costs;
@@ -53,6 +56,7 @@ class SidePanel {
       : [this.#list("hottest", "Hottest functions, self", self, self.keys, this.#functionEntry)];
     const isQuiet = isComparison && functions.flat().length === 0;
     return [
+      this.#values(this.#costs.weights.samples),
       ...functions,
       isQuiet ? [make("p", "", "No function's own cost changed by more than noise.")] : [],
       this.#list("lines", "Hottest lines, self", lines, this.#withSource(lines.keys), this.#lineEntry),
@@ -63,7 +67,7 @@ class SidePanel {
   /** @param {number} fn */
   #details(fn) {
     const { weights, self, total, lines } = this.#costs;
-    const { callers, callees, lines: totals } = new Neighbours(weights, fn);
+    const { callers, callees, lines: totals, samples } = new Neighbours(weights, fn);
     element("selection-name").replaceChildren(functionTitle(this.#model, fn, this.#model.functionName(fn)));
     element("selection-figures").replaceChildren(...describeCost(weights, this.#units, total.get(fn), self.get(fn)));
 
@@ -76,11 +80,32 @@ class SidePanel {
     });
     return [
       isMarker ? [make("p", "", explainCut(this.#model.functionName(fn)))] : [],
+      this.#values(samples),
       this.#list("lines", "Hot lines, self", lines, this.#withSource(own), this.#lineEntry),
       this.#list("callers", "Callers", callers, callers.keys, this.#functionEntry),
       this.#list("callees", isMarker ? "Cut at" : "Callees", callees, callees.keys, this.#functionEntry),
       this.#list("calls", "Lines with calls, total", totals, this.#withSource(calling), this.#lineEntry),
     ];
+  }
+
+  /**
+   * The cost of some samples by the label that the graphs are grouped by. A click makes a value a filter.
+   * @param {Iterable<number>} samples
+   */
+  #values(samples) {
+    const label = this.#group;
+    if (!label) return [];
+    const store = this.#store;
+    const tally = tallyValues(this.#costs.weights, label, samples);
+    return this.#list("values", `By ${label.name}`, tally, tally.keys, (value) => ({
+      choose: () => store.update({ where: withFilter(store.state.where, label.name, label.values[value]) }),
+      title: valueTitle(label, value),
+    }));
+  }
+
+  /** @param {number} fn */
+  #selecting(fn) {
+    return () => this.#store.update({ fn });
   }
 
   /**
@@ -93,13 +118,13 @@ class SidePanel {
   }
 
   /** @type {(fn: number) => Entry} */
-  #functionEntry = (fn) => ({ fn, title: functionTitle(this.#model, fn) });
+  #functionEntry = (fn) => ({ choose: this.#selecting(fn), title: functionTitle(this.#model, fn) });
 
   /** @type {(fn: number) => Entry} */
   #cutEntry = (fn) => {
     const marker = this.#model.functionName(fn);
     const title = make("span", "name swatch truncated", reasonOf(marker));
-    return { fn, title, note: make("span", "note", explainCut(marker)) };
+    return { choose: this.#selecting(fn), title, note: make("span", "note", explainCut(marker)) };
   };
 
   /** @type {(line: number) => Entry} */
@@ -112,7 +137,8 @@ class SidePanel {
     const title = make("span", "name", `${path.split("/").at(-1)}${end}`);
     title.title = `${path}${end}\n${this.#model.functionName(fn)}`;
     if (fn !== this.#store.state.fn) title.append(make("small", "", ` ${this.#model.shortName(fn)}`));
-    return { fn, title, note: text ? Object.assign(make("code", "note", text), { title: text }) : undefined };
+    const note = text ? Object.assign(make("code", "note", text), { title: text }) : undefined;
+    return { choose: this.#selecting(fn), title, note };
   };
 
   /**
@@ -139,34 +165,17 @@ class SidePanel {
     };
     more.addEventListener("click", () => extend(MORE_ENTRIES));
     extend(FIRST_ENTRIES);
-
-    const { noun } = this.#units;
-    const columns = this.#model.isComparison ? ["before", "after", "change"] : [noun];
-    const title = make("span", "name", this.#model.isComparison && noun ? `${heading} (${noun})` : heading);
-    return [make("section", "", make("h3", "", title, ...columns.map((it) => make("span", "figure", it))), list, more)];
+    return [make("section", "", entryHeading(this.#model, this.#units, heading), list, more)];
   }
 
   /**
    * @param {Entry} entry
    * @param {Cost} cost
    */
-  #row({ fn, title, note }, cost) {
-    const units = this.#units;
-    const { whole } = this.#costs.weights;
-    const row = make("button", "entry bar", title);
-    /** @type {(text: string, className?: string) => void} */
-    const figure = (text, className = "") => row.append(make("span", `figure ${className}`, text));
-    if (this.#model.isComparison) {
-      figure(units.short(cost.before));
-      figure(units.short(cost.after));
-      figure(units.change(cost), units.trend(cost));
-    } else {
-      figure(formatShare(cost.after, whole.after), "share");
-      figure(units.short(cost.after));
-      row.style.setProperty("--share", `${(100 * cost.after) / whole.after}%`);
-    }
+  #row({ choose, title, note }, cost) {
+    const row = entryButton(this.#costs.weights, this.#units, title, cost);
     if (note) row.append(note);
-    row.addEventListener("click", () => this.#store.update({ fn }));
+    row.addEventListener("click", choose);
     return row;
   }
 }

@@ -31,7 +31,9 @@ class Matches {
 
   /** @param {number} caption */
   hasCaption(caption) {
-    return caption !== NONE && this.functions[this.#model.data.captions[caption][0]] === 1;
+    // Neither the root nor a group is among these.
+    const row = this.#model.data.captions[caption];
+    return row !== undefined && this.functions[row[0]] === 1;
   }
 
   /**

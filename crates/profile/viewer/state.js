@@ -1,4 +1,4 @@
-/* global NONE */
+/* global NONE, formatWhere, parseWhere */
 /* exported Store */
 "use strict";
 
@@ -12,7 +12,10 @@
  * @property {string} search
  * @property {number} pid
  * @property {number} thread
- * @property {string} activity `all`, `running` or `waiting`.
+ * @property {string} activity `all`, or one of `ACTIVITIES`.
+ * @property {string} where The filters by label, for `parseWhere`.
+ * @property {string} group The name of the label that divides the graphs, or empty.
+ * @property {string} runtime `shown` or `folded`.
  * @property {string} measure The name of the one that is shown.
  * @property {string} level What a range of a level shows: `held` at its highest point, or `gained` up to there.
  * @property {number} from The first slice of the range.
@@ -59,6 +62,10 @@ class Store {
       // Each measure has slices of its own.
       changes = { ...changes, from: 0, to: this.#model.timelineOf(changes.measure)?.slices ?? 0 };
     }
+    if (changes.group !== undefined && changes.group !== this.state.group) {
+      // A zoom leads through a value's number, which would be another's in another label.
+      changes = { ...changes, zoom: "", invertedZoom: "" };
+    }
     this.state = { ...this.state, ...changes };
     const fragment = this.#format();
     if (fragment === previous) return;
@@ -73,10 +80,12 @@ class Store {
   }
 
   #format() {
-    const entries = Object.entries(this.state);
+    const { where, ...others } = this.state;
+    const entries = Object.entries(others);
     const defaults = { ...this.defaults, to: this.#model.timelineOf(this.state.measure)?.slices ?? 0 };
     const changed = entries.filter(([key, value]) => value !== defaults[/** @type {keyof State} */ (key)]);
-    return String(new URLSearchParams(changed.map(([key, value]) => [key, String(value)])));
+    const fields = String(new URLSearchParams(changed.map(([key, value]) => [key, String(value)])));
+    return fields && where ? `${fields}&${where}` : fields + where;
   }
 
   /**
@@ -85,7 +94,7 @@ class Store {
    * @returns {State}
    */
   #parse(fragment) {
-    const { data, isComparison, waiting } = this.#model;
+    const { data, isComparison, activities, labels, canFold } = this.#model;
     const fields = new URLSearchParams(fragment);
     /** @type {(key: keyof State, pattern: RegExp) => string} */
     const text = (key, pattern) => fields.get(key)?.match(pattern)?.[0] ?? "";
@@ -104,7 +113,8 @@ class Store {
     const pid = index("pid", (pid) => data.threads.some((thread) => thread[0] === pid));
     /** @type {(thread: number) => boolean} */
     const isInProcess = (thread) => pid === NONE || data.threads[thread][0] === pid;
-    const hasBothActivities = waiting.includes(0) && waiting.includes(1);
+    // A value that no sample has stays, so that a link to another profile's request does not show every request.
+    const filters = [...parseWhere(fragment)].filter(([name]) => labels.has(name));
     return {
       view: choice("view", ["flame", "inverted", "table"]),
       zoom: text("zoom", /^[\d.]+$/),
@@ -113,7 +123,10 @@ class Store {
       search: fields.get("search") ?? "",
       pid,
       thread: index("thread", (at) => at < data.threads.length && isInProcess(at)),
-      activity: hasBothActivities ? choice("activity", ["all", "running", "waiting"]) : "all",
+      activity: activities.length > 1 ? choice("activity", ["all", ...activities]) : "all",
+      where: formatWhere(filters),
+      group: choice("group", ["", ...labels.keys()]),
+      runtime: canFold ? choice("runtime", ["shown", "folded"]) : "shown",
       measure,
       level: choice("level", ["held", "gained"]),
       from,

@@ -1,4 +1,4 @@
-/* global clearCanvas, element, formatDuration, memoize, snap, sumBySlice, watchSize */
+/* global ACTIVITIES, clearCanvas, element, formatDuration, memoize, snap, sumBySlice, watchSize */
 /* exported Timeline */
 "use strict";
 
@@ -29,7 +29,10 @@ class Timeline {
     this.#store = store;
     this.#model = model;
     this.#units = units;
-    element("activities").hidden = !model.waiting.includes(1);
+    element("activities").hidden = model.activities.every((activity) => activity === "running");
+    for (const item of element("activities").querySelectorAll("li")) {
+      item.hidden = !model.activities.some((activity) => item.classList.contains(activity));
+    }
 
     const track = this.#track;
     track.addEventListener("pointerdown", (event) => {
@@ -142,25 +145,27 @@ class Timeline {
     for (let from = 0; from < slices; from += stride) {
       const to = Math.min(from + stride, slices);
       /** @type {(counts: Float64Array) => number} */
-      const mean = (counts) => counts.subarray(from, to).reduce((a, b) => a + b) / (to - from);
+      const heightOf = (counts) => {
+        const inBar = counts.subarray(from, to);
+        return isLevel ? Math.max(...inBar) : inBar.reduce((a, b) => a + b) / (to - from);
+      };
       bars.push({
         left: snap((from * width) / slices),
         right: snap((to * width) / slices),
-        running: isLevel ? Math.max(...sums.running.subarray(from, to)) : mean(sums.running),
-        waiting: mean(sums.waiting),
+        parts: sums.map(heightOf),
       });
     }
-    const highest = Math.max(...bars.map((bar) => bar.running + bar.waiting));
+    const highest = Math.max(...bars.map((bar) => bar.parts.reduce((a, b) => a + b)));
     element("highest").textContent = isLevel ? `Peak ${this.#units.short(highest)}` : "";
     const scale = (height - AXIS_HEIGHT) / highest;
-    const runningColor = palette.color("running");
-    const waitingColor = palette.color("waiting");
-    for (const { left, right, running, waiting } of bars) {
-      const topOfRunning = height - running * scale;
-      context.fillStyle = runningColor;
-      context.fillRect(left, topOfRunning, right - left, running * scale);
-      context.fillStyle = waitingColor;
-      context.fillRect(left, topOfRunning - waiting * scale, right - left, waiting * scale);
+    const colors = ACTIVITIES.map((activity) => palette.color(activity));
+    for (const { left, right, parts } of bars) {
+      let top = height;
+      for (const [activity, part] of parts.entries()) {
+        top -= part * scale;
+        context.fillStyle = colors[activity];
+        context.fillRect(left, top, right - left, part * scale);
+      }
     }
 
     const span = slices * microseconds;

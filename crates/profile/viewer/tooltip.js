@@ -40,7 +40,7 @@ class Tooltip {
       const kind = tree.model.captionKind(node.caption);
       const figures = describeCost(tree.weights, units, node, tree.isInverted ? null : tree.self(node));
       if (node.caption !== NONE) figures.push(make("dt", "", "Kind"), make("dd", `swatch ${kind}`, kind));
-      element("details-name").textContent = tree.model.captionName(node.caption);
+      element("details-name").textContent = tree.name(node);
       element("details-figures").replaceChildren(...figures);
     });
   }

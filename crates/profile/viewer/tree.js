@@ -1,4 +1,4 @@
-/* global NONE */
+/* global Groups, NONE */
 /* exported CallTree */
 "use strict";
 
@@ -28,13 +28,16 @@ class CallTree {
   #slots;
   /** A comparison's one thread is left out. */
   #firstLevel;
+  /** The row below the root, if the samples are grouped by a label. */
+  #groups;
 
   /**
    * @param {Weights} weights
    * @param {string} view `flame` or `inverted`.
    * @param {string} widths
+   * @param {Label | undefined} label What to group by.
    */
-  constructor(weights, view, widths) {
+  constructor(weights, view, widths, label) {
     const { model, samples, whole } = weights;
     this.weights = weights;
     this.model = model;
@@ -46,22 +49,37 @@ class CallTree {
     this.#order = samples.slice();
     this.#unordered = new Int32Array(samples.length);
     this.#nextCaptions = new Int32Array(samples.length);
-    this.#slots = new Int32Array(model.data.captions.length + 1).fill(NONE);
+    this.#groups = label && new Groups(weights, label);
+    this.#slots = new Int32Array((this.#groups?.captionCount ?? model.data.captions.length) + 1).fill(NONE);
     this.#firstLevel = model.isComparison ? 1 : 0;
   }
 
+  /** @param {TreeNode} node */
+  name({ caption }) {
+    return this.#groups?.has(caption) ? this.#groups.name(caption) : this.model.captionName(caption);
+  }
+
+  /** @param {TreeNode} node */
+  shortName(node) {
+    if (this.#groups?.has(node.caption)) return this.#groups.shortName(node.caption);
+    const fn = this.model.captionFunction(node.caption);
+    return fn === NONE ? this.name(node) : this.model.shortName(fn);
+  }
+
   /**
-   * By name, or widest first if inverted.
+   * By name, or widest first if inverted. Groups have an order of their own.
    * @param {TreeNode} node
    */
   children(node) {
     if (node.children) return node.children;
     /** @type {(a: TreeNode, b: TreeNode) => number} */
-    const byName = (a, b) => (this.model.captionName(a.caption) < this.model.captionName(b.caption) ? -1 : 1);
+    const byName = (a, b) => (this.name(a) < this.name(b) ? -1 : 1);
     /** @type {(a: TreeNode, b: TreeNode) => number} */
     const widestFirst = (a, b) => this.width(b) - this.width(a) || byName(a, b);
-    node.children = this.#group(node).filter((child) => child.caption !== NONE);
-    node.children.sort(this.isInverted ? widestFirst : byName);
+    node.children = this.#divide(node).filter((child) => child.caption !== NONE);
+    const groups = this.#groups;
+    if (groups && node.depth === 0) node.children.sort((a, b) => groups.place(a.caption) - groups.place(b.caption));
+    else node.children.sort(this.isInverted ? widestFirst : byName);
     return node.children;
   }
 
@@ -146,6 +164,7 @@ class CallTree {
    * @param {number} depth
    */
   #level(sample, depth) {
+    if (this.#groups) depth--;
     return this.isInverted ? this.model.end[sample] - this.model.start[sample] - depth : depth + this.#firstLevel;
   }
 
@@ -154,6 +173,7 @@ class CallTree {
    * @param {number} depth
    */
   #caption(sample, depth) {
+    if (this.#groups && depth === 0) return this.#groups.captionOf(sample);
     const { model } = this;
     const level = this.#level(sample, depth);
     const at = model.start[sample] + level - 1;
@@ -162,42 +182,42 @@ class CallTree {
   }
 
   /**
-   * A counting sort of a node's samples. Those that end at it make a group with no caption.
+   * A counting sort of a node's samples. Those that end at it make a part with no caption.
    * @param {TreeNode} parent
    */
-  #group(parent) {
+  #divide(parent) {
     const { start, end, depth } = parent;
     const order = this.#order;
     const unordered = this.#unordered;
     const captions = this.#nextCaptions;
     const slots = this.#slots;
     /** @type {TreeNode[]} */
-    const groups = [];
-    // First each group's `end` counts its samples.
+    const parts = [];
+    // First each part's `end` counts its samples.
     for (let at = start; at < end; at++) {
       const caption = this.#caption(order[at], depth);
       unordered[at] = order[at];
       captions[at] = caption;
       if (slots[caption + 1] === NONE) {
-        slots[caption + 1] = groups.length;
+        slots[caption + 1] = parts.length;
         const cost = { after: 0, before: 0, variance: 0 };
-        groups.push({ caption, parent, depth: depth + 1, start: 0, end: 0, ...cost, children: null });
+        parts.push({ caption, parent, depth: depth + 1, start: 0, end: 0, ...cost, children: null });
       }
-      groups[slots[caption + 1]].end++;
+      parts[slots[caption + 1]].end++;
     }
     // Then each gets its part of the range, and its `end` moves on as its samples are put there.
     let next = start;
-    for (const group of groups) {
-      group.start = next;
-      next += group.end;
-      group.end = group.start;
+    for (const part of parts) {
+      part.start = next;
+      next += part.end;
+      part.end = part.start;
     }
     for (let at = start; at < end; at++) {
-      const group = groups[slots[captions[at] + 1]];
-      order[group.end++] = unordered[at];
-      this.weights.addTo(group, unordered[at]);
+      const part = parts[slots[captions[at] + 1]];
+      order[part.end++] = unordered[at];
+      this.weights.addTo(part, unordered[at]);
     }
-    for (const group of groups) slots[group.caption + 1] = NONE;
-    return groups;
+    for (const part of parts) slots[part.caption + 1] = NONE;
+    return parts;
   }
 }

@@ -1,4 +1,4 @@
-/* global NONE */
+/* global ACTIVITIES, NONE, parseWhere */
 /* exported Weights, filterSamples, sumBySlice */
 "use strict";
 
@@ -8,15 +8,23 @@
  * @param {number} pid
  * @param {number} thread
  * @param {string} activity
+ * @param {string} where
  */
-function filterSamples(model, pid, thread, activity) {
+function filterSamples(model, pid, thread, activity, where) {
   const threadPasses = model.data.threads.map(([ownPid], index) => {
     return (pid === NONE || pid === ownPid) && (thread === NONE || thread === index);
   });
   const passes = new Uint8Array(model.size);
   for (let sample = 0; sample < model.size; sample++) {
-    const ownActivity = model.waiting[sample] ? "waiting" : "running";
+    const ownActivity = ACTIVITIES[model.activity[sample]];
     if (threadPasses[model.thread[sample]] && (activity === "all" || activity === ownActivity)) passes[sample] = 1;
+  }
+  for (const [name, text] of parseWhere(where)) {
+    const label = model.labels.get(name);
+    if (!label) continue;
+    const { ofSamples } = label;
+    const value = label.values.indexOf(text);
+    for (let sample = 0; sample < model.size; sample++) if (ofSamples[sample] !== value) passes[sample] = 0;
   }
   return passes;
 }
@@ -73,7 +81,7 @@ class Weights {
  * @param {string} level
  */
 function levelsInRange(model, passes, from, to, level) {
-  const { running } = sumBySlice(model, passes);
+  const [running] = sumBySlice(model, passes);
   let highest = from;
   for (let slice = from; slice < to; slice++) if (running[slice] >= running[highest]) highest = slice;
   const held = countsInRange(model, highest, highest + 1);
@@ -82,7 +90,7 @@ function levelsInRange(model, passes, from, to, level) {
   return held.map((bytes, sample) => Math.max(0, bytes - before[sample]));
 }
 
-/** @typedef {{running: Float64Array, waiting: Float64Array}} SliceSums The counts in each slice. */
+/** @typedef {Float64Array[]} SliceSums For each of `ACTIVITIES`, the counts in each slice. */
 
 /**
  * @param {Model} model
@@ -92,8 +100,7 @@ function levelsInRange(model, passes, from, to, level) {
 function sumBySlice(model, passes) {
   const slices = model.data.timeline?.slices ?? 0;
   const { runs } = model;
-  const running = new Float64Array(slices + 1);
-  const waiting = new Float64Array(slices + 1);
+  const sums = ACTIVITIES.map(() => new Float64Array(slices + 1));
   // Each slice first holds how it differs from the one before, so that a long run is no more work than a short one.
   for (let at = 0; at < runs.length; at += 4) {
     const sample = runs[at];
@@ -101,15 +108,14 @@ function sumBySlice(model, passes) {
     const firstSlice = runs[at + 1];
     const endSlice = firstSlice + runs[at + 2];
     const countInEach = runs[at + 3];
-    const differences = model.waiting[sample] ? waiting : running;
+    const differences = sums[model.activity[sample]];
     differences[firstSlice] += countInEach;
     differences[endSlice] -= countInEach;
   }
-  for (let slice = 1; slice <= slices; slice++) {
-    running[slice] += running[slice - 1];
-    waiting[slice] += waiting[slice - 1];
+  for (const counts of sums) {
+    for (let slice = 1; slice <= slices; slice++) counts[slice] += counts[slice - 1];
   }
-  return { running, waiting };
+  return sums;
 }
 
 /**

@@ -10,5 +10,6 @@ mod tree;
 pub use calls::Call;
 pub use function::Function;
 pub use hottest::Hot;
+pub(crate) use narrowing::without_runtime;
 pub(crate) use ownership::{Ownership, charged};
 pub use tree::Branch;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::{FrameId, Language, Profile, Sample};
+use crate::{Frame, FrameId, Language, Profile, Sample, Stack};
 
 impl Profile {
     /// The profile of the samples for which `is_kept` holds, with nothing left of the others. A heap's
@@ -49,27 +49,33 @@ impl Profile {
     /// every frame of the file that called it, which is the runtime. The other native code that the
     /// script calls stays, and so does the kernel's.
     pub fn fold_runtimes(&mut self) {
-        let frames = &self.frames;
-        let is_script = |id: &FrameId| frames[id.index()].code.language != Language::Unknown;
         for stack in &mut self.stacks {
-            let Some(outermost) = stack.frames.iter().rposition(is_script) else {
-                continue;
-            };
-            let callers = stack.frames.split_off(outermost + 1);
-            // A stub that the runtime has generated may lie between.
-            let mut runtime = FxHashSet::default();
-            for caller in callers.iter().map(|id| &frames[id.index()]) {
-                runtime.insert(caller.mapping);
-                if !caller.code.is_managed() {
-                    break;
-                }
+            if let Some(folded) = without_runtime(stack, &self.frames) {
+                *stack = folded;
             }
-            stack.frames.retain(|id| {
-                let frame = &frames[id.index()];
-                // Such as `Ruby JIT`.
-                let is_stub = frame.code.is_managed() && !is_script(id);
-                is_script(id) || !(is_stub || runtime.contains(&frame.mapping))
-            });
         }
     }
+}
+
+/// What [`Profile::fold_runtimes`] makes of one stack, or `None` if it leaves it as it is.
+pub(crate) fn without_runtime(stack: &Stack, frames: &[Frame]) -> Option<Stack> {
+    let is_script = |id: &FrameId| frames[id.index()].code.language != Language::Unknown;
+    let outermost = stack.frames.iter().rposition(is_script)?;
+    let mut folded = stack.clone();
+    let callers = folded.frames.split_off(outermost + 1);
+    // A stub that the runtime has generated may lie between.
+    let mut runtime = FxHashSet::default();
+    for caller in callers.iter().map(|id| &frames[id.index()]) {
+        runtime.insert(caller.mapping);
+        if !caller.code.is_managed() {
+            break;
+        }
+    }
+    folded.frames.retain(|id| {
+        let frame = &frames[id.index()];
+        // Such as `Ruby JIT`.
+        let is_stub = frame.code.is_managed() && !is_script(id);
+        is_script(id) || !(is_stub || runtime.contains(&frame.mapping))
+    });
+    (folded.frames.len() < stack.frames.len()).then_some(folded)
 }

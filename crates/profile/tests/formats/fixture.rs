@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use unspool_profile::{
-    Code, Format, Frame, FrameId, Language, Line, Mapping, MappingId, Measure, Moment, Profile,
-    Sample, Stack, StackId, Thread, ThreadId,
+    Code, Format, Frame, FrameId, Labels, Language, Line, Mapping, MappingId, Measure, Moment,
+    Profile, Sample, Stack, StackId, Thread, ThreadId,
 };
 
 pub(crate) const HOSTILE: &str =
@@ -182,6 +182,14 @@ pub(crate) fn with_runtimes() -> Profile {
         profile.stacks[1].frames.insert(0, id);
     }
     profile
+}
+
+pub(crate) fn labels(pairs: &[(&str, &str)]) -> Labels {
+    let mut labels = Labels::new();
+    for &(name, value) in pairs {
+        labels.insert(name.into(), value.into());
+    }
+    labels
 }
 
 pub(crate) fn named(function: &str) -> Line {

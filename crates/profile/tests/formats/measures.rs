@@ -3,19 +3,11 @@
 
 use std::process::Command;
 
-use unspool_profile::{Format, Labels, Measure, MeasureId, Profile, Sample, StackId, ThreadId};
+use unspool_profile::{Format, Measure, MeasureId, Profile, Sample, StackId, ThreadId};
 
-use crate::fixture::{bytes, text, typical};
+use crate::fixture::{bytes, labels, text, typical};
 use crate::go_pprof::{assert_contains, report, report_on_file, run};
 use crate::round_trip::round_trip;
-
-fn labels(pairs: &[(&str, &str)]) -> Labels {
-    let mut labels = Labels::new();
-    for &(name, value) in pairs {
-        labels.insert(name.into(), value.into());
-    }
-    labels
-}
 
 /// The stacks of [`typical`] with three measures, of which the second is the default. The first two
 /// samples differ only in their labels.

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::labels::{Label, labels_of};
 use super::numbers::Numbers;
 use super::sites::Sites;
 use super::timeline::Timeline;
+use crate::analysis::without_runtime;
 use crate::compare::{FALSE_ALARMS, RUN_TO_RUN};
 use crate::{Baseline, Measure, MeasureId, Profile, Sample, printable};
 
@@ -25,6 +27,7 @@ pub(super) struct Data<'a> {
     short_names: BTreeMap<u32, String>,
     /// A pid, a tid and a caption each.
     threads: Vec<[u32; 3]>,
+    labels: Vec<Label<'a>>,
     stacks: Numbers,
     samples: Numbers,
     timeline: Option<Timeline>,
@@ -74,6 +77,33 @@ struct Sorted {
     new_indices: Vec<usize>,
 }
 
+/// The profile's stacks, together with what they become when their runtime is folded away.
+struct Stacks {
+    sorted: Sorted,
+    /// For each of the profile's stacks, the index in the page of its folded form, if that differs.
+    folded: Vec<Option<usize>>,
+}
+
+impl Stacks {
+    fn new<'a>(profile: &'a Profile, sites: &mut Sites<'a>) -> Self {
+        let mut originals = Vec::new();
+        let mut folded_stacks = Vec::new();
+        for (index, stack) in profile.stacks.iter().enumerate() {
+            if let Some(folded) = without_runtime(stack, &profile.frames) {
+                originals.push(index);
+                folded_stacks.push(folded);
+            }
+        }
+        let sorted = sort_stacks(&sites.of_stacks(profile, &folded_stacks));
+        let mut folded = vec![None; profile.stacks.len()];
+        let new_indices = &sorted.new_indices[profile.stacks.len()..];
+        for (&original, &new_index) in originals.iter().zip(new_indices) {
+            folded[original] = Some(new_index);
+        }
+        Self { sorted, folded }
+    }
+}
+
 impl<'a> Data<'a> {
     pub(super) fn new(profile: &'a Profile) -> Self {
         let mut sites = Sites::default();
@@ -81,7 +111,7 @@ impl<'a> Data<'a> {
         for thread in &profile.threads {
             threads.push([thread.pid, thread.tid, sites.thread_caption(&thread.name)]);
         }
-        let stacks = sort_stacks(&sites.of_stacks(profile));
+        let stacks = Stacks::new(profile, &mut sites);
         let samples = sort_samples(profile, &profile.samples, &stacks);
         let baseline = profile.baseline.as_ref();
         let baseline = baseline.map(|it| BaselineData::new(profile, it, &stacks, &samples));
@@ -100,7 +130,8 @@ impl<'a> Data<'a> {
             sites,
             threads,
             timeline: Timeline::new(profile, &samples.new_indices),
-            stacks: stacks.numbers,
+            labels: labels_of(profile),
+            stacks: stacks.sorted.numbers,
             samples: samples.numbers,
             baseline,
         }
@@ -122,7 +153,7 @@ impl MeasureData {
 
 impl<'a> BaselineData<'a> {
     /// `later` is the profile's own samples. In the page, as in the model, the baseline's follow.
-    fn new(profile: &Profile, baseline: &'a Baseline, stacks: &Sorted, later: &Sorted) -> Self {
+    fn new(profile: &Profile, baseline: &'a Baseline, stacks: &Stacks, later: &Sorted) -> Self {
         let earlier = sort_samples(profile, &baseline.samples, stacks);
         let mut new_indices = later.new_indices.clone();
         for index in earlier.new_indices {
@@ -214,10 +245,10 @@ fn sort_stacks(stacks: &[Vec<u32>]) -> Sorted {
 }
 
 /// Writes samples in the order of their stacks, so that the viewer's loops read memory in order.
-fn sort_samples(profile: &Profile, samples: &[Sample], stacks: &Sorted) -> Sorted {
+fn sort_samples(profile: &Profile, samples: &[Sample], stacks: &Stacks) -> Sorted {
     let mut order = Vec::with_capacity(samples.len());
     for (index, sample) in samples.iter().enumerate() {
-        order.push((stacks.new_indices[sample.stack.index()], index));
+        order.push((stacks.sorted.new_indices[sample.stack.index()], index));
     }
     order.sort_unstable();
 
@@ -225,9 +256,12 @@ fn sort_samples(profile: &Profile, samples: &[Sample], stacks: &Sorted) -> Sorte
     let mut new_indices = vec![0; samples.len()];
     for (new_index, (stack, index)) in order.into_iter().enumerate() {
         let sample = &samples[index];
+        let folded = stacks.folded[sample.stack.index()];
         numbers.extend([
             stack as u64,
+            folded.map_or(0, |stack| stack as u64 + 1),
             sample.thread.0.into(),
+            sample.labels.0.into(),
             profile.is_waiting(sample).into(),
             profile.value(sample),
         ]);

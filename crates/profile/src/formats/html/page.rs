@@ -17,9 +17,10 @@ const PAGE: &str = join_files!("page.html");
 const STYLE: &str = join_files!("theme.css" "page.css" "views.css");
 /// The files share one scope, so the viewer needs no bundler.
 const SCRIPT: &str = join_files!(
-    "decode.js" "model.js" "units.js" "noise.js" "state.js" "weights.js" "costs.js" "search.js"
-    "tree.js" "layout.js" "dom.js" "palette.js" "painter.js" "tooltip.js" "graph.js" "table.js"
-    "reasons.js" "panel.js" "timeline.js" "header.js" "controls.js" "keys.js" "main.js"
+    "decode.js" "labels.js" "model.js" "units.js" "noise.js" "where.js" "state.js" "weights.js"
+    "costs.js" "search.js" "groups.js" "tree.js" "layout.js" "dom.js" "palette.js" "painter.js"
+    "tooltip.js" "graph.js" "table.js" "reasons.js" "entry.js" "panel.js" "timeline.js" "header.js"
+    "controls.js" "picker.js" "keys.js" "main.js"
 );
 
 pub(crate) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {

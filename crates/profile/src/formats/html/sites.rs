@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::analysis::Ownership;
 use crate::display::{Caption, Kind, ShownFunction, functions_in};
 use crate::numbering::Numbering;
-use crate::{Frame, Profile, printable, shortened};
+use crate::{Frame, Profile, Stack, printable, shortened};
 
 /// What the page's table has room for in a window of ordinary size.
 const NAME_WIDTH: usize = 60;
@@ -61,14 +61,14 @@ impl<'a> Sites<'a> {
         short_names
     }
 
-    /// The sites of each of the profile's stacks, root first.
-    pub(super) fn of_stacks(&mut self, profile: &'a Profile) -> Vec<Vec<u32>> {
+    /// The sites of each of the profile's stacks and then of `others`, root first.
+    pub(super) fn of_stacks(&mut self, profile: &'a Profile, others: &[Stack]) -> Vec<Vec<u32>> {
         let mut sites_by_frame = Vec::with_capacity(profile.frames.len());
         for frame in &profile.frames {
             sites_by_frame.push(self.of_frame(profile, frame));
         }
-        let mut stacks = Vec::with_capacity(profile.stacks.len());
-        for stack in &profile.stacks {
+        let mut stacks = Vec::with_capacity(profile.stacks.len() + others.len());
+        for stack in profile.stacks.iter().chain(others) {
             let mut sites = Vec::with_capacity(stack.frames.len() + 1);
             if let Some(reason) = &stack.truncated {
                 sites.push(self.of_truncation(reason));

@@ -2,7 +2,9 @@
 
 mod comparison;
 mod filters;
+mod folding;
 mod graph;
+mod labels;
 mod large;
 mod page;
 mod profiles;
