@@ -6,6 +6,13 @@ import { Chart, amountsOf, colorOf, formatHeight } from "./chart.mjs";
 /** @param {string} id */
 const field = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 const state = () => new URLSearchParams(location.search);
+/** Whether the URL leaves it to the page to choose the times of the chart. */
+const showsLatest = () => !state().has("since") && !state().get("until");
+/** @param {number} time In seconds since 1970. */
+const formatTime = (time) => new Date(1000 * time).toLocaleString("sv-SE");
+
+/** The most of a store that the page opens on. A week of it would be slow to read. */
+const LATEST_SECONDS = 3600;
 
 const chart = new Chart(field("chart"), (range) => change((next) => setRange(next, "range", range)));
 /** The times of what the viewer shows. */
@@ -59,13 +66,13 @@ function button(text, edit) {
 
 function showControls() {
   const now = state();
-  const since = now.get("since") ?? "1h";
+  const since = now.get("since") ?? "";
   field("since").value = since;
-  field("preset").value = since;
+  field("preset").value = showsLatest() ? "latest" : since;
   if (!field("preset").value || now.get("until")) field("preset").value = "";
   field("until").value = now.get("until") ?? "";
   const chips = now.getAll("where").map((filter) => button(`${filter} ×`, (next) => next.delete("where", filter)));
-  const baseline = getRange("base")?.map((time) => new Date(1000 * time).toLocaleString("sv-SE"));
+  const baseline = getRange("base")?.map(formatTime);
   if (baseline) {
     const text = ["Baseline", baseline.join(" to "), ...now.getAll("base_where"), "×"].join(" ");
     const unpin = (/** @type {URLSearchParams} */ next) => {
@@ -145,27 +152,59 @@ function showProfile(range) {
   frame.contentWindow?.location.replace(new URL(`${baseline ? "diff" : "profile"}.html?${query}`, location.href));
 }
 
+/** Where the last hour of the store begins, as a value of `since`. */
+async function startOfLatest() {
+  const { start, end } = await ask("api/span");
+  return end === null ? `${LATEST_SECONDS}s` : `@${Math.max(start, end - LATEST_SECONDS)}`;
+}
+
+/**
+ * Drops the steps before the first in which an agent ran, as when it has just come back after a long pause.
+ * @param {import("./chart.mjs").Series} series
+ */
+function trimStart(series) {
+  const idle = series.covered.findIndex((seconds) => seconds > 0);
+  if (idle < 0) return;
+  series.start += idle * series.step;
+  series.covered.splice(0, idle);
+  for (const row of series.values) amountsOf(row).splice(0, idle);
+}
+
+/**
+ * The axis has only the times of day, so the empty fields say which day the page has chosen.
+ * @param {Range | null} chosen
+ */
+function showPlaceholders(chosen) {
+  field("since").placeholder = chosen ? formatTime(chosen[0]) : "From: 1h, 03:12";
+  field("until").placeholder = chosen ? formatTime(chosen[1]) : "To: now";
+}
+
 async function refresh() {
   const own = ++turn;
   const by = state().get("by") ?? "executable";
-  const passedOn = ["until", "where", "sample_type"];
+  const passedOn = ["since", "until", "where", "sample_type"];
   const query = new URLSearchParams([...state()].filter(([name, value]) => passedOn.includes(name) && value));
-  const since = state().get("since") ?? "1h";
-  if (since) query.set("since", since);
+  const isLatest = showsLatest();
   showControls();
+  showPlaceholders(null);
   let message;
   try {
+    if (isLatest) query.set("since", await startOfLatest());
     const [series, labels, measures] = await Promise.all([
       ask(`api/series?${query}&by=${encodeURIComponent(by)}`),
       ask(`api/labels?${query}`),
       ask("api/measures"),
     ]);
     if (own !== turn) return;
+    if (isLatest) trimStart(series);
+    /** @type {Range} */
+    const charted = [series.start, series.start + series.step * Math.max(1, series.covered.length)];
+    if (isLatest && series.covered.length > 0) showPlaceholders(charted);
     showLabels(labels, by);
     showMeasures(measures);
     chart.show(series, getRange("range"), getRange("base"));
     showLegend(series, by);
-    shown = getRange("range") ?? [series.start, series.start + series.step * Math.max(1, series.covered.length)];
+    shown = getRange("range") ?? charted;
     showProfile(shown);
     message = series.values.length ? "" : "No samples match this range and these filters.";
   } catch (error) {
@@ -176,8 +215,9 @@ async function refresh() {
 
 /** @param {URLSearchParams} next */
 function readForm(next) {
-  for (const [name, usual] of [["since", "1h"], ["until", ""]]) {
-    if (field(name).value !== (next.get(name) ?? usual)) next.delete("range");
+  for (const name of ["since", "until"]) {
+    if (field(name).value === (next.get(name) ?? "")) continue;
+    next.delete("range");
     next.set(name, field(name).value);
   }
   if (field("where").value) next.append("where", field("where").value);
@@ -189,9 +229,13 @@ field("form").addEventListener("submit", (event) => {
   change(readForm);
 });
 field("preset").addEventListener("change", () => {
-  field("since").value = field("preset").value;
+  const isLatest = field("preset").value === "latest";
+  field("since").value = isLatest ? "" : field("preset").value;
   field("until").value = "";
-  change(readForm);
+  change((next) => {
+    readForm(next);
+    if (isLatest) for (const name of ["since", "until", "range"]) next.delete(name);
+  });
 });
 field("by").addEventListener("change", () => change((next) => next.set("by", field("by").value)));
 field("sample-type").addEventListener("change", () =>

@@ -18,6 +18,12 @@ pub(super) const HOSTILE: &str = "</script><img src=x onerror=alert(1)>";
 pub(super) fn write_last_hundred_seconds(scratch: &Scratch) -> u64 {
     let now = UNIX_EPOCH.elapsed().unwrap().as_secs();
     let start = now - now % 10 - 100;
+    write_hundred_seconds(scratch, start);
+    start
+}
+
+/// The same from any Unix time that is a multiple of ten, and later than what the store has.
+pub(super) fn write_hundred_seconds(scratch: &Scratch, start: u64) {
     let executable = |path: &str| BTreeMap::from([("executable".into(), path.into())]);
     let mut writer = Writer::open(&scratch.path("data")).unwrap();
     for interval in 0..10 {
@@ -32,5 +38,4 @@ pub(super) fn write_last_hundred_seconds(scratch: &Scratch) -> u64 {
         };
         writer.add(&profile).unwrap();
     }
-    start
 }
