@@ -197,6 +197,11 @@ fn median_gap(timeline: &[Moment], end: u64) -> u64 {
             gaps.push(next - moment.time);
         }
     }
+    // The agent's first and last intervals are short, and in a new store they would be the majority.
+    if gaps.len() > 2 {
+        gaps.pop();
+        gaps.remove(0);
+    }
     gaps.sort_unstable();
     gaps.get(gaps.len() / 2).copied().unwrap_or(1)
 }
@@ -289,6 +294,16 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn a_short_first_and_last_interval_do_not_narrow_the_slices() {
+        let timeline = [0, 8_900, 18_900].map(|time| Moment {
+            time,
+            sample: 0,
+            count: 1,
+        });
+        assert_eq!(median_gap(&timeline, 22_000), 10_000);
+    }
 
     #[test]
     fn each_of_an_agents_intervals_has_a_slice_of_its_own() {
