@@ -132,6 +132,9 @@ fn labels_filter_together_and_stay_in_the_address() {
     assert_eq!(page.text("activity"), "All Running Runnable Waiting");
     page.press("w");
     assert_eq!(page.list("hottest"), ["parse 100% 100 ms"]);
+    let [x, y] = page.point_in("#track", 0.95);
+    let [red, green, blue, _] = page.pixel("chart", [x, y + 20.0]);
+    assert!(red > blue && blue > green, "{red} {green} {blue}");
     page.press("w");
     assert_eq!(page.list("totals")[0], "wall 900 ms of 1.20 s");
 

@@ -9,7 +9,7 @@ use unspool_profile::Format;
 use super::profiles::{LARGE_STACKS, large};
 use super::user::{Spot, open};
 use crate::browser::Browser;
-use crate::fixture::bytes;
+use crate::fixture::{bytes, labels};
 
 #[test]
 fn one_of_200_000_stacks_can_be_found_and_zoomed_to() {
@@ -36,16 +36,26 @@ fn one_of_200_000_stacks_can_be_found_and_zoomed_to() {
 #[ignore = "a measurement"]
 fn speed() {
     const ROUNDS: usize = 5;
-    const STEPS: [(&str, &str); 7] = [
+    const STEPS: [(&str, &str); 9] = [
         ("zoom", "zoom=0"),
         ("select a function", "fn=8"),
         ("search", "search=module1"),
         ("filter by thread", "thread=1"),
+        (
+            "filter by label",
+            "where.trace_id=00000000000000000000000000000007",
+        ),
+        ("group by label", "group=trace_id"),
         ("select a range", "from=10"),
         ("invert", "view=inverted"),
         ("table", "view=table"),
     ];
-    let html = bytes(Format::Html, &large(5));
+    let mut profile = large(5);
+    for (index, sample) in profile.samples.iter_mut().enumerate() {
+        let own = labels(&[("trace_id", &format!("{:032}", index / 2))]);
+        sample.labels = profile.label_sets.intern(own);
+    }
+    let html = bytes(Format::Html, &profile);
     let mut page = Browser::open(b"");
     page.call("Performance.enable", json!({}));
     let mut times = vec![Vec::new(); STEPS.len() + 1];
