@@ -11,6 +11,7 @@ mod waits;
 pub use calls::Call;
 pub use function::Function;
 pub use hottest::Hot;
+pub(crate) use narrowing::without_runtime;
 pub(crate) use ownership::{Ownership, charged};
 pub use tree::Branch;
 pub use waits::Handover;
