@@ -1,4 +1,4 @@
-//! The folded reader, and the writers and the comparison on what it accepts.
+//! The readers of text, and the writers and the comparison on what they accept.
 #![no_main]
 
 use unspool_profile::{Comparison, Normalization, Profile};

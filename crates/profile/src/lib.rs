@@ -26,7 +26,7 @@ mod text;
 pub use analysis::{Branch, Call, Function, Hot};
 pub use compare::{Change, Comparison, Normalization};
 pub use error::Error;
-pub use formats::{Builder, Format, Subject};
+pub use formats::{Builder, Format, PerfEvents, Subject};
 pub use model::{
     Baseline, Code, Execution, Frame, FrameId, HeapChange, HeapHistory, LabelSetId, LabelSets,
     Labels, Language, Line, Mapping, MappingId, Measure, MeasureId, Moment, Profile, STATE_LABEL,

@@ -27,8 +27,8 @@ pub struct Builder {
     samples: Numbering<Subject>,
     /// For each measure, the values of the first samples.
     values: Vec<Vec<u64>>,
-    /// Their times are by any clock.
-    moments: Vec<Moment>,
+    /// For each measure. Their times are by any clock.
+    moments: Vec<Vec<Moment>>,
     budget: Budget,
 }
 
@@ -45,7 +45,7 @@ pub struct Subject {
 const MOST_MEASURES: usize = 64;
 
 impl Builder {
-    /// The first is the default.
+    /// The first is the default, unless [`Builder::profile`] names another.
     pub fn measure(&mut self, measure: Measure) -> Result<MeasureId, Error> {
         let id = self.measures.number(measure);
         if self.measures.len() > MOST_MEASURES {
@@ -54,16 +54,8 @@ impl Builder {
             )));
         }
         self.values.resize(self.measures.len(), Vec::new());
+        self.moments.resize(self.measures.len(), Vec::new());
         Ok(MeasureId(id))
-    }
-
-    /// The measure of one of perf's events, whose samples add their periods.
-    pub fn perf_event(&mut self, event: &str) -> Result<MeasureId, Error> {
-        // Modifiers follow the name, as in `cycles:u` or `cpu-clock/freq=99/`.
-        match event.split([':', '/']).next() {
-            Some("cpu-clock" | "task-clock") => self.measure(cpu_time()),
-            _ => self.measure(Measure::events(event)),
-        }
     }
 
     /// The id of a mapping.
@@ -82,7 +74,7 @@ impl Builder {
     }
 
     /// The id of a frame whose address is not known. `path` is that of its file, if it is native.
-    pub(super) fn named_frame(
+    pub fn named_frame(
         &mut self,
         path: &str,
         code: Code,
@@ -141,9 +133,9 @@ impl Builder {
         let values = &mut self.values[measure.index()];
         values.resize(values.len().max(sample as usize + 1), 0);
         values[sample as usize] = values[sample as usize].saturating_add(count);
-        if let (Some(time), MeasureId(0)) = (time, measure) {
+        if let Some(time) = time {
             self.budget.spend(size_of::<Moment>())?;
-            self.moments.push(Moment {
+            self.moments[measure.index()].push(Moment {
                 time,
                 sample,
                 count,
@@ -182,12 +174,14 @@ impl Builder {
                 values: values.collect(),
             });
         }
-        let timed = self
-            .moments
+        let mut by_measure = self.moments.into_iter();
+        let moments = by_measure.nth(profile.default_measure.index());
+        let moments = moments.unwrap_or_default();
+        let timed = moments
             .iter()
             .fold(0u64, |sum, moment| sum.saturating_add(moment.count));
         if timed == profile.total() {
-            set_timeline(&mut profile, self.moments);
+            set_timeline(&mut profile, moments);
             count_equal_samples(&mut profile);
         }
         Ok(profile)

@@ -8,10 +8,14 @@ use super::{cpuprofile, firefox, folded, perf_script, pprof, speedscope};
 use crate::{Error, Profile};
 
 /// How some files that cannot be read start, each with what to tell the user.
-const OTHER_BINARY_FORMATS: [(&[u8], &str); 7] = [
+const OTHER_BINARY_FORMATS: [(&[u8], &str); 8] = [
+    (
+        b"2ELIFREP",
+        "it is perf.data of a big-endian machine; give the text of `perf script`",
+    ),
     (
         b"PERFILE2",
-        "it is perf.data, which can be read only from a file that is not compressed",
+        "it is perf.data, which cannot be read while it is compressed; decompress it first",
     ),
     (
         b"\x7fELF",
@@ -118,13 +122,16 @@ fn read_text(bytes: &[u8], sample_type: Option<&str>) -> Result<Profile, Error> 
         .is_some_and(|rest| rest.trim_start().starts_with('"'));
     let profile = if is_object && text.trim_end().ends_with('}') {
         read_json(&text)?
-    } else if perf_script::is_perf_script(&text) {
-        perf_script::read(&text)?
+    } else if perf_script::has_times(&text) {
+        perf_script::read_with_times(&text)?
     } else {
         match folded::read(&text) {
             Ok(profile) => profile,
             // This says where it has been cut short.
             Err(_) if is_object => read_json(&text)?,
+            Err(_) if other_text_format(&text).is_none() && perf_script::has_frames(&text) => {
+                perf_script::read_without_times(&text)?
+            }
             Err(error) => return Err(explain(error, &text)),
         }
     };
@@ -162,6 +169,10 @@ fn other_text_format(text: &str) -> Option<&'static str> {
         if start.starts_with(prefix) {
             return Some(format);
         }
+    }
+    let opens_object = |line: &str| line == "{" || line.starts_with("{\"");
+    if text.lines().take(10).any(opens_object) {
+        return Some("JSON with other text above it");
     }
     None
 }

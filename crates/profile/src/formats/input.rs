@@ -42,6 +42,15 @@ fn read_limited(reader: impl Read, on_error: fn(io::Error) -> Error) -> Result<V
     Ok(bytes)
 }
 
+/// The lines of a text, which end in LF, CRLF or CR, with their numbers.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text
+        .lines()
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    // Joined files have a byte order mark where each began.
+    (1..).zip(lines.map(|line| line.trim_start_matches('\u{feff}')))
+}
+
 /// An estimate of the memory that an input's tables take.
 #[derive(Default)]
 pub(super) struct Budget(usize);

@@ -17,11 +17,22 @@ struct Members {
     nodes: Option<IgnoredAny>,
     profiles: Option<IgnoredAny>,
     meta: Option<IgnoredAny>,
+    head: Option<IgnoredAny>,
+    snapshot: Option<IgnoredAny>,
+    #[serde(rename = "traceEvents")]
+    trace_events: Option<IgnoredAny>,
 }
 
 impl Dialect {
     pub(super) fn of(text: &str) -> Result<Self, Error> {
         match parse(text, "JSON")? {
+            // A snapshot of V8's heap has `nodes` too.
+            Members { snapshot: Some(_), .. } | Members { head: Some(_), .. } => Err(Error::Unreadable(
+                "it is of V8's heap, not a CPU profile; record with `node --cpu-prof`".into(),
+            )),
+            Members { trace_events: Some(_), .. } => Err(Error::Unreadable(
+                "it is a trace of Chrome's, not a .cpuprofile; speedscope can open it and export it".into(),
+            )),
             Members { nodes: Some(_), .. } => Ok(Self::CpuProfile),
             Members {
                 profiles: Some(_), ..

@@ -1,87 +1,119 @@
 //! Adds profiles up.
 
 use super::builder::{Builder, Subject, cpu_time};
-use crate::{Error, Frame, FrameId, MeasureId, Profile, Stack, printable};
+use crate::{Error, Frame, FrameId, Measure, MeasureId, Profile, Stack, printable};
+
+const MOST_TITLES: usize = 3;
 
 impl Profile {
-    /// The sum of `profiles`, with the measures that the first has, which must include each one's
-    /// default. CPU time that was sampled at different rates is added up as a time. The sum has no
+    /// The sum of `profiles`, whose `names` are for a message. If all count alike, it has the measures
+    /// that all have. Otherwise it has their default, in a unit that each converts to. It has no
     /// timeline, and lasts as long as they all do together.
-    pub fn merge(profiles: &[Self]) -> Result<Self, Error> {
+    pub fn merge(profiles: &[Self], names: &[String]) -> Result<Self, Error> {
         let mut builder = Builder::default();
-        let Some(first) = profiles.first() else {
+        describe_sum(&mut builder.profile, profiles);
+        // One with no samples may not even say what it measures.
+        let mut parts = Vec::from_iter(profiles.iter().zip(names));
+        parts.retain(|(profile, _)| !profile.samples.is_empty());
+        let Some(&(first, first_name)) = parts.first() else {
             return builder.finish();
         };
-        let is_alike = |other: &Self| {
+
+        let counts_alike = parts.iter().all(|(other, _)| {
             other.measure() == first.measure() && other.cpu_period() == first.cpu_period()
-        };
-        let as_time = !profiles.iter().all(is_alike);
-        for (index, profile) in profiles.iter().enumerate() {
-            if as_time
-                && (nanoseconds_per_count(first).is_none()
-                    || nanoseconds_per_count(profile).is_none())
-                && !is_alike(profile)
-            {
-                return Err(Error::Incomparable(format!(
-                    "the first has {} and number {} has {}",
-                    printable(&first.total_in_words()),
-                    index + 1,
-                    printable(&profile.total_in_words())
-                )));
-            }
-        }
-        for profile in profiles {
-            let mut columns = Vec::new();
-            if let Some(factor) = nanoseconds_per_count(profile).filter(|_| as_time) {
-                columns.push((
-                    profile.default_measure,
-                    builder.measure(cpu_time())?,
-                    factor,
-                ));
-            } else {
-                let is_in_all =
-                    |measure| profiles.iter().all(|each| each.measures.contains(measure));
-                builder.measure(first.measure().clone())?;
-                for (id, measure) in (0..).map(MeasureId).zip(&profile.measures) {
-                    if is_in_all(measure) {
-                        columns.push((id, builder.measure(measure.clone())?, 1));
-                    }
+        });
+        if counts_alike {
+            builder.profile.period = first.period;
+            let mut measures = vec![first.measure()];
+            for measure in &first.measures {
+                let is_in_all = parts.iter().all(|(it, _)| it.measures.contains(measure));
+                if is_in_all && !measures.contains(&measure) {
+                    measures.push(measure);
                 }
             }
-            add(&mut builder, profile, &columns)?;
+            for (profile, _) in parts {
+                let mut columns = Vec::new();
+                for &measure in &measures {
+                    let index = profile.measures.iter().position(|own| own == measure);
+                    let own = MeasureId(index.unwrap_or_default() as u32);
+                    columns.push((own, builder.measure(measure.clone())?, 1));
+                }
+                add(&mut builder, profile, &columns)?;
+            }
+            return builder.finish();
         }
 
-        let whole = &mut builder.profile;
-        let mut titles = Vec::from_iter(profiles.iter().map(|each| each.title.as_str()));
-        titles.dedup();
-        whole.title = titles.join(" + ");
-        whole.title_is_safe = profiles.iter().all(|each| each.title_is_safe);
-        whole.ran_to_end = profiles.iter().all(|each| each.ran_to_end);
-        whole.start = profiles.iter().filter_map(|each| each.start).min();
-        whole.heap_interval = profiles
-            .iter()
-            .map(|each| each.heap_interval)
-            .max()
-            .unwrap_or(0);
-        if !as_time {
-            whole.period = first.period;
+        let measures = parts.iter().map(|(profile, _)| profile.measure());
+        let finest = measures.max_by_key(|measure| measure.parts());
+        let finest = finest.unwrap_or(first.measure());
+        let (common, _) = converted(first, finest);
+        for (profile, name) in parts {
+            let (measure, factor) = converted(profile, finest);
+            if measure != common {
+                return Err(Error::Incomparable(
+                    printable(&format!(
+                        "{first_name} has {}, but {name} has {}",
+                        first.total_in_words(),
+                        profile.total_in_words()
+                    ))
+                    .into_owned(),
+                ));
+            }
+            let column = (profile.default_measure, builder.measure(measure)?, factor);
+            add(&mut builder, profile, &[column])?;
         }
-        for profile in profiles {
-            whole.duration = whole.duration.saturating_add(profile.duration);
-            whole.lost = whole.lost.saturating_add(profile.lost);
-            whole.caveats.extend(profile.caveats.iter().cloned());
-        }
-        whole.caveats.sort();
-        whole.caveats.dedup();
         builder.finish()
     }
 }
 
-/// `None` unless its default measure is of CPU time.
-fn nanoseconds_per_count(profile: &Profile) -> Option<u64> {
-    let is_cpu_time = profile.measure().is_samples() || profile.measure().name == "cpu";
-    let seconds = profile.seconds_per_count().filter(|_| is_cpu_time)?;
-    Some((seconds * 1e9).round() as u64)
+/// The default measure in nanoseconds if it is a time, or else in the `finest` fraction that any of the
+/// profiles has; and what its values are to be multiplied by.
+fn converted(profile: &Profile, finest: &Measure) -> (Measure, u64) {
+    let own = profile.measure();
+    if let Some(seconds) = profile.seconds_per_count() {
+        let nanoseconds = (seconds * 1e9).round() as u64;
+        if own.is_samples() {
+            return (cpu_time(), nanoseconds);
+        }
+        return (Measure::new(&own.name, "nanoseconds"), nanoseconds);
+    }
+    let is_count = own.is_samples() || own.parts() > 1;
+    if is_count && finest.parts() > 1 && own.name == finest.name {
+        return (finest.clone(), finest.parts() / own.parts());
+    }
+    (own.clone(), 1)
+}
+
+fn describe_sum(sum: &mut Profile, profiles: &[Profile]) {
+    let mut titles = Vec::new();
+    sum.title_is_safe = true;
+    sum.ran_to_end = true;
+    for profile in profiles {
+        if !titles.contains(&profile.title.as_str()) {
+            titles.push(profile.title.as_str());
+        }
+        sum.title_is_safe &= profile.title_is_safe;
+        sum.ran_to_end &= profile.ran_to_end;
+        if sum.failure.is_none() {
+            sum.failure.clone_from(&profile.failure);
+        }
+        sum.heap_interval = sum.heap_interval.max(profile.heap_interval);
+        sum.duration = sum.duration.saturating_add(profile.duration);
+        sum.lost = sum.lost.saturating_add(profile.lost);
+        sum.caveats.extend(profile.caveats.iter().cloned());
+        for name in profile.label_sets.iter().flat_map(|labels| labels.keys()) {
+            if let Some(unit) = profile.label_sets.unit_of_numbers(name) {
+                sum.label_sets.set_unit_of_numbers(name, unit);
+            }
+        }
+    }
+    sum.start = profiles.iter().filter_map(|each| each.start).min();
+    sum.caveats.sort();
+    sum.caveats.dedup();
+    sum.title = titles[..titles.len().min(MOST_TITLES)].join(" + ");
+    if titles.len() > MOST_TITLES {
+        sum.title += &format!(" + {} more", titles.len() - MOST_TITLES);
+    }
 }
 
 /// Each of `columns` has a measure of `profile`, the one that it goes into, and a factor.

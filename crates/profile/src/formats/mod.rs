@@ -18,6 +18,7 @@ mod input;
 mod json;
 mod merge;
 mod paths;
+mod perf_events;
 mod perf_script;
 mod pprof;
 mod speedscope;
@@ -25,3 +26,4 @@ mod svg;
 
 pub use builder::{Builder, Subject};
 pub use format::Format;
+pub use perf_events::PerfEvents;

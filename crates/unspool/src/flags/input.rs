@@ -1,14 +1,15 @@
 //! A profile named on the command line.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
-use std::os::unix::fs::FileExt;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use unspool_profile::Profile;
 
 use crate::import;
+use crate::output::terminal;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -39,25 +40,60 @@ impl Arguments {
         }
         let profiles = paths.iter().map(|path| self.read(path));
         let profiles = profiles.collect::<Result<Vec<_>>>()?;
-        Profile::merge(&profiles).context("cannot add the profiles up")
+        let names = Vec::from_iter(paths.iter().map(|path| name(path)));
+        Profile::merge(&profiles, &names).context("cannot add the profiles up")
     }
 
     fn read_as_it_is(&self, path: &Path) -> Result<Profile> {
         let sample_type = self.sample_type.as_deref();
-        if !is_standard(path) {
-            let file = File::open(path)?;
-            let mut start = [0; import::MAGIC.len()];
-            if file.read_exact_at(&mut start, 0).is_ok() && start == *import::MAGIC {
-                return Ok(import::read(file)?.with_sample_type(sample_type)?);
-            }
-            return Ok(Profile::read(file, sample_type)?);
+        let file = open(path)?;
+        let mut start = Vec::new();
+        (&file)
+            .take(import::MAGIC.len() as u64)
+            .read_to_end(&mut start)?;
+        let mut whole = start.as_slice().chain(&file);
+        if start != import::MAGIC {
+            return Ok(Profile::read(whole, sample_type)?);
         }
+
+        let metadata = file.metadata()?;
+        let mut profile = if metadata.is_file() {
+            import::read(&file)?
+        } else {
+            // It is not read in order, and may be too large for memory.
+            let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
+            io::copy(&mut whole, &mut copy).context("cannot copy it to a temporary file")?;
+            import::read(&copy)?
+        };
+        // perf's times count from the boot, so only the file's own time tells when it was recorded.
+        if metadata.is_file() {
+            profile.start = metadata.modified()?.checked_sub(profile.duration);
+        }
+        if sample_type.is_none() && profile.measures.len() > 1 {
+            let names = Vec::from_iter(profile.measures.iter().map(|each| each.name.as_str()));
+            terminal::note(format_args!(
+                "{} has the events {}; --sample-type picks one",
+                name(path),
+                names.join(", ")
+            ));
+        }
+        Ok(profile.with_sample_type(sample_type)?)
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    if is_standard(path) {
         ensure!(
             !io::stdin().is_terminal(),
             "it is a terminal; pipe a profile in, or name a file"
         );
-        Ok(Profile::read(io::stdin().lock(), sample_type)?)
+        return Ok(io::stdin().as_fd().try_clone_to_owned()?.into());
     }
+    ensure!(
+        !path.join("data.0").is_file(),
+        "it is a folder that `perf record --threads` wrote; give the text of `perf script`"
+    );
+    Ok(File::open(path)?)
 }
 
 /// Whether it stands for standard input.

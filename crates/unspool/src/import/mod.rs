@@ -2,7 +2,13 @@
 //! were running: its stack copies are walked with their tables, and its addresses named from them.
 
 mod code;
+mod kernel;
+mod layout;
 mod perf_data;
+mod perf_map;
+mod ranges;
+mod spaces;
 mod stacks;
 
-pub(crate) use perf_data::{MAGIC, read};
+pub(crate) use layout::MAGIC;
+pub(crate) use perf_data::read;

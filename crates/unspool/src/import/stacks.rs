@@ -11,16 +11,21 @@ use rustc_hash::FxHashMap;
 use unspool_elf::FileOffset;
 use unspool_linux::perf;
 use unspool_linux::stack_copy::StackCopy;
-use unspool_profile::{Builder, Code, Error, Frame as ProfileFrame, FrameId, Mapping, Stack};
+use unspool_profile::{
+    Builder, Code, Error, Frame as ProfileFrame, FrameId, Language, Line, Mapping, Stack,
+};
 use unspool_unwind::{Cut, End, Frame, Rule, RuntimeAddress};
 use unspool_unwind_build::{Site, Walk, vet};
 
-use super::code::{CodeFile, Space};
+use super::code::CodeFile;
+use super::spaces::Space;
 
 #[derive(Default)]
 pub(super) struct Stacks {
     /// By a frame's file, its offset in that, and whether it was interrupted.
     known: FxHashMap<(*const CodeFile, u64, bool), (Site, FrameId)>,
+    /// By address.
+    in_kernel: FxHashMap<u64, FrameId>,
 }
 
 /// The addresses that the kernel has listed for a sample, leaf first.
@@ -71,16 +76,9 @@ impl Stacks {
             truncated: None,
         };
         for (index, address) in chain.kernel.into_iter().enumerate() {
-            let mapping = builder.mapping(Mapping::unbounded(
-                Code::KERNEL.mapping_name().unwrap_or_default(),
-            ))?;
             // All but the first are return addresses, which lie after their calls.
             let address = address.wrapping_sub(u64::from(index > 0));
-            stack.frames.push(
-                builder.frame(
-                    ProfileFrame::new(mapping, address, Vec::new()).with_code(Code::KERNEL),
-                )?,
-            );
+            stack.frames.push(self.kernel_frame(address, builder)?);
         }
         let (frames, end) = walk(sample, space).unwrap_or_else(|| {
             let mut frames = Vec::from_iter(
@@ -97,15 +95,18 @@ impl Stacks {
         });
 
         let in_kernel = stack.frames.len();
+        let depth = frames.len();
         let mut failure = None;
         let verdict = vet(frames.into_iter(), end, |frame| {
             let (file, offset) = space
                 .find(frame.lookup_address().0)
                 .ok_or(Cut::UnknownMapping)?;
-            let (site, id) = self.site(frame, file, offset, builder).map_err(|error| {
-                failure = Some(error);
-                Cut::Overloaded
-            })?;
+            let (site, id) = self
+                .site(frame, file, offset, depth, builder)
+                .map_err(|error| {
+                    failure = Some(error);
+                    Cut::Overloaded
+                })?;
             stack.frames.push(id);
             Ok(site)
         });
@@ -116,27 +117,56 @@ impl Stacks {
         failure.map_or(Ok(stack), Err)
     }
 
+    /// `depth` is that of the stack that has `frame`.
     fn site(
         &mut self,
         frame: Frame,
         file: &Rc<CodeFile>,
         offset: FileOffset,
+        depth: usize,
         builder: &mut Builder,
     ) -> Result<(Site, FrameId), Error> {
         let key = (Rc::as_ptr(file), offset.0, frame.is_interrupted());
         if let Some(&known) = self.known.get(&key) {
             return Ok(known);
         }
-        let site = match file.open() {
-            Some(opened) => Site::of(frame, offset, &opened.table, Some(opened.elf.source())),
+        let site = match file.elf() {
+            // Without callers no rule is needed, and a large file's table is slow to build.
+            Some(_) if depth == 1 => Site::plain(offset),
+            Some(elf) => match file.table() {
+                Some(table) => Site::of(frame, offset, table, Some(elf.source())),
+                None => Site::unseen(offset),
+            },
             None => Site::unseen(offset),
         };
-        let (mapping, address) = file.place(site.offset);
-        let frame = ProfileFrame::new(builder.mapping(mapping)?, address, Vec::new());
-        Ok(*self
-            .known
-            .entry(key)
-            .or_insert((site, builder.frame(frame)?)))
+        let id = if let Some(name) = file.generated_name(offset.0) {
+            let line = Line {
+                function: name.into(),
+                ..Line::default()
+            };
+            builder.named_frame("", Code::jit(Language::Unknown), vec![line])?
+        } else {
+            let (mapping, address) = file.place(site.offset);
+            let mapping = builder.mapping(mapping)?;
+            builder.frame(ProfileFrame::new(mapping, address, Vec::new()))?
+        };
+        self.known.insert(key, (site, id));
+        Ok((site, id))
+    }
+
+    fn kernel_frame(&mut self, address: u64, builder: &mut Builder) -> Result<FrameId, Error> {
+        if let Some(&known) = self.in_kernel.get(&address) {
+            return Ok(known);
+        }
+        let path = Code::KERNEL.mapping_name().unwrap_or_default();
+        let frame = ProfileFrame::new(
+            builder.mapping(Mapping::unbounded(path))?,
+            address,
+            Vec::new(),
+        );
+        let id = builder.frame(frame.with_code(Code::KERNEL))?;
+        self.in_kernel.insert(address, id);
+        Ok(id)
     }
 }
 
@@ -154,9 +184,9 @@ fn walk(sample: &SampleRecord<'_>, space: &Space) -> Option<(Vec<Frame>, End)> {
         let Some((file, offset)) = space.find(address.0) else {
             return Ok::<_, Infallible>(Err(Cut::UnknownMapping));
         };
-        Ok(match file.open() {
-            Some(opened) => Ok(*opened.table.rule_at(offset)),
-            None if file.is_anonymous() => Ok(Rule::Missing),
+        Ok(match file.table() {
+            Some(table) => Ok(*table.rule_at(offset)),
+            None if file.is_generated() => Ok(Rule::Missing),
             None => Err(Cut::UnreadableFile),
         })
     });

@@ -1,6 +1,9 @@
 //! V8's `.cpuprofile`, as `node --cpu-prof` and Chrome's tools write it: a call tree, and for each
 //! sample a node and the time since the one before.
 
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
@@ -67,6 +70,8 @@ pub(super) fn read(text: &str) -> Result<Profile, Error> {
     samples.sort_by_key(|&(time, _)| time);
 
     let mut builder = Builder::default();
+    let seconds = (file.end_time - file.start_time) / 1e6;
+    builder.profile.duration = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     let measure = builder.measure(Measure::time("cpu"))?;
     let name = "JavaScript".into();
     let thread = builder.thread(
@@ -147,13 +152,16 @@ impl<'a> Tree<'a> {
             return Ok(known);
         }
         let node = self.node(id)?;
-        let path = node.url.strip_prefix("file://").unwrap_or(&node.url);
+        let path = match node.url.strip_prefix("file://") {
+            Some(escaped) => percent_decode_str(escaped).decode_utf8_lossy(),
+            None => node.url.as_str().into(),
+        };
         let line = Line {
             function: match node.function_name.as_str() {
                 "" => format!("(anonymous:{})", node.line_number.saturating_add(1)),
                 name => name.into(),
             },
-            file: (!path.is_empty()).then(|| path.into()),
+            file: (!path.is_empty()).then(|| path.to_string()),
             line: None,
         };
         // One with no script is V8's own, such as `(garbage collector)`.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::category::Category;
+use super::threads::weight_of;
 use crate::display::truncation_reason;
 use crate::formats::builder::{Builder, Subject};
 use crate::formats::input::MOST_FRAMES;
@@ -94,7 +95,7 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
     let Heading { meta } = parse(text, FORMAT)?;
     if meta["importedFrom"] != "unspool" {
         return Err(Error::Unreadable(format!(
-            "it is {FORMAT} that unspool did not write"
+            "it is {FORMAT} that unspool did not write; open it at profiler.firefox.com"
         )));
     }
     let file: File = parse(text, FORMAT)?;
@@ -113,7 +114,14 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
     }
     let has_times = meta["profilingEndTime"].is_number();
 
-    let (measure, scale) = file.measure();
+    let own = &meta["unspool"];
+    profile.ran_to_end = own["ranToEnd"] == true;
+    profile.failure = own["failure"].as_str().map(String::from);
+    let measure = match (own["measure"].as_str(), own["unit"].as_str()) {
+        (Some(name), Some(unit)) => Measure::new(name, unit),
+        _ => file.likely_measure(),
+    };
+    let (_, weight_per_count) = weight_of(&measure);
     let measure = builder.measure(measure)?;
     let mut known = FxHashMap::default();
     for track in &file.threads {
@@ -129,7 +137,8 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
                 Some(&known) => known,
                 None => *known.entry(row).or_insert(file.stack(row, &mut builder)?),
             };
-            let count = (entry(&samples.weight, index, "weight")? * scale).round() as u64;
+            let weight = entry(&samples.weight, index, "weight")?;
+            let count = (weight / weight_per_count).round() as u64;
             let time = (entry(&samples.time, index, "time")? * 1e3).round() as u64;
             let subject = Subject {
                 thread,
@@ -143,8 +152,8 @@ pub(crate) fn read(text: &str) -> Result<Profile, Error> {
 }
 
 impl File {
-    /// With how many of its units one of the file's is.
-    fn measure(&self) -> (Measure, f64) {
+    /// The files of release 0.1 do not name their measure.
+    fn likely_measure(&self) -> Measure {
         let mut weights = self.threads.iter().flat_map(|track| &track.samples.weight);
         let has_waits = self
             .shared
@@ -156,11 +165,11 @@ impl File {
             .first()
             .map(|track| track.samples.weight_type.as_str())
         {
-            Some("tracing-ms") if has_waits => (Measure::time("wall"), 1e3),
-            Some("tracing-ms") => (Measure::new("sampled", "nanoseconds"), 1e6),
-            Some("bytes") => (Measure::bytes("space"), 1.0),
-            _ if weights.all(|weight| weight.fract() == 0.0) => (Measure::samples(), 1.0),
-            _ => (Measure::new("samples", "millionths"), 1e6),
+            Some("tracing-ms") if has_waits => Measure::time("wall"),
+            Some("tracing-ms") => Measure::new("sampled", "nanoseconds"),
+            Some("bytes") => Measure::bytes("space"),
+            _ if weights.all(|weight| weight.fract() == 0.0) => Measure::samples(),
+            _ => Measure::new("samples", "millionths"),
         }
     }
 

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::tracks::{Piece, Track, TrackId, tracks};
-use crate::Profile;
 use crate::display::{Caption, Kind};
+use crate::{Measure, Profile};
 
 /// The format's `RawThread`.
 #[derive(Serialize)]
@@ -99,15 +99,18 @@ fn heading(name: &str, process_name: &str, pid: u32, tid: Value) -> Value {
     })
 }
 
-fn samples(profile: &Profile, mut pieces: Vec<Piece>, stack_rows: &[Option<u32>]) -> Samples {
-    pieces.sort_by(|a, b| a.time.total_cmp(&b.time));
-    // These three are all the types of weight that the format has.
-    let measure = profile.measure();
-    let (weight_type, weight_per_count) = match measure.seconds() {
+/// One of the format's three types of weight, and how much of it a value of 1 is.
+pub(super) fn weight_of(measure: &Measure) -> (&'static str, f64) {
+    match measure.seconds() {
         Some(seconds) => ("tracing-ms", seconds * 1e3),
         None if measure.unit == "bytes" => ("bytes", 1.0),
         None => ("samples", 1.0 / measure.parts() as f64),
-    };
+    }
+}
+
+fn samples(profile: &Profile, mut pieces: Vec<Piece>, stack_rows: &[Option<u32>]) -> Samples {
+    pieces.sort_by(|a, b| a.time.total_cmp(&b.time));
+    let (weight_type, weight_per_count) = weight_of(profile.measure());
     let weight = |piece: &Piece| to_six_places(piece.count as f64 * weight_per_count);
     Samples {
         stack: pieces.iter().map(|it| stack_rows[it.sample]).collect(),

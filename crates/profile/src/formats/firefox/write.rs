@@ -74,6 +74,13 @@ fn meta(profile: &Profile) -> Value {
         "symbolicationNotSupported": true,
         "sourceCodeIsNotOnSearchfox": true,
         "extra": [{ "label": "Recording", "entries": facts(profile) }],
+        // The format has no place for these, which `diff` needs when the file is read again.
+        "unspool": {
+            "measure": profile.measure().name,
+            "unit": profile.measure().unit,
+            "ranToEnd": profile.ran_to_end,
+            "failure": profile.failure,
+        },
     });
     if let Some(end) = end_in_milliseconds(profile) {
         meta["profilingStartTime"] = 0.into();

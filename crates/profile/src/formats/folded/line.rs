@@ -10,13 +10,9 @@ pub(super) fn billionths_in(parts: u64) -> u128 {
     ONE / u128::from(parts)
 }
 
-/// The lines, which end in LF, CRLF or CR, with their numbers and without the space around them.
+/// The lines, with their numbers and without the space around them.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text
-        .lines()
-        .flat_map(|line| line.trim_end_matches('\r').split('\r'));
-    // Joined files have a byte order mark where each began.
-    (1..).zip(lines.map(|line| line.trim_start_matches('\u{feff}').trim()))
+    crate::formats::input::lines(text).map(|(number, line)| (number, line.trim()))
 }
 
 /// A line that has the form of a stack and its count.

@@ -1,4 +1,4 @@
-//! The text that `perf script` prints, with its default fields or with `pid` and `srcline` too.
+//! The text that `perf script` prints. `-F` can leave any field out, but never changes their order.
 //!
 //! ```text
 //! app  2652/2653 [001] 17924.598323:    5025125 cpu-clock:
@@ -6,7 +6,10 @@
 //!   app.c:4
 //! ```
 
-mod line;
+mod frame;
+mod heading;
 mod read;
+mod samples;
+mod words;
 
-pub(super) use read::{is_perf_script, read};
+pub(super) use read::{has_frames, has_times, read_with_times, read_without_times};

@@ -1,128 +1,105 @@
-//! From `perf script`'s text to the model.
+//! Tells what each line of the text is.
 
-use super::line::{FrameLine, Heading};
-use crate::formats::builder::{Builder, Subject};
-use crate::formats::input::MOST_FRAMES;
-use crate::{
-    Code, Error, Frame, FrameId, LabelSetId, Labels, Language, Line, Mapping, Measure, Profile,
-    Stack, Thread,
-};
+use super::frame::FrameLine;
+use super::heading::Heading;
+use super::samples::Samples;
+use super::words::{is_in_call_chain, split_at_address};
+use crate::formats::input::lines;
+use crate::{Error, Profile};
 
 /// The first sample comes within so many lines that are neither comments nor empty.
 const MOST_LINES_ON_TOP: usize = 20;
+/// What `--show-task-events` and its like print of the records that are not samples.
+const OTHER_RECORD: &str = "PERF_RECORD_";
 
-fn is_content(line: &str) -> bool {
-    !line.trim().is_empty() && (!line.starts_with('#') || Heading::parse(line).is_some())
+/// A thread's name can start with `#` too.
+fn is_comment(line: &str) -> bool {
+    line.starts_with('#') && Heading::with_time(line).is_none()
 }
 
-pub(crate) fn is_perf_script(text: &str) -> bool {
-    let lines = text.lines().filter(|line| is_content(line));
-    lines
+fn lines_on_top(text: &str) -> impl Iterator<Item = &str> {
+    let all = lines(text).map(|(_, line)| line);
+    all.filter(|line| !line.trim().is_empty() && !is_comment(line))
         .take(MOST_LINES_ON_TOP)
-        .any(|line| Heading::parse(line).is_some())
 }
 
-pub(crate) fn read(text: &str) -> Result<Profile, Error> {
-    let mut builder = Builder::default();
-    let mut sample: Option<(Heading<'_>, Vec<FrameLine<'_>>)> = None;
-    for (index, line) in text.lines().enumerate() {
-        if !is_content(line) {
+/// Whether it is perf's text with the field `time`, which no other format resembles.
+pub(crate) fn has_times(text: &str) -> bool {
+    lines_on_top(text).any(|line| Heading::with_time(line).is_some())
+}
+
+/// Whether it has frames as perf prints them. Folded text in columns can pass for that.
+pub(crate) fn has_frames(text: &str) -> bool {
+    lines_on_top(text).any(|line| match split_at_address(line) {
+        _ if is_in_call_chain(line) => true,
+        Some((_, frame)) => !line.contains(';') && frame.split_whitespace().count() > 1,
+        None => false,
+    })
+}
+
+pub(crate) fn read_with_times(text: &str) -> Result<Profile, Error> {
+    let mut samples = Samples::default();
+    for (number, line) in lines(text) {
+        if line.trim().is_empty() || is_comment(line) {
             continue;
         }
-        if let Some(heading) = Heading::parse(line) {
-            if let Some((heading, frames)) = sample.replace((heading, Vec::new())) {
-                add_sample(&mut builder, &heading, frames)?;
+        if line.contains(OTHER_RECORD) {
+            samples.skip_record(line)?;
+        } else if let Some(heading) = Heading::with_time(line) {
+            samples.start(heading)?;
+        } else if !samples.is_open() {
+            // A title, or the rest of another record.
+        } else if let Some(frame) = FrameLine::parse(line) {
+            samples.add_frame(frame)?;
+        } else if line.starts_with([' ', '\t']) {
+            samples.add_source(line);
+        } else {
+            return Err(bad_line(number));
+        }
+    }
+    samples.finish()
+}
+
+/// Any words can be a heading here, so the layout must be perf's own: the frames of a call chain
+/// indented, and an empty line after the last.
+pub(crate) fn read_without_times(text: &str) -> Result<Profile, Error> {
+    let mut samples = Samples::default();
+    let mut has_begun = false;
+    for (number, line) in lines(text) {
+        let has_address = split_at_address(line).is_some();
+        if is_comment(line) {
+            continue;
+        }
+        if line.contains(OTHER_RECORD) {
+            samples.skip_record(line)?;
+        } else if is_in_call_chain(line) {
+            if !samples.is_open() {
+                samples.start(Heading::default())?;
             }
-            continue;
-        }
-        let Some((_, frames)) = &mut sample else {
-            continue;
-        };
-        if frames.len() > MOST_FRAMES {
-            return Err(Error::TooDeep(MOST_FRAMES));
-        }
-        match (FrameLine::parse(line), frames.last_mut()) {
-            (Some(frame), _) => frames.push(frame),
-            (None, Some(frame)) if line.starts_with([' ', '\t']) => frame.add_source(line),
-            // The place of a frame that was on the heading's line, or what perf says of other records.
-            _ if line.starts_with("  ") || line.contains("PERF_RECORD_") => {}
-            _ => {
-                return Err(Error::BadLine {
-                    number: index + 1,
-                    problem: "it is neither a sample of `perf script` nor one of its frames".into(),
-                });
+            samples.add_frame(FrameLine::parse(line).ok_or_else(|| bad_line(number))?)?;
+        } else if !has_begun {
+            // Up to the first frame, what was taken for a heading has turned out to be a title.
+            samples = Samples::default();
+            if !line.trim().is_empty() {
+                samples.start(Heading::without_time(line))?;
             }
+        } else if line.trim().is_empty() {
+            samples.end()?;
+        } else if has_address || !samples.is_open() {
+            samples.start(Heading::without_time(line))?;
+        } else if line.starts_with("  ") && !line.starts_with("   ") {
+            samples.add_source(line);
+        } else {
+            return Err(bad_line(number));
         }
+        has_begun |= has_address;
     }
-    if let Some((heading, frames)) = sample {
-        add_sample(&mut builder, &heading, frames)?;
-    }
-    builder.finish()
+    samples.finish()
 }
 
-fn add_sample<'a>(
-    builder: &mut Builder,
-    heading: &Heading<'a>,
-    mut lines: Vec<FrameLine<'a>>,
-) -> Result<(), Error> {
-    if lines.is_empty() {
-        // A tracepoint's fields may stand there instead.
-        lines.extend(FrameLine::parse(heading.rest).filter(|frame| !frame.path.is_empty()));
+fn bad_line(number: usize) -> Error {
+    Error::BadLine {
+        number,
+        problem: "it is neither a sample of `perf script` nor one of its frames".into(),
     }
-    let mut frames = Vec::new();
-    let is_inlined_into = |inner: &FrameLine<'_>, outer: &FrameLine<'_>| {
-        inner.is_inlined && inner.address == outer.address
-    };
-    for functions in lines.chunk_by(is_inlined_into) {
-        frames.push(frame_of(builder, functions)?);
-    }
-    let thread = Thread {
-        pid: heading.pid.unwrap_or(heading.tid),
-        tid: heading.tid,
-        name: heading.thread.into(),
-    };
-    let subject = Subject {
-        thread: builder.thread(thread, Labels::new())?,
-        stack: builder.stack(Stack {
-            frames,
-            truncated: None,
-        })?,
-        labels: LabelSetId::EMPTY,
-    };
-    let measure = match heading.period {
-        None if heading.event.contains("-clock") => builder.measure(Measure::samples())?,
-        _ => builder.perf_event(heading.event)?,
-    };
-    builder.add(
-        subject,
-        measure,
-        heading.period.unwrap_or(1),
-        Some(heading.microseconds),
-    )
-}
-
-/// `functions` are at one address, innermost first.
-fn frame_of(builder: &mut Builder, functions: &[FrameLine<'_>]) -> Result<FrameId, Error> {
-    let outermost = &functions[functions.len() - 1];
-    let path = outermost.path;
-    let code = if path.starts_with("[kernel") || outermost.address >> 63 == 1 {
-        Code::KERNEL
-    } else if path.contains("/perf-") && path.ends_with(".map") || path.contains("/jitted-") {
-        Code::jit(Language::Unknown)
-    } else {
-        Code::NATIVE
-    };
-    let mut lines = Vec::new();
-    for function in functions {
-        lines.extend(function.function.map(|name| Line {
-            function: name.into(),
-            file: function.source.map(|(file, _)| file.into()),
-            line: function.source.map(|(_, line)| line),
-        }));
-    }
-    if !lines.is_empty() {
-        return builder.named_frame(path, code, lines);
-    }
-    let mapping = builder.mapping(Mapping::unbounded(code.mapping_name().unwrap_or(path)))?;
-    builder.frame(Frame::new(mapping, outermost.address, lines).with_code(code))
 }

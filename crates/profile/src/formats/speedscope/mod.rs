@@ -29,6 +29,7 @@ struct Function {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Track {
     #[serde(default)]
     name: String,
@@ -40,15 +41,23 @@ struct Track {
     weights: Vec<f64>,
     #[serde(default)]
     events: Vec<Event>,
+    end_value: Option<f64>,
 }
 
 #[derive(Deserialize)]
 struct Event {
-    /// `O` or `C`.
     #[serde(rename = "type")]
-    kind: char,
+    kind: EventKind,
     frame: usize,
     at: f64,
+}
+
+#[derive(Deserialize, PartialEq)]
+enum EventKind {
+    #[serde(rename = "O")]
+    Open,
+    #[serde(rename = "C")]
+    Close,
 }
 
 const LANGUAGES: [(&str, Language); 4] = [
@@ -78,8 +87,13 @@ pub(super) fn read(text: &str) -> Result<Profile, Error> {
         };
         frames.push(builder.named_frame("", code, vec![line])?);
     }
+    let count = if file.profiles.iter().any(Track::has_fractions) {
+        Measure::new("samples", "millionths")
+    } else {
+        Measure::samples()
+    };
     for (tid, track) in (1..).zip(&file.profiles) {
-        let (measure, scale) = measure_of(&track.unit)?;
+        let (measure, scale) = measure_of(&track.unit, &count)?;
         let name = track.name.clone();
         let mut reader = Reader {
             thread: builder.thread(Thread { pid: 1, tid, name }, Labels::new())?,
@@ -93,12 +107,22 @@ pub(super) fn read(text: &str) -> Result<Profile, Error> {
     builder.finish()
 }
 
+impl Track {
+    /// Values are whole numbers, so counts such as 0.5 need a finer unit.
+    fn has_fractions(&self) -> bool {
+        let times = self.events.iter().map(|event| &event.at);
+        let mut numbers = self.weights.iter().chain(times);
+        self.unit == "none" && numbers.any(|number| number.fract() != 0.0)
+    }
+}
+
 /// With how many of its units one of the file's is. The format does not say what kind of time it has.
-fn measure_of(unit: &str) -> Result<(Measure, f64), Error> {
+/// `count` is the measure of numbers with no unit.
+fn measure_of(unit: &str, count: &Measure) -> Result<(Measure, f64), Error> {
     match (unit, Measure::new("", unit).seconds()) {
         (_, Some(seconds)) => Ok((Measure::new("sampled", "nanoseconds"), seconds * 1e9)),
         ("bytes", _) => Ok((Measure::bytes("space"), 1.0)),
-        ("none", _) => Ok((Measure::samples(), 1.0)),
+        ("none", _) => Ok((count.clone(), count.parts() as f64)),
         _ => Err(Error::Damaged(
             "its unit is none that speedscope has".into(),
         )),
@@ -131,13 +155,19 @@ impl Reader<'_> {
                 self.add(&open, event.at - since)?;
             }
             since = event.at;
-            if event.kind == 'O' {
+            if event.kind == EventKind::Open {
                 open.push(event.frame);
             } else if open.pop() != Some(event.frame) {
                 return Err(Error::Damaged(format!(
                     "at {since} it closes a frame that is not the last one opened"
                 )));
             }
+        }
+        // A recording that was stopped leaves its frames open.
+        if let Some(end) = track.end_value
+            && !open.is_empty()
+        {
+            self.add(&open, end - since)?;
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ const TROUBLE: u8 = 2;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// The earlier profile: pprof or folded text; - is standard input
+    /// The earlier profile, in any format that `report` reads; - is standard input
     before: PathBuf,
     /// The later profile
     after: PathBuf,
