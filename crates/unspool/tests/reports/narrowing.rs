@@ -1,6 +1,11 @@
 //! `report`'s filters, call tree, callers and annotations.
 
 use serde_json::{Value, json};
+use unspool_elf::{Elf, SegmentKind};
+use unspool_profile::{
+    Format, Frame, FrameId, Line, Mapping, MappingId, Profile, Sample, Stack, StackId, Thread,
+    ThreadId,
+};
 
 use crate::shell::{Shell, assert_contains};
 
@@ -81,6 +86,93 @@ fn annotated_instructions_are_objdumps_and_add_up_to_the_function() {
         &shell.run("unspool report profile.pb.gz --annotate largest"),
         &["the guilty line"],
     );
+    assert_contains(
+        &shell.run("rm work.c; unspool report profile.pb.gz --annotate largest"),
+        &["/work.c\n"],
+    );
+}
+
+#[test]
+fn an_inlined_callee_is_in_the_total_of_an_annotated_line_but_not_in_its_self() {
+    let shell = Shell::new();
+    shell.run(
+        "echo 'static void spin(void) { for (volatile int i = 0; i < 100000000; i++); }
+        int main(void) { spin(); }' >app.c
+        cc -O2 -g app.c -o app; unspool record -- ./app",
+    );
+    let found = report(&shell, "profile.pb.gz --annotate main");
+    for part in ["instructions", "lines"] {
+        let sum = |column: &str| -> u64 {
+            let rows = found[part].as_array().unwrap().iter();
+            rows.map(|row| row[column].as_u64().unwrap()).sum()
+        };
+        assert_eq!(sum("self"), found["function"]["self"], "{found}");
+        assert!(sum("total") > sum("self"), "{found}");
+    }
+}
+
+#[test]
+fn an_arm64_files_instructions_and_their_targets_are_objdumps() {
+    let shell = Shell::new();
+    let listing = shell.run(
+        "aarch64-linux-gnu-gcc -O2 -g $SRC/work.c -o work
+        aarch64-linux-gnu-objdump --disassemble=largest --no-show-raw-insn work",
+    );
+    let mut expected = Vec::new();
+    for (address, text) in listing.lines().filter_map(|line| line.split_once(":\t")) {
+        expected.push((u64::from_str_radix(address.trim(), 16).unwrap(), text));
+    }
+
+    // One sample, in the third instruction.
+    let elf = Elf::open(&shell.path("work")).unwrap();
+    let code = elf.segments(SegmentKind::Code).next().unwrap();
+    let line = Line {
+        function: "largest".into(),
+        ..Line::default()
+    };
+    let profile = Profile {
+        mappings: vec![Mapping {
+            path: shell.path("work").display().to_string(),
+            build_id: elf.build_id().map(ToString::to_string),
+            code_hash: None,
+            start: code.addresses().start,
+            end: code.addresses().end,
+            file_offset: code.offset.0,
+        }],
+        frames: vec![Frame::new(MappingId(0), expected[2].0, vec![line])],
+        stacks: vec![Stack {
+            frames: vec![FrameId(0)],
+            truncated: None,
+        }],
+        threads: vec![Thread {
+            pid: 1,
+            tid: 1,
+            name: "work".into(),
+        }],
+        samples: vec![Sample::new(ThreadId(0), StackId(0), 1)],
+        ..Profile::default()
+    };
+    let mut file = std::fs::File::create(shell.path("a.pb.gz")).unwrap();
+    Format::Pprof.write(&profile, &mut file).unwrap();
+
+    let found = report(&shell, "a.pb.gz --annotate largest -n 0");
+    let rows = found["instructions"].as_array().unwrap();
+    assert_eq!((rows.len(), &rows[2]["self"]), (expected.len(), &json!(1)));
+    let mut targets = 0;
+    for (row, (address, text)) in rows.iter().zip(expected) {
+        assert_eq!(row["address"], format!("{address:#x}"));
+        // objdump follows a target with its symbol: `b.ne 8a0 <largest+0x40>`.
+        if let Some((instruction, _)) = text.split_once(" <") {
+            let target = instruction.split_whitespace().last().unwrap();
+            let own = row["text"].as_str().unwrap();
+            assert!(
+                own.ends_with(&format!(" 0x{target}")),
+                "{own} is not {text}"
+            );
+            targets += 1;
+        }
+    }
+    assert!(targets >= 3, "{listing}");
 }
 
 #[test]

@@ -48,6 +48,8 @@ pub(super) struct Annotation {
 struct Place<'a> {
     frame: &'a Frame,
     line: Option<(&'a str, u32)>,
+    /// Otherwise it is in a callee that was inlined there.
+    is_innermost: bool,
 }
 
 impl Annotation {
@@ -103,7 +105,7 @@ impl Annotation {
                 if index > 0 && lines[index - 1].number + 1 < line.number {
                     table.push(gap("…"));
                 }
-                let text = line.text.clone().unwrap_or_default();
+                let text = line.text.clone().unwrap_or("(no text)".into());
                 table.push([
                     share(line.counts.own),
                     share(line.counts.total),
@@ -150,7 +152,11 @@ fn place_in<'a>(profile: &Profile, frame: &'a Frame, function: &Function) -> Opt
         .lines
         .get(index)
         .and_then(|line| Some((line.file.as_deref()?, line.line?)));
-    Some(Place { frame, line })
+    Some(Place {
+        frame,
+        line,
+        is_innermost: index == 0,
+    })
 }
 
 /// The counts of each key that the frames' `places` have.
@@ -166,7 +172,12 @@ fn sums<'a, K: Ord>(
             key_of(places[id.0 as usize].as_ref()?).filter(|_| value > 0)
         };
         let frames = &profile.stack(sample.stack).frames;
-        if let Some(key) = frames.first().and_then(key) {
+        if let Some(leaf) = frames.first()
+            && places[leaf.index()]
+                .as_ref()
+                .is_some_and(|place| place.is_innermost)
+            && let Some(key) = key(leaf)
+        {
             sums.entry(key).or_default().own += value;
         }
         // A recursive function has one place several times.

@@ -9,7 +9,7 @@ use unspool_elf::{Arch, BuildId, Elf, VirtualAddress};
 use unspool_profile::Mapping;
 use unspool_unwind_build::function_ranges;
 use yaxpeax_arch::{Decoder, U8Reader};
-use yaxpeax_arm::armv8::a64::InstDecoder;
+use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand};
 
 use crate::launch::invoker;
 
@@ -78,7 +78,7 @@ fn decode_arm64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
     for (index, bytes) in code.as_chunks::<4>().0.iter().enumerate() {
         let address = start.wrapping_add(4 * index as u64);
         let text = match InstDecoder::default().decode(&mut U8Reader::new(bytes)) {
-            Ok(decoded) => decoded.to_string(),
+            Ok(decoded) => with_target(&decoded, address),
             Err(_) => format!(".inst {:#010x}", u32::from_le_bytes(*bytes)),
         };
         instructions.push(Instruction {
@@ -86,4 +86,22 @@ fn decode_arm64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
             text,
         });
     }
+}
+
+/// The decoder gives the target of a branch as a distance, which cannot be looked up in a listing.
+fn with_target(decoded: &a64::Instruction, address: u64) -> String {
+    let mut text = decoded.to_string();
+    for operand in &decoded.operands {
+        if let Operand::PCOffset(distance) = operand {
+            // `adrp` counts from the start of its page.
+            let base = if decoded.opcode == Opcode::ADRP {
+                address & !0xfff
+            } else {
+                address
+            };
+            let target = base.wrapping_add_signed(*distance);
+            text = text.replace(&operand.to_string(), &format!("{target:#x}"));
+        }
+    }
+    text
 }
