@@ -85,11 +85,12 @@ pub fn cgroup_folder(given: &Path) -> PathBuf {
         let mounts = fs::read("/proc/self/mountinfo").ok()?;
         let mounts = String::from_utf8_lossy(&mounts);
         let text = given.to_str()?;
-        // Its path may be one in either version's tree.
+        // Its path may be one in either version's tree, and people leave out its first slash.
+        let path = text.trim_start_matches('/');
         let spellings = [
             text.into(),
-            format!("0:perf_event:{text}"),
-            format!("0::{text}"),
+            format!("0:perf_event:/{path}"),
+            format!("0::/{path}"),
         ];
         let found = spellings
             .into_iter()

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use unspool_agent::{container_id, containers_named};
 use unspool_linux::target::{all_cgroups, pids_named, suggest};
 
-/// Each takes `inspect`, and knows its own containers' names.
+/// Each takes `inspect` and `ps`, and knows its own containers' names.
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
 const UNIT_KINDS: [&str; 3] = [".service", ".scope", ".slice"];
 
@@ -16,11 +16,15 @@ const UNIT_KINDS: [&str; 3] = [".service", ".scope", ".slice"];
 pub(crate) fn processes(words: &[String]) -> Result<Vec<u32>> {
     let mut pids = Vec::new();
     for word in words {
-        // `-p "$(pgrep worker)"` gives one word.
+        // `-p "$(pgrep worker)"` gives one word, which is empty if there is no worker.
+        ensure!(
+            !word.trim().is_empty(),
+            "-p was given an empty word; if a command was to list the pids, it has found none"
+        );
         let numbers: Result<Vec<u32>, _> = word.split_whitespace().map(str::parse).collect();
         match numbers {
-            Ok(numbers) if !numbers.is_empty() => pids.extend(numbers),
-            _ => pids.extend(pids_named(word)?),
+            Ok(numbers) => pids.extend(numbers),
+            Err(_) => pids.extend(pids_named(word)?),
         }
     }
     pids.sort_unstable();
@@ -83,7 +87,8 @@ pub(crate) fn container(name: &str) -> Result<PathBuf> {
         }
     }
     // As for the engines themselves, a name goes before the start of an id.
-    let mut ids = Vec::from_iter(ENGINES.iter().find_map(|engine| ask_engine(engine, name)));
+    let question = ["container", "inspect", "--format", "{{.Id}}", "--", name];
+    let mut ids = Vec::from_iter(ENGINES.iter().find_map(|engine| ask(engine, &question)));
     ids.extend(containers_named(name));
     ids.retain(|id| running.contains_key(id.as_str()));
     if ids.is_empty() && !name.is_empty() {
@@ -97,9 +102,15 @@ pub(crate) fn container(name: &str) -> Result<PathBuf> {
     ids.sort();
     ids.dedup();
     match &ids[..] {
-        [] => bail!(
-            "no running container is called '{name}' or has an id that starts so; see `docker ps` or `crictl ps`"
-        ),
+        [] => {
+            let question = ["ps", "--format", "{{.Names}}"];
+            let lists = Vec::from_iter(ENGINES.iter().filter_map(|engine| ask(engine, &question)));
+            let near = suggest(name, lists.iter().flat_map(|list| list.lines()));
+            bail!(
+                "no running container is called '{name}' or has an id that starts so; {}",
+                near.unwrap_or("see `docker ps` or `crictl ps`".into())
+            )
+        }
         [id] => Ok(running[id.as_str()].clone()),
         several => {
             let starts = Vec::from_iter(several.iter().take(8).map(|id| &id[..12]));
@@ -112,23 +123,15 @@ pub(crate) fn container(name: &str) -> Result<PathBuf> {
     }
 }
 
-fn ask_engine(engine: &str, name: &str) -> Option<String> {
-    let mut command = Command::new("timeout");
-    command.args([
-        "5",
-        engine,
-        "container",
-        "inspect",
-        "--format",
-        "{{.Id}}",
-        "--",
-        name,
-    ]);
-    let output = command
+/// What an engine prints, unless it is not installed, fails or hangs.
+fn ask(engine: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new("timeout")
+        .args(["5", engine])
+        .args(arguments)
         .stdin(Stdio::null())
         .stderr(Stdio::null())
         .output()
         .ok()?;
-    let id = String::from_utf8(output.stdout).ok()?;
-    output.status.success().then(|| id.trim().into())
+    let text = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then(|| text.trim().into())
 }

@@ -9,7 +9,7 @@ fn a_process_a_unit_and_a_container_are_found_as_people_name_them() {
     let id = format!("{own:08x}{}", "c0ffee42".repeat(7));
     let scratch = Scratch::new(&format!(
         "{CHAIN}; cp app named{own}
-        printf '#!/bin/sh\\n[ \"$6\" = shop ] && echo {id}\\n' >docker; chmod +x docker"
+        printf '#!/bin/sh\\n[ \"$6\" = shop ] && echo {id} || {{ [ $1 = ps ] && echo shop; }}\\n' >docker; chmod +x docker"
     ));
     let cgroup = Cgroup::new(&scratch);
     let mut target = scratch.start_gated(&format!("env BURN_SECONDS=1000 ./named{own}"));
@@ -18,12 +18,14 @@ fn a_process_a_unit_and_a_container_are_found_as_people_name_them() {
     let pid = target.pid();
     for flags in [
         format!("-p named{own}"),
+        format!("-p ./named{own}"),
         format!("-p {pid} '{pid} {pid}'"),
         format!("--unit web{own}"),
         format!("--container {}", &id[..12]),
         "--container shop".into(),
         format!("--cgroup $(grep ^0:: /proc/{pid}/cgroup)"),
         format!("--cgroup $(sed -n 's/^0:://p' /proc/{pid}/cgroup)"),
+        format!("--cgroup $(sed -n 's,^0::/,,p' /proc/{pid}/cgroup)"),
     ] {
         let recording =
             scratch.run_recording(&format!("export PATH=$PWD:$PATH; $RECORD -d 0.3 {flags}"));
@@ -32,14 +34,27 @@ fn a_process_a_unit_and_a_container_are_found_as_people_name_them() {
     for (flags, advice) in [
         (format!("-p nmaed{own}"), format!("did you mean named{own}")),
         (format!("--unit wbe{own}"), format!("did you mean web{own}")),
-        (
-            "--container no-such-one".into(),
-            "no running container".into(),
-        ),
+        ("--container shpo".into(), "did you mean shop".into()),
+        ("-p ''".into(), "it has found none".into()),
     ] {
-        let outcome = scratch.expect(1, &format!("$RECORD {flags}"));
+        let outcome = scratch.expect(1, &format!("export PATH=$PWD:$PATH; $RECORD {flags}"));
         assert!(outcome.stderr.contains(&advice), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn a_script_is_found_by_a_name_that_the_kernel_has_cut_and_pointed_out_by_its_argument() {
+    let own = std::process::id();
+    let name = format!("s{own}-with-a-long-name");
+    let scratch = Scratch::new(&format!(
+        "printf '#!/bin/sh\\necho ready; while true; do :; done\\n' >{name}; chmod +x {name}"
+    ));
+    let target = scratch.start_gated(&format!("./{name} jobs/input{own}"));
+    let recording = scratch.run_recording(&format!("$RECORD -d 0.3 -p {name}"));
+    assert!(recording.thread("s*").samples() >= 5, "{recording}");
+    scratch.expect(1, &format!("$RECORD -d 0.3 -p {name}-too"));
+    let outcome = scratch.expect(1, &format!("$RECORD -d 0.3 -p input{own}"));
+    outcome.assert_said(&[&format!("it is an argument of pid {} (", target.pid())]);
 }
 
 #[test]
