@@ -9,7 +9,6 @@ mod output;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use unspool_linux::privilege::confine_cap_sys_admin;
 use unspool_linux::this_process::configure_allocator;
 
@@ -22,7 +21,7 @@ fn main() -> ExitCode {
         terminal::note(error);
         return ExitCode::FAILURE;
     }
-    match CommandLine::parse().run() {
+    match CommandLine::read().run() {
         Ok(status) => status,
         Err(error) => {
             terminal::note(format_args!("{error:#}"));

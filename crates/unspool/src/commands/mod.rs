@@ -17,7 +17,7 @@ mod top;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::flags::sampling;
 
@@ -62,6 +62,12 @@ enum Command {
 }
 
 impl CommandLine {
+    /// Exits if the arguments are wrong, or ask for help.
+    pub(crate) fn read() -> Self {
+        let matches = manuals::with_long_help(Self::command()).get_matches();
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+
     /// Gives the status to exit with.
     pub(crate) fn run(self) -> Result<ExitCode> {
         match self.command {
@@ -82,5 +88,42 @@ impl CommandLine {
             Command::Manuals(arguments) => manuals::run(&arguments, &Self::command())?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The arguments of each run of unspool among the examples under `--help`.
+    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
+        let help = command.get_after_long_help().map(ToString::to_string);
+        let mut runs = Vec::new();
+        for line in help.unwrap_or_default().lines() {
+            if !line.starts_with("      ") {
+                continue;
+            }
+            for words in shlex::split(line).expect(line).split(|word| word == "|") {
+                if let Some(start) = words.iter().position(|word| word == "unspool") {
+                    runs.push(words[start..].to_vec());
+                }
+            }
+        }
+        runs
+    }
+
+    #[test]
+    fn every_command_has_examples_of_itself_and_the_parser_accepts_them_all() {
+        let whole = manuals::with_long_help(CommandLine::command());
+        assert!(!examples(&whole).is_empty());
+        for command in whole.get_subcommands() {
+            let name = command.get_name();
+            assert!(examples(command).iter().any(|run| run[1] == name), "{name}");
+        }
+        for run in whole.get_subcommands().chain([&whole]).flat_map(examples) {
+            if let Err(error) = CommandLine::try_parse_from(&run) {
+                panic!("{}\n{error}", run.join(" "));
+            }
+        }
     }
 }

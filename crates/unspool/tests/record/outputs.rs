@@ -128,6 +128,9 @@ fn stats_cannot_share_a_file_with_the_profile() {
 fn man_pages_and_completions_know_the_flags() {
     let scratch = Scratch::new("unspool manuals .");
     scratch.assert_file_has("man/man1/unspool-record.1", r"\-\-memory\-limit");
+    scratch.assert_file_has("man/man1/unspool-diff.1", ".SH \"EXIT STATUS\"");
+    assert!(scratch.output("unspool diff --help").contains("Examples:"));
+    assert!(!scratch.output("unspool diff -h").contains("Examples:"));
     let script =
         ". bash-completion/completions/unspool; COMP_WORDS=(unspool record --walk) COMP_CWORD=2
         _unspool unspool --walk record; echo $COMPREPLY";
