@@ -26,7 +26,7 @@
  * @property {string} stacks Stacks of sites, root first, one after another. Each is the number of sites that it
  *   shares with the stack before, the number that follow, and those sites.
  * @property {string} samples Six numbers each: a stack; 1 more than the stack that is left when its runtime is folded
- *   away, or 0 if that is the same; a thread; a set of labels; 1 if it is charged as a wait; and a count.
+ *   away, or 0 if that is the same; a thread; a set of labels; 1 if it is charged to own code; and a count.
  * @property {TimelineData | null} timeline
  * @property {{title: string, scale: number, samples: string, noise: NoiseData} | null} baseline
  */
@@ -43,7 +43,6 @@
  * @typedef {object} MeasureData
  * @property {string} name
  * @property {string} unit
- * @property {boolean} isHeap
  * @property {number | null} seconds The length of a unit of time.
  * @property {number} period The seconds of CPU time that a sample stands for, or 0.
  * @property {number} parts How many counts make one of what is shown.
@@ -60,7 +59,7 @@
 /** In place of an index. */
 const NONE = -1;
 const NUMBERS_PER_SAMPLE = 6;
-/** The values of the label `state` that have a button and a colour. A sample with any other counts as running. */
+/** Each has a button and a colour. A wait is runnable where its thread lacked only a CPU. */
 const ACTIVITIES = ["running", "runnable", "waiting"];
 
 /** The profile in flat arrays. In a comparison the baseline's samples follow the others. */
@@ -70,7 +69,7 @@ class Model {
   #starts;
   #stack;
   #foldedStack;
-  #isWait;
+  #isChargedToOwn;
   #isFolded = false;
 
   /** @param {ProfileData} data */
@@ -105,7 +104,7 @@ class Model {
     this.end = new Int32Array(this.size);
     this.thread = new Int32Array(this.size);
     this.labelSet = new Int32Array(this.size);
-    this.#isWait = new Uint8Array(this.size);
+    this.#isChargedToOwn = new Uint8Array(this.size);
     /** The site that takes each sample's self cost. */
     this.selfSite = new Int32Array(this.size);
     /** The site whose line does. */
@@ -120,7 +119,7 @@ class Model {
       this.#foldedStack[sample] = folded === 0 ? stack : folded - 1;
       this.thread[sample] = samples[at + 2];
       this.labelSet[sample] = samples[at + 3];
-      this.#isWait[sample] = samples[at + 4];
+      this.#isChargedToOwn[sample] = samples[at + 4];
       if (baseline && at >= own.length) this.before[sample] = count * baseline.scale;
       else this.after[sample] = count;
     }
@@ -215,8 +214,12 @@ class Model {
     const activity = new Uint8Array(this.size);
     const state = this.labels.get("state");
     if (!state) return activity;
-    const byValue = state.values.map((value) => Math.max(ACTIVITIES.indexOf(value), 0));
-    for (let sample = 0; sample < this.size; sample++) activity[sample] = byValue[state.ofSamples[sample]];
+    const wait = this.labels.get("wait");
+    for (let sample = 0; sample < this.size; sample++) {
+      if (state.values[state.ofSamples[sample]] !== "waiting") continue;
+      const isRunnable = wait?.values[wait.ofSamples[sample]] === "runnable";
+      activity[sample] = ACTIVITIES.indexOf(isRunnable ? "runnable" : "waiting");
+    }
     return activity;
   }
 
@@ -239,7 +242,7 @@ class Model {
         highest = ownership;
       }
     }
-    this.selfSite[sample] = this.#isWait[sample] || this.data.measure.isHeap ? own : leaf;
+    this.selfSite[sample] = this.#isChargedToOwn[sample] ? own : leaf;
     this.lineSite[sample] = own;
   }
 }

@@ -12,6 +12,6 @@ pub use calls::Call;
 pub use function::Function;
 pub use hottest::Hot;
 pub(crate) use narrowing::without_runtime;
-pub(crate) use ownership::{Ownership, charged};
+pub(crate) use ownership::{Ownership, charged, is_charged_to_own_code};
 pub use tree::Branch;
 pub use waits::Handover;

@@ -27,16 +27,21 @@ pub(crate) enum Ownership {
     ManagedUser,
 }
 
-/// The step whose function has a sample as its self cost: the leaf, or for a wait, an allocation or an
-/// event in the kernel the user's own code. `steps` are the sample's stack, leaf first.
+/// Whether a sample's leaf says little, as with a wait, an allocation or an event in the kernel.
+pub(crate) fn is_charged_to_own_code(profile: &Profile, sample: &Sample) -> bool {
+    let measure = profile.measure();
+    profile.is_waiting(sample) || measure.is_of_heap() || measure.is_of_kernel_event()
+}
+
+/// The step whose function has a sample as its self cost: the leaf, or the user's own code.
+/// `steps` are the sample's stack, leaf first.
 pub(crate) fn charged<T>(
     profile: &Profile,
     sample: &Sample,
     mut steps: impl Iterator<Item = T>,
     ownership: impl Fn(&T) -> Ownership,
 ) -> Option<T> {
-    let measure = profile.measure();
-    if profile.is_waiting(sample) || measure.is_of_heap() || measure.is_of_kernel_event() {
+    if is_charged_to_own_code(profile, sample) {
         innermost_own(steps, ownership)
     } else {
         steps.next()

@@ -178,17 +178,17 @@ fn resolution(profile: &Profile) -> f64 {
         };
     }
 
-    let lightest = if profile.timeline.is_empty() {
+    let of_running = if profile.timeline.is_empty() {
         // Where stacks are few, even the lightest holds many observations.
         lightest_stack.min(profile.total() / 100).max(1)
     } else {
-        lightest_running_moment(profile).unwrap_or(1)
+        usual_running_moment(profile).unwrap_or(1)
     };
     let of_waits = match profile.measure().seconds() {
         Some(seconds) => WAIT_RESOLUTION / seconds,
         None => 0.0,
     };
-    f64::max(lightest as f64, of_waits)
+    f64::max(of_running as f64, of_waits)
 }
 
 /// Whether values that are called samples look as if each true sample had added `weight`.
@@ -200,9 +200,12 @@ fn are_multiples_of_weight(values: &[u64], weight: u64) -> bool {
         && values.iter().all(|value| value % weight == 0)
 }
 
-/// A wait's value is its length, which says nothing of how often the profile was sampled.
-fn lightest_running_moment(profile: &Profile) -> Option<u64> {
+/// The median, since perf starts a counter at a period of 1 and raises that to meet its rate. A wait's value is
+/// its length, which says nothing of how often the profile was sampled.
+fn usual_running_moment(profile: &Profile) -> Option<u64> {
     let moments = profile.timeline.iter();
     let running = moments.filter(|it| !profile.is_waiting(&profile.samples[it.sample as usize]));
-    running.map(|moment| moment.count).min()
+    let mut counts = Vec::from_iter(running.map(|moment| moment.count));
+    counts.sort_unstable();
+    counts.get(counts.len() / 2).copied()
 }

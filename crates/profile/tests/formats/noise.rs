@@ -208,6 +208,13 @@ fn an_event_that_is_counted_many_times_is_as_uncertain_as_one() {
         for moment in &mut profile.timeline {
             moment.count *= CYCLES_PER_SAMPLE;
         }
+        // Given a rate, perf takes its first sample after a single cycle.
+        let first = Moment {
+            count: 1,
+            ..profile.timeline[0]
+        };
+        profile.timeline.insert(0, first);
+        profile.samples[first.sample as usize].values[0] += 1;
         Profile {
             measures: vec![Measure::events("cycles")],
             period: Duration::ZERO,
@@ -215,10 +222,14 @@ fn an_event_that_is_counted_many_times_is_as_uncertain_as_one() {
         }
     };
     // As `perf script` and a collapser would give it.
-    let as_folded = |profile: &Profile| Profile {
-        measures: vec![Measure::samples()],
-        timeline: Vec::new(),
-        ..profile.clone()
+    let as_folded = |profile: &Profile| {
+        let mut folded = Profile {
+            measures: vec![Measure::samples()],
+            timeline: Vec::new(),
+            ..profile.clone()
+        };
+        folded.samples[profile.timeline[0].sample as usize].values[0] -= 1;
+        folded
     };
     let mut alarms = 0;
     for _ in 0..50 {

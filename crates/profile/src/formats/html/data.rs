@@ -9,7 +9,7 @@ use super::labels::{Label, labels_of};
 use super::numbers::Numbers;
 use super::sites::Sites;
 use super::timeline::Timeline;
-use crate::analysis::without_runtime;
+use crate::analysis::{is_charged_to_own_code, without_runtime};
 use crate::compare::{FALSE_ALARMS, RUN_TO_RUN};
 use crate::{Baseline, Measure, MeasureId, Profile, Sample, printable};
 
@@ -37,7 +37,6 @@ pub(super) struct Data<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct MeasureData {
-    is_heap: bool,
     name: String,
     unit: String,
     seconds: Option<f64>,
@@ -143,7 +142,6 @@ impl MeasureData {
         Self {
             name: printable(&measure.name).into_owned(),
             unit: printable(&measure.unit).into_owned(),
-            is_heap: measure.is_of_heap(),
             seconds: measure.seconds(),
             period: profile.cpu_period().unwrap_or_default().as_secs_f64(),
             parts: measure.parts(),
@@ -262,7 +260,7 @@ fn sort_samples(profile: &Profile, samples: &[Sample], stacks: &Stacks) -> Sorte
             folded.map_or(0, |stack| stack as u64 + 1),
             sample.thread.0.into(),
             sample.labels.0.into(),
-            profile.is_waiting(sample).into(),
+            is_charged_to_own_code(profile, sample).into(),
             profile.value(sample),
         ]);
         new_indices[index] = new_index;

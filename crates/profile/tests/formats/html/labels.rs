@@ -13,7 +13,7 @@ use crate::fixture::{HOSTILE, bytes, labels, typical};
 /// ```text
 /// unit=app.service   next      200 ms  route=/cart
 /// unit=app.service   vfs_read  700 ms  route=/pay   state=waiting
-/// unit=app.service   parse     100 ms  route=/cart  state=runnable
+/// unit=app.service   parse     100 ms  route=/cart  state=waiting wait=runnable
 /// unit=jobs.service  no stack  200 ms               state=waiting
 /// ```
 fn requests() -> Profile {
@@ -24,7 +24,14 @@ fn requests() -> Profile {
     ];
     for (sample, own) in [
         (0, labels(&[("route", "/cart")])),
-        (1, labels(&[("route", "/cart"), ("state", "runnable")])),
+        (
+            1,
+            labels(&[
+                ("route", "/cart"),
+                ("state", "waiting"),
+                ("wait", "runnable"),
+            ]),
+        ),
         (2, labels(&[("route", "/pay"), ("state", "waiting")])),
     ] {
         profile.samples[sample].labels = profile.label_sets.intern(own);
@@ -58,7 +65,7 @@ fn a_label_groups_the_graphs_and_the_side_panel() {
     let mut page = open(&requests());
     assert_eq!(
         page.text("group"),
-        "No grouping By pid By route By state By thread By tid By unit"
+        "No grouping By pid By route By state By thread By tid By unit By wait"
     );
     page.choose("group", "ArrowDown ArrowDown");
     assert_eq!(page.eval("location.hash"), "#group=route");
@@ -110,7 +117,7 @@ fn labels_filter_together_and_stay_in_the_address() {
     assert_eq!(page.list("totals")[0], "wall 300 ms of 1.20 s");
     open_picker(&mut page, 1);
     page.press("ArrowDown ArrowDown Enter 3");
-    assert_eq!(page.list("filters"), ["route=/cart ×", "state=runnable ×"]);
+    assert_eq!(page.list("filters"), ["route=/cart ×", "state=waiting ×"]);
     assert_eq!(page.list("rows")[0], "parse 100% 100 ms 100% 100 ms");
 
     let fragment = page.eval("location.hash");

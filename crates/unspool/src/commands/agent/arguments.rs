@@ -15,7 +15,7 @@ use crate::flags::{address, duration, heap, naming, sampling, size};
 #[command(
     group(ArgGroup::new("destination").required(true).multiple(true).args(["data", "push"])),
     override_usage = "unspool agent (--data DIR | --push URL)... [OPTIONS] \
-                      [-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a]"
+                      [-- COMMAND... | -p PID|NAME... | --unit NAME | --container NAME|ID | --cgroup PATH | -a]"
 )]
 pub(crate) struct Arguments {
     /// The folder of the store, which is made if need be

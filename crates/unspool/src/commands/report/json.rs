@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use unspool_profile::{Branch, Function, Hot, Profile};
+use unspool_profile::{Branch, Function, Handover, Hot, Profile};
 
 use super::annotate::Annotation;
 use super::calls::Neighbours;
 use crate::output::report::{self, Options};
-use crate::output::table;
+use crate::output::{table, waits};
 
 /// Prints `members`, with those that describe the profile.
 pub(super) fn print(profile: &Profile, mut members: Value) -> Result<()> {
@@ -37,11 +37,28 @@ fn hot(hot: &Hot) -> Value {
     })
 }
 
+fn cause((wait, waker, total): (&str, Option<&str>, u64)) -> Value {
+    json!({ "wait": wait, "waker": waker, "total": total })
+}
+
+fn handover(handover: &Handover) -> Value {
+    json!({
+        "place": handover.place,
+        "lock": handover.is_for_lock,
+        "gil": handover.is_for_gil,
+        "waker": handover.waker,
+        "waker_stack": handover.waker_stack,
+        "total": handover.count,
+    })
+}
+
 pub(super) fn hottest(profile: &Profile, options: &Options) -> Value {
     let (functions, lines) = options.choose(profile);
     json!({
         "functions": Vec::from_iter(functions.iter().map(hot)),
         "lines": Vec::from_iter(lines.iter().map(hot)),
+        "waits": Vec::from_iter(waits::causes(profile).into_iter().map(cause)),
+        "handovers": Vec::from_iter(profile.handovers().iter().take(options.limit()).map(handover)),
         "threads": BTreeMap::from_iter(report::threads(profile)),
         "cuts": BTreeMap::from_iter(report::cuts(profile)),
     })

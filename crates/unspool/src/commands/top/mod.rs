@@ -32,9 +32,8 @@ const REFRESH: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-#[command(
-    override_usage = "unspool top [OPTIONS] (-- COMMAND... | -p PID[,PID]... | --cgroup PATH | -a)"
-)]
+#[command(override_usage = "unspool top [OPTIONS] \
+                      (-- COMMAND... | -p PID|NAME... | --unit NAME | --container NAME|ID | --cgroup PATH | -a)")]
 pub(crate) struct Arguments {
     /// Samples per second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = Options::default().frequency)]

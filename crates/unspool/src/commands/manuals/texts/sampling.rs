@@ -11,7 +11,10 @@ pub(super) const RECORD: Page = Page {
          Ctrl-C. Each way gives a profile.",
         "By default it measures CPU time. For a program that is slow but not busy, `--wall` adds \
          the time that threads wait, and `--off-cpu` shows that alone. `--heap` measures \
-         allocations, and `-e` counts an event.",
+         allocations, and each `-e` counts an event as a measure of its own.",
+        "A wait has the label `waker`, for the thread that ended it. A sample has the `trace_id` \
+         and `span_id` of OpenTelemetry's thread context, and Go's pprof labels. `unspool report \
+         --where` and the viewer choose by any of them.",
         "With root, stacks are walked in the kernel, and have its frames and all of an \
          interpreter's. `--sudo` gives root to the profiler alone: a command still runs as you, \
          in your environment, and the outputs belong to you. Without privilege, the top 64 KiB of \
@@ -54,6 +57,14 @@ pub(super) const RECORD: Page = Page {
             "Find who calls a function of a library",
             "unspool record --sudo -e uprobe:libssl:SSL_write -- ./app",
         ),
+        (
+            "Find who writes and who syncs, in one profile",
+            "unspool record --sudo -e tracepoint:syscalls:sys_enter_write -e kprobe:vfs_fsync_range -- ./app",
+        ),
+        (
+            "Find what sets off Python's garbage collector",
+            "unspool record --sudo -e usdt:python3:python:gc__start -- python3 app.py",
+        ),
     ],
     statuses: &[
         (
@@ -78,6 +89,7 @@ pub(super) const RECORD: Page = Page {
     docs: &[
         "recording.md",
         "waits-and-events.md",
+        "labels.md",
         "heap.md",
         "runtimes.md",
     ],
