@@ -91,7 +91,6 @@ HELPER(1, void *, map_lookup, (void *map, const void *key));
 HELPER(5, u64, ktime_get_ns, (void));
 HELPER(7, u32, get_prandom_u32, (void));
 HELPER(8, u32, get_smp_processor_id, (void));
-HELPER(16, long, get_current_comm, (void *to, u32 size));
 HELPER(35, u64, get_current_task, (void));
 HELPER(67, long, get_stack, (void *context, void *to, u32 size, u64 flags));
 HELPER(112, long, probe_read_user, (void *to, u32 size, u64 from));

@@ -50,6 +50,13 @@ GLOBAL int descends_from_target(u64 address) {
   return 0;
 }
 
+// Pid 0 is the idle task, or one outside our pid namespace.
+INLINE int is_wanted(u32 pid) {
+  if (!pid || (settings.has_exclusions && is_target(MAX_PIDS + pid)))
+    return 0;
+  return !settings.only_targets || is_target(pid) || descends_from_target(get_current_task());
+}
+
 INLINE u64 lock_sequence(struct task_struct *task) {
   struct mm_struct *mm = LOAD(task->mm);
   struct mm_struct___seqcount *newer = (void *)mm;

@@ -138,13 +138,6 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
   return end;
 }
 
-// Pid 0 is the idle task, or one outside our pid namespace.
-INLINE int is_wanted(u32 pid) {
-  if (!pid || (settings.has_exclusions && is_target(MAX_PIDS + pid)))
-    return 0;
-  return !settings.only_targets || is_target(pid) || descends_from_target(get_current_task());
-}
-
 // Puts the kernel's frames after the user's, and gives the size of the sample's record.
 INLINE u64 finish_sample(void *context, enum cause cause, struct cpu *cpu) {
   struct sample *sample = &cpu->sample;
@@ -254,40 +247,13 @@ SECTION("uprobe") int on_call(struct registers *context) {
 // crates/replay, which compiles this file for the host, has none of the next programs.
 #ifdef __bpf__
 #include "heap.h"
-#include "interrupts.h"
 #include "survey.h"
+#include "waker.h"
 
 // This is loaded for tracepoints and for kprobes. Returning 0 would hide the event from every other user of perf.
 SECTION("tracepoint") int on_kernel_event(void *context) {
   take_call(context, FOR_KERNEL_EVENT);
   return 1;
-}
-
-// Sends the record of a wake-up, and says whether the waker's stack is to follow.
-GLOBAL int send_wake(u32 cpu_number, u32 woken_pid, u32 woken_tid) {
-  struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
-    return 0;
-  struct sample *sample = &cpu->sample;
-  identify(sample, current_task());
-  sample->time = ktime_get_ns();
-  sample->period = 0;
-  struct wake wake = {.kind = RECORD_WAKE,
-                      .cpu = cpu_number,
-                      .pid = sample->pid,
-                      .time = sample->time,
-                      .tid = sample->tid,
-                      .source = source_of_wake(),
-                      .woken_pid = woken_pid,
-                      .woken_tid = woken_tid};
-  get_current_comm(wake.name, sizeof wake.name);
-  wake.has_stack = wake.source == WAKE_BY_THREAD && wake.pid != settings.own_pid && is_wanted(wake.pid) &&
-                   is_waker_worth_walking(woken_tid, wake.time);
-  cpu->is_urgent = 0;
-  // The rest of the ring is kept for samples. A wait whose record is missing has no waker.
-  if (ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.copy_limit)
-    return 0;
-  return send_record(&ring, &wake, sizeof wake, choose_wakeup(cpu, sizeof wake)) && wake.has_stack;
 }
 
 // The kernel runs this at its tracepoint `sched_waking`, for every wake-up on the machine, as the waker. The argument

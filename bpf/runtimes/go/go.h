@@ -78,7 +78,8 @@ INLINE void go_read_slice(u32 cpu_number, u64 slice) {
 // labels. So it is with Go's own profiler.
 GLOBAL int go_read_labels(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
-  if (!cpu)
+  // Go forks only to run another program, so a parent's offsets are of no use.
+  if (!cpu || !cpu->runtimes.has_own_requests)
     return 0;
   const struct go_config *go = RUNTIME_CONFIG(cpu, struct go_config);
   u64 thread = go_thread_of(cpu->registers[GOROUTINE]);
