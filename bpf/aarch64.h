@@ -45,7 +45,7 @@ INLINE int is_32_bit(const volatile struct registers *from) { return from->pstat
 
 INLINE void copy_registers(u64 *to, const volatile struct registers *from) {
 #pragma unroll
-  for (int i = 0; i < SP; i++)
+  for (u64 i = 0; i < SP; i++)
     to[i] = from->x[i];
   to[SP] = from->sp;
 }

@@ -24,7 +24,7 @@ INLINE int find_cached(struct cpu *cpu, u64 address) {
   u64 key = key_of(cpu, address);
   struct cached *set = set_of(cpu, key);
 #pragma unroll
-  for (int way = 0; way < CACHE_WAYS; way++) {
+  for (u64 way = 0; way < CACHE_WAYS; way++) {
     if (key - set[way].key < set[way].rule.code_bytes) {
       cpu->found = set[way].rule;
       // Passing the rule through memory lets the verifier's paths for the ways merge.
@@ -77,7 +77,7 @@ GLOBAL int cache_rule(u32 cpu_number, int is_assumed) {
     return 0;
   struct cached *set = set_of(cpu, key_of(cpu, lookup_address(last_frame(cpu))));
 #pragma unroll
-  for (int way = CACHE_WAYS - 1; way > 0; way--)
+  for (u64 way = CACHE_WAYS - 1; way > 0; way--)
     set[way] = set[way - 1];
   set[0] = entry;
   return 1;

@@ -73,7 +73,7 @@ GLOBAL int run_cached(u32 cpu_number) {
   cpu->extra.words[REGISTER_VALUE] = cpu->registers[EXTRA];
   u64 address = lookup_address(last_frame(cpu));
   int outcome = GO_ON;
-  for (int i = 0; i < FRAMES_PER_RUN && outcome == GO_ON; i++)
+  for (u64 i = 0; i < FRAMES_PER_RUN && outcome == GO_ON; i++)
     outcome = step_cached(cpu, cpu_number, &address);
 
   u32 knows = READ_ONCE(cpu->knows);

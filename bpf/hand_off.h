@@ -43,7 +43,7 @@ GLOBAL int send_chunk(u32 cpu_number, u64 time, u64 address) {
 // Goes on from `cpu->copied_to` towards `end`. False when there is no more to do.
 GLOBAL int send_group(u32 cpu_number, u64 end) {
   struct cpu *cpu = element(&cpus, cpu_number);
-  for (int i = 0; i < CHUNKS_PER_GROUP; i++) {
+  for (u64 i = 0; i < CHUNKS_PER_GROUP; i++) {
     if (!cpu || cpu->copied_to >= end || cpu->chunks_sent >= MAX_CHUNKS_SENT)
       return 0;
     int outcome = send_chunk(cpu_number, cpu->sample.time, cpu->copied_to);
@@ -64,7 +64,7 @@ GLOBAL u64 send_range(u32 cpu_number, u64 start, u64 end) {
   if (!cpu)
     return 0;
   cpu->copied_to = start & -CHUNK;
-  for (int i = 0; i <= MAX_STACK / CHUNK / CHUNKS_PER_GROUP; i++)
+  for (u64 i = 0; i <= MAX_STACK / CHUNK / CHUNKS_PER_GROUP; i++)
     if (!send_group(cpu_number, end))
       break;
   return cpu->copied_to;
@@ -72,7 +72,7 @@ GLOBAL u64 send_range(u32 cpu_number, u64 start, u64 end) {
 
 // Where the chain of frame pointers leaves `low..high`, as it does from a coroutine to its resumer; else 0.
 GLOBAL u64 chain_exit(u64 fp, u64 low, u64 high) {
-  for (int i = 0; i < MAX_LINKS_FOLLOWED; i++) {
+  for (u64 i = 0; i < MAX_LINKS_FOLLOWED; i++) {
     u64 next;
     if (fp % 8 || probe_read_user(&next, sizeof next, fp))
       break;
@@ -98,7 +98,7 @@ GLOBAL int send_goroutine(u32 cpu_number, u64 thread, u64 g) {
 // that differ between releases, so each of its first words is tried.
 GLOBAL int send_go_thread(u32 cpu_number, u64 thread) {
   send_range(cpu_number, thread, thread + GO_THREAD_WORDS * 8);
-  for (int i = 0; i < GO_THREAD_WORDS; i++)
+  for (u64 i = 0; i < GO_THREAD_WORDS; i++)
     send_goroutine(cpu_number, thread, peek(thread + i * 8));
   return 0;
 }
@@ -120,7 +120,7 @@ GLOBAL u64 segment_end(u64 segment) {
 
 // Sends `segment` and all that are older.
 GLOBAL int send_segments(u32 cpu_number, u64 segment) {
-  for (int i = 0; i < MAX_SEGMENTS; i++) {
+  for (u64 i = 0; i < MAX_SEGMENTS; i++) {
     u64 end = segment_end(segment);
     if (!end)
       break;

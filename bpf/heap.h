@@ -163,7 +163,7 @@ INLINE const struct site *current_site(struct registers *context) {
 INLINE int read_site(struct registers *context, const struct site *site, u32 tid, struct heap_event *event) {
   u64 arguments[SITE_OPERANDS], action = site->action;
 #pragma unroll
-  for (int i = 0; i < SITE_OPERANDS; i++)
+  for (u64 i = 0; i < SITE_OPERANDS; i++)
     arguments[i] = evaluate(context, &site->operands[i]);
   event->origin = site->origin;
   if (action == SITE_RETURN)

@@ -48,7 +48,7 @@ GLOBAL int check_old_frames(u32 cpu_number) {
   if (!cpu)
     return 0;
   u64 index = cpu->unchanged_frames;
-  for (int i = 0; i < OLD_FRAMES_PER_GROUP; i++) {
+  for (u64 i = 0; i < OLD_FRAMES_PER_GROUP; i++) {
     const struct old_frame *old = old_frame_at(cpu, index);
     u64 end = end_of_words(old);
     if (index >= cpu->old_frame_count || old->sp < cpu->registers[SP])
@@ -80,7 +80,7 @@ GLOBAL int check_last_stack(u32 cpu_number) {
   u64 last_leaf = cpu->last_leaf;
   cpu->last_leaf = cpu->registers[SP];
   if (last_leaf < cpu->registers[SP] + SAME_STACK_REACH) {
-    for (int i = 0; i < OLD_FRAME_GROUPS; i++)
+    for (u64 i = 0; i < OLD_FRAME_GROUPS; i++)
       if (!check_old_frames(cpu_number))
         break;
   }
@@ -95,7 +95,7 @@ GLOBAL int join_last_stack(u32 cpu_number) {
     return CUT_OVERLOADED;
   // The words of a frame that has returned may linger unchanged, inside a larger frame that has taken its place.
   u64 sp = cpu->registers[SP];
-  for (int i = 0; i < MAX_FRAMES_PASSED && READ_ONCE(cpu->join_sp) < sp; i++) {
+  for (u64 i = 0; i < MAX_FRAMES_PASSED && READ_ONCE(cpu->join_sp) < sp; i++) {
     cpu->unchanged_frames--;
     aim_at_join(cpu);
   }
@@ -123,7 +123,7 @@ GLOBAL int keep_as_last_stack(u32 cpu_number) {
   if (cpu->agreed_frames > count)
     cpu->agreed_frames = count;
   u64 needs_fp = count ? old_frame_at(cpu, count - 1)->callee_needs_fp : 0;
-  for (int i = 0; i < LOGGED_STEPS && index > READ_ONCE(cpu->first_checkable); i++) {
+  for (u64 i = 0; i < LOGGED_STEPS && index > READ_ONCE(cpu->first_checkable); i++) {
     index--;
     const struct logged_step *step = &cpu->steps[bounded(index, LOGGED_STEPS)];
     u64 sets_fp = step->rule.flags / SETS_FP & 1, uses_fp = step->rule.flags / CACHED_FROM_FP & 1;
@@ -149,7 +149,7 @@ GLOBAL int unfold_group(u32 cpu_number, u64 limit) {
   if (!cpu)
     return 0;
   u64 kept = cpu->sample.kept_frames, index = cpu->sample.user_frames;
-  for (int i = 0; i < OLD_FRAMES_PER_GROUP && kept > limit; i++) {
+  for (u64 i = 0; i < OLD_FRAMES_PER_GROUP && kept > limit; i++) {
     const struct old_frame *old = old_frame_at(cpu, --kept);
     cpu->frames[bounded(index, MAX_FRAMES)] = old->frame;
     note_stack_pointer(cpu, index++, old->sp);
@@ -160,7 +160,7 @@ GLOBAL int unfold_group(u32 cpu_number, u64 limit) {
 }
 
 GLOBAL int unfold_all_groups(u32 cpu_number, u64 limit) {
-  for (int i = 0; i < OLD_FRAME_GROUPS; i++)
+  for (u64 i = 0; i < OLD_FRAME_GROUPS; i++)
     if (!unfold_group(cpu_number, limit))
       break;
   return 0;

@@ -17,7 +17,7 @@ GLOBAL int find_lesson(u32 cpu_number, u64 address, u64 identity) {
   struct lesson *lesson = in_arena(cpu->runtimes.lessons + key % LESSON_SETS * LESSON_WAYS * sizeof *lesson);
   if (!lesson)
     return 0;
-  for (int way = 0; way < LESSON_WAYS - 1 && lesson->key != key; way++)
+  for (u64 way = 0; way < LESSON_WAYS - 1 && lesson->key != key; way++)
     lesson++;
   u64 *from = (u64 *)&lesson->rule, *to = (u64 *)&cpu->rule, check = key;
 #pragma unroll

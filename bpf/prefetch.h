@@ -26,7 +26,7 @@ GLOBAL int prefetch_rules(u32 cpu_number) {
   u64 *candidates = &cpu->frames[1], *words = &cpu->window[bounded(first, WINDOW_WORDS)], count = 0;
   for (u64 group = 0; group < SCANNED_WORDS && group < end - first; group += 2 * WORDS_PER_GROUP) {
 #pragma unroll
-    for (int i = 0; i < WORDS_PER_GROUP; i++) {
+    for (u64 i = 0; i < WORDS_PER_GROUP; i++) {
       u64 offset = stripped(words[group + 2 * i]) - start;
       candidates[count] = offset;
       // A word is kept by counting it. This is `count += offset < bytes`, without a branch.

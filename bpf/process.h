@@ -12,7 +12,7 @@ GLOBAL u32 visible_id(u64 address) {
     return PROBE(task->pid);
   struct pid *pid = PROBE(task->thread_pid);
   u32 depth = PROBE(pid->level);
-  for (u32 level = 1; level <= MAX_PID_NAMESPACE_DEPTH && level <= depth; level++) {
+  for (u64 level = 1; level <= MAX_PID_NAMESPACE_DEPTH && level <= depth; level++) {
     struct upid *number = (void *)pid->numbers + level * 2 * sizeof(u64);
     struct pid_namespace *namespace = PROBE(number->ns);
     if (PROBE(namespace->ns.inum) == settings.pid_namespace)
@@ -41,7 +41,7 @@ INLINE int is_target(u32 pid) {
 GLOBAL int descends_from_target(u64 address) {
   struct task_struct *task = (struct task_struct *)address;
   task = PROBE(task->group_leader);
-  for (int i = 0; i < MAX_NEW_ANCESTORS && PROBE(task->start_time) >= settings.attach_time; i++) {
+  for (u64 i = 0; i < MAX_NEW_ANCESTORS && PROBE(task->start_time) >= settings.attach_time; i++) {
     task = PROBE(task->real_parent);
     task = PROBE(task->group_leader);
     if (is_target(visible_id((u64)task)))
@@ -86,7 +86,7 @@ INLINE void read_stamp(struct stamp *stamp, struct task_struct *task) {
 // Where in the arena user space has published something under `pid`, or 0.
 INLINE u32 published_position(u32 pid) {
   struct bucket *bucket = element(&processes, pid % BUCKETS);
-  for (int i = 0; bucket && i < BUCKET_SLOTS; i++) {
+  for (u64 i = 0; bucket && i < BUCKET_SLOTS; i++) {
     u64 slot = READ_ONCE(bucket->slots[i]);
     if (slot >> 32 == pid)
       return slot;

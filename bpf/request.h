@@ -86,7 +86,7 @@ INLINE int end_items(struct cpu *cpu, u64 tag_at) {
 
 // Makes the runtime whose code holds `address` the current one. False if there is none.
 INLINE int enter_runtime(struct cpu *cpu, u64 address) {
-  for (u32 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < cpu->runtimes.count; i++) {
+  for (u64 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < cpu->runtimes.count; i++) {
     const struct runtime_request *request = &cpu->runtimes.requests[i];
     WRITE_ONCE(cpu->runtimes.current, i);
     if (address - request->code_start < request->code_bytes)
@@ -149,7 +149,7 @@ GLOBAL int read_runtimes(u32 cpu_number) {
     return 0;
   struct runtimes *runtimes = &cpu->runtimes;
   int needs_stack_pointers = 0;
-  for (u32 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < READ_ONCE(runtimes->count); i++)
+  for (u64 i = 0; i < MAX_RUNTIMES_PER_PROCESS && i < READ_ONCE(runtimes->count); i++)
     needs_stack_pointers |= read_runtime(cpu_number, i);
 
   u64 words = READ_ONCE(runtimes->item_words);

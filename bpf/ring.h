@@ -10,7 +10,7 @@ enum { RING_ATTEMPTS = 32, RING_HEADER_BYTES = 8 };
 // False if the record is lost.
 INLINE int send_record(void *ring, void *record, u64 bytes, u64 wake) {
 #pragma nounroll
-  for (int i = 0; i < RING_ATTEMPTS; i++) {
+  for (u64 i = 0; i < RING_ATTEMPTS; i++) {
     if (!ringbuf_output(ring, record, bytes, wake))
       return 1;
     if (ringbuf_query(ring, RING_UNREAD_BYTES) + RING_HEADER_BYTES + bytes >= ringbuf_query(ring, RING_BYTES))
@@ -22,7 +22,7 @@ INLINE int send_record(void *ring, void *record, u64 bytes, u64 wake) {
 // Room for a record, unless the ring holds `limit` bytes or more.
 INLINE void *reserve_record(void *ring, u64 bytes, u64 limit) {
 #pragma nounroll
-  for (int i = 0; i < RING_ATTEMPTS && ringbuf_query(ring, RING_UNREAD_BYTES) < limit; i++) {
+  for (u64 i = 0; i < RING_ATTEMPTS && ringbuf_query(ring, RING_UNREAD_BYTES) < limit; i++) {
     void *record = ringbuf_reserve(ring, bytes, 0);
     if (record)
       return record;

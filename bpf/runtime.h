@@ -82,13 +82,13 @@ enum { FRAMES_PER_GROUP = 32 };
 // until that returns false. It takes two short loops, because the verifier follows every round of a loop.
 #define DEFINE_LOOP_OVER_FRAMES(name, visit)                                                                           \
   GLOBAL int name##_in_group(u32 cpu_number, u32 first) {                                                              \
-    for (int i = 0; i < FRAMES_PER_GROUP; i++)                                                                         \
+    for (u64 i = 0; i < FRAMES_PER_GROUP; i++)                                                                         \
       if (!visit(cpu_number, first + i))                                                                               \
         return 0;                                                                                                      \
     return 1;                                                                                                          \
   }                                                                                                                    \
   INLINE void name(u32 cpu_number) {                                                                                   \
-    for (int first = 0; first < MAX_FRAMES; first += FRAMES_PER_GROUP)                                                 \
+    for (u64 first = 0; first < MAX_FRAMES; first += FRAMES_PER_GROUP)                                                 \
       if (!name##_in_group(cpu_number, first))                                                                         \
         break;                                                                                                         \
   }

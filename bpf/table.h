@@ -21,7 +21,7 @@ GLOBAL int enter_mapping(u32 cpu_number, u64 address) {
   if (!slab || !cpu->mapping_count)
     return 0;
   u64 low = cpu->mappings, left = cpu->mapping_count;
-  for (int i = 0; i < MAPPING_BITS && left > 1; i++) {
+  for (u64 i = 0; i < MAPPING_BITS && left > 1; i++) {
     u64 half = left / 2, distance = half * sizeof(struct mapping);
     struct mapping *middle = in_slab(slab, low + distance);
     low += distance & mask_if_at_most(middle->start, address);
@@ -55,7 +55,7 @@ GLOBAL u32 search_rows(u32 cpu_number, u32 first, u32 count, u64 offset) {
     touch(in_slab(slab, first + (u64)count * sizeof(u32) * i / ROWS_TOUCHED));
 
   u64 low = first, left = count, last_possible = ((offset + 1) << INDEX_BITS) - 1;
-  for (int i = 0; i < PAGE_BITS && left > 1; i++) {
+  for (u64 i = 0; i < PAGE_BITS && left > 1; i++) {
     u64 half = left / 2, distance = half * sizeof(u32);
     low += distance & mask_if_at_most(*(u32 *)in_slab(slab, low + distance), last_possible);
     left -= half;
@@ -75,7 +75,7 @@ GLOBAL u32 search_run(u32 cpu_number, u32 first, u64 address) {
   if (!cpu || !slab)
     return 0;
   u32 step = 0;
-  for (int i = 0; i < MAX_STEPS; i++) {
+  for (u64 i = 0; i < MAX_STEPS; i++) {
     step = *(u32 *)in_slab(slab, first + i * sizeof step);
     // The last step has the length 0. Less one, that wraps around to the largest number, so the search ends there.
     if (address - cpu->rule_start <= (u64)(step >> 16) - 1)

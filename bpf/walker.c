@@ -26,14 +26,14 @@ INLINE int turn(u32 cpu_number) {
 
 GLOBAL int walk_round(u32 cpu_number) {
   int outcome = GO_ON;
-  for (int i = 0; i < TURNS_PER_ROUND && outcome == GO_ON; i++)
+  for (u64 i = 0; i < TURNS_PER_ROUND && outcome == GO_ON; i++)
     outcome = turn(cpu_number);
   return outcome;
 }
 
 GLOBAL int walk_on(u32 cpu_number) {
   int outcome = GO_ON;
-  for (int i = 0; i < ROUNDS && outcome == GO_ON; i++)
+  for (u64 i = 0; i < ROUNDS && outcome == GO_ON; i++)
     outcome = walk_round(cpu_number);
   return outcome == GO_ON ? CUT_TOO_DEEP : outcome;
 }
@@ -199,7 +199,7 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *context) {
 // stays on its CPU, so if two want the same state, the later one sees both claims and moves on.
 GLOBAL int claim_state(void) {
   u32 number = settings.first_probe_state + get_smp_processor_id();
-  for (int i = 0; i < STATES_FOR_PROBES; i++) {
+  for (u64 i = 0; i < STATES_FOR_PROBES; i++) {
     struct cpu *cpu = element(&cpus, number);
     if (!cpu)
       break;

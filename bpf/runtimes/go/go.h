@@ -43,7 +43,7 @@ GLOBAL int go_read_label(u32 cpu_number, u64 name, u64 value) {
 
 // Reads a bucket, and those that it has overflowed into.
 GLOBAL int go_read_bucket(u32 cpu_number, u64 bucket) {
-  for (int link = 0; link < GO_MAX_CHAIN && bucket; link++) {
+  for (u64 link = 0; link < GO_MAX_CHAIN && bucket; link++) {
     u64 marks = peek(bucket);
 #pragma nounroll
     for (u64 i = 0; i < GO_BUCKET_CELLS; i++) {

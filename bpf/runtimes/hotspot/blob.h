@@ -46,7 +46,7 @@ INLINE u64 blob_field(struct hotspot_state *state, u64 offset) {
 
 // The segment that starts the block in which `segment` is, or -1. Each byte of a map says how far back to look next.
 GLOBAL s64 first_segment(u64 map, u64 segment) {
-  for (int i = 0; i < HOTSPOT_MAX_HOPS; i++) {
+  for (u64 i = 0; i < HOTSPOT_MAX_HOPS; i++) {
     u8 distance = HOTSPOT_FREE_SEGMENT;
     if (probe_read_user(&distance, 1, map + segment) || distance == HOTSPOT_FREE_SEGMENT)
       break;
@@ -66,7 +66,7 @@ GLOBAL int find_blob(u32 cpu_number, u64 address) {
   struct hotspot_state *state = hotspot_state(cpu);
   u64 offset = offset_in_cache(cpu, address), heap = 0;
 #pragma unroll
-  for (int i = 1; i < HOTSPOT_HEAPS; i++)
+  for (u64 i = 1; i < HOTSPOT_HEAPS; i++)
     heap += (config->heap_starts[i] - offset - 1) >> 63;
   heap = bounded(heap, HOTSPOT_HEAPS);
   u64 bits = bounded(config->segment_bits, 16), in_heap = offset - config->heap_starts[heap];

@@ -74,7 +74,7 @@ INLINE int step_interpreter(struct cpu *cpu, u32 cpu_number, u64 address) {
   u64 offset = offset_in_cache(cpu, address);
   int may_be_unframed = 0;
 #pragma unroll
-  for (int i = 0; i < HOTSPOT_UNFRAMED_RANGES; i++)
+  for (u64 i = 0; i < HOTSPOT_UNFRAMED_RANGES; i++)
     may_be_unframed |= is_in_range(&config->unframed[i], offset);
   if (!may_be_unframed) {
     // A callee's locals lie between the two frames, so the caller's stack pointer has a slot of its own.

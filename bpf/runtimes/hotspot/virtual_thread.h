@@ -12,7 +12,7 @@ enum { HOTSPOT_ENTRY_SEARCH_BYTES = 256 };
 GLOBAL u64 find_continuation_entry(u32 cpu_number, u64 sp) {
   struct cpu *cpu = element(&cpus, cpu_number);
   u64 entry = (sp + 15) & -16;
-  for (int i = 0; cpu && i < HOTSPOT_ENTRY_SEARCH_BYTES / 16; i++) {
+  for (u64 i = 0; cpu && i < HOTSPOT_ENTRY_SEARCH_BYTES / 16; i++) {
     u64 words[HOTSPOT_ENTRY_FRAME / 8] = {};
     probe_read_user(words, sizeof words, entry);
     u64 is_other = words[HOTSPOT_ENTRY_PARENT / 8] | ((u32)words[HOTSPOT_ENTRY_FLAGS / 8] ^ 1);

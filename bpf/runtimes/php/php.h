@@ -110,7 +110,7 @@ GLOBAL int find_delegating_generators(u32 cpu_number, u64 generator) {
     return SCRIPT_BROKEN;
   const struct php_config *php = php_config(cpu);
   struct php_state *state = php_state(cpu);
-  for (int i = 0; i < PHP_MAX_DELEGATING; i++) {
+  for (u64 i = 0; i < PHP_MAX_DELEGATING; i++) {
     u64 inner = peek(generator + php->generator_parent);
     state->delegating_count = i;
     if (!inner)

@@ -107,7 +107,7 @@ GLOBAL u64 identify_code(u32 cpu_number, u64 address) {
     return 0;
   u64 key = key_in_process(cpu, address);
   u64 at = python->code_first_line & -8;
-  for (int i = 0; i < CODE_WORDS_HASHED && at <= READ_ONCE(python->code_lines); i++) {
+  for (u64 i = 0; i < CODE_WORDS_HASHED && at <= READ_ONCE(python->code_lines); i++) {
     key = mix(key, word_in(state->code, at));
     at += 8;
   }

@@ -103,7 +103,7 @@ GLOBAL int python_read_frame(u32 cpu_number) {
 
 GLOBAL int python_read_some_frames(u32 cpu_number) {
   int outcome = GO_ON;
-  for (int i = 0; i < PYTHON_FRAMES_PER_ROUND && outcome == GO_ON; i++)
+  for (u64 i = 0; i < PYTHON_FRAMES_PER_ROUND && outcome == GO_ON; i++)
     outcome = python_read_frame(cpu_number);
   return outcome;
 }
@@ -111,7 +111,7 @@ GLOBAL int python_read_some_frames(u32 cpu_number) {
 // Reads the frames of each thread state that the thread runs, and says how that ended.
 INLINE int python_read_thread(u32 cpu_number) {
   int outcome = first_thread_state(cpu_number);
-  for (int i = 0; i < PYTHON_ROUNDS; i++) {
+  for (u64 i = 0; i < PYTHON_ROUNDS; i++) {
     if (outcome == GO_ON)
       outcome = python_read_some_frames(cpu_number);
     else if (outcome == NEEDS_THREAD_STATE)

@@ -69,7 +69,7 @@ GLOBAL u64 find_in_piece(u32 cpu_number, u64 index) {
   if (probe_read_user(piece, PIECE_BYTES, start))
     return 0;
   // What lies below the stack pointer is stale, so the search goes downwards and ends there.
-  for (int i = PIECE_BYTES / 8 - 1; i >= 0; i--)
+  for (s64 i = PIECE_BYTES / 8 - 1; i >= 0; i--)
     if (piece[i] == python_state(cpu)->frame)
       return start + 8 * i >= sp ? start + 8 * i : 0;
   return 0;
@@ -78,7 +78,7 @@ GLOBAL u64 find_in_piece(u32 cpu_number, u64 index) {
 // In 3.9 and 3.10 nothing leads from a frame to the stack, but the loop's caller keeps a pointer to the frame.
 GLOBAL u64 find_pointer_to_frame(u32 cpu_number) {
   u64 place = 0;
-  for (int i = 0; i < MAX_PIECES && !place; i++)
+  for (u64 i = 0; i < MAX_PIECES && !place; i++)
     place = find_in_piece(cpu_number, i);
   return place == PYTHON_OUTERMOST ? 0 : place;
 }
@@ -89,14 +89,14 @@ GLOBAL u64 towards_loop(u32 cpu_number, u64 frame) {
   if (!cpu)
     return 0;
   const struct python_config *python = python_config(cpu);
-  for (int i = 0; i < LINKS_PER_ROUND && frame && (u8)peek(frame + python->frame_mark) < PYTHON_OWNED_BY_LOOP; i++)
+  for (u64 i = 0; i < LINKS_PER_ROUND && frame && (u8)peek(frame + python->frame_mark) < PYTHON_OWNED_BY_LOOP; i++)
     frame = peek(frame + python->frame_previous);
   return frame;
 }
 
 // The nearest frame, from `frame` outwards, that an evaluation loop keeps on the C stack. This is for 3.13 and later.
 GLOBAL u64 find_loop_frame(u32 cpu_number, u64 frame) {
-  for (int i = 0; i < MAX_FRAMES / LINKS_PER_ROUND; i++) {
+  for (u64 i = 0; i < MAX_FRAMES / LINKS_PER_ROUND; i++) {
     u64 outer = towards_loop(cpu_number, frame);
     if (outer == frame)
       break;
@@ -167,7 +167,7 @@ GLOBAL int try_next_thread(u32 cpu_number) {
 // Goes on with the search for a while. NEEDS_THREAD_STATE if it is to be called again.
 GLOBAL int next_thread_state(u32 cpu_number) {
   int outcome = NEEDS_THREAD_STATE;
-  for (int i = 0; i < THREADS_PER_ROUND && outcome == NEEDS_THREAD_STATE; i++)
+  for (u64 i = 0; i < THREADS_PER_ROUND && outcome == NEEDS_THREAD_STATE; i++)
     outcome = try_next_thread(cpu_number);
   return outcome;
 }

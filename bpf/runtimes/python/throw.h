@@ -120,7 +120,7 @@ GLOBAL int follow_links(u32 cpu_number) {
   if (!cpu)
     return 0;
   struct throw_search *search = &python_state(cpu)->search;
-  for (int i = 0; i < LINKS_PER_ROUND; i++) {
+  for (u64 i = 0; i < LINKS_PER_ROUND; i++) {
     u64 previous = peek(search->followed + python_config(cpu)->frame_previous);
     if (!previous)
       return 0;
@@ -135,7 +135,7 @@ INLINE void consider_thrower(struct cpu *cpu, u32 cpu_number, u64 frame) {
   struct throw_search *search = &python_state(cpu)->search;
   search->followed = frame;
   search->followed_depth = 1;
-  for (int i = 0; i < MAX_FRAMES / LINKS_PER_ROUND; i++)
+  for (u64 i = 0; i < MAX_FRAMES / LINKS_PER_ROUND; i++)
     if (!follow_links(cpu_number))
       break;
   // A list that ends at the suspended frame is the one that has been read already.
@@ -149,7 +149,7 @@ INLINE void consider_thrower(struct cpu *cpu, u32 cpu_number, u64 frame) {
 }
 
 INLINE void note_suspended(struct throw_search *search, u64 frame) {
-  for (int i = 0; i < MAX_SUSPENDED && i < READ_ONCE(search->suspended_count); i++)
+  for (u64 i = 0; i < MAX_SUSPENDED && i < READ_ONCE(search->suspended_count); i++)
     if (search->suspended[i] == frame)
       return;
   u64 count = search->suspended_count;
@@ -184,7 +184,7 @@ GLOBAL int examine_words(u32 cpu_number) {
   if (!cpu)
     return 0;
   struct throw_search *search = &python_state(cpu)->search;
-  for (int i = 0; i < WORDS_PER_ROUND; i++) {
+  for (u64 i = 0; i < WORDS_PER_ROUND; i++) {
     if (search->end <= search->start)
       return 0;
     search->end -= 8;
@@ -207,7 +207,7 @@ INLINE int search_beyond(struct cpu *cpu, u32 cpu_number, u64 inner_loops) {
   search->thrower_depth = 0;
   search->suspended_count = 0;
   count_loops(cpu_number);
-  for (int i = 0; i < MAX_WORD_ROUNDS; i++)
+  for (u64 i = 0; i < MAX_WORD_ROUNDS; i++)
     if (!examine_words(cpu_number))
       return search->has_seen_generator && search->suspended_count <= MAX_SUSPENDED;
   return 0;
@@ -222,7 +222,7 @@ GLOBAL int find_thrower(u32 cpu_number) {
   struct python_state *state = python_state(cpu);
   u64 running = state->frames - state->suspended_frames;
   // The innermost loop has no frame while it starts and ends, so there may be one more loop than running frames.
-  for (int spare = 0; spare <= 1 && cpu->keeps_pointers; spare++) {
+  for (u64 spare = 0; spare <= 1 && cpu->keeps_pointers; spare++) {
     if (search_beyond(cpu, cpu_number, running + spare) && state->search.thrower) {
       state->frame = take_caller(cpu_number);
       return GO_ON;

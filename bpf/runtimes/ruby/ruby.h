@@ -80,7 +80,7 @@ GLOBAL int find_local_ruby_env(u32 cpu_number) {
     return 0;
   struct ruby_state *state = ruby_state(cpu);
   u64 *env = state->env;
-  for (int i = 0; i < RUBY_MAX_NESTED_BLOCKS; i++) {
+  for (u64 i = 0; i < RUBY_MAX_NESTED_BLOCKS; i++) {
     if ((env[RUBY_ENV_FLAGS / 8] & RUBY_FRAME_MAGIC) == RUBY_MAGIC_EVAL)
       WRITE_ONCE(state->is_in_eval, 1);
     if (env[RUBY_ENV_FLAGS / 8] & RUBY_ENV_LOCAL)
@@ -168,7 +168,7 @@ GLOBAL u64 ruby_label(u32 cpu_number) {
   if (!parent_at || (u32)own[0] != RUBY_BODY_OF_EVAL)
     return field_of(own, RUBY_BODY_LABEL);
   u64 body = peek(field_of(own, parent_at) + RUBY_ISEQ_BODY);
-  for (int i = 1; i < RUBY_MAX_NESTED_EVALS && (u32)peek(body) == RUBY_BODY_OF_EVAL; i++)
+  for (u64 i = 1; i < RUBY_MAX_NESTED_EVALS && (u32)peek(body) == RUBY_BODY_OF_EVAL; i++)
     body = peek(peek(body + parent_at) + RUBY_ISEQ_BODY);
   return body ? peek(body + RUBY_BODY_LABEL) : field_of(own, RUBY_BODY_LABEL);
 }

@@ -121,12 +121,12 @@ INLINE int send_script_function(struct cpu *cpu, u32 cpu_number, u64 key) {
   if (ringbuf_query(&ring, RING_UNREAD_BYTES) >= settings.copy_limit)
     return 0;
   struct script_state *state = script_state(cpu);
-  for (u32 which = 0; which < SCRIPT_FACTS; which++)
+  for (u64 which = 0; which < SCRIPT_FACTS; which++)
     if (!send_script_part(cpu_number, key, which))
       return 0;
   struct script_message *message = RUNTIME_MESSAGE(cpu, struct script_message);
   message->part = (struct script_part){.key = key, .which = SCRIPT_FACTS};
-  for (int i = 0; i < SCRIPT_FACT_WORDS; i++)
+  for (u64 i = 0; i < SCRIPT_FACT_WORDS; i++)
     ((u64 *)message->body)[i] = state->facts[i];
   if (!send_message(cpu, sizeof message->part + sizeof state->facts))
     return 0;
@@ -153,7 +153,7 @@ INLINE int send_script_function(struct cpu *cpu, u32 cpu_number, u64 key) {
     u64 value = state->tls[bounded(state->tls_hint, TLS_MAX_WORDS)];                                                   \
     if (is_wanted(cpu_number, value))                                                                                  \
       return value;                                                                                                    \
-    for (int i = 0; i < TLS_MAX_WORDS; i++) {                                                                          \
+    for (u64 i = 0; i < TLS_MAX_WORDS; i++) {                                                                          \
       state->tls_hint = i;                                                                                             \
       if (is_wanted(cpu_number, state->tls[i]))                                                                        \
         return state->tls[i];                                                                                          \
@@ -168,13 +168,13 @@ INLINE int send_script_function(struct cpu *cpu, u32 cpu_number, u64 key) {
 #define DEFINE_SCRIPT_READER(name, start, step)                                                                        \
   GLOBAL int name##_some(u32 cpu_number) {                                                                             \
     int outcome = GO_ON;                                                                                               \
-    for (int i = 0; i < SCRIPT_STEPS_PER_ROUND && outcome == GO_ON; i++)                                               \
+    for (u64 i = 0; i < SCRIPT_STEPS_PER_ROUND && outcome == GO_ON; i++)                                               \
       outcome = step(cpu_number);                                                                                      \
     return outcome;                                                                                                    \
   }                                                                                                                    \
   INLINE int name##_all(u32 cpu_number) {                                                                              \
     int outcome = start(cpu_number);                                                                                   \
-    for (int i = 0; i < SCRIPT_ROUNDS && outcome == GO_ON; i++)                                                        \
+    for (u64 i = 0; i < SCRIPT_ROUNDS && outcome == GO_ON; i++)                                                        \
       outcome = name##_some(cpu_number);                                                                               \
     return outcome;                                                                                                    \
   }                                                                                                                    \
