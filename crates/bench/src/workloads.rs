@@ -14,6 +14,8 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
 pub(crate) enum Workload {
     /// The shape and depth for `stacks.c`, and what it does to the processor's caches.
     Stacks(&'static str, u32, Caches),
+    /// A chain of 32 whose thread has trace ids and one attribute.
+    InRequest,
     /// A release in `target/toolchains`, or none for Debian's; and a script.
     Python(Option<&'static str>, &'static str),
     /// One of Debian's other interpreters, and its chain of 30 frames.
@@ -41,7 +43,7 @@ impl Workload {
     /// frames, so a chain of those is compared with a native one.
     pub(crate) fn baseline(self) -> Option<Self> {
         match self {
-            Self::Python(_, "chain.py") | Self::Script(..) => {
+            Self::InRequest | Self::Python(_, "chain.py") | Self::Script(..) => {
                 Some(Self::Stacks("chain", 32, Caches::Warm))
             }
             Self::Python(..) | Self::Clang | Self::Rustc => None,
@@ -52,6 +54,7 @@ impl Workload {
     /// The files that it needs from `programs.mk`.
     fn programs(self) -> &'static [&'static str] {
         match self {
+            Self::InRequest => &["stacks-request"],
             Self::Sqlite => &["queries", "queries-fp"],
             Self::Unspool => &["unspool", "unspool-fp", "before.folded", "after.folded"],
             _ => &[],
@@ -76,7 +79,7 @@ pub(crate) enum Build {
 /// The synthetic workloads on which the slower comparisons are made.
 pub(crate) const HEADLINE: [&str; 3] = ["chain of 32", "chain of 120", "random paths"];
 
-pub(crate) const ALL: [(&str, Workload); 22] = [
+pub(crate) const ALL: [(&str, Workload); 23] = [
     ("chain of 8", Workload::Stacks("chain", 8, Caches::Warm)),
     ("chain of 32", Workload::Stacks("chain", 32, Caches::Warm)),
     ("chain of 120", Workload::Stacks("chain", 120, Caches::Warm)),
@@ -98,6 +101,7 @@ pub(crate) const ALL: [(&str, Workload); 22] = [
         "fork and exec storm",
         Workload::Stacks("storm", 32, Caches::Warm),
     ),
+    ("32 frames in a request", Workload::InRequest),
     ("python3", Workload::Python(None, "busy.py")),
     (
         "30 frames of Python 3.9",
@@ -194,6 +198,9 @@ impl Workloads {
                     words.push("cold".into());
                 }
                 return Ok(words);
+            }
+            Workload::InRequest => {
+                return Ok(vec![self.text("stacks-request"), "chain".into(), "32".into(), seconds]);
             }
             Workload::Sqlite => return Ok(vec![self.text(&format!("queries{suffix}")), seconds]),
             Workload::Python(release, script) => {

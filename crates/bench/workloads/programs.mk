@@ -14,6 +14,9 @@ $(shell mkdir -p $(OUT))
 $(OUT)/stacks $(OUT)/stacks-fp: $(HERE)/stacks.c $(HERE)/turns.h
 	gcc $(FLAGS) $(FRAMES) $< -o $@
 
+$(OUT)/stacks-request: $(HERE)/stacks.c $(HERE)/turns.h $(HERE)/request.c crates/unspool/tests/record/programs/labels/context.c
+	gcc $(FLAGS) $(FRAMES) $(filter %.c,$^) -Wl,--export-dynamic-symbol=otel_thread_ctx_v1 -o $@
+
 $(OUT)/switches $(OUT)/scale $(OUT)/allocations: $(OUT)/%: $(HERE)/%.c
 	gcc $(FLAGS) $< -o $@
 
