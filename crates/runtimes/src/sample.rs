@@ -103,8 +103,12 @@ pub struct RuntimeFrames {
 impl RuntimeFrames {
     /// Gives the sample one of the program's labels. It must not pass for one of ours, such as `state`.
     pub fn add_label(&mut self, name: &str, value: &str) {
-        let name = name.replace(char::is_control, "_");
-        let prefix = if is_reserved_label(&name) {
+        let name = match name {
+            "" => "_".into(),
+            _ => name.replace(char::is_control, "_"),
+        };
+        // So that `pid` does not take the place of the program's own `exported_pid`, that moves too.
+        let prefix = if is_reserved_label(name.trim_start_matches("exported_")) {
             "exported_"
         } else {
             ""

@@ -14,7 +14,7 @@ const LOCK_WORDS: [&str; 10] = [
     "lock", "mutex", "rwlock", "rdlock", "wrlock", "rwsem", "flock", "setlk", "monitor", "gil",
 ];
 
-/// The waits at one place that threads of one name have ended.
+/// The waits at one place that other threads have ended.
 pub struct Handover {
     /// The innermost function of the user's own that waited, with its line.
     pub place: String,
@@ -22,62 +22,61 @@ pub struct Handover {
     pub is_for_lock: bool,
     /// Whether that lock was Python's GIL.
     pub is_for_gil: bool,
-    /// The name of the threads that ended the waits.
-    pub waker: String,
     /// Their total in the default measure.
     pub count: u64,
-    /// The waker's stack that has ended the most of that, innermost first. It is empty if none was taken.
-    pub waker_stack: Vec<String>,
-    /// How much that stack has ended.
-    pub count_of_stack: u64,
+    /// The names of the threads that ended them, each with its part of that, the largest first.
+    pub wakers: Vec<(String, u64)>,
+    /// Likewise those threads' stacks, innermost function first, for the waits at whose end one was taken.
+    pub waker_stacks: Vec<(Vec<String>, u64)>,
+}
+
+/// The sums that become a [`Handover`].
+#[derive(Default)]
+struct Sums<'a> {
+    by_waker: BTreeMap<&'a str, u64>,
+    by_stack: BTreeMap<&'a str, u64>,
 }
 
 impl Profile {
     /// The longest first.
     pub fn handovers(&self) -> Vec<Handover> {
         let mut waiting_places = vec![None; self.stacks.len()];
-        let mut groups = BTreeMap::<_, BTreeMap<Option<&String>, u64>>::new();
+        let mut groups = BTreeMap::<_, Sums<'_>>::new();
         for sample in &self.samples {
             let labels = &self.label_sets[sample.labels];
             let Some(waker) = labels.get(WAKER_LABEL) else {
                 continue;
             };
-            if !labels.contains_key(WAKER_TID_LABEL) || self.value(sample) == 0 {
+            let value = self.value(sample);
+            if !labels.contains_key(WAKER_TID_LABEL) || value == 0 {
                 continue;
             }
             let place = waiting_places[sample.stack.index()]
                 .get_or_insert_with(|| self.waiting_place(self.stack(sample.stack)));
             let is_for_gil = labels.get(WAIT_LABEL).is_some_and(|wait| wait == GIL);
-            let by_stack = groups
-                .entry((place.clone(), is_for_gil, waker))
-                .or_default();
-            let sum = by_stack.entry(labels.get(WAKER_STACK_LABEL)).or_default();
-            *sum = sum.saturating_add(self.value(sample));
+            let sums = groups.entry((place.clone(), is_for_gil)).or_default();
+            let sum = sums.by_waker.entry(waker).or_default();
+            *sum = sum.saturating_add(value);
+            if let Some(stack) = labels.get(WAKER_STACK_LABEL) {
+                let sum = sums.by_stack.entry(stack).or_default();
+                *sum = sum.saturating_add(value);
+            }
         }
 
         let mut handovers = Vec::new();
-        for (((place, is_for_lock), is_for_gil, waker), by_stack) in groups {
-            let with_stack = by_stack
-                .iter()
-                .filter_map(|(stack, &count)| Some((count, (*stack)?)));
-            let (count_of_stack, functions) = match with_stack.max() {
-                Some((count, stack)) => (
-                    count,
-                    stack
-                        .split(WAKER_STACK_SEPARATOR)
-                        .map(String::from)
-                        .collect(),
-                ),
-                None => (0, Vec::new()),
-            };
+        for (((place, is_for_lock), is_for_gil), sums) in groups {
             handovers.push(Handover {
                 place,
                 is_for_lock,
                 is_for_gil,
-                waker: waker.clone(),
-                count: by_stack.into_values().fold(0, u64::saturating_add),
-                waker_stack: functions,
-                count_of_stack,
+                count: sums.by_waker.values().copied().fold(0, u64::saturating_add),
+                wakers: largest_first(sums.by_waker, String::from),
+                waker_stacks: largest_first(sums.by_stack, |stack| {
+                    stack
+                        .split(WAKER_STACK_SEPARATOR)
+                        .map(String::from)
+                        .collect()
+                }),
             });
         }
         handovers.sort_by_key(|handover| Reverse(handover.count));
@@ -101,6 +100,15 @@ impl Profile {
         let is_for_lock = steps[..own].iter().any(|&(_, takes_lock, _)| takes_lock);
         (steps.swap_remove(own).0, is_for_lock)
     }
+}
+
+fn largest_first<'a, T>(
+    sums: BTreeMap<&'a str, u64>,
+    read: impl Fn(&'a str) -> T,
+) -> Vec<(T, u64)> {
+    let mut list = Vec::from_iter(sums.into_iter().map(|(text, sum)| (read(text), sum)));
+    list.sort_by_key(|&(_, sum)| Reverse(sum));
+    list
 }
 
 /// A word ends before a capital that follows a small letter, and at anything but a letter.

@@ -110,7 +110,7 @@ fn check_comparable(before: &Profile, after: &Profile) -> Result<(), Error> {
 fn is_cpu_time(measure: &Measure) -> bool {
     measure.is_samples()
         || (measure.name == SAMPLES && measure.parts() > 1)
-        || (measure.name == "cpu" && measure.seconds().is_some())
+        || (matches!(measure.name.as_str(), "cpu" | "cpu-clock") && measure.seconds().is_some())
 }
 
 fn describe(measure: &Measure) -> String {

@@ -79,10 +79,12 @@ impl Measure {
         self.name.starts_with("inuse_") || self.name.starts_with("peak_")
     }
 
-    /// Whether it counts a tracepoint or a kprobe. The leaf of every sample is then the same function of
+    /// Whether it counts a tracepoint, a kprobe or context switches. The leaf of every sample is then the same function of
     /// the kernel's.
     pub fn is_of_kernel_event(&self) -> bool {
-        self.name.starts_with("tracepoint:") || self.name.starts_with("kprobe:")
+        self.name.starts_with("tracepoint:")
+            || self.name.starts_with("kprobe:")
+            || self.name == "context-switches"
     }
 
     /// How many units make one of what is shown: 1,000 for `thousandths`, and 1 for a unit that is

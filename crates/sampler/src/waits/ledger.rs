@@ -45,11 +45,22 @@ struct Wait {
 }
 
 /// What waits have in common that are taken to have the same stacks.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Likeness {
     is_ready: bool,
+    ending: Ending,
     /// Grows by `1 << CLASS_BITS` each time that the length doubles.
     length: u32,
+}
+
+/// What has ended a wait. One that a timer ends is not like one that a thread ends, however long they last.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Ending {
+    Unseen,
+    /// Any thread: in a pool, which one is a matter of chance.
+    Thread,
+    /// The name of a waker that is no thread of ours.
+    Other(Rc<str>),
 }
 
 /// A thread's waits of one [`Likeness`].
@@ -190,6 +201,7 @@ impl Waits {
         };
         let length = time.saturating_sub(wait.since).max(1);
         let stack = wait.stack.take().filter(|stack| stack.read_at <= time);
+        let ending = wait.ending();
         let parts = wait.take_parts(length);
         self.count += 1;
         if stack.is_none() {
@@ -206,6 +218,7 @@ impl Waits {
                 let middle = wait.since + length / 2;
                 let likeness = Likeness {
                     is_ready: wait.is_ready || wait.found_running_at.is_some_and(|at| at <= middle),
+                    ending,
                     length: class_of(length),
                 };
                 let class = waiter.classes.entry(likeness).or_default();
@@ -226,9 +239,9 @@ impl Waits {
             return;
         };
         let mut stacks = Vec::new();
-        for (&likeness, class) in &mut waiter.classes {
+        for (likeness, class) in &mut waiter.classes {
             if let Some(stack) = class.last_stack.take() {
-                stacks.push((likeness, stack));
+                stacks.push((likeness.clone(), stack));
             }
         }
         for (likeness, mut class) in waiter.classes {
@@ -236,7 +249,11 @@ impl Waits {
             // Failing its own class, one within a factor of two will do.
             let distance = |other: &Likeness| other.length.abs_diff(likeness.length);
             let similar = stacks.iter().filter(|(other, _)| {
-                other.is_ready == likeness.is_ready && distance(other) <= 1 << CLASS_BITS
+                let ends_alike =
+                    other.ending == likeness.ending || likeness.ending == Ending::Unseen;
+                other.is_ready == likeness.is_ready
+                    && ends_alike
+                    && distance(other) <= 1 << CLASS_BITS
             });
             match similar.min_by_key(|(other, _)| distance(other)) {
                 Some((_, stack)) => stack.charge(parts, &mut self.charges),
@@ -372,6 +389,14 @@ impl Wait {
             was_read: false,
             is_ready: false,
             found_running_at: None,
+        }
+    }
+
+    fn ending(&self) -> Ending {
+        match &self.wake {
+            Some(wake) if !self.is_ready && wake.waker.tid != 0 => Ending::Thread,
+            Some(wake) if !self.is_ready => Ending::Other(wake.waker.name.clone()),
+            _ => Ending::Unseen,
         }
     }
 

@@ -56,6 +56,36 @@ fn waits_that_borrow_a_stack_keep_their_own_wakers_and_the_wakers_stack_may_come
 }
 
 #[test]
+fn a_sleep_and_a_wait_for_a_thread_do_not_borrow_each_others_stacks() {
+    let timer = Waker {
+        name: "[timer]".into(),
+        tid: 0,
+    };
+    let sites = [timer, waker(7)];
+    let mut waits = Waits::default();
+    // Of each site's three waits, only the second has a stack.
+    for round in 0..6 {
+        let site = round as usize % 2;
+        if round / 2 == 1 {
+            let ticket = waits.expect_leaving(TASK);
+            waits.resolve(ticket, ids(site as u32));
+        }
+        waits.blocked(TASK, 1000 * round);
+        waits.woken(TASK.tid, 1000 * round + 100, sites[site].clone());
+        waits.resumed(TASK, 1000 * round + 100);
+    }
+    waits.forget(TASK);
+
+    let mut totals = [0; 2];
+    for charge in &waits.charges {
+        let site = charge.ids.stack.0 as usize;
+        assert_eq!(charge.phase, Phase::Blocked(Some(sites[site].clone())));
+        totals[site] += charge.span.length;
+    }
+    assert_eq!(totals, [300, 300]);
+}
+
+#[test]
 fn a_thread_that_is_woken_as_it_leaves_was_never_blocked_unless_it_stays_away() {
     let phase_if = |end: fn(&mut Waits)| {
         let mut waits = Waits::default();

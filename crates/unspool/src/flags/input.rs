@@ -33,13 +33,29 @@ impl Arguments {
         Ok(profile)
     }
 
+    /// Chooses the measure of `model` if the file has it: the same events may have been recorded in another order.
+    pub(crate) fn read_like(&self, path: &Path, model: &Profile) -> Result<Profile> {
+        let profile = self.read(path)?;
+        let wanted = model.measure();
+        let name = profile
+            .measures
+            .contains(wanted)
+            .then_some(wanted.name.as_str());
+        Ok(profile.with_sample_type(name)?)
+    }
+
     /// The sum of several.
     pub(crate) fn read_all(&self, paths: &[PathBuf]) -> Result<Profile> {
         if let [only] = paths {
             return self.read(only);
         }
-        let profiles = paths.iter().map(|path| self.read(path));
-        let profiles = profiles.collect::<Result<Vec<_>>>()?;
+        let mut profiles = Vec::new();
+        for path in paths {
+            profiles.push(match profiles.first() {
+                Some(first) => self.read_like(path, first)?,
+                None => self.read(path)?,
+            });
+        }
         let names = Vec::from_iter(paths.iter().map(|path| name(path)));
         Profile::merge(&profiles, &names).context("cannot add the profiles up")
     }

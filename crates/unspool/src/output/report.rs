@@ -253,11 +253,7 @@ fn thread_table(profile: &Profile, limit: usize) -> Vec<String> {
         };
         table.push([costs.share(count), costs.amount(count), label, how_many]);
     }
-    let mut lines = table.lines();
-    if threads.len() > limit {
-        lines.push(format!("  and {} more; see -n", threads.len() - limit));
-    }
-    lines
+    table.lines_of_first(limit, threads.len())
 }
 
 fn cut_table(profile: &Profile) -> Vec<String> {

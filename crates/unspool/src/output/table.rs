@@ -52,6 +52,15 @@ impl<const N: usize> Table<N> {
         }
     }
 
+    /// The lines of a table that has the first `limit` of `count` things.
+    pub(crate) fn lines_of_first(&self, limit: usize, count: usize) -> Vec<String> {
+        let mut lines = self.lines();
+        if count > limit {
+            lines.push(format!("  and {} more; see -n", count - limit));
+        }
+        lines
+    }
+
     /// The heading and the rows, or nothing if there are no rows.
     pub(crate) fn lines(&self) -> Vec<String> {
         let has_cells = |&column: &usize| self.rows.iter().any(|row| !row[column].is_empty());

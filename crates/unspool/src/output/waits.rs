@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use unspool_profile::{
-    BLOCKED, GIL, Handover, Profile, RUNNABLE, WAIT_LABEL, WAKER_LABEL, printable,
+    BLOCKED, GIL, Handover, Profile, RUNNABLE, WAIT_LABEL, WAKER_LABEL, counted, printable,
 };
 
 use super::table::{Table, share, short_names};
@@ -12,6 +12,8 @@ use super::table::{Table, share, short_names};
 /// How many of a waker's functions are shown, and the most that one takes of a line.
 const WAKER_FUNCTIONS: usize = 10;
 const LONGEST_NAME: usize = 100;
+/// Besides the first, a waker's stack is shown if it has ended one part in so many of the time.
+const LEAST_PART: u64 = 10;
 
 /// How much was waited for each reason and each waker, largest first.
 pub(crate) fn causes(profile: &Profile) -> Vec<(&str, Option<&str>, u64)> {
@@ -61,7 +63,8 @@ fn in_words(wait: &str) -> String {
 pub(super) fn sections(profile: &Profile, limit: usize) -> [Vec<String>; 3] {
     let total = profile.total();
     let mut table = Table::new(["total", "", "waiting", "waker"], 2);
-    for (wait, waker, count) in causes(profile).into_iter().take(limit.div_ceil(2)) {
+    let causes = causes(profile);
+    for &(wait, waker, count) in causes.iter().take(limit.div_ceil(2)) {
         let waker = match waker {
             None if wait != RUNNABLE => "not seen".into(),
             _ => name(waker.unwrap_or_default()),
@@ -78,7 +81,7 @@ pub(super) fn sections(profile: &Profile, limit: usize) -> [Vec<String>; 3] {
         .into_iter()
         .partition(|it| it.is_for_lock);
     [
-        table.lines(),
+        table.lines_of_first(limit.div_ceil(2), causes.len()),
         handover_lines(profile, "waits on locks", &on_locks, limit.div_ceil(5)),
         handover_lines(
             profile,
@@ -104,23 +107,53 @@ fn handover_lines(
             (false, false) => "woken by",
         };
         let count = handover.count;
-        let mut title = format!("{}, {how} {}", name(&handover.place), name(&handover.waker));
-        // Most of a wait for the GIL ends with a timer, so few have their holder's stack.
-        if handover.count_of_stack > 0 && handover.is_for_gil {
-            title += ", which let go of it in";
-        } else if handover.count_of_stack > 0 {
-            title += &format!(", {} of it in", share(handover.count_of_stack, count));
+        let place = name(&handover.place);
+        let mut title = format!("{place}, {how} {}", wakers_in_words(&handover.wakers));
+        let mut stacks = handover.waker_stacks.iter();
+        let first = stacks.next();
+        match first {
+            // Most of a wait for the GIL ends with a timer, so few have their holder's stack.
+            Some(_) if handover.is_for_gil => title += ", which let go of it in",
+            Some(&(_, part)) => title += &format!(", {} of it in", share(part, count)),
+            None => {}
         }
         table.push([share(count, total), profile.amount(count as f64), title]);
-        for function in handover.waker_stack.iter().take(WAKER_FUNCTIONS) {
-            table.push([
-                String::new(),
-                String::new(),
-                format!("    {}", name(function)),
-            ]);
+
+        let mut details = Vec::new();
+        if let Some((functions, _)) = first {
+            details.extend(stack_lines(functions));
+        }
+        for (functions, part) in stacks.take_while(|&&(_, part)| part >= count.div_ceil(LEAST_PART))
+        {
+            details.push(format!("and {} in", share(*part, count)));
+            details.extend(stack_lines(functions));
+        }
+        for detail in details {
+            table.push([String::new(), String::new(), detail]);
         }
     }
-    table.lines()
+    table.lines_of_first(limit, handovers.len())
+}
+
+/// `holder`, or `worker-3 and 11 others`.
+fn wakers_in_words(wakers: &[(String, u64)]) -> String {
+    match wakers {
+        [] => String::new(),
+        [(only, _)] => name(only),
+        [(first, _), (second, _)] => format!("{} and {}", name(first), name(second)),
+        [(first, _), others @ ..] => {
+            format!(
+                "{} and {}",
+                name(first),
+                counted(others.len() as u64, "other")
+            )
+        }
+    }
+}
+
+fn stack_lines(functions: &[String]) -> impl Iterator<Item = String> {
+    let shown = functions.iter().take(WAKER_FUNCTIONS);
+    shown.map(|function| format!("    {}", name(function)))
 }
 
 fn name(text: &str) -> String {

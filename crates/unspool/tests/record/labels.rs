@@ -115,7 +115,10 @@ fn a_goroutine_has_its_pprof_labels_from_a_map_or_a_slice_and_without_symbols() 
         );
         let recording = Scratch::new(&build).record("", "./app");
         recording.assert_labels("main.one", "route=/cart");
-        recording.assert_labels("main.two", "exported_state=waiting user=user7");
+        recording.assert_labels(
+            "main.two",
+            "exported_exported_state=own exported_state=waiting user=user7",
+        );
         recording.assert_labels("main.many", &numbered.join(" "));
         recording.assert_labels("main.none", "");
     }

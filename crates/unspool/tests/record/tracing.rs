@@ -77,6 +77,38 @@ fn several_events_are_the_measures_of_one_profile() {
 }
 
 #[test]
+fn the_order_of_events_does_not_matter_to_a_sum_or_a_comparison() {
+    let scratch = Scratch::new(MARKS);
+    scratch.run(&format!(
+        "unspool record -e {SOLD} -e {GETSID} -o a.pb.gz -- ./app
+        unspool record -e {GETSID} -e {SOLD} -o b.pb.gz -- ./app"
+    ));
+    let sum = scratch.output("unspool report a.pb.gz b.pb.gz -o -");
+    assert_eq!(folded::count(&sum, ";main;online "), 60);
+    let comparison = scratch.expect(0, "unspool diff a.pb.gz b.pb.gz --threshold 1");
+    comparison.assert_said(&["this compares", SOLD, "--sample-type can also be", GETSID]);
+}
+
+#[test]
+fn a_context_switch_is_charged_to_the_function_that_waits() {
+    let scratch = Scratch::new("$CC -g $SRC/pool.c -o app");
+    scratch.record("-e context-switches", "./app");
+    let json = scratch.output("unspool report --json --focus hold_long out.pb.gz");
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(json["functions"][0]["function"], "hold_long", "{json}");
+}
+
+#[test]
+fn the_clock_as_an_event_compares_with_plain_samples() {
+    let scratch = Scratch::new(MARKS);
+    scratch.expect(
+        0,
+        "unspool record -o a.pb.gz -- ./app; unspool record -e cpu-clock -o b.pb.gz -- ./app
+        unspool diff a.pb.gz b.pb.gz",
+    );
+}
+
+#[test]
 fn a_mistyped_event_is_refused_with_the_near_ones() {
     let scratch = Scratch::new(&format!("{MARKS}; {COPY_PROFILER}"));
     for (events, words) in [

@@ -52,6 +52,27 @@ fn a_wait_has_its_waker_and_the_report_has_the_stack_that_released_a_lock() {
 }
 
 #[test]
+fn a_lock_that_a_pool_shares_is_one_row_with_each_stack_that_releases_it() {
+    let scratch = Scratch::new("$CC -g $SRC/pool.c -o app");
+    let recording = scratch.record("--off-cpu", "./app");
+    let report = scratch.output("unspool report -n 0 --focus take_turn out.pb.gz");
+    assert_eq!(report.matches("released by").count(), 1, "{report}");
+    assert_in_order(
+        &report,
+        &["released by pool-", " others, ", "hold_", "% in\n", "hold_"],
+    );
+
+    let json = scratch.output("unspool report --json --focus take_turn out.pb.gz");
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let total = json["handovers"][0]["total"].as_u64().unwrap();
+    let blocked = recording.labelled("take_turn", "wait=blocked");
+    assert!(total >= blocked / 10 * 9, "{json}");
+
+    let mistyped = scratch.run("unspool report --where wait=runable out.pb.gz");
+    mistyped.assert_said(&["no sample has wait=runable", "blocked, runnable"]);
+}
+
+#[test]
 fn a_waker_that_is_not_recorded_has_a_name_and_no_stack() {
     let scratch = Scratch::new(&format!(
         "{WAKERS}; mkfifo input; cp $(command -v cat) feeder"

@@ -84,7 +84,7 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
         "only one of the profiles can be standard input"
     );
     let before = arguments.input.read(&arguments.before)?;
-    let after = arguments.input.read(&arguments.after)?;
+    let after = arguments.input.read_like(&arguments.after, &before)?;
     let wanted = match arguments.normalize {
         Some(Normalize::Duration) => Normalization::Duration,
         Some(Normalize::Total) => Normalization::Total,
@@ -102,6 +102,8 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
             ));
         }
     }
+
+    note_other_measures(&before, &after);
 
     let asked = arguments.normalize.and(Some(wanted));
     let basis = text::basis(&before, &after, &comparison, asked);
@@ -123,6 +125,24 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
     }
     check_that_passing_means_something(&before, &after, &comparison, arguments)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A change in one of those would otherwise pass for no change at all.
+fn note_other_measures(before: &Profile, after: &Profile) {
+    let compared = before.measure();
+    let mut others = Vec::new();
+    for measure in &before.measures {
+        if measure != compared && after.measures.contains(measure) {
+            others.push(measure.name.as_str());
+        }
+    }
+    if !others.is_empty() {
+        terminal::note(format_args!(
+            "this compares {}; --sample-type can also be {}",
+            compared.name,
+            others.join(", ")
+        ));
+    }
 }
 
 fn check_that_passing_means_something(

@@ -70,21 +70,18 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(status) => return Ok(status),
     };
     let mut ending = Ending::new(signals, command, end_watch, None);
-    if let Some(delay) = arguments.delay
-        && let Err(reason) = delay::wait(delay, &mut ending)
-    {
-        terminal::note("nothing was recorded, since the delay had not passed");
-        ending.stop_command(reason);
-        ending.exit_status(reason);
-        return Ok(ExitCode::FAILURE);
-    }
+    let delay = arguments.delay.unwrap_or_default();
     let mut session = match early {
         Some(session) => session,
-        None => {
-            let session = start_session(&options, &later_target)?;
-            (start, started) = (SystemTime::now(), Instant::now());
-            session
-        }
+        None => match delay::start_after(delay, &mut ending, || {
+            start_session(&options, &later_target)
+        })? {
+            Ok(session) => {
+                (start, started) = (SystemTime::now(), Instant::now());
+                session
+            }
+            Err(reason) => return Ok(delay::give_up(ending, reason)),
+        },
     };
     if ending.awaits_others() {
         announce(arguments, &title, &session, options.frequency);

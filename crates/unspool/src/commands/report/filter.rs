@@ -1,6 +1,7 @@
 //! The flags that narrow a profile before it is shown or converted.
 
 use std::collections::BTreeSet;
+use std::slice;
 
 use anyhow::{Result, ensure};
 use regex::Regex;
@@ -43,6 +44,7 @@ impl Arguments {
                 .ignore
                 .as_ref()
                 .map(|regex| stacks_with(&profile, regex));
+            self.note_unknown_values(&profile);
             let whole = profile.total();
             profile = profile.filtered(|profile, sample| {
                 let stack = sample.stack.0 as usize;
@@ -73,6 +75,24 @@ impl Arguments {
             );
         }
         Ok(())
+    }
+
+    /// Lists the values of a label if no sample has the one that is asked for.
+    fn note_unknown_values(&self, profile: &Profile) {
+        for matcher in &self.matchers {
+            let sets = profile.label_sets.iter().chain(&profile.thread_labels);
+            let values = BTreeSet::from_iter(sets.filter_map(|labels| labels.get(matcher.label())));
+            let fits = |value: &str| Matcher::accept(slice::from_ref(matcher), |_| Some(value));
+            let is_met = fits("") || values.iter().any(|value| fits(value));
+            if !is_met && !BUILT_IN.contains(&matcher.label()) {
+                let some =
+                    Vec::from_iter(values.iter().take(10).map(|value| format!("{value:.40}")));
+                terminal::note(format_args!(
+                    "no sample has {matcher}; among its values are {}",
+                    some.join(", ")
+                ));
+            }
+        }
     }
 
     fn accepts(&self, profile: &Profile, sample: &Sample) -> bool {

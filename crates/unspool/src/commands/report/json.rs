@@ -42,12 +42,20 @@ fn cause((wait, waker, total): (&str, Option<&str>, u64)) -> Value {
 }
 
 fn handover(handover: &Handover) -> Value {
+    let wakers = handover
+        .wakers
+        .iter()
+        .map(|(name, total)| json!({ "name": name, "total": total }));
+    let stacks = handover
+        .waker_stacks
+        .iter()
+        .map(|(functions, total)| json!({ "functions": functions, "total": total }));
     json!({
         "place": handover.place,
         "lock": handover.is_for_lock,
         "gil": handover.is_for_gil,
-        "waker": handover.waker,
-        "waker_stack": handover.waker_stack,
+        "wakers": Vec::from_iter(wakers),
+        "waker_stacks": Vec::from_iter(stacks),
         "total": handover.count,
     })
 }

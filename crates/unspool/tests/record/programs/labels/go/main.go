@@ -44,7 +44,7 @@ func main() {
 		}()
 	}
 	start(one, "route", "/cart")
-	start(two, "state", "waiting", "user", fmt.Sprint("user", 7))
+	start(two, "state", "waiting", "exported_state", "own", "user", fmt.Sprint("user", 7))
 	// A map of these has just grown, and has entries in its old buckets.
 	var numbered []string
 	for i := 0; i < 14; i++ {
