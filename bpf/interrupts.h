@@ -7,7 +7,7 @@
 SHARED_ARRAY(sizeof(struct interrupts), 1) interrupts SECTION(".maps");
 
 // From include/linux/interrupt.h.
-enum { TIMER_SOFTIRQ = 1, NET_RX_SOFTIRQ = 3 };
+enum { TIMER_SOFTIRQ = 1, NET_RX_SOFTIRQ = 3, HRTIMER_SOFTIRQ = 8 };
 
 INLINE struct interrupts *own_interrupts(void) { return element(&interrupts, get_smp_processor_id()); }
 
@@ -62,7 +62,12 @@ SECTION("raw_tracepoint") int on_netif_rx(u64 *arguments) {
 INLINE u32 source_of_wake(void) {
   struct interrupts *now = own_interrupts();
   u64 task = get_current_task();
-  if (!now || now->in_device == task)
+  if (!now)
+    return WAKE_BY_INTERRUPT;
+  // On arm64 the clock is a device, whose handler runs the timers. A timer that runs in a soft interrupt is the other
+  // way round: a device's handler may have interrupted it.
+  int may_be_interrupted = now->in_softirq == task && now->softirq == HRTIMER_SOFTIRQ;
+  if (now->in_device == task && (now->in_timer != task || may_be_interrupted))
     return WAKE_BY_INTERRUPT;
   if (now->in_timer == task)
     return WAKE_BY_TIMER;
