@@ -46,7 +46,7 @@ mod tls;
 mod unsupported;
 mod v8;
 
-pub use code_log::{CodeLog, Follower, Lookup, is_jitdump, open_jitdump};
+pub use code_log::{CodeLog, Follower, Lookup, is_jitdump, open_jitdump, perf_map};
 pub use file::{Contents, RuntimeFile};
 pub use list::{recognise, recognise_early};
 pub use memory::TargetMemory;

@@ -2,10 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::model::THREAD_LABEL;
 use crate::{Labels, Profile, STATE_LABEL, Sample};
-
-/// Threads are merged, so their names become a label of their samples.
-const THREAD_LABEL: &str = "thread";
 
 /// The names of the labels of which both sides have some value. Any other, such as a request's id,
 /// would only tell the sides apart.
@@ -27,6 +25,7 @@ impl<'a> SharedLabels<'a> {
     /// Those of a sample and of its thread. Where both have one of a name, the sample's counts.
     pub(super) fn of(&self, side: &Profile, sample: &Sample) -> Labels {
         let mut kept = Labels::new();
+        // Threads are merged, so their names become a label of their samples.
         if self.0.contains(THREAD_LABEL) {
             kept.insert(THREAD_LABEL.into(), side.thread(sample.thread).name.clone());
         }

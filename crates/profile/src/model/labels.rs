@@ -37,16 +37,15 @@ pub const TRACE_ID_LABEL: &str = "trace_id";
 /// The part of that request, likewise.
 pub const SPAN_ID_LABEL: &str = "span_id";
 
+/// The name of a sample's thread, where that goes with its labels.
+pub(crate) const THREAD_LABEL: &str = "thread";
+/// The labels that every sample has, whether or not its profile lists them.
+pub const BUILT_IN_LABELS: [&str; 4] = [THREAD_LABEL, "pid", "tid", STATE_LABEL];
+
 /// Whether a sample's label of this name means something to unspool, so that no program may set it.
 pub fn is_reserved_label(name: &str) -> bool {
-    let of_waits = [
-        STATE_LABEL,
-        WAIT_LABEL,
-        WAKER_LABEL,
-        WAKER_TID_LABEL,
-        WAKER_STACK_LABEL,
-    ];
-    of_waits.contains(&name) || ["thread", "pid", "tid"].contains(&name)
+    let of_waits = [WAIT_LABEL, WAKER_LABEL, WAKER_TID_LABEL, WAKER_STACK_LABEL];
+    of_waits.contains(&name) || BUILT_IN_LABELS.contains(&name)
 }
 
 /// The distinct sets of labels that a profile's samples have. Indexing by a [`LabelSetId`] gives a

@@ -15,10 +15,11 @@ pub use frame::{Frame, Line, Mapping, Stack};
 pub use history::{HeapChange, HeapHistory};
 pub(crate) use ids::push;
 pub use ids::{FrameId, LabelSetId, MappingId, MeasureId, StackId, ThreadId};
+pub(crate) use labels::THREAD_LABEL;
 pub use labels::{
-    BLOCKED, GIL, LabelSets, Labels, RUNNABLE, SPAN_ID_LABEL, STATE_LABEL, TRACE_ID_LABEL,
-    WAIT_LABEL, WAITING, WAKER_LABEL, WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR, WAKER_TID_LABEL,
-    is_reserved_label,
+    BLOCKED, BUILT_IN_LABELS, GIL, LabelSets, Labels, RUNNABLE, SPAN_ID_LABEL, STATE_LABEL,
+    TRACE_ID_LABEL, WAIT_LABEL, WAITING, WAKER_LABEL, WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR,
+    WAKER_TID_LABEL, is_reserved_label,
 };
 pub use language::{Code, Execution, Language};
 pub use measure::Measure;

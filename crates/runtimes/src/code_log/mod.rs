@@ -12,7 +12,7 @@ mod follower;
 mod jitdump;
 mod log;
 mod lookup;
-mod perf_map;
+pub mod perf_map;
 mod reader;
 mod tail;
 

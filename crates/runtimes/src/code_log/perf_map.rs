@@ -2,6 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -11,7 +12,8 @@ use unspool_linux::{perf, procfs};
 
 use super::entries::{Entries, Entry, Written};
 
-pub(super) const MAX_BYTES: u64 = 128 << 20;
+/// No more of a perf map is read.
+pub const MAX_BYTES: u64 = 128 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// Covers coarse file times, and how late we may hear of a process that is gone already.
 const SLACK: Duration = Duration::from_secs(2);
@@ -131,17 +133,22 @@ impl Parser {
     }
 }
 
-fn parse(mut line: &[u8], written: Written, entries: &mut Entries) -> Option<Entry> {
-    let start = take_number(&mut line)?;
-    let size = take_number(&mut line)?;
-    start.checked_add(size)?;
+fn parse(line: &[u8], written: Written, entries: &mut Entries) -> Option<Entry> {
+    let (addresses, name) = split_line(line)?;
     Some(Entry {
-        start,
-        size: size.try_into().ok()?,
+        start: addresses.start,
+        size: (addresses.end - addresses.start).try_into().ok()?,
         written,
-        name: entries.keep(line),
+        name: entries.keep(name),
         lines: 0..0,
     })
+}
+
+/// The addresses and the name in a line of a perf map, which has no space around it.
+pub fn split_line(mut line: &[u8]) -> Option<(Range<u64>, &[u8])> {
+    let start = take_number(&mut line)?;
+    let size = take_number(&mut line)?;
+    Some((start..start.checked_add(size)?, line))
 }
 
 /// Takes a hexadecimal number, and the spaces that must follow it, from the start of `line`.

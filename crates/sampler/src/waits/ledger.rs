@@ -5,15 +5,9 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unspool_linux::perf::Task;
 
-use super::charge::{Charge, Part, Phase, SampleIds, Span, Unclaimed, WaitStack, Waker};
+use super::charge::{Charge, Part, SampleIds, Unclaimed, WaitStack, Waker};
+use super::wait::{Ending, LONG, Wait, Wake};
 
-/// A wait with no stack may be read once it has lasted this many nanoseconds.
-const WORTH_READING: u64 = 4_000_000;
-/// A wait this long is always read, and takes no other wait's stack.
-const LONG: u64 = 100_000_000;
-/// How many stopped threads are read in one round, and how many of them in shorter waits.
-const READS: usize = 32;
-const SHORT_READS: usize = 2;
 /// A thread can be woken while it is still on its way off the CPU, up to so many nanoseconds before it has left.
 const LONGEST_LEAVING: u64 = 100_000;
 /// Waits are alike if their lengths agree in this many bits after the first.
@@ -23,27 +17,6 @@ const CLASS_BITS: u32 = 2;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket(u64);
 
-/// The wake-up that ends a wait.
-struct Wake {
-    time: u64,
-    waker: Waker,
-    stack: Option<Rc<WaitStack>>,
-}
-
-struct Wait {
-    since: u64,
-    stack: Option<Rc<WaitStack>>,
-    wake: Option<Wake>,
-    /// It was not seen to begin, and there was none if the thread turns out to be running.
-    is_assumed: bool,
-    was_read: bool,
-    /// The thread was seen to want a CPU. Such waits are not like those of a sleeper, and cannot be
-    /// read.
-    is_ready: bool,
-    /// When it was found running or ready to. That says nothing of the time before.
-    found_running_at: Option<u64>,
-}
-
 /// What waits have in common that are taken to have the same stacks.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Likeness {
@@ -51,16 +24,6 @@ struct Likeness {
     ending: Ending,
     /// Grows by `1 << CLASS_BITS` each time that the length doubles.
     length: u32,
-}
-
-/// What has ended a wait. One that a timer ends is not like one that a thread ends, however long they last.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Ending {
-    Unseen,
-    /// Any thread: in a pool, which one is a matter of chance.
-    Thread,
-    /// The name of a waker that is no thread of ours.
-    Other(Rc<str>),
 }
 
 /// A thread's waits of one [`Likeness`].
@@ -375,72 +338,6 @@ impl Waiter {
         match &mut self.wait {
             Some(wait) => &mut wait.wake,
             None => &mut self.early_wake,
-        }
-    }
-}
-
-impl Wait {
-    fn new(since: u64, stack: Option<Rc<WaitStack>>) -> Self {
-        Self {
-            since,
-            stack,
-            wake: None,
-            is_assumed: false,
-            was_read: false,
-            is_ready: false,
-            found_running_at: None,
-        }
-    }
-
-    fn ending(&self) -> Ending {
-        match &self.wake {
-            Some(wake) if !self.is_ready && wake.waker.tid != 0 => Ending::Thread,
-            Some(wake) if !self.is_ready => Ending::Other(wake.waker.name.clone()),
-            _ => Ending::Unseen,
-        }
-    }
-
-    /// The time until it was woken, and the time after that, of a wait that has lasted for `length`.
-    fn take_parts(&mut self, length: u64) -> impl Iterator<Item = Part> + use<> {
-        let (blocked, waker, waker_stack) = match self.wake.take() {
-            _ if self.is_ready => (0, None, None),
-            // It has ended a wait from before the recording.
-            Some(wake) if self.is_assumed && wake.time < self.since => (length, None, None),
-            Some(wake) => (
-                wake.time.saturating_sub(self.since).min(length),
-                Some(wake.waker),
-                wake.stack,
-            ),
-            None => (length, None, None),
-        };
-        let part = |phase, from, length, waker_stack| Part {
-            phase,
-            span: Span {
-                start: self.since + from,
-                length,
-            },
-            waker_stack,
-        };
-        let parts = [
-            part(Phase::Blocked(waker), 0, blocked, waker_stack),
-            part(Phase::Runnable, blocked, length - blocked, None),
-        ];
-        parts.into_iter().filter(|part| part.span.length > 0)
-    }
-
-    fn can_be_read(&self) -> bool {
-        self.stack.is_none() && !self.was_read && !self.is_ready
-    }
-
-    /// It is read only in a round that has had fewer reads than this.
-    fn reads_in_round(&self, now: u64) -> usize {
-        let age = now.saturating_sub(self.since);
-        if self.is_assumed || age >= LONG / 2 {
-            READS
-        } else if age >= WORTH_READING {
-            SHORT_READS
-        } else {
-            0
         }
     }
 }

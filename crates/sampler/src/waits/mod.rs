@@ -13,6 +13,7 @@ mod ledger;
 mod stopped;
 #[cfg(test)]
 mod tests;
+mod wait;
 
 pub(crate) use charge::{Charge, Phase, SampleIds, Waker};
 pub(crate) use ledger::{Ticket, Waits};

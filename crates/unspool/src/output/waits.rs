@@ -36,9 +36,18 @@ pub(crate) fn causes(profile: &Profile) -> Vec<(&str, Option<&str>, u64)> {
     causes
 }
 
-/// `90.0% blocked, 8.0% for the GIL, 2.0% for a CPU`, of the time that was waited.
-pub(crate) fn shares(profile: &Profile) -> Option<String> {
+/// The line of a recording's summary, if anything waited.
+pub(crate) fn summary(profile: &Profile) -> Option<String> {
     let causes = causes(profile);
+    let mut line = format!("waiting: {}", shares(&causes)?);
+    if causes.iter().any(|(_, waker, _)| waker.is_some()) {
+        line += "; `unspool report` shows for whom";
+    }
+    Some(line)
+}
+
+/// `90.0% blocked, 8.0% for the GIL, 2.0% for a CPU`, of the time that was waited.
+fn shares(causes: &[(&str, Option<&str>, u64)]) -> Option<String> {
     let whole = causes.iter().map(|&(_, _, count)| count).sum();
     let mut parts = Vec::new();
     for wanted in [BLOCKED, GIL, RUNNABLE] {

@@ -7,10 +7,7 @@ use serde::Serialize;
 
 use super::numbers::Numbers;
 use crate::numbering::Numbering;
-use crate::{Profile, STATE_LABEL, printable};
-
-/// The labels that every sample has, whether or not the profile lists them.
-const BUILT_IN: [&str; 4] = ["thread", "pid", "tid", STATE_LABEL];
+use crate::{BUILT_IN_LABELS, Profile, STATE_LABEL, printable};
 
 /// `LabelData` in `viewer/labels.js`, which documents the fields. It lists only the threads and the
 /// sets that have the label, so many rare labels take no more room than one common one.
@@ -58,7 +55,7 @@ pub(super) fn labels_of(profile: &Profile) -> Vec<Label<'_>> {
     for label in table.0.into_values() {
         // The empty value does not count.
         let has_choice = label.values.len() > 2;
-        if has_choice || !BUILT_IN.contains(&&*label.name) {
+        if has_choice || !BUILT_IN_LABELS.contains(&&*label.name) {
             labels.push(label);
         }
     }

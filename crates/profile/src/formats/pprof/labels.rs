@@ -12,12 +12,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::proto;
 use super::tables::{StringWriter, Strings};
 use crate::formats::input::Budget;
-use crate::model::push;
+use crate::model::{THREAD_LABEL, push};
 use crate::{
     Error, LabelSetId, LabelSets, Labels, Profile, STATE_LABEL, Sample, Thread, ThreadId, WAITING,
 };
 
-const THREAD_LABEL: &str = "thread";
 const PID_LABEL: &str = "pid";
 const TID_LABEL: &str = "tid";
 /// What other profilers call [`THREAD_LABEL`].

@@ -70,18 +70,19 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         Err(status) => return Ok(status),
     };
     let mut ending = Ending::new(signals, command, end_watch, None);
-    let delay = arguments.delay.unwrap_or_default();
-    let mut session = match early {
-        Some(session) => session,
-        None => match delay::start_after(delay, &mut ending, || {
-            start_session(&options, &later_target)
-        })? {
-            Ok(session) => {
-                (start, started) = (SystemTime::now(), Instant::now());
-                session
-            }
-            Err(reason) => return Ok(delay::give_up(ending, reason)),
-        },
+    let mut session = if let Some(session) = early {
+        session
+    } else {
+        if let Err(reason) = delay::wait(arguments.delay.unwrap_or_default(), &mut ending) {
+            return Ok(delay::give_up(ending, reason));
+        }
+        let session = start_session(&options, &later_target)?;
+        // Attaching takes a moment, in which the target may have ended too.
+        if let Some(reason) = ending.reason() {
+            return Ok(delay::give_up(ending, reason));
+        }
+        (start, started) = (SystemTime::now(), Instant::now());
+        session
     };
     if ending.awaits_others() {
         announce(arguments, &title, &session, options.frequency);

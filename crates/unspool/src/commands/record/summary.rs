@@ -68,17 +68,8 @@ pub(super) fn print(profile: &Profile, stats: &Stats, sampling: &sampling::Argum
         }
     } else if measure.unit == "count" {
         note_lost_events(stats);
-    } else if let Some(shares) = waits::shares(profile) {
-        if waits::causes(profile)
-            .iter()
-            .any(|(_, waker, _)| waker.is_some())
-        {
-            note(format_args!(
-                "waiting: {shares}; `unspool report` shows for whom"
-            ));
-        } else {
-            note(format_args!("waiting: {shares}"));
-        }
+    } else if let Some(line) = waits::summary(profile) {
+        note(line);
     }
 
     print_hottest(profile, HOTTEST);

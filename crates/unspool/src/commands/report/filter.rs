@@ -5,14 +5,11 @@ use std::slice;
 
 use anyhow::{Result, ensure};
 use regex::Regex;
-use unspool_profile::{Profile, STATE_LABEL, Sample};
+use unspool_profile::{BUILT_IN_LABELS, Profile, STATE_LABEL, Sample};
 use unspool_store::Matcher;
 
 use crate::output::table::share;
 use crate::output::terminal;
-
-/// What every sample can be chosen by, whatever its labels.
-const BUILT_IN: [&str; 4] = ["thread", "pid", "tid", STATE_LABEL];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -63,7 +60,7 @@ impl Arguments {
 
     /// A mistyped label would quietly keep nothing, or everything.
     fn check_labels(&self, profile: &Profile) -> Result<()> {
-        let mut known = BTreeSet::from(BUILT_IN);
+        let mut known = BTreeSet::from(BUILT_IN_LABELS);
         for labels in profile.label_sets.iter().chain(&profile.thread_labels) {
             known.extend(labels.keys().map(String::as_str));
         }
@@ -84,7 +81,7 @@ impl Arguments {
             let values = BTreeSet::from_iter(sets.filter_map(|labels| labels.get(matcher.label())));
             let fits = |value: &str| Matcher::accept(slice::from_ref(matcher), |_| Some(value));
             let is_met = fits("") || values.iter().any(|value| fits(value));
-            if !is_met && !BUILT_IN.contains(&matcher.label()) {
+            if !is_met && !BUILT_IN_LABELS.contains(&matcher.label()) {
                 let some =
                     Vec::from_iter(values.iter().take(10).map(|value| format!("{value:.40}")));
                 terminal::note(format_args!(
