@@ -16,8 +16,10 @@ const WAYS: usize = 7;
 fn assert_agrees_with_python(recording: &Recording, printed: &str) {
     let truth: BTreeSet<_> = printed.lines().map(String::from).collect();
     assert_eq!(truth.len(), WAYS, "{printed}");
-    let stacks =
+    let mut stacks =
         recording.source_stacks("spin", &["[python]"], |line| Some(as_python_prints(line)));
+    // The samples that have no Python frame at all are counted below.
+    stacks.remove("");
     assert_eq!(stacks, truth, "{recording}");
 
     let order = "_start;...;<module> (known.py);...;called_back (known.py);*{1,20};relay;\
@@ -29,8 +31,14 @@ fn assert_agrees_with_python(recording: &Recording, printed: &str) {
     );
     let spinning = recording.through("spin");
     assert_eq!(spinning.cut(), 0, "{spinning}");
+    // In the forked child, the watcher writes to the pages of the very frames that are being sampled.
+    // A page is unmapped while the kernel copies it, and about one run in 200 has a sample just then.
     let unreplaced = spinning.through("_PyEval_EvalFrameDefault*");
-    assert_eq!(unreplaced.samples(), 0, "{unreplaced}");
+    assert_eq!(unreplaced.through("*.py)").samples(), 0, "{unreplaced}");
+    assert!(
+        unreplaced.samples() <= recording.stat("interpreter_unread").min(2),
+        "{unreplaced}"
+    );
     assert!(
         recording.cut() + recording.stat("interpreter_unread") <= 2 + recording.samples() / 50,
         "{recording}"
