@@ -39,8 +39,10 @@ fn perf_data_and_its_text_have_the_samples_that_perf_counts() {
     ] {
         let report = report(&shell, file);
         assert_eq!(report["total"], count("cpu-clock: "), "{file}");
-        assert_eq!(total_of(&report, "largest"), count(" largest+"), "{file}");
-        assert!(total_of(&report, "main") >= count(" main+"), "{file}");
+        // Under -N perf has no copy of the vDSO, and loses the callers of a sample in that.
+        let gain = |name: &str| total_of(&report, name).checked_sub(count(&format!(" {name}+")));
+        let (in_largest, in_main) = (gain("largest").expect(file), gain("main").expect(file));
+        assert!(in_largest <= in_main.min(count("([[]vdso])")), "{file}");
     }
     assert_contains(&shell.run("unspool report perf.data"), &["the guilty line"]);
 }
