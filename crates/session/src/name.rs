@@ -1,6 +1,7 @@
 //! Gives frames their functions and lines. Every command that names frames does it through
 //! [`Namer::name_frames`], which asks `unspool_symbols` about their addresses.
 
+use std::panic::resume_unwind;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -137,12 +138,31 @@ impl Namer {
             }
         }
 
-        let mut notes = Vec::new();
-        if let Err(note) = self.name_in_kernel(in_kernel) {
-            notes.push(note);
-        }
-        notes.extend(self.name_in_files(by_mapping, mappings, &sources));
-        notes
+        let addresses: Vec<u64> = in_kernel.iter().map(|frame| frame.address).collect();
+        let read_kernel = || KernelNames::read_for(&addresses);
+        std::thread::scope(|threads| {
+            // The kernel takes some 50 ms to list its symbols, so the files are read meanwhile.
+            let mut reading = None;
+            if self.cache.is_none() && !addresses.is_empty() {
+                reading = std::thread::Builder::new()
+                    .spawn_scoped(threads, read_kernel)
+                    .ok();
+            }
+            let mut notes = self.name_in_files(by_mapping, mappings, &sources);
+            if addresses.is_empty() {
+                return notes;
+            }
+            let names = match (&mut self.cache, reading) {
+                (Some(cache), _) => cache.kernel_names(&addresses),
+                (None, Some(thread)) => &thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                (None, None) => &read_kernel(),
+            };
+            match names {
+                Ok(names) => name_in_kernel(in_kernel, names),
+                Err(error) => notes.insert(0, Note::Problem(error.to_string())),
+            }
+            notes
+        })
     }
 
     fn cached(&self, source: &Source, address: u64) -> Option<&Location> {
@@ -178,28 +198,16 @@ impl Namer {
         }
         notes
     }
+}
 
-    fn name_in_kernel(&mut self, frames: Vec<&mut Frame>) -> Result<(), Note> {
-        if frames.is_empty() {
-            return Ok(());
+fn name_in_kernel(frames: Vec<&mut Frame>, names: &KernelNames) {
+    for frame in frames {
+        if let Some(function) = names.name(frame.address) {
+            frame.lines.push(Line {
+                function,
+                ..Line::default()
+            });
         }
-        let addresses: Vec<u64> = frames.iter().map(|frame| frame.address).collect();
-        let names = match &mut self.cache {
-            Some(cache) => cache.kernel_names(&addresses),
-            None => &KernelNames::read_for(&addresses),
-        };
-        let names = names
-            .as_ref()
-            .map_err(|error| Note::Problem(error.to_string()))?;
-        for frame in frames {
-            if let Some(function) = names.name(frame.address) {
-                frame.lines.push(Line {
-                    function,
-                    ..Line::default()
-                });
-            }
-        }
-        Ok(())
     }
 }
 
