@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::{Frame, FrameId, Language, Profile, Sample, Stack};
+use super::waits::takes_lock;
+use crate::{Frame, FrameId, Language, Profile, Sample, Stack, WAKER_LABEL};
 
 impl Profile {
     /// The profile of the samples for which `is_kept` holds, with nothing left of the others. A heap's
@@ -47,18 +48,35 @@ impl Profile {
 
     /// In each stack that has frames of a script, leaves out all that leads to the first of those, and
     /// every frame of the file that called it, which is the runtime. The other native code that the
-    /// script calls stays, and so does the kernel's.
+    /// script calls stays, and so does the kernel's, and the frame that shows a wait to be for a lock.
     pub fn fold_runtimes(&mut self) {
-        for stack in &mut self.stacks {
-            if let Some(folded) = without_runtime(stack, &self.frames) {
+        let mut is_of_wait = vec![false; self.stacks.len()];
+        for sample in &self.samples {
+            is_of_wait[sample.stack.index()] |=
+                self.label_sets[sample.labels].contains_key(WAKER_LABEL);
+        }
+        for (stack, is_of_wait) in self.stacks.iter_mut().zip(is_of_wait) {
+            let mut lock = None;
+            if is_of_wait {
+                let callees = stack.frames.iter().copied();
+                lock = callees
+                    .take_while(|id| self.frames[id.index()].code.language == Language::Unknown)
+                    .find(|id| takes_lock(&self.frames[id.index()]));
+            }
+            if let Some(folded) = without_runtime(stack, &self.frames, lock) {
                 *stack = folded;
             }
         }
     }
 }
 
-/// What [`Profile::fold_runtimes`] makes of one stack, or `None` if it leaves it as it is.
-pub(crate) fn without_runtime(stack: &Stack, frames: &[Frame]) -> Option<Stack> {
+/// What [`Profile::fold_runtimes`] makes of one stack, or `None` if it leaves it as it is. The frame
+/// `spared` stays in any case.
+pub(crate) fn without_runtime(
+    stack: &Stack,
+    frames: &[Frame],
+    spared: Option<FrameId>,
+) -> Option<Stack> {
     let is_script = |id: &FrameId| frames[id.index()].code.language != Language::Unknown;
     let outermost = stack.frames.iter().rposition(is_script)?;
     let mut folded = stack.clone();
@@ -75,7 +93,7 @@ pub(crate) fn without_runtime(stack: &Stack, frames: &[Frame]) -> Option<Stack> 
         let frame = &frames[id.index()];
         // Such as `Ruby JIT`.
         let is_stub = frame.code.is_managed() && !is_script(id);
-        is_script(id) || !(is_stub || runtime.contains(&frame.mapping))
+        is_script(id) || spared == Some(*id) || !(is_stub || runtime.contains(&frame.mapping))
     });
     (folded.frames.len() < stack.frames.len()).then_some(folded)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::ownership::{Ownership, innermost_own};
 use crate::{
-    GIL, Profile, Stack, WAIT_LABEL, WAKER_LABEL, WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR,
+    Frame, GIL, Profile, Stack, WAIT_LABEL, WAKER_LABEL, WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR,
     WAKER_TID_LABEL,
 };
 
@@ -109,6 +109,10 @@ fn largest_first<'a, T>(
     let mut list = Vec::from_iter(sums.into_iter().map(|(text, sum)| (read(text), sum)));
     list.sort_by_key(|&(_, sum)| Reverse(sum));
     list
+}
+
+pub(super) fn takes_lock(frame: &Frame) -> bool {
+    frame.lines.iter().any(|line| has_lock_word(&line.function))
 }
 
 /// A word ends before a capital that follows a small letter, and at anything but a letter.

@@ -88,7 +88,7 @@ impl Stacks {
         let mut originals = Vec::new();
         let mut folded_stacks = Vec::new();
         for (index, stack) in profile.stacks.iter().enumerate() {
-            if let Some(folded) = without_runtime(stack, &profile.frames) {
+            if let Some(folded) = without_runtime(stack, &profile.frames, None) {
                 originals.push(index);
                 folded_stacks.push(folded);
             }
