@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod duration;
+pub(crate) mod filter;
 pub(crate) mod heap;
 pub(crate) mod input;
 pub(crate) mod naming;

@@ -62,6 +62,32 @@ impl Outputs {
         self.files.iter().any(|file| file.format == format)
     }
 
+    /// Says which files will lack some of the profile's measures. Only pprof has room for more than one.
+    pub(crate) fn note_other_measures(&self, profile: &Profile) {
+        let shown = profile.measure();
+        let others = profile.measures.iter().filter(|&measure| measure != shown);
+        let others = Vec::from_iter(others.map(|measure| measure.name.as_str()));
+        let files = self
+            .files
+            .iter()
+            .filter(|file| file.format != Format::Pprof);
+        let files = Vec::from_iter(files.map(|file| file.destination.path.display().to_string()));
+        if others.is_empty() || files.is_empty() {
+            return;
+        }
+        let emptiness = if profile.total() == 0 {
+            ", which has no samples"
+        } else {
+            ""
+        };
+        terminal::note(format_args!(
+            "{} can hold only one measure: {}{emptiness}. From a .pb.gz, `unspool report --sample-type` picks {}",
+            files.join(" and "),
+            shown.name,
+            others.join(" or ")
+        ));
+    }
+
     /// Writes every file that it can, and says which. If none can be written, the profile is saved
     /// elsewhere.
     pub(crate) fn write(&self, profile: &mut Profile) -> Result<()> {

@@ -36,6 +36,22 @@ fn the_caller_of_exec_has_its_stack() {
 }
 
 #[test]
+fn a_format_that_has_only_the_first_event_says_so() {
+    let scratch = Scratch::new(MARKS);
+    let never = "tracepoint:syscalls:sys_enter_swapon";
+    let outcome = scratch.run(&format!(
+        "unspool record -e {never} -e {GETSID} -o out.folded -- ./app"
+    ));
+    outcome.assert_said(&["out.folded can hold only one", never, "no samples", GETSID]);
+    let outcome = scratch.run(&format!(
+        "$RECORD -e {GETSID} -e {never} -- ./app; unspool report out.pb.gz -o again.folded"
+    ));
+    for file in ["out.folded", "again.folded"] {
+        outcome.assert_said_once(&format!("{file} can hold only one measure: {GETSID}."));
+    }
+}
+
+#[test]
 fn several_events_are_the_measures_of_one_profile() {
     let scratch = Scratch::new(MARKS);
     let events = [

@@ -69,7 +69,27 @@ fn a_lock_that_a_pool_shares_is_one_row_with_each_stack_that_releases_it() {
     assert!(total >= blocked / 10 * 9, "{json}");
 
     let mistyped = scratch.run("unspool report --where wait=runable out.pb.gz");
-    mistyped.assert_said(&["no sample has wait=runable", "blocked, runnable"]);
+    mistyped.assert_said(&[
+        "no sample of the profile has wait=runable",
+        "blocked, runnable",
+    ]);
+}
+
+#[test]
+fn a_lock_of_pythons_is_still_one_when_the_runtime_is_folded_away() {
+    let scratch = Scratch::new(
+        "echo 'import threading
+gate = threading.Lock(); gate.acquire(); threading.Timer(0.3, gate.release).start()
+def enter(): gate.acquire()
+enter()' >app.py",
+    );
+    scratch.record("--off-cpu", "/usr/bin/python3 app.py");
+    for option in ["", "--fold-runtime"] {
+        let report = scratch.output(&format!("unspool report out.pb.gz {option}"));
+        let (_, locks) = report.split_once("waits on locks").expect(&report);
+        let table = locks.split("\n\n").next().unwrap();
+        assert!(table.contains("enter (app.py:3)"), "{report}");
+    }
 }
 
 #[test]

@@ -45,6 +45,29 @@ fn filters_keep_the_samples_that_pass_all_of_them() {
 }
 
 #[test]
+fn a_comparison_is_of_what_the_filters_keep_on_both_sides() {
+    let shell = Shell::new();
+    shell.run(FOLDED);
+    shell.run("sed 's/print 10/print 9000/' a.txt >b.txt");
+    shell.expect(1, "unspool diff a.txt b.txt --threshold 5");
+    shell.run("unspool diff a.txt b.txt --threshold 5 --ignore print");
+    shell.run("unspool diff a.txt b.txt --where thread=app --focus print -o both.folded");
+    assert_eq!(
+        shell.run("cut -d ';' -f 2- both.folded"),
+        "main;print 10 9000\n"
+    );
+    let mistyped = shell.expect(2, "unspool diff a.txt b.txt --where tread=app");
+    mistyped.assert_said("no label called tread");
+    assert_contains(
+        &shell.run("unspool diff a.txt b.txt --focus print"),
+        &["with --focus print"],
+    );
+    shell.run("grep -v print a.txt >c.txt");
+    let emptied = shell.expect(2, "unspool diff a.txt c.txt --focus print");
+    emptied.assert_said("the filters keep nothing of c.txt");
+}
+
+#[test]
 fn the_tree_indents_only_where_it_forks_and_callers_have_their_shares() {
     let shell = Shell::new();
     shell.run(FOLDED);
@@ -83,12 +106,58 @@ fn annotated_instructions_are_objdumps_and_add_up_to_the_function() {
         assert_contains(&listing, &[&format!(" {address}:\t")]);
     }
     assert_contains(
+        &shell.run("unspool report profile.pb.gz --annotate main"),
+        &["call 0x", " <largest>"],
+    );
+    assert_contains(
         &shell.run("unspool report profile.pb.gz --annotate largest"),
         &["the guilty line"],
     );
     assert_contains(
         &shell.run("rm work.c; unspool report profile.pb.gz --annotate largest"),
         &["/work.c\n"],
+    );
+}
+
+#[test]
+fn the_targets_of_calls_are_objdumps_and_long_ones_are_shortened() {
+    let shell = Shell::new();
+    let listing = shell.run(
+        "echo '#include <map>
+        #include <string>
+        #include <vector>
+        std::map<std::string, std::vector<std::string>> all;
+        extern \"C\" __attribute__((noinline)) void work() {
+          for (int i = 0; i < 2000000; i++) all[std::to_string(i % 999)].resize(i % 3);
+        }
+        int main() { work(); }' >app.cc
+        c++ -O2 -g app.cc -o app; unspool record -- ./app >/dev/null; objdump -d --no-show-raw-insn app",
+    );
+    let mut compared = 0;
+    for function in ["work", "main"] {
+        let found = report(&shell, &format!("profile.pb.gz --annotate {function} -n 0"));
+        for row in found["instructions"].as_array().unwrap() {
+            // objdump leaves C++'s names mangled.
+            if let Some(target) = row["target"]
+                .as_str()
+                .filter(|target| !target.contains('('))
+            {
+                let start = format!(" {}:\t", &row["address"].as_str().unwrap()[2..]);
+                let theirs = listing.lines().find(|line| line.contains(&start)).unwrap();
+                assert!(
+                    theirs.ends_with(&format!("<{target}>")),
+                    "{target}: {theirs}"
+                );
+                compared += 1;
+            }
+        }
+    }
+    assert!(compared >= 2);
+    let text = shell.run("unspool report profile.pb.gz --annotate work -n 0");
+    assert_contains(&text, &["<std::"]);
+    assert!(
+        text.lines().all(|line| line.chars().count() < 200),
+        "{text}"
     );
 }
 
@@ -162,13 +231,16 @@ fn an_arm64_files_instructions_and_their_targets_are_objdumps() {
     for (row, (address, text)) in rows.iter().zip(expected) {
         assert_eq!(row["address"], format!("{address:#x}"));
         // objdump follows a target with its symbol: `b.ne 8a0 <largest+0x40>`.
-        if let Some((instruction, _)) = text.split_once(" <") {
+        if let Some((instruction, symbol)) = text.split_once(" <") {
             let target = instruction.split_whitespace().last().unwrap();
             let own = row["text"].as_str().unwrap();
             assert!(
                 own.ends_with(&format!(" 0x{target}")),
                 "{own} is not {text}"
             );
+            if text.starts_with("bl\t") {
+                assert_eq!(row["target"], symbol.trim_end_matches('>'), "{text}");
+            }
             targets += 1;
         }
     }

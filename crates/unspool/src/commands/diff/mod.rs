@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use unspool_profile::{Change, Comparison, Format, Function, Normalization, Profile};
 
-use crate::flags::input;
+use crate::flags::{filter, input};
 use crate::output::files::Outputs;
 use crate::output::table;
 use crate::output::{privacy, terminal};
@@ -43,6 +43,8 @@ pub(crate) struct Arguments {
     privacy: privacy::Arguments,
     #[command(flatten)]
     input: input::Arguments,
+    #[command(flatten)]
+    filter: filter::Arguments,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -85,14 +87,24 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
     );
     let before = arguments.input.read(&arguments.before)?;
     let after = arguments.input.read_like(&arguments.after, &before)?;
+    let first = input::name(&arguments.before);
+    let second = input::name(&arguments.after);
+    note_other_measures(&before, &after);
+    arguments.filter.check(&[&before, &after])?;
+    let before = arguments.filter.apply(before, &first);
+    let after = arguments.filter.apply(after, &second);
+    for (name, profile) in [(&first, &before), (&second, &after)] {
+        ensure!(
+            !(arguments.filter.narrows() && profile.samples.is_empty()),
+            "there is nothing to compare, since the filters keep nothing of {name}"
+        );
+    }
     let wanted = match arguments.normalize {
         Some(Normalize::Duration) => Normalization::Duration,
         Some(Normalize::Total) => Normalization::Total,
         Some(Normalize::None) => Normalization::None,
         None => Normalization::suited_to(&before, &after),
     };
-    let first = input::name(&arguments.before);
-    let second = input::name(&arguments.after);
     let mut comparison = Comparison::new(&before, &after, wanted)
         .with_context(|| format!("cannot compare {first} with {second}"))?;
     for (name, profile) in [(first, &before), (second, &after)] {
@@ -102,8 +114,6 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
             ));
         }
     }
-
-    note_other_measures(&before, &after);
 
     let asked = arguments.normalize.and(Some(wanted));
     let basis = text::basis(&before, &after, &comparison, asked);

@@ -47,7 +47,7 @@ pub(crate) struct Arguments {
     /// Record page-faults, cpu-clock, a hardware counter such as cycles, uprobe:FILE:SYMBOL,
     /// usdt:FILE:PROVIDER:NAME, tracepoint:GROUP:NAME or kprobe:FUNCTION [repeatable]
     #[arg(short, long)]
-    event: Vec<String>,
+    pub(super) event: Vec<String>,
     /// Take one event in this many [default: every one, but for hardware counters]
     #[arg(
         short = 'c',

@@ -124,6 +124,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
 
+    if arguments.event.len() > 1 {
+        files.outputs.note_other_measures(&profile);
+    }
+
     // The command can take seconds to exit, so files are written before we wait for it. But a pipe
     // can block for ever, and a signal then kills us at once, which would leave the command
     // running. So with a pipe we wait for the command first.

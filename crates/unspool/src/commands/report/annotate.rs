@@ -14,6 +14,10 @@ use crate::output::{sources, terminal};
 /// So many lines or instructions are shown on each side of one that has samples.
 const CONTEXT: usize = 3;
 
+/// The columns that a row needs apart from the name of what its instruction calls, and the least that the name gets.
+const BESIDE_TARGET: usize = 70;
+const SHORTEST_TARGET: usize = 30;
+
 /// The value of the samples that were taken at a place, and of those that have it anywhere in their
 /// stacks.
 #[derive(Clone, Copy, Default)]
@@ -118,8 +122,17 @@ impl Annotation {
         }
         for rows in self.instructions.chunk_by(|a, b| a.file == b.file) {
             let mut table = Table::new(["self", "total", "address", &rows[0].file, "line"], 3);
+            let targets = rows
+                .iter()
+                .map(|row| row.instruction.target_name.as_deref().unwrap_or_default());
+            let targets = table::short_names(
+                targets,
+                width.saturating_sub(BESIDE_TARGET).max(SHORTEST_TARGET),
+            );
             for (index, row) in rows.iter().enumerate() {
-                let Instruction { addresses, text } = &row.instruction;
+                let Instruction {
+                    addresses, text, ..
+                } = &row.instruction;
                 if index > 0 && rows[index - 1].instruction.addresses.end != addresses.start {
                     table.push(gap("…"));
                 }
@@ -131,7 +144,10 @@ impl Annotation {
                     share(row.counts.own),
                     share(row.counts.total),
                     address,
-                    text.clone(),
+                    match targets[index].as_str() {
+                        "" => text.clone(),
+                        target => format!("{text} <{target}>"),
+                    },
                     line,
                 ]);
             }

@@ -1,5 +1,6 @@
 //! Disassembles functions of a profile's files.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -11,6 +12,7 @@ use unspool_unwind_build::function_ranges;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand};
 
+use super::targets;
 use crate::launch::invoker;
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
@@ -18,6 +20,10 @@ const LONGEST_FUNCTION: u64 = 1 << 20;
 pub(super) struct Instruction {
     pub(super) addresses: Range<u64>,
     pub(super) text: String,
+    /// Where it calls or jumps to, if it says so itself.
+    target: Option<u64>,
+    /// What is there, unless that is in the same function.
+    pub(super) target_name: Option<String>,
 }
 
 /// The instructions of each function of `mapping` that holds one of `addresses`, which are in order.
@@ -43,20 +49,37 @@ pub(super) fn around(mapping: &Mapping, addresses: &[u64]) -> Result<Vec<Instruc
         .0
         .wrapping_sub(mapping.start);
     let mut instructions = Vec::new();
-    for function in function_ranges(&file, None) {
+    let functions = function_ranges(&file, None);
+    for function in &functions {
         let start = function.start.wrapping_sub(shift);
         let length = (function.end - function.start).min(LONGEST_FUNCTION);
         let next = addresses.get(addresses.partition_point(|&address| address < start));
         if next.is_some_and(|address| address - start < length) {
             let code = file.read_up_to(VirtualAddress(function.start), length)?;
+            let first = instructions.len();
             match file.arch() {
                 Arch::X86_64 => decode_x86_64(&code, start, &mut instructions),
                 Arch::Aarch64 => decode_arm64(&code, start, &mut instructions),
                 _ => bail!("{path} is for neither x86-64 nor arm64"),
             }
+            // A jump within the function can be looked up in the listing.
+            for instruction in &mut instructions[first..] {
+                instruction
+                    .target
+                    .take_if(|target| (1..length).contains(&target.wrapping_sub(start)));
+            }
         }
     }
     instructions.retain(|instruction| !instruction.addresses.is_empty());
+
+    let in_file = |instruction: &Instruction| Some(instruction.target?.wrapping_add(shift));
+    let wanted = BTreeSet::from_iter(instructions.iter().filter_map(in_file));
+    let names = targets::names(&wanted, mapping, &file, &functions);
+    for instruction in &mut instructions {
+        instruction.target_name = in_file(instruction)
+            .and_then(|target| names.get(&target))
+            .cloned();
+    }
     Ok(instructions)
 }
 
@@ -70,6 +93,8 @@ fn decode_x86_64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
         instructions.push(Instruction {
             addresses: decoded.ip()..decoded.next_ip(),
             text,
+            target: Some(decoded.near_branch_target()).filter(|&target| target != 0),
+            target_name: None,
         });
     }
 }
@@ -77,20 +102,23 @@ fn decode_x86_64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
 fn decode_arm64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
     for (index, bytes) in code.as_chunks::<4>().0.iter().enumerate() {
         let address = start.wrapping_add(4 * index as u64);
-        let text = match InstDecoder::default().decode(&mut U8Reader::new(bytes)) {
+        let (text, target) = match InstDecoder::default().decode(&mut U8Reader::new(bytes)) {
             Ok(decoded) => with_target(&decoded, address),
-            Err(_) => format!(".inst {:#010x}", u32::from_le_bytes(*bytes)),
+            Err(_) => (format!(".inst {:#010x}", u32::from_le_bytes(*bytes)), None),
         };
         instructions.push(Instruction {
             addresses: address..address.wrapping_add(4),
             text,
+            target,
+            target_name: None,
         });
     }
 }
 
 /// The decoder gives the target of a branch as a distance, which cannot be looked up in a listing.
-fn with_target(decoded: &a64::Instruction, address: u64) -> String {
+fn with_target(decoded: &a64::Instruction, address: u64) -> (String, Option<u64>) {
     let mut text = decoded.to_string();
+    let mut callee = None;
     for operand in &decoded.operands {
         if let Operand::PCOffset(distance) = operand {
             // `adrp` counts from the start of its page.
@@ -101,7 +129,8 @@ fn with_target(decoded: &a64::Instruction, address: u64) -> String {
             };
             let target = base.wrapping_add_signed(*distance);
             text = text.replace(&operand.to_string(), &format!("{target:#x}"));
+            callee = matches!(decoded.opcode, Opcode::B | Opcode::BL).then_some(target);
         }
     }
-    text
+    (text, callee)
 }

@@ -103,6 +103,7 @@ pub(super) fn annotation(found: &Annotation) -> Value {
             "module": row.file,
             "address": format!("{:#x}", row.instruction.addresses.start),
             "text": row.instruction.text,
+            "target": row.instruction.target_name,
             "self": row.counts.own,
             "total": row.counts.total,
         })

@@ -3,9 +3,9 @@
 
 mod annotate;
 mod calls;
-mod filter;
 mod instructions;
 mod json;
+mod targets;
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::ArgGroup;
 use unspool_profile::Profile;
 
-use crate::flags::input;
+use crate::flags::{filter, input};
 use crate::output::files::Outputs;
 use crate::output::{heap, privacy, report, table, terminal};
 
@@ -58,8 +58,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
             "this profile was recorded with --no-symbols; `unspool symbolize` names its frames",
         );
     }
-    let mut profile = arguments.filter.apply(profile)?;
+    arguments.filter.check(&[&profile])?;
+    let mut profile = arguments.filter.apply(profile, "the profile");
     if !arguments.outputs.is_empty() {
+        if arguments.input.sample_type.is_none() {
+            outputs.note_other_measures(&profile);
+        }
         return outputs.write(&mut profile);
     }
     let limit = arguments.text.limit();

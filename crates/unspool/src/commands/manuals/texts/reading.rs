@@ -77,6 +77,10 @@ pub(super) const DIFF: Page = Page {
             "unspool diff main.pb.gz branch.pb.gz --threshold 5",
         ),
         (
+            "Compare the requests for one route",
+            "unspool diff before.pb.gz after.pb.gz --where route=/cart",
+        ),
+        (
             "Compare as many runs on each side, for less noise",
             "unspool report main-*.pb.gz -o before.pb.gz\n\
              unspool report branch-*.pb.gz -o after.pb.gz\n\

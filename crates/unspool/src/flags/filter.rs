@@ -1,4 +1,4 @@
-//! The flags that narrow a profile before it is shown or converted.
+//! The flags that narrow a profile before it is shown, converted or compared.
 
 use std::collections::BTreeSet;
 use std::slice;
@@ -14,7 +14,7 @@ use crate::output::terminal;
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Filters")]
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     /// Only samples with this label, such as thread='worker*', pid=4211 or state!=waiting [repeatable]
     #[arg(long = "where", value_name = "LABEL=VALUE")]
     matchers: Vec<Matcher>,
@@ -30,9 +30,9 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn apply(&self, mut profile: Profile) -> Result<Profile> {
-        if !self.matchers.is_empty() || self.focus.is_some() || self.ignore.is_some() {
-            self.check_labels(&profile)?;
+    /// Messages call the profile by `name`.
+    pub(crate) fn apply(&self, mut profile: Profile, name: &str) -> Profile {
+        if self.narrows() {
             let focused = self
                 .focus
                 .as_ref()
@@ -41,7 +41,7 @@ impl Arguments {
                 .ignore
                 .as_ref()
                 .map(|regex| stacks_with(&profile, regex));
-            self.note_unknown_values(&profile);
+            self.note_unknown_values(&profile, name);
             let whole = profile.total();
             profile = profile.filtered(|profile, sample| {
                 let stack = sample.stack.0 as usize;
@@ -50,24 +50,47 @@ impl Arguments {
                     && self.accepts(profile, sample)
             });
             let part = share(profile.total(), whole);
-            terminal::note(format_args!("the filters keep {part} of the profile"));
+            terminal::note(format_args!("the filters keep {part} of {name}"));
+            // A file that is saved would otherwise pass for the whole.
+            if !profile.title.is_empty() {
+                profile.title += ", ";
+            }
+            profile.title += &format!("with {}", self.as_typed());
         }
         if self.fold_runtime {
             profile.fold_runtimes();
         }
-        Ok(profile)
+        profile
     }
 
-    /// A mistyped label would quietly keep nothing, or everything.
-    fn check_labels(&self, profile: &Profile) -> Result<()> {
+    /// Whether any samples may be left out.
+    pub(crate) fn narrows(&self) -> bool {
+        !self.matchers.is_empty() || self.focus.is_some() || self.ignore.is_some()
+    }
+
+    fn as_typed(&self) -> String {
+        let mut words = Vec::from_iter(
+            self.matchers
+                .iter()
+                .map(|matcher| format!("--where {matcher}")),
+        );
+        words.extend(self.focus.iter().map(|regex| format!("--focus {regex}")));
+        words.extend(self.ignore.iter().map(|regex| format!("--ignore {regex}")));
+        words.join(" ")
+    }
+
+    /// Refuses a label that none of `profiles` has. A mistyped one would quietly keep nothing, or everything.
+    pub(crate) fn check(&self, profiles: &[&Profile]) -> Result<()> {
         let mut known = BTreeSet::from(BUILT_IN_LABELS);
-        for labels in profile.label_sets.iter().chain(&profile.thread_labels) {
-            known.extend(labels.keys().map(String::as_str));
+        for profile in profiles {
+            for labels in profile.label_sets.iter().chain(&profile.thread_labels) {
+                known.extend(labels.keys().map(String::as_str));
+            }
         }
         for label in self.matchers.iter().map(Matcher::label) {
             ensure!(
                 known.contains(label),
-                "the profile has no label called {label}, only {}",
+                "there is no label called {label}, only {}",
                 Vec::from_iter(known.into_iter().take(40)).join(", ")
             );
         }
@@ -75,7 +98,7 @@ impl Arguments {
     }
 
     /// Lists the values of a label if no sample has the one that is asked for.
-    fn note_unknown_values(&self, profile: &Profile) {
+    fn note_unknown_values(&self, profile: &Profile, name: &str) {
         for matcher in &self.matchers {
             let sets = profile.label_sets.iter().chain(&profile.thread_labels);
             let values = BTreeSet::from_iter(sets.filter_map(|labels| labels.get(matcher.label())));
@@ -85,7 +108,7 @@ impl Arguments {
                 let some =
                     Vec::from_iter(values.iter().take(10).map(|value| format!("{value:.40}")));
                 terminal::note(format_args!(
-                    "no sample has {matcher}; among its values are {}",
+                    "no sample of {name} has {matcher}; among its values are {}",
                     some.join(", ")
                 ));
             }
