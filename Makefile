@@ -13,7 +13,7 @@ CARGO_TEST := CGO_ENABLED=0 CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(AS_RO
 # Usage: $(call LONG_TEST,PACKAGE,FILTER) runs a package's ignored tests with that in their names, optimised.
 LONG_TEST = $(CARGO_TEST) --release -p $(1) -- --ignored --nocapture $(2)
 
-.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed test-library test-library-hour census fuzz bench bench-runtimes bench-library dist
+.PHONY: build demo test test-one tools lint bpf check-bpf test-steps test-many-cpus test-walkers test-programs test-gate test-runtimes test-backends test-kernels test-installed test-library test-library-hour test-shadow-stacks census fuzz bench bench-runtimes bench-library dist
 
 build:
 	cargo build --locked --release
@@ -86,6 +86,12 @@ test-library: tools
 
 test-library-hour: tools
 	$(CARGO_TEST) --workspace --test record -- --ignored --nocapture an_hour_of_signals
+
+# The library and `dump` on emulated processors that have shadow stacks. It prints what a capture costs there.
+test-shadow-stacks: tools
+	cargo build --locked --release -p unspool-c
+	scripts/cross-cargo aarch64-unknown-linux-gnu build --release -p unspool -p unspool-c
+	$(CARGO_TEST) --workspace --test record -- --ignored --nocapture shadow_stacks_of
 
 # GUESTS picks some, as in: make test-kernels GUESTS="bookworm aarch64"
 test-kernels: dist

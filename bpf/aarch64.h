@@ -31,6 +31,8 @@ struct thread_struct {
   // The length of SVE's vectors in bytes: before Linux 5.16, and since, followed by SME's.
   u32 sve_vl;
   u32 vl[2];
+  u32 gcs_el0_mode;
+  u64 gcspr_el0;
 };
 struct task_struct___thread {
   struct thread_struct thread;
@@ -84,6 +86,15 @@ INLINE int read_saved_registers(struct registers *to) {
 // glibc and musl put a thread's control block just above its stack. This is its value at the last switch of tasks.
 INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.uw.tp_value);
+}
+
+// Where the guarded control stack of a task that is not running has its innermost entry, or 0 if it has none.
+INLINE u64 saved_shadow_pointer(struct task_struct *task) {
+  enum { IS_ON = 1 };
+  struct task_struct___thread *saved = (void *)task;
+  if (!HAS_FIELD(saved->thread.gcspr_el0) || !(PROBE(saved->thread.gcs_el0_mode) & IS_ON))
+    return 0;
+  return PROBE(saved->thread.gcspr_el0);
 }
 
 // How far below the thread pointer the control block may start. Its address is what `pthread_self` returns.

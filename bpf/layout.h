@@ -154,7 +154,9 @@ struct process {
   // Compare `lock_sequence` too: this process has replaced one library with another before.
   u16 strict;
   // A `struct request` is published for the process too.
-  u16 has_request;
+  u8 has_request;
+  // One of its runtimes has frames, and not only labels.
+  u8 has_runtime_frames;
   u64 unused[2];
 };
 
@@ -420,6 +422,7 @@ struct runtime_tag {
 struct stopped {
   u64 pc;
   u64 thread_pointer;
+  u64 shadow_pointer;
   u64 registers[REGISTER_COUNT];
 };
 

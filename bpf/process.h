@@ -124,7 +124,7 @@ INLINE struct process *enter_process(struct cpu *cpu, struct task_struct *task) 
   cpu->sample.generation = generation;
   cpu->mappings = position + sizeof *process;
   cpu->mapping_count = process->mapping_count;
-  cpu->keeps_pointers = process->has_request;
+  cpu->keeps_pointers = process->has_request & process->has_runtime_frames;
   if (UNLIKELY(cpu->generation != generation)) {
     cpu->generation = generation;
     cpu->mapping_bytes = 0;

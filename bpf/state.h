@@ -121,7 +121,7 @@ struct cpu {
   u64 last_leaf;
   // The first thing that has gone wrong in the current step, as a CUT_* value.
   u16 failure;
-  // The process has language runtimes, so each frame's stack pointer is kept for them.
+  // The process has a runtime with frames of its own, so each frame's stack pointer is kept for them.
   u16 keeps_pointers;
   // A record that belongs to this sample has been sent to the ring.
   u8 has_part;

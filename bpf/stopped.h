@@ -61,5 +61,6 @@ SECTION("raw_tracepoint") int read_stopped(u64 *arguments) {
   copy_registers(result->registers, &saved);
   result->pc = saved.ip;
   result->thread_pointer = thread_pointer(task);
+  result->shadow_pointer = saved_shadow_pointer(task);
   return 0;
 }

@@ -115,7 +115,8 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
   cpu->keeps_pointers = 0;
   struct process *process = enter_process(cpu, current_task());
   // Runtimes may have a request even while the process's mappings are not published.
-  if (UNLIKELY(!process || cpu->keeps_pointers))
+  int has_requests = !process || process->has_request;
+  if (UNLIKELY(has_requests))
     load_requests(cpu_number);
   end = process ? walk(cpu, cpu_number) : END_HANDED_OFF;
   if (process && UNLIKELY(!is_still_published(cpu, process, last_frame(cpu)) || is_in_doubt(cpu, end))) {
@@ -125,8 +126,9 @@ INLINE int user_stack(void *context, enum cause cause, struct cpu *cpu, u32 cpu_
     cpu->sample.kept_frames = 0;
     end = END_HANDED_OFF;
   }
-  if (UNLIKELY(!process || cpu->keeps_pointers)) {
-    unfold_kept_frames(cpu, cpu_number, 0);
+  if (UNLIKELY(has_requests)) {
+    if (cpu->keeps_pointers)
+      unfold_kept_frames(cpu, cpu_number, 0);
     read_runtimes(cpu_number);
   }
   if (end == END_HANDED_OFF)

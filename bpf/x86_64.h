@@ -95,6 +95,9 @@ INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.fsbase);
 }
 
+// This is not read here, since no emulator keeps a shadow stack across a switch of tasks, to test it with.
+INLINE u64 saved_shadow_pointer(struct task_struct *task) { return 0; }
+
 // How far below the thread pointer the control block may start. Its address is what `pthread_self` returns.
 enum { THREAD_BELOW_POINTER = 0 };
 

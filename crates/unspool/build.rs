@@ -47,6 +47,9 @@ fn main() {
     ]);
     if arch == "aarch64" {
         command.arg("-mno-outline-atomics");
+    } else {
+        // Without this mark, glibc would turn the program's shadow stack off.
+        command.arg("-fcf-protection=return");
     }
     command
         .args(sources)

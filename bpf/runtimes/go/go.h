@@ -74,18 +74,26 @@ INLINE void go_read_slice(u32 cpu_number, u64 slice) {
   }
 }
 
-// What the runtime does for a goroutine on the thread's own stack, and the C that it calls, have that goroutine's
-// labels. So it is with Go's own profiler.
+// What the runtime does for a goroutine on the thread's own stack, and the C that it calls, count as that goroutine's.
+// So it is with Go's own profiler.
+INLINE u64 go_running_goroutine(struct cpu *cpu, const struct go_config *go) {
+  u64 in_register = cpu->registers[GOROUTINE];
+  // Most samples are in a goroutine's own code, which these two reads are enough to show.
+  if (in_register && peek(peek(in_register + G_THREAD) + go->current_goroutine) == in_register)
+    return in_register;
+  u64 thread = go_thread_of(in_register);
+  if (!thread)
+    thread = go_thread_of(peek(thread_pointer(current_task()) + GOROUTINE_IN_TLS));
+  return peek(thread + go->current_goroutine);
+}
+
 GLOBAL int go_read_labels(u32 cpu_number) {
   struct cpu *cpu = element(&cpus, cpu_number);
   // Go forks only to run another program, so a parent's offsets are of no use.
   if (!cpu || !cpu->runtimes.has_own_requests)
     return 0;
   const struct go_config *go = RUNTIME_CONFIG(cpu, struct go_config);
-  u64 thread = go_thread_of(cpu->registers[GOROUTINE]);
-  if (!thread)
-    thread = go_thread_of(peek(thread_pointer(current_task()) + GOROUTINE_IN_TLS));
-  u64 labels = peek(peek(thread + go->current_goroutine) + go->labels);
+  u64 labels = peek(go_running_goroutine(cpu, go) + go->labels);
   if (!labels)
     return 0;
   if (go->has_map)

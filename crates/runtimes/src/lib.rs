@@ -11,6 +11,7 @@
 //! | `python/`, `hotspot/`, `v8/`, `ruby/`, `php/`, `perl/` | One runtime each, with its C in `bpf/runtimes/` |
 //! | `script/` | What the last three have in common |
 //! | `otel/`, `go/` | Two that have no frames, and give a sample labels |
+//! | `head_start.rs` | Whether such a one has missed a program's first labels |
 //! | `tls/` | Where a thread has a file's thread-local variables |
 //! | `publishers/` | The runtimes that only write perf maps |
 //! | `settled.rs` | Which of an interpreter's frames hold for a sample that is read late |
@@ -23,6 +24,7 @@ mod code_map;
 mod file;
 mod generated;
 mod go;
+mod head_start;
 mod hotspot;
 mod list;
 mod memory;

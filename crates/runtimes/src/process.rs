@@ -142,6 +142,7 @@ impl ProcessRuntimes {
         }
         WalkerNeeds {
             has_request: state.runtimes.has_request(),
+            has_runtime_frames: state.runtimes.has_frames(),
             in_generated_code: state.in_generated_code(),
             lacks_bytes: usize::from(state.runtimes.lacks_room) * Lessons::BYTES,
             changes_of_code: state.runtimes.changes_of_code,
@@ -316,7 +317,9 @@ impl ProcessRuntimes {
             mend_leaf(stack, code);
             return RuntimeFrames::default();
         };
-        if state.runtimes.frame_pointers() == FramePointers::NotPromised {
+        if state.has_generated_code()
+            && state.runtimes.frame_pointers() == FramePointers::NotPromised
+        {
             state.check_kernel_steps(stack, code);
         }
         let mut restored_callers = 0;
@@ -337,6 +340,10 @@ impl ProcessRuntimes {
 impl State {
     fn log(&self) -> Option<&CodeLog> {
         self.following.as_ref().map(Following::log)
+    }
+
+    fn has_generated_code(&self) -> bool {
+        self.following.is_some() || self.inherited.is_some()
     }
 
     fn follow_log(&mut self, follower: &mut Follower) -> &CodeLog {

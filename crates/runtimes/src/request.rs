@@ -64,6 +64,8 @@ pub struct Lesson {
 pub struct WalkerNeeds {
     /// The kernel walker is to call the runtimes with each sample.
     pub has_request: bool,
+    /// One of them has frames, and not only labels, so it is to be shown the whole walk.
+    pub has_runtime_frames: bool,
     /// How it is to leave generated code that no runtime steps.
     pub in_generated_code: InGeneratedCode,
     /// The arena needs room for so many bytes of lessons.

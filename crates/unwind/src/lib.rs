@@ -3,6 +3,7 @@
 //! - A [`Rule`] says how to get from one frame's registers to its caller's.
 //! - A [`TableView`] finds the rule for an instruction. `unspool-unwind-build` makes the tables.
 //! - [`step`] carries out one rule, and [`Frames`] repeats that down to the stack's root.
+//! - A [`ShadowStack`] has the callers that a walk has missed, if the processor keeps one.
 //!
 //! Nothing here allocates, takes a lock or panics, so a signal handler may walk its own stack.
 //! Stacks of either [`Architecture`] can be walked on any host.
@@ -20,6 +21,7 @@ mod memory;
 mod recursion;
 mod registers;
 mod rule;
+mod shadow;
 mod step;
 mod stored;
 pub mod table;
@@ -34,6 +36,7 @@ pub use memory::Memory;
 pub use recursion::Recursion;
 pub use registers::{RegisterSet, Registers};
 pub use rule::{Base, Cfa, GoSwitch, Register, Rule, Saved, Step};
+pub use shadow::{ShadowEntry, ShadowStack};
 pub use step::step;
 pub use stored::StoredRule;
 pub use table::TableView;

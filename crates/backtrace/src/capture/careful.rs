@@ -1,6 +1,8 @@
 //! Steps the frames whose rules are not in the cache, and puts them there.
 
-use unspool_unwind::{Cut, End, Frame, HOST, Registers, Rule, RuntimeAddress, step};
+use unspool_unwind::{
+    Cut, End, Frame, HOST, Host, Registers, Rule, RuntimeAddress, ShadowEntry, ShadowStack, step,
+};
 use unspool_unwind_build::{LONGEST_CALL, ends_with_call};
 
 use super::cache::{self, KEY_MASK};
@@ -20,6 +22,8 @@ pub(crate) struct Start {
     pub(crate) registers: Registers,
     /// The thread has jumped to this address, and could not run what is there.
     pub(crate) is_failed_jump: bool,
+    /// The thread's shadow stack, at the first frame that waits for a call to return.
+    pub(crate) shadow: Option<ShadowStack>,
 }
 
 /// What a walk came to.
@@ -68,6 +72,11 @@ fn finish(start: &Start, mut walker: Walker<'_>) -> Walk {
         walker = Walker::new(start.frame, start.registers, walker.out, 0);
         end = walker.run(start, Pace::Thorough);
     }
+    if let (End::Cut(cut), Some(list)) = (end, start.shadow)
+        && ShadowStack::can_mend(cut)
+    {
+        end = walker.follow_shadow_stack(list, start).unwrap_or(end);
+    }
     Walk {
         count: walker.count,
         end,
@@ -110,6 +119,31 @@ impl<'a> Walker<'a> {
                 return end;
             }
         }
+    }
+
+    /// Goes on by `list`, from the last frame of the walk that it confirms. `None` if it does not reach
+    /// the root either.
+    fn follow_shadow_stack(&mut self, mut list: ShadowStack, start: &Start) -> Option<End> {
+        let leaf = usize::from(start.frame.is_interrupted());
+        let callers = self.out.get(leaf..self.count)?.iter();
+        let callers = callers.map(|&pc| RuntimeAddress(pc as u64));
+        let mut count = leaf + list.pop_agreeing::<Host>(callers, &self.stack);
+        while let ShadowEntry::Return(pc) = list.pop::<Host>(&self.stack) {
+            self.frame = Frame::returning_to(pc);
+            self.enter_module();
+            // This also tells a return address from whatever lies beyond the list.
+            let rule = self.rule().ok()?;
+            if count == self.out.len() {
+                return Some(End::Cut(Cut::TooDeep));
+            }
+            self.out[count] = pc.0 as usize;
+            count += 1;
+            self.count = count;
+            if rule == Rule::Root {
+                return Some(End::Root);
+            }
+        }
+        None
     }
 
     /// True if that has come to the root.

@@ -3,17 +3,19 @@
 use std::arch::naked_asm;
 use std::ffi::c_int;
 
-use unspool_unwind::{Frame, HOST, RuntimeAddress};
+use unspool_unwind::{Frame, HOST, RuntimeAddress, ShadowStack};
 
 use super::careful::{Start, go_on};
 use super::quick::{Position, Unloadable, run};
+use super::shadow;
 use super::stack::Stack;
 
 /// Stores the return addresses of the calling thread, innermost first, and says how many. The first
 /// is in the caller. One that follows a signal's trampoline is that of the interrupted instruction.
 ///
 /// It takes no lock and allocates nothing, so it is safe in a signal handler and in an allocator. A
-/// trace ends early where the stack is damaged, or where code has no unwind information.
+/// trace ends early where the stack is damaged, or where code has no unwind information, unless the
+/// thread has a shadow stack.
 #[inline(always)]
 pub fn capture_into(addresses: &mut [usize]) -> usize {
     let size = addresses.len().min(c_int::MAX as usize) as c_int;
@@ -69,6 +71,11 @@ unsafe extern "C" fn capture_from(
     }
     // SAFETY: the caller of `capture` says so.
     let out = unsafe { std::slice::from_raw_parts_mut(addresses, size as usize) };
+    // `capture` has jumped here, so the innermost entry is `pc`.
+    let shadow = shadow::current();
+    if let Some(count) = shadow.and_then(|list| shadow::copy(list, out)) {
+        return count as c_int;
+    }
     let first = Position { pc, sp, fp };
     let mut position = first;
     let mut stack = Stack::around(sp);
@@ -76,7 +83,7 @@ unsafe extern "C" fn capture_from(
     if has_ended {
         return count as c_int;
     }
-    finish(first, extra, position, out, count) as c_int
+    finish(first, extra, shadow, position, out, count) as c_int
 }
 
 /// It is apart, so that a capture with every rule in the cache needs little stack.
@@ -85,6 +92,7 @@ unsafe extern "C" fn capture_from(
 fn finish(
     first: Position,
     extra: u64,
+    shadow: Option<ShadowStack>,
     reached: Position,
     out: &mut [usize],
     count: usize,
@@ -98,6 +106,7 @@ fn finish(
         frame: Frame::returning_to(RuntimeAddress(first.pc)),
         registers,
         is_failed_jump: false,
+        shadow,
     };
     go_on(&start, reached, out, count).count
 }

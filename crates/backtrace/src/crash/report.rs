@@ -7,7 +7,7 @@ use unspool_unwind::{Cut, End, Frame, HOST, Registers, RuntimeAddress};
 
 use super::child::write_in_child;
 use super::output::StandardError;
-use crate::capture::{Start, Walk, walk_from};
+use crate::capture::{Start, Walk, shadow_stack_of_interrupted, walk_from};
 use crate::modules::Module;
 use crate::names::Namer;
 use crate::prepare::Unprepared;
@@ -24,6 +24,9 @@ pub(super) const SIGNALS: [(c_int, &str); 7] = [
     (libc::SIGTRAP, "SIGTRAP"),
     (libc::SIGSYS, "SIGSYS"),
 ];
+
+/// `SEGV_CPERR`, which comes with no address.
+const CONTROL_PROTECTION: c_int = 10;
 
 /// A function touches no more than this below its stack pointer.
 const BELOW_STACK_POINTER: u64 = 64 << 10;
@@ -60,13 +63,16 @@ impl Crash<'_> {
             frame: Frame::interrupted_at(RuntimeAddress(pc)),
             registers: Registers::all(values),
             is_failed_jump: self.info.si_signo == libc::SIGSEGV && self.fault_address() == Some(pc),
+            shadow: shadow_stack_of_interrupted(),
         }
     }
 
     /// `None` for a signal that was sent, or that has no address.
     fn fault_address(&self) -> Option<u64> {
-        let has_address =
-            (1..libc::SI_KERNEL).contains(&self.info.si_code) && self.info.si_signo != libc::SIGSYS;
+        let has_address = match (self.info.si_signo, self.info.si_code) {
+            (libc::SIGSYS, _) | (libc::SIGSEGV, CONTROL_PROTECTION) => false,
+            (_, code) => (1..libc::SI_KERNEL).contains(&code),
+        };
         // SAFETY: the kernel has filled in that field.
         has_address.then(|| unsafe { self.info.si_addr() }.addr() as u64)
     }
@@ -91,6 +97,7 @@ impl Crash<'_> {
             _ if self.is_stack_overflow() => "stack overflow",
             (libc::SIGSEGV, 1) => "address not mapped",
             (libc::SIGSEGV, 2) => "access not permitted",
+            (libc::SIGSEGV, CONTROL_PROTECTION) => "return address differs from the shadow stack's",
             (libc::SIGSEGV, libc::SI_KERNEL) => "invalid address or instruction",
             (libc::SIGBUS, libc::BUS_ADRALN) => "misaligned address",
             (libc::SIGBUS, libc::BUS_ADRERR) => "beyond the end of a mapped file",

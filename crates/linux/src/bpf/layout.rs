@@ -120,7 +120,8 @@ crate::shared_with_c! {
     }
     struct Stamp = "stamp" { start_time: u64, exec_id: u64, exec_vm: u64, lock_sequence: u64 }
     struct Process = "process" {
-        generation: u64, stamp: Stamp, mapping_count: u32, strict: u16, has_request: u16, unused: [u64; 2],
+        generation: u64, stamp: Stamp, mapping_count: u32, strict: u16, has_request: u8, has_runtime_frames: u8,
+        unused: [u64; 2],
     }
     struct RuntimeRequest = "runtime_request" {
         runtime: u32, needs_stack_pointers: u32, code_start: u64, code_bytes: u64, config: [u64; MAX_CONFIG_WORDS],
@@ -141,7 +142,7 @@ crate::shared_with_c! {
     struct Part = "part" { kind: u16, cpu: u16, pid: u32, time: u64 }
     struct Leaf = "leaf" { code_bytes: u64, link: u64, words: [u64; LEAF_WORDS], code: [u8; LEAF_CODE_BYTES] }
     struct RuntimeTag = "runtime_tag" { runtime: u32, bytes: u32 }
-    struct Stopped = "stopped" { pc: u64, thread_pointer: u64, registers: [u64; REGISTER_COUNT] }
+    struct Stopped = "stopped" { pc: u64, thread_pointer: u64, shadow_pointer: u64, registers: [u64; REGISTER_COUNT] }
     struct Wake = "wake" {
         kind: u16, cpu: u16, pid: u32, time: u64, tid: u32, source: u16, has_stack: u16,
         woken_pid: u32, woken_tid: u32, name: [u8; 16],

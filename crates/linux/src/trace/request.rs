@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use nix::libc::{self, c_int};
-use unspool_unwind::{Registers, RuntimeAddress};
+use unspool_unwind::{Registers, RuntimeAddress, ShadowStack};
 
 /// A thread that is ready to run stops as soon as it has a CPU.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -79,6 +79,8 @@ pub struct ThreadRegisters {
     pub general: Registers,
     /// The address of its control block, if that is known.
     pub thread_pointer: Option<u64>,
+    /// Its shadow stack, if it has one. That is read only on arm64.
+    pub shadow: Option<ShadowStack>,
 }
 
 /// Indices in x86-64's `user_regs_struct`.
@@ -120,6 +122,7 @@ pub fn registers_of(tid: u32) -> io::Result<ThreadRegisters> {
         pc: RuntimeAddress(words[index::PC]),
         general: Registers::all(index::GENERAL.map(|index| words[index])),
         thread_pointer: Some(words[index::FS_BASE]),
+        shadow: None,
     })
 }
 
@@ -127,15 +130,21 @@ pub fn registers_of(tid: u32) -> io::Result<ThreadRegisters> {
 #[cfg(target_arch = "aarch64")]
 pub fn registers_of(tid: u32) -> io::Result<ThreadRegisters> {
     const NT_ARM_TLS: c_int = 0x401;
+    const NT_ARM_GCS: c_int = 0x410;
+    const GCS_IS_ON: u64 = 1;
     // x0 to x30, sp, pc and the flags.
     let mut words = [0u64; 34];
     let mut thread_pointer = 0u64;
     transfer(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS, &mut words)?;
     transfer(libc::PTRACE_GETREGSET, tid, NT_ARM_TLS, &mut thread_pointer)?;
+    let mut gcs = [0u64; 3];
+    let has_set = transfer(libc::PTRACE_GETREGSET, tid, NT_ARM_GCS, &mut gcs).is_ok();
+    let [features, _locked, pointer] = gcs;
     Ok(ThreadRegisters {
         pc: RuntimeAddress(words[32]),
         general: Registers::all(std::array::from_fn(|index| words[index])),
         thread_pointer: Some(thread_pointer),
+        shadow: (has_set && features & GCS_IS_ON != 0).then_some(ShadowStack { pointer }),
     })
 }
 

@@ -262,6 +262,7 @@ impl<A: Architecture> Profiler<A> {
         if self.published.is_none() {
             let mut header = self.kernel.header();
             header.has_request = needs.has_request.into();
+            header.has_runtime_frames = needs.has_runtime_frames.into();
             let mut mappings = self.kernel.mappings(|_| TableState::Loaded);
             needs.prepare(&mut mappings);
             self.published = Some((needs, self.kernel.publish_with(header, &mappings)));

@@ -10,6 +10,7 @@ use unspool_linux::bpf::layout::MAX_USER_BYTES;
 use unspool_unwind_build::GoLabelOffsets;
 
 use crate::file::{Contents, FileNames, RuntimeKind};
+use crate::head_start::HeadStart;
 use crate::memory::{TargetMemory, field};
 use crate::names::Names;
 use crate::request::Request;
@@ -41,6 +42,7 @@ impl Build for Config {
         Box::new(Go {
             config: *self,
             memory: target.memory,
+            head_start: HeadStart::default(),
         })
     }
 }
@@ -48,10 +50,12 @@ impl Build for Config {
 struct Go {
     config: Config,
     memory: Rc<dyn TargetMemory>,
+    head_start: HeadStart,
 }
 
 impl Runtime for Go {
     fn request(&mut self) -> Option<Request> {
+        self.head_start.end();
         Some(Request::new(&self.config))
     }
 
@@ -74,6 +78,7 @@ impl Runtime for Go {
         if count >= GO_MAX_LABELS {
             names.note(&format!("a sample may lack those of its goroutine's labels that come after the first {GO_MAX_LABELS}"));
         }
+        self.head_start.check(sample, frames, names);
     }
 }
 

@@ -7,6 +7,7 @@ use unspool_profile::{SPAN_ID_LABEL, TRACE_ID_LABEL};
 
 use super::layout::{Config, Record};
 use super::process::ProcessContext;
+use crate::head_start::HeadStart;
 use crate::memory::{TargetMemory, field};
 use crate::names::Names;
 use crate::readings::Items;
@@ -23,6 +24,7 @@ impl Build for Config {
             },
             process: ProcessContext::new(target.pid),
             memory: target.memory,
+            head_start: HeadStart::default(),
         })
     }
 }
@@ -31,10 +33,12 @@ struct ThreadContexts {
     config: Config,
     process: ProcessContext,
     memory: Rc<dyn TargetMemory>,
+    head_start: HeadStart,
 }
 
 impl Runtime for ThreadContexts {
     fn request(&mut self) -> Option<Request> {
+        self.head_start.end();
         Some(Request::new(&self.config))
     }
 
@@ -63,7 +67,7 @@ impl Runtime for ThreadContexts {
         }
         let bytes = sample.items.as_slice::<u8>();
         let Some(record) = field::<Record>(bytes, 0) else {
-            return;
+            return self.head_start.check(sample, frames, names);
         };
         let (memory, time) = (&*self.memory, sample.stack.time);
         if let Some(schema) = self.process.unknown_schema(memory, time) {
@@ -96,6 +100,7 @@ impl Runtime for ThreadContexts {
             frames.add_label(TRACE_ID_LABEL, &format!("{trace_id:032x}"));
             frames.add_label(SPAN_ID_LABEL, &format!("{span_id:016x}"));
         }
+        self.head_start.check(sample, frames, names);
     }
 }
 

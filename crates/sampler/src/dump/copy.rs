@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use unspool_linux::stack_copy::{RecentPieces, StackCopy};
 use unspool_linux::trace::ThreadRegisters;
 use unspool_runtimes::TargetMemory;
-use unspool_unwind::{Cut, Frame, Frames, Memory, Rule, RuntimeAddress};
+use unspool_unwind::{Cut, Frame, Frames, MAX_FRAMES, Memory, Rule, RuntimeAddress};
 
 const PAGE: u64 = 4096;
 /// How much is copied of a stack whose top is known, and of any other.
@@ -95,6 +95,11 @@ pub(super) fn copy_stacks(
     let _ = pages.read(RuntimeAddress(
         registers.general.sp().saturating_sub(BELOW_SP),
     ));
+
+    if let Some(list) = registers.shadow {
+        let end = list.pointer.saturating_add(8 * MAX_FRAMES as u64);
+        pages.copy(list.pointer, end);
+    }
 
     let mut copy = StackCopy::default();
     let mut recent = RecentPieces::default();

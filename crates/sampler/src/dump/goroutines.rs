@@ -143,6 +143,7 @@ impl<'a> Goroutines<'a> {
             pc: RuntimeAddress(words[PC] - u64::from(is_in_call)),
             general,
             thread_pointer: None,
+            shadow: None,
         }
     }
 }

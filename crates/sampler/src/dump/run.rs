@@ -159,6 +159,7 @@ impl Dump {
                     pc: registers.pc,
                     registers: registers.general,
                     stack: copy_stacks(memory, registers, &tops, |at| rule_at(at, &space, files)),
+                    shadow: registers.shadow,
                     readings: match registers.thread_pointer {
                         Some(pointer) => runtimes.read_stopped(memory, pointer, sp),
                         None => Readings::default(),
@@ -202,6 +203,7 @@ impl Dump {
                 pc: registers.pc,
                 registers: registers.general,
                 stack: copy_stacks(memory, registers, &[top], |at| rule_at(at, &space, files)),
+                shadow: None,
                 readings: Readings::default(),
             };
             if let Some(goroutine) = goroutines.look_at(address, copy) {

@@ -8,7 +8,7 @@ use unspool_linux::heap::layout::Message;
 use unspool_linux::perf::{Change, StackSample, Task};
 use unspool_linux::stack_copy::StackCopy;
 use unspool_runtimes::Readings;
-use unspool_unwind::{Cut, End, Frame, Registers, RuntimeAddress};
+use unspool_unwind::{Cut, End, Frame, Registers, RuntimeAddress, ShadowStack};
 
 /// What has happened, other than a sample.
 pub(crate) enum Notice {
@@ -98,6 +98,8 @@ pub(crate) struct CopiedStack {
     pub(crate) pc: RuntimeAddress,
     pub(crate) registers: Registers,
     pub(crate) stack: StackCopy,
+    /// The thread's shadow stack, if `stack` has that too.
+    pub(crate) shadow: Option<ShadowStack>,
     /// What has been read of the thread for language runtimes.
     pub(crate) readings: Readings,
 }
@@ -183,6 +185,7 @@ impl<'a> RawSample<'a> {
                 pc,
                 registers,
                 stack: StackCopy::of(registers.sp(), sample.stack),
+                shadow: None,
                 readings: Readings::default(),
             })),
         };

@@ -31,6 +31,7 @@ impl CrossCheck {
             pc: kernel.frames.first()?.pc(),
             registers: leaf.registers,
             stack: leaf.stack,
+            shadow: None,
             readings: Readings::default(),
         };
         Some(Self {

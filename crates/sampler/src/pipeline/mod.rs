@@ -6,7 +6,7 @@
 //!
 //! Each box is a file with one function of its name, and [`sample`] has the types between them.
 //! [`Pipeline`] calls the three in turn. A sample that needs a table or some of a file's bytes is
-//! put among the [`waiting`] until a worker has those.
+//! put among the [`waiting`] until a worker has those. In a dump, [`shadow`] may mend a walk.
 
 mod code;
 mod cross_check;
@@ -15,6 +15,7 @@ mod intern;
 mod labels;
 mod runtimes;
 mod sample;
+mod shadow;
 mod stacks;
 mod unnamed;
 mod waiting;

@@ -8,11 +8,12 @@ use std::sync::LazyLock;
 use unspool_linux::bpf::HandOff;
 use unspool_linux::stack_copy::StackCopy;
 use unspool_runtimes::Readings;
-use unspool_unwind::{Cut, End, Frame, HOST, Rule};
+use unspool_unwind::{Cut, End, Frame, HOST, Rule, ShadowStack};
 use unspool_unwind_build::Walk;
 
 use super::code::Code;
 use super::sample::{Header, RuntimeInput, UserFrames, WalkedSample};
+use super::shadow::follow_shadow_stack;
 use crate::events::raw::{CopiedStack, KernelWalk, UserStack};
 use crate::files::{Awaited, Files};
 use crate::processes::{AddressSpace, RecentMappings};
@@ -31,6 +32,7 @@ pub(super) struct UserWalk {
     pub(super) header: Header<'static>,
     pub(super) walk: Walk,
     stack: StackCopy,
+    shadow: Option<ShadowStack>,
     readings: Readings,
     generation: Option<u64>,
     /// The index of the frame from which the user walker started.
@@ -128,6 +130,7 @@ impl UserWalk {
             header: header.into_owned(),
             walk: Walk::new(copy.pc, copy.registers),
             stack: copy.stack,
+            shadow: copy.shadow,
             readings: copy.readings,
             generation: None,
             first_own: 0,
@@ -163,6 +166,7 @@ impl UserWalk {
                 registers: hand_off.registers,
             },
             stack: hand_off.stack,
+            shadow: None,
             generation,
             first_own: stepped,
             has_read_ahead: false,
@@ -175,7 +179,16 @@ impl UserWalk {
         files: &Files,
     ) -> Result<WalkedSample<'static>, Suspended> {
         match self.run(files, Rules::All) {
-            Ok(end) => Ok(self.end_with(end, files)),
+            Ok(mut end) => {
+                // A runtime needs to know where each frame lies, which the list does not say.
+                if let Some(list) = self.shadow
+                    && !self.header.runtimes.get().has_runtime()
+                {
+                    let code = Code::of(&self.header, files);
+                    end = follow_shadow_stack(&mut self.walk, end, list, &self.stack, &code);
+                }
+                Ok(self.end_with(end, files))
+            }
             Err(awaited) => Err(Suspended {
                 walk: self,
                 awaited,

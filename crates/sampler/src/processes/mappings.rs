@@ -223,7 +223,11 @@ impl Mappings {
     /// Tells the kernel walker what the process's runtimes need of it, if that has changed.
     pub(super) fn publish_needs(&mut self, publisher: Option<&Publisher>, serials: &mut Serials) {
         if !self.runtimes.is_empty() {
-            let needs = self.runtimes.get().publish(publisher, || serials.next());
+            let runtimes = self.runtimes.get();
+            if runtimes.has_runtime() {
+                self.published.withdraw_unless_for_runtime_frames();
+            }
+            let needs = runtimes.publish(publisher, || serials.next());
             self.published.set_needs(needs);
         }
     }

@@ -64,6 +64,14 @@ impl Published {
         }
     }
 
+    /// This comes before the request of a runtime that has frames, since that needs more of a walk than
+    /// the walker keeps for one that has only labels.
+    pub(super) fn withdraw_unless_for_runtime_frames(&mut self) {
+        if !self.needs.has_runtime_frames {
+            self.refresh();
+        }
+    }
+
     pub(super) fn withdraw_if_evicted(&mut self) {
         self.current
             .take_if(|current| current.files.iter().any(|file| !file.has_table()));
@@ -104,6 +112,7 @@ impl Published {
             stamp,
             strict: self.is_strict.into(),
             has_request: self.needs.has_request.into(),
+            has_runtime_frames: self.needs.has_runtime_frames.into(),
             ..Default::default()
         };
         let mut mappings = kernel_mappings(space, self.needs.in_generated_code);

@@ -11,7 +11,7 @@ use unspool_linux::procfs::{self, KernelEntry};
 use unspool_linux::stack_copy::StackCopy;
 use unspool_linux::trace::ThreadRegisters;
 use unspool_runtimes::{ProcessRuntimes, Readings, TargetMemory};
-use unspool_unwind::{HOST, Registers, RuntimeAddress};
+use unspool_unwind::{HOST, Registers, RuntimeAddress, ShadowStack};
 
 use crate::events::raw::{Cause, CopiedStack, KernelFrames, RawSample, UserStack};
 
@@ -115,6 +115,7 @@ pub(crate) fn copy_waiting_stack(
         pc,
         general: registers,
         thread_pointer,
+        ..
     } = all;
     let sp = registers.sp();
 
@@ -145,6 +146,7 @@ pub(crate) fn copy_waiting_stack(
         pc,
         registers,
         stack,
+        shadow: None,
         readings,
     })
 }
@@ -161,6 +163,9 @@ pub(crate) fn saved_registers(
         pc: RuntimeAddress(saved.pc),
         general,
         thread_pointer: Some(saved.thread_pointer),
+        shadow: (saved.shadow_pointer != 0).then_some(ShadowStack {
+            pointer: saved.shadow_pointer,
+        }),
     })
 }
 
@@ -172,5 +177,6 @@ pub(crate) fn registers_in_proc(entry: KernelEntry) -> ThreadRegisters {
         pc: RuntimeAddress(entry.pc),
         general,
         thread_pointer: None,
+        shadow: None,
     }
 }

@@ -92,6 +92,21 @@ fn contexts_that_cannot_be_read_are_said_to_be_missing() {
 }
 
 #[test]
+fn samples_from_before_a_program_was_recognised_are_said_to_lack_labels() {
+    // The profiler is stopped until the program has had 0.1 s of CPU time, all of it in its first request.
+    let scratch = Scratch::new(IN_EXECUTABLE);
+    scratch.write(
+        "late.sh",
+        r#"kill -STOP $PPID; BURN_SECONDS=999 ./app &
+        ticks() { cut -d ' ' -f 14 /proc/$!/stat; }
+        until [ $(ticks) -ge 10 ]; do sleep 0.02; done; kill -CONT $PPID
+        until [ $(ticks) -ge 80 ]; do sleep 0.02; done; kill $!"#,
+    );
+    let outcome = scratch.run("$RECORD -- sh late.sh");
+    outcome.assert_said_once("first samples lack its labels");
+}
+
+#[test]
 fn the_store_gives_the_profile_of_one_request() {
     let scratch = Scratch::new(IN_EXECUTABLE);
     scratch.run("unspool agent -F 499 --data data -- ./app");

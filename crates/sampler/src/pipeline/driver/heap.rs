@@ -81,6 +81,7 @@ impl Pipeline {
             pc: RuntimeAddress(message.pc),
             general: Registers::all(message.registers),
             thread_pointer: Some(message.thread_pointer),
+            shadow: None,
         };
         let user_stack =
             match copy_waiting_stack(task, registers, &self.processes.runtimes_of(task.pid)) {

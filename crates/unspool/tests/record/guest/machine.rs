@@ -39,14 +39,16 @@ pub(crate) struct Guest {
     pub(super) architecture: Architecture,
     /// What follows `linux-image-` in the name of the kernel's package.
     pub(super) flavour: &'static str,
+    has_shadow_stacks: bool,
 }
 
 impl Guest {
-    pub(super) const fn x86_64(suite: &'static str, flavour: &'static str) -> Self {
+    pub(crate) const fn x86_64(suite: &'static str, flavour: &'static str) -> Self {
         Self {
             suite,
             architecture: Architecture::X86_64,
             flavour,
+            has_shadow_stacks: false,
         }
     }
 
@@ -55,6 +57,14 @@ impl Guest {
             suite,
             architecture: Architecture::Aarch64,
             flavour,
+            has_shadow_stacks: false,
+        }
+    }
+
+    pub(crate) fn with_shadow_stacks(self) -> Self {
+        Self {
+            has_shadow_stacks: true,
+            ..self
         }
     }
 
@@ -65,12 +75,18 @@ impl Guest {
             suite,
             architecture,
             flavour,
+            has_shadow_stacks,
         } = self;
+        let option = if has_shadow_stacks {
+            "--shadow-stacks"
+        } else {
+            ""
+        };
         let debian_architecture = architecture.debian_name();
         let boot = scratch.start(&format!(
             "rm -rf job/out
             kernel=$($SCRIPTS/guest-file {suite} {debian_architecture} linux-image-{flavour})
-            $SCRIPTS/guest-run {architecture} $kernel job $SRC/guest/{script}"
+            $SCRIPTS/guest-run {option} {architecture} $kernel job $SRC/guest/{script}"
         ));
         let outcome = boot.allow(PATIENCE).finish();
         if outcome.status != 0 {

@@ -8,4 +8,4 @@ mod installed;
 mod kernels;
 mod machine;
 
-pub(crate) use machine::Guest;
+pub(crate) use machine::{Guest, Outputs};

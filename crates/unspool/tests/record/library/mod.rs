@@ -5,5 +5,6 @@ mod embedded_files;
 mod embedded_names;
 mod other_targets;
 mod packaged;
+mod shadow_stacks;
 mod support;
 mod traces;
