@@ -81,10 +81,10 @@ impl Outputs {
             ""
         };
         terminal::note(format_args!(
-            "{} can hold only one measure: {}{emptiness}. From a .pb.gz, `unspool report --sample-type` picks {}",
+            "{} can hold only one measure: {}{emptiness}. From a .pb.gz, `unspool report --sample-type` can pick {}",
             files.join(" and "),
             shown.name,
-            others.join(" or ")
+            others.join(", ")
         ));
     }
 
