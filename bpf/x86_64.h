@@ -95,7 +95,7 @@ INLINE u64 thread_pointer(struct task_struct *task) {
   return PROBE(((struct task_struct___thread *)task)->thread.fsbase);
 }
 
-// This is not read here, since no emulator keeps a shadow stack across a switch of tasks, to test it with.
+// This is not read here. It could not be tested, since Bochs loses a shadow stack when the kernel switches tasks.
 INLINE u64 saved_shadow_pointer(struct task_struct *task) { return 0; }
 
 // How far below the thread pointer the control block may start. Its address is what `pthread_self` returns.

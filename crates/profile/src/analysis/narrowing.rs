@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::waits::takes_lock;
+use super::waits::lock_frame;
 use crate::{Frame, FrameId, Language, Profile, Sample, Stack, WAKER_LABEL};
 
 impl Profile {
@@ -56,13 +56,9 @@ impl Profile {
                 self.label_sets[sample.labels].contains_key(WAKER_LABEL);
         }
         for (stack, is_of_wait) in self.stacks.iter_mut().zip(is_of_wait) {
-            let mut lock = None;
-            if is_of_wait {
-                let callees = stack.frames.iter().copied();
-                lock = callees
-                    .take_while(|id| self.frames[id.index()].code.language == Language::Unknown)
-                    .find(|id| takes_lock(&self.frames[id.index()]));
-            }
+            let lock = is_of_wait
+                .then(|| lock_frame(stack, &self.frames))
+                .flatten();
             if let Some(folded) = without_runtime(stack, &self.frames, lock) {
                 *stack = folded;
             }

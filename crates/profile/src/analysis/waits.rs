@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::ownership::{Ownership, innermost_own};
 use crate::{
-    Frame, GIL, Profile, Stack, WAIT_LABEL, WAKER_LABEL, WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR,
-    WAKER_TID_LABEL,
+    Frame, FrameId, GIL, Language, Profile, Stack, WAIT_LABEL, WAKER_LABEL, WAKER_STACK_LABEL,
+    WAKER_STACK_SEPARATOR, WAKER_TID_LABEL,
 };
 
 /// A function that has one of these words in its name takes a lock.
@@ -111,8 +111,18 @@ fn largest_first<'a, T>(
     list
 }
 
-pub(super) fn takes_lock(frame: &Frame) -> bool {
-    frame.lines.iter().any(|line| has_lock_word(&line.function))
+/// The innermost frame that takes a lock, among the native ones that a script has called.
+pub(super) fn lock_frame(stack: &Stack, frames: &[Frame]) -> Option<FrameId> {
+    for &id in &stack.frames {
+        let frame = &frames[id.index()];
+        if frame.code.language != Language::Unknown {
+            break;
+        }
+        if frame.lines.iter().any(|line| has_lock_word(&line.function)) {
+            return Some(id);
+        }
+    }
+    None
 }
 
 /// A word ends before a capital that follows a small letter, and at anything but a letter.

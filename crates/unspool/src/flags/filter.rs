@@ -51,11 +51,11 @@ impl Arguments {
             });
             let part = share(profile.total(), whole);
             terminal::note(format_args!("the filters keep {part} of {name}"));
-            // A file that is saved would otherwise pass for the whole.
-            if !profile.title.is_empty() {
-                profile.title += ", ";
+            // A file that is saved would otherwise pass for the whole. But a title that may be a command
+            // line is cut down to the program's name then.
+            if profile.title_is_safe {
+                profile.title += &format!(", with {}", self.as_typed());
             }
-            profile.title += &format!("with {}", self.as_typed());
         }
         if self.fold_runtime {
             profile.fold_runtimes();
