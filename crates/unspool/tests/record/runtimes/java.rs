@@ -254,10 +254,14 @@ fn assert_exceptions_have_their_methods(recording: &Recording, stub: &str) {
     let catching = format!("THREAD;...;Thrower.main*;{REPEATING};Thrower.catching*");
     let relaying = format!("{catching};Thrower.relaying*");
     let throwing = format!("{relaying};Thrower.throwing*");
-    // Any method may stop at a safepoint, which the JVM calls a polling page exception.
+    // Any method may stop at a safepoint, which the JVM calls a polling page exception. And
+    // what counts, compiles or links a method has that word in names such as `allocate_with_exception`.
     repeating
         .through("*xception*")
         .without("*handle_polling_page_exception*")
+        .without("*::build_method_counters*")
+        .without("*::frequency_counter_overflow*")
+        .without("*::resolve_*")
         .assert_all_match(5, &[&format!("{catching};...")]);
     repeating
         .through("Thrower.relaying*")
