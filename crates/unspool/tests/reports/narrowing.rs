@@ -162,6 +162,22 @@ fn the_targets_of_calls_are_objdumps_and_long_ones_are_shortened() {
 }
 
 #[test]
+fn a_target_with_no_symbol_has_the_name_that_the_tables_give_it() {
+    let shell = Shell::new();
+    // Without PIE, a function's address is not its offset in the file.
+    let folded = shell.run(
+        "cc -O2 -no-pie -Wl,--export-dynamic-symbol=main $SRC/work.c -s -o work
+        unspool record -- ./work 1; unspool report profile.pb.gz -o -",
+    );
+    let found = report(&shell, "profile.pb.gz --annotate main -n 0");
+    let rows = found["instructions"].as_array().unwrap().iter();
+    let busiest = rows.max_by_key(|row| row["total"].as_u64()).unwrap();
+    let target = busiest["target"].as_str().unwrap();
+    assert!(target.starts_with("work+0x"), "{target}");
+    assert_contains(&folded, &[&format!(";main;{target}")]);
+}
+
+#[test]
 fn an_inlined_callee_is_in_the_total_of_an_annotated_line_but_not_in_its_self() {
     let shell = Shell::new();
     shell.run(

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::slice;
 
 use unspool_elf::{Elf, FileOffset, VirtualAddress};
-use unspool_profile::Mapping;
-use unspool_symbols::{CodeSegment, Location, Options, Origin, Request, name_addresses};
+use unspool_profile::{Frame, Mapping, MappingId};
+use unspool_session::{Namer, Source};
+use unspool_symbols::{Options, Origin};
 
 /// The name of each of `targets` that has one, such as `parse` or `parse+0x19`. They are addresses in `file`, which
 /// is that of `mapping`, and has `functions`.
@@ -41,33 +43,29 @@ pub(super) fn names(
 
 /// The function that holds each of `addresses`, as a profile calls it.
 fn functions_at(addresses: &BTreeSet<u64>, mapping: &Mapping, file: &Elf) -> BTreeMap<u64, String> {
-    let file_offset = FileOffset(mapping.file_offset);
-    let Some(VirtualAddress(start)) = file.address_of(file_offset) else {
+    let Some(VirtualAddress(start)) = file.address_of(FileOffset(mapping.file_offset)) else {
         return BTreeMap::new();
     };
-    let code = start..start.saturating_add(mapping.end.saturating_sub(mapping.start));
-    let in_code = addresses.range(code.clone());
-    let mut requests = [Request {
-        locations: Vec::from_iter(in_code.map(|&address| Location::new(VirtualAddress(address)))),
-        segment: CodeSegment {
-            path: mapping.path.clone(),
-            build_id: mapping.build_id.clone(),
-            code_hash: mapping.code_hash,
-            addresses: code,
-            file_offset,
-        },
-    }];
-    let origin = |_| Origin::Open(file.clone().into());
-    name_addresses(&mut requests, &Options::default(), origin, |_, _| {});
+    let as_linked = Mapping {
+        start,
+        end: start.saturating_add(mapping.end.saturating_sub(mapping.start)),
+        ..mapping.clone()
+    };
+    let mut frames = Vec::new();
+    for &address in addresses.range(as_linked.start..as_linked.end) {
+        frames.push(Frame::new(MappingId(0), address, Vec::new()));
+    }
+    let origin = Origin::Open(file.clone().into());
+    let source = |_| Source::Other(&origin);
+    Namer::new(Options::default()).name_frames(&mut frames, slice::from_ref(&as_linked), source);
 
-    let file_name = mapping.path.rsplit('/').next().unwrap_or_default();
     let mut functions = BTreeMap::new();
-    for location in &requests[0].locations {
-        let function = match location.lines.last() {
+    for frame in frames {
+        let function = match frame.lines.last() {
             Some(outermost) => outermost.function.clone(),
-            None => format!("{file_name}+{:#x}", location.function_start()),
+            None => frame.placeholder(&as_linked),
         };
-        functions.insert(location.address.0, function);
+        functions.insert(frame.address, function);
     }
     functions
 }
