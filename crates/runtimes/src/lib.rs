@@ -15,12 +15,14 @@
 //! | `tls/` | Where a thread has a file's thread-local variables |
 //! | `publishers/` | The runtimes that only write perf maps |
 //! | `settled.rs` | Which of an interpreter's frames hold for a sample that is read late |
+//! | `failures.rs` | Whether an interpreter's build cannot be read at all |
 //! | `process.rs` | Calls the runtimes of one process |
 //! | `generated/` | Steps generated code that no runtime steps |
 //! | `code_log/` | Perf maps and jitdumps, and the thread that reads them |
 
 mod code_log;
 mod code_map;
+mod failures;
 mod file;
 mod generated;
 mod go;

@@ -16,6 +16,7 @@ use super::placement::{NativeFrames, Placement};
 use super::stopped::read_frames;
 use super::thread_name::thread_name;
 use super::threads::Thread;
+use crate::failures::{Failures, unreadable_build};
 use crate::memory::{BlockReader, TargetMemory};
 use crate::names::Names;
 use crate::native_code::CodeKind;
@@ -28,8 +29,6 @@ use crate::settled::Settled;
 /// After this many samples in an evaluation loop with never a frame read, the build's structures
 /// are not as we expect.
 const MANY_FAILURES: u32 = 20;
-/// The kernel walker has a request well within this many nanoseconds of its being made.
-const REQUEST_DELAY: u64 = 100_000_000;
 
 impl Build for PythonBuild {
     fn start(&self, target: Target) -> Box<dyn Runtime> {
@@ -43,9 +42,7 @@ impl Build for PythonBuild {
             memory: target.memory,
             codes: Codes::default(),
             settled: Settled::default(),
-            requested_at: None,
-            has_read_frames: false,
-            failures: 0,
+            failures: Failures::up_to(MANY_FAILURES),
         })
     }
 }
@@ -57,16 +54,12 @@ struct Python {
     memory: Rc<dyn TargetMemory>,
     codes: Codes,
     settled: Settled<Item>,
-    /// When it made its first request.
-    requested_at: Option<u64>,
-    has_read_frames: bool,
-    /// Samples that should have had frames, before the first that did.
-    failures: u32,
+    failures: Failures,
 }
 
 impl Runtime for Python {
     fn request(&mut self) -> Option<Request> {
-        self.requested_at.get_or_insert_with(perf::now);
+        self.failures.note_request(perf::now());
         let mut request = Request::new(&self.config);
         request.needs_stack_pointers = self.config.style != PYTHON_FRAME_PER_LOOP;
         request.epoch = self.codes.epoch;
@@ -157,7 +150,7 @@ impl Runtime for Python {
             frames.is_unread = true;
         }
         if frames.replacements.len() > before {
-            self.has_read_frames = true;
+            self.failures.note_success();
             return;
         }
         // Without Python's frames, nothing tells which of the module's frames is the greenlet's
@@ -165,8 +158,8 @@ impl Runtime for Python {
         if let Some(&index) = native.greenlet_frames.first() {
             frames.cut_after(index, Cut::UnlinkedCallers);
         }
-        if !is_late && !self.has_read_frames && !native.loops.is_empty() {
-            self.count_failure(sample.stack.time, names);
+        if !is_late && !native.loops.is_empty() && self.failures.add(sample.stack.time) {
+            names.note(&unreadable_build(&format!("Python 3.{}", self.minor)));
         }
     }
 
@@ -240,19 +233,5 @@ impl Python {
             );
         }
         (count > 0).then_some(index - count)
-    }
-
-    fn count_failure(&mut self, time: u64, names: &mut Names) {
-        if let Some(requested_at) = self.requested_at
-            && time > requested_at + REQUEST_DELAY
-        {
-            self.failures = self.failures.saturating_add(1);
-        }
-        if self.failures >= MANY_FAILURES {
-            names.note(&format!(
-                "a build of Python 3.{} is shown by its native frames; its structures are not those of the release",
-                self.minor
-            ));
-        }
     }
 }

@@ -12,6 +12,7 @@ use super::layout::{Item, SCRIPT_ANCHOR, SCRIPT_SOMEWHERE};
 use super::placement::{Loops, Placement, place};
 use super::reading::Reading;
 use super::thread::StoppedThread;
+use crate::failures::{Failures, unreadable_build};
 use crate::memory::{BlockReader, TargetMemory};
 use crate::names::Names;
 use crate::native_code::{NativeCode, NotReady};
@@ -24,8 +25,6 @@ use crate::settled::Settled;
 /// After this many samples in the loop with never a frame read, the build's structures are not as we
 /// expect.
 const MANY_FAILURES: u32 = 50;
-/// The kernel walker has a request well within this many nanoseconds of the runtime's start.
-const REQUEST_DELAY: u64 = 100_000_000;
 
 pub(crate) fn start(
     interpreter: impl Interpreter + 'static,
@@ -36,8 +35,7 @@ pub(crate) fn start(
         memory,
         functions: Functions::default(),
         settled: Settled::default(),
-        started_at: perf::now(),
-        failures: Some(0),
+        failures: Failures::up_to(MANY_FAILURES),
     })
 }
 
@@ -46,13 +44,12 @@ struct Script<I> {
     memory: Rc<dyn TargetMemory>,
     functions: Functions,
     settled: Settled<Item>,
-    started_at: u64,
-    /// The samples that should have had frames. `None` once one has.
-    failures: Option<u32>,
+    failures: Failures,
 }
 
 impl<I: Interpreter> Runtime for Script<I> {
     fn request(&mut self) -> Option<Request> {
+        self.failures.note_request(perf::now());
         let mut request = self.interpreter.request();
         request.needs_stack_pointers = true;
         request.epoch = self.functions.epoch;
@@ -147,20 +144,13 @@ impl<I: Interpreter> Script<I> {
                 ));
             }
             frames.replacements[before..].sort_by_key(|each| each.index);
-            self.failures = None;
+            self.failures.note_success();
             return;
         }
         frames.replacements.truncate(before);
         frames.is_unread = true;
-        if let Some(failures) = &mut self.failures
-            && sample.stack.time > self.started_at + REQUEST_DELAY
-        {
-            *failures = failures.saturating_add(1);
-            if *failures >= MANY_FAILURES {
-                names.note(&format!(
-                    "a build of {language} is shown by its native frames; its structures are not those of the release"
-                ));
-            }
+        if self.failures.add(sample.stack.time) {
+            names.note(&unreadable_build(language));
         }
     }
 
