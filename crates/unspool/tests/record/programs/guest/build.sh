@@ -65,15 +65,12 @@ build_single_steps() {
 
 # Adds Debian 13's ruby, php and perl for arm64, with the libraries that they need and none of their modules.
 interpreters_build() {
-    # shellcheck disable=SC2016 # The field is apt's to expand.
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
-    mmdebstrap --quiet --variant=extract --arch=arm64 --skip=check/qemu --include=ruby3.3,php8.4-cli,perl-base \
-        trixie ../debian "deb $mirror trixie main"
+    debian=$($SCRIPTS/guest-tree trixie arm64 ruby3.3 php8.4-cli perl-base)
     mkdir lib
-    cp ../debian/usr/lib/php/*/opcache.so .
+    cp $debian/usr/lib/php/*/opcache.so .
     for program in ruby3.3 php8.4 perl; do
         name=${program%%[0-9]*}
-        cp ../debian/usr/bin/$program $name
+        cp $debian/usr/bin/$program $name
         add_libraries_of $name
         cp $SRC/runtimes/$name/* .
     done
@@ -82,7 +79,7 @@ interpreters_build() {
 add_libraries_of() {
     for library in $(readelf -d $1 | sed -n 's/.*NEEDED.*\[\(.*\)]/\1/p'); do
         if [ ! -e lib/$library ]; then
-            cp ../debian/usr/lib/aarch64-linux-gnu/$library lib/
+            cp $debian/usr/lib/aarch64-linux-gnu/$library lib/
             add_libraries_of lib/$library
         fi
     done
