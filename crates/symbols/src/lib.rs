@@ -35,5 +35,6 @@ pub use naming::{Origin, name_addresses};
 pub use notes::Note;
 pub use open_file::OpenFile;
 pub use options::Options;
+pub use plt::{GotEntry, got_entries};
 pub use remembered::{Detail, Remembered};
 pub use request::{CodeSegment, Line, Location, Request};

@@ -3,8 +3,10 @@
 
 mod aarch64;
 mod code;
+mod got;
 mod relocations;
 mod stubs;
 mod x86_64;
 
+pub use got::{GotEntry, got_entries};
 pub(crate) use stubs::Stubs;

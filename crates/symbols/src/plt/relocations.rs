@@ -1,11 +1,14 @@
 //! What the loader puts in each GOT slot.
 
+use std::collections::BTreeSet;
+
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 use rustc_hash::FxHashMap;
 use unspool_elf::{Arch, Dynamic, Elf, VirtualAddress};
 
 use super::code::Reference;
+use crate::symtab::Symbols;
 
 const ENTRY_SIZE: usize = size_of::<Rela64<LE>>();
 /// `object` asks this of each relocation, since MIPS lays their fields out differently.
@@ -17,6 +20,15 @@ pub(super) enum Target {
     Symbol(u32),
     /// Whatever the resolver at this address returns.
     Resolver(VirtualAddress),
+}
+
+impl Target {
+    pub(super) fn name(self, symbols: &Symbols) -> Option<String> {
+        match self {
+            Self::Symbol(index) => symbols.dynamic_symbol(index),
+            Self::Resolver(address) => symbols.indirect_function(address),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -60,6 +72,22 @@ impl<'a> Relocations<'a> {
     }
 }
 
+/// The address in `file` that the loader puts in each of `slots`, where it adds nothing but the file's bias.
+pub(super) fn relative_addends(file: &Elf, slots: &BTreeSet<u64>) -> FxHashMap<u64, u64> {
+    let mut addends = FxHashMap::default();
+    for entry in parse(&general_entries(file)) {
+        let is_relative = matches!(
+            (file.arch(), entry.r_type(LE, IS_MIPS64EL)),
+            (Arch::Aarch64, elf::R_AARCH64_RELATIVE) | (Arch::X86_64, elf::R_X86_64_RELATIVE)
+        );
+        let slot = entry.r_offset.get(LE);
+        if is_relative && slots.contains(&slot) {
+            addends.insert(slot, entry.r_addend.get(LE) as u64);
+        }
+    }
+    addends
+}
+
 fn lazy_entries(file: &Elf) -> Option<Vec<u8>> {
     // A static executable has no dynamic tags, and applies these relocations itself.
     lazy_entries_by_tags(file).or_else(|| file.section_data(".rela.plt").ok()?)
@@ -84,11 +112,15 @@ fn general_entries(file: &Elf) -> Vec<u8> {
     entries
 }
 
-fn decode(file: &Elf, entries: &[u8]) -> Table {
+fn parse(entries: &[u8]) -> &[Rela64<LE>] {
     let count = entries.len() / ENTRY_SIZE;
-    let (entries, _) = object::slice_from_bytes::<Rela64<LE>>(entries, count).unwrap_or_default();
+    let (entries, _) = object::slice_from_bytes(entries, count).unwrap_or_default();
+    entries
+}
+
+fn decode(file: &Elf, entries: &[u8]) -> Table {
     let mut table = Table::default();
-    for entry in entries {
+    for entry in parse(entries) {
         let target = target_of(entry, file.arch());
         table.by_index.push(target);
         if let Some(target) = target {

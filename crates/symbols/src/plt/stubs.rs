@@ -5,7 +5,7 @@ use std::ops::Range;
 use unspool_elf::{Arch, Elf, SegmentKind, VirtualAddress};
 
 use super::code::Code;
-use super::relocations::{Relocations, Target};
+use super::relocations::Relocations;
 use super::{aarch64, x86_64};
 use crate::symtab::Symbols;
 
@@ -69,10 +69,6 @@ impl<'a> Stubs<'a> {
             Arch::Aarch64 => resolve(aarch64::reference(&code, address)?),
             Arch::Other => None,
         };
-        let name = match target? {
-            Target::Symbol(index) => symbols.dynamic_symbol(index),
-            Target::Resolver(address) => symbols.indirect_function(address),
-        };
-        Some(name? + "@plt")
+        Some(target?.name(symbols)? + "@plt")
     }
 }

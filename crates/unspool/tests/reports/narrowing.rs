@@ -162,6 +162,35 @@ fn the_targets_of_calls_are_objdumps_and_long_ones_are_shortened() {
 }
 
 #[test]
+fn a_call_through_the_got_is_named_and_one_through_a_variable_is_not() {
+    let shell = Shell::new();
+    shell.run(
+        "echo 'int own(int x) { return x + 1; }' >own.c
+        echo '#include <stdlib.h>
+        int own(int);
+        static int other(int x) { return x; }
+        int (*hook)(int) = own;
+        __attribute__((noinline)) int work(int x) { x = own(rand() + x); return hook(x) + 1; }
+        int main(int count, char **words) {
+          if (count == 1) hook = other;
+          for (int i = 0; i < 20000000; i++) work(i);
+        }' >app.c",
+    );
+    // The address of `own` is in a relocation, in a packed one's slot, or in a slot with none.
+    for flags in ["-fuse-ld=lld", "-Wl,-z,pack-relative-relocs", "-no-pie"] {
+        let listing = shell.run(&format!(
+            "cc -O2 -fno-plt -Wa,-mrelax-relocations=no -Wl,--no-relax,--build-id {flags} app.c own.c -o app
+            unspool record -- ./app >/dev/null; objdump -d --disassemble=work app"
+        ));
+        assert_eq!(listing.matches("call   *0x").count(), 3, "{listing}");
+        let found = report(&shell, "profile.pb.gz --annotate work -n 0");
+        let rows = found["instructions"].as_array().unwrap().iter();
+        let targets = Vec::from_iter(rows.filter_map(|row| row["target"].as_str()));
+        assert_eq!(targets, ["rand", "own"], "{flags}");
+    }
+}
+
+#[test]
 fn a_target_with_no_symbol_has_the_name_that_the_tables_give_it() {
     let shell = Shell::new();
     // Without PIE, a function's address is not its offset in the file.

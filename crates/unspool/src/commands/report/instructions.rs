@@ -1,18 +1,17 @@
 //! Disassembles functions of a profile's files.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use iced_x86::{DecoderOptions, Formatter, GasFormatter};
+use iced_x86::{DecoderOptions, Formatter, GasFormatter, Mnemonic};
 use unspool_elf::{Arch, BuildId, Elf, VirtualAddress};
 use unspool_profile::Mapping;
 use unspool_unwind_build::function_ranges;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, Operand};
 
-use super::targets;
+use super::targets::{self, Target};
 use crate::launch::invoker;
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
@@ -20,8 +19,8 @@ const LONGEST_FUNCTION: u64 = 1 << 20;
 pub(super) struct Instruction {
     pub(super) addresses: Range<u64>,
     pub(super) text: String,
-    /// Where it calls or jumps to, if it says so itself.
-    target: Option<u64>,
+    /// Where it calls or jumps to, unless that depends on a register.
+    target: Option<Target>,
     /// What is there, unless that is in the same function.
     pub(super) target_name: Option<String>,
 }
@@ -64,17 +63,19 @@ pub(super) fn around(mapping: &Mapping, addresses: &[u64]) -> Result<Vec<Instruc
             }
             // A jump within the function can be looked up in the listing.
             for instruction in &mut instructions[first..] {
-                instruction
-                    .target
-                    .take_if(|target| (1..length).contains(&target.wrapping_sub(start)));
+                if let Some(Target::Address(address)) = instruction.target
+                    && (1..length).contains(&address.wrapping_sub(start))
+                {
+                    instruction.target = None;
+                }
             }
         }
     }
     instructions.retain(|instruction| !instruction.addresses.is_empty());
 
-    let in_file = |instruction: &Instruction| Some(instruction.target?.wrapping_add(shift));
-    let wanted = BTreeSet::from_iter(instructions.iter().filter_map(in_file));
-    let names = targets::names(&wanted, mapping, &file, &functions);
+    let in_file = |instruction: &Instruction| Some(instruction.target?.moved_by(shift));
+    let wanted = instructions.iter().filter_map(in_file);
+    let names = targets::names(wanted, mapping, &file, &functions);
     for instruction in &mut instructions {
         instruction.target_name = in_file(instruction)
             .and_then(|target| names.get(&target))
@@ -93,9 +94,20 @@ fn decode_x86_64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
         instructions.push(Instruction {
             addresses: decoded.ip()..decoded.next_ip(),
             text,
-            target: Some(decoded.near_branch_target()).filter(|&target| target != 0),
+            target: x86_64_target(&decoded),
             target_name: None,
         });
+    }
+}
+
+fn x86_64_target(decoded: &iced_x86::Instruction) -> Option<Target> {
+    let is_branch = matches!(decoded.mnemonic(), Mnemonic::Call | Mnemonic::Jmp);
+    if is_branch && decoded.is_ip_rel_memory_operand() {
+        return Some(Target::Slot(decoded.ip_rel_memory_address()));
+    }
+    match decoded.near_branch_target() {
+        0 => None,
+        address => Some(Target::Address(address)),
     }
 }
 
@@ -116,7 +128,7 @@ fn decode_arm64(code: &[u8], start: u64, instructions: &mut Vec<Instruction>) {
 }
 
 /// The decoder gives the target of a branch as a distance, which cannot be looked up in a listing.
-fn with_target(decoded: &a64::Instruction, address: u64) -> (String, Option<u64>) {
+fn with_target(decoded: &a64::Instruction, address: u64) -> (String, Option<Target>) {
     let mut text = decoded.to_string();
     let mut callee = None;
     for operand in &decoded.operands {
@@ -129,7 +141,8 @@ fn with_target(decoded: &a64::Instruction, address: u64) -> (String, Option<u64>
             };
             let target = base.wrapping_add_signed(*distance);
             text = text.replace(&operand.to_string(), &format!("{target:#x}"));
-            callee = matches!(decoded.opcode, Opcode::B | Opcode::BL).then_some(target);
+            callee =
+                matches!(decoded.opcode, Opcode::B | Opcode::BL).then_some(Target::Address(target));
         }
     }
     (text, callee)

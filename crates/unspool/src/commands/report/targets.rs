@@ -2,16 +2,68 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::Path;
 use std::slice;
 
 use unspool_elf::{Elf, FileOffset, VirtualAddress};
 use unspool_profile::{Frame, Mapping, MappingId};
 use unspool_session::{Namer, Source};
-use unspool_symbols::{Options, Origin};
+use unspool_symbols::{GotEntry, Options, Origin, got_entries};
 
-/// The name of each of `targets` that has one, such as `parse` or `parse+0x19`. They are addresses in `file`, which
-/// is that of `mapping`, and has `functions`.
+/// Where an instruction calls or jumps to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Target {
+    Address(u64),
+    /// Wherever the pointer at this address leads.
+    Slot(u64),
+}
+
+impl Target {
+    pub(super) fn moved_by(self, shift: u64) -> Self {
+        match self {
+            Self::Address(address) => Self::Address(address.wrapping_add(shift)),
+            Self::Slot(slot) => Self::Slot(slot.wrapping_add(shift)),
+        }
+    }
+}
+
+/// The name of each of `targets` that has one, such as `parse` or `parse+0x19`. Their addresses are those in `file`,
+/// which is that of `mapping`, and has `functions`.
 pub(super) fn names(
+    targets: impl Iterator<Item = Target>,
+    mapping: &Mapping,
+    file: &Elf,
+    functions: &[Range<u64>],
+) -> BTreeMap<Target, String> {
+    let mut addresses = BTreeMap::new();
+    let mut slots = BTreeSet::new();
+    for target in targets {
+        match target {
+            Target::Address(address) => _ = addresses.insert(target, address),
+            Target::Slot(slot) => _ = slots.insert(slot),
+        }
+    }
+    let mut names = BTreeMap::new();
+    for (slot, entry) in got_entries(file, Path::new(&mapping.path), &slots) {
+        let target = Target::Slot(slot);
+        match entry {
+            GotEntry::Address(address) => _ = addresses.insert(target, address.0),
+            GotEntry::Symbol(name) => _ = names.insert(target, name),
+        }
+    }
+
+    let wanted = BTreeSet::from_iter(addresses.values().copied());
+    let places = places_at(&wanted, mapping, file, functions);
+    for (target, address) in addresses {
+        if let Some(place) = places.get(&address) {
+            names.insert(target, place.clone());
+        }
+    }
+    names
+}
+
+/// The function that holds each of `targets`, with the distance from its start.
+fn places_at(
     targets: &BTreeSet<u64>,
     mapping: &Mapping,
     file: &Elf,
