@@ -29,9 +29,9 @@ pub use error::Error;
 pub use formats::{Builder, Format, PerfEvents, Subject};
 pub use model::{
     BLOCKED, BUILT_IN_LABELS, Baseline, Code, Execution, Frame, FrameId, GIL, HeapChange,
-    HeapHistory, LabelSetId, LabelSets, Labels, Language, Line, Mapping, MappingId, Measure,
-    MeasureId, Moment, Profile, RUNNABLE, SPAN_ID_LABEL, STATE_LABEL, Sample, Stack, StackId,
-    TRACE_ID_LABEL, Thread, ThreadId, Values, WAIT_LABEL, WAITING, WAKER_LABEL, WAKER_STACK_LABEL,
-    WAKER_STACK_SEPARATOR, WAKER_TID_LABEL, is_reserved_label,
+    HeapHistory, Intervals, LabelSetId, LabelSets, Labels, Language, Line, Mapping, MappingId,
+    Measure, MeasureId, Moment, Profile, RUNNABLE, SPAN_ID_LABEL, STATE_LABEL, Sample, Stack,
+    StackId, TRACE_ID_LABEL, Thread, ThreadId, Values, WAIT_LABEL, WAITING, WAKER_LABEL,
+    WAKER_STACK_LABEL, WAKER_STACK_SEPARATOR, WAKER_TID_LABEL, is_reserved_label,
 };
 pub use text::{counted, grouped, printable, shortened};

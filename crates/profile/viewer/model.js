@@ -51,6 +51,7 @@
 /**
  * @typedef {object} TimelineData
  * @property {number} microseconds The length of a slice.
+ * @property {number} start When the first slice begins, in microseconds. The agent's first interval fills only its end.
  * @property {number} slices
  * @property {boolean} isLevel A count is what is held in its slice, so those of successive slices do not add up.
  * @property {string} runs Four numbers each: a sample, a first slice, a number of slices, and the count in each.

@@ -57,7 +57,7 @@ class Timeline {
 
   /** That of the measure that is shown. */
   get #data() {
-    return this.#model.data.timeline ?? { microseconds: 1, slices: 0, isLevel: false, runs: "" };
+    return this.#model.data.timeline ?? { microseconds: 1, start: 0, slices: 0, isLevel: false, runs: "" };
   }
 
   /**
@@ -120,8 +120,9 @@ class Timeline {
   #showRange({ from, to }) {
     const { slices, microseconds, isLevel } = this.#data;
     const isAll = to - from === slices;
-    const start = (from * microseconds) / 1e6;
-    const end = (to * microseconds) / 1e6;
+    const firstEdge = 1000 * Math.round(this.#data.start / 1000);
+    const start = Math.max(firstEdge + from * microseconds, 0) / 1e6;
+    const end = (firstEdge + to * microseconds) / 1e6;
     const invitation = isLevel ? "Bytes in use. Drag to see who holds them" : "Drag to select a range";
     const text = `${start} s to ${end} s (${formatDuration(end - start)})`;
     element("range-text").textContent = isAll ? invitation : text;
@@ -135,7 +136,7 @@ class Timeline {
   /** @type {(sums: SliceSums, palette: Palette, width: number, pixelRatio: number) => void} */
   #draw(sums, palette, width) {
     if (width === 0) return;
-    const { slices, microseconds, isLevel } = this.#data;
+    const { slices, microseconds, start, isLevel } = this.#data;
     const height = this.#track.clientHeight;
     const context = clearCanvas(element("chart"), width, height);
     // Whole slices, and several periods, to a bar: anything else shows patterns that are not in the profile.
@@ -174,8 +175,8 @@ class Timeline {
     const gap = power * ([1, 2, 5].find((digit) => digit * power >= least) ?? 10);
     context.font = "10px system-ui, sans-serif";
     context.fillStyle = palette.color("muted");
-    for (let time = 0; time < span; time += gap) {
-      const x = snap((time * width) / span);
+    for (let time = 0; time < start + span; time += gap) {
+      const x = snap((Math.max(time - start, 0) * width) / span);
       context.fillRect(x, 2, 1, 10);
       if (x + 40 < width) context.fillText(span < 1e6 ? `${time / 1e3} ms` : `${time / 1e6} s`, x + 4, 11);
     }

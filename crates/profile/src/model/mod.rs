@@ -4,6 +4,7 @@ mod frame;
 mod heap;
 mod history;
 mod ids;
+mod intervals;
 mod labels;
 pub(crate) mod language;
 pub(crate) mod measure;
@@ -15,6 +16,7 @@ pub use frame::{Frame, Line, Mapping, Stack};
 pub use history::{HeapChange, HeapHistory};
 pub(crate) use ids::push;
 pub use ids::{FrameId, LabelSetId, MappingId, MeasureId, StackId, ThreadId};
+pub use intervals::Intervals;
 pub(crate) use labels::THREAD_LABEL;
 pub use labels::{
     BLOCKED, BUILT_IN_LABELS, GIL, LabelSets, Labels, RUNNABLE, SPAN_ID_LABEL, STATE_LABEL,

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::frame::{Frame, Mapping, Stack};
 use super::history::HeapHistory;
 use super::ids::{FrameId, LabelSetId, MappingId, MeasureId, StackId, ThreadId};
+use super::intervals::Intervals;
 use super::labels::{LabelSets, Labels, STATE_LABEL, WAITING};
 use super::measure::Measure;
 use super::sample::{Baseline, Moment, Sample, Thread};
@@ -60,6 +61,8 @@ pub struct Profile {
     /// When the samples' values in the default measure arose, in time order. It is empty, or the
     /// moments of each sample add up to its value.
     pub timeline: Vec<Moment>,
+    /// Of a query. Each moment then stands for the whole interval that begins at its time.
+    pub intervals: Option<Intervals>,
     /// Of a whole recording of the heap.
     pub heap_history: Option<HeapHistory>,
     /// The text of some source lines, by file and line. No file format keeps it, but the HTML page
@@ -93,6 +96,7 @@ impl Default for Profile {
             label_sets: LabelSets::default(),
             samples: Vec::new(),
             timeline: Vec::new(),
+            intervals: None,
             heap_history: None,
             sources: BTreeMap::new(),
             baseline: None,

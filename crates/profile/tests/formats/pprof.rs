@@ -1,8 +1,8 @@
 //! pprof, as `go tool pprof` reads it.
 
-use unspool_profile::{Format, Profile};
+use unspool_profile::{Format, Intervals, Profile};
 
-use crate::fixture::{text, typical, unnamed, wall};
+use crate::fixture::{bytes, text, typical, unnamed, wall};
 use crate::go_pprof::{assert_contains, report, run};
 
 #[test]
@@ -107,6 +107,19 @@ fn a_timeline_is_dropped_once_pprof_has_filtered_the_samples() {
     let filtered =
         Profile::read_pprof(run(&wall(), &["-proto", "-focus=main"]).as_slice()).unwrap();
     assert_eq!((filtered.total(), filtered.timeline.len()), (85, 0));
+}
+
+#[test]
+fn a_querys_intervals_are_read_back() {
+    let intervals = Intervals::of(&[0..400_000, 400_000..1_200_000]);
+    let file = bytes(
+        Format::Pprof,
+        &Profile {
+            intervals,
+            ..wall()
+        },
+    );
+    assert_eq!(Profile::read_pprof(&file[..]).unwrap().intervals, intervals);
 }
 
 #[test]

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::time::Duration;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unspool_profile::{
-    FrameId, LabelSetId, Labels, Measure, Moment, Profile, Sample, StackId, Thread, ThreadId,
+    FrameId, Intervals, LabelSetId, Labels, Measure, Moment, Profile, Sample, StackId, Thread,
+    ThreadId,
 };
 
 use super::scaler::Scaler;
@@ -57,6 +59,7 @@ pub(super) fn run(scan: Scan<'_>) -> Result<Merged> {
     omitted_labels.extend(merger.past_the_limit);
     Ok(Merged {
         profile: Profile {
+            intervals: Intervals::of(&merger.intervals),
             stacks: stacks.stacks,
             frames: frames.table.frames,
             mappings: frames.table.mappings,
@@ -115,6 +118,8 @@ struct Merger {
     profile: Profile,
     /// In microseconds.
     start: i64,
+    /// The times of each so far, from `start`.
+    intervals: Vec<Range<u64>>,
     merges_processes: bool,
     /// The labels that the survey has found to have too many values.
     too_varied: BTreeSet<String>,
@@ -148,6 +153,7 @@ impl Merger {
                 ..Profile::default()
             },
             start: start.unwrap_or(0),
+            intervals: Vec::new(),
             merges_processes: survey.has_too_many_threads(),
             too_varied: survey.labels_with_too_many_values(),
             label_sets: FxHashSet::default(),
@@ -161,6 +167,9 @@ impl Merger {
     }
 
     fn add_interval(&mut self, interval: &Interval<'_>) -> Result<()> {
+        let Range { start, end } = interval.times;
+        self.intervals
+            .push((start - self.start) as u64..(end - self.start) as u64);
         for group in &interval.groups {
             self.add_group(interval, group)?;
         }

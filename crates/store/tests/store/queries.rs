@@ -16,6 +16,14 @@ fn intervals_come_back_merged_and_each_stack_is_kept_once() {
 }
 
 #[test]
+fn a_query_knows_the_intervals_that_have_nothing_that_it_wants() {
+    let (folder, _writer) = filled();
+    let profile = merged(&folder, &matching(&["unit=none"])).profile;
+    let intervals = profile.intervals.unwrap();
+    assert_eq!((intervals.length, intervals.end), (10_000_000, 30_000_000));
+}
+
+#[test]
 fn a_query_takes_the_intervals_that_overlap_it_and_the_labels_that_match() {
     let (folder, _writer) = filled();
     let web = |since, until| folded(&folder, &between(since, until, &["unit=web*", "zone=a"]));

@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::numbers::Numbers;
-use crate::{HeapChange, Moment, Profile};
+use crate::{HeapChange, Intervals, Moment, Profile};
 
 /// About one for each pixel of a wide window.
 const MOST_SLICES: u64 = 2000;
@@ -19,6 +19,7 @@ const FEW_SLICES: u64 = 100;
 pub(super) struct Timeline {
     is_level: bool,
     microseconds: u64,
+    start: i64,
     slices: u64,
     runs: Numbers,
 }
@@ -30,6 +31,43 @@ enum Extent {
     Instant,
     /// Its count is the microseconds that it lasts, so it can span slices.
     Lasting,
+}
+
+/// Where the edges of slices may lie. All are microseconds.
+struct Grid {
+    least_width: u64,
+    /// The time at which the first slice begins.
+    start: i64,
+    /// What to add to a moment's time, for its place among the slices.
+    delay: u64,
+    /// The place that the slices must reach.
+    end: u64,
+}
+
+impl Grid {
+    fn exact(end: u64) -> Self {
+        Self {
+            least_width: 1,
+            start: 0,
+            delay: 0,
+            end,
+        }
+    }
+
+    /// Slices narrower than an interval would show a steady load as spikes.
+    ///
+    /// The agent's first interval is short, and the others start at even distances, give or take a few
+    /// milliseconds. So each is placed a margin past the edge of its slice, which it then cannot cross.
+    fn of_intervals(Intervals { length, edge, end }: Intervals) -> Self {
+        let margin = length / 20;
+        let delay = (length - edge % length).saturating_add(margin) % length;
+        Self {
+            least_width: length,
+            start: (margin as i64).saturating_sub_unsigned(delay),
+            delay,
+            end: end.saturating_add(delay).saturating_sub(2 * margin),
+        }
+    }
 }
 
 /// Consecutive slices, in each of which a sample has the same count, other than zero.
@@ -49,35 +87,32 @@ struct Edge {
 impl Timeline {
     /// `new_indices` gives each sample's index in the page. It is `None` if there are no moments.
     pub(super) fn new(profile: &Profile, new_indices: &[usize]) -> Option<Self> {
-        let extent = match profile.measure().unit.as_str() {
-            "microseconds" => Extent::Lasting,
-            _ => Extent::Instant,
-        };
         let last_start = profile.timeline.iter().map(|moment| moment.time).max()?;
-        let mut end = end_of(profile, extent);
-
-        // Only the agent's profiles have thread labels, and their moments lie at the starts of its
-        // intervals. Slices narrower than an interval would show a steady load as spikes.
-        let is_in_intervals = extent == Extent::Instant && !profile.thread_labels.is_empty();
-        let least_width = if is_in_intervals {
-            median_gap(&profile.timeline, end)
+        let is_lasting = profile.measure().unit == "microseconds" && profile.intervals.is_none();
+        let extent = if is_lasting {
+            Extent::Lasting
         } else {
-            1
+            Extent::Instant
         };
-        let delay = delay_to_align(last_start, least_width);
-        end = end.max(last_start.saturating_add(delay).saturating_add(1));
+        let grid = match profile.intervals {
+            Some(intervals) => Grid::of_intervals(intervals),
+            None => Grid::exact(end_of(profile, extent)),
+        };
+        let end = grid
+            .end
+            .max(last_start.saturating_add(grid.delay).saturating_add(1));
 
         let mut moments = Vec::with_capacity(profile.timeline.len());
         for moment in &profile.timeline {
             moments.push(Moment {
-                time: moment.time.saturating_add(delay),
+                time: moment.time.saturating_add(grid.delay),
                 sample: new_indices[moment.sample as usize] as u32,
                 count: moment.count,
             });
         }
         moments.sort_unstable_by_key(|moment| moment.sample);
 
-        for width in round_multiples_of(least_width) {
+        for width in round_multiples_of(grid.least_width) {
             let slices = end.div_ceil(width);
             if slices > MOST_SLICES {
                 continue;
@@ -90,6 +125,7 @@ impl Timeline {
             if let Some(runs) = runs(&moments, width, extent, most_runs) {
                 return Some(Self {
                     is_level: false,
+                    start: grid.start,
                     microseconds: width,
                     slices,
                     runs: runs.iter().flat_map(Run::numbers).collect(),
@@ -125,6 +161,7 @@ impl Timeline {
             if runs.len() <= MOST_RUNS || slices <= FEW_SLICES {
                 return Some(Self {
                     is_level: true,
+                    start: 0,
                     microseconds: width,
                     slices,
                     runs: runs.iter().flat_map(Run::numbers).collect(),
@@ -186,33 +223,6 @@ fn end_of(profile: &Profile, extent: Extent) -> u64 {
         end = end.max(moment.time.saturating_add(length));
     }
     end
-}
-
-/// The median of the gaps between the distinct times of a timeline, and from its last to `end`.
-fn median_gap(timeline: &[Moment], end: u64) -> u64 {
-    let mut gaps = Vec::new();
-    for (index, moment) in timeline.iter().enumerate() {
-        let next = timeline.get(index + 1).map_or(end, |next| next.time);
-        if next > moment.time {
-            gaps.push(next - moment.time);
-        }
-    }
-    // The agent's first and last intervals are short, and in a new store they would be the majority.
-    if gaps.len() > 2 {
-        gaps.pop();
-        gaps.remove(0);
-    }
-    gaps.sort_unstable();
-    gaps.get(gaps.len() / 2).copied().unwrap_or(1)
-}
-
-/// What to add to all times, so that `last_start` falls a twentieth of the way into its slice.
-///
-/// The agent's first interval is short, and the others start at even distances, give or take a few
-/// milliseconds. With this delay, none of them starts so near an edge that it could cross it.
-fn delay_to_align(last_start: u64, width: u64) -> u64 {
-    let to_next_edge = width - last_start % width;
-    to_next_edge.saturating_add(width / 20) % width
 }
 
 /// `unit` times 1, 2, 5, 10, 20, 50 and so on.
@@ -291,44 +301,57 @@ fn push_runs(runs: &mut Vec<Run>, sample: u32, edges: &[Edge]) {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::Measure;
 
-    #[test]
-    fn a_short_first_and_last_interval_do_not_narrow_the_slices() {
-        let timeline = [0, 8_900, 18_900].map(|time| Moment {
-            time,
+    /// The timeline of a query whose intervals begin and end at `edges`, in milliseconds. Those with the indices
+    /// `busy` have 30 s of waits.
+    fn of_query(edges: &[u64], busy: &[usize]) -> Value {
+        let all = Vec::from_iter(edges.windows(2).map(|pair| 1000 * pair[0]..1000 * pair[1]));
+        let moments = busy.iter().map(|&index| Moment {
+            time: all[index].start,
             sample: 0,
-            count: 1,
+            count: WAITED,
         });
-        assert_eq!(median_gap(&timeline, 22_000), 10_000);
+        let profile = Profile {
+            measures: vec![Measure::new("off-cpu", "microseconds")],
+            intervals: Intervals::of(&all),
+            timeline: moments.collect(),
+            ..Profile::default()
+        };
+        json!(Timeline::new(&profile, &[0]))
     }
+
+    const WAITED: u64 = 30_000_000;
 
     #[test]
     fn each_of_an_agents_intervals_has_a_slice_of_its_own() {
-        for milliseconds in [
-            [0, 6_000, 16_001, 26_000, 36_002],
-            [0, 1_000, 11_000, 21_003, 31_000],
-            [0, 9_999, 20_001, 30_000, 39_999],
+        for edges in [
+            [0, 6_000, 16_001, 26_000, 36_002, 46_001],
+            [0, 1_000, 11_000, 21_003, 31_000, 32_000],
+            [0, 9_999, 20_001, 30_000, 39_999, 50_002],
         ] {
-            let profile = Profile {
-                duration: Duration::from_millis(milliseconds[4] + 10_000),
-                thread_labels: vec![Default::default()],
-                timeline: milliseconds
-                    .map(|time| Moment {
-                        time: 1000 * time,
-                        sample: 0,
-                        count: 7,
-                    })
-                    .into(),
-                ..Profile::default()
-            };
-            let timeline = serde_json::to_value(Timeline::new(&profile, &[0])).unwrap();
+            let timeline = of_query(&edges, &[0, 1, 2, 3, 4]);
             assert_eq!(
                 timeline["runs"],
-                serde_json::to_value(Numbers::from_iter([0, 0, 5, 7])).unwrap()
+                json!(Numbers::from_iter([0, 0, 5, WAITED]))
             );
+            assert_eq!(timeline["slices"], 5);
         }
+    }
+
+    #[test]
+    fn a_request_in_one_interval_is_shown_at_its_time() {
+        let timeline = of_query(&[0, 3_000, 13_000, 23_000, 33_000, 43_000, 45_000], &[3]);
+        let expected = json!({
+            "isLevel": false,
+            "microseconds": 10_000_000,
+            "start": -7_000_000,
+            "slices": 6,
+            "runs": Numbers::from_iter([0, 3, 1, WAITED]),
+        });
+        assert_eq!(timeline, expected);
     }
 }

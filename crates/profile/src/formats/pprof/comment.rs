@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Intervals;
+
 /// A comment that unspool writes. Each stands for the field of the model that it is named after.
 pub(super) enum Comment<'a> {
     Title(&'a str),
@@ -13,6 +15,7 @@ pub(super) enum Comment<'a> {
     ThreadLabel(&'a str),
     /// As [`super::timeline`] encodes it.
     Timeline(&'a str),
+    Intervals(Intervals),
     /// As [`super::history`] encodes it.
     HeapHistory(&'a str),
     Caveat(&'a str),
@@ -42,6 +45,7 @@ const RAN_TO_END: &str = "#ran to its end: ";
 const THREAD_LABEL: &str = "#thread label: ";
 const HEAP_HISTORY: &str = "#heap history: ";
 const TIMELINE: &str = "#timeline: ";
+const INTERVALS: &str = "#intervals: ";
 
 impl<'a> Comment<'a> {
     /// `None` for any other text: comments are free-form, and anyone may add one.
@@ -66,6 +70,14 @@ impl<'a> Comment<'a> {
         }
         if let Some(timeline) = text.strip_prefix(TIMELINE) {
             return Some(Self::Timeline(timeline));
+        }
+        if let Some(rest) = text.strip_prefix(INTERVALS) {
+            let mut numbers = rest.split(' ').map(|number| number.parse().ok());
+            return Some(Self::Intervals(Intervals {
+                length: numbers.next()?.filter(|&length| length > 0)?,
+                edge: numbers.next()??,
+                end: numbers.next()??,
+            }));
         }
         if let Some(history) = text.strip_prefix(HEAP_HISTORY) {
             return Some(Self::HeapHistory(history));
@@ -101,6 +113,9 @@ impl fmt::Display for Comment<'_> {
             Self::Failure(failure) => write!(f, "{FAILURE}{failure}"),
             Self::ThreadLabel(name) => write!(f, "{THREAD_LABEL}{name}"),
             Self::Timeline(timeline) => write!(f, "{TIMELINE}{timeline}"),
+            Self::Intervals(Intervals { length, edge, end }) => {
+                write!(f, "{INTERVALS}{length} {edge} {end}")
+            }
             Self::HeapHistory(history) => write!(f, "{HEAP_HISTORY}{history}"),
             Self::Caveat(caveat) => write!(f, "{CAVEAT}{caveat}"),
             Self::CodeHash {

@@ -120,6 +120,9 @@ impl<'a> Encoder<'a> {
         if let Some(timeline) = timeline::encode(&profile.timeline) {
             self.add_comment(Comment::Timeline(&timeline));
         }
+        if let Some(intervals) = profile.intervals {
+            self.add_comment(Comment::Intervals(intervals));
+        }
         if let Some(history) = history::encode(profile) {
             self.add_comment(Comment::HeapHistory(&history));
         }

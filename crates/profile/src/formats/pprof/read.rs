@@ -164,6 +164,7 @@ impl<'a> Decoder<'a> {
         };
         match comment {
             Comment::Timeline(timeline) => self.timeline = Some(timeline),
+            Comment::Intervals(intervals) => self.profile.intervals = Some(intervals),
             Comment::HeapHistory(history) => self.heap_history = Some(history),
             Comment::Caveat(caveat) if self.profile.caveats.len() < MOST_CAVEATS => {
                 self.profile.caveats.push(printable(caveat).into());
