@@ -26,6 +26,9 @@
  * @property {string} theme `auto`, `light` or `dark`.
  */
 
+/** Every sample has these, but the page leaves one out if they all agree in it. */
+const IMPLIED_LABELS = ["thread", "pid", "tid", "state"];
+
 /** Holds the state, and keeps it and the browser's history in step. */
 class Store {
   #model;
@@ -62,8 +65,9 @@ class Store {
       // Each measure has slices of its own.
       changes = { ...changes, from: 0, to: this.#model.timelineOf(changes.measure)?.slices ?? 0 };
     }
-    if (changes.group !== undefined && changes.group !== this.state.group) {
-      // A zoom leads through a value's number, which would be another's in another label.
+    const { group = this.state.group, runtime = this.state.runtime } = changes;
+    if (group !== this.state.group || runtime !== this.state.runtime) {
+      // A zoom is a path, and would lead elsewhere through another label's values or without the runtime's frames.
       changes = { ...changes, zoom: "", invertedZoom: "" };
     }
     this.state = { ...this.state, ...changes };
@@ -113,8 +117,8 @@ class Store {
     const pid = index("pid", (pid) => data.threads.some((thread) => thread[0] === pid));
     /** @type {(thread: number) => boolean} */
     const isInProcess = (thread) => pid === NONE || data.threads[thread][0] === pid;
-    // A value that no sample has stays, so that a link to another profile's request does not show every request.
-    const filters = [...parseWhere(fragment)].filter(([name]) => labels.has(name));
+    // A label or a value that no sample has stays, so that a link to another profile's request does not show all work.
+    const filters = [...parseWhere(fragment)].filter(([name]) => labels.has(name) || !IMPLIED_LABELS.includes(name));
     return {
       view: choice("view", ["flame", "inverted", "table"]),
       zoom: text("zoom", /^[\d.]+$/),

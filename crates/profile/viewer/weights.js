@@ -21,6 +21,7 @@ function filterSamples(model, pid, thread, activity, where) {
   }
   for (const [name, text] of parseWhere(where)) {
     const label = model.labels.get(name);
+    if (!label && text !== "") passes.fill(0);
     if (!label) continue;
     const { ofSamples } = label;
     const value = label.values.indexOf(text);

@@ -63,3 +63,12 @@ fn folding_leaves_the_script_and_the_native_code_that_it_calls_as_in_a_report() 
     page.show(&typical(), "#runtime=folded");
     assert_eq!(page.text("fold"), "");
 }
+
+#[test]
+fn folding_undoes_a_zoom_whose_path_would_lead_to_other_code() {
+    let mut page = open(&python());
+    assert_eq!(page.name_at(Spot(0.5, 4)), "pack");
+    page.zoom(Spot(0.5, 4));
+    page.press("o");
+    assert_eq!(page.name_at(Spot(0.5, 2)), "pack");
+}

@@ -129,7 +129,8 @@ fn labels_filter_together_and_stay_in_the_address() {
     for (fragment, total) in [
         ("#where.route=", "wall 200 ms of 1.20 s"),
         ("#where.route=/absent", "wall 0 s of 1.20 s"),
-        ("#where.absent=1&group=__proto__", "wall 1.20 s"),
+        ("#where.absent=1", "wall 0 s of 1.20 s"),
+        ("#where.absent=&group=__proto__", "wall 1.20 s"),
         ("#where.thread=app&from=1000", "wall 500 ms of 1.20 s"),
         ("#activity=running", "wall 200 ms of 1.20 s"),
     ] {
