@@ -44,6 +44,8 @@ pub struct Options {
     pub frequency: u32,
     /// With [`unspool_linux::target::Target::Pids`], also sample the descendants that exist already.
     pub takes_descendants: bool,
+    /// With those descendants, also sample these.
+    pub orphans: Option<unspool_linux::target::Orphans>,
     /// Where stacks are walked.
     pub walker: Walker,
     /// Further folders with separate debug files, which may hold `.debug_frame`.
@@ -71,6 +73,7 @@ impl Default for Options {
             heap: None,
             frequency: 997,
             takes_descendants: true,
+            orphans: None,
             walker: Walker::Auto,
             debug_folders: Vec::new(),
             names_files: true,

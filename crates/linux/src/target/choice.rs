@@ -94,6 +94,11 @@ impl Target<'_> {
         }
     }
 
+    /// Whether it is a cgroup with no process in it.
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Cgroup(path) if !cgroup::is_populated(path))
+    }
+
     /// Starts to watch for the target's end: that of its processes, or of its cgroup. A launched
     /// command is waited for through [`super::Launched`] instead.
     pub fn watch_end(&self, cgroup_end: CgroupEnd) -> EndWatch {

@@ -21,6 +21,7 @@ use nix::sys::signal::SigSet;
 
 use super::account::{Account, PreparedAccount};
 use super::launched::Launched;
+use super::orphans::Orphans;
 use super::transient::TransientCgroup;
 
 /// Whether we were started with `SIGPIPE` ignored, as a command then is. Rust's runtime ignores it for
@@ -51,6 +52,7 @@ pub struct Launch {
     /// `Command::spawn` returns only after the exec, so it has a thread of its own.
     spawning: JoinHandle<io::Result<Child>>,
     cgroup: OnceLock<TransientCgroup>,
+    orphans: Option<Orphans>,
 }
 
 impl Launch {
@@ -101,6 +103,7 @@ impl Launch {
             gate,
             spawning,
             cgroup: OnceLock::new(),
+            orphans: None,
         })
     }
 
@@ -118,11 +121,16 @@ impl Launch {
         File::open(self.cgroup.get_or_init(|| cgroup).path())
     }
 
+    /// Keeps track of the processes that the command will leave without a parent.
+    pub fn adopt_orphans(&mut self) -> crate::error::Result<Orphans> {
+        Ok(self.orphans.insert(Orphans::adopt()?).clone())
+    }
+
     /// Lets the child exec the command.
     pub fn release(mut self) -> io::Result<Launched> {
         self.gate.write_all(&[1])?;
         let child = join(self.spawning)?;
-        Ok(Launched::new(child, self.cgroup.into_inner()))
+        Ok(Launched::new(child, self.cgroup.into_inner(), self.orphans))
     }
 }
 

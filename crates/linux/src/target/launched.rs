@@ -7,6 +7,7 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::cgroup;
 use super::family::{KnownProcess, descendants};
+use super::orphans::Orphans;
 use super::transient::TransientCgroup;
 
 /// A running command. Dropping this leaves it running, in our own cgroup.
@@ -16,14 +17,20 @@ pub struct Launched {
     cgroup: Option<TransientCgroup>,
     /// Without a cgroup: its processes when we last looked. They may be orphans by now.
     seen: Vec<KnownProcess>,
+    orphans: Option<Orphans>,
 }
 
 impl Launched {
-    pub(super) fn new(child: Child, cgroup: Option<TransientCgroup>) -> Self {
+    pub(super) fn new(
+        child: Child,
+        cgroup: Option<TransientCgroup>,
+        orphans: Option<Orphans>,
+    ) -> Self {
         Self {
             child,
             cgroup,
             seen: Vec::new(),
+            orphans,
         }
     }
 
@@ -34,6 +41,9 @@ impl Launched {
 
     /// Its exit status, once it has exited.
     pub fn status(&mut self) -> Option<ExitStatus> {
+        if let Some(orphans) = &self.orphans {
+            orphans.reap(self.pid());
+        }
         self.child.try_wait().ok().flatten()
     }
 
@@ -54,6 +64,11 @@ impl Launched {
         };
         if self.status().is_none() && !pids.contains(&self.pid()) {
             pids.insert(0, self.pid());
+        }
+        for pid in self.orphans.iter().flat_map(Orphans::running) {
+            if !pids.contains(&pid) {
+                pids.push(pid);
+            }
         }
         if self.cgroup.is_none() && !pids.is_empty() {
             pids.extend(descendants(&pids));

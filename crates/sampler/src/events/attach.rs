@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use unspool_linux::error::{Context, Result};
 use unspool_linux::perf::Scope;
-use unspool_linux::target::{Target, descendants, explain_refusal};
+use unspool_linux::target::{Orphans, Target, descendants, explain_refusal};
 
 use crate::events::sources::Sources;
 use crate::options::Options;
@@ -31,6 +31,7 @@ pub(crate) struct Attachment {
     /// Those that the user has named.
     named: Vec<u32>,
     takes_descendants: bool,
+    orphans: Option<Orphans>,
     /// Those that are sampled, named or not.
     covered: BTreeSet<u32>,
     /// Descendants that we may not sample.
@@ -46,6 +47,7 @@ impl Attachment {
         let mut attachment = Self {
             named: named.to_vec(),
             takes_descendants: options.takes_descendants,
+            orphans: options.orphans.clone(),
             covered: named.iter().copied().collect(),
             refused: BTreeSet::new(),
             last_round_at: None,
@@ -107,6 +109,8 @@ impl Attachment {
         let mut pids = self.named.clone();
         if self.takes_descendants {
             pids.extend(descendants(&self.named));
+            // These come second, since a descendant may be orphaned meanwhile.
+            pids.extend(self.orphans.iter().flat_map(Orphans::running));
         }
         let mut new_threads = 0;
         for pid in pids {

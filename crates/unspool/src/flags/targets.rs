@@ -56,11 +56,12 @@ pub(crate) fn unit(name: &str) -> Result<PathBuf> {
     let depth = |cgroup: &Path| cgroup.components().count();
     match found[..] {
         [] => {
+            let left_out = if name.contains('.') { "" } else { ".service" };
             let near = suggest(
                 name,
                 units
                     .iter()
-                    .map(|cgroup| name_of(cgroup).trim_end_matches(".service")),
+                    .map(|cgroup| name_of(cgroup).trim_end_matches(left_out)),
             );
             bail!(
                 "no unit called '{name}' is running; {}",

@@ -1,6 +1,7 @@
 //! Targets by name, and `--delay`.
 
 use crate::harness::programs::CHAIN;
+use crate::harness::scripts::{COPY_PROFILER, RECORD_AS_NOBODY};
 use crate::harness::{Cgroup, Scratch};
 
 #[test]
@@ -34,12 +35,24 @@ fn a_process_a_unit_and_a_container_are_found_as_people_name_them() {
     for (flags, advice) in [
         (format!("-p nmaed{own}"), format!("did you mean named{own}")),
         (format!("--unit wbe{own}"), format!("did you mean web{own}")),
+        (
+            format!("--unit web{own}.servce"),
+            format!("did you mean web{own}.service"),
+        ),
         ("--container shpo".into(), "did you mean shop".into()),
         ("-p ''".into(), "it has found none".into()),
     ] {
         let outcome = scratch.expect(1, &format!("export PATH=$PWD:$PATH; $RECORD {flags}"));
         assert!(outcome.stderr.contains(&advice), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn an_empty_cgroup_is_said_to_be_so() {
+    let scratch = Scratch::new("");
+    let _cgroup = Cgroup::new(&scratch);
+    let outcome = scratch.run("$RECORD -d 0.1 --cgroup $(readlink group)");
+    outcome.assert_said(&["no process is in it yet"]);
 }
 
 #[test]
@@ -70,4 +83,29 @@ fn a_delay_leaves_out_what_ran_before_it_had_passed() {
         "{}",
         outcome.stderr
     );
+}
+
+#[test]
+fn a_delay_keeps_what_the_command_has_left_without_a_parent() {
+    let scratch = Scratch::new(&format!(
+        "{CHAIN}; {COPY_PROFILER}; cp app daemon; cp app stranger"
+    ));
+    // It ends only once the first orphan has been reaped.
+    scratch.write(
+        "start.sh",
+        r#"brief=$(sleep 0.1 >&- & echo $!)
+        while kill -0 $brief 2>/dev/null; do sleep 0.02; done
+        (BURN_SECONDS=999 ./daemon &)
+        sleep 999"#,
+    );
+    for record in ["$RECORD", RECORD_AS_NOBODY] {
+        // A shell that becomes unspool leaves it its jobs as children.
+        let recording = scratch.run_recording(&format!(
+            "rm -f out.* *.json
+            (BURN_SECONDS=999 ./stranger >&- 2>&- & echo $! >job; exec {record} --delay 1.5 -d 0.5 -- sh start.sh)
+            kill $(cat job)"
+        ));
+        assert!(recording.thread("daemon").samples() >= 5, "{recording}");
+        assert_eq!(recording.thread("stranger").samples(), 0, "{recording}");
+    }
 }

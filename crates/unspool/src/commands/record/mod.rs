@@ -48,7 +48,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
 
     let signals = Signals::take_over().context("cannot handle signals")?;
     let mut options = arguments.options()?;
-    let launch = arguments.sampling.prepare(&signals, &options)?;
+    let mut launch = arguments.sampling.prepare(&signals, &options)?;
+    if let Some(launch) = &mut launch
+        && arguments.delay.is_some()
+    {
+        options.orphans = Some(launch.adopt_orphans()?);
+    }
     options.sees_crashes = launch.is_some();
     let target = arguments.sampling.target(launch.as_ref())?;
     // The title has the arguments that name files, and the command may remove those once it runs.
@@ -86,6 +91,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode> {
     };
     if ending.awaits_others() {
         announce(arguments, &title, &session, options.frequency);
+    }
+    if later_target.is_empty() {
+        terminal::note("no process is in it yet");
     }
     ending.deadline = arguments
         .duration
