@@ -81,6 +81,8 @@ impl Profile {
             format!("{amount} of CPU time ({})", counted(total, "sample"))
         } else if measure.is_samples() {
             counted(total, "sample")
+        } else if measure.seconds().is_some() && total == 0 {
+            format!("no {name} time")
         } else if measure.seconds().is_some() {
             format!("{amount} of {name} time")
         } else if unit == "bytes" {

@@ -137,6 +137,14 @@ fn handover_lines(
             details.push(format!("and {} in", share(*part, count)));
             details.extend(stack_lines(functions));
         }
+        let with_stack = handover.waker_stacks.iter().map(|&(_, part)| part);
+        let without = count.saturating_sub(with_stack.fold(0, u64::saturating_add));
+        if first.is_some() && !handover.is_for_gil && without >= count.div_ceil(LEAST_PART) {
+            details.push(format!(
+                "and {} where no stack was taken",
+                share(without, count)
+            ));
+        }
         for detail in details {
             table.push([String::new(), String::new(), detail]);
         }

@@ -49,6 +49,20 @@ fn a_wait_has_its_waker_and_the_report_has_the_stack_that_released_a_lock() {
         "reply (wakers.c:27)",
     ];
     assert_in_order(&report, &parts);
+
+    // The sum of this and a copy without the wakers' stacks has one for only half of each wait.
+    let mut bare = recording.profile.clone();
+    for sample in &mut bare.samples {
+        let mut labels = bare.label_sets[sample.labels].clone();
+        labels.remove("waker_stack");
+        sample.labels = bare.label_sets.intern(labels);
+    }
+    let mut file = std::fs::File::create(scratch.path("bare.pb.gz")).unwrap();
+    unspool_profile::Format::Pprof
+        .write(&bare, &mut file)
+        .unwrap();
+    let report = scratch.output("unspool report out.pb.gz bare.pb.gz --focus take_lock");
+    assert_in_order(&report, &["slow_update", "% where no stack was taken"]);
 }
 
 #[test]
