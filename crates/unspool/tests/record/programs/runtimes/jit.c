@@ -11,9 +11,11 @@ typedef void (*generated)(void (*)(void));
 #ifdef __aarch64__
 // stp x29, x30, [sp, #-16]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #16; ret
 static const uint32_t framed[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
-// The same, calling the function 64 bytes on a thousand times: stp; mov; mov x9, #1000; bl; subs; b.ne; ldp; ret
-static const uint32_t looping[] = {0xa9bf7bfd, 0x910003fd, 0xd2807d09, 0x9400000d,
-                                   0xf1000529, 0x54ffffc1, 0xa8c17bfd, 0xd65f03c0};
+// QEMU takes an interrupt only after a branch. So these loads before the call are what gives the callee its samples.
+#define FOUR_LOADS 0xa9402fea, 0xa9402fea, 0xa9402fea, 0xa9402fea
+// The same, calling the function 64 bytes on a thousand times: stp; mov; mov x9, #1000; loads; bl; subs; b.ne; ldp; ret
+static const uint32_t looping[] = {0xa9bf7bfd, 0x910003fd, 0xd2807d09, FOUR_LOADS, FOUR_LOADS,
+                                   0x94000005, 0xf1000529, 0x54fffec1, 0xa8c17bfd, 0xd65f03c0};
 static const uint32_t empty[] = {0xa9bf7bfd, 0x910003fd, 0xa8c17bfd, 0xd65f03c0};
 // str x30, [sp, #-16]!; blr x0; ldr x30, [sp], #16; ret
 static const uint32_t frameless[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
