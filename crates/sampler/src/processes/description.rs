@@ -40,6 +40,8 @@ pub(super) struct Described {
     pub(super) is_fresh: bool,
     /// The process has just begun an exec, and its next mapping is its executable.
     pub(super) awaits_executable: bool,
+    /// Records have been lost, among which there may have been an exec.
+    doubts_executable: bool,
     /// The filter has rejected it.
     pub(super) is_excluded: bool,
 }
@@ -49,6 +51,7 @@ impl Described {
     pub(super) fn inherited(&self) -> Self {
         Self {
             description: self.description.clone(),
+            doubts_executable: self.doubts_executable,
             ..Self::default()
         }
     }
@@ -57,10 +60,11 @@ impl Described {
     pub(super) fn refresh(&mut self, pid: u32) {
         let folder = procfs::folder(pid);
         let mut now = Description::clone(&self.description);
-        if now.executable.as_os_str().is_empty()
+        if (self.doubts_executable || now.executable.as_os_str().is_empty())
             && let Some(executable) = executable_of(&folder)
         {
             now.executable = executable;
+            self.doubts_executable = false;
         }
         if let Ok(list) = fs::read(folder.join("cgroup"))
             && let Some(cgroup) = cgroup_in(&String::from_utf8_lossy(&list))
@@ -76,6 +80,14 @@ impl Described {
     pub(super) fn set_executable(&mut self, executable: PathBuf) {
         Arc::make_mut(&mut self.description).executable = executable;
         self.awaits_executable = false;
+        self.doubts_executable = false;
+    }
+
+    /// After records have been lost. The mapping that was awaited may be one of them.
+    pub(super) fn distrust(&mut self) {
+        self.is_fresh = false;
+        self.awaits_executable = false;
+        self.doubts_executable = true;
     }
 }
 

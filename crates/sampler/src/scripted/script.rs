@@ -104,12 +104,19 @@ pub(super) struct Script {
 
 impl Script {
     pub(super) fn new() -> Self {
-        Self::with_memory_limit(Options::default().memory_limit as usize)
+        Self::with_options(Options::default())
+    }
+
+    pub(super) fn with_memory_limit(limit: usize) -> Self {
+        Self::with_options(Options {
+            memory_limit: limit as u64,
+            ..Options::default()
+        })
     }
 
     /// [`PARENT`] is the command that is recorded, and has just begun to run it.
-    pub(super) fn with_memory_limit(limit: usize) -> Self {
-        let options = Options::default();
+    pub(super) fn with_options(options: Options) -> Self {
+        let limit = options.memory_limit as usize;
         let waker = Waker::new().unwrap();
         let tables = Tables::start(None, Vec::new(), waker.clone()).unwrap();
         let files = Files::new(tables, Closer::start(&options).unwrap(), &waker).unwrap();

@@ -248,6 +248,7 @@ impl Processes {
     fn distrust(&mut self, time: u64) {
         for process in self.by_pid.values_mut() {
             process.mappings.distrust();
+            process.described.distrust();
             process.has_outdated_threads = true;
             process.is_dormant = false;
         }

@@ -6,6 +6,7 @@ use crate::processes::process::ThreadState;
 use crate::processes::runtimes::SharedRuntimes;
 use crate::processes::space::AddressSpace;
 use std::rc::Rc;
+use std::sync::Arc;
 use unspool_linux::bpf::RuntimeMessage;
 use unspool_linux::bpf::layout::Stamp;
 use unspool_linux::perf::Task;
@@ -46,6 +47,11 @@ impl Processes {
             &process.mappings.runtimes,
             &mut self.sampled_threads,
         );
+        // An id stands for one description, which may have changed since, as at the end of an exec.
+        let description = &process.described.description;
+        state
+            .id
+            .take_if(|id| !Arc::ptr_eq(&self.sampled_threads[id.index()].description, description));
         let thread = *state.id.get_or_insert_with(|| {
             self.sampled_threads.push(SampledThread {
                 thread: Thread {
@@ -53,7 +59,7 @@ impl Processes {
                     tid: task.tid,
                     name: name.to_string(),
                 },
-                description: process.described.description.clone(),
+                description: description.clone(),
             });
             ThreadId(self.sampled_threads.len() as u32 - 1)
         });
