@@ -18,9 +18,9 @@ impl Failures {
         }
     }
 
-    /// The runtime asks at `time` for its frames to be read, perhaps not for the first time.
-    pub(crate) fn note_request(&mut self, time: u64) {
-        self.requested_at.get_or_insert(time);
+    /// The runtime asks for its frames to be read. It does with every sample, so only the first reads the `clock`.
+    pub(crate) fn note_request(&mut self, clock: impl FnOnce() -> u64) {
+        self.requested_at.get_or_insert_with(clock);
     }
 
     pub(crate) fn note_success(&mut self) {
@@ -56,8 +56,8 @@ mod tests {
     fn only_samples_that_the_walker_could_have_read_count() {
         let mut failures = Failures::up_to(2);
         assert!(!failures.add(LATE));
-        failures.note_request(0);
-        failures.note_request(LATE);
+        failures.note_request(|| 0);
+        failures.note_request(|| LATE);
         assert!(!failures.add(REQUEST_DELAY));
         assert!(!failures.add(LATE));
         assert!(failures.add(LATE));
@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn a_build_that_has_been_read_once_is_never_called_unreadable() {
         let mut failures = Failures::up_to(1);
-        failures.note_request(0);
+        failures.note_request(|| 0);
         failures.note_success();
         assert!(!failures.add(LATE));
     }

@@ -59,7 +59,7 @@ struct Python {
 
 impl Runtime for Python {
     fn request(&mut self) -> Option<Request> {
-        self.failures.note_request(perf::now());
+        self.failures.note_request(perf::now);
         let mut request = Request::new(&self.config);
         request.needs_stack_pointers = self.config.style != PYTHON_FRAME_PER_LOOP;
         request.epoch = self.codes.epoch;

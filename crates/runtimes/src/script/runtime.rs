@@ -49,7 +49,7 @@ struct Script<I> {
 
 impl<I: Interpreter> Runtime for Script<I> {
     fn request(&mut self) -> Option<Request> {
-        self.failures.note_request(perf::now());
+        self.failures.note_request(perf::now);
         let mut request = self.interpreter.request();
         request.needs_stack_pointers = true;
         request.epoch = self.functions.epoch;
