@@ -10,6 +10,7 @@ mod file;
 pub mod go;
 mod headers;
 mod member;
+mod relocate;
 mod section;
 mod segment;
 mod source;

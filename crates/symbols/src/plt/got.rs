@@ -6,7 +6,7 @@ use std::path::Path;
 use unspool_elf::{Elf, VirtualAddress};
 
 use super::code::Reference;
-use super::relocations::{Relocations, relative_addends};
+use super::relocations::Relocations;
 use crate::binary::Binary;
 use crate::locate::Locator;
 use crate::notes::Notes;
@@ -24,15 +24,9 @@ pub enum GotEntry {
 /// The entries of those `slots` that are in the GOT of `file`, which is at `path`. Any other pointer is left out,
 /// since the program may have changed it.
 pub fn got_entries(file: &Elf, path: &Path, slots: &BTreeSet<u64>) -> BTreeMap<u64, GotEntry> {
-    let mut in_got = BTreeSet::new();
-    for name in [".got", ".got.plt"] {
-        if let Some(section) = file.section(name) {
-            let addresses = section.addresses();
-            in_got.extend(slots.iter().filter(|slot| addresses.contains(slot)));
-        }
-    }
+    let words = words_in_got(file, slots);
     let mut entries = BTreeMap::new();
-    if in_got.is_empty() {
+    if words.is_empty() {
         return entries;
     }
 
@@ -40,15 +34,10 @@ pub fn got_entries(file: &Elf, path: &Path, slots: &BTreeSet<u64>) -> BTreeMap<u
     let files = Locator::new(&options, &notes).adopt(path, &Binary::from(file.clone()));
     let symbols = Symbols::read(&files, &notes);
     let mut relocations = Relocations::new(file);
-    let addends = relative_addends(file, &in_got);
-    for slot in in_got {
+    for (slot, word) in words {
         let entry = match relocations.target(Reference::Slot(slot)) {
             Some(target) => target.name(&symbols).map(GotEntry::Symbol),
-            // Without PIE, and where relocations are packed, the linker has left the address in the slot.
-            None => {
-                let address = addends.get(&slot).copied().or_else(|| word_at(file, slot));
-                address.map(VirtualAddress).map(GotEntry::Address)
-            }
+            None => Some(GotEntry::Address(VirtualAddress(word))),
         };
         if let Some(entry) = entry {
             entries.insert(slot, entry);
@@ -57,7 +46,26 @@ pub fn got_entries(file: &Elf, path: &Path, slots: &BTreeSet<u64>) -> BTreeMap<u
     entries
 }
 
-fn word_at(file: &Elf, address: u64) -> Option<u64> {
-    let bytes = file.read_up_to(VirtualAddress(address), 8).ok()?;
-    Some(u64::from_le_bytes(bytes.try_into().ok()?))
+/// What those `slots` that are in the GOT hold before any symbol is looked up.
+fn words_in_got(file: &Elf, slots: &BTreeSet<u64>) -> BTreeMap<u64, u64> {
+    let mut words = BTreeMap::new();
+    for name in [".got", ".got.plt"] {
+        let Some(section) = file.section(name) else {
+            continue;
+        };
+        let addresses = section.addresses();
+        let wanted = Vec::from_iter(slots.iter().filter(|slot| addresses.contains(slot)));
+        if wanted.is_empty() {
+            continue;
+        }
+        let mut data = file.read_section(section).unwrap_or_default();
+        file.relocate(section.address, &mut data);
+        for &slot in wanted {
+            let rest = data.get((slot - addresses.start) as usize..);
+            if let Some(word) = rest.and_then(<[u8]>::first_chunk) {
+                words.insert(slot, u64::from_le_bytes(*word));
+            }
+        }
+    }
+    words
 }

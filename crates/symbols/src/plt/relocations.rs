@@ -1,7 +1,5 @@
 //! What the loader puts in each GOT slot.
 
-use std::collections::BTreeSet;
-
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 use rustc_hash::FxHashMap;
@@ -72,22 +70,6 @@ impl<'a> Relocations<'a> {
     }
 }
 
-/// The address in `file` that the loader puts in each of `slots`, where it adds nothing but the file's bias.
-pub(super) fn relative_addends(file: &Elf, slots: &BTreeSet<u64>) -> FxHashMap<u64, u64> {
-    let mut addends = FxHashMap::default();
-    for entry in parse(&general_entries(file)) {
-        let is_relative = matches!(
-            (file.arch(), entry.r_type(LE, IS_MIPS64EL)),
-            (Arch::Aarch64, elf::R_AARCH64_RELATIVE) | (Arch::X86_64, elf::R_X86_64_RELATIVE)
-        );
-        let slot = entry.r_offset.get(LE);
-        if is_relative && slots.contains(&slot) {
-            addends.insert(slot, entry.r_addend.get(LE) as u64);
-        }
-    }
-    addends
-}
-
 fn lazy_entries(file: &Elf) -> Option<Vec<u8>> {
     // A static executable has no dynamic tags, and applies these relocations itself.
     lazy_entries_by_tags(file).or_else(|| file.section_data(".rela.plt").ok()?)
@@ -112,15 +94,11 @@ fn general_entries(file: &Elf) -> Vec<u8> {
     entries
 }
 
-fn parse(entries: &[u8]) -> &[Rela64<LE>] {
-    let count = entries.len() / ENTRY_SIZE;
-    let (entries, _) = object::slice_from_bytes(entries, count).unwrap_or_default();
-    entries
-}
-
 fn decode(file: &Elf, entries: &[u8]) -> Table {
+    let count = entries.len() / ENTRY_SIZE;
+    let (entries, _) = object::slice_from_bytes::<Rela64<LE>>(entries, count).unwrap_or_default();
     let mut table = Table::default();
-    for entry in parse(entries) {
+    for entry in entries {
         let target = target_of(entry, file.arch());
         table.by_index.push(target);
         if let Some(target) = target {

@@ -2,8 +2,6 @@
 //! are. A stripped binary has no symbol for it, and an external linker merges the table's section
 //! into another.
 
-use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
-
 use super::bytes::u64_at;
 use super::header::{Header, Layout};
 use crate::{Elf, SegmentKind, VirtualAddress};
@@ -54,7 +52,7 @@ pub(super) fn module(file: &Elf) -> Option<Module> {
         let Ok(mut data) = file.read_up_to(segment.address, MAX_SEARCHED) else {
             continue;
         };
-        relocate(file, segment.address.0, &mut data);
+        file.relocate(segment.address, &mut data);
         let first_aligned = (segment.address.0.wrapping_neg() % 8) as usize;
         for offset in (first_aligned..data.len()).step_by(8) {
             if let Some(module) = module_at(file, &data[offset..]) {
@@ -63,27 +61,6 @@ pub(super) fn module(file: &Elf) -> Option<Module> {
         }
     }
     None
-}
-
-/// lld leaves the words of a position-independent file zero, and keeps their values in relative
-/// relocations alone.
-fn relocate(file: &Elf, address: u64, data: &mut [u8]) {
-    let Ok(Some(relocations)) = file.section_data(".rela.dyn") else {
-        return;
-    };
-    let (words, _) = relocations.as_chunks::<8>();
-    let (relocations, _) = words.as_chunks();
-    for &[place, kind, value] in relocations {
-        let kind = u64::from_le_bytes(kind);
-        let is_relative = kind == R_X86_64_RELATIVE.0.into() || kind == R_AARCH64_RELATIVE.0.into();
-        let offset = u64::from_le_bytes(place).wrapping_sub(address) as usize;
-        if is_relative
-            && let Some(rest) = data.get_mut(offset..)
-            && let Some(word) = rest.first_chunk_mut()
-        {
-            *word = value;
-        }
-    }
 }
 
 /// Reads `data` as `moduledata`, if it starts with pointers into a table that agree with the
