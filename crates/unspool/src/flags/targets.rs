@@ -56,13 +56,9 @@ pub(crate) fn unit(name: &str) -> Result<PathBuf> {
     let depth = |cgroup: &Path| cgroup.components().count();
     match found[..] {
         [] => {
-            let left_out = if name.contains('.') { "" } else { ".service" };
-            let near = suggest(
-                name,
-                units
-                    .iter()
-                    .map(|cgroup| name_of(cgroup).trim_end_matches(left_out)),
-            );
+            let whole = units.iter().map(|cgroup| name_of(cgroup));
+            let short = whole.clone().map(|unit| unit.trim_end_matches(".service"));
+            let near = suggest(name, short).or_else(|| suggest(name, whole));
             bail!(
                 "no unit called '{name}' is running; {}",
                 near.unwrap_or("see `systemctl list-units`".into())

@@ -15,6 +15,7 @@ fn a_process_a_unit_and_a_container_are_found_as_people_name_them() {
     let cgroup = Cgroup::new(&scratch);
     let mut target = scratch.start_gated(&format!("env BURN_SECONDS=1000 ./named{own}"));
     cgroup.add(&format!("web{own}.service/docker-{id}.scope"), &target);
+    scratch.run(&format!("mkdir group/php8.2-{own}.service"));
     target.release();
     let pid = target.pid();
     for flags in [
@@ -38,6 +39,10 @@ fn a_process_a_unit_and_a_container_are_found_as_people_name_them() {
         (
             format!("--unit web{own}.servce"),
             format!("did you mean web{own}.service"),
+        ),
+        (
+            format!("--unit pph8.2-{own}"),
+            format!("did you mean php8.2-{own}"),
         ),
         ("--container shpo".into(), "did you mean shop".into()),
         ("-p ''".into(), "it has found none".into()),
