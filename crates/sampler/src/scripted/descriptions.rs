@@ -1,9 +1,5 @@
 //! Which executable a sample is labelled with.
 
-use std::time::Duration;
-
-use unspool_linux::perf::Change;
-
 use super::script::{PARENT, Script, task};
 use crate::options::Options;
 
@@ -17,10 +13,7 @@ fn describing() -> Script {
 /// The file name of the executable of each sample up to `horizon`, in time order.
 fn executables(script: &mut Script, horizon: u64) -> Vec<String> {
     script.run(horizon);
-    script.pipeline.name_generated_code(Duration::ZERO);
-    let mut samples = Vec::new();
-    script.pipeline.give_out(|sample| samples.push(sample));
-    samples.sort_by_key(|sample| sample.time);
+    let samples = script.take_samples();
     let part = script.pipeline.take_part(script.clock(horizon));
     let mut names = Vec::new();
     for sample in samples {
@@ -50,14 +43,7 @@ fn an_exec_whose_records_were_lost_is_made_good() {
     let mut script = describing();
     let old = script.library("old");
     script.map(0, 10, PARENT, &old);
-    script.change(
-        0,
-        20,
-        Change::Forked {
-            child: own,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 20, PARENT, own);
     script.sample(0, 30, own, &old);
     script.lose_changes(0, 40);
     script.sample(0, 50, own, &old);

@@ -11,7 +11,7 @@ use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 use unspool_linux::bpf::Ring;
 use unspool_linux::bpf::layout::{self, END_ROOT, QUEUE_BYTES, QUEUE_SLACK, Queue};
-use unspool_linux::perf::{Change, Task};
+use unspool_linux::perf::Task;
 use unspool_linux::shared_memory::{SharedMemory, page_size};
 use unspool_unwind::{End, Frame, RuntimeAddress};
 
@@ -152,7 +152,7 @@ fn simulate(length: Duration, inner_frames: usize) -> Outcome {
         } else {
             task_on(cpu - 1)
         };
-        script.change(0, 3, Change::Forked { child, parent });
+        script.fork(0, 3, parent, child);
     }
     script.lines_until(4);
 

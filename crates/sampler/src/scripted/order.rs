@@ -139,14 +139,7 @@ fn after_lost_changes_a_living_process_is_read_again() {
 
     let mut script = Script::new();
     let stale = script.library("stale");
-    script.change(
-        0,
-        5,
-        Change::Forked {
-            child: own,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 5, PARENT, own);
     script.change(0, 10, Change::Mapped(own, stale.mapped_at(base)));
     script.sample_at(0, 20, own, &stale, base);
     script.lose_changes(1, 30);

@@ -11,14 +11,7 @@ fn a_child_has_its_parents_mappings_and_changes_only_its_own() {
     let inherited = script.library("inherited");
     let own = script.library("own");
     script.map(0, 10, PARENT, &inherited);
-    script.change(
-        0,
-        20,
-        Change::Forked {
-            child: CHILD,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 20, PARENT, CHILD);
     script.sample(1, 30, CHILD, &inherited);
     script.map(1, 40, CHILD, &own);
     script.sample(1, 50, CHILD, &own);
@@ -61,26 +54,12 @@ fn a_pid_that_is_used_again_has_nothing_of_its_first_owner() {
     let parents = script.library("parents");
     let firsts = script.library("firsts");
     script.map(0, 10, PARENT, &parents);
-    script.change(
-        0,
-        20,
-        Change::Forked {
-            child: CHILD,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 20, PARENT, CHILD);
     script.exec(1, 30, CHILD, "first");
     script.map(1, 40, CHILD, &firsts);
     script.sample(1, 50, CHILD, &firsts);
     script.change(1, 60, Change::Exited(CHILD));
-    script.change(
-        0,
-        70,
-        Change::Forked {
-            child: CHILD,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 70, PARENT, CHILD);
     script.sample(1, 80, CHILD, &parents);
     assert_eq!(
         script.lines_until(90),
@@ -102,26 +81,12 @@ fn a_pid_that_is_used_again_has_nothing_of_its_first_owner() {
 #[test]
 fn a_pid_that_passes_to_a_stranger_is_no_longer_a_target() {
     let mut script = Script::new();
-    script.change(
-        0,
-        10,
-        Change::Forked {
-            child: CHILD,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 10, PARENT, CHILD);
     script.run(15);
     assert!(script.pipeline.processes.is_live(CHILD));
 
     script.change(0, 20, Change::Exited(CHILD));
-    script.change(
-        1,
-        30,
-        Change::Forked {
-            child: CHILD,
-            parent: STRANGER,
-        },
-    );
+    script.fork(1, 30, STRANGER, CHILD);
     script.exec(1, 40, CHILD, "stranger");
     script.run(50);
     assert_eq!(Vec::from_iter(script.pipeline.processes.tasks()), [PARENT]);
@@ -135,14 +100,7 @@ fn a_sample_that_waits_past_the_end_of_a_part_is_in_the_next_with_its_own_thread
     script.map(0, 10, PARENT, &ready);
     script.sample(0, 20, PARENT, &ready);
     script.run(25);
-    script.change(
-        0,
-        30,
-        Change::Forked {
-            child: CHILD,
-            parent: PARENT,
-        },
-    );
+    script.fork(0, 30, PARENT, CHILD);
     script.exec(0, 40, CHILD, "child");
     script.map(0, 50, CHILD, &late);
     script.sample(0, 60, CHILD, &late);
@@ -164,14 +122,7 @@ fn a_library_of_many_processes_takes_one_descriptor_and_leaves_room_for_other_fi
     // There are more mappings in one round than files are usually kept open.
     for number in 1..=2000 {
         let child = task(STRANGER.pid + number);
-        script.change(
-            0,
-            10,
-            Change::Forked {
-                child,
-                parent: PARENT,
-            },
-        );
+        script.fork(0, 10, PARENT, child);
         script.map(0, 10, child, &common);
     }
     script.map(0, 20, PARENT, &doomed);

@@ -178,6 +178,10 @@ impl Script {
         self.change(cpu, time, Change::Mapped(task, library.mapped_at(BASE)));
     }
 
+    pub(super) fn fork(&mut self, cpu: usize, time: u64, parent: Task, child: Task) {
+        self.change(cpu, time, Change::Forked { child, parent });
+    }
+
     pub(super) fn exec(&mut self, cpu: usize, time: u64, task: Task, name: &str) {
         self.change(
             cpu,
@@ -265,13 +269,19 @@ impl Script {
         }
     }
 
-    /// Ends a part of the recording. Each of its samples gives a line, in time order: the time, the
-    /// thread's name, the file of each frame from the leaf, and how the stack ends.
-    pub(super) fn take_lines(&mut self) -> Vec<String> {
+    /// Those that are finished, in time order.
+    pub(super) fn take_samples(&mut self) -> Vec<Sample> {
         self.pipeline.name_generated_code(Duration::ZERO);
         let mut samples: Vec<Sample> = Vec::new();
         self.pipeline.give_out(|sample| samples.push(sample));
         samples.sort_by_key(|sample| sample.time);
+        samples
+    }
+
+    /// Ends a part of the recording. Each of its samples gives a line, in time order: the time, the
+    /// thread's name, the file of each frame from the leaf, and how the stack ends.
+    pub(super) fn take_lines(&mut self) -> Vec<String> {
+        let samples = self.take_samples();
         let part = self.pipeline.take_part(self.start);
         let files = self.pipeline.files.share_sampled();
 
