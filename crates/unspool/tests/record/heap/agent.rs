@@ -65,6 +65,10 @@ fn a_commands_heap_is_stored_beside_its_cpu_time_and_in_none_of_that() {
         4096 << 20,
         "small",
     );
+
+    // Only the interval in which a process ends has what it held. With short ones, another may begin
+    // before the agent has heard of the end.
+    scratch.run("rm -r store; unspool agent --heap --interval 1h --data store -- ./app 4096");
     super::truth::assert_within(
         40,
         stored(&scratch, "inuse_space", "main;leak"),

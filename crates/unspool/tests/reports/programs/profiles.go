@@ -21,8 +21,8 @@ func allocate() {
 
 //go:noinline
 func spin() {
-	for i := 0; i < 300_000_000; i++ {
-		sink += i * sink
+	// All the work is on one line, so that it is surely the hottest.
+	for i := 0; i < 300_000_000; i, sink = i+1, sink+i*sink {
 	}
 }
 
